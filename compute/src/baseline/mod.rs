@@ -1,0 +1,1 @@
+//! The universal CPU model of each pool of hosts.

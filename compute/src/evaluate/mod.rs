@@ -1,0 +1,1 @@
+//! A class's status, from an index of nodes.

@@ -1,0 +1,1 @@
+//! One pool's model in each target's format.

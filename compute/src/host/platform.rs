@@ -1,0 +1,150 @@
+//! The host beyond its CPU features.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+/// The answer to a yes-or-no question about a host.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Fact {
+    Present,
+    Absent,
+    /// The answer exists, but reading it needs more privilege.
+    Denied,
+    #[default]
+    Unknown,
+}
+
+impl Fact {
+    pub fn is_present(self) -> bool {
+        self == Self::Present
+    }
+
+    /// `Some` only for a definite answer.
+    pub fn known(self) -> Option<bool> {
+        match self {
+            Self::Present => Some(true),
+            Self::Absent => Some(false),
+            Self::Denied | Self::Unknown => None,
+        }
+    }
+}
+
+impl From<bool> for Fact {
+    fn from(present: bool) -> Self {
+        if present { Self::Present } else { Self::Absent }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct MachineType {
+    pub name: String,
+    /// The versioned type that an alias such as `q35` stands for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub canonical: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Topology {
+    pub online_cpus: Option<u32>,
+    pub sockets: Option<u32>,
+    /// Over all sockets.
+    pub cores: Option<u32>,
+    pub threads_per_core: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NumaNode {
+    pub id: u32,
+    pub cpus: Vec<u32>,
+    pub memory_bytes: Option<u64>,
+    pub hugepages: Vec<Hugepages>,
+}
+
+/// The pool of one page size.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Hugepages {
+    pub size_bytes: u64,
+    /// In pages.
+    pub total: Option<u64>,
+    pub free: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Kernel {
+    pub release: Option<String>,
+    pub boot_id: Option<String>,
+    /// Realtime tasks may use all CPU time.
+    pub realtime: Fact,
+    /// The kernel's own words for each vulnerability's state.
+    pub vulnerabilities: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Kvm {
+    pub device: Fact,
+    /// Guests can run guests of their own.
+    pub nested: Fact,
+    /// The host is itself a VM.
+    pub virtualized: Fact,
+}
+
+/// AMD memory encryption. No kind implies another.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Sev {
+    /// A guest can get SEV.
+    pub sev: Fact,
+    pub es: Fact,
+    pub snp: Fact,
+    pub max_guests: Option<u32>,
+    pub max_es_guests: Option<u32>,
+    pub cbit_position: Option<u8>,
+    pub reduced_address_bits: Option<u8>,
+}
+
+/// Kernel samepage merging.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Ksm {
+    pub available: Fact,
+    pub running: Fact,
+    pub saved_bytes: Option<u64>,
+}
+
+/// What can be passed through to a guest.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Devices {
+    pub iommu: Fact,
+    /// PCI devices bound to `vfio-pci`.
+    pub vfio: Option<Vec<PciDevice>>,
+    pub mediated_types: Option<Vec<MediatedType>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PciDevice {
+    /// As in `0000:3b:00.0`.
+    pub address: String,
+    /// Vendor and device, as in `10de:1eb8`.
+    pub id: String,
+    pub iommu_group: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct MediatedType {
+    /// The PCI address of the parent device.
+    pub parent: String,
+    /// As in `nvidia-222`.
+    pub id: String,
+    pub name: Option<String>,
+    pub available_instances: Option<u32>,
+}

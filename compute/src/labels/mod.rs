@@ -1,0 +1,13 @@
+//! Node labels: how they are stored, and how they are made from a host and read back.
+
+pub mod keys;
+mod publish;
+mod read;
+mod set;
+mod syntax;
+
+pub use publish::{LabelOptions, hostcap_labels, kubevirt_labels};
+pub(crate) use read::{guest_of, host_of, machine_types_of};
+pub(crate) use set::Family;
+pub use set::Labels;
+pub use syntax::{InvalidLabel, check_key, check_value};

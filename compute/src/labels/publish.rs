@@ -1,0 +1,145 @@
+//! The labels that describe a host.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::keys::{self, HOSTCAP, KUBEVIRT, Prefix};
+use crate::catalog::is_obsolete;
+use crate::feature::Level;
+use crate::host::{Arch, Fact, Guest, Host};
+use crate::quantity::Quantity;
+
+/// The parts of KubeVirt's configuration that change its labels.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct LabelOptions {
+    /// KubeVirt's `obsoleteCPUModels`. When not empty, it replaces the default list.
+    pub obsolete_models: BTreeSet<String>,
+}
+
+impl LabelOptions {
+    fn is_obsolete(&self, model: &str) -> bool {
+        if self.obsolete_models.is_empty() {
+            is_obsolete(model)
+        } else {
+            self.obsolete_models.contains(model)
+        }
+    }
+}
+
+/// The `hostcap.io/*` labels. A fact that is not known has no label.
+pub fn hostcap_labels(host: &Host) -> BTreeMap<String, String> {
+    let mut labels = BTreeMap::new();
+    let mut set = |name: &str, value: String| labels.insert(format!("{HOSTCAP}{name}"), value);
+    let facts = [
+        ("kvm", host.kvm.device),
+        ("nested", host.kvm.nested),
+        ("virtualized", host.kvm.virtualized),
+        ("ksm", host.ksm.available),
+        ("sev", host.sev.sev),
+        ("sev-es", host.sev.es),
+        ("sev-snp", host.sev.snp),
+        (
+            "iommu",
+            host.devices.as_ref().map_or(Fact::Unknown, |d| d.iommu),
+        ),
+    ];
+    for (name, fact) in facts {
+        if let Some(holds) = fact.known() {
+            set(name, holds.to_string());
+        }
+    }
+    for pool in &host.hugepages {
+        if let Some(total) = pool.total {
+            let size = Quantity::from_bytes(pool.size_bytes);
+            set(&format!("hugepages-{size}"), (total > 0).to_string());
+        }
+    }
+    if let Some(level) = host.offer().and_then(|offer| Level::of(offer.features)) {
+        set("x86-64-level", level.short_name().to_owned());
+    }
+    if let Some(bits) = host.physical_address_bits() {
+        set("physical-address-bits", bits.to_string());
+    }
+    labels
+}
+
+/// The labels that KubeVirt's labeller would write for `host` if libvirt described `guest`.
+pub fn kubevirt_labels(
+    host: &Host,
+    guest: Option<&Guest>,
+    options: &LabelOptions,
+) -> BTreeMap<String, String> {
+    let mut labels = BTreeMap::new();
+    if let Some(tsc) = host.tsc {
+        labels.insert(
+            keys::CPU_TIMER.key("tsc-frequency"),
+            tsc.frequency_hz.to_string(),
+        );
+        labels.insert(
+            keys::CPU_TIMER.key("tsc-scalable"),
+            tsc.scalable.to_string(),
+        );
+    }
+    let mut set = |prefix: Prefix, name: &str| {
+        labels.insert(prefix.key(name), "true".to_owned());
+    };
+    for machine in host.machine_types.iter().flat_map(|types| types.iter()) {
+        set(keys::MACHINE_TYPE, &machine.name);
+    }
+    let facts = [
+        ("sev", host.sev.sev),
+        ("sev-es", host.sev.es),
+        ("sev-snp", host.sev.snp),
+        ("tdx", host.tdx),
+        ("s390-pv", host.secure_execution),
+        ("realtime", host.kernel.realtime),
+    ];
+    for (name, _) in facts.iter().filter(|(_, fact)| fact.is_present()) {
+        set(KUBEVIRT, name);
+    }
+    if let Some(guest) = guest.filter(|_| host.arch != Arch::Aarch64) {
+        cpu_labels(&host.arch, guest, options, set);
+    }
+    labels
+}
+
+fn cpu_labels(
+    arch: &Arch,
+    guest: &Guest,
+    options: &LabelOptions,
+    mut set: impl FnMut(Prefix, &str),
+) {
+    for feature in guest.features.iter() {
+        set(keys::CPU_FEATURE, feature);
+    }
+    let current = |model: &&String| !options.is_obsolete(model);
+    for model in guest
+        .models
+        .iter()
+        .chain(&guest.undecided_models)
+        .filter(current)
+    {
+        set(keys::CPU_MODEL, model);
+        set(keys::CPU_MODEL_MIGRATION, model);
+    }
+    for model in guest.unusable_models.keys().filter(current) {
+        set(keys::CPU_MODEL_MIGRATION, model);
+    }
+    if let Some(model) = &guest.host_model {
+        set(keys::HOST_MODEL, &model.name);
+        for feature in model.require.iter() {
+            set(keys::HOST_MODEL_FEATURE, feature);
+        }
+        if options.obsolete_models.contains(&model.name) {
+            set(keys::LABELLER, "obsolete-host-model");
+        }
+    }
+    match &guest.vendor {
+        Some(vendor) => set(keys::CPU_VENDOR, vendor.as_str()),
+        None if *arch == Arch::S390x => set(keys::CPU_VENDOR, "IBM"),
+        None => {}
+    }
+    for name in guest.hyperv.iter().flatten() {
+        set(keys::HYPERV, name);
+    }
+}

@@ -1,0 +1,136 @@
+//! A Node's labels, read back into a host.
+
+use std::sync::Arc;
+
+use super::Labels;
+use super::keys::{self, HOSTCAP, KUBEVIRT};
+use crate::feature::FeatureSet;
+use crate::host::{
+    Arch, Cpu, Devices, Fact, Guest, Host, HostModel, Hugepages, MachineType, Source, Tsc,
+};
+use crate::node::Node;
+use crate::quantity::Quantity;
+
+/// `None` when the labels name no feature and no model.
+pub(crate) fn guest_of(labels: &Labels) -> Option<Guest> {
+    let owned = |prefix: keys::Prefix| prefix.names(labels).map(str::to_owned);
+    let mut guest = Guest {
+        vendor: keys::CPU_VENDOR.names(labels).next().map(Into::into),
+        features: keys::CPU_FEATURE.names(labels).collect(),
+        models: owned(keys::CPU_MODEL).collect(),
+        host_model: owned(keys::HOST_MODEL).next().map(|name| HostModel {
+            name,
+            require: keys::HOST_MODEL_FEATURE.names(labels).collect(),
+            disable: FeatureSet::new(),
+        }),
+        physical_address_bits: (labels.get_under(HOSTCAP, "physical-address-bits"))
+            .and_then(|bits| bits.parse().ok()),
+        hyperv: Some(owned(keys::HYPERV).collect()),
+        ..Guest::default()
+    };
+    guest.unusable_models = owned(keys::CPU_MODEL_MIGRATION)
+        .filter(|model| !guest.models.contains(model))
+        .map(|model| (model, FeatureSet::new()))
+        .collect();
+    // KubeVirt never deletes a vendor label, so after a change of hardware there can be two.
+    if keys::CPU_VENDOR
+        .names(labels)
+        .any(|name| guest.vendor != Some(name.into()))
+    {
+        guest.vendor = None;
+    }
+    (!guest.features.is_empty() || !guest.models.is_empty()).then_some(guest)
+}
+
+pub(crate) fn machine_types_of(labels: &Labels) -> Option<Arc<[MachineType]>> {
+    let machine_type = |name: &str| MachineType {
+        name: name.to_owned(),
+        canonical: None,
+    };
+    let mut types: Vec<_> = keys::MACHINE_TYPE.names(labels).map(machine_type).collect();
+    types.sort();
+    types.dedup();
+    (!types.is_empty()).then(|| types.into())
+}
+
+pub(crate) fn host_of(node: Arc<Node>) -> Host {
+    let labels = &node.labels;
+    let guest = node.guest().cloned();
+    let own = |name| match labels.get_under(HOSTCAP, name) {
+        Some("true") => Fact::Present,
+        Some("false") => Fact::Absent,
+        _ => Fact::Unknown,
+    };
+    // KubeVirt's labeller leaves out what does not hold.
+    let labelled = |name| match KUBEVIRT.get(labels, name) {
+        Some(value) => (value != "false").into(),
+        None if own(name) != Fact::Unknown => own(name),
+        None if guest.is_some() => Fact::Absent,
+        None => Fact::Unknown,
+    };
+    let mut host = Host {
+        name: node.name.clone(),
+        arch: match (node.arch(), &guest) {
+            (Arch::Unknown, Some(guest)) => arch_of(guest),
+            (arch, _) => arch,
+        },
+        sources: [Source::NodeLabels].into(),
+        cpu: Arc::new(Cpu {
+            vendor: guest.as_ref().and_then(|guest| guest.vendor.clone()),
+            ..Cpu::default()
+        }),
+        tsc: tsc_of(labels),
+        machine_types: node.machine_types().cloned(),
+        hugepages: hugepages_of(&node),
+        tdx: labelled("tdx"),
+        secure_execution: labelled("s390-pv"),
+        devices: own("iommu").known().map(|iommu| {
+            Box::new(Devices {
+                iommu: iommu.into(),
+                ..Devices::default()
+            })
+        }),
+        ..Host::default()
+    };
+    host.kernel.release.clone_from(&node.kernel);
+    host.kernel.boot_id.clone_from(&node.boot_id);
+    host.kernel.realtime = labelled("realtime");
+    host.kvm.device = own("kvm");
+    host.kvm.nested = own("nested");
+    host.kvm.virtualized = own("virtualized");
+    host.sev.sev = labelled("sev");
+    host.sev.es = labelled("sev-es");
+    host.sev.snp = labelled("sev-snp");
+    host.ksm.available = own("ksm");
+    host.guest = guest;
+    host.node = Some(node);
+    host
+}
+
+/// For Nodes without the usual architecture label. KubeVirt labels CPUs only on these two.
+fn arch_of(guest: &Guest) -> Arch {
+    let is_ibm = guest.vendor.as_ref().is_some_and(|v| v.as_str() == "IBM");
+    if is_ibm { Arch::S390x } else { Arch::X86_64 }
+}
+
+fn tsc_of(labels: &Labels) -> Option<Tsc> {
+    Some(Tsc {
+        frequency_hz: keys::CPU_TIMER.get(labels, "tsc-frequency")?.parse().ok()?,
+        scalable: keys::CPU_TIMER.get(labels, "tsc-scalable") == Some("true"),
+    })
+}
+
+fn hugepages_of(node: &Node) -> Vec<Hugepages> {
+    let pool = |(resource, amount): (&str, Quantity)| {
+        let size: Quantity = resource.strip_prefix("hugepages-")?.parse().ok()?;
+        let size_bytes = u64::try_from(size.units()).ok()?;
+        Some(Hugepages {
+            size_bytes,
+            total: u64::try_from(amount.units()).ok()?.checked_div(size_bytes),
+            free: None,
+        })
+    };
+    let mut pools: Vec<_> = node.allocatable.iter().filter_map(pool).collect();
+    pools.sort_by_key(|pool| pool.size_bytes);
+    pools
+}

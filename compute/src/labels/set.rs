@@ -1,0 +1,249 @@
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use serde::de::{self, DeserializeSeed, MapAccess};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+/// An object's labels, packed by key prefix. Like nodes have the same hundreds of labels under a
+/// few prefixes, so a [`NodeInterner`](crate::node::NodeInterner) can store each family once.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub struct Labels {
+    /// Sorted by prefix.
+    families: Vec<Arc<Family>>,
+}
+
+/// The labels under one prefix, sorted by name.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Family {
+    /// With its slash, or empty.
+    prefix: Box<str>,
+    /// Each name, then its value.
+    text: String,
+    /// Where each name and its value end in `text`.
+    ends: Vec<[u32; 2]>,
+}
+
+fn split_key(key: &str) -> (&str, &str) {
+    key.split_at(key.find('/').map_or(0, |slash| slash + 1))
+}
+
+impl Family {
+    pub(crate) fn prefix(&self) -> &str {
+        &self.prefix
+    }
+
+    /// Names, without the prefix, and values.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        (0..self.ends.len()).map(|at| self.entry(at))
+    }
+
+    fn entry(&self, at: usize) -> (&str, &str) {
+        let start = at.checked_sub(1).map_or(0, |before| self.ends[before][1]) as usize;
+        let [name_end, end] = self.ends[at].map(|end| end as usize);
+        (&self.text[start..name_end], &self.text[name_end..end])
+    }
+
+    fn get(&self, name: &str) -> Option<&str> {
+        let (mut low, mut high) = (0, self.ends.len());
+        while low < high {
+            let middle = low.midpoint(high);
+            let (found, value) = self.entry(middle);
+            match found.cmp(name) {
+                std::cmp::Ordering::Equal => return Some(value),
+                std::cmp::Ordering::Less => low = middle + 1,
+                std::cmp::Ordering::Greater => high = middle,
+            }
+        }
+        None
+    }
+}
+
+impl Labels {
+    pub fn get(&self, key: &str) -> Option<&str> {
+        let (prefix, name) = split_key(key);
+        self.get_under(prefix, name)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.families.is_empty()
+    }
+
+    pub fn to_map(&self) -> BTreeMap<String, String> {
+        entries(self.families.iter().map(|family| &**family))
+    }
+
+    pub(crate) fn get_under(&self, prefix: &str, name: &str) -> Option<&str> {
+        self.family(prefix)?.get(name)
+    }
+
+    pub(crate) fn family(&self, prefix: &str) -> Option<&Arc<Family>> {
+        let at = self.families.binary_search_by(|f| f.prefix().cmp(prefix));
+        self.families.get(at.ok()?)
+    }
+
+    pub(crate) fn families_mut(&mut self) -> &mut [Arc<Family>] {
+        &mut self.families
+    }
+}
+
+fn entries<'a>(families: impl Iterator<Item = &'a Family>) -> BTreeMap<String, String> {
+    let with_prefix = |family: &'a Family| {
+        let labels = family.iter();
+        labels.map(|(name, value)| (format!("{}{name}", family.prefix), value.to_owned()))
+    };
+    families.flat_map(with_prefix).collect()
+}
+
+/// Packs labels as they arrive. Kubernetes sends them sorted, so this rarely has to sort.
+#[derive(Default)]
+struct Packer {
+    families: Vec<Family>,
+    names_out_of_order: bool,
+}
+
+impl Packer {
+    fn push_key(&mut self, key: &str) {
+        let last = self.families.last();
+        let same_family = last.filter(|family| !family.prefix.is_empty());
+        let (prefix, name) = match same_family {
+            Some(family) if key.starts_with(family.prefix()) => key.split_at(family.prefix.len()),
+            _ => split_key(key),
+        };
+        match self.families.last_mut() {
+            Some(family) if family.prefix() == prefix => {
+                self.names_out_of_order |= family.entry(family.ends.len() - 1).0 >= name;
+                family.text.push_str(name);
+            }
+            _ => self.families.push(Family {
+                prefix: prefix.into(),
+                text: name.to_owned(),
+                ends: Vec::new(),
+            }),
+        }
+    }
+
+    fn push_value(&mut self, value: &str) {
+        let Some(family) = self.families.last_mut() else {
+            return;
+        };
+        let name_end = u32::try_from(family.text.len());
+        family.text.push_str(value);
+        // The input limits keep every object far below 4 GiB.
+        if let (Ok(name_end), Ok(end)) = (name_end, u32::try_from(family.text.len())) {
+            family.ends.push([name_end, end]);
+        }
+    }
+
+    fn finish(mut self) -> Labels {
+        self.families.sort_by(|a, b| a.prefix.cmp(&b.prefix));
+        let mut families = Vec::with_capacity(self.families.len());
+        let mut pieces = self.families.into_iter().peekable();
+        while let Some(first) = pieces.next() {
+            let rest: Vec<_> =
+                std::iter::from_fn(|| pieces.next_if(|f| f.prefix == first.prefix)).collect();
+            if rest.is_empty() && !self.names_out_of_order {
+                families.push(Arc::new(first));
+                continue;
+            }
+            let mut sorted = Self::default();
+            for (key, value) in entries([&first].into_iter().chain(&rest)) {
+                sorted.push_key(&key);
+                sorted.push_value(&value);
+            }
+            families.extend(sorted.families.into_iter().map(Arc::new));
+        }
+        Labels { families }
+    }
+}
+
+/// The last value of a repeated key wins.
+impl<K: AsRef<str>, V: AsRef<str>> FromIterator<(K, V)> for Labels {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(labels: I) -> Self {
+        let mut packer = Packer::default();
+        for (key, value) in labels {
+            packer.push_key(key.as_ref());
+            packer.push_value(value.as_ref());
+        }
+        packer.finish()
+    }
+}
+
+impl fmt::Debug for Labels {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.to_map().fmt(f)
+    }
+}
+
+impl Serialize for Labels {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.to_map().serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Labels {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Packer::default())
+    }
+}
+
+impl<'de> de::Visitor<'de> for Packer {
+    type Value = Labels;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a map of labels")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Labels, A::Error> {
+        while let Some(()) = map.next_key_seed(Text(|key: &str| self.push_key(key)))? {
+            map.next_value_seed(Text(|value: &str| self.push_value(value)))?;
+        }
+        Ok(self.finish())
+    }
+}
+
+/// Hands a string to a function without copying it.
+struct Text<F>(F);
+
+impl<'de, F: FnOnce(&str)> DeserializeSeed<'de> for Text<F> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_str(self)
+    }
+}
+
+impl<F: FnOnce(&str)> de::Visitor<'_> for Text<F> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a string")
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<(), E> {
+        self.0(text);
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded(512))]
+        #[test]
+        fn behaves_like_a_map(pairs in prop::collection::vec(("[ab/.é]{0,4}", "[xy]{0,2}"), 0..12)) {
+            let map: BTreeMap<_, _> = pairs.iter().cloned().collect();
+            let labels: Labels = pairs.into_iter().collect();
+            prop_assert_eq!(&labels.to_map(), &map);
+            prop_assert_eq!(&labels, &map.iter().collect());
+            for (key, value) in &map {
+                prop_assert_eq!(labels.get(key), Some(value.as_str()));
+            }
+            prop_assert_eq!(labels.get("c"), None);
+        }
+    }
+}

@@ -1,0 +1,103 @@
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use super::{Capabilities, Derived, Node};
+use crate::labels::{Family, keys};
+
+/// The label families that [`Capabilities`] are read from, besides hostcap's own.
+const CAPABILITY_PREFIXES: [keys::Prefix; 8] = [
+    keys::CPU_FEATURE,
+    keys::CPU_MODEL,
+    keys::CPU_MODEL_MIGRATION,
+    keys::CPU_VENDOR,
+    keys::HOST_MODEL,
+    keys::HOST_MODEL_FEATURE,
+    keys::HYPERV,
+    keys::MACHINE_TYPE,
+];
+
+/// Makes like nodes share their labels, and one `Guest`.
+#[derive(Debug, Default)]
+pub struct NodeInterner {
+    families: HashSet<Arc<Family>>,
+    resource_names: HashSet<Arc<str>>,
+    /// By the addresses of the families that they were read from, which `families` keeps alive.
+    capabilities: HashMap<Vec<usize>, Capabilities>,
+}
+
+impl NodeInterner {
+    pub fn intern(&mut self, node: &mut Node) {
+        for family in node.labels.families_mut() {
+            share(&mut self.families, family);
+        }
+        for (name, _) in &mut node.allocatable.others {
+            share(&mut self.resource_names, name);
+        }
+        let prefixes = CAPABILITY_PREFIXES
+            .into_iter()
+            .flat_map(keys::Prefix::spellings);
+        let families = prefixes
+            .chain([keys::HOSTCAP])
+            .filter_map(|p| node.labels.family(p));
+        let capabilities = self.capabilities.entry(families.map(address).collect());
+        let capabilities = capabilities.or_insert_with(|| Capabilities::of(&node.labels));
+        node.derived = Derived(capabilities.clone().into());
+    }
+
+    /// Forgets what no node uses any more.
+    pub fn collect_garbage(&mut self) {
+        self.families.retain(|family| Arc::strong_count(family) > 1);
+        self.resource_names
+            .retain(|name| Arc::strong_count(name) > 1);
+        let alive: HashSet<_> = self.families.iter().map(address).collect();
+        self.capabilities
+            .retain(|families, _| families.iter().all(|f| alive.contains(f)));
+    }
+}
+
+fn address(family: &Arc<Family>) -> usize {
+    Arc::as_ptr(family).addr()
+}
+
+fn share<T: Eq + std::hash::Hash + ?Sized>(known: &mut HashSet<Arc<T>>, value: &mut Arc<T>) {
+    match known.get(value) {
+        Some(shared) => *value = shared.clone(),
+        None => {
+            known.insert(value.clone());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn node(interner: &mut NodeInterner, name: &str, feature: &str) -> Node {
+        let labels = [
+            (keys::HOSTNAME.to_owned(), name),
+            (keys::CPU_FEATURE.key(feature), "true"),
+        ];
+        let mut node = Node::new(name, labels.into_iter().collect());
+        interner.intern(&mut node);
+        node
+    }
+
+    #[test]
+    fn like_nodes_share_one_guest_until_they_are_gone() {
+        let mut interner = NodeInterner::default();
+        let (a, b) = (
+            node(&mut interner, "a", "avx"),
+            node(&mut interner, "b", "avx"),
+        );
+        let other = node(&mut interner, "c", "aes");
+        assert!(Arc::ptr_eq(a.guest().unwrap(), b.guest().unwrap()));
+        assert_eq!(other.guest().unwrap().features.to_string(), "aes");
+
+        drop((a, b));
+        interner.collect_garbage();
+        assert_eq!(
+            (interner.families.len(), interner.capabilities.len()),
+            (2, 1)
+        );
+    }
+}

@@ -1,0 +1,24 @@
+//! Wording that messages share.
+
+/// `1 host`, `2 hosts`, `3 classes`.
+pub fn count(number: usize, noun: &str) -> String {
+    match number {
+        1 => format!("1 {noun}"),
+        _ if noun.ends_with('s') => format!("{number} {noun}es"),
+        _ => format!("{number} {noun}s"),
+    }
+}
+
+/// At most `limit` of the names, as in `a, b and 38 more`.
+pub fn some_of<S: AsRef<str>>(names: impl IntoIterator<Item = S>, limit: usize) -> String {
+    let mut names = names.into_iter();
+    let shown: Vec<_> = names
+        .by_ref()
+        .take(limit)
+        .map(|n| n.as_ref().to_owned())
+        .collect();
+    match names.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}

@@ -1,0 +1,1 @@
+//! KubeVirt VMs, and a class applied to them.

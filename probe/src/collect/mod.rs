@@ -1,0 +1,1 @@
+//! Captures hosts through the user's `ssh`.

@@ -1,0 +1,1 @@
+//! The host that this program runs on.
