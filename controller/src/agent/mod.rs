@@ -1,0 +1,1 @@
+//! Keeps one Node's labels true.

@@ -1,0 +1,1 @@
+//! Keeps every class's status true.

@@ -1,0 +1,1 @@
+//! The VirtualMachineClass CRD, generated from the Rust types.

@@ -1,0 +1,1 @@
+//! What a long-running process needs: leadership, health, metrics, certificates and shutdown.

@@ -1,0 +1,1 @@
+//! One-off reads for the offline commands.

@@ -1,0 +1,1 @@
+//! Version agreement and storage migration.

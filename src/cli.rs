@@ -1,0 +1,87 @@
+//! The command line's top level.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use crate::context::Context;
+use crate::{Outcome, commands};
+
+const EXAMPLES: &str = "\
+Examples:
+  hostcap demo                        the main job, on a built-in fleet
+  hostcap probe                       what this host can give a guest
+  hostcap baseline --cluster          the CPU model that runs on every node
+  hostcap explain captures/           which hosts cost the fleet which features
+
+Exit status: 0 for success or yes, 1 for a clean no, 2 for an error.";
+
+/// Finds what each host can give a guest, and the richest CPU model that runs on all of them
+#[derive(clap::Parser)]
+#[command(name = "hostcap", version, after_help = EXAMPLES, max_term_width = 100)]
+pub(crate) struct Cli {
+    /// Read CPU features and models from this libvirt CPU map instead of the built-in one
+    #[arg(
+        long,
+        global = true,
+        value_name = "DIR",
+        env = "HOSTCAP_CPU_MAP",
+        display_order = 900
+    )]
+    cpu_map: Option<PathBuf>,
+
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    Demo(Box<commands::demo::Args>),
+    Probe(Box<commands::probe::Args>),
+    Collect(Box<commands::collect::Args>),
+    Baseline(Box<commands::baseline::Args>),
+    Explain(Box<commands::explain::Args>),
+    Plan(Box<commands::plan::Args>),
+    CanMigrate(Box<commands::can_migrate::Args>),
+    Check(Box<commands::check::Args>),
+    Diff(Box<commands::diff::Args>),
+    Report(Box<commands::report::Args>),
+    Class(Box<commands::class::Args>),
+    Fit(Box<commands::fit::Args>),
+    Render(Box<commands::render::Args>),
+    Adopt(Box<commands::adopt::Args>),
+    Agent(Box<commands::agent::Args>),
+    Controller(Box<commands::controller::Args>),
+    Crd(Box<commands::crd::Args>),
+    Storage(Box<commands::storage::Args>),
+    Completions(Box<commands::completions::Args>),
+    Man(Box<commands::man::Args>),
+}
+
+impl Cli {
+    pub(crate) fn run(self) -> Result<Outcome> {
+        let context = Context::new(self.cpu_map.as_deref())?;
+        match self.command {
+            Command::Demo(args) => commands::demo::run(*args, &context),
+            Command::Probe(args) => commands::probe::run(*args, &context),
+            Command::Collect(args) => commands::collect::run(*args, &context),
+            Command::Baseline(args) => commands::baseline::run(*args, &context),
+            Command::Explain(args) => commands::explain::run(*args, &context),
+            Command::Plan(args) => commands::plan::run(*args, &context),
+            Command::CanMigrate(args) => commands::can_migrate::run(*args, &context),
+            Command::Check(args) => commands::check::run(*args, &context),
+            Command::Diff(args) => commands::diff::run(*args, &context),
+            Command::Report(args) => commands::report::run(*args, &context),
+            Command::Class(args) => commands::class::run(*args, &context),
+            Command::Fit(args) => commands::fit::run(*args, &context),
+            Command::Render(args) => commands::render::run(*args, &context),
+            Command::Adopt(args) => commands::adopt::run(*args, &context),
+            Command::Agent(args) => commands::agent::run(*args, &context),
+            Command::Controller(args) => commands::controller::run(*args, &context),
+            Command::Crd(args) => commands::crd::run(*args, &context),
+            Command::Storage(args) => commands::storage::run(*args, &context),
+            Command::Completions(args) => commands::completions::run(*args, &context),
+            Command::Man(args) => commands::man::run(*args, &context),
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! What the global flags resolve to.
+
+use std::path::Path;
+
+use anyhow::{Context as _, Result};
+use hostcap_compute::catalog::Catalog;
+
+pub(crate) struct Context {
+    loaded: Option<&'static Catalog>,
+}
+
+impl Context {
+    pub(crate) fn new(cpu_map: Option<&Path>) -> Result<Self> {
+        let loaded = cpu_map.map(hostcap_probe::cpu_map::load).transpose();
+        let loaded = loaded.context("cannot read the CPU map")?;
+        Ok(Self {
+            loaded: loaded.map(|catalog| &*Box::leak(Box::new(catalog))),
+        })
+    }
+
+    pub(crate) fn catalog(&self) -> &'static Catalog {
+        self.loaded.unwrap_or_else(Catalog::builtin)
+    }
+}
+
+/// Runs work that talks to a cluster. Commands that do not call this never start a runtime.
+pub(crate) fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    let runtime = builder.enable_all().build();
+    runtime
+        .context("cannot start the async runtime")?
+        .block_on(work)
+}

@@ -1,0 +1,1 @@
+//! The flags that choose hosts and files, and reading what they name.

@@ -1,0 +1,1 @@
+//! `explain`, `plan`, `can-migrate`, `check` and `diff`.

@@ -1,0 +1,1 @@
+//! `baseline`, its exports, `demo` and `report`.

@@ -1,0 +1,1 @@
+//! The class API, sizing and the webhooks.

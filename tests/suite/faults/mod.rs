@@ -1,0 +1,1 @@
+//! Leadership, storage migration, and behaviour under faults.

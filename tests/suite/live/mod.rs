@@ -1,0 +1,1 @@
+//! Probing this machine, and `collect`.

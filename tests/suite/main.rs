@@ -1,0 +1,15 @@
+//! Tests of the real binary. Those that need more than Rust are ignored, with what they need as
+//! the reason; `.ci/run` installs it and runs them.
+
+#![allow(clippy::unwrap_used)]
+
+mod agent;
+mod analysis;
+mod baseline;
+mod captures;
+mod classes;
+mod controller;
+mod deploy;
+mod faults;
+mod live;
+mod support;

@@ -1,0 +1,93 @@
+//! What the tests share.
+
+pub(crate) mod cluster;
+pub(crate) mod qemu;
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::Value;
+
+/// The binary, run from the repository's root. It has no cluster until a test gives it one.
+pub(crate) fn command() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_hostcap"));
+    command
+        .current_dir(repository())
+        .env("KUBECONFIG", "/nonexistent/kubeconfig");
+    command
+        .env_remove("KUBERNETES_SERVICE_HOST")
+        .env_remove("HOSTCAP_CPU_MAP");
+    command
+}
+
+pub(crate) fn hostcap<S: AsRef<OsStr>>(arguments: impl IntoIterator<Item = S>) -> Run {
+    Run::of(command().args(arguments))
+}
+
+/// What a finished program left.
+#[derive(Debug)]
+pub(crate) struct Run {
+    pub(crate) code: Option<i32>,
+    pub(crate) stdout: String,
+    pub(crate) stderr: String,
+}
+
+impl Run {
+    pub(crate) fn of(command: &mut Command) -> Self {
+        let output = command
+            .output()
+            .unwrap_or_else(|e| panic!("cannot run {command:?}: {e}"));
+        Self {
+            code: output.status.code(),
+            stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
+            stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
+        }
+    }
+
+    #[track_caller]
+    pub(crate) fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, Some(code), "\n{}\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub(crate) fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|e| panic!("{e}: {self:#?}"))
+    }
+
+    /// An error that names its cause, and no partial answer.
+    #[track_caller]
+    pub(crate) fn fails_with(self, cause: &str) {
+        let run = self.exits(2);
+        assert!(
+            run.stderr.contains(cause),
+            "no {cause:?} in: {}",
+            run.stderr
+        );
+        assert_eq!(run.stdout, "");
+    }
+}
+
+pub(crate) fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+/// A path in the corpus of other people's files.
+pub(crate) fn corpus(path: &str) -> PathBuf {
+    let root = std::env::var_os("HOSTCAP_CORPUS").expect("HOSTCAP_CORPUS names the corpus");
+    Path::new(&root).join(path)
+}
+
+pub(crate) fn read_json(path: impl AsRef<Path>) -> Value {
+    serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
+}
+
+/// A JSON list of strings; an omitted list is empty.
+pub(crate) fn names(list: &Value) -> BTreeSet<String> {
+    let items = list.as_array().into_iter().flatten();
+    items
+        .map(|name| name.as_str().unwrap().to_owned())
+        .collect()
+}
