@@ -1,1 +1,3 @@
-//! The chart and the image.
+//! The chart, the scripts and the workflows.
+
+mod cluster_script;

@@ -1,1 +1,378 @@
-//! A real etcd and kube-apiserver on loopback.
+//! A real etcd and kube-apiserver on loopback, started by `scripts/cluster`.
+
+use std::ffi::{OsStr, OsString};
+use std::fmt::Debug;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::{LazyLock, mpsc};
+use std::time::{Duration, Instant};
+
+use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::core::Request;
+use serde_json::{Value, json};
+use tempfile::{NamedTempFile, TempDir};
+use tokio::runtime::Runtime;
+
+use super::{Run, repository};
+
+pub(crate) const NODES: &str = "/api/v1/nodes";
+pub(crate) const CLASSES: &str = "/apis/virtualization.deckhouse.io/v1alpha3/virtualmachineclasses";
+
+/// Only a failing test waits this long.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Stopped and deleted on drop. Its helpers act as the admin.
+///
+/// Those that take a `collection`, such as [`NODES`], call the API directly: `kubectl` costs a
+/// tenth of a second, too much to poll with.
+pub(crate) struct Cluster {
+    scratch: TempDir,
+    client: kube::Client,
+}
+
+impl Cluster {
+    pub(crate) fn start() -> Self {
+        Self::start_with(&[])
+    }
+
+    /// With more options for `scripts/cluster up`, such as `--scheduler`.
+    pub(crate) fn start_with(options: &[&str]) -> Self {
+        let scratch = TempDir::with_prefix("hostcap-cluster-").unwrap();
+        let owner = std::process::id().to_string();
+        let up = ["up", "--audit", "--owner", &owner];
+        Run::of(script(scratch.path()).args(up).args(options)).exits(0);
+        let client = client_for(&scratch.path().join("cluster/kubeconfig"));
+        Self { scratch, client }
+    }
+
+    pub(crate) fn stop_apiserver(&self) {
+        Run::of(script(self.scratch()).arg("stop-apiserver")).exits(0);
+    }
+
+    /// Returns once it is ready, at the same address.
+    pub(crate) fn start_apiserver(&self) {
+        Run::of(script(self.scratch()).arg("start-apiserver")).exits(0);
+    }
+
+    /// A directory for the test's own files.
+    pub(crate) fn scratch(&self) -> &Path {
+        self.scratch.path()
+    }
+
+    /// One of the script's files, such as `ca.crt`, `apiserver.crt` or `apiserver.key`.
+    pub(crate) fn file(&self, name: &str) -> PathBuf {
+        self.scratch().join("cluster").join(name)
+    }
+
+    pub(crate) fn kubeconfig(&self) -> PathBuf {
+        self.file("kubeconfig")
+    }
+
+    /// A kubeconfig for a service account. A token bound to a pod carries that pod's node.
+    pub(crate) fn kubeconfig_for(
+        &self,
+        namespace: &str,
+        account: &str,
+        pod: Option<&str>,
+    ) -> PathBuf {
+        let mut command = script(self.scratch());
+        command.args(["kubeconfig", namespace, account]).args(pod);
+        self.save(&Run::of(&mut command).exits(0).stdout)
+    }
+
+    pub(crate) fn apiserver_url(&self) -> String {
+        self.line_of("apiserver.url")
+    }
+
+    pub(crate) fn etcd_endpoint(&self) -> String {
+        self.line_of("etcd.url")
+    }
+
+    fn line_of(&self, file: &str) -> String {
+        fs::read_to_string(self.file(file)).unwrap().trim().into()
+    }
+
+    /// Writes text to a new file that lives as long as the cluster.
+    pub(crate) fn save(&self, text: &str) -> PathBuf {
+        let (_, path) = NamedTempFile::new_in(self.scratch())
+            .unwrap()
+            .keep()
+            .unwrap();
+        fs::write(&path, text).unwrap();
+        path
+    }
+
+    pub(crate) fn kubectl<S: AsRef<OsStr>>(&self, arguments: impl IntoIterator<Item = S>) -> Run {
+        Run::of(self.tool("kubectl").args(arguments))
+    }
+
+    /// An installed program, pointed at this cluster.
+    pub(crate) fn tool(&self, program: &str) -> Command {
+        let mut command = tool(program);
+        command.env("KUBECONFIG", self.kubeconfig());
+        command.env("KUBECACHEDIR", self.file("kubectl"));
+        command
+    }
+
+    /// `kubectl apply --server-side` of YAML or JSON, which must succeed.
+    #[track_caller]
+    pub(crate) fn apply(&self, manifest: impl ToString) {
+        self.try_apply(manifest).exits(0);
+    }
+
+    pub(crate) fn try_apply(&self, manifest: impl ToString) -> Run {
+        let file = self.save(&manifest.to_string());
+        let apply = ["apply", "--server-side", "--force-conflicts", "-f"];
+        Run::of(self.tool("kubectl").args(apply).arg(file))
+    }
+
+    /// The object, with its managed fields; null if there is none.
+    #[track_caller]
+    pub(crate) fn get(&self, collection: &str, name: &str) -> Value {
+        let request = Request::new(collection).get(name, &GetParams::default());
+        let client = self.client.clone();
+        match block_on(async move { client.request(request.unwrap()).await }) {
+            Err(kube::Error::Api(status)) if status.code == 404 => Value::Null,
+            other => other.unwrap(),
+        }
+    }
+
+    #[track_caller]
+    pub(crate) fn list(&self, collection: &str) -> Vec<Value> {
+        let request = Request::new(collection).list(&ListParams::default());
+        let client = self.client.clone();
+        let list = block_on(async move { client.request::<Value>(request.unwrap()).await });
+        serde_json::from_value(list.unwrap()["items"].take()).unwrap()
+    }
+
+    #[track_caller]
+    pub(crate) fn create(&self, collection: &str, object: &Value) -> Value {
+        let body = object.to_string().into_bytes();
+        let request = Request::new(collection).create(&PostParams::default(), body);
+        let client = self.client.clone();
+        block_on(async move { client.request(request.unwrap()).await }).unwrap()
+    }
+
+    /// A merge patch, in which null removes a key. `name` may end in `/status`.
+    #[track_caller]
+    pub(crate) fn patch(&self, collection: &str, name: &str, patch: Value) -> Value {
+        self.try_patch(collection, name, patch).unwrap()
+    }
+
+    pub(crate) fn try_patch(
+        &self,
+        collection: &str,
+        name: &str,
+        patch: Value,
+    ) -> kube::Result<Value> {
+        merge_patch(&self.client, collection, name, patch)
+    }
+
+    #[track_caller]
+    pub(crate) fn delete(&self, collection: &str, name: &str) {
+        let request = Request::new(collection).delete(name, &DeleteParams::default());
+        let client = self.client.clone();
+        block_on(async move { client.request::<Value>(request.unwrap()).await }).unwrap();
+    }
+
+    /// A ready amd64 Node with these labels, 16 CPUs and 64 GiB.
+    #[track_caller]
+    pub(crate) fn create_node(&self, name: &str, labels: Value) -> Value {
+        let resources = json!({"cpu": "16", "memory": "64Gi", "pods": "110"});
+        let node = json!({
+            "apiVersion": "v1",
+            "kind": "Node",
+            "metadata": {"name": name, "labels": labels},
+            "status": {
+                "capacity": resources,
+                "allocatable": resources,
+                "conditions": [{"type": "Ready", "status": "True"}],
+                "nodeInfo": {"architecture": "amd64"},
+            },
+        });
+        self.create(NODES, &node)
+    }
+
+    /// The audit events of the requests so far, oldest first: `verb`, `objectRef`, `user`,
+    /// `userAgent`, `responseStatus`. A watch appears when it starts and again when it ends.
+    pub(crate) fn requests(&self) -> Vec<Value> {
+        let log = fs::read_to_string(self.file("audit.log")).unwrap_or_default();
+        // The last line may be half written.
+        let events = log.lines().map(serde_json::from_str);
+        events.map_while(Result::ok).collect()
+    }
+
+    /// The binary, as the admin.
+    pub(crate) fn command(&self) -> Command {
+        let mut command = super::command();
+        command.env("KUBECONFIG", self.kubeconfig());
+        command
+    }
+
+    pub(crate) fn hostcap<S: AsRef<OsStr>>(&self, arguments: impl IntoIterator<Item = S>) -> Run {
+        Run::of(self.command().args(arguments))
+    }
+
+    pub(crate) fn spawn<S: AsRef<OsStr>>(&self, arguments: impl IntoIterator<Item = S>) -> Process {
+        Process::spawn(self.command().args(arguments))
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        let _ = script(self.scratch()).arg("down").output();
+    }
+}
+
+fn script(scratch: &Path) -> Command {
+    let mut command = Command::new(repository().join("scripts/cluster"));
+    command.arg("--dir").arg(scratch.join("cluster"));
+    command
+}
+
+/// A program from `scripts/install-tools`, or else from `PATH`. It has no cluster.
+pub(crate) fn tool(program: &str) -> Command {
+    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+    let home = || Path::new(&variable("HOME").unwrap()).join(".cache");
+    let cache = variable("XDG_CACHE_HOME").map_or_else(home, PathBuf::from);
+    let mut path = OsString::from(cache.join("hostcap/tools/bin:"));
+    path.push(variable("PATH").unwrap_or_default());
+    let mut command = Command::new(program);
+    command.current_dir(repository()).env("PATH", path);
+    command.env("KUBECONFIG", "/nonexistent/kubeconfig");
+    command.env_remove("KUBERNETES_SERVICE_HOST");
+    command
+}
+
+/// Runs a future for a test that is not async.
+pub(crate) fn block_on<T: Send + 'static>(future: impl Future<Output = T> + Send + 'static) -> T {
+    static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+    let (sender, receiver) = mpsc::channel();
+    RUNTIME.spawn(async move { sender.send(future.await).is_ok() });
+    receiver.recv_timeout(PATIENCE).unwrap()
+}
+
+pub(crate) fn client_for(kubeconfig: &Path) -> kube::Client {
+    let kubeconfig = Kubeconfig::read_from(kubeconfig).unwrap();
+    block_on(async move {
+        let options = KubeConfigOptions::default();
+        let config = kube::Config::from_custom_kubeconfig(kubeconfig, &options).await;
+        let mut config = config.unwrap();
+        config.proxy_url = None;
+        kube::Client::try_from(config).unwrap()
+    })
+}
+
+pub(crate) fn merge_patch(
+    client: &kube::Client,
+    collection: &str,
+    name: &str,
+    patch: Value,
+) -> kube::Result<Value> {
+    let (collection, options, patch) = (
+        Request::new(collection),
+        PatchParams::default(),
+        Patch::Merge(patch),
+    );
+    let request = match name.split_once('/') {
+        Some((name, part)) => collection.patch_subresource(part, name, &options, &patch),
+        None => collection.patch(name, &options, &patch),
+    };
+    let client = client.clone();
+    block_on(async move { client.request(request.unwrap()).await })
+}
+
+/// A program in the background, killed on drop. Its log is shown if the test fails.
+pub(crate) struct Process {
+    child: Child,
+    log: NamedTempFile,
+}
+
+impl Process {
+    pub(crate) fn spawn(command: &mut Command) -> Self {
+        let log = NamedTempFile::with_prefix("hostcap-log-").unwrap();
+        let output = File::options().append(true).open(log.path()).unwrap();
+        command.stdin(Stdio::null());
+        command.stdout(output.try_clone().unwrap()).stderr(output);
+        let child = command.spawn().unwrap();
+        Self { child, log }
+    }
+
+    pub(crate) fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Its stdout and stderr so far.
+    pub(crate) fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.log.path()).unwrap()).into_owned()
+    }
+
+    #[track_caller]
+    pub(crate) fn wait_for_log(&self, text: &str) {
+        let what = format!("the log says {text:?}");
+        eventually(&what, || self.log().contains(text));
+    }
+
+    /// Sends a signal by name: `TERM`, `KILL`, `STOP`, `CONT`.
+    pub(crate) fn signal(&self, name: &str) {
+        let kill = ["-c", r#"kill -s "$0" "$1""#, name, &self.id().to_string()];
+        Run::of(Command::new("sh").args(kill)).exits(0);
+    }
+
+    pub(crate) fn is_running(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_none()
+    }
+
+    /// Waits for it to end. There is no exit code if a signal ended it.
+    #[track_caller]
+    pub(crate) fn wait(&mut self) -> Option<i32> {
+        eventually("the process ends", || !self.is_running());
+        self.child.wait().unwrap().code()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if std::thread::panicking() {
+            eprintln!("--- log of process {}\n{}", self.id(), self.log());
+        }
+    }
+}
+
+#[track_caller]
+pub(crate) fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    assert!(poll(&mut holds), "timed out waiting until {what}");
+}
+
+/// Waits until `read` gives `expected`, and shows the last value if it never does.
+#[track_caller]
+pub(crate) fn eventually_eq<T: PartialEq<E> + Debug, E: Debug>(
+    mut read: impl FnMut() -> T,
+    expected: E,
+) {
+    if !poll(&mut || read() == expected) {
+        assert_eq!(read(), expected, "timed out waiting");
+    }
+}
+
+fn poll(holds: &mut dyn FnMut() -> bool) -> bool {
+    let started = Instant::now();
+    while !holds() {
+        if started.elapsed() > PATIENCE {
+            return false;
+        }
+        let pause = started.elapsed() / 4;
+        std::thread::sleep(pause.clamp(Duration::from_millis(20), Duration::from_millis(500)));
+    }
+    true
+}
+
+/// A loopback address that was free a moment ago, for a listener.
+pub(crate) fn free_address() -> std::net::SocketAddr {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.local_addr().unwrap()
+}
