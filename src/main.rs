@@ -3,6 +3,7 @@
 mod cli;
 mod commands;
 mod context;
+mod daemon;
 mod input;
 mod output;
 

@@ -1,1 +1,90 @@
 //! The connection to the API server.
+//!
+//! Every call through it has a time-out, waits out a 429, and fails with an [`Error`] that names
+//! the cause.
+
+mod backoff;
+mod error;
+mod transport;
+
+use std::io::ErrorKind;
+use std::time::Duration;
+
+use kube::config::{KubeConfigOptions, KubeconfigError};
+use kube::{Config, client::ClientBuilder};
+
+pub use self::backoff::Backoff;
+pub use self::error::Error;
+use self::transport::Transport;
+use crate::process::Leadership;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A connection to one cluster. Clones share it.
+#[derive(Clone)]
+pub struct Client {
+    transport: Transport,
+    kube: kube::Client,
+}
+
+/// Connects as the kubeconfig's current context says, or else as this pod's service account.
+/// Nothing is sent until the first call.
+pub async fn connect() -> Result<Client, Error> {
+    let config = match Config::from_kubeconfig(&KubeConfigOptions::default()).await {
+        Ok(config) => config,
+        // A kubeconfig that is there but broken must not fall through to another cluster.
+        Err(KubeconfigError::ReadConfig(cause, path)) if cause.kind() == ErrorKind::NotFound => {
+            in_cluster(&path.display().to_string())?
+        }
+        Err(KubeconfigError::FindPath) => in_cluster("~/.kube/config")?,
+        Err(cause) => return Err(Error::BadKubeconfig(cause.to_string())),
+    };
+    Client::new(config)
+}
+
+fn in_cluster(kubeconfig: &str) -> Result<Config, Error> {
+    if std::env::var_os("KUBERNETES_SERVICE_HOST").is_none() {
+        return Err(Error::NoKubeconfig(kubeconfig.to_owned()));
+    }
+    Config::incluster().map_err(|cause| Error::NoServiceAccount(cause.to_string()))
+}
+
+impl Client {
+    /// Must be called inside a Tokio runtime.
+    pub fn new(mut config: Config) -> Result<Self, Error> {
+        config.connect_timeout = Some(CONNECT_TIMEOUT);
+        // Retries belong to the transport, which checks leadership before each.
+        config.default_retry = false;
+        let agent = concat!("hostcap/", env!("CARGO_PKG_VERSION"));
+        config.headers.push((
+            axum::http::header::USER_AGENT,
+            axum::http::HeaderValue::from_static(agent),
+        ));
+        let server = config.cluster_url.to_string();
+        let builder = ClientBuilder::try_from(config)
+            .map_err(|cause| Error::BadKubeconfig(cause.to_string()))?;
+        let transport = Transport::new(builder.build(), server.trim_end_matches('/'));
+        Ok(Self::over(transport))
+    }
+
+    fn over(transport: Transport) -> Self {
+        let kube = transport.clone().into_client();
+        Self { transport, kube }
+    }
+
+    /// The client to build an `Api` on. Its errors convert to [`Error`] with `?`.
+    pub fn kube(&self) -> kube::Client {
+        self.kube.clone()
+    }
+
+    /// The context's namespace, or the pod's.
+    pub fn namespace(&self) -> &str {
+        self.kube.default_namespace()
+    }
+
+    /// The same connection, but a write is sent only while `leadership` holds, retries included,
+    /// and is given up when it ends. Other writes fail with [`Error::NotLeader`].
+    pub fn fenced(&self, leadership: Leadership) -> Self {
+        Self::over(self.transport.fenced(leadership))
+    }
+}

@@ -1,0 +1,78 @@
+//! Pauses between attempts.
+
+use std::time::Duration;
+
+use super::Error;
+
+/// Doubling pauses, each jittered so that many clients do not return at once.
+/// It also serves a watcher, through `WatchStreamExt::backoff`.
+#[derive(Clone, Debug)]
+pub struct Backoff {
+    first: Duration,
+    longest: Duration,
+    ceiling: Duration,
+}
+
+impl Default for Backoff {
+    fn default() -> Self {
+        Self::new(Duration::from_millis(200), Duration::from_secs(10))
+    }
+}
+
+impl Backoff {
+    pub fn new(first: Duration, longest: Duration) -> Self {
+        Self {
+            first,
+            longest,
+            ceiling: first,
+        }
+    }
+
+    /// Between half of the current ceiling and all of it.
+    pub fn pause(&mut self) -> Duration {
+        let pause = self.ceiling.mul_f64(0.5 + fastrand::f64() / 2.0);
+        self.ceiling = self.ceiling.saturating_mul(2).min(self.longest);
+        pause
+    }
+
+    /// The next pause, on top of any that the server asked for.
+    pub fn after(&mut self, error: &Error) -> Duration {
+        error.retry_after().saturating_add(self.pause())
+    }
+
+    /// Call after a success.
+    pub fn reset(&mut self) {
+        self.ceiling = self.first;
+    }
+}
+
+impl Iterator for Backoff {
+    type Item = Duration;
+
+    fn next(&mut self) -> Option<Duration> {
+        Some(self.pause())
+    }
+}
+
+impl kube::runtime::utils::Backoff for Backoff {
+    fn reset(&mut self) {
+        Self::reset(self);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pauses_double_to_the_limit_and_are_jittered() {
+        let second = Duration::from_secs(1);
+        let mut backoff = Backoff::new(second, 8 * second);
+        for ceiling in [1, 2, 4, 8, 8] {
+            assert!((ceiling * second / 2..=ceiling * second).contains(&backoff.pause()));
+        }
+        assert_ne!(backoff.pause(), backoff.pause());
+        backoff.reset();
+        assert!(backoff.pause() <= second);
+    }
+}

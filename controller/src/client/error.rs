@@ -1,0 +1,157 @@
+//! Why a call failed, in words for the person who can mend it.
+
+use std::time::Duration;
+
+use kube::core::Status;
+use kube::runtime::watcher;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error(
+        "no kubeconfig: {0} does not exist, and this is not a pod; set KUBECONFIG to the cluster's file"
+    )]
+    NoKubeconfig(String),
+    #[error("cannot use the kubeconfig: {0}")]
+    BadKubeconfig(String),
+    #[error("no kubeconfig, and cannot use this pod's service account: {0}")]
+    NoServiceAccount(String),
+    #[error("cannot reach the API server at {server}: {cause}")]
+    Unreachable { server: String, cause: String },
+    #[error("lost the connection to the API server at {server}: {cause}")]
+    Disconnected { server: String, cause: String },
+    #[error("the API server at {server} did not answer in time")]
+    TimedOut { server: String },
+    #[error("the API server at {server} is overloaded (429 Too Many Requests)")]
+    Throttled {
+        server: String,
+        retry_after: Duration,
+    },
+    #[error("unauthorized: the API server at {server} does not accept these credentials")]
+    Unauthorized { server: String },
+    #[error("forbidden: {}", .0.message)]
+    Forbidden(Box<Status>),
+    #[error("the CRD {0} is not installed; install it with `hostcap crd | kubectl apply -f -`")]
+    MissingCrd(String),
+    #[error("this replica is not the leader")]
+    NotLeader,
+    #[error("the API server answered {}: {}", .0.code, .0.message)]
+    Api(Box<Status>),
+    #[error("{0}")]
+    Other(String),
+}
+
+impl Error {
+    /// The HTTP status, if the server answered.
+    pub fn code(&self) -> Option<u16> {
+        match self {
+            Self::Api(status) | Self::Forbidden(status) => Some(status.code),
+            Self::Unauthorized { .. } => Some(401),
+            Self::MissingCrd(_) => Some(404),
+            Self::Throttled { .. } => Some(429),
+            _ => None,
+        }
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.code() == Some(404)
+    }
+
+    /// The object changed since it was read, or exists already.
+    pub fn is_conflict(&self) -> bool {
+        self.code() == Some(409)
+    }
+
+    /// Whether the same call may succeed later with nobody's help.
+    pub fn is_transient(&self) -> bool {
+        match self {
+            Self::Unreachable { .. } | Self::Disconnected { .. } | Self::TimedOut { .. } => true,
+            _ => matches!(self.code(), Some(409 | 410 | 429 | 500..)),
+        }
+    }
+
+    /// For a list or a watch of the custom resource `crd`, where 404 can mean only one thing.
+    pub fn or_missing_crd(self, crd: &str) -> Self {
+        match self.is_not_found() {
+            true => Self::MissingCrd(crd.to_owned()),
+            false => self,
+        }
+    }
+
+    pub(super) fn retry_after(&self) -> Duration {
+        match self {
+            Self::Throttled { retry_after, .. } => *retry_after,
+            Self::Api(status) => {
+                let seconds = status.details.as_ref().map(|d| d.retry_after_seconds);
+                Duration::from_secs(seconds.unwrap_or(0).into())
+            }
+            _ => Duration::ZERO,
+        }
+    }
+
+    /// One of a few words, to label a metric.
+    pub(crate) fn reason(&self) -> &'static str {
+        match (self, self.code()) {
+            (Self::Unreachable { .. } | Self::Disconnected { .. }, _) => "unreachable",
+            (Self::TimedOut { .. }, _) => "timeout",
+            (Self::NotLeader, _) => "not_leader",
+            (_, Some(401 | 403)) => "denied",
+            (_, Some(404)) => "not_found",
+            (_, Some(409)) => "conflict",
+            (_, Some(429)) => "throttled",
+            (_, Some(500..)) => "server",
+            _ => "other",
+        }
+    }
+
+    fn answered(status: Box<Status>) -> Self {
+        match status.code {
+            403 => Self::Forbidden(status),
+            _ => Self::Api(status),
+        }
+    }
+}
+
+impl From<kube::Error> for Error {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Self::answered(status),
+            // The transport's errors travel through kube in a box.
+            kube::Error::Service(boxed) => match boxed.downcast::<Self>() {
+                Ok(ours) => *ours,
+                Err(other) => Self::Other(root_cause(&*other)),
+            },
+            kube::Error::ReadEvents(cause) => match cause.downcast::<kube::Error>() {
+                Ok(inner) => inner.into(),
+                Err(other) => Self::Other(root_cause(&other)),
+            },
+            kube::Error::SerdeError(cause) => {
+                Self::Other(format!("cannot read the API server's answer: {cause}"))
+            }
+            other => Self::Other(other.to_string()),
+        }
+    }
+}
+
+impl From<watcher::Error> for Error {
+    fn from(error: watcher::Error) -> Self {
+        match error {
+            watcher::Error::InitialListFailed(cause)
+            | watcher::Error::WatchStartFailed(cause)
+            | watcher::Error::WatchFailed(cause) => cause.into(),
+            watcher::Error::WatchError(status) => Self::answered(status),
+            other @ watcher::Error::NoResourceVersion => Self::Other(other.to_string()),
+        }
+    }
+}
+
+pub(super) fn causes<'a>(
+    error: &'a (dyn std::error::Error + 'static),
+) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
+    std::iter::successors(Some(error), |error| error.source())
+}
+
+/// The layers above the last say only which library passed it on.
+pub(super) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    causes(error).last().unwrap_or(error).to_string()
+}

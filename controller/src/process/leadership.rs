@@ -1,0 +1,65 @@
+//! Whether this replica may write.
+
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
+
+/// Answers from the local clock, so a process that was paused knows at once that its time is up.
+#[derive(Clone, Debug)]
+pub struct Leadership(Option<watch::Sender<Option<Instant>>>);
+
+impl Leadership {
+    /// With election off.
+    pub fn always() -> Self {
+        Self(None)
+    }
+
+    /// Not held until an election says so.
+    pub(crate) fn contested() -> Self {
+        Self(Some(watch::Sender::new(None)))
+    }
+
+    pub(crate) fn hold_until(&self, deadline: Option<Instant>) {
+        if let Some(shared) = &self.0 {
+            shared.send_replace(deadline);
+        }
+    }
+
+    /// When a write that starts now must be over; `None` if none may start.
+    pub fn write_deadline(&self) -> Option<Instant> {
+        let now = Instant::now();
+        match &self.0 {
+            None => Some(now + Duration::from_hours(24)),
+            Some(shared) => shared.borrow().filter(|deadline| now < *deadline),
+        }
+    }
+
+    pub fn is_leader(&self) -> bool {
+        self.write_deadline().is_some()
+    }
+
+    /// Ends as soon as this replica leads. Cancel-safe.
+    pub async fn acquired(&self) {
+        if let Some(shared) = &self.0 {
+            let held = |deadline: &Option<Instant>| deadline.is_some_and(|d| Instant::now() < d);
+            // This cannot fail: `self` holds a sender.
+            let _ = shared.subscribe().wait_for(held).await;
+        }
+    }
+
+    /// Ends as soon as this replica does not lead. Cancel-safe.
+    pub async fn lost(&self) {
+        let Some(shared) = &self.0 else {
+            return std::future::pending().await;
+        };
+        let mut changes = shared.subscribe();
+        while let Some(deadline) = self.write_deadline() {
+            tokio::select! {
+                biased;
+                () = sleep_until(deadline) => return,
+                _ = changes.changed() => {}
+            }
+        }
+    }
+}
