@@ -1,1 +1,288 @@
-//! The VirtualMachineClass API.
+//! The VirtualMachineClass API. Either version is read; v1alpha3 is written.
+
+mod fraction;
+mod spec;
+mod status;
+
+use std::collections::BTreeMap;
+
+pub use fraction::{CoreFraction, InvalidFraction, Percent};
+use serde::ser::SerializeMap;
+use serde::{Deserialize, Serialize, Serializer};
+pub use spec::{
+    ClassSpec, CoreRange, Cpu, CpuType, Discovery, MemoryPolicy, PerCoreMemory, SizingPolicy,
+};
+pub use status::{
+    ClassStatus, Condition, ConditionStatus, ConditionType, CpuFeatures, CpuModel, Phase, Reason,
+};
+
+pub const GROUP: &str = "virtualization.deckhouse.io";
+pub const KIND: &str = "VirtualMachineClass";
+pub const PLURAL: &str = "virtualmachineclasses";
+pub const FINALIZER: &str = "virtualization.deckhouse.io/vm-cleanup";
+
+/// Annotation: `true` on the class of VMs that name none.
+pub const DEFAULT_ANNOTATION: &str =
+    "virtualmachineclass.virtualization.deckhouse.io/is-default-class";
+/// Annotation: `safe` leaves what breaks migration out of a discovery.
+pub const PROFILE_ANNOTATION: &str = "hostcap.io/profile";
+/// Annotation: a new value makes the controller discover again.
+pub const REDISCOVER_ANNOTATION: &str = "hostcap.io/rediscover";
+/// Annotation: the frozen CPU, which outlives a lost status.
+pub const FROZEN_ANNOTATION: &str = "hostcap.io/frozen";
+
+/// The two versions differ only in how they spell core fractions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Version {
+    V1alpha2,
+    #[default]
+    V1alpha3,
+}
+
+impl Version {
+    pub const ALL: [Self; 2] = [Self::V1alpha2, Self::V1alpha3];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::V1alpha2 => "v1alpha2",
+            Self::V1alpha3 => "v1alpha3",
+        }
+    }
+
+    /// The group and the version, as in `apiVersion`.
+    pub fn api_version(self) -> String {
+        format!("{GROUP}/{}", self.name())
+    }
+
+    pub fn of_api_version(api_version: &str) -> Option<Self> {
+        (Self::ALL.into_iter()).find(|version| version.api_version() == api_version)
+    }
+}
+
+/// A class is read even when its spec is not, so that one odd object breaks no list or watch and
+/// can be told what is wrong with it.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(from = "WireClass")]
+pub struct VirtualMachineClass {
+    pub metadata: Metadata,
+    spec: Result<ClassSpec, UnreadableSpec>,
+    pub status: Option<ClassStatus>,
+}
+
+/// The part of an object's metadata that hostcap uses. Times are RFC 3339 text.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Metadata {
+    #[serde(default)]
+    pub name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uid: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resource_version: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub generation: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub creation_timestamp: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deletion_timestamp: Option<String>,
+    #[serde(default, deserialize_with = "null_as_empty")]
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    #[serde(default, deserialize_with = "null_as_empty")]
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<String, String>,
+    #[serde(default, deserialize_with = "null_as_empty")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub finalizers: Vec<String>,
+}
+
+impl Metadata {
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotations.get(key).map(String::as_str)
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.get(key).map(String::as_str)
+    }
+}
+
+/// Why a class's spec cannot be used.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{place}: {cause}")]
+pub struct InvalidClass {
+    place: String,
+    cause: String,
+}
+
+impl InvalidClass {
+    pub(crate) fn new(place: impl Into<String>, cause: impl ToString) -> Self {
+        Self {
+            place: place.into(),
+            cause: cause.to_string(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct UnreadableSpec {
+    as_written: serde_json::Value,
+    problem: InvalidClass,
+}
+
+impl VirtualMachineClass {
+    pub fn new(name: impl Into<String>, spec: ClassSpec) -> Self {
+        Self {
+            metadata: Metadata {
+                name: name.into(),
+                ..Metadata::default()
+            },
+            spec: Ok(spec),
+            status: None,
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.metadata.name
+    }
+
+    /// The spec, if it is readable, its `cpu` is consistent and its selectors are valid.
+    pub fn spec(&self) -> Result<&ClassSpec, InvalidClass> {
+        let spec = self.readable_spec()?;
+        spec.check().map(|()| spec)
+    }
+
+    /// The spec as it was read, valid or not.
+    pub fn readable_spec(&self) -> Result<&ClassSpec, InvalidClass> {
+        self.spec.as_ref().map_err(|spec| spec.problem.clone())
+    }
+
+    pub fn is_default(&self) -> bool {
+        self.metadata.annotation(DEFAULT_ANNOTATION) == Some("true")
+    }
+
+    pub fn is_terminating(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+}
+
+#[derive(Deserialize)]
+struct WireClass {
+    metadata: Metadata,
+    #[serde(default)]
+    spec: serde_json::Value,
+    status: Option<ClassStatus>,
+}
+
+impl From<WireClass> for VirtualMachineClass {
+    fn from(wire: WireClass) -> Self {
+        let spec = serde_path_to_error::deserialize(&wire.spec).map_err(|error| {
+            match (error.path().iter().len(), wire.spec.is_null()) {
+                (_, true) => InvalidClass::new("spec", "it is missing"),
+                (0, _) => InvalidClass::new("spec", error.inner()),
+                _ => InvalidClass::new(format!("spec.{}", error.path()), error.inner()),
+            }
+        });
+        Self {
+            metadata: wire.metadata,
+            spec: spec.map_err(|problem| UnreadableSpec {
+                as_written: wire.spec,
+                problem,
+            }),
+            status: wire.status,
+        }
+    }
+}
+
+impl Serialize for VirtualMachineClass {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut object = serializer.serialize_map(Some(4 + usize::from(self.status.is_some())))?;
+        object.serialize_entry("apiVersion", &Version::V1alpha3.api_version())?;
+        object.serialize_entry("kind", KIND)?;
+        object.serialize_entry("metadata", &self.metadata)?;
+        match &self.spec {
+            Ok(spec) => object.serialize_entry("spec", spec)?,
+            Err(spec) => object.serialize_entry("spec", &spec.as_written)?,
+        }
+        if let Some(status) = &self.status {
+            object.serialize_entry("status", status)?;
+        }
+        object.end()
+    }
+}
+
+/// Kubernetes reads `null` as an absent field, and a YAML key without a value is `null`.
+pub(crate) fn null_as_empty<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: serde::Deserializer<'de>,
+    T: Deserialize<'de> + Default,
+{
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn class(spec: Value) -> VirtualMachineClass {
+        serde_json::from_value(json!({"metadata": {"name": "a"}, "spec": spec})).unwrap()
+    }
+
+    #[test]
+    fn both_versions_read_alike() {
+        let with = |fractions, default| {
+            class(json!({"cpu": {"type": "Host"}, "sizingPolicies": [{
+                "cores": {"min": 1, "max": 4},
+                "coreFractions": fractions,
+                "defaultCoreFraction": default,
+            }]}))
+        };
+        let old = with(json!([5, 100]), json!(5));
+        assert!(old.spec().is_ok());
+        assert_eq!(old, with(json!(["5%", "100%"]), json!("5%")));
+    }
+
+    #[test]
+    fn an_odd_class_is_read_and_says_what_is_wrong() {
+        let host = json!({"type": "Host"});
+        let policy = json!({"cores": {"min": 1, "max": 2}, "memory": {"min": "1GB"}});
+        let near = json!({"matchExpressions": [{"key": "a", "operator": "Near"}]});
+        for (spec, place) in [
+            (json!(null), "spec: it is missing"),
+            (json!({}), "spec: missing field `cpu`"),
+            (json!({"cpu": {"type": "Best"}}), "spec.cpu.type: "),
+            (json!({"cpu": {"type": "Model"}}), "spec.cpu.model: "),
+            (
+                json!({"cpu": host, "nodeSelector": near}),
+                "spec.nodeSelector: matchExpressions[0]",
+            ),
+            (
+                json!({"cpu": host, "sizingPolicies": [policy]}),
+                "spec.sizingPolicies[0].memory.min: ",
+            ),
+        ] {
+            let class = class(spec.clone());
+            let problem = class.spec().unwrap_err().to_string();
+            assert!(problem.starts_with(place), "{problem}");
+            assert_eq!(serde_json::to_value(&class).unwrap()["spec"], spec);
+        }
+    }
+
+    #[test]
+    fn an_odd_status_keeps_its_features() {
+        let status: ClassStatus = serde_json::from_value(json!({
+            "phase": "",
+            "cpuFeatures": {"enabled": ["avx"]},
+            "maxAllocatableResources": {"cpu": "1e1.5"},
+            "conditions": [{"type": "Theirs", "status": "True", "reason": "Because"}],
+        }))
+        .unwrap();
+        assert_eq!(status.phase, Phase::Pending);
+        assert!(status.cpu_features.enabled.contains("avx"));
+        assert_eq!(status.conditions[0].reason.to_string(), "Because");
+    }
+}

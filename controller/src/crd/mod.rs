@@ -1,1 +1,154 @@
-//! The VirtualMachineClass CRD, generated from the Rust types.
+//! The VirtualMachineClass CRD, generated from the Rust types, and the resource that it serves.
+
+mod object;
+mod schema;
+
+use hostcap_compute::class::{DEFAULT_ANNOTATION, GROUP, KIND, PLURAL, Version};
+use k8s_openapi::ByteString;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceColumnDefinition, CustomResourceConversion, CustomResourceDefinition,
+    CustomResourceDefinitionNames, CustomResourceDefinitionSpec, CustomResourceDefinitionVersion,
+    CustomResourceSubresourceStatus, CustomResourceSubresources, CustomResourceValidation,
+    ServiceReference, WebhookClientConfig, WebhookConversion,
+};
+use kube::core::ObjectMeta;
+pub use object::ClassObject;
+
+pub const NAME: &str = "virtualmachineclasses.virtualization.deckhouse.io";
+pub(crate) const CONVERT_PATH: &str = "/convert";
+
+/// How the API server reaches the conversion webhook.
+#[derive(Clone, Debug)]
+pub struct Conversion {
+    pub endpoint: Endpoint,
+    /// PEM. Without it, something else has to inject one.
+    pub ca_bundle: Option<Vec<u8>>,
+    pub storage: Version,
+}
+
+#[derive(Clone, Debug)]
+pub enum Endpoint {
+    Service {
+        namespace: String,
+        name: String,
+        port: u16,
+    },
+    /// `https://HOST:PORT`, to which `/convert` is added if it is not there.
+    Url(String),
+}
+
+/// With a conversion webhook both versions are served; without one, v1alpha3 alone.
+pub fn definition(conversion: Option<&Conversion>) -> CustomResourceDefinition {
+    let storage = conversion.map_or(Version::V1alpha3, |conversion| conversion.storage);
+    let served = Version::ALL.into_iter().rev();
+    let served = served.filter(|&version| conversion.is_some() || version == storage);
+    CustomResourceDefinition {
+        metadata: ObjectMeta {
+            name: Some(NAME.to_owned()),
+            ..ObjectMeta::default()
+        },
+        spec: CustomResourceDefinitionSpec {
+            group: GROUP.to_owned(),
+            scope: "Cluster".to_owned(),
+            names: CustomResourceDefinitionNames {
+                kind: KIND.to_owned(),
+                list_kind: Some(format!("{KIND}List")),
+                plural: PLURAL.to_owned(),
+                singular: Some(KIND.to_lowercase()),
+                short_names: Some(vec!["vmc".to_owned(), "vmclass".to_owned()]),
+                categories: Some(vec!["virtualization-cluster".to_owned()]),
+            },
+            versions: served.map(|version| serve(version, storage)).collect(),
+            conversion: conversion.map(Conversion::stanza),
+            preserve_unknown_fields: None,
+        },
+        status: None,
+    }
+}
+
+impl Conversion {
+    /// The CRD's `spec.conversion`.
+    fn stanza(&self) -> CustomResourceConversion {
+        let mut client = WebhookClientConfig {
+            ca_bundle: self.ca_bundle.clone().map(ByteString),
+            ..WebhookClientConfig::default()
+        };
+        match &self.endpoint {
+            Endpoint::Url(url) => {
+                let base = url.trim_end_matches('/').trim_end_matches(CONVERT_PATH);
+                client.url = Some(format!("{base}{CONVERT_PATH}"));
+            }
+            Endpoint::Service {
+                namespace,
+                name,
+                port,
+            } => {
+                client.service = Some(ServiceReference {
+                    namespace: namespace.clone(),
+                    name: name.clone(),
+                    path: Some(CONVERT_PATH.to_owned()),
+                    port: Some((*port).into()),
+                });
+            }
+        }
+        CustomResourceConversion {
+            strategy: "Webhook".to_owned(),
+            webhook: Some(WebhookConversion {
+                client_config: Some(client),
+                conversion_review_versions: vec!["v1".to_owned()],
+            }),
+        }
+    }
+}
+
+fn serve(version: Version, storage: Version) -> CustomResourceDefinitionVersion {
+    CustomResourceDefinitionVersion {
+        name: version.name().to_owned(),
+        served: true,
+        storage: version == storage,
+        deprecated: (version == Version::V1alpha2).then_some(true),
+        schema: Some(CustomResourceValidation {
+            open_api_v3_schema: Some(schema::of(version)),
+        }),
+        subresources: Some(CustomResourceSubresources {
+            status: Some(CustomResourceSubresourceStatus(serde_json::json!({}))),
+            scale: None,
+        }),
+        additional_printer_columns: Some(columns()),
+        ..CustomResourceDefinitionVersion::default()
+    }
+}
+
+fn columns() -> Vec<CustomResourceColumnDefinition> {
+    let column = |name: &str, type_: &str, path: &str| CustomResourceColumnDefinition {
+        name: name.to_owned(),
+        type_: type_.to_owned(),
+        json_path: path.to_owned(),
+        ..CustomResourceColumnDefinition::default()
+    };
+    let wide = |name: &str| CustomResourceColumnDefinition {
+        priority: Some(1),
+        ..column(
+            name,
+            "string",
+            &format!(".status.conditions[?(@.type==\"{name}\")].status"),
+        )
+    };
+    let is_default = DEFAULT_ANNOTATION.replace('.', "\\.");
+    let is_default = format!(".metadata.annotations.{is_default}");
+    vec![
+        column("Phase", "string", ".status.phase"),
+        column("Type", "string", ".spec.cpu.type"),
+        // A column shows its first match, and a class has at most one of the two.
+        column(
+            "Model",
+            "string",
+            ".['spec.cpu.model','status.cpuModel.name']",
+        ),
+        column("IsDefault", "string", &is_default),
+        wide("Schedulable"),
+        wide("MigrationSafe"),
+        wide("Drifted"),
+        column("Age", "date", ".metadata.creationTimestamp"),
+    ]
+}
