@@ -1,1 +1,80 @@
-//! One-off reads for the offline commands.
+//! Reading a cluster a page at a time, into types that keep only what they need.
+
+mod kind;
+mod node;
+mod pages;
+
+use hostcap_compute::class::VirtualMachineClass;
+use hostcap_compute::node::{Node, NodeInterner};
+pub use kind::Kind;
+use pages::Pages;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+
+use crate::client::{Client, Error};
+use crate::crd;
+
+/// Every Node, sorted by name. Like nodes share their labels.
+pub async fn nodes(client: &Client) -> Result<Vec<Node>, Error> {
+    let mut interner = NodeInterner::default();
+    let mut nodes = collect(client, &Kind::NODES, "", |object| {
+        let mut node = node::decode(object)?;
+        interner.intern(&mut node);
+        Ok(node)
+    })
+    .await?;
+    nodes.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(nodes)
+}
+
+/// Every class, sorted by name.
+pub async fn classes(client: &Client) -> Result<Vec<VirtualMachineClass>, Error> {
+    classes_where(client, "").await
+}
+
+pub async fn class(client: &Client, name: &str) -> Result<VirtualMachineClass, Error> {
+    // A list tells a missing CRD from a missing class, and a get does not.
+    let is_name = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '.';
+    let found = match name.chars().all(is_name) {
+        true => classes_where(client, &format!("metadata.name={name}")).await?,
+        false => Vec::new(),
+    };
+    let missing = || Error::Other(format!("the cluster has no class named {name:?}"));
+    found.into_iter().next().ok_or_else(missing)
+}
+
+async fn classes_where(client: &Client, fields: &str) -> Result<Vec<VirtualMachineClass>, Error> {
+    let listed = list(client, &Kind::CLASSES, fields).await;
+    let mut classes: Vec<VirtualMachineClass> = listed.map_err(|e| e.or_missing_crd(crd::NAME))?;
+    classes.sort_by(|a, b| a.name().cmp(b.name()));
+    Ok(classes)
+}
+
+/// The objects of all namespaces that match a field selector, which may be empty.
+/// If the kind's CRD is absent, the error [is not-found](Error::is_not_found).
+pub async fn list<T: DeserializeOwned>(
+    client: &Client,
+    kind: &Kind,
+    fields: &str,
+) -> Result<Vec<T>, Error> {
+    collect(client, kind, fields, decode).await
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(object: &RawValue) -> serde_json::Result<T> {
+    serde_json::from_str(object.get())
+}
+
+async fn collect<T>(
+    client: &Client,
+    kind: &Kind,
+    fields: &str,
+    mut decode: impl FnMut(&RawValue) -> serde_json::Result<T>,
+) -> Result<Vec<T>, Error> {
+    let mut objects = Vec::new();
+    let mut keep = |object: &RawValue| {
+        objects.push(decode(object).map_err(|cause| kind.unreadable(object, &cause))?);
+        Ok(())
+    };
+    Pages::new(client, kind, fields).read(&mut keep).await?;
+    Ok(objects)
+}

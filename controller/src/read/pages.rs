@@ -1,0 +1,71 @@
+//! One consistent list, holding a page at a time.
+
+use futures::AsyncReadExt;
+use kube::core::Request;
+use kube::core::params::ListParams;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::Kind;
+use crate::client::{Client, Error};
+
+pub(super) struct Pages<'a> {
+    client: &'a Client,
+    kind: &'a Kind,
+    params: ListParams,
+}
+
+#[derive(Deserialize)]
+struct Page<'a> {
+    metadata: Position,
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Position {
+    #[serde(default)]
+    resource_version: String,
+    r#continue: Option<String>,
+}
+
+impl<'a> Pages<'a> {
+    pub(super) fn new(client: &'a Client, kind: &'a Kind, fields: &str) -> Self {
+        let mut params = ListParams::default().limit(kind.page_size);
+        params.field_selector = (!fields.is_empty()).then(|| fields.to_owned());
+        Self {
+            client,
+            kind,
+            params,
+        }
+    }
+
+    /// Hands over every object, and returns the list's resource version.
+    pub(super) async fn read(
+        mut self,
+        each: &mut impl FnMut(&RawValue) -> Result<(), Error>,
+    ) -> Result<String, Error> {
+        let mut body = Vec::new();
+        loop {
+            self.fetch(&mut body).await?;
+            let page: Page<'_> = serde_json::from_slice(&body).map_err(kube::Error::SerdeError)?;
+            page.items.into_iter().flatten().try_for_each(&mut *each)?;
+            self.params.continue_token = page.metadata.r#continue.filter(|t| !t.is_empty());
+            if self.params.continue_token.is_none() {
+                return Ok(page.metadata.resource_version);
+            }
+        }
+    }
+
+    async fn fetch(&self, body: &mut Vec<u8>) -> Result<(), Error> {
+        let request = Request::new(self.kind.path).list(&self.params);
+        let request = request.map_err(kube::Error::BuildRequest)?;
+        let answer = self.client.kube().request_stream(request).await?;
+        body.clear();
+        let mut answer = std::pin::pin!(answer);
+        let read = answer.read_to_end(body).await;
+        read.map_err(kube::Error::ReadEvents)?;
+        Ok(())
+    }
+}
