@@ -1,1 +1,42 @@
 //! The universal CPU model of each pool of hosts.
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use hostcap_compute::baseline::{Options, Pool};
+//! use hostcap_compute::catalog::Catalog;
+//! use hostcap_compute::host::{Arch, Cpu, Host, Vendor};
+//!
+//! let catalog = Catalog::builtin();
+//! let host = |model: &str| Host {
+//!     arch: Arch::X86_64,
+//!     cpu: Arc::new(Cpu {
+//!         vendor: Some(Vendor::Intel),
+//!         features: catalog.demands(catalog.model(model).unwrap()),
+//!         ..Cpu::default()
+//!     }),
+//!     ..Host::named(model)
+//! };
+//! let (old, new) = (host("Haswell-noTSX"), host("Icelake-Server"));
+//! let pool = Pool::of(catalog, &[&old, &new], &Options::default());
+//! assert_eq!(pool.model.as_deref(), Some("Haswell-noTSX"));
+//! ```
+
+mod floor;
+mod hazard;
+mod limits;
+mod model;
+mod pool;
+mod selection;
+mod split;
+#[cfg(test)]
+pub(crate) mod tests;
+mod warning;
+
+pub use floor::{Floor, GuestSystem, Shortfall};
+pub use hazard::{Hazard, Mitigation, hazards, is_mitigation};
+pub use model::{ModelKind, closest_model};
+pub use pool::Pool;
+pub use selection::{LeftOut, Options, Profile, Reason, Selection};
+pub use split::{SkipReason, Skipped, Split, split};
+pub use warning::{Warning, WarningKind};

@@ -34,6 +34,20 @@ pub struct XsaveComponent {
     pub size: u32,
 }
 
+impl XsaveComponent {
+    /// The feature that gives a guest this state.
+    pub(crate) fn feature(self) -> Option<&'static str> {
+        Some(match self.index {
+            2 => "avx",
+            3 | 4 => "mpx",
+            5..=7 => "avx512f",
+            9 => "pku",
+            17 | 18 => "amx-tile",
+            _ => return None,
+        })
+    }
+}
+
 /// The time-stamp counter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -1,0 +1,93 @@
+//! The least that a pool's model has to give.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::{Pool, Reason};
+use crate::feature::{FeatureSet, Level};
+use crate::host::Host;
+
+/// Operating systems that refuse to boot on too old a CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum GuestSystem {
+    Rhel9,
+    Rhel10,
+    Windows11,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Floor {
+    features: FeatureSet,
+    /// What a level or a guest system asks of x86 pools only.
+    on_x86: FeatureSet,
+}
+
+/// Features that a pool's guests do not get, all for the same cause.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Shortfall {
+    pub features: FeatureSet,
+    /// The hosts that lack them.
+    pub hosts: Vec<String>,
+    /// The hosts whose evidence cannot show them.
+    pub undecided_hosts: Vec<String>,
+    /// Why they were left out although every host has them.
+    pub left_out: Option<Reason>,
+}
+
+impl Floor {
+    pub fn require(&mut self, features: &FeatureSet) {
+        self.features |= features;
+    }
+
+    pub fn require_level(&mut self, level: Level) {
+        self.on_x86 |= level.features();
+    }
+
+    pub fn require_guest(&mut self, system: GuestSystem) {
+        self.require_level(match system {
+            // Windows 11 24H2 needs SSE4.2, POPCNT, CMPXCHG16B and LAHF, which is all of v2.
+            GuestSystem::Rhel9 | GuestSystem::Windows11 => Level::V2,
+            GuestSystem::Rhel10 => Level::V3,
+        });
+        if system == GuestSystem::Windows11 {
+            self.on_x86.insert("nx");
+        }
+    }
+
+    /// Empty when `pool`, the baseline of `hosts`, meets the floor.
+    pub fn shortfalls(&self, pool: &Pool, hosts: &[&Host]) -> Vec<Shortfall> {
+        let wanted = match pool.is_x86() {
+            true => &self.features | &self.on_x86,
+            false => self.features.clone(),
+        };
+        let mut by_cause: BTreeMap<_, FeatureSet> = BTreeMap::new();
+        for feature in (wanted - &pool.features).iter() {
+            let (mut lacking, mut undecided) = (Vec::new(), Vec::new());
+            for host in hosts {
+                match host.offer() {
+                    Some(offer) if offer.features.contains(feature) => {}
+                    Some(offer) if !offer.unknown.contains(feature) => {
+                        lacking.push(host.name.clone())
+                    }
+                    _ => undecided.push(host.name.clone()),
+                }
+            }
+            lacking.sort();
+            undecided.sort();
+            let left_out = pool.left_out.iter().find(|left| left.feature == feature);
+            let cause = (lacking, undecided, left_out.map(|left| left.reason.clone()));
+            by_cause.entry(cause).or_default().insert(feature);
+        }
+        let shortfall = |((hosts, undecided_hosts, left_out), features)| Shortfall {
+            features,
+            hosts,
+            undecided_hosts,
+            left_out,
+        };
+        by_cause.into_iter().map(shortfall).collect()
+    }
+}

@@ -1,0 +1,83 @@
+//! What a pool has in common besides features. Each is `None` unless known for every host.
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
+
+use crate::host::{Host, Tsc};
+
+pub(super) fn physical_address_bits(hosts: &[&Host]) -> Option<u8> {
+    // `None` sorts first, so one unknown width makes the minimum unknown.
+    hosts
+        .iter()
+        .map(|host| host.physical_address_bits())
+        .min()?
+}
+
+/// The frequency nearest to the slowest host's that every host can run.
+pub(super) fn tsc_frequency(hosts: &[&Host]) -> Option<u64> {
+    let counters: Vec<Tsc> = hosts.iter().map(|host| host.tsc).collect::<Option<_>>()?;
+    let slowest = counters.iter().map(|tsc| tsc.frequency_hz).min()?;
+    let fixed = counters.iter().filter(|tsc| !tsc.scalable);
+    let floor = fixed
+        .map(|tsc| tsc.frequency_hz - tsc.frequency_hz / 4000)
+        .max();
+    let frequency = slowest.max(floor.unwrap_or(0));
+    counters
+        .iter()
+        .all(|tsc| tsc.can_run(frequency))
+        .then_some(frequency)
+}
+
+/// The versioned machine types that all hosts have. An alias such as `q35` does not count,
+/// since each host resolves it to its own newest version.
+pub(super) fn machine_types<'a>(hosts: &[&'a Host]) -> Option<BTreeSet<&'a str>> {
+    let mut seen = HashSet::new();
+    let mut common: Option<BTreeSet<&str>> = None;
+    for host in hosts {
+        let types = host.machine_types.as_ref()?;
+        if seen.insert(Arc::as_ptr(types)) {
+            let resolved = types
+                .iter()
+                .map(|t| t.canonical.as_ref().unwrap_or(&t.name));
+            let names: BTreeSet<&str> = resolved.map(String::as_str).collect();
+            common = Some(common.map_or_else(|| names.clone(), |common| &common & &names));
+        }
+    }
+    let mut common = common?;
+    common.retain(|name| !version(name).is_empty());
+    Some(common)
+}
+
+pub(super) fn newest_machine_type(names: &BTreeSet<&str>) -> Option<String> {
+    let is_current = |name: &str| {
+        ["pc-q35-", "virt-", "s390-"]
+            .iter()
+            .any(|p| name.starts_with(p))
+    };
+    let newest = names
+        .iter()
+        .max_by_key(|name| (is_current(name), version(name)));
+    newest.map(|name| (*name).to_owned())
+}
+
+/// `[9, 6, 0]` for `pc-q35-rhel9.6.0`; empty for a name without a version.
+fn version(name: &str) -> Vec<u32> {
+    let dotted = name
+        .split('-')
+        .find(|part| part.contains('.'))
+        .unwrap_or("");
+    let numbers = dotted.split(|c: char| !c.is_ascii_digit());
+    numbers.filter_map(|number| number.parse().ok()).collect()
+}
+
+pub(super) fn hugepage_sizes(hosts: &[&Host]) -> Vec<u64> {
+    let reserved = |host: &Host, size| {
+        let mut pools = host.hugepages.iter();
+        pools.any(|pool| pool.size_bytes == size && pool.total.is_some_and(|pages| pages > 0))
+    };
+    let candidates = hosts.iter().take(1).flat_map(|host| &host.hugepages);
+    let mut sizes: Vec<_> = candidates.map(|pool| pool.size_bytes).collect();
+    sizes.retain(|size| hosts.iter().all(|host| reserved(host, *size)));
+    sizes.sort_unstable();
+    sizes
+}

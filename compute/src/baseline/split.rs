@@ -1,0 +1,91 @@
+//! Which hosts can share a model at all.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::host::{Arch, Host};
+
+#[derive(Debug, Default)]
+pub struct Split<'a> {
+    /// By architecture and vendor; the hosts of each by name.
+    pub pools: Vec<Vec<&'a Host>>,
+    pub skipped: Vec<Skipped>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Skipped {
+    pub host: String,
+    pub reason: SkipReason,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum SkipReason {
+    /// A Node that runs no VMs, such as one of the control plane.
+    TakesNoPart,
+    /// libvirt found no KVM there.
+    Emulated,
+    /// It may run VMs, but nothing says on what CPU. A baseline without it is unsafe.
+    NoEvidence,
+}
+
+impl fmt::Display for SkipReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::TakesNoPart => "not labelled as a virtualization node",
+            Self::Emulated => "libvirt describes emulation there, not KVM",
+            Self::NoEvidence => "no CPU features are known",
+        })
+    }
+}
+
+/// Splits hosts by architecture and vendor and, where guests get the host's own CPU, by CPU.
+pub fn split<'a>(hosts: impl IntoIterator<Item = &'a Host>) -> Split<'a> {
+    let hosts: Vec<&Host> = hosts.into_iter().collect();
+    let mut nodes = hosts.iter().filter_map(|host| host.node.as_ref());
+    let has_virt_handler = nodes.any(|node| node.has_virt_handler());
+    let mut pools: BTreeMap<_, Vec<&Host>> = BTreeMap::new();
+    let mut skipped = Vec::new();
+    for host in hosts {
+        if let Some(reason) = reason_to_skip(host, has_virt_handler) {
+            let host = host.name.clone();
+            skipped.push(Skipped { host, reason });
+            continue;
+        }
+        let cpu = &host.cpu;
+        let kind = (!has_models(&host.arch)).then_some((cpu.model, &cpu.brand, &cpu.features));
+        pools
+            .entry((&host.arch, host.vendor(), kind))
+            .or_default()
+            .push(host);
+    }
+    skipped.sort();
+    let mut pools: Vec<_> = pools.into_values().collect();
+    pools
+        .iter_mut()
+        .for_each(|pool| pool.sort_by(|a, b| a.name.cmp(&b.name)));
+    Split { pools, skipped }
+}
+
+/// Whether KVM can present a named model rather than only the host's CPU.
+pub(super) fn has_models(arch: &Arch) -> bool {
+    matches!(arch, Arch::X86_64 | Arch::S390x | Arch::Unknown)
+}
+
+fn reason_to_skip(host: &Host, has_virt_handler: bool) -> Option<SkipReason> {
+    if host
+        .node
+        .as_ref()
+        .is_some_and(|node| !node.takes_part(has_virt_handler))
+    {
+        Some(SkipReason::TakesNoPart)
+    } else if host.guest.is_none() && host.emulated.is_some() {
+        Some(SkipReason::Emulated)
+    } else if host.offer().is_none() && has_models(&host.arch) {
+        Some(SkipReason::NoEvidence)
+    } else {
+        None
+    }
+}

@@ -1,0 +1,343 @@
+//! What can still go wrong in a pool, although its model runs everywhere.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use serde::Serialize;
+
+use super::pool::offer_address;
+use super::{Hazard, Mitigation, ModelKind, Options, Pool, Reason, is_mitigation, limits};
+use crate::catalog::Catalog;
+use crate::feature::FeatureSet;
+use crate::host::{Evidence, Fact, Host, Offer};
+use crate::prose::some_of;
+
+const NAMES_SHOWN: usize = 4;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Warning {
+    pub kind: WarningKind,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub enum WarningKind {
+    SiliconEvidence,
+    UnverifiedLabels,
+    StaleLabels,
+    NoKvm,
+    UnknownCpu,
+    NoNamedModel,
+    UnknownNames,
+    MitigationMissing,
+    MitigationLeftOut,
+    Rsba,
+    CannotKeep,
+    HazardKept,
+    NestedHosts,
+    KernelSkew,
+    XsaveLayout,
+    NoCommonTsc,
+    NoCommonMachineType,
+}
+
+struct Review<'a> {
+    pool: &'a Pool,
+    hosts: &'a [&'a Host],
+    warnings: Vec<Warning>,
+}
+
+pub(super) fn about(
+    pool: &Pool,
+    hosts: &[&Host],
+    catalog: &Catalog,
+    options: &Options,
+) -> Vec<Warning> {
+    let mut review = Review {
+        pool,
+        hosts,
+        warnings: Vec::new(),
+    };
+    review.evidence();
+    review.model(catalog);
+    review.mitigations();
+    review.kept(options);
+    review.saved_state();
+    review.clock_and_machine();
+    let mut warnings = review.warnings;
+    warnings.sort_by(|a, b| (a.kind, &a.message).cmp(&(b.kind, &b.message)));
+    warnings
+}
+
+impl Review<'_> {
+    fn warn(&mut self, kind: WarningKind, message: impl Into<String>) {
+        let message = message.into();
+        self.warnings.push(Warning { kind, message });
+    }
+
+    /// Warns once if any host is `affected`, giving `message` some of their names.
+    fn warn_of_hosts(
+        &mut self,
+        kind: WarningKind,
+        affected: impl Fn(&Host) -> bool,
+        message: impl FnOnce(String) -> String,
+    ) {
+        let hosts = self.hosts.iter().filter(|host| affected(host));
+        let names: BTreeSet<&str> = hosts.map(|host| host.name.as_str()).collect();
+        if !names.is_empty() {
+            self.warn(kind, message(some_of(names, NAMES_SHOWN)));
+        }
+    }
+
+    fn evidence(&mut self) {
+        self.warn_of_hosts(
+            WarningKind::SiliconEvidence,
+            |host| {
+                host.offer()
+                    .is_some_and(|o| o.evidence == Evidence::Silicon)
+            },
+            |hosts| {
+                format!(
+                    "only silicon evidence for {hosts}: KVM may offer less than the CPU reports; \
+                 capture `hostcap probe -o json` or `virsh domcapabilities` there"
+                )
+            },
+        );
+        self.warn_of_hosts(
+            WarningKind::UnverifiedLabels,
+            |host| host.node.as_ref().is_some_and(|node| node.unverified),
+            |hosts| format!("KubeVirt's labeller skips {hosts}, so the labels may be hand-written"),
+        );
+        self.warn_of_hosts(
+            WarningKind::StaleLabels,
+            |host| {
+                host.node
+                    .as_ref()
+                    .is_some_and(|node| node.has_stale_labels())
+            },
+            |hosts| format!("the labels of {hosts} predate the latest boot"),
+        );
+        self.warn_of_hosts(
+            WarningKind::NoKvm,
+            |host| host.kvm.device == Fact::Absent && host.guest.is_none(),
+            |hosts| format!("there is no KVM on {hosts}"),
+        );
+        let is_passthrough = self.pool.model_kind == ModelKind::Passthrough;
+        self.warn_of_hosts(
+            WarningKind::UnknownCpu,
+            |host| match is_passthrough {
+                true => host.cpu.model.is_none() && host.cpu.brand.is_none(),
+                false => host.vendor().is_none(),
+            },
+            |hosts| format!("the make of CPU in {hosts} is unknown, so VMs may not migrate"),
+        );
+    }
+
+    fn model(&mut self, catalog: &Catalog) {
+        let pool = self.pool;
+        match pool.model_kind {
+            ModelKind::Generic => self.warn(
+                WarningKind::NoNamedModel,
+                "no current model of this vendor runs as it is on every host, so the base is the \
+                 generic qemu64; software that goes by CPU family may take it for an old Opteron",
+            ),
+            ModelKind::None => self.warn(
+                WarningKind::NoNamedModel,
+                "no model is known to run on every host; capture `virsh domcapabilities` on each",
+            ),
+            ModelKind::Named | ModelKind::Passthrough => {}
+        }
+        let features = pool
+            .features
+            .iter()
+            .filter(|f| catalog.feature(f).is_none());
+        let models = pool
+            .usable_models
+            .iter()
+            .filter(|m| catalog.model(m).is_none());
+        let unknown: Vec<_> = features.chain(models.map(String::as_str)).collect();
+        if pool.is_x86() && !unknown.is_empty() {
+            let names = some_of(unknown, 8);
+            self.warn(
+                WarningKind::UnknownNames,
+                format!(
+                    "the catalog lacks {names}: such features are passed on as they are, and \
+                     such models are not chosen; --cpu-map loads a newer map"
+                ),
+            );
+        }
+    }
+
+    fn mitigations(&mut self) {
+        let offers: HashMap<usize, Offer> = (self.hosts.iter())
+            .filter_map(|host| Some((offer_address(host), host.offer()?)))
+            .collect();
+        let on_some = FeatureSet::union(offers.values().map(|o| o.features)) - &self.pool.common;
+        let of_kind = |kind| -> FeatureSet {
+            on_some
+                .iter()
+                .filter(|f| Mitigation::of(f) == Some(kind))
+                .collect()
+        };
+        let patchable = of_kind(Mitigation::Patchable);
+        let lacks = |offer: Offer| &patchable - offer.features - offer.unknown;
+        let gaps: BTreeSet<FeatureSet> = offers.values().map(|offer| lacks(*offer)).collect();
+        for gap in gaps.iter().filter(|gap| !gap.is_empty()) {
+            self.warn_of_hosts(
+                WarningKind::MitigationMissing,
+                |host| host.offer().is_some_and(|offer| lacks(offer) == *gap),
+                |hosts| {
+                    format!(
+                        "no guest gets {gap}, which only other hosts have: update microcode and \
+                     kernel on {hosts}"
+                    )
+                },
+            );
+        }
+        // The rest come with newer silicon, or are hidden by a host's kind of evidence.
+        let rest = of_kind(Mitigation::BuiltIn) | &(&patchable - &FeatureSet::union(&gaps));
+        if !rest.is_empty() {
+            self.warn(
+                WarningKind::MitigationMissing,
+                format!("only some hosts show {rest}, so guests use slower mitigations"),
+            );
+        }
+        if on_some.contains("rsba") {
+            self.warn_of_hosts(
+                WarningKind::Rsba,
+                |host| host.offer().is_some_and(|offer| offer.features.contains("rsba")),
+                |hosts| format!(
+                    "guests on {hosts} are not told of rsba, since the other hosts would refuse \
+                     it; they may pick too weak a Retbleed mitigation"
+                ),
+            );
+        }
+        let left_out = self.pool.left_out.iter().map(|left| &left.feature);
+        let left_out: FeatureSet = left_out
+            .filter(|f| is_mitigation(f) || *f == "rsba")
+            .collect();
+        if !left_out.is_empty() {
+            self.warn(
+                WarningKind::MitigationLeftOut,
+                format!("mitigation flags left out although every host has them: {left_out}"),
+            );
+        }
+    }
+
+    fn kept(&mut self, options: &Options) {
+        let pool = self.pool;
+        for feature in (&options.keep - &pool.features).iter() {
+            let left_out = pool.left_out.iter().find(|left| left.feature == feature);
+            let reason = left_out.map(|left| &left.reason);
+            let reason = reason.map_or("not every host has it".to_owned(), Reason::to_string);
+            self.warn(
+                WarningKind::CannotKeep,
+                format!("cannot keep {feature}: {reason}"),
+            );
+        }
+        let is_hazard = |feature: &&str| Hazard::of(feature, pool.vendor.as_ref()).is_some();
+        let kept: FeatureSet = pool.features.iter().filter(is_hazard).collect();
+        if !kept.is_empty() {
+            self.warn(
+                WarningKind::HazardKept,
+                format!("{kept} can break migration, now or after an update"),
+            );
+        }
+        if kept.contains("vmx") && pool.undecided.contains("vmx-ept") {
+            self.warn(
+                WarningKind::HazardKept,
+                "the evidence cannot show the vmx-* bits, so all are disabled and nested guests \
+                 will not start",
+            );
+        }
+        if kept.contains("vmx") || kept.contains("svm") {
+            self.warn_of_hosts(
+                WarningKind::NestedHosts,
+                |host| host.kvm.virtualized.is_present(),
+                |hosts| format!("nesting on {hosts} can change with the hypervisor beneath it"),
+            );
+        }
+    }
+
+    /// Equal flags are no proof that two hosts save a guest's registers alike.
+    fn saved_state(&mut self) {
+        let has_pku = |host: &&&Host| host.offer().is_some_and(|o| o.features.contains("pku"));
+        let releases = self
+            .hosts
+            .iter()
+            .filter(has_pku)
+            .filter_map(|h| h.kernel.release.as_ref());
+        let kernels: BTreeSet<_> = releases
+            .filter_map(|release| kernel_series(release))
+            .collect();
+        let leaks = |series: &(u32, u32)| *series < (5, 17);
+        if !self.pool.features.contains("pku") && kernels.len() > 1 && kernels.iter().any(leaks) {
+            let kernels = kernels
+                .iter()
+                .map(|(major, minor)| format!("{major}.{minor}"));
+            self.warn(
+                WarningKind::KernelSkew,
+                format!(
+                    "hosts with pku run kernels {}: before 5.17 KVM can save PKRU state for a \
+                     guest without pku, and a fixed kernel then refuses the migration",
+                    some_of(kernels, NAMES_SHOWN)
+                ),
+            );
+        }
+        let mut layouts: BTreeMap<&str, BTreeSet<_>> = BTreeMap::new();
+        let mut seen = BTreeSet::new();
+        let cpus = self.hosts.iter().map(|host| &host.cpu);
+        for cpu in cpus.filter(|cpu| seen.insert(std::sync::Arc::as_ptr(cpu))) {
+            for component in &cpu.xsave_layout {
+                if let Some(feature) = component
+                    .feature()
+                    .filter(|f| self.pool.features.contains(f))
+                {
+                    let place = (component.index, component.offset, component.size);
+                    layouts.entry(feature).or_default().insert(place);
+                }
+            }
+        }
+        for (feature, places) in layouts {
+            if places
+                .iter()
+                .zip(places.iter().skip(1))
+                .any(|(a, b)| a.0 == b.0)
+            {
+                self.warn(
+                    WarningKind::XsaveLayout,
+                    format!("hosts save {feature} state at different offsets; --drop {feature}"),
+                );
+            }
+        }
+    }
+
+    fn clock_and_machine(&mut self) {
+        let pool = self.pool;
+        let all_known = self.hosts.iter().all(|host| host.tsc.is_some());
+        if pool.tsc_frequency_hz.is_none() && pool.features.contains("invtsc") {
+            let cause = if all_known {
+                "suits"
+            } else {
+                "is known to suit"
+            };
+            self.warn(
+                WarningKind::NoCommonTsc,
+                format!("no TSC frequency {cause} every host, so a VM with invtsc cannot migrate"),
+            );
+        }
+        if limits::machine_types(self.hosts).is_some_and(|common| common.is_empty()) {
+            self.warn(
+                WarningKind::NoCommonMachineType,
+                "no versioned machine type exists on every host, so VMs cannot move between all",
+            );
+        }
+    }
+}
+
+fn kernel_series(release: &str) -> Option<(u32, u32)> {
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit());
+    Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
+}
