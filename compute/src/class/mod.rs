@@ -1,11 +1,13 @@
 //! The VirtualMachineClass API. Either version is read; v1alpha3 is written.
 
+mod convert;
 mod fraction;
 mod spec;
 mod status;
 
 use std::collections::BTreeMap;
 
+pub use convert::convert;
 pub use fraction::{CoreFraction, InvalidFraction, Percent};
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize, Serializer};

@@ -1,1 +1,16 @@
-//! KubeVirt VMs, and a class applied to them.
+//! KubeVirt's virtual machines: what they need of a node, and how a class is put on them.
+
+mod needs;
+mod spec;
+mod wire;
+
+pub use needs::Need;
+pub use spec::{CpuFeature, FeaturePolicy, InstanceSpec, NodeSelectorTerm};
+pub use wire::{VirtualMachine, VirtualMachineInstance};
+
+/// Label: the class of a VM.
+pub const CLASS_LABEL: &str = "hostcap.io/class";
+/// Annotation: the share of each core that a VM requests, or `Auto`.
+pub const FRACTION_ANNOTATION: &str = "hostcap.io/core-fraction";
+/// Annotation: what the class added to a VM, so that it can be taken away again.
+pub const APPLIED_ANNOTATION: &str = "hostcap.io/applied";

@@ -1,0 +1,44 @@
+//! Conversion of classes between v1alpha2 and v1alpha3.
+
+use axum::Json;
+use axum::body::Body;
+use hostcap_compute::class::{self, Version};
+use kube::core::Status;
+use kube::core::conversion::{ConversionRequest, ConversionResponse, ConversionReview};
+use serde::de::DeserializeOwned;
+
+/// A list is converted in one request, and a class that lists 5,000 nodes is about 200 KiB.
+const MAX_MEBIBYTES: usize = 64;
+
+pub(super) async fn handle(body: Body) -> Json<ConversionReview> {
+    let review = read(body, MAX_MEBIBYTES).await;
+    let request = review.and_then(|review| {
+        ConversionRequest::from_review(review).map_err(|error| error.to_string())
+    });
+    let response = match request {
+        Ok(request) => respond(request),
+        Err(cause) => ConversionResponse::invalid(Status::failure(&cause, "BadRequest")),
+    };
+    Json(response.into_review())
+}
+
+fn respond(mut request: ConversionRequest) -> ConversionResponse {
+    let Some(version) = Version::of_api_version(&request.desired_api_version) else {
+        let cause = format!("cannot convert to {:?}", request.desired_api_version);
+        return ConversionResponse::from(request).failure(Status::failure(&cause, "BadRequest"));
+    };
+    let mut objects = std::mem::take(&mut request.objects);
+    for object in &mut objects {
+        class::convert(object, version);
+    }
+    ConversionResponse::from(request).success(objects)
+}
+
+/// A JSON body of limited size.
+pub(super) async fn read<T: DeserializeOwned>(body: Body, mebibytes: usize) -> Result<T, String> {
+    let bytes = axum::body::to_bytes(body, mebibytes << 20).await;
+    let bytes = bytes.map_err(|error| {
+        format!("cannot read the request, which may be at most {mebibytes} MiB: {error}")
+    })?;
+    serde_json::from_slice(&bytes).map_err(|error| format!("the request is no review: {error}"))
+}
