@@ -30,7 +30,7 @@ pub(super) fn tsc_frequency(hosts: &[&Host]) -> Option<u64> {
 
 /// The versioned machine types that all hosts have. An alias such as `q35` does not count,
 /// since each host resolves it to its own newest version.
-pub(super) fn machine_types<'a>(hosts: &[&'a Host]) -> Option<BTreeSet<&'a str>> {
+pub(crate) fn machine_types<'a>(hosts: &[&'a Host]) -> Option<BTreeSet<&'a str>> {
     let mut seen = HashSet::new();
     let mut common: Option<BTreeSet<&str>> = None;
     for host in hosts {
@@ -48,7 +48,7 @@ pub(super) fn machine_types<'a>(hosts: &[&'a Host]) -> Option<BTreeSet<&'a str>>
     Some(common)
 }
 
-pub(super) fn newest_machine_type(names: &BTreeSet<&str>) -> Option<String> {
+pub(crate) fn newest_machine_type(names: &BTreeSet<&str>) -> Option<String> {
     let is_current = |name: &str| {
         ["pc-q35-", "virt-", "s390-"]
             .iter()

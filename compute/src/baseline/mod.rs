@@ -24,7 +24,7 @@
 
 mod floor;
 mod hazard;
-mod limits;
+pub(crate) mod limits;
 mod model;
 mod pool;
 mod selection;
@@ -38,5 +38,7 @@ pub use hazard::{Hazard, Mitigation, hazards, is_mitigation};
 pub use model::{ModelKind, closest_model};
 pub use pool::Pool;
 pub use selection::{LeftOut, Options, Profile, Reason, Selection};
+pub(crate) use split::has_models;
 pub use split::{SkipReason, Skipped, Split, split};
+pub(crate) use warning::kernel_series;
 pub use warning::{Warning, WarningKind};

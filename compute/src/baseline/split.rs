@@ -70,7 +70,7 @@ pub fn split<'a>(hosts: impl IntoIterator<Item = &'a Host>) -> Split<'a> {
 }
 
 /// Whether KVM can present a named model rather than only the host's CPU.
-pub(super) fn has_models(arch: &Arch) -> bool {
+pub(crate) fn has_models(arch: &Arch) -> bool {
     matches!(arch, Arch::X86_64 | Arch::S390x | Arch::Unknown)
 }
 

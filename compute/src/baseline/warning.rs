@@ -337,7 +337,7 @@ impl Review<'_> {
     }
 }
 
-fn kernel_series(release: &str) -> Option<(u32, u32)> {
+pub(crate) fn kernel_series(release: &str) -> Option<(u32, u32)> {
     let mut numbers = release.split(|c: char| !c.is_ascii_digit());
     Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
 }

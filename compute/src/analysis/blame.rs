@@ -1,0 +1,212 @@
+//! Which hosts cost a pool which features.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use rayon::prelude::*;
+use serde::Serialize;
+
+use super::group::{Group, names_in};
+use crate::baseline::{Hazard, Mitigation, Options, Pool, is_mitigation};
+use crate::catalog::Catalog;
+use crate::feature::{FeatureSet, Level};
+use crate::host::{Arch, Vendor};
+use crate::prose::{count, some_of};
+
+/// Groups of like hosts whose removal gains their pool something.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Blame<'a> {
+    pub arch: Arch,
+    pub vendor: Option<Vendor>,
+    /// The size of the pool with these hosts in it.
+    pub pool_size: usize,
+    pub hosts: Vec<&'a str>,
+    /// The CPUs of those hosts.
+    pub cpus: Vec<String>,
+    /// All that guests gain.
+    pub features: FeatureSet,
+    /// Those of `features` that none of the hosts is known to lack: their evidence cannot show them.
+    pub unproven: FeatureSet,
+    /// The level that the pool reaches, where it rises.
+    pub level: Option<Level>,
+    /// The pool's model, where it changes.
+    pub model: Option<String>,
+}
+
+/// Hosts that an update would probably give flags that their pool now goes without.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Patch<'a> {
+    pub hosts: Vec<&'a str>,
+    pub features: FeatureSet,
+}
+
+/// For the groups of one pool: each set of them that is all that stands between the pool and a
+/// feature or a level. The most gain for each host removed comes first.
+pub fn blame<'a>(catalog: &Catalog, groups: &[Group<'a>], options: &Options) -> Vec<Blame<'a>> {
+    let pool_without = |removed: &[usize]| {
+        let kept = (0..groups.len()).filter(|at| removed.binary_search(at).is_err());
+        let hosts: Vec<_> = kept.map(|at| groups[at].first()).collect();
+        Pool::of(catalog, &hosts, options)
+    };
+    let whole = pool_without(&[]);
+    let pool_size = groups.iter().map(|group| group.hosts().len()).sum();
+    let entry = |removed: Vec<usize>| {
+        let rest = pool_without(&removed);
+        let features = &rest.features - &whole.features;
+        let removed = || removed.iter().map(|at| &groups[*at]);
+        let possible: Vec<_> = removed()
+            .filter_map(Group::offer)
+            .map(|o| o.features | o.unknown)
+            .collect();
+        let cpus: BTreeSet<_> = removed().map(Group::cpu).collect();
+        (!features.is_empty()).then(|| Blame {
+            arch: whole.arch.clone(),
+            vendor: whole.vendor.clone(),
+            pool_size,
+            hosts: names_in(removed()),
+            cpus: cpus.into_iter().collect(),
+            unproven: (FeatureSet::intersection(&possible).unwrap_or_default() - &whole.common)
+                & &features,
+            features,
+            level: rest.level.filter(|level| Some(*level) > whole.level),
+            model: rest
+                .model
+                .filter(|model| Some(model) != whole.model.as_ref()),
+        })
+    };
+    let suspects = suspects(catalog, groups, options).into_par_iter();
+    let mut blame: Vec<_> = suspects.filter_map(entry).collect();
+    blame.sort_by(|a, b| {
+        let rank = |ours: &Blame, theirs: &Blame| {
+            (
+                Reverse(ours.features.len() * theirs.hosts.len()),
+                ours.hosts.len(),
+            )
+        };
+        rank(a, b)
+            .cmp(&rank(b, a))
+            .then_with(|| a.hosts.cmp(&b.hosts))
+    });
+    blame
+}
+
+/// For each feature and level that only some groups give, the indexes of the others.
+fn suspects(catalog: &Catalog, groups: &[Group], options: &Options) -> BTreeSet<Vec<usize>> {
+    let given: Vec<_> = groups
+        .iter()
+        .map(|group| group.gives(catalog, options))
+        .collect();
+    let any = FeatureSet::union(&given);
+    let features = any.iter().map(|name| FeatureSet::from_iter([name]));
+    let wishes = features.chain(Level::ALL.map(|level| level.features().clone()));
+    let lacking = |wish: FeatureSet| {
+        (0..groups.len())
+            .filter(|at| !wish.is_subset(&given[*at]))
+            .collect()
+    };
+    let is_some_but_not_all = |set: &Vec<usize>| (1..groups.len()).contains(&set.len());
+    wishes.map(lacking).filter(is_some_but_not_all).collect()
+}
+
+/// For the groups of one pool: those that lack a mitigation flag which updates deliver, and that
+/// either are a single host and alone in lacking it, or have an otherwise equal CPU that has it.
+pub fn patches<'a>(groups: &[Group<'a>]) -> Vec<Patch<'a>> {
+    let offers: Vec<_> = groups
+        .iter()
+        .filter_map(|g| Some((g, g.offer()?)))
+        .collect();
+    let any = FeatureSet::union(offers.iter().map(|(_, offer)| offer.features));
+    let those = |is: &dyn Fn(&str) -> bool| any.iter().filter(|f| is(f)).collect::<FeatureSet>();
+    let patchable = those(&|f| Mitigation::of(f) == Some(Mitigation::Patchable));
+    // The updates that bring mitigations also take TSX away.
+    let moved_by_updates = those(&|f| {
+        is_mitigation(f) || f == "arch-capabilities" || Hazard::of(f, None) == Some(Hazard::Tsx)
+    });
+    let cores: Vec<_> = offers
+        .iter()
+        .map(|(_, o)| o.features - &moved_by_updates)
+        .collect();
+    let patch = |at: usize| {
+        let (group, offer) = offers[at];
+        let others = || (0..offers.len()).filter(|other| *other != at);
+        let twins = others().filter(|other| cores[*other] == cores[at]);
+        let mut expected = FeatureSet::union(twins.map(|twin| offers[twin].1.features));
+        if group.hosts().len() == 1 {
+            expected |= &FeatureSet::intersection(others().map(|o| offers[o].1.features))?;
+        }
+        let features = (expected & &patchable) - offer.features - offer.unknown;
+        (!features.is_empty()).then(|| Patch {
+            hosts: group.names().collect(),
+            features,
+        })
+    };
+    let mut patches: Vec<_> = (0..offers.len()).filter_map(patch).collect();
+    patches.sort_by(|a, b| a.hosts.cmp(&b.hosts));
+    patches
+}
+
+impl Blame<'_> {
+    /// As in `without these 2 of 40 hosts the pool gains AVX-512 and reaches x86-64-v4`.
+    pub fn sentence(&self) -> String {
+        let these = if self.hosts.len() == 1 {
+            "this"
+        } else {
+            "these"
+        };
+        let mut sentence = format!(
+            "without {these} {} of {} the pool gains {}",
+            self.hosts.len(),
+            count(self.pool_size, "host"),
+            headline(&self.features)
+        );
+        if let Some(level) = self.level {
+            sentence += &format!(" and reaches {level}");
+        }
+        sentence
+    }
+}
+
+impl Patch<'_> {
+    pub fn sentence(&self) -> String {
+        let (lacks, it) = if self.hosts.len() == 1 {
+            ("lacks", "it")
+        } else {
+            ("lack", "them")
+        };
+        format!(
+            "{} {lacks} {}, so no guest of the pool is protected by that: patch {it} with a microcode and kernel update",
+            some_of(&self.hosts, 4),
+            self.features
+        )
+    }
+}
+
+/// Features under the names that people know them by, as in `AVX-512, SHA and 3 more`.
+pub fn headline(features: &FeatureSet) -> String {
+    /// The feature that earns the name, the prefix of those that it covers, and the name.
+    const FAMILIES: [(&str, &str, &str); 6] = [
+        ("amx-tile", "amx", "AMX"),
+        ("avx512f", "avx512", "AVX-512"),
+        ("avx2", "avx2", "AVX2"),
+        ("sha-ni", "sha-ni", "SHA"),
+        ("aes", "aes", "AES-NI"),
+        ("sse4.2", "sse4.", "SSE4"),
+    ];
+    let families: Vec<_> = FAMILIES
+        .iter()
+        .filter(|(key, ..)| features.contains(key))
+        .collect();
+    let is_covered = |name: &&str| {
+        families
+            .iter()
+            .any(|(_, prefix, _)| name.starts_with(prefix))
+    };
+    let named = families.iter().map(|(.., name)| *name);
+    some_of(
+        named.chain(features.iter().filter(|name| !is_covered(name))),
+        families.len().max(3),
+    )
+}

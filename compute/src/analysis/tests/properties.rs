@@ -1,0 +1,111 @@
+//! What holds for every fleet.
+
+use proptest::prelude::*;
+
+use super::catalog;
+use super::fleet::{fleet, host, options};
+use crate::analysis::*;
+use crate::baseline::{Options, Pool, split};
+use crate::feature::FeatureSet;
+use crate::host::Host;
+
+/// Every result for the fleet, as JSON.
+fn results(hosts: &[Host], options: &Options) -> String {
+    let of_pool = |hosts: &Vec<&Host>| {
+        let groups = groups(hosts.iter().copied());
+        let pool = Pool::of(catalog(), hosts, options);
+        serde_json::to_string(&(pool, blame(catalog(), &groups, options), patches(&groups)))
+            .unwrap()
+    };
+    let pools: Vec<_> = split(hosts).pools.iter().map(of_pool).collect();
+    let matrix = Matrix::of(catalog(), &groups(hosts), options);
+    serde_json::to_string(&(pools, matrix)).unwrap()
+}
+
+fn assert_runs_on(pool: &Pool, hosts: &[Host]) {
+    for host in hosts.iter().filter(|host| pool.hosts.contains(&host.name)) {
+        let offer = host.offer().unwrap();
+        assert!(pool.features.is_subset(offer.features) && pool.require.is_subset(offer.features));
+        let model = catalog().model(pool.model.as_ref().unwrap()).unwrap();
+        assert!((catalog().demands(model) - &pool.disable).is_subset(offer.features));
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(48))]
+
+    #[test]
+    fn no_result_enables_a_feature_that_a_host_lacks(hosts in fleet(), options in options()) {
+        for members in split(&hosts).pools {
+            assert_runs_on(&Pool::of(catalog(), &members, &options), &hosts);
+        }
+    }
+
+    #[test]
+    fn host_order_and_thread_count_are_irrelevant(
+        (hosts, shuffled) in fleet().prop_flat_map(|hosts| (Just(hosts.clone()), Just(hosts).prop_shuffle())),
+        options in options(),
+    ) {
+        let on = |threads| rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+        prop_assert_eq!(on(1).install(|| results(&hosts, &options)), on(3).install(|| results(&shuffled, &options)));
+    }
+
+    #[test]
+    fn adding_a_host_never_grows_common(hosts in fleet(), added in host(), options in options()) {
+        for mut members in split(&hosts).pools {
+            let before = Pool::of(catalog(), &members, &options);
+            members.push(&added);
+            prop_assert!(Pool::of(catalog(), &members, &options).common.is_subset(&before.common));
+        }
+    }
+
+    #[test]
+    fn removing_the_blamed_hosts_gains_what_was_promised(hosts in fleet(), options in options()) {
+        for members in split(&hosts).pools {
+            let whole = Pool::of(catalog(), &members, &options);
+            let mut explained = FeatureSet::new();
+            for entry in blame(catalog(), &groups(members.iter().copied()), &options) {
+                let mut kept = members.clone();
+                kept.retain(|host| !entry.hosts.contains(&host.name.as_str()));
+                let rest = Pool::of(catalog(), &kept, &options);
+                prop_assert_eq!(&(&rest.features - &whole.features), &entry.features);
+                prop_assert_eq!(entry.level.or(whole.level), rest.level);
+                prop_assert_eq!(entry.model.as_ref().or(whole.model.as_ref()), rest.model.as_ref());
+                explained |= &entry.features;
+            }
+            for host in &members {
+                let lost = Pool::of(catalog(), &[host], &options).features - &whole.features;
+                prop_assert!(lost.is_subset(&explained), "nobody is blamed for some of {}", lost);
+            }
+        }
+    }
+
+    #[test]
+    fn a_pools_model_migrates_within_the_pool(hosts in fleet(), options in options()) {
+        for members in split(&hosts).pools {
+            let cpu = GuestCpu::of_pool(&Pool::of(catalog(), &members, &options));
+            let groups = groups(members);
+            for (from, to) in groups.iter().flat_map(|from| groups.iter().map(move |to| (from, to))) {
+                let verdict = can_migrate(catalog(), &cpu, from, to);
+                prop_assert!(verdict.is_yes(), "{:?}", verdict);
+            }
+        }
+    }
+
+    #[test]
+    fn a_groups_answer_is_the_worst_of_its_hosts(hosts in fleet(), options in options()) {
+        let groups = groups(&hosts);
+        let matrix = Matrix::of(catalog(), &groups, &options);
+        for (from, row) in groups.iter().zip(&matrix.verdicts) {
+            let source = Group::of_one(from.hosts().last().unwrap());
+            let cpu = GuestCpu::of_group(catalog(), &source, &options);
+            for (to, verdict) in groups.iter().zip(row) {
+                for target in to.hosts() {
+                    let single = can_migrate(catalog(), &cpu, &source, &Group::of_one(target));
+                    prop_assert!(single.answer <= verdict.answer);
+                    prop_assert!(!single.is_yes() || cpu.require.is_subset(target.offer().unwrap().features));
+                }
+            }
+        }
+    }
+}
