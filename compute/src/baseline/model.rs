@@ -10,7 +10,7 @@ use crate::feature::FeatureSet;
 use crate::host::{Host, Vendor};
 
 /// The base when no named model runs everywhere. Unlike `kvm64`, every QEMU build has it.
-pub(super) const GENERIC: &str = "qemu64";
+pub(crate) const GENERIC_MODEL: &str = "qemu64";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]

@@ -120,7 +120,7 @@ impl Pool {
     fn choose_model(&mut self, catalog: &Catalog) {
         if self.is_x86() {
             let named = self.best_model(catalog, self.vendor.as_ref(), |_| true);
-            let Some(base) = named.or_else(|| catalog.model(model::GENERIC)) else {
+            let Some(base) = named.or_else(|| catalog.model(model::GENERIC_MODEL)) else {
                 return;
             };
             let adjustment = catalog.adjust(base, &self.features);
