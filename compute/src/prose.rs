@@ -22,3 +22,14 @@ pub fn some_of<S: AsRef<str>>(names: impl IntoIterator<Item = S>, limit: usize) 
         more => format!("{} and {more} more", shown.join(", ")),
     }
 }
+
+/// The known name that `name` is most likely a slip for, if any is close.
+pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let name = name.to_lowercase();
+    let distance = |known: &str| strsim::damerau_levenshtein(&name, &known.to_lowercase());
+    let (distance, nearest) = known
+        .into_iter()
+        .map(|known| (distance(known), known))
+        .min()?;
+    (distance <= (name.len() / 3).max(1)).then_some(nearest)
+}
