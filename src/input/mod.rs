@@ -1,1 +1,51 @@
-//! The flags that choose hosts and files, and reading what they name.
+//! What commands read: fleets, single hosts, manifests and text.
+
+mod fleet;
+mod progress;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+pub(crate) use fleet::{FleetArgs, NodesArgs};
+use hostcap_compute::host::Host;
+pub(crate) use hostcap_probe::capture::manifest::Manifest;
+use hostcap_probe::capture::{Reader, manifest};
+use serde::de::DeserializeOwned;
+
+use crate::context::Context;
+
+/// Every host of these inputs, sorted by name.
+pub(crate) fn hosts(inputs: &[PathBuf], context: &Context) -> Result<Vec<Host>> {
+    fleet::read(inputs, false, context)
+}
+
+/// The host of an input that describes exactly one.
+pub(crate) fn host(input: &Path, context: &Context) -> Result<Host> {
+    Ok(Reader::new(context.catalog()).read_one(input)?)
+}
+
+/// A file's text, whichever way it was saved.
+pub(crate) fn text(path: &Path) -> Result<String> {
+    Ok(manifest::read_text(path)?)
+}
+
+/// Every object in these JSON or YAML files.
+pub(crate) fn manifests<T: DeserializeOwned>(paths: &[PathBuf]) -> Result<Vec<Manifest<T>>> {
+    manifests_of_kind(paths, &[])
+}
+
+/// The objects of these kinds. A path that gives none is an error.
+pub(crate) fn manifests_of_kind<T: DeserializeOwned>(
+    paths: &[PathBuf],
+    kinds: &[&str],
+) -> Result<Vec<Manifest<T>>> {
+    Ok(manifest::read(paths, kinds)?)
+}
+
+/// As [`manifests`], for a file that is already read.
+pub(crate) fn parse_manifests<T: DeserializeOwned>(
+    file_name: &str,
+    text: &str,
+) -> Result<Vec<Manifest<T>>> {
+    Ok(manifest::parse(file_name, text.as_bytes(), &[])?)
+}

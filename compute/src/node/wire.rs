@@ -12,9 +12,27 @@ use crate::quantity::Quantity;
 
 #[derive(Deserialize)]
 pub(super) struct WireNode {
+    /// Absent in the items of the API server's own lists.
+    #[serde(rename = "kind")]
+    _kind: Option<Kind>,
     metadata: Metadata,
     spec: Option<Spec>,
     status: Option<Status>,
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct Kind;
+
+impl TryFrom<String> for Kind {
+    type Error = String;
+
+    fn try_from(kind: String) -> Result<Self, String> {
+        match kind.as_str() {
+            "Node" | "" => Ok(Self),
+            _ => Err(format!("a {kind} is not a Node")),
+        }
+    }
 }
 
 #[derive(Deserialize)]

@@ -1,0 +1,159 @@
+//! The flags that name a fleet.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail, ensure};
+use hostcap_compute::host::Host;
+use hostcap_compute::node::Node;
+use hostcap_compute::prose::{count, some_of};
+use hostcap_compute::selector::Selector;
+use hostcap_probe::capture::Reader;
+
+use super::progress::Progress;
+use crate::context::Context;
+use crate::output;
+
+const INPUT_HELP: &str = "Files or directories of hosts, or - for standard input: hostcap reports, \
+    Nodes from kubectl, libvirt XML, cpuid -r, lscpu or /proc/cpuinfo";
+
+/// How many unreadable hosts an error lists.
+const ERRORS_SHOWN: usize = 10;
+
+// A fleet given as positional arguments. A doc comment here would become the command's help.
+#[derive(clap::Args)]
+pub(crate) struct FleetArgs {
+    #[arg(value_name = "INPUT", help = INPUT_HELP, conflicts_with = "cluster")]
+    inputs: Vec<PathBuf>,
+
+    #[command(flatten)]
+    options: FleetOptions,
+}
+
+// A fleet given after `--nodes`.
+#[derive(clap::Args)]
+pub(crate) struct NodesArgs {
+    #[arg(long, value_name = "INPUT", num_args = 1.., help = INPUT_HELP, conflicts_with = "cluster")]
+    nodes: Vec<PathBuf>,
+
+    #[command(flatten)]
+    options: FleetOptions,
+}
+
+#[derive(clap::Args)]
+struct FleetOptions {
+    /// Read the Nodes of the current kubeconfig context instead of files
+    #[arg(long)]
+    cluster: bool,
+
+    /// Keep only the hosts whose labels match, as in `zone=a,!spot`
+    #[arg(short = 'l', long, value_name = "SELECTOR")]
+    selector: Option<Selector>,
+
+    /// Go on without the hosts that cannot be read; the result may not hold for them
+    #[arg(long)]
+    skip_invalid: bool,
+}
+
+/// Which Nodes a command wants.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Nodes {
+    All,
+    TakingPart,
+}
+
+macro_rules! fleet_methods {
+    ($args:ty, $paths:ident, $usage:literal) => {
+        #[allow(dead_code, reason = "both forms have the same methods")]
+        impl $args {
+            /// The hosts, sorted by name. Every Node is among them, whether or not it takes part.
+            pub(crate) fn load(&self, context: &Context) -> Result<Vec<Host>> {
+                self.options.load(&self.$paths, $usage, Nodes::All, context)
+            }
+
+            /// As `load`, less the Nodes that are no virtualization hosts.
+            pub(crate) fn load_taking_part(&self, context: &Context) -> Result<Vec<Host>> {
+                self.options.load(&self.$paths, $usage, Nodes::TakingPart, context)
+            }
+
+            pub(crate) fn is_cluster(&self) -> bool {
+                self.options.cluster
+            }
+
+            /// Whether any of the flags is given.
+            pub(crate) fn is_given(&self) -> bool {
+                self.options.cluster || self.options.selector.is_some() || !self.$paths.is_empty()
+            }
+        }
+    };
+}
+
+fleet_methods!(FleetArgs, inputs, "an INPUT");
+fleet_methods!(NodesArgs, nodes, "--nodes INPUT");
+
+impl FleetOptions {
+    fn load(&self, paths: &[PathBuf], usage: &str, nodes: Nodes, context: &Context) -> Result<Vec<Host>> {
+        ensure!(
+            self.cluster || !paths.is_empty(),
+            "no hosts are given: name {usage}, or use --cluster"
+        );
+        let mut hosts = match self.cluster {
+            true => read_cluster()?,
+            false => read(paths, self.skip_invalid, context)?,
+        };
+        // This is a fact about the cluster, so it is settled before the selector narrows that.
+        let mut all_nodes = hosts.iter().filter_map(|host| host.node.as_ref());
+        let has_virt_handler = all_nodes.any(|node| node.has_virt_handler());
+        if let Some(selector) = &self.selector {
+            let total = count(hosts.len(), "host");
+            hosts.retain(|host| selector.matches(&Node::of_host(host).labels));
+            ensure!(!hosts.is_empty(), "the selector matches none of {total}");
+        }
+        if nodes == Nodes::TakingPart {
+            keep_taking_part(&mut hosts, has_virt_handler)?;
+        }
+        Ok(hosts)
+    }
+}
+
+fn keep_taking_part(hosts: &mut Vec<Host>, has_virt_handler: bool) -> Result<()> {
+    // A Node that was merged with another capture is a host by that capture.
+    let is_bystander = |host: &mut Host| {
+        let node = host.node.as_ref().filter(|_| host.sources.len() == 1);
+        node.is_some_and(|node| !node.takes_part(has_virt_handler))
+    };
+    let names: Vec<_> = hosts.extract_if(.., is_bystander).map(|h| h.name).collect();
+    let reason = match has_virt_handler {
+        true => "no virt-handler",
+        false => "no CPU labels from KubeVirt or `hostcap agent`",
+    };
+    let left_out = format!("{} with {reason}", count(names.len(), "Node"));
+    ensure!(!hosts.is_empty(), "there is no virtualization host, only {left_out}");
+    if !names.is_empty() {
+        output::note(format_args!("left out {left_out}: {}", some_of(&names, 3)));
+    }
+    Ok(())
+}
+
+pub(super) fn read(paths: &[PathBuf], skip_invalid: bool, context: &Context) -> Result<Vec<Host>> {
+    let capture = {
+        let progress = Progress::of(paths);
+        let advance = |bytes| progress.advance(bytes);
+        Reader::new(context.catalog()).with_progress(&advance).read(paths)
+    };
+    let invalid = &capture.invalid;
+    if invalid.is_empty() || (skip_invalid && !capture.hosts.is_empty()) {
+        for error in invalid {
+            output::warn(format_args!("skipped {error}"));
+        }
+        return Ok(capture.hosts);
+    }
+    let mut lines: Vec<_> = invalid.iter().take(ERRORS_SHOWN).map(ToString::to_string).collect();
+    if invalid.len() > ERRORS_SHOWN {
+        lines.push(format!("and {} more", invalid.len() - ERRORS_SHOWN));
+    }
+    bail!(lines.join("\n"))
+}
+
+fn read_cluster() -> Result<Vec<Host>> {
+    bail!("reading a cluster is not built yet")
+}
