@@ -7,10 +7,11 @@ use hostcap_compute::host::Host;
 use hostcap_compute::node::Node;
 use hostcap_compute::prose::{count, some_of};
 use hostcap_compute::selector::Selector;
+use hostcap_controller::{client, read};
 use hostcap_probe::capture::Reader;
 
 use super::progress::Progress;
-use crate::context::Context;
+use crate::context::{Context, block_on};
 use crate::output;
 
 const INPUT_HELP: &str = "Files or directories of hosts, or - for standard input: hostcap reports, \
@@ -72,11 +73,16 @@ macro_rules! fleet_methods {
 
             /// As `load`, less the Nodes that are no virtualization hosts.
             pub(crate) fn load_taking_part(&self, context: &Context) -> Result<Vec<Host>> {
-                self.options.load(&self.$paths, $usage, Nodes::TakingPart, context)
+                self.options
+                    .load(&self.$paths, $usage, Nodes::TakingPart, context)
             }
 
             pub(crate) fn is_cluster(&self) -> bool {
                 self.options.cluster
+            }
+
+            pub(crate) fn skips_invalid(&self) -> bool {
+                self.options.skip_invalid
             }
 
             /// Whether any of the flags is given.
@@ -91,7 +97,13 @@ fleet_methods!(FleetArgs, inputs, "an INPUT");
 fleet_methods!(NodesArgs, nodes, "--nodes INPUT");
 
 impl FleetOptions {
-    fn load(&self, paths: &[PathBuf], usage: &str, nodes: Nodes, context: &Context) -> Result<Vec<Host>> {
+    fn load(
+        &self,
+        paths: &[PathBuf],
+        usage: &str,
+        nodes: Nodes,
+        context: &Context,
+    ) -> Result<Vec<Host>> {
         ensure!(
             self.cluster || !paths.is_empty(),
             "no hosts are given: name {usage}, or use --cluster"
@@ -127,7 +139,10 @@ fn keep_taking_part(hosts: &mut Vec<Host>, has_virt_handler: bool) -> Result<()>
         false => "no CPU labels from KubeVirt or `hostcap agent`",
     };
     let left_out = format!("{} with {reason}", count(names.len(), "Node"));
-    ensure!(!hosts.is_empty(), "there is no virtualization host, only {left_out}");
+    ensure!(
+        !hosts.is_empty(),
+        "there is no virtualization host, only {left_out}"
+    );
     if !names.is_empty() {
         output::note(format_args!("left out {left_out}: {}", some_of(&names, 3)));
     }
@@ -138,7 +153,9 @@ pub(super) fn read(paths: &[PathBuf], skip_invalid: bool, context: &Context) -> 
     let capture = {
         let progress = Progress::of(paths);
         let advance = |bytes| progress.advance(bytes);
-        Reader::new(context.catalog()).with_progress(&advance).read(paths)
+        Reader::new(context.catalog())
+            .with_progress(&advance)
+            .read(paths)
     };
     let invalid = &capture.invalid;
     if invalid.is_empty() || (skip_invalid && !capture.hosts.is_empty()) {
@@ -147,7 +164,11 @@ pub(super) fn read(paths: &[PathBuf], skip_invalid: bool, context: &Context) -> 
         }
         return Ok(capture.hosts);
     }
-    let mut lines: Vec<_> = invalid.iter().take(ERRORS_SHOWN).map(ToString::to_string).collect();
+    let mut lines: Vec<_> = invalid
+        .iter()
+        .take(ERRORS_SHOWN)
+        .map(ToString::to_string)
+        .collect();
     if invalid.len() > ERRORS_SHOWN {
         lines.push(format!("and {} more", invalid.len() - ERRORS_SHOWN));
     }
@@ -155,5 +176,7 @@ pub(super) fn read(paths: &[PathBuf], skip_invalid: bool, context: &Context) -> 
 }
 
 fn read_cluster() -> Result<Vec<Host>> {
-    bail!("reading a cluster is not built yet")
+    let nodes = block_on(async { Ok(read::nodes(&client::connect().await?).await?) })?;
+    ensure!(!nodes.is_empty(), "the cluster has no Nodes");
+    Ok(nodes.into_iter().map(Node::into_host).collect())
 }

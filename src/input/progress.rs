@@ -40,7 +40,10 @@ impl<'a> Progress<'a> {
     fn new_bar(&self) -> ProgressBar {
         let size = |path: &PathBuf| Some(path.metadata().ok().filter(|m| m.is_file())?.len());
         let (bar, template) = match self.inputs.iter().map(size).sum() {
-            Some(total) => (ProgressBar::new(total), "Reading {bar:30} {bytes} of {total_bytes}"),
+            Some(total) => (
+                ProgressBar::new(total),
+                "Reading {bar:30} {bytes} of {total_bytes}",
+            ),
             None => (ProgressBar::no_length(), "Reading {bytes}"),
         };
         let style = ProgressStyle::with_template(template);

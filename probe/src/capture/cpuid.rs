@@ -104,7 +104,11 @@ fn signature(eax: u32) -> (u32, u32, u32) {
     let (family, model) = (eax >> 8 & 0xf, eax >> 4 & 0xf);
     let extended_family = if family == 0xf { eax >> 20 & 0xff } else { 0 };
     let extended_model = if family >= 6 { eax >> 16 & 0xf } else { 0 };
-    (family + extended_family, extended_model << 4 | model, eax & 0xf)
+    (
+        family + extended_family,
+        extended_model << 4 | model,
+        eax & 0xf,
+    )
 }
 
 /// The user state components beyond x87 and SSE, whose places are fixed.
@@ -200,7 +204,10 @@ fn answer_of(line: &str) -> Option<((u32, u32), [u32; 4])> {
         let is_whole = found.eq_ignore_ascii_case(name) && value.len() == "0x00000000".len();
         *register = hex(value).filter(|_| is_whole)?;
     }
-    words.next().is_none().then_some(((leaf, subleaf), registers))
+    words
+        .next()
+        .is_none()
+        .then_some(((leaf, subleaf), registers))
 }
 
 /// Leaves come in order, so a dump that is cut at a line's end lacks its last ones.

@@ -29,7 +29,9 @@ pub(crate) fn parse(text: &str, catalog: &Catalog) -> Result<Host, String> {
     let (arch, flags_key) = match get("vendor_id") {
         Some("IBM/S390") => (Arch::S390x, Some("features")),
         Some(_) => (Arch::X86_64, Some("flags")),
-        None if is_arm && get("CPU architecture") == Some("7") => ("armv7l".into(), Some("Features")),
+        None if is_arm && get("CPU architecture") == Some("7") => {
+            ("armv7l".into(), Some("Features"))
+        }
         None if is_arm => (Arch::Aarch64, Some("Features")),
         None if get("cpu").is_some_and(|cpu| cpu.starts_with("POWER")) => (Arch::Ppc64le, None),
         None if get("isa").is_some_and(|isa| isa.starts_with("rv64")) => ("riscv64".into(), None),

@@ -34,7 +34,9 @@ pub(super) fn from_json(json: &Json, catalog: &Catalog) -> Result<Host, String> 
     fn flatten(nested: &[JsonField], fields: &mut Fields) {
         for field in nested {
             let name = field.field.trim_end_matches(':').to_owned();
-            fields.0.push((name, field.data.clone().unwrap_or_default()));
+            fields
+                .0
+                .push((name, field.data.clone().unwrap_or_default()));
             flatten(&field.children, fields);
         }
     }
@@ -60,10 +62,14 @@ pub(super) fn parse(text: &str, catalog: &Catalog) -> Result<Host, String> {
             if fields.0.is_empty() {
                 value_column = line.len() - value.len();
             }
-            fields.0.push((name.trim().to_owned(), format!("{value}\n")));
+            fields
+                .0
+                .push((name.trim().to_owned(), format!("{value}\n")));
         } else {
             let found = excerpt(line.as_bytes());
-            return Err(format!("line {number}: {found} is truncated or is not a line of lscpu"));
+            return Err(format!(
+                "line {number}: {found} is truncated or is not a line of lscpu"
+            ));
         }
     }
     if !text.ends_with('\n') && fields.0.last().is_some_and(|(name, _)| name == "Flags") {
@@ -126,7 +132,9 @@ impl Fields {
             physical_address_bits: self.get("Address sizes").and_then(physical_bits),
             ..Cpu::default()
         };
-        let lists = self.all("Flags").map(|list| list.split_whitespace().collect());
+        let lists = self
+            .all("Flags")
+            .map(|list| list.split_whitespace().collect());
         match lists.reduce(|common: BTreeSet<_>, list| &common & &list) {
             Some(flags) => set_flags(&mut cpu, &arch, flags.into_iter(), catalog),
             None if is_x86 => {

@@ -135,9 +135,8 @@ impl<'a, T: DeserializeOwned> Objects<'a, T> {
         let head: Head = piece.parse()?;
         if piece.role == Role::List || (piece.role == Role::Document && head.is_list()) {
             head.check_list(piece)?;
-            return (piece.inner_items()?.iter()).try_for_each(|item| {
-                self.add(file, &piece.inner_item(item))
-            });
+            return (piece.inner_items()?.iter())
+                .try_for_each(|item| self.add(file, &piece.inner_item(item)));
         }
         match head.kind {
             Some(kind) if !self.kinds.is_empty() && !self.kinds.contains(&kind.as_str()) => {

@@ -21,7 +21,9 @@ pub(crate) fn overlay(host: &mut Host, other: Host) {
         let sides = [(&ours, &theirs), (&theirs, &ours)];
         for ((has, lacks), features) in sides.into_iter().zip(differences) {
             if !features.is_empty() {
-                disagreements.push(format!("{has} shows {what} that {lacks} does not: {features}"));
+                disagreements.push(format!(
+                    "{has} shows {what} that {lacks} does not: {features}"
+                ));
             }
         }
     };
@@ -31,17 +33,20 @@ pub(crate) fn overlay(host: &mut Host, other: Host) {
         if !a.models.is_empty() && !b.models.is_empty() {
             let blocked = |a: &Guest, b: &Guest| {
                 let models = a.models.iter();
-                models.filter(|m| b.unusable_models.contains_key(*m)).collect()
+                models
+                    .filter(|m| b.unusable_models.contains_key(*m))
+                    .collect()
             };
             compare("usable models", [blocked(a, b), blocked(b, a)]);
         }
     }
     host.fill(other);
-    host.notes.extend(disagreements.into_iter().map(|message| Note {
-        kind: NoteKind::Disagreement,
-        message,
-        fix: None,
-    }));
+    host.notes
+        .extend(disagreements.into_iter().map(|message| Note {
+            kind: NoteKind::Disagreement,
+            message,
+            fix: None,
+        }));
     host.notes.sort();
     host.notes.dedup();
 }
@@ -62,7 +67,10 @@ pub(super) fn all(name: &str, mut parts: Vec<(String, Host)>) -> Result<Host, Er
     let (mut places, mut host) = parts.next().unwrap_or_default();
     for (place, part) in parts {
         merge(&mut host, part).map_err(|conflict| {
-            Error::new(&place, format!("it conflicts with {places} about host {name}: {conflict}"))
+            Error::new(
+                &place,
+                format!("it conflicts with {places} about host {name}: {conflict}"),
+            )
         })?;
         places = format!("{places}, {place}");
     }
@@ -106,7 +114,11 @@ fn conflict(a: &Host, b: &Host) -> Option<String> {
     if let Some(conflict) = identity_conflicts(a, b).into_iter().next() {
         return Some(conflict);
     }
-    if a.node.as_ref().zip(b.node.as_ref()).is_some_and(|(a, b)| a != b) {
+    if a.node
+        .as_ref()
+        .zip(b.node.as_ref())
+        .is_some_and(|(a, b)| a != b)
+    {
         return Some("the two Nodes differ".into());
     }
     // Unlike sources see one CPU a little differently, but not each with features of its own.
@@ -128,7 +140,9 @@ fn conflict(a: &Host, b: &Host) -> Option<String> {
 fn identity_conflicts(a: &Host, b: &Host) -> Vec<String> {
     fn differ<T: PartialEq + Display>(what: &str, a: Option<T>, b: Option<T>) -> Option<String> {
         let (a, b) = a.zip(b).filter(|(a, b)| a != b)?;
-        Some(format!("the {what} is {a} in one source and {b} in another"))
+        Some(format!(
+            "the {what} is {a} in one source and {b} in another"
+        ))
     }
     let arch = |host: &Host| Some(host.arch.clone()).filter(|arch| *arch != Arch::Unknown);
     // Sources name the vendors of other architectures each in their own way.

@@ -67,7 +67,10 @@ pub(super) fn parse(
 fn list(piece: &Piece, interner: &Interner) -> Result<Vec<Host>, String> {
     let head: Head = piece.parse()?;
     head.check_list(piece)?;
-    if let Some(kind) = head.kind.filter(|kind| kind != "List" && kind != "NodeList") {
+    if let Some(kind) = head
+        .kind
+        .filter(|kind| kind != "List" && kind != "NodeList")
+    {
         return Err(format!("a {kind} is not a list of Nodes"));
     }
     let nodes = piece.parse::<NodeList>()?.items.into_iter().flatten();

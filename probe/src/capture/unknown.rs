@@ -11,7 +11,13 @@ pub(super) fn narrowed(catalog: &Catalog, present: &FeatureSet, unknown: Feature
         let is_absent = |name: &String| !present.contains(name) && !unknown.contains(name);
         let features = unknown.iter().filter_map(|name| catalog.feature(name));
         let ruled_out: FeatureSet = features
-            .filter(|feature| feature.needs.iter().chain(&feature.builds_on).any(is_absent))
+            .filter(|feature| {
+                feature
+                    .needs
+                    .iter()
+                    .chain(&feature.builds_on)
+                    .any(is_absent)
+            })
             .map(|feature| &feature.name)
             .collect();
         if ruled_out.is_empty() {

@@ -12,7 +12,9 @@ use super::element::Element;
 use crate::capture::cpuinfo::topology_of_places;
 
 pub(super) fn host_of(root: &Element, expander: &Expander) -> Result<Host, String> {
-    let cpu = root.find("host/cpu").ok_or("<capabilities> has no <host><cpu>")?;
+    let cpu = root
+        .find("host/cpu")
+        .ok_or("<capabilities> has no <host><cpu>")?;
     let mut host = host_of_cpu(cpu, Source::LibvirtCapabilities, expander)?;
     let cells = root.find("host/topology/cells");
     let cells: Vec<_> = cells.iter().flat_map(|c| c.children("cell")).collect();

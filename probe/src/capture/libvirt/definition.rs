@@ -95,7 +95,9 @@ impl<'a> Expander<'a> {
         }
         let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
         let expansion = known.entry((cpu.clone(), side));
-        expansion.or_insert_with(|| self.expand_x86(cpu, side)).clone()
+        expansion
+            .or_insert_with(|| self.expand_x86(cpu, side))
+            .clone()
     }
 
     fn expand_x86(&self, cpu: &Definition, side: Side) -> Expansion {

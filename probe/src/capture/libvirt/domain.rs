@@ -9,7 +9,8 @@ use super::definition::{Definition, Expander, Side};
 use super::element::Element;
 
 pub(super) fn host_of(root: &Element, expander: &Expander) -> Result<Host, String> {
-    let required = |name| (root.text_at(name)).ok_or(format!("<domainCapabilities> has no <{name}>"));
+    let required =
+        |name| (root.text_at(name)).ok_or(format!("<domainCapabilities> has no <{name}>"));
     let (domain, arch) = (required("domain")?, Arch::from(required("arch")?));
     let modes = || root.children("cpu").flat_map(|cpu| cpu.children("mode"));
     let mode = modes().find(|mode| mode.has("name", "host-model"));
@@ -80,7 +81,11 @@ fn add_models(mode: &Element, guest: &mut Guest) {
     for blockers in mode.children("blockers") {
         let model = blockers.attribute("model").unwrap_or_default();
         if let Some(blocking) = guest.unusable_models.get_mut(&*model) {
-            blocking.extend(blockers.children("feature").filter_map(|f| f.attribute("name")));
+            blocking.extend(
+                blockers
+                    .children("feature")
+                    .filter_map(|f| f.attribute("name")),
+            );
         }
     }
 }
@@ -96,7 +101,8 @@ fn sev_of(root: &Element) -> Sev {
     let es = sev && max_es_guests.is_some_and(|guests: u32| guests > 0);
     let kinds = root.find("features/launchSecurity").into_iter();
     let kinds = kinds.filter(|kinds| kinds.has("supported", "yes"));
-    let mut kinds = (kinds.flat_map(|kinds| kinds.children("enum"))).flat_map(|e| e.children("value"));
+    let mut kinds =
+        (kinds.flat_map(|kinds| kinds.children("enum"))).flat_map(|e| e.children("value"));
     Sev {
         sev: sev.into(),
         es: es.into(),

@@ -80,7 +80,9 @@ impl<'a> Element<'a> {
     }
 
     pub(super) fn children(&self, name: &str) -> impl Iterator<Item = &Self> {
-        self.children.iter().filter(move |child| child.name() == name)
+        self.children
+            .iter()
+            .filter(move |child| child.name() == name)
     }
 
     /// The first element at a path such as `host/cpu`.
@@ -120,7 +122,8 @@ fn text_of(event: Event<'_>) -> Result<Option<Cow<'_, str>>, String> {
             _ => {
                 let name = reference.into_inner();
                 let text = resolve_xml_entity(&name);
-                text.ok_or_else(|| format!("unknown entity &{name};"))?.into()
+                text.ok_or_else(|| format!("unknown entity &{name};"))?
+                    .into()
             }
         }),
         _ => None,

@@ -75,6 +75,7 @@ pub(crate) fn apply_supported_features(text: &str, host: &mut Host) -> Result<()
     let guest = Arc::make_mut(guest.ok_or("there are no domain capabilities beside it")?);
     guest.features = FeatureSet::intersection(&lists).unwrap_or_default();
     guest.unknown = FeatureSet::new();
-    host.notes.retain(|note| !Side::Guest.is_about_unexpanded_model(note));
+    host.notes
+        .retain(|note| !Side::Guest.is_about_unexpanded_model(note));
     Ok(())
 }

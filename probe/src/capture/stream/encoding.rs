@@ -34,8 +34,12 @@ impl<R: Read> Utf8Reader<R> {
             [0xff, 0xfe, 0, 0] | [0, 0, 0xfe, 0xff] => {
                 return Err("it is UTF-32; save it as UTF-8".into());
             }
-            [0xff, 0xfe, rest @ ..] | rest @ [1.., 0, 1.., 0] => utf16(u16::from_le_bytes, rest),
-            [0xfe, 0xff, rest @ ..] | rest @ [0, 1.., 0, 1..] => utf16(u16::from_be_bytes, rest),
+            [0xff, 0xfe, rest @ ..] | rest @ [1..=255, 0, 1..=255, 0] => {
+                utf16(u16::from_le_bytes, rest)
+            }
+            [0xfe, 0xff, rest @ ..] | rest @ [0, 1..=255, 0, 1..=255] => {
+                utf16(u16::from_be_bytes, rest)
+            }
             text => (None, text.strip_prefix(BOM).unwrap_or(text).to_vec()),
         };
         Ok(Self {
@@ -63,7 +67,9 @@ impl Utf16 {
     /// Empty only at the end of the input.
     fn decode_some(&mut self, input: impl Read) -> io::Result<String> {
         let invalid = |cause| io::Error::new(ErrorKind::InvalidData, cause);
-        let read = input.take(UTF16_CHUNK_BYTES).read_to_end(&mut self.pending)?;
+        let read = input
+            .take(UTF16_CHUNK_BYTES)
+            .read_to_end(&mut self.pending)?;
         let (pairs, _) = self.pending.as_chunks();
         let mut units: Vec<_> = pairs.iter().map(|pair| (self.unit)(*pair)).collect();
         units.pop_if(|last| (0xd800..0xdc00).contains(last));

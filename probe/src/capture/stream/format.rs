@@ -42,7 +42,10 @@ impl Syntax {
     pub(super) fn of_manifest(content: &[u8]) -> Result<Self, String> {
         match Self::of(content)? {
             Some(syntax @ (Self::Json | Self::Yaml)) => Ok(syntax),
-            _ => Err(format!("it is not JSON or YAML: it starts with {}", excerpt(content))),
+            _ => Err(format!(
+                "it is not JSON or YAML: it starts with {}",
+                excerpt(content)
+            )),
         }
     }
 
@@ -107,7 +110,8 @@ pub(in crate::capture) fn is_noise(line: &str) -> bool {
 /// As in `$ cpuid -r`, `[root@a ~]# lscpu`, `me@a:~$` or `PS C:\> kubectl get nodes`.
 pub(super) fn is_prompt(line: &str) -> bool {
     let mut words = line.split_whitespace().take(4);
-    let Some(end) = words.position(|word| word.ends_with(['$', '#', '%', '>', '❯', '➜'])) else {
+    let Some(end) = words.position(|word| word.ends_with(['$', '#', '%', '>', '❯', '➜']))
+    else {
         return false;
     };
     let mut prompt = line.split_whitespace().take(end + 1);

@@ -51,7 +51,10 @@ pub(super) fn open(path: &Path) -> Result<Box<dyn Read>, String> {
 
 fn check_file_size(bytes: u64) -> Result<(), String> {
     match bytes > MAX_FILE_BYTES {
-        true => Err(format!("the file is over the limit of {} GiB", MAX_FILE_BYTES >> 30)),
+        true => Err(format!(
+            "the file is over the limit of {} GiB",
+            MAX_FILE_BYTES >> 30
+        )),
         false => Ok(()),
     }
 }
@@ -234,7 +237,10 @@ impl<'a, R: Read> Stream<'a, R> {
 
 fn check_piece_size(bytes: usize) -> Result<(), String> {
     match bytes > MAX_PIECE_BYTES {
-        true => Err(format!("an object is over the limit of {} MiB", MAX_PIECE_BYTES / MIB)),
+        true => Err(format!(
+            "an object is over the limit of {} MiB",
+            MAX_PIECE_BYTES / MIB
+        )),
         false => Ok(()),
     }
 }

@@ -53,14 +53,19 @@ impl<'a> Piece<'a> {
     /// `line` counts from the piece's first.
     pub(in crate::capture) fn fault_on(&self, line: usize, cause: impl Display) -> String {
         let line = self.line + line.saturating_sub(1);
-        let cut_out = if line >= self.gap.start { self.gap.len() } else { 0 };
+        let cut_out = if line >= self.gap.start {
+            self.gap.len()
+        } else {
+            0
+        };
         format!("line {}: {cause}", line + cut_out)
     }
 
     pub(in crate::capture) fn parse<T: DeserializeOwned>(&self) -> Result<T, String> {
         let text = self.text()?;
         if self.syntax == Syntax::Json {
-            return serde_json::from_str(text).map_err(|error| self.parse_fault(error.line(), error));
+            return serde_json::from_str(text)
+                .map_err(|error| self.parse_fault(error.line(), error));
         }
         let options = serde_saphyr::options! {
             budget: serde_saphyr::budget! { max_depth: MAX_DEPTH },

@@ -22,9 +22,8 @@ impl Splitter for Xml {
         } else {
             return Err(format!("{} follows the XML", excerpt(rest)));
         };
-        step.or((!ended).then_some(Step::More)).ok_or_else(|| {
-            format!("the XML is truncated: {} is never closed", excerpt(rest))
-        })
+        step.or((!ended).then_some(Step::More))
+            .ok_or_else(|| format!("the XML is truncated: {} is never closed", excerpt(rest)))
     }
 }
 
