@@ -36,6 +36,7 @@ mod warning;
 pub use floor::{Floor, GuestSystem, Shortfall};
 pub use hazard::{Hazard, Mitigation, hazards, is_mitigation};
 pub(crate) use model::GENERIC_MODEL;
+pub(crate) use model::s390x_age;
 pub use model::{ModelKind, closest_model};
 pub use pool::Pool;
 pub use selection::{LeftOut, Options, Profile, Reason, Selection};

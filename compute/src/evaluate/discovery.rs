@@ -1,0 +1,207 @@
+//! Finding a pool's features, and noticing when the pool moves away from them.
+
+use super::conditions::Finding;
+use super::frozen::Frozen;
+use super::group::{Group, NAMED, features_of, has_model};
+use super::{Circumstances, Settled};
+use crate::baseline::{Options, Profile, Selection};
+use crate::catalog::Catalog;
+use crate::class::ConditionType::{Discovered, Drifted};
+use crate::class::{ClassSpec, CpuType, PROFILE_ANNOTATION, Reason, VirtualMachineClass};
+use crate::feature::FeatureSet;
+use crate::host::Evidence;
+use crate::node::Node;
+use crate::prose::some_of;
+
+const EMPTY_POOL: &str = "The discovery pool has no virtualization host with CPU labels.";
+
+pub(super) struct Search {
+    /// A new record, with its model still to be chosen.
+    pub(super) found: Option<Frozen>,
+    pub(super) candidate: Option<FeatureSet>,
+    pub(super) finding: Finding,
+}
+
+/// Looks for a CPU to freeze, unless the class has one and is content with it.
+pub(super) fn search(
+    class: &VirtualMachineClass,
+    spec: &ClassSpec,
+    frozen: Option<&Frozen>,
+    pool: &Group<'_>,
+    circumstances: &Circumstances<'_>,
+) -> Search {
+    let is_wanted = frozen.is_none_or(|frozen| frozen.is_superseded(class));
+    let mut search = Search {
+        found: None,
+        candidate: None,
+        finding: Finding::yes(Discovered, Reason::DiscoverySucceeded, ""),
+    };
+    if spec.cpu.r#type != CpuType::Discovery {
+        search.finding = Finding::no(Discovered, Reason::DiscoverySkip, skipped(spec));
+        if spec.cpu.r#type == CpuType::Features && is_wanted {
+            search.found = Some(Frozen::new(class, spec.cpu.features.iter().collect()));
+        }
+        return search;
+    }
+    if !is_wanted {
+        return search;
+    }
+    let settled = discover(class, pool, circumstances.catalog).and_then(|features| {
+        search.candidate = Some(features.clone());
+        match circumstances.settled {
+            Settled::Any => Ok(features),
+            Settled::Only(held) if *held == features => Ok(features),
+            _ => Err((
+                Reason::Settling,
+                "The pool's features have not held for long enough yet.".to_owned(),
+            )),
+        }
+    });
+    match (settled, frozen) {
+        (Ok(features), _) => search.found = Some(Frozen::new(class, features)),
+        (Err((reason, why)), None) => search.finding = Finding::no(Discovered, reason, why),
+        (Err((_, why)), Some(_)) => {
+            let message = format!("The earlier result stays for now. {why}");
+            search.finding = Finding::yes(Discovered, Reason::RediscoveryPending, message);
+        }
+    }
+    search
+}
+
+fn skipped(spec: &ClassSpec) -> String {
+    format!("Type {} discovers nothing.", spec.cpu.r#type)
+}
+
+fn discover(
+    class: &VirtualMachineClass,
+    pool: &Group<'_>,
+    catalog: &Catalog,
+) -> Result<FeatureSet, (Reason, String)> {
+    let profile = profile(class).map_err(|why| (Reason::DiscoveryFailed, why))?;
+    if pool.is_empty() {
+        return Err((Reason::DiscoveryFailed, EMPTY_POOL.to_owned()));
+    }
+    let waits = [unlabelled(pool), stale(pool)];
+    let waits: Vec<_> = waits.into_iter().flatten().collect();
+    if !waits.is_empty() {
+        return Err((Reason::WaitingForNodes, waits.join(" ")));
+    }
+    let vendors = pool.vendors();
+    if profile == Some(Profile::Safe) && vendors.len() > 1 {
+        let vendors = some_of(vendors.iter().map(|vendor| vendor.as_str()), NAMED);
+        let why = format!(
+            "The safe profile needs one vendor, and the pool has {vendors}; \
+             narrow cpu.discovery.nodeSelector."
+        );
+        return Err((Reason::MixedVendors, why));
+    }
+    let features = select(&pool.common(), profile, pool, catalog);
+    if features.is_empty() {
+        let why = "The pool's nodes have no feature in common.".to_owned();
+        return Err((Reason::DiscoveryFailed, why));
+    }
+    Ok(features)
+}
+
+fn unlabelled(pool: &Group<'_>) -> Option<String> {
+    let names = pool.name_some(|node| features_of(node).is_none())?;
+    Some(format!("No CPU features are labelled on {names}."))
+}
+
+fn stale(pool: &Group<'_>) -> Option<String> {
+    let names = pool.name_some(Node::has_stale_labels)?;
+    Some(format!("The labels predate the last boot on {names}."))
+}
+
+fn profile(class: &VirtualMachineClass) -> Result<Option<Profile>, String> {
+    let text = class.metadata.annotation(PROFILE_ANNOTATION);
+    (text.map(str::parse).transpose())
+        .map_err(|cause| format!("Annotation {PROFILE_ANNOTATION}: {cause}."))
+}
+
+fn select(
+    common: &FeatureSet,
+    profile: Option<Profile>,
+    pool: &Group<'_>,
+    catalog: &Catalog,
+) -> FeatureSet {
+    let Some(profile) = profile else {
+        return common.clone();
+    };
+    let options = Options {
+        profile,
+        ..Options::default()
+    };
+    let vendor = pool.vendors().first().copied();
+    Selection::of(catalog, common, vendor, Evidence::Hypervisor, &options).features
+}
+
+pub(super) fn drift(
+    class: &VirtualMachineClass,
+    spec: &ClassSpec,
+    frozen: Option<&Frozen>,
+    pool: &Group<'_>,
+    catalog: &Catalog,
+) -> Finding {
+    let frozen = match frozen {
+        _ if spec.cpu.r#type != CpuType::Discovery => {
+            return Finding::no(Drifted, Reason::DiscoverySkip, skipped(spec));
+        }
+        None => return Finding::no(Drifted, Reason::NotFrozen, "Nothing is frozen yet."),
+        Some(frozen) => frozen,
+    };
+    if pool.is_empty() {
+        return Finding::yes(Drifted, Reason::PoolEmpty, EMPTY_POOL);
+    }
+    let labelled = pool.guests().map(|guest| &guest.features);
+    let common = FeatureSet::intersection(labelled.filter(|features| !features.is_empty()));
+    if let Some(loss) = (common.as_ref()).and_then(|common| loss(spec, frozen, common, pool)) {
+        return loss;
+    }
+    if let Some(why) = unlabelled(pool) {
+        return Finding::unknown(Drifted, Reason::WaitingForNodes, why);
+    }
+    let offered = match profile(class) {
+        Ok(profile) => select(&common.unwrap_or_default(), profile, pool, catalog),
+        Err(why) => return Finding::unknown(Drifted, Reason::DiscoveryFailed, why),
+    };
+    let differing = |from: &FeatureSet, less| Some(from - less).filter(|set| !set.is_empty());
+    if let Some(unwanted) = differing(&frozen.features, &offered) {
+        let unwanted = some_of(unwanted.iter(), NAMED);
+        let message = format!("The profile leaves out {unwanted}; rediscover to apply it.");
+        Finding::yes(Drifted, Reason::ProfileChanged, message)
+    } else if let Some(gained) = differing(&offered, &frozen.features) {
+        let gained = some_of(gained.iter(), NAMED);
+        let message = format!("The pool now also gives {gained}; rediscover to enable that.");
+        Finding::yes(Drifted, Reason::FeaturesGained, message)
+    } else {
+        Finding::no(Drifted, Reason::PoolUnchanged, "")
+    }
+}
+
+fn loss(
+    spec: &ClassSpec,
+    frozen: &Frozen,
+    common: &FeatureSet,
+    pool: &Group<'_>,
+) -> Option<Finding> {
+    let lost = &frozen.features - common;
+    if !lost.is_empty() {
+        let lacks = |node: &Node| features_of(node).is_some_and(|has| !lost.is_subset(has));
+        let (lost, names) = (some_of(lost.iter(), NAMED), pool.name_some(lacks)?);
+        let message = format!("The pool no longer gives {lost}, because of {names}.");
+        return Some(Finding::yes(Drifted, Reason::FeaturesLost, message));
+    }
+    let model = &frozen.cpu_model.as_ref()?.name;
+    if pool.guests().all(|guest| guest.models.contains(model)) {
+        return None;
+    }
+    // The model was chosen for the selected nodes; the rest of the pool may never have had it.
+    let names = pool.name_some(|node| {
+        features_of(node).is_some()
+            && !has_model(node, model)
+            && spec.node_selector.matches(&node.labels)
+    })?;
+    let message = format!("The pool no longer gives model {model}, because of {names}.");
+    Some(Finding::yes(Drifted, Reason::ModelLost, message))
+}

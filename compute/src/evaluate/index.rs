@@ -1,0 +1,215 @@
+//! A cluster's nodes, stored compactly and updated one event at a time.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use crate::host::{Arch, Host};
+use crate::labels::keys;
+use crate::node::{Node, NodeInterner};
+
+/// Like nodes share their labels and their `Guest`, and each name is stored once.
+#[derive(Debug, Default)]
+pub struct NodeIndex {
+    entries: BTreeMap<Arc<str>, Entry>,
+    /// A new list that is still arriving.
+    staged: BTreeMap<Arc<str>, Entry>,
+    interner: NodeInterner,
+    names: HashSet<Arc<str>>,
+    virt_handlers: usize,
+    stale: usize,
+    changes_since_sweep: usize,
+}
+
+/// A node, with the answers that every class asks of it.
+#[derive(Clone, Debug)]
+pub(super) struct Entry {
+    pub(super) name: Arc<str>,
+    pub(super) node: Arc<Node>,
+    /// KubeVirt labels no CPU features there.
+    pub(super) is_arm64: bool,
+    /// Its virt-handler says that it cannot run VMs now.
+    pub(super) is_unschedulable: bool,
+    has_virt_handler: bool,
+    takes_part_alone: bool,
+}
+
+/// What one event did to the index. Ask [`Membership::is_affected_by`](super::Membership) whether
+/// it matters to a class.
+#[derive(Debug)]
+pub struct Change {
+    /// `None` where the node is absent or takes no part.
+    pub(super) before: Option<Entry>,
+    pub(super) after: Option<Entry>,
+    /// The first virt-handler came or the last one left, which changes who takes part.
+    pub(super) affects_all: bool,
+    pub(super) cpu_changed: bool,
+}
+
+impl Entry {
+    pub(super) fn takes_part(&self, cluster_has_virt_handler: bool) -> bool {
+        match cluster_has_virt_handler {
+            true => self.has_virt_handler,
+            false => self.takes_part_alone,
+        }
+    }
+}
+
+impl NodeIndex {
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Arc<Node>> {
+        self.entries.get(name).map(|entry| &entry.node)
+    }
+
+    /// Every node, whether it takes part or not, sorted by name.
+    pub fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
+        self.entries.values().map(|entry| &entry.node)
+    }
+
+    /// The nodes that count as virtualization hosts, sorted by name.
+    pub fn taking_part(&self) -> impl Iterator<Item = &Arc<Node>> {
+        self.participants().map(|entry| &entry.node)
+    }
+
+    pub fn has_virt_handler(&self) -> bool {
+        self.virt_handlers > 0
+    }
+
+    /// How many nodes have labels that predate their boot.
+    pub fn stale_count(&self) -> usize {
+        self.stale
+    }
+
+    /// Adds or replaces a node. `None` means that nothing that hostcap reads has changed.
+    pub fn apply(&mut self, node: Node) -> Option<Change> {
+        if self.unchanged(&node).is_some() {
+            return None;
+        }
+        let after = self.entry_for(node);
+        let before = self.entries.insert(after.name.clone(), after.clone());
+        Some(self.account(before, Some(after)))
+    }
+
+    pub fn remove(&mut self, name: &str) -> Option<Change> {
+        let before = self.entries.remove(name)?;
+        Some(self.account(Some(before), None))
+    }
+
+    /// Starts a new list. Until [`Self::finish_list`], the index answers from the old one.
+    pub fn begin_list(&mut self) {
+        self.staged.clear();
+    }
+
+    pub fn stage(&mut self, node: Node) {
+        let entry = self.unchanged(&node).cloned();
+        let entry = entry.unwrap_or_else(|| self.entry_for(node));
+        self.staged.insert(entry.name.clone(), entry);
+    }
+
+    pub fn finish_list(&mut self) {
+        self.entries = std::mem::take(&mut self.staged);
+        let entries = || self.entries.values();
+        self.virt_handlers = entries().filter(|entry| entry.has_virt_handler).count();
+        self.stale = entries().filter(|e| e.node.has_stale_labels()).count();
+        self.sweep();
+    }
+
+    /// Makes a status's list point at the index's own copies of the names.
+    pub fn share_names(&mut self, names: &mut Vec<Arc<str>>) {
+        for name in names.iter_mut() {
+            *name = self.shared_name(name);
+        }
+        names.shrink_to_fit();
+    }
+
+    pub(super) fn participants(&self) -> impl Iterator<Item = &Entry> {
+        let has_virt_handler = self.has_virt_handler();
+        (self.entries.values()).filter(move |entry| entry.takes_part(has_virt_handler))
+    }
+
+    fn unchanged(&self, node: &Node) -> Option<&Entry> {
+        (self.entries.get(node.name.as_str())).filter(|entry| *entry.node == *node)
+    }
+
+    fn shared_name(&mut self, name: &str) -> Arc<str> {
+        self.names.get(name).cloned().unwrap_or_else(|| {
+            let name = Arc::<str>::from(name);
+            self.names.insert(name.clone());
+            name
+        })
+    }
+
+    fn entry_for(&mut self, mut node: Node) -> Entry {
+        self.interner.intern(&mut node);
+        let schedulable = keys::KUBEVIRT.get(&node.labels, "schedulable");
+        Entry {
+            name: self.shared_name(&node.name),
+            is_arm64: node.arch() == Arch::Aarch64,
+            is_unschedulable: schedulable.is_some_and(|value| value != "true"),
+            has_virt_handler: node.has_virt_handler(),
+            takes_part_alone: node.takes_part(false),
+            node: Arc::new(node),
+        }
+    }
+
+    fn account(&mut self, before: Option<Entry>, after: Option<Entry>) -> Change {
+        let had_virt_handler = self.has_virt_handler();
+        if let Some(entry) = &before {
+            self.virt_handlers -= usize::from(entry.has_virt_handler);
+            self.stale -= usize::from(entry.node.has_stale_labels());
+        }
+        if let Some(entry) = &after {
+            self.virt_handlers += usize::from(entry.has_virt_handler);
+            self.stale += usize::from(entry.node.has_stale_labels());
+        }
+        // A sweep visits every node, so this keeps its cost for each change constant.
+        self.changes_since_sweep += 1;
+        if self.changes_since_sweep > self.len() {
+            self.sweep();
+        }
+        let cpus = [&before, &after].map(|entry| {
+            let node = entry.as_ref().map(|entry| &entry.node);
+            node.map(|node| (node.guest(), node.unverified, node.arch()))
+        });
+        Change {
+            cpu_changed: cpus[0] != cpus[1],
+            affects_all: had_virt_handler != self.has_virt_handler(),
+            before: before.filter(|entry| entry.takes_part(had_virt_handler)),
+            after: after.filter(|entry| entry.takes_part(had_virt_handler)),
+        }
+    }
+
+    fn sweep(&mut self) {
+        self.changes_since_sweep = 0;
+        self.interner.collect_garbage();
+        self.names.retain(|name| Arc::strong_count(name) > 1);
+    }
+}
+
+impl FromIterator<Node> for NodeIndex {
+    fn from_iter<I: IntoIterator<Item = Node>>(nodes: I) -> Self {
+        let mut index = Self::default();
+        nodes.into_iter().for_each(|node| index.stage(node));
+        index.finish_list();
+        index
+    }
+}
+
+impl FromIterator<Arc<Node>> for NodeIndex {
+    fn from_iter<I: IntoIterator<Item = Arc<Node>>>(nodes: I) -> Self {
+        nodes.into_iter().map(Arc::unwrap_or_clone).collect()
+    }
+}
+
+/// The Nodes that the hosts were read from, or that they would be once the agent labelled them.
+impl<'a> FromIterator<&'a Host> for NodeIndex {
+    fn from_iter<I: IntoIterator<Item = &'a Host>>(hosts: I) -> Self {
+        hosts.into_iter().map(Node::of_host).collect()
+    }
+}

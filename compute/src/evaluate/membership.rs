@@ -1,0 +1,201 @@
+//! Which nodes belong to a class, and which events can change that.
+
+use std::fmt;
+
+use super::NodeIndex;
+use super::frozen::{Frozen, Stored};
+use super::group::{Group, NAMED, features_of, has_model};
+use super::index::{Change, Entry};
+use crate::class::{ClassSpec, CpuType, InvalidClass, VirtualMachineClass};
+use crate::feature::FeatureSet;
+use crate::node::{Node, Toleration};
+use crate::prose::some_of;
+use crate::selector::{Requirement, Selector};
+
+/// VMs ask for it as optional, so no node needs it.
+pub(super) const OPTIONAL: &str = "invtsc";
+
+/// What a class demands of a node.
+#[derive(Clone, Debug)]
+pub struct Membership(Result<Demands, InvalidClass>);
+
+#[derive(Clone, Debug)]
+struct Demands {
+    selector: Selector,
+    model: Option<String>,
+    features: FeatureSet,
+    tolerations: Vec<Toleration>,
+    /// For `Discovery` alone.
+    pool: Option<Selector>,
+}
+
+/// Whether a node is available to a class, or the first reason why not.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    In,
+    /// No node belongs to a class that cannot be read.
+    InvalidClass(InvalidClass),
+    /// It is no virtualization host.
+    TakesNoPart,
+    /// It fails these parts of `spec.nodeSelector`.
+    Selector(Vec<Requirement>),
+    Lacks {
+        model: Option<String>,
+        features: FeatureSet,
+    },
+}
+
+/// Why the scheduler would pass over an available node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Obstacle {
+    NotReady,
+    Cordoned,
+    Tainted,
+    VirtHandler,
+}
+
+impl Membership {
+    /// By the class's spec and what it has frozen so far. A discovery that is still open demands
+    /// no feature; [`evaluate`](super::evaluate) gives the membership that would follow from it.
+    pub fn of(class: &VirtualMachineClass) -> Self {
+        match Stored::of(class) {
+            Ok((spec, stored)) => Self::new(spec, stored.frozen()),
+            Err(problem) => Self(Err(problem)),
+        }
+    }
+
+    pub(super) fn new(spec: &ClassSpec, frozen: Option<&Frozen>) -> Self {
+        let listed = || spec.cpu.features.iter().collect();
+        let mut features = frozen.map_or_else(listed, |frozen| frozen.features.clone());
+        features.remove(OPTIONAL);
+        let frozen_model = frozen.and_then(|frozen| Some(&frozen.cpu_model.as_ref()?.name));
+        Self(Ok(Demands {
+            selector: spec.node_selector.clone(),
+            model: spec.cpu.model.as_ref().or(frozen_model).cloned(),
+            features,
+            tolerations: spec.tolerations.clone(),
+            pool: (spec.cpu.r#type == CpuType::Discovery)
+                .then(|| spec.cpu.discovery_selector().cloned().unwrap_or_default()),
+        }))
+    }
+
+    /// Why the class cannot be evaluated, if it cannot.
+    pub fn problem(&self) -> Option<&InvalidClass> {
+        self.0.as_ref().err()
+    }
+
+    /// The available nodes, sorted by name, for the host types too.
+    pub fn nodes<'a>(&self, index: &'a NodeIndex) -> Vec<&'a Node> {
+        self.members(index).nodes().collect()
+    }
+
+    /// `node` need not be in `index`, which says only whether the cluster runs virt-handler.
+    pub fn verdict(&self, node: &Node, index: &NodeIndex) -> Verdict {
+        let demands = match &self.0 {
+            Ok(demands) => demands,
+            Err(problem) => return Verdict::InvalidClass(problem.clone()),
+        };
+        if !node.takes_part(index.has_virt_handler()) {
+            Verdict::TakesNoPart
+        } else if demands.admits(node) {
+            Verdict::In
+        } else if !demands.selector.matches(&node.labels) {
+            let requirements = demands.selector.requirements();
+            Verdict::Selector(requirements.filter(|r| !r.matches(&node.labels)).collect())
+        } else {
+            Verdict::Lacks {
+                model: (demands.model.clone()).filter(|model| !has_model(node, model)),
+                features: &demands.features - features_of(node).unwrap_or(&FeatureSet::new()),
+            }
+        }
+    }
+
+    /// `false` promises that the change leaves the class's status as it is.
+    pub fn is_affected_by(&self, change: &Change) -> bool {
+        let Ok(demands) = &self.0 else {
+            return false;
+        };
+        let sides = [&change.before, &change.after].map(Option::as_ref);
+        let as_member = sides.map(|entry| {
+            let entry = entry.filter(|entry| demands.admits(&entry.node))?;
+            let size = &entry.node.allocatable;
+            Some((size.cpu, size.memory, obstacle(entry, &demands.tolerations)))
+        });
+        let in_pool = sides.map(|entry| {
+            let node = &entry.filter(|entry| demands.pools(entry))?.node;
+            let selected = demands.selector.matches(&node.labels);
+            Some((selected, node.has_stale_labels()))
+        });
+        let counts = as_member[0].is_some() || in_pool[0].is_some();
+        change.affects_all
+            || as_member[0] != as_member[1]
+            || in_pool[0] != in_pool[1]
+            || (change.cpu_changed && counts)
+    }
+
+    pub(super) fn members<'a>(&self, index: &'a NodeIndex) -> Group<'a> {
+        let Ok(demands) = &self.0 else {
+            return Group::default();
+        };
+        (index.participants().filter(|e| demands.admits(&e.node))).collect()
+    }
+
+    /// The nodes that a discovery looks at.
+    pub(super) fn pool<'a>(&self, index: &'a NodeIndex) -> Group<'a> {
+        match &self.0 {
+            Ok(demands) if demands.pool.is_some() => {
+                index.participants().filter(|e| demands.pools(e)).collect()
+            }
+            _ => Group::default(),
+        }
+    }
+}
+
+impl Demands {
+    fn admits(&self, node: &Node) -> bool {
+        let has_features = match node.guest() {
+            Some(guest) => self.features.is_subset(&guest.features),
+            None => self.features.is_empty(),
+        };
+        has_features
+            && self.selector.matches(&node.labels)
+            && (self.model.as_ref()).is_none_or(|model| has_model(node, model))
+    }
+
+    fn pools(&self, entry: &Entry) -> bool {
+        !entry.is_arm64 && (self.pool.as_ref()).is_some_and(|p| p.matches(&entry.node.labels))
+    }
+}
+
+pub(super) fn obstacle(entry: &Entry, tolerations: &[Toleration]) -> Option<Obstacle> {
+    let node = &entry.node;
+    if !node.ready {
+        Some(Obstacle::NotReady)
+    } else if node.cordoned {
+        Some(Obstacle::Cordoned)
+    } else if node.taints.iter().any(|taint| taint.repels(tolerations)) {
+        Some(Obstacle::Tainted)
+    } else {
+        entry.is_unschedulable.then_some(Obstacle::VirtHandler)
+    }
+}
+
+/// Completes a sentence that starts with the node's name.
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::In => f.write_str("is available"),
+            Self::InvalidClass(problem) => write!(f, "cannot be judged: {problem}"),
+            Self::TakesNoPart => f.write_str("is not a virtualization host"),
+            Self::Selector(failed) => {
+                let failed = failed.iter().map(ToString::to_string);
+                write!(f, "does not match {}", some_of(failed, NAMED))
+            }
+            Self::Lacks { model, features } => {
+                let model = model.iter().map(|model| format!("model {model}"));
+                let lacking = model.chain(features.iter().map(str::to_owned));
+                write!(f, "lacks {}", some_of(lacking, NAMED))
+            }
+        }
+    }
+}

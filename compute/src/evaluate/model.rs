@@ -1,0 +1,109 @@
+//! Choosing `status.cpuModel` among the nodes' own `cpu-model` labels.
+
+use std::collections::BTreeSet;
+
+use super::frozen::Frozen;
+use super::group::Group;
+use super::membership::OPTIONAL;
+use crate::baseline::{closest_model, hazards, s390x_age};
+use crate::catalog::{Catalog, Model, is_obsolete};
+use crate::class::{CpuModel, CpuType};
+use crate::feature::FeatureSet;
+use crate::host::Guest;
+
+/// Settles the record's model, if every available node says which models it runs.
+pub(super) fn choose(
+    frozen: &mut Frozen,
+    r#type: CpuType,
+    available: &Group<'_>,
+    pool: &Group<'_>,
+    catalog: &Catalog,
+) {
+    let is_silent = |guest: &Guest| guest.models.is_empty();
+    if available.is_empty()
+        || available.has_node_without_guest()
+        || available.guests().any(is_silent)
+    {
+        return;
+    }
+    let shared = shared_models(available.guests()).into_iter().collect();
+    let shared = prefer(shared, |name| !is_obsolete(name));
+    // KubeVirt turns each required feature into a node selector.
+    let mut wanted = frozen.features.clone();
+    wanted.remove(OPTIONAL);
+    frozen.model_pending = false;
+    frozen.cpu_model = if r#type == CpuType::Features {
+        least_demanding(&shared, wanted, catalog)
+    } else {
+        // A model that the pool runs too keeps its kind of node eligible.
+        let in_pool = shared_models(pool.guests());
+        let shared = prefer(shared, |name| in_pool.contains(name));
+        closest(&shared, wanted, &available.common(), catalog)
+    };
+}
+
+fn shared_models<'a>(mut guests: impl Iterator<Item = &'a Guest>) -> BTreeSet<&'a str> {
+    let first = guests.next().into_iter().flat_map(|guest| &guest.models);
+    let mut shared: BTreeSet<_> = first.map(String::as_str).collect();
+    guests.for_each(|guest| shared.retain(|name| guest.models.contains(*name)));
+    shared
+}
+
+/// Those that pass `test`, or all of them if none does.
+fn prefer(names: Vec<&str>, test: impl Fn(&str) -> bool) -> Vec<&str> {
+    let passing: Vec<_> = names.iter().copied().filter(|name| test(name)).collect();
+    if passing.is_empty() { names } else { passing }
+}
+
+fn closest(
+    names: &[&str],
+    wanted: FeatureSet,
+    common: &FeatureSet,
+    catalog: &Catalog,
+) -> Option<CpuModel> {
+    let mut given = wanted.clone();
+    // Older KubeVirt labels only what lies beyond Penryn. No guest could boot with that disabled.
+    if let Some(floor) = catalog.model("Penryn").filter(|_| !wanted.contains("fpu")) {
+        given |= &floor.libvirt;
+        given |= &catalog.demands(floor);
+    }
+    let unwanted = common - &wanted;
+    let avoid = hazards(&unwanted, None).into_iter().map(|(name, _)| name);
+    let Some(model) = closest_model(catalog, names, &given, &avoid.collect()) else {
+        let newest = names.iter().max_by_key(|name| s390x_age(name));
+        return newest.map(|name| undescribed(name, wanted));
+    };
+    let adjustment = catalog.adjust(model, &given);
+    Some(CpuModel {
+        name: model.name.clone(),
+        require: adjustment.require & &wanted,
+        disable: adjustment.disable,
+    })
+}
+
+fn least_demanding(names: &[&str], wanted: FeatureSet, catalog: &Catalog) -> Option<CpuModel> {
+    let burden = |model: &&Model| {
+        let demands = catalog.demands(model);
+        // A model without long mode boots no 64-bit guest.
+        (!demands.contains("lm"), demands.len(), model.is_versioned())
+    };
+    let described = names.iter().filter_map(|name| catalog.model(name));
+    let Some(model) = described.min_by_key(burden) else {
+        let oldest = names.iter().min_by_key(|name| s390x_age(name));
+        return oldest.map(|name| undescribed(name, wanted));
+    };
+    Some(CpuModel {
+        name: model.name.clone(),
+        require: catalog.adjust(model, &wanted).require,
+        disable: FeatureSet::new(),
+    })
+}
+
+/// Nothing is known of a model that the catalog lacks, so every feature is asked for.
+fn undescribed(name: &str, wanted: FeatureSet) -> CpuModel {
+    CpuModel {
+        name: name.to_owned(),
+        require: wanted,
+        disable: FeatureSet::new(),
+    }
+}
