@@ -5,6 +5,7 @@ mod publish;
 mod read;
 mod set;
 mod syntax;
+pub mod upkeep;
 
 pub use publish::{LabelOptions, hostcap_labels, kubevirt_labels};
 pub(crate) use read::{guest_of, host_of, machine_types_of};

@@ -1,1 +1,178 @@
-//! Keeps one Node's labels true.
+//! Keeps one Node's labels true. What to write is decided in [`hostcap_compute::labels::upkeep`].
+
+mod keep;
+mod kubelet;
+mod node;
+mod vms;
+
+use std::collections::BTreeSet;
+
+use hostcap_compute::labels::upkeep::{Change, Findings, NodeMetadata, Plan, Refusal};
+use hostcap_compute::prose::{count, some_of};
+use serde::Serialize;
+
+pub use self::keep::Probes;
+pub use self::kubelet::has_static_cpu_manager;
+use self::node::{NodeApi, View};
+pub use self::vms::Dependants;
+use self::vms::Reach;
+use crate::client::{self, Backoff, Client};
+
+/// How often a pass starts again because the Node changed under it.
+const ATTEMPTS: usize = 6;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error("there is no Node named {0:?}; `kubectl get nodes` lists the names")]
+    MissingNode(String),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(
+        "refusing to remove or change {} that running VMs select on: {}, needed by {}; \
+         stop those VMs, or give --force",
+        count(.0.labels.len(), "label"), some_of(&.0.labels, 5), some_of(&.0.pods, 5)
+    )]
+    InUse(Dependants),
+    #[error("cannot tell whether running VMs need the labels, which --force would not ask: {0}")]
+    VmsUnknown(client::Error),
+    #[error("Node {0} does not keep what is written to it; another writer or a webhook undoes it")]
+    Contended(String),
+    #[error("cannot start the probe's thread: {0}")]
+    Thread(std::io::Error),
+    #[error(transparent)]
+    Client(#[from] client::Error),
+}
+
+impl From<kube::Error> for Error {
+    fn from(error: kube::Error) -> Self {
+        Self::Client(error.into())
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// Replace KubeVirt's labeller.
+    pub take_over: bool,
+    /// Remove labels even if running VMs select on them.
+    pub force: bool,
+    /// Decide, but write nothing.
+    pub dry_run: bool,
+}
+
+/// What one pass did.
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Pass {
+    /// Whether anything was written, be it only an annotation.
+    pub wrote: bool,
+    pub changes: Vec<Change>,
+    /// Labels that another writer had set first, to another value.
+    pub left_to_others: BTreeSet<String>,
+    /// Labels that no longer hold, but that VMs on this node select on.
+    pub kept_for_vms: Dependants,
+}
+
+impl Pass {
+    /// What its user should know, beyond the changes.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if !self.left_to_others.is_empty() {
+            let labels = some_of(&self.left_to_others, 5);
+            warnings.push(format!("left alone, since another writer set another value first: {labels}"));
+        }
+        let Dependants { labels, pods } = &self.kept_for_vms;
+        if !labels.is_empty() {
+            let (labels, pods) = (some_of(labels, 5), some_of(pods, 5));
+            warnings.push(format!("no longer true, but kept while {pods} runs here: {labels}"));
+        }
+        warnings
+    }
+}
+
+pub struct Agent {
+    client: Client,
+    node: NodeApi,
+    options: Options,
+}
+
+impl Agent {
+    pub fn new(client: Client, node_name: &str, options: Options) -> Self {
+        let node = NodeApi::new(&client, node_name);
+        Self { client, node, options }
+    }
+
+    /// Brings the Node's labels into line with one probe.
+    pub async fn label(&self, findings: &Findings) -> Result<Pass, Error> {
+        self.pass(Some(findings)).await
+    }
+
+    /// Removes all that the agent wrote, and undoes a take-over.
+    pub async fn clean_up(&self) -> Result<Pass, Error> {
+        self.pass(None).await
+    }
+
+    fn plan(&self, node: &NodeMetadata, findings: Option<&Findings>) -> Result<Plan, Refusal> {
+        match findings {
+            None => Ok(Plan::cleanup()),
+            Some(findings) if self.options.take_over => Plan::take_over(node, findings),
+            Some(findings) => Ok(Plan::beside(node, findings)),
+        }
+    }
+
+    async fn pass(&self, findings: Option<&Findings>) -> Result<Pass, Error> {
+        let mut pass = Pass::default();
+        let mut view = self.node.read().await?;
+        let mut backoff = Backoff::default();
+        for _ in 0..ATTEMPTS {
+            let mut plan = self.plan(&view.node, findings)?;
+            pass.kept_for_vms = self.protect_vms(&view, &mut plan, findings.is_none()).await?;
+            pass.left_to_others.clone_from(&plan.yielded);
+            let changes = plan.changes(&view.node);
+            if self.options.dry_run {
+                return Ok(Pass { changes, ..pass });
+            }
+            if plan.is_met_by(&view.node) {
+                pass.changes.sort_by(|a, b| a.label.cmp(&b.label));
+                pass.changes.dedup();
+                return Ok(pass);
+            }
+            view = match self.node.write(view, &plan).await {
+                Ok(written) => {
+                    pass.wrote = true;
+                    pass.changes.extend(changes);
+                    written
+                }
+                Err(error) if error.is_conflict() || error.is_not_found() => {
+                    tokio::time::sleep(backoff.pause()).await;
+                    self.node.read().await?
+                }
+                Err(error) => return Err(error.into()),
+            };
+        }
+        Err(Error::Contended(self.node.name().to_owned()))
+    }
+
+    /// A cleanup or a new take-over is refused if a VM needs a label that it would remove. After
+    /// a take-over a label goes only for being false, so it is kept just for the VMs on this node:
+    /// no other VM should be sent here for it.
+    async fn protect_vms(&self, view: &View, plan: &mut Plan, cleans_up: bool) -> Result<Dependants, Error> {
+        let node = &view.node;
+        if self.options.force || !(cleans_up || self.options.take_over) {
+            return Ok(Dependants::default());
+        }
+        let is_upkeep = !cleans_up && node.is_taken_over();
+        let reach = if is_upkeep { Reach::ThisNode } else { Reach::Cluster };
+        let changes = plan.changes(node).into_iter();
+        let lost = changes.filter(|change| change.from.is_some()).map(|change| change.label).collect();
+        let search = vms::dependants(&self.client, self.node.name(), &node.labels.values, &lost, reach);
+        let dependants = search.await.map_err(Error::VmsUnknown)?;
+        if !is_upkeep && !dependants.labels.is_empty() {
+            return Err(Error::InUse(dependants));
+        }
+        dependants.labels.iter().for_each(|key| plan.spare(node, key));
+        Ok(dependants)
+    }
+}

@@ -1,0 +1,169 @@
+//! Reading, watching and writing the metadata of one Node.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::{Stream, StreamExt};
+use hostcap_compute::labels::upkeep::{Entries, NodeMetadata, Plan};
+use k8s_openapi::api::core::v1::Node;
+use kube::Api;
+use kube::api::{ObjectMeta, PartialObjectMeta, PartialObjectMetaExt, Patch, PatchParams};
+use kube::runtime::{WatchStreamExt, watcher};
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+
+use super::Error;
+use crate::client::{self, Backoff, Client};
+
+const MANAGER: &str = "hostcap-agent";
+/// Holds the labels that were left to virt-handler, so that they stay when the agent lets go.
+const HANDOVER_MANAGER: &str = "hostcap-handover";
+
+pub(super) struct NodeApi {
+    api: Api<PartialObjectMeta<Node>>,
+    name: String,
+}
+
+/// The Node at one moment.
+pub(super) struct View {
+    pub(super) node: NodeMetadata,
+    handed_over: BTreeSet<String>,
+    /// With the `uid`, an apply cannot create a Node. With the `resourceVersion`, a write that was
+    /// decided on an old view fails.
+    guard: ObjectMeta,
+}
+
+impl NodeApi {
+    pub(super) fn new(client: &Client, name: &str) -> Self {
+        Self { api: Api::all(client.kube()), name: name.to_owned() }
+    }
+
+    pub(super) fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(super) async fn read(&self) -> Result<View, Error> {
+        // Anything else could not be a Node's name, and would change the request's path.
+        let is_name = self.name.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && (self.name.chars()).all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
+        let node = if is_name { self.api.get_opt(&self.name).await? } else { None };
+        let node = node.ok_or_else(|| Error::MissingNode(self.name.clone()))?;
+        Ok(View::of(node.metadata))
+    }
+
+    /// The Node each time it changes; `None` when it is deleted.
+    pub(super) fn watch(&self) -> impl Stream<Item = Result<Option<NodeMetadata>, client::Error>> {
+        let config = watcher::Config::default().fields(&format!("metadata.name={}", self.name));
+        let events = watcher(self.api.clone(), config.any_semantic()).backoff(Backoff::default());
+        events.filter_map(async |event| match event {
+            Ok(watcher::Event::Apply(node) | watcher::Event::InitApply(node)) => {
+                Some(Ok(Some(View::of(node.metadata).node)))
+            }
+            Ok(watcher::Event::Delete(_)) => Some(Ok(None)),
+            Ok(watcher::Event::Init | watcher::Event::InitDone) => None,
+            Err(error) => Some(Err(error.into())),
+        })
+    }
+
+    /// One apply, after whatever has to come before it.
+    pub(super) async fn write(&self, mut view: View, plan: &Plan) -> Result<View, client::Error> {
+        if !plan.hand_over.is_subset(&view.handed_over) {
+            let mut labels = view.node.labels.values.clone();
+            labels.retain(|key, _| plan.hand_over.contains(key) || view.handed_over.contains(key));
+            view = self.apply(view, HANDOVER_MANAGER, labels, BTreeMap::new()).await?;
+        }
+        // Deleted first, since the apply is what marks the Node's labels as trustworthy.
+        if !plan.delete.is_empty() {
+            view = self.delete_labels(view, &plan.delete).await?;
+        }
+        if plan.is_applied_to(&view.node) {
+            return Ok(view);
+        }
+        self.apply(view, MANAGER, plan.labels.clone(), plan.annotations.clone()).await
+    }
+
+    async fn apply(
+        &self,
+        view: View,
+        manager: &str,
+        labels: BTreeMap<String, String>,
+        annotations: BTreeMap<String, String>,
+    ) -> Result<View, client::Error> {
+        let metadata = ObjectMeta {
+            // An empty map would be owned itself, and outlive a cleanup in `managedFields`.
+            labels: Some(labels).filter(|map| !map.is_empty()),
+            annotations: Some(annotations).filter(|map| !map.is_empty()),
+            ..view.guard
+        };
+        let patch = Patch::Apply(metadata.into_request_partial::<Node>());
+        let options = PatchParams::apply(manager).force();
+        let written = self.api.patch(&self.name, &options, &patch).await?;
+        Ok(View::of(written.metadata))
+    }
+
+    async fn delete_labels(&self, view: View, keys: &BTreeSet<String>) -> Result<View, client::Error> {
+        #[derive(Debug, Serialize)]
+        struct Deletion<'a> {
+            metadata: Metadata<'a>,
+        }
+        #[derive(Debug, Serialize)]
+        struct Metadata<'a> {
+            #[serde(flatten)]
+            guard: ObjectMeta,
+            labels: BTreeMap<&'a String, ()>,
+        }
+        let labels = keys.iter().map(|key| (key, ())).collect();
+        let patch = Patch::Merge(Deletion { metadata: Metadata { guard: view.guard, labels } });
+        let written = self.api.patch(&self.name, &PatchParams::default(), &patch).await?;
+        Ok(View::of(written.metadata))
+    }
+}
+
+/// The part of a `managedFields` entry that names labels and annotations.
+#[derive(Default, Deserialize)]
+struct Managed {
+    #[serde(default, rename = "f:metadata")]
+    metadata: ManagedMetadata,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ManagedMetadata {
+    #[serde(rename = "f:labels")]
+    labels: BTreeMap<String, IgnoredAny>,
+    #[serde(rename = "f:annotations")]
+    annotations: BTreeMap<String, IgnoredAny>,
+}
+
+impl View {
+    fn of(metadata: ObjectMeta) -> Self {
+        let entries = |values: Option<_>| Entries { values: values.unwrap_or_default(), ..Entries::default() };
+        let mut labels = entries(metadata.labels);
+        let mut annotations = entries(metadata.annotations);
+        let mut handed_over = BTreeSet::new();
+        for entry in metadata.managed_fields.into_iter().flatten() {
+            let managed = entry.fields_v1.and_then(|fields| Managed::deserialize(fields.0).ok());
+            let managed = managed.unwrap_or_default().metadata;
+            let applier = entry.manager.filter(|_| entry.operation.as_deref() == Some("Apply"));
+            if applier.as_deref() == Some(HANDOVER_MANAGER) {
+                handed_over.extend(keys(&managed.labels));
+            }
+            for (entries, fields) in [(&mut labels, managed.labels), (&mut annotations, managed.annotations)] {
+                match applier.as_deref() {
+                    Some(MANAGER) => entries.ours.extend(keys(&fields)),
+                    _ => entries.theirs.extend(keys(&fields)),
+                }
+            }
+        }
+        let guard = ObjectMeta {
+            name: metadata.name,
+            uid: metadata.uid,
+            resource_version: metadata.resource_version,
+            ..ObjectMeta::default()
+        };
+        Self { node: NodeMetadata { labels, annotations }, handed_over, guard }
+    }
+}
+
+fn keys(fields: &BTreeMap<String, IgnoredAny>) -> impl Iterator<Item = String> {
+    fields.keys().filter_map(|field| field.strip_prefix("f:")).map(str::to_owned)
+}
