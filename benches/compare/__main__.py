@@ -1,0 +1,61 @@
+"""Measures hostcap against its peers and prints a Markdown table. Exits 1 if a goal is missed."""
+
+import argparse
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import offline
+from measure import REPOSITORY, Row, Setup, output
+
+GROUPS: dict[str, Callable[[Setup], Iterable[Row]]] = {
+    "probe": offline.probe,
+    "xml": offline.xml,
+    "nodes": offline.nodes,
+    "analyses": offline.analyses,
+    "scaling": offline.scaling,
+}
+VERDICTS = {True: "met", False: "**missed**", None: "not measured"}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="scripts/compare", description=__doc__)
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"of {', '.join(GROUPS)} (default: all)")
+    parser.add_argument("--hostcap", type=Path, help="the binary (default: a fresh release build)")
+    parser.add_argument("--hosts", type=int, default=5000, help="the fleet's size (default: %(default)s)")
+    parser.add_argument("--runs", type=int, default=5, help="runs behind each median (default: %(default)s)")
+    parser.add_argument("--work", type=Path, help="keep the generated inputs here, and use them again")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.groups) - set(GROUPS):
+        parser.error(f"unknown group {', '.join(sorted(unknown))}")
+
+    hostcap = (arguments.hostcap or build()).resolve()
+    with tempfile.TemporaryDirectory(prefix="hostcap-compare-") as scratch:
+        work = (arguments.work or Path(scratch)).resolve()
+        work.mkdir(parents=True, exist_ok=True)
+        setup = Setup(hostcap, work, arguments.hosts, arguments.runs)
+        brand = json.loads(output([hostcap, "probe", "-o", "json"]))["cpu"]["brand"]
+        print(f"{brand}, {os.cpu_count()} CPUs, load {os.getloadavg()[0]:.1f} at the start\n")
+        print("| Work | hostcap | Peer | Result | Goal | |\n|---|---|---|---|---|---|")
+        missed = False
+        for group in arguments.groups or GROUPS:
+            for row in GROUPS[group](setup):
+                cells = [row.work, row.ours, row.peer, row.result, row.goal, VERDICTS[row.met]]
+                print(f"| {' | '.join(cells)} |", flush=True)
+                missed |= row.met is False
+    return int(missed)
+
+
+def build() -> Path:
+    print("Building the release binary", file=sys.stderr)
+    manifest = REPOSITORY / "Cargo.toml"
+    messages = output(["cargo", "build", "--release", "--locked", "--message-format=json", "--manifest-path", manifest])
+    built = (json.loads(line).get("executable") for line in messages.splitlines())
+    return Path(next(path for path in built if path))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

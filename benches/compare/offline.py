@@ -1,0 +1,111 @@
+"""The comparisons that need no cluster."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import fleet
+from measure import Command, Cost, Row, Setup, costs, output
+
+# Keeps the first node's label keys that every other node has.
+JQ_INTERSECTION = """
+    [.items[].metadata.labels] | reduce .[1:][] as $labels (.[0] | keys; map(select($labels[.])))
+"""
+
+
+def probe(setup: Setup) -> Iterator[Row]:
+    work, goal = "`probe -o json` against `virsh domcapabilities`", "10x faster, 1/3 of the memory"
+    if not os.access("/dev/kvm", os.R_OK | os.W_OK):
+        yield Row(work, "", "", "needs /dev/kvm", goal, None)
+        return
+    root = setup.work / "libvirt"
+    (root / "etc").mkdir(parents=True, exist_ok=True)
+    as_root = 'user="root"\ngroup="root"\n' if os.geteuid() == 0 else ""
+    (root / "etc/qemu.conf").write_text(as_root + 'stdio_handler="file"\n')
+    virsh = ["virsh", "-c", f"qemu:///embed?root={root}", "domcapabilities", "--virttype", "kvm"]
+    ours, peer = costs(setup.runs * 4, [setup.hostcap, "probe", "-o", "json"], virsh)
+    yield against(work, ours, peer, goal, ours.mebibytes * 3 <= peer.mebibytes)
+
+
+def xml(setup: Setup) -> Iterator[Row]:
+    file = cpu_elements(setup, setup.hosts)
+    virsh: Command = ["virsh", "-c", "test:///default", "cpu-baseline", "--features", file]
+    check_same(common(setup, file), set(re.findall(r"'require' name='(.+?)'", output(virsh))), "virsh")
+    ours, peer = costs(setup.runs, baseline(setup, file), virsh)
+    work = f"`baseline` of {setup.hosts:,} `<cpu>` elements ({size(file)}) against `virsh cpu-baseline`"
+    yield against(work, ours, peer, "10x faster, 1/4 of the memory", ours.mebibytes * 4 <= peer.mebibytes)
+
+
+def nodes(setup: Setup) -> Iterator[Row]:
+    files = [node_list(setup, setup.hosts, syntax) for syntax in ("json", "yaml")]
+    jq: Command = ["jq", JQ_INTERSECTION, files[0]]
+    shared = {key.removeprefix(fleet.FEATURE) for key in json.loads(output(jq)) if key.startswith(fleet.FEATURE)}
+    for file in files:
+        check_same(common(setup, file), shared, "jq")
+    *ours, peer = costs(setup.runs, *(baseline(setup, file) for file in files), jq)
+    for file, cost in zip(files, ours):
+        work = f"`baseline` of {setup.hosts:,} Nodes as {file.suffix[1:].upper()} ({size(file)}) against `jq` on JSON"
+        yield against(work, cost, peer, "10x faster, under 64 MiB", cost.mebibytes < 64)
+
+
+def analyses(setup: Setup) -> Iterator[Row]:
+    file = node_list(setup, setup.hosts, "json")
+    # With a selector for one host, nothing is left to do but read them all.
+    read = [*baseline(setup, file), "-l", "kubernetes.io/hostname=node-00000"]
+    options: dict[str, Command] = {"explain": [], "plan": [], "report": ["--out", setup.work / "report.html"]}
+    reading, *rest = costs(setup.runs, read, *([setup.hostcap, name, file, *more] for name, more in options.items()))
+    for name, cost in zip(options, rest):
+        ratio = cost.seconds / reading.seconds
+        work = f"`{name}` of {setup.hosts:,} Nodes of {fleet.CPU_TYPES} CPU types against reading them"
+        yield Row(work, str(cost), str(reading), f"{ratio:.2f}x the time", "under 2x", ratio < 2)
+
+
+def scaling(setup: Setup) -> Iterator[Row]:
+    counts = (setup.hosts, setup.hosts * 10)
+    for kind, (small, large) in {
+        "`<cpu>` elements": [cpu_elements(setup, count) for count in counts],
+        "Nodes as JSON": [node_list(setup, count, "json") for count in counts],
+    }.items():
+        few, many = costs(setup.runs, baseline(setup, small), baseline(setup, large))
+        time, memory = many.seconds / few.seconds, many.mebibytes / few.mebibytes
+        work = f"`baseline` of {counts[1]:,} {kind} against {counts[0]:,}"
+        result = f"{time:.1f}x the time, {memory:.1f}x the memory"
+        yield Row(work, str(many), str(few), result, "at most 10x each", max(time, memory) <= 10)
+
+
+def against(work: str, ours: Cost, peer: Cost, goal: str, is_small_enough: bool) -> Row:
+    speed = peer.seconds / ours.seconds
+    result = f"{speed:.1f}x faster, 1/{peer.mebibytes / ours.mebibytes:.1f} of the memory"
+    return Row(work, str(ours), str(peer), result, goal, speed >= 10 and is_small_enough)
+
+
+def baseline(setup: Setup, file: Path) -> Command:
+    return [setup.hostcap, "baseline", file, "-o", "json"]
+
+
+def common(setup: Setup, file: Path) -> set[str]:
+    pools = json.loads(output(baseline(setup, file)))["pools"]
+    return set.intersection(*(set(pool["common"]) for pool in pools))
+
+
+def check_same(ours: set[str], theirs: set[str], peer: str) -> None:
+    """A time counts only for the right answer."""
+    if ours != theirs or not ours:
+        raise SystemExit(f"hostcap and {peer} disagree about {sorted(ours ^ theirs)}")
+
+
+def cpu_elements(setup: Setup, count: int) -> Path:
+    file = setup.work / f"cpus-{count}.xml"
+    return file if file.exists() else fleet.write_cpu_elements(file, setup.hostcap, count)
+
+
+def node_list(setup: Setup, count: int, syntax: str) -> Path:
+    file = setup.work / f"nodes-{count}.{syntax}"
+    write = fleet.write_json if syntax == "json" else fleet.write_yaml
+    return file if file.exists() else write(file, fleet.nodes(setup.hostcap, count))
+
+
+def size(file: Path) -> str:
+    return f"{file.stat().st_size / 1e6:.0f} MB"
