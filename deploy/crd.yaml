@@ -23,7 +23,7 @@ spec:
     - jsonPath: .spec.cpu.type
       name: Type
       type: string
-    - jsonPath: .['spec.cpu.model','status.cpuModel.name']
+    - jsonPath: .*['cpu.model','cpuModel.name']
       name: Model
       type: string
     - jsonPath: >-

@@ -143,7 +143,7 @@ fn columns() -> Vec<CustomResourceColumnDefinition> {
         column(
             "Model",
             "string",
-            ".['spec.cpu.model','status.cpuModel.name']",
+            ".*['cpu.model','cpuModel.name']",
         ),
         column("IsDefault", "string", &is_default),
         wide("Schedulable"),
