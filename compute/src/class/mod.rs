@@ -1,5 +1,6 @@
 //! The VirtualMachineClass API. Either version is read; v1alpha3 is written.
 
+mod admit;
 mod convert;
 mod fraction;
 mod spec;
@@ -7,10 +8,12 @@ mod status;
 
 use std::collections::BTreeMap;
 
+pub use admit::Admission;
 pub use convert::convert;
 pub use fraction::{CoreFraction, InvalidFraction, Percent};
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize, Serializer};
+use serde_json::Value;
 pub use spec::{
     ClassSpec, CoreRange, Cpu, CpuType, Discovery, MemoryPolicy, PerCoreMemory, SizingPolicy,
 };
@@ -70,6 +73,7 @@ pub struct VirtualMachineClass {
     pub metadata: Metadata,
     spec: Result<ClassSpec, UnreadableSpec>,
     pub status: Option<ClassStatus>,
+    unknown_fields: Vec<String>,
 }
 
 /// The part of an object's metadata that hostcap uses. Times are RFC 3339 text.
@@ -130,7 +134,7 @@ impl InvalidClass {
 
 #[derive(Clone, Debug, PartialEq)]
 struct UnreadableSpec {
-    as_written: serde_json::Value,
+    as_written: Value,
     problem: InvalidClass,
 }
 
@@ -143,6 +147,7 @@ impl VirtualMachineClass {
             },
             spec: Ok(spec),
             status: None,
+            unknown_fields: Vec::new(),
         }
     }
 
@@ -161,6 +166,11 @@ impl VirtualMachineClass {
         self.spec.as_ref().map_err(|spec| spec.problem.clone())
     }
 
+    /// The fields of the spec that were skipped: misspelt, or of a later API.
+    pub fn unknown_fields(&self) -> &[String] {
+        &self.unknown_fields
+    }
+
     pub fn is_default(&self) -> bool {
         self.metadata.annotation(DEFAULT_ANNOTATION) == Some("true")
     }
@@ -174,7 +184,7 @@ impl VirtualMachineClass {
 struct WireClass {
     metadata: Metadata,
     #[serde(default)]
-    spec: serde_json::Value,
+    spec: Value,
     status: Option<ClassStatus>,
 }
 
@@ -187,7 +197,12 @@ impl From<WireClass> for VirtualMachineClass {
                 _ => InvalidClass::new(format!("spec.{}", error.path()), error.inner()),
             }
         });
+        let mut unknown_fields = Vec::new();
+        if let Ok(Ok(understood)) = spec.as_ref().map(serde_json::to_value::<&ClassSpec>) {
+            find_skipped("spec", &wire.spec, &understood, &mut unknown_fields);
+        }
         Self {
+            unknown_fields,
             metadata: wire.metadata,
             spec: spec.map_err(|problem| UnreadableSpec {
                 as_written: wire.spec,
@@ -195,6 +210,20 @@ impl From<WireClass> for VirtualMachineClass {
             }),
             status: wire.status,
         }
+    }
+}
+
+fn find_skipped(place: &str, written: &Value, understood: &Value, skipped: &mut Vec<String>) {
+    match written {
+        Value::Object(fields) => fields.iter().for_each(|(name, field)| {
+            find_skipped(&format!("{place}.{name}"), field, &understood[name], skipped);
+        }),
+        Value::Array(items) => items.iter().enumerate().for_each(|(at, item)| {
+            find_skipped(&format!("{place}[{at}]"), item, &understood[at], skipped);
+        }),
+        Value::Null => {}
+        _ if understood.is_null() => skipped.push(place.to_owned()),
+        _ => {}
     }
 }
 
@@ -226,7 +255,7 @@ where
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
 
@@ -272,6 +301,16 @@ mod tests {
             assert!(problem.starts_with(place), "{problem}");
             assert_eq!(serde_json::to_value(&class).unwrap()["spec"], spec);
         }
+    }
+
+    #[test]
+    fn a_misspelt_field_is_noticed() {
+        let class = class(json!({
+            "cpu": {"type": "Host"},
+            "nodeSelector": {"matchLabels": {}, "zone": "a"},
+            "tolerations": null,
+        }));
+        assert_eq!(class.unknown_fields(), ["spec.nodeSelector.zone"]);
     }
 
     #[test]

@@ -1,9 +1,14 @@
 //! KubeVirt's virtual machines: what they need of a node, and how a class is put on them.
 
+mod additions;
+mod applied;
+mod apply;
 mod needs;
+mod placement;
 mod spec;
 mod wire;
 
+pub use apply::{Manifest, Mutation, Refusal, default_class};
 pub use needs::Need;
 pub use spec::{CpuFeature, FeaturePolicy, InstanceSpec, NodeSelectorTerm};
 pub use wire::{VirtualMachine, VirtualMachineInstance};

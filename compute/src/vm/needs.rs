@@ -39,10 +39,10 @@ impl Need {
         }
     }
 
-    /// Whether it is a label of a family that the node has none of, as with machine types before
-    /// KubeVirt labelled them. Such a KubeVirt does not select on them either.
-    fn is_beyond(&self, node: &Node) -> bool {
-        matches!(self, Self::Label(keys::MACHINE_TYPE, _)) && node.machine_types().is_none()
+    /// A KubeVirt that does not label machine types does not select on them either.
+    pub(super) fn admits(&self, node: &Node) -> bool {
+        self.is_met_by(node)
+            || matches!(self, Self::Label(keys::MACHINE_TYPE, _)) && node.machine_types().is_none()
     }
 }
 
@@ -133,7 +133,7 @@ impl InstanceSpec {
         node.ready
             && !node.cordoned
             && self.repelled_by(node).is_none()
-            && (needs.iter()).all(|need| need.is_met_by(node) || need.is_beyond(node))
+            && (needs.iter()).all(|need| need.admits(node))
     }
 }
 

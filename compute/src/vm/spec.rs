@@ -6,6 +6,7 @@ use std::fmt;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
+use super::applied::plain;
 use crate::class::null_as_empty;
 use crate::host::Arch;
 use crate::node::Toleration;
@@ -307,6 +308,17 @@ impl InstanceSpec {
             .and_then(|affinity| affinity.node_affinity.as_ref())
             .and_then(|node| (node.required_during_scheduling_ignored_during_execution).as_ref())
             .map_or(&[], |required| &required.node_selector_terms)
+    }
+
+    pub(super) fn has_cpu_of(&self, other: &Self) -> bool {
+        self.cpu_model() == other.cpu_model() && self.cpu_features() == other.cpu_features()
+    }
+
+    pub(super) fn is_placed_like(&self, other: &Self) -> bool {
+        let [ours, theirs] = [self, other].map(|spec| spec.tolerations.iter().map(plain));
+        self.node_selector == other.node_selector
+            && self.affinity_terms() == other.affinity_terms()
+            && ours.eq(theirs)
     }
 
     /// The same guest with the node selector, affinity and tolerations of `other`.
