@@ -85,7 +85,7 @@ fn service(text: &str) -> Result<Endpoint> {
     })
 }
 
-fn url(text: &str) -> Result<Endpoint> {
+pub(super) fn url(text: &str) -> Result<Endpoint> {
     let host = text.strip_prefix("https://");
     ensure!(
         host.is_some_and(|host| !host.is_empty()),
@@ -94,7 +94,7 @@ fn url(text: &str) -> Result<Endpoint> {
     Ok(Endpoint::Url(text.to_owned()))
 }
 
-fn version(text: &str) -> Result<Version> {
+pub(super) fn version(text: &str) -> Result<Version> {
     (Version::ALL.into_iter())
         .find(|version| version.name() == text)
         .context("expected v1alpha2 or v1alpha3")

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use super::Error;
+use tokio::time::{Instant, sleep_until};
+
+use super::{AsClientError, Error};
 
 /// Doubling pauses, each jittered so that many clients do not return at once.
 /// It also serves a watcher, through `WatchStreamExt::backoff`.
@@ -36,8 +38,9 @@ impl Backoff {
     }
 
     /// The next pause, on top of any that the server asked for.
-    pub fn after(&mut self, error: &Error) -> Duration {
-        error.retry_after().saturating_add(self.pause())
+    pub fn after(&mut self, error: &impl AsClientError) -> Duration {
+        let asked = error.as_client_error().map(Error::retry_after);
+        asked.unwrap_or_default().saturating_add(self.pause())
     }
 
     /// Call after a success.
@@ -57,6 +60,29 @@ impl Iterator for Backoff {
 impl kube::runtime::utils::Backoff for Backoff {
     fn reset(&mut self) {
         Self::reset(self);
+    }
+}
+
+/// Repeats one-off work through a passing failure, for up to a minute. Nothing is waited for at an
+/// address where no server listens.
+pub(crate) async fn persist<T, E: AsClientError>(
+    mut work: impl AsyncFnMut() -> Result<T, E>,
+) -> Result<T, E> {
+    let passing =
+        |error: &Error| error.is_transient() && !matches!(error, Error::Unreachable { .. });
+    let deadline = Instant::now() + Duration::from_secs(60);
+    let mut backoff = Backoff::default();
+    loop {
+        match work().await {
+            Err(error) if error.as_client_error().is_some_and(passing) => {
+                let next = Instant::now() + backoff.after(&error);
+                if next > deadline {
+                    return Err(error);
+                }
+                sleep_until(next).await;
+            }
+            outcome => return outcome,
+        }
     }
 }
 

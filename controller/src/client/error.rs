@@ -112,6 +112,17 @@ impl Error {
     }
 }
 
+/// An error that may have come from a call to the API server.
+pub trait AsClientError {
+    fn as_client_error(&self) -> Option<&Error>;
+}
+
+impl AsClientError for Error {
+    fn as_client_error(&self) -> Option<&Error> {
+        Some(self)
+    }
+}
+
 impl From<kube::Error> for Error {
     fn from(error: kube::Error) -> Self {
         match error {

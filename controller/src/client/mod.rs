@@ -14,7 +14,8 @@ use kube::config::{KubeConfigOptions, KubeconfigError};
 use kube::{Config, client::ClientBuilder};
 
 pub use self::backoff::Backoff;
-pub use self::error::Error;
+pub(crate) use self::backoff::persist;
+pub use self::error::{AsClientError, Error};
 use self::transport::Transport;
 use crate::process::Leadership;
 

@@ -66,6 +66,12 @@ pub fn definition(conversion: Option<&Conversion>) -> CustomResourceDefinition {
     }
 }
 
+/// Whether Deckhouse installed the CRD, and so has a controller of its own for it.
+pub(crate) fn is_deckhouses(crd: &CustomResourceDefinition) -> bool {
+    let labels = crd.metadata.labels.as_ref();
+    (labels.and_then(|labels| labels.get("heritage"))).is_some_and(|owner| owner == "deckhouse")
+}
+
 impl Conversion {
     /// The CRD's `spec.conversion`.
     fn stanza(&self) -> CustomResourceConversion {

@@ -1,21 +1,38 @@
 //! What a long-running process needs: leadership, health, metrics, certificates and shutdown.
 
+mod cleanup;
+mod election;
 mod health;
+mod https;
+mod install;
 mod leadership;
 mod metrics;
+mod objects;
 mod readiness;
+mod replica;
 mod shutdown;
+mod tls;
+mod trouble;
 
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use k8s_openapi::jiff::SignedDuration;
 
+pub use self::cleanup::{Cleanup, clean_up};
+pub(crate) use self::election::whole_seconds;
 pub use self::health::serve_health;
+pub use self::install::ManagedCrd;
 pub use self::leadership::Leadership;
 pub use self::metrics::{AgentMetrics, ClassSample, ControllerMetrics, Metrics, ReconcileTimer};
+use self::objects::is_ours;
+pub(crate) use self::objects::{delete_if_present, owned_metadata};
 pub use self::readiness::{Gate, Readiness};
+pub use self::replica::{Replica, Webhooks};
 pub use self::shutdown::Shutdown;
+pub use self::tls::{CertificateSource, Trusting};
+pub(crate) use self::trouble::Trouble;
+use crate::client::{self, AsClientError};
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -26,8 +43,38 @@ pub enum Error {
     Signals(std::io::Error),
     #[error("expected a duration such as 500ms, 60s, 5m or 24h")]
     Duration,
+    #[error("cannot use {0}: {1}")]
+    Certificate(String, std::io::Error),
+    #[error("cannot make a certificate: {0}")]
+    Issue(#[from] rcgen::Error),
+    #[error(
+        "the Secret {0} was not made by hostcap; name another, or mount this one and use --tls-dir"
+    )]
+    ForeignSecret(String),
+    #[error(
+        "classes may still be stored as {0}, which needs the conversion webhook; keep it until \
+         `hostcap storage migrate` has run"
+    )]
+    StillStored(String),
+    #[error("controllers are still running, and would put the finalizers back: {0}")]
+    StillRunning(String),
     #[error(transparent)]
-    Cluster(#[from] crate::client::Error),
+    Cluster(#[from] client::Error),
+}
+
+impl From<kube::Error> for Error {
+    fn from(error: kube::Error) -> Self {
+        Self::Cluster(error.into())
+    }
+}
+
+impl AsClientError for Error {
+    fn as_client_error(&self) -> Option<&client::Error> {
+        match self {
+            Self::Cluster(error) => Some(error),
+            _ => None,
+        }
+    }
 }
 
 /// Reads `500ms`, `60s`, `1h30m` or `0`, up to a century.

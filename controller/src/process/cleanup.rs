@@ -1,0 +1,115 @@
+//! What an uninstall must undo, once the controllers have gone. No class is deleted.
+
+use std::time::{Duration, Instant};
+
+use hostcap_compute::class::FINALIZER;
+use hostcap_compute::prose::some_of;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::ResourceExt;
+use kube::api::{Api, DynamicObject, ObjectMeta, Patch, PatchParams};
+
+use super::{Error, delete_if_present, install, is_ours};
+use crate::client::{self, Client, persist};
+use crate::storage::report::{delete_expired_reports, live_reports};
+use crate::{crd, storage};
+
+#[derive(Clone, Debug)]
+pub struct Cleanup {
+    pub namespace: String,
+    pub lease: String,
+    pub secret: Option<String>,
+    /// How long running controllers get to go.
+    pub patience: Duration,
+}
+
+pub async fn clean_up(client: &Client, cleanup: &Cleanup) -> Result<(), Error> {
+    let leases = Api::namespaced(client.kube(), &cleanup.namespace);
+    wait_for_replicas(&leases, cleanup.patience).await?;
+
+    let crds = Api::<CustomResourceDefinition>::all(client.kube());
+    let read_crd = async || Ok::<_, Error>(crds.get_opt(crd::NAME).await?);
+    if let Some(crd) = persist(read_crd).await?.filter(|c| !crd::is_deckhouses(c)) {
+        let unhooked = persist(async || remove_conversion(&crds).await).await;
+        let classes = storage::stored_classes(client, &crd);
+        let released = persist(async || release_finalizers(&classes).await).await;
+        // Where both fail, the first explains the second.
+        unhooked.and(released.map_err(Error::from))?;
+    }
+
+    persist(async || {
+        delete_expired_reports(&leases).await?;
+        delete_if_present(&leases, &cleanup.lease).await?;
+        let Some(name) = &cleanup.secret else {
+            return Ok(());
+        };
+        let secrets = Api::<Secret>::namespaced(client.kube(), &cleanup.namespace);
+        match secrets.get_metadata_opt(name).await? {
+            Some(secret) if is_ours(&secret.metadata) => {
+                Ok(delete_if_present(&secrets, name).await?)
+            }
+            _ => Ok(()),
+        }
+    })
+    .await
+}
+
+async fn wait_for_replicas(leases: &Api<Lease>, patience: Duration) -> Result<(), Error> {
+    let started = Instant::now();
+    loop {
+        let running = persist(async || live_reports(leases).await).await?;
+        if running.is_empty() {
+            return Ok(());
+        }
+        if started.elapsed() >= patience {
+            let names = some_of(running.iter().map(|report| &report.id), 5);
+            return Err(Error::StillRunning(names));
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+}
+
+/// A CRD that names a webhook which is gone would stall garbage collection for the whole cluster.
+async fn remove_conversion(crds: &Api<CustomResourceDefinition>) -> Result<(), Error> {
+    let found = crds.get(crd::NAME).await?;
+    let managed = found.annotations().contains_key(install::WRITTEN_BY);
+    if managed && storage::has_conversion_webhook(&found) {
+        // Its own schema stays, which a later release may have written.
+        let mut wanted = found.clone();
+        let plain = crd::definition(None).spec;
+        let kept = |name: &str| plain.versions.iter().any(|version| version.name == name);
+        wanted.spec.versions.retain(|version| kept(&version.name));
+        wanted.spec.conversion = None;
+        install::update(crds, found, wanted).await?;
+    }
+    Ok(())
+}
+
+async fn release_finalizers(classes: &Api<DynamicObject>) -> Result<(), client::Error> {
+    for class in storage::class_metadata(classes).await? {
+        let mut finalizers = class.finalizers.unwrap_or_default();
+        if finalizers.extract_if(.., |name| name == FINALIZER).count() == 0 {
+            continue;
+        }
+        // A merge patch replaces the list, so it must not race with another finalizer's owner.
+        let metadata = ObjectMeta {
+            resource_version: class.resource_version,
+            finalizers: Some(finalizers),
+            ..ObjectMeta::default()
+        };
+        let name = class.name.unwrap_or_default();
+        let patch = Patch::Merge(MetadataPatch { metadata });
+        let patched = classes.patch(&name, &PatchParams::default(), &patch).await;
+        match patched.map_err(client::Error::from) {
+            Err(error) if !error.is_not_found() => return Err(error),
+            _ => tracing::info!(class = name, "released the finalizer"),
+        }
+    }
+    Ok(())
+}
+
+#[derive(Debug, serde::Serialize)]
+struct MetadataPatch {
+    metadata: ObjectMeta,
+}

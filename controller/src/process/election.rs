@@ -1,0 +1,234 @@
+//! Leader election on a Lease.
+//!
+//! No clocks are compared. The leader stops writing two thirds of a lease after it *sent* its last
+//! good renewal, and a follower takes over a whole lease after it *saw* that renewal.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{Api, PostParams};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{Leadership, Trouble, owned_metadata};
+use crate::client::{Backoff, Error};
+
+pub(super) struct Election {
+    leases: Api<Lease>,
+    name: String,
+    identity: String,
+    duration: Duration,
+    leadership: Leadership,
+    rival: Option<Claim>,
+}
+
+/// Another replica's hold on the Lease.
+#[derive(Debug)]
+struct Claim {
+    spec: LeaseSpec,
+    expires: Instant,
+}
+
+impl Election {
+    /// `identity` must be unique to this process.
+    pub(super) fn new(leases: Api<Lease>, name: &str, identity: &str, duration: Duration) -> Self {
+        Self {
+            leases,
+            name: name.to_owned(),
+            identity: identity.to_owned(),
+            duration,
+            leadership: Leadership::contested(),
+            rival: None,
+        }
+    }
+
+    pub(super) fn leadership(&self) -> Leadership {
+        self.leadership.clone()
+    }
+
+    pub(super) async fn run(&mut self) -> Infallible {
+        let leadership = self.leadership();
+        tokio::select! {
+            never = self.campaign() => never,
+            never = announce(&leadership) => never,
+        }
+    }
+
+    async fn campaign(&mut self) -> Infallible {
+        let period = self.duration / 6;
+        let mut backoff = Backoff::new(period / 8, period);
+        let mut trouble = Trouble::new("cannot read or renew the lease");
+        loop {
+            // A call that hangs must leave time for another before the writes stop.
+            let pause = match timeout(self.duration / 3, self.claim()).await {
+                Ok(Ok(())) => {
+                    trouble.over();
+                    backoff.reset();
+                    period.mul_f64(0.8 + fastrand::f64() * 0.2)
+                }
+                Ok(Err(error)) => {
+                    if !error.is_conflict() {
+                        trouble.report(&error);
+                    }
+                    backoff.after(&error)
+                }
+                Err(_) => {
+                    trouble.report("the API server did not answer in time");
+                    backoff.pause()
+                }
+            };
+            sleep(pause).await;
+        }
+    }
+
+    /// Takes or renews the Lease, unless a rival's claim still runs.
+    async fn claim(&mut self) -> Result<(), Error> {
+        let found = self.leases.get_opt(&self.name).await?;
+        let held = found.as_ref().and_then(|lease| lease.spec.as_ref());
+        if self.must_wait(held, Instant::now()) {
+            self.leadership.hold_until(None);
+            return Ok(());
+        }
+        let sent = Instant::now();
+        let spec = Some(self.renewed(held));
+        let params = PostParams::default();
+        match found {
+            Some(lease) => {
+                let lease = Lease { spec, ..lease };
+                self.leases.replace(&self.name, &params, &lease).await?
+            }
+            None => {
+                let metadata = owned_metadata(&self.name);
+                let lease = Lease { metadata, spec };
+                self.leases.create(&params, &lease).await?
+            }
+        };
+        let deadline = sent + self.duration * 2 / 3;
+        self.leadership.hold_until(Some(deadline));
+        Ok(())
+    }
+
+    fn must_wait(&mut self, held: Option<&LeaseSpec>, now: Instant) -> bool {
+        match held {
+            Some(spec) if holder(spec).is_none_or(|holder| holder == self.identity) => {
+                self.rival = None;
+            }
+            Some(spec) if self.rival.as_ref().is_none_or(|seen| seen.spec != *spec) => {
+                // The holder's own duration counts: it may run with other flags.
+                let seconds = spec.lease_duration_seconds.and_then(|s| s.try_into().ok());
+                self.rival = Some(Claim {
+                    spec: spec.clone(),
+                    expires: now + seconds.map_or(self.duration, Duration::from_secs),
+                });
+            }
+            Some(_) => {}
+            // Deleting the Lease does not stop its holder, which may have just renewed it.
+            None => {
+                let seen = self.rival.as_mut();
+                if let Some(claim) = seen.filter(|claim| claim.spec.renew_time.is_some()) {
+                    claim.spec.renew_time = None;
+                    claim.expires = claim.expires.max(now + self.duration);
+                }
+            }
+        }
+        self.rival.as_ref().is_some_and(|claim| now < claim.expires)
+    }
+
+    fn renewed(&self, held: Option<&LeaseSpec>) -> LeaseSpec {
+        let now = Some(MicroTime(Timestamp::now()));
+        let mut spec = held.cloned().unwrap_or_default();
+        if holder(&spec) != Some(&self.identity) {
+            spec.holder_identity = Some(self.identity.clone());
+            spec.acquire_time.clone_from(&now);
+            let before = spec.lease_transitions;
+            spec.lease_transitions = Some(before.map_or(0, |count| count.saturating_add(1)));
+        }
+        spec.renew_time = now;
+        spec.lease_duration_seconds = Some(whole_seconds(self.duration));
+        spec
+    }
+
+    /// Lets another replica take over at once. Call when the writes have ended.
+    pub(super) async fn release(&self) -> Result<(), Error> {
+        self.leadership.hold_until(None);
+        let Some(mut lease) = self.leases.get_opt(&self.name).await? else {
+            return Ok(());
+        };
+        let ours = |spec: &&mut LeaseSpec| holder(spec) == Some(&self.identity);
+        if let Some(spec) = lease.spec.as_mut().filter(ours) {
+            spec.holder_identity = None;
+            let params = PostParams::default();
+            self.leases.replace(&self.name, &params, &lease).await?;
+            tracing::info!("released the lease");
+        }
+        Ok(())
+    }
+}
+
+fn holder(spec: &LeaseSpec) -> Option<&str> {
+    spec.holder_identity.as_deref().filter(|id| !id.is_empty())
+}
+
+/// Rounded up, so that others never wait less than we assume.
+pub(crate) fn whole_seconds(duration: Duration) -> i32 {
+    (duration.as_millis().div_ceil(1000).try_into()).unwrap_or(i32::MAX)
+}
+
+async fn announce(leadership: &Leadership) -> Infallible {
+    loop {
+        leadership.acquired().await;
+        tracing::info!("became the leader");
+        leadership.lost().await;
+        tracing::warn!("no longer the leader: writes have stopped");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    fn election() -> Election {
+        let nobody = tower::service_fn(async |_| {
+            Err::<axum::http::Response<kube::client::Body>, _>(Error::NotLeader)
+        });
+        let leases = Api::default_namespaced(kube::Client::new(nobody, "default"));
+        Election::new(leases, "lease", "us", 15 * SECOND)
+    }
+
+    fn claim(holder: &str, renewed: i64, seconds: i32) -> LeaseSpec {
+        LeaseSpec {
+            holder_identity: Some(holder.to_owned()),
+            renew_time: Some(MicroTime(Timestamp::from_second(renewed).unwrap())),
+            lease_duration_seconds: Some(seconds),
+            ..LeaseSpec::default()
+        }
+    }
+
+    #[tokio::test]
+    async fn a_claim_runs_from_when_it_was_seen_whatever_time_it_states() {
+        let (mut election, start) = (election(), Instant::now());
+        let mut waits = |spec, at: u32| election.must_wait(Some(&spec), start + at * SECOND);
+        assert!(waits(claim("them", 0, 30), 0));
+        assert!(waits(claim("them", 0, 30), 29));
+        assert!(waits(claim("them", 1, 30), 30));
+        assert!(waits(claim("them", 1, 30), 59));
+        assert!(!waits(claim("them", 1, 30), 60));
+        assert!(waits(claim("third", 2, 30), 61));
+        assert!(!waits(claim("", 2, 30), 62));
+        assert!(!waits(claim("us", 3, 30), 63));
+    }
+
+    #[tokio::test]
+    async fn a_deleted_lease_is_waited_out() {
+        let (mut election, start) = (election(), Instant::now());
+        assert!(!election.must_wait(None, start));
+        assert!(election.must_wait(Some(&claim("them", 0, 15)), start));
+        assert!(election.must_wait(None, start + 5 * SECOND));
+        assert!(election.must_wait(None, start + 19 * SECOND));
+        assert!(!election.must_wait(None, start + 20 * SECOND));
+    }
+}
