@@ -16,10 +16,11 @@ pub use guest::{Evidence, Guest, HostModel, Offer};
 pub use identity::{Arch, Vendor};
 pub use platform::{
     Devices, Fact, Hugepages, Kernel, Ksm, Kvm, MachineType, MediatedType, NumaNode, PciDevice,
-    Sev, Topology,
+    Sev, SevKinds, Topology, TransparentHugepages,
 };
 use serde::{Deserialize, Serialize};
 
+use crate::labels::{LabelOptions, all_labels};
 use crate::node::Node;
 
 /// The version of the report format that this release writes.
@@ -53,6 +54,8 @@ pub struct Host {
     /// s390 secure execution.
     pub secure_execution: Fact,
     pub ksm: Ksm,
+    /// The kubelet gives pods CPUs of their own: its CPU manager policy is `static`.
+    pub cpu_manager: Fact,
     pub devices: Option<Box<Devices>>,
     /// What could not be read, and where sources disagree.
     pub notes: Vec<Note>,
@@ -108,12 +111,36 @@ pub struct Report {
     pub labels: BTreeMap<String, String>,
 }
 
+impl Report {
+    /// A report of this release's format, with every label that describes the host.
+    pub fn new(host: Host, options: &LabelOptions) -> Self {
+        let guest = host.guest.as_deref().or(host.emulated.as_deref());
+        Self {
+            schema_version: SCHEMA_VERSION,
+            labels: all_labels(&host, guest, options),
+            host,
+        }
+    }
+}
+
 impl Host {
     pub fn named(name: impl Into<String>) -> Self {
         Self {
             name: name.into(),
             ..Self::default()
         }
+    }
+
+    /// Whether a read failed, so that what the host seems to lack may only be unread.
+    pub fn is_partial(&self) -> bool {
+        self.notes.iter().any(|note| note.kind == NoteKind::Failed)
+    }
+
+    /// Whether libvirt described what a guest can get under KVM.
+    pub fn has_libvirt_evidence(&self) -> bool {
+        self.guest.is_some()
+            && self.emulated.is_none()
+            && self.sources.contains(&Source::LibvirtDomainCapabilities)
     }
 
     pub fn vendor(&self) -> Option<&Vendor> {

@@ -21,6 +21,14 @@ impl Fact {
         self == Self::Present
     }
 
+    /// Whether both hold. One definite no decides; otherwise the first gap is the answer.
+    pub fn and(self, other: Self) -> Self {
+        match (self, other) {
+            (_, Self::Absent) | (Self::Present, _) => other,
+            _ => self,
+        }
+    }
+
     /// `Some` only for a definite answer.
     pub fn known(self) -> Option<bool> {
         match self {
@@ -81,8 +89,19 @@ pub struct Kernel {
     pub boot_id: Option<String>,
     /// Realtime tasks may use all CPU time.
     pub realtime: Fact,
+    pub transparent_hugepages: Option<TransparentHugepages>,
     /// The kernel's own words for each vulnerability's state.
     pub vulnerabilities: BTreeMap<String, String>,
+}
+
+/// Which memory the kernel backs with hugepages by itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TransparentHugepages {
+    Always,
+    /// Only where a program asks, as QEMU does for guest memory.
+    Madvise,
+    Never,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -107,6 +126,27 @@ pub struct Sev {
     pub max_es_guests: Option<u32>,
     pub cbit_position: Option<u8>,
     pub reduced_address_bits: Option<u8>,
+    /// What the CPU can do.
+    pub cpu: SevKinds,
+    /// What the kernel has turned on.
+    pub kernel: SevKinds,
+    /// The secure processor's driver offers `/dev/sev`.
+    pub device: Fact,
+    /// The platform's Diffie-Hellman key, in base64. Only libvirt knows it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pdh: Option<String>,
+    /// The platform's certificate chain, in base64. Only libvirt knows it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cert_chain: Option<String>,
+}
+
+/// One layer's view of the three kinds of SEV.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SevKinds {
+    pub sev: Fact,
+    pub es: Fact,
+    pub snp: Fact,
 }
 
 /// Kernel samepage merging.

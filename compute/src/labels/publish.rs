@@ -26,6 +26,50 @@ impl LabelOptions {
     }
 }
 
+/// Every label for a node on which nothing else writes any.
+pub fn all_labels(
+    host: &Host,
+    guest: Option<&Guest>,
+    options: &LabelOptions,
+) -> BTreeMap<String, String> {
+    let mut labels = kubevirt_labels(host, guest, options);
+    labels.extend(handler_labels(host));
+    labels.extend(hostcap_labels(host));
+    labels
+}
+
+/// The labels that virt-handler writes even when its labeller is off.
+pub fn handler_labels(host: &Host) -> BTreeMap<String, String> {
+    let facts = [
+        ("ksm-enabled", host.ksm.available),
+        ("cpumanager", host.cpu_manager),
+    ];
+    let label = |(name, fact): (_, Fact)| Some((KUBEVIRT.key(name), fact.known()?.to_string()));
+    facts.into_iter().filter_map(label).collect()
+}
+
+/// Whether a key, in KubeVirt's spelling, belongs to a family that its labeller writes.
+pub fn is_labeller_key(key: &str) -> bool {
+    const FAMILIES: [Prefix; 9] = [
+        keys::CPU_FEATURE,
+        keys::CPU_MODEL,
+        keys::CPU_MODEL_MIGRATION,
+        keys::CPU_TIMER,
+        keys::CPU_VENDOR,
+        keys::HOST_MODEL,
+        keys::HOST_MODEL_FEATURE,
+        keys::HYPERV,
+        keys::MACHINE_TYPE,
+    ];
+    let name = |prefix: Prefix| key.strip_prefix(prefix.kubevirt);
+    FAMILIES.into_iter().any(|family| name(family).is_some())
+        || name(keys::LABELLER) == Some("obsolete-host-model")
+        || matches!(
+            name(KUBEVIRT),
+            Some("sev" | "sev-es" | "sev-snp" | "tdx" | "s390-pv" | "realtime")
+        )
+}
+
 /// The `hostcap.io/*` labels. A fact that is not known has no label.
 pub fn hostcap_labels(host: &Host) -> BTreeMap<String, String> {
     let mut labels = BTreeMap::new();
@@ -38,6 +82,7 @@ pub fn hostcap_labels(host: &Host) -> BTreeMap<String, String> {
         ("sev", host.sev.sev),
         ("sev-es", host.sev.es),
         ("sev-snp", host.sev.snp),
+        ("tdx", host.tdx),
         (
             "iommu",
             host.devices.as_ref().map_or(Fact::Unknown, |d| d.iommu),
@@ -88,8 +133,9 @@ pub fn kubevirt_labels(
     }
     let facts = [
         ("sev", host.sev.sev),
-        ("sev-es", host.sev.es),
-        ("sev-snp", host.sev.snp),
+        // KubeVirt labels each kind only on top of the one before it.
+        ("sev-es", host.sev.sev.and(host.sev.es)),
+        ("sev-snp", host.sev.sev.and(host.sev.es).and(host.sev.snp)),
         ("tdx", host.tdx),
         ("s390-pv", host.secure_execution),
         ("realtime", host.kernel.realtime),

@@ -102,6 +102,10 @@ pub(crate) fn host_of(node: Arc<Node>) -> Host {
     host.sev.es = labelled("sev-es");
     host.sev.snp = labelled("sev-snp");
     host.ksm.available = own("ksm");
+    host.cpu_manager = match KUBEVIRT.get(labels, "cpumanager") {
+        Some(value) => (value == "true").into(),
+        None => Fact::Unknown,
+    };
     host.guest = guest;
     host.node = Some(node);
     host

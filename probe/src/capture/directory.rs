@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use hostcap_compute::host::Host;
 
 use super::file::Elements;
-use super::{Error, Found, Reader, cpuinfo, in_parallel, libvirt, manifest, merge, stream};
+use super::{Error, Found, Reader, in_parallel, libvirt, manifest, merge, stream};
 
 /// The names under which KubeVirt's labeller stores libvirt's answers.
 const DOMAIN_CAPABILITIES: &str = "virsh_domcapabilities.xml";
@@ -93,9 +93,7 @@ impl Reader<'_> {
     }
 
     fn read_tree(&self, dir: &Path) -> Result<Host, Error> {
-        let path = dir.join("proc/cpuinfo");
-        cpuinfo::parse(&manifest::read_text(&path)?, self.catalog)
-            .map_err(|cause| Error::at(&path, cause))
+        crate::live::read_tree(dir, self.catalog).map_err(|cause| Error::at(dir, cause))
     }
 
     fn kubevirt_parts(&self, dir: &Path) -> Result<Parts, Error> {

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use hostcap_compute::feature::FeatureSet;
 use hostcap_compute::host::{
-    Arch, Cpu, Devices, Fact, Guest, Host, Kernel, Ksm, Kvm, Note, NoteKind, Sev, Source, Topology,
+    Arch, Cpu, Devices, Fact, Guest, Host, Kernel, Ksm, Kvm, Note, NoteKind, Sev, SevKinds, Source,
+    Topology,
 };
 use hostcap_compute::prose::some_of;
 
@@ -221,9 +222,11 @@ macro_rules! fill_by_field {
 
 fill_by_field! {
     Topology: online_cpus, sockets, cores, threads_per_core;
-    Kernel: release, boot_id, realtime, vulnerabilities;
+    Kernel: release, boot_id, realtime, transparent_hugepages, vulnerabilities;
     Kvm: device, nested, virtualized;
-    Sev: sev, es, snp, max_guests, max_es_guests, cbit_position, reduced_address_bits;
+    Sev: sev, es, snp, max_guests, max_es_guests, cbit_position, reduced_address_bits, cpu,
+        kernel, device, pdh, cert_chain;
+    SevKinds: sev, es, snp;
     Ksm: available, running, saved_bytes;
     Devices: iommu, vfio, mediated_types;
 }
@@ -278,5 +281,6 @@ impl Fill for Host {
         }
         fill_fields!(self, other: emulated, tsc, machine_types, topology, numa, memory_bytes);
         fill_fields!(self, other: hugepages, kernel, kvm, sev, tdx, secure_execution, ksm, node);
+        fill_fields!(self, other: cpu_manager);
     }
 }

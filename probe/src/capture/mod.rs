@@ -14,7 +14,7 @@ mod file;
 mod interner;
 mod kernel_flags;
 pub(crate) mod libvirt;
-mod lscpu;
+pub(crate) mod lscpu;
 pub mod manifest;
 pub(crate) mod merge;
 mod object;

@@ -1,0 +1,98 @@
+//! What `remote.sh` printed, read back as a host's files.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, ErrorKind};
+use std::path::PathBuf;
+
+use hostcap_compute::catalog::Catalog;
+use hostcap_compute::host::{Host, NoteKind};
+
+use crate::live::kvm::Reply;
+use crate::live::system::{self, Known};
+use crate::live::tree::Files;
+use crate::live::{finish, note};
+
+/// Each path's content, or why there is none. A directory has no content.
+struct Transcript<'a>(BTreeMap<&'a str, Result<&'a str, ErrorKind>>);
+
+/// Anything before the first mark comes from the user's login scripts.
+pub(super) fn host(output: &str, mark: &str, catalog: &Catalog) -> Result<Host, String> {
+    let (mut files, mut known) = (Transcript(BTreeMap::new()), Known::default());
+    let (mut kvm, mut has_ended) = (None, false);
+    for record in output.split(&format!("\n{mark} ")).skip(1) {
+        let (header, body) = record.split_once('\n').unwrap_or((record, ""));
+        match header.split_once(' ').unwrap_or((header, "")) {
+            ("arch", name) => known.arch = name.into(),
+            ("page", bytes) => known.page_bytes = bytes.parse().ok(),
+            ("kvm", state) => kvm = Some((state, body)),
+            ("end", _) => has_ended = true,
+            (kind, path) => {
+                let content = match kind {
+                    "file" | "entry" => Ok(body),
+                    "denied" => Err(ErrorKind::PermissionDenied),
+                    _ => Err(ErrorKind::Other),
+                };
+                files.0.insert(path, content);
+            }
+        }
+    }
+    let Some((state, answer)) = kvm.filter(|_| has_ended) else {
+        return Err("the script did not run to its end; the account needs to run sh".to_owned());
+    };
+    let (mut host, _) = system::read(&files, known, catalog).map_err(|error| error.to_string())?;
+    reply(state, answer).add_to(&mut host, "/dev/kvm", catalog);
+    if state == "unasked" {
+        let message = "KVM was not asked, since the host has neither perl nor python3";
+        let fix = "run hostcap probe -o json on the host";
+        host.notes.push(note(NoteKind::Missing, message, Some(fix)));
+    }
+    Ok(finish(host))
+}
+
+fn reply(state: &str, answer: &str) -> Reply {
+    match state {
+        "answered" => match serde_json::from_str(answer) {
+            Ok(answers) => Reply::Answered(answers, None),
+            Err(error) if answer.starts_with('{') => Reply::Failed(error.to_string()),
+            Err(_) => Reply::Failed(answer.lines().next_back().unwrap_or("no answer").to_owned()),
+        },
+        "opened" | "unasked" => Reply::Opened,
+        "absent" => Reply::Absent,
+        "denied" => Reply::Denied,
+        _ => Reply::Hidden,
+    }
+}
+
+impl Files for Transcript<'_> {
+    fn read(&self, path: &str) -> io::Result<String> {
+        let content = self.0.get(path).ok_or(ErrorKind::NotFound)?;
+        Ok((*content)?.to_owned())
+    }
+
+    fn list(&self, path: &str) -> io::Result<Vec<String>> {
+        let prefix = format!("{path}/");
+        let below = self.0.range(prefix.as_str()..);
+        let below = below.map_while(|(found, _)| found.strip_prefix(&prefix));
+        let names: BTreeSet<_> = below.filter_map(|rest| rest.split('/').next()).collect();
+        if names.is_empty() {
+            self.read(path)?;
+        }
+        Ok(names.into_iter().map(str::to_owned).collect())
+    }
+
+    fn link(&self, path: &str) -> io::Result<PathBuf> {
+        Ok(self.read(path)?.trim_end().into())
+    }
+
+    fn find(&self, path: &str) -> io::Result<()> {
+        self.list(path).map(drop)
+    }
+
+    fn display(&self, path: &str) -> String {
+        format!("/{path}")
+    }
+
+    fn is_whole(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,180 @@
+//! `hostcap probe`: one host's report.
+
+mod advice;
+mod text;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use hostcap_compute::host::{Host, NoteKind, Report};
+use hostcap_compute::labels::{LabelOptions, all_labels, check_key, check_value};
+use hostcap_probe::live;
+
+pub(super) use self::text::with_fix;
+use crate::context::Context;
+use crate::output::{self, Format, emit};
+use crate::{Outcome, input};
+
+/// Node Feature Discovery skips a longer feature file whole.
+const MAX_NFD_BYTES: usize = 65536;
+
+const EXAMPLES: &str = "\
+Examples:
+  hostcap probe                             what this host can give a guest
+  hostcap probe -o json > $(hostname).json  a report to keep, or to give to other commands
+  hostcap probe --libvirt qemu:///system    with machine types, and checked against libvirt
+  hostcap probe --root /host -o labels      from a container
+  hostcap probe domcapabilities.xml         another host's capture";
+
+/// Show what one host can give a guest
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Args {
+    /// A capture to read instead of this host: a file, a directory or -
+    #[arg(conflicts_with = "sources")]
+    input: Option<PathBuf>,
+
+    #[command(flatten)]
+    sources: SourceArgs,
+
+    #[command(flatten)]
+    labels: LabelArgs,
+
+    /// What to print
+    #[arg(short, long, value_enum, default_value_t, value_name = "FORMAT")]
+    output: Output,
+}
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum Output {
+    #[default]
+    Text,
+    Json,
+    Yaml,
+    /// Node labels, one key=value on each line
+    Labels,
+    /// A feature file for Node Feature Discovery
+    Nfd,
+    /// KVM's raw answers, which replay as an INPUT
+    Kvm,
+}
+
+// Where a live probe looks.
+#[derive(Clone, clap::Args)]
+#[group(id = "sources")]
+pub(crate) struct SourceArgs {
+    /// Where the host's /proc, /sys and /dev are mounted
+    #[arg(long, value_name = "DIR", default_value = "/")]
+    root: PathBuf,
+
+    /// Also read libvirt's answers from the files of KubeVirt's labeller in this directory
+    #[arg(long, value_name = "DIR")]
+    libvirt_dir: Option<PathBuf>,
+
+    /// Also ask this libvirt, through virsh
+    #[arg(long, value_name = "URI", conflicts_with = "libvirt_dir")]
+    libvirt: Option<String>,
+
+    /// How long to wait for libvirt
+    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = seconds)]
+    libvirt_timeout: Duration,
+}
+
+impl SourceArgs {
+    pub(crate) fn options(&self) -> live::Options {
+        let mut options = live::Options::default();
+        options.root.clone_from(&self.root);
+        options.libvirt_dir.clone_from(&self.libvirt_dir);
+        options.libvirt_uri.clone_from(&self.libvirt);
+        options.timeout = self.libvirt_timeout;
+        options
+    }
+}
+
+// The parts of KubeVirt's configuration that change its labels.
+#[derive(Clone, clap::Args)]
+pub(crate) struct LabelArgs {
+    /// Models that get no label, in place of KubeVirt's default list
+    #[arg(long, value_name = "MODEL,...", value_delimiter = ',')]
+    obsolete_cpu_models: Vec<String>,
+}
+
+impl LabelArgs {
+    pub(crate) fn options(&self) -> LabelOptions {
+        let names = self.obsolete_cpu_models.iter().map(|name| name.trim());
+        let mut options = LabelOptions::default();
+        options.obsolete_models = names.filter(|n| !n.is_empty()).map(Into::into).collect();
+        options
+    }
+}
+
+pub(super) fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let number = text.strip_suffix('s').unwrap_or(text).parse().ok();
+    let duration = number.and_then(|number| Duration::try_from_secs_f64(number).ok());
+    (duration.filter(|duration| !duration.is_zero())).ok_or("give a number of seconds above 0")
+}
+
+pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
+    let host = || match &args.input {
+        Some(path) => input::host(path, context),
+        None => Ok(live::probe(&args.sources.options(), context.catalog())?),
+    };
+    let options = args.labels.options();
+    let print_report = |format| {
+        let mut report = Report::new(host()?, &options);
+        drop_invalid(&mut report.labels);
+        emit(format, &report, |page| text::write(page, &report.host))
+    };
+    match args.output {
+        Output::Text => print_report(Format::Text)?,
+        Output::Json => print_report(Format::Json)?,
+        Output::Yaml => print_report(Format::Yaml)?,
+        Output::Labels => {
+            let report = Report::new(host()?, &options);
+            output::print(&label_lines(&report.host, report.labels))?;
+        }
+        Output::Nfd => output::print(&feature_file(&host()?, &options)?)?,
+        Output::Kvm => {
+            ensure!(
+                args.input.is_none(),
+                "-o kvm records this host, so it takes no INPUT"
+            );
+            let answers = live::record_kvm(&args.sources.root, context.catalog())?;
+            emit(Format::Json, &answers, |_| {})?;
+        }
+    }
+    Ok(Outcome::Yes)
+}
+
+/// A feature file gets published, so what libvirt offers without KVM stays out of it.
+fn feature_file(host: &Host, options: &LabelOptions) -> Result<String> {
+    let lines = label_lines(host, all_labels(host, host.guest.as_deref(), options));
+    ensure!(
+        lines.len() <= MAX_NFD_BYTES,
+        "the labels take {} bytes, and Node Feature Discovery reads at most {MAX_NFD_BYTES}",
+        lines.len()
+    );
+    Ok(lines)
+}
+
+fn label_lines(host: &Host, mut labels: BTreeMap<String, String>) -> String {
+    for note in host.notes.iter().filter(|n| n.kind == NoteKind::Failed) {
+        output::warn(format_args!(
+            "some labels may be missing: {}",
+            with_fix(note)
+        ));
+    }
+    drop_invalid(&mut labels);
+    let line = |(key, value)| format!("{key}={value}\n");
+    labels.into_iter().map(line).collect()
+}
+
+fn drop_invalid(labels: &mut BTreeMap<String, String>) {
+    labels.retain(|key, value| {
+        let checked = check_key(key).and_then(|()| check_value(value));
+        let warn = |error: &_| output::warn(format_args!("skipped a label: {error}"));
+        checked.inspect_err(warn).is_ok()
+    });
+}
