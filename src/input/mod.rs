@@ -1,11 +1,13 @@
 //! What commands read: fleets, single hosts, manifests and text.
 
+mod classes;
 mod fleet;
 mod progress;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+pub(crate) use classes::{classes, with_status};
 pub(crate) use fleet::{FleetArgs, NodesArgs};
 use hostcap_compute::host::Host;
 pub(crate) use hostcap_probe::capture::manifest::Manifest;

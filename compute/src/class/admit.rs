@@ -10,7 +10,7 @@ use crate::catalog::{Catalog, is_obsolete};
 use crate::feature::{FeatureSet, canonical};
 use crate::labels::{check_key, check_value};
 use crate::node::{Effect, Node, Toleration, TolerationOperator};
-use crate::prose::some_of;
+use crate::prose::{nearest, some_of};
 use crate::sizing;
 
 const MAX_NAME_WARNINGS: usize = 8;
@@ -100,7 +100,9 @@ fn check(toleration: &Toleration) -> Result<(), String> {
         }
         _ if exists && !value.is_empty() => "Exists takes no value".to_owned(),
         _ if !exists && key.is_empty() => "without a key the operator must be Exists".to_owned(),
-        (_, effect) if toleration.toleration_seconds.is_some() && *effect != Some(Effect::NoExecute) => {
+        (_, effect)
+            if toleration.toleration_seconds.is_some() && *effect != Some(Effect::NoExecute) =>
+        {
             "tolerationSeconds needs the effect NoExecute".to_owned()
         }
         _ => return Ok(()),
@@ -110,7 +112,9 @@ fn check(toleration: &Toleration) -> Result<(), String> {
 fn unknown_names(spec: &ClassSpec, nodes: &[&Node], catalog: &Catalog) -> Vec<String> {
     let guests = || nodes.iter().filter_map(|node| node.guest());
     let hint = |near: Option<&str>| near.map_or(String::new(), |n| format!("; did you mean {n}?"));
-    if let Some(model) = &spec.cpu.model {
+    // No label is longer, and comparing a huge name with every known one would be slow.
+    let cut = |name: &str| name.chars().take(63).collect::<String>();
+    if let Some(model) = &spec.cpu.model.as_deref().map(cut) {
         if guests().any(|guest| guest.models.contains(model)) {
             return Vec::new();
         }
@@ -131,17 +135,16 @@ fn unknown_names(spec: &ClassSpec, nodes: &[&Node], catalog: &Catalog) -> Vec<St
         // A real feature is not a misspelling of another.
         let misspelt = catalog.feature(canonical(feature)).is_none();
         let near = misspelt.then(|| nearest(feature, offered.iter().chain(known())));
-        format!("no node has the feature {feature:?}{}", hint(near.flatten()))
+        format!(
+            "no node has the feature {feature:?}{}",
+            hint(near.flatten())
+        )
     };
-    missing.iter().take(MAX_NAME_WARNINGS).map(warn).collect()
-}
-
-/// The first of the closest names, if it is close enough to be what was meant.
-fn nearest<'a>(name: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let name = name.chars().take(64).collect::<String>().to_lowercase();
-    let distances = names.map(|n| (strsim::osa_distance(&name, &n.to_lowercase()), n));
-    let (distance, nearest) = distances.min_by_key(|(distance, _)| *distance)?;
-    (distance <= name.len().div_ceil(3)).then_some(nearest)
+    missing
+        .iter()
+        .take(MAX_NAME_WARNINGS)
+        .map(|name| warn(&cut(name)))
+        .collect()
 }
 
 #[cfg(test)]
@@ -158,7 +161,10 @@ mod tests {
 
     #[test]
     fn suggests_the_nearest_name() {
-        let labels = [keys::CPU_MODEL.key("Skylake-Server"), keys::CPU_FEATURE.key("avx2")];
+        let labels = [
+            keys::CPU_MODEL.key("Skylake-Server"),
+            keys::CPU_FEATURE.key("avx2"),
+        ];
         let node = Node::new("a", labels.iter().map(|key| (key, "true")).collect());
         let warnings = |cpu: Value| {
             let class = class("a", json!({}), json!({"cpu": cpu}));

@@ -216,7 +216,12 @@ impl From<WireClass> for VirtualMachineClass {
 fn find_skipped(place: &str, written: &Value, understood: &Value, skipped: &mut Vec<String>) {
     match written {
         Value::Object(fields) => fields.iter().for_each(|(name, field)| {
-            find_skipped(&format!("{place}.{name}"), field, &understood[name], skipped);
+            find_skipped(
+                &format!("{place}.{name}"),
+                field,
+                &understood[name],
+                skipped,
+            );
         }),
         Value::Array(items) => items.iter().enumerate().for_each(|(at, item)| {
             find_skipped(&format!("{place}[{at}]"), item, &understood[at], skipped);

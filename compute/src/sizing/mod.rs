@@ -137,8 +137,20 @@ impl Size {
         };
         let (whole, share) = (memory.nanos(), per_core(memory, self.cores));
         [
-            check(total, whole, "of memory", Rule::MemoryRange, Rule::MemoryStep),
-            check(each, share, "per core", Rule::PerCoreRange, Rule::PerCoreStep),
+            check(
+                total,
+                whole,
+                "of memory",
+                Rule::MemoryRange,
+                Rule::MemoryStep,
+            ),
+            check(
+                each,
+                share,
+                "per core",
+                Rule::PerCoreRange,
+                Rule::PerCoreStep,
+            ),
         ]
     }
 
@@ -149,7 +161,10 @@ impl Size {
             self.core_fraction,
             Some(CoreFraction::Auto | CoreFraction::Fixed(Percent::FULL))
         );
-        let message = match (dedicated, allowed.is_empty() || allowed.contains(&dedicated)) {
+        let message = match (
+            dedicated,
+            allowed.is_empty() || allowed.contains(&dedicated),
+        ) {
             (true, false) => "dedicated cores are not allowed",
             (false, false) => "the cores have to be dedicated",
             (true, true) if !whole => "dedicated cores need a core fraction of 100%",

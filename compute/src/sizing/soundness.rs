@@ -69,12 +69,19 @@ fn bad_memory(policy: &SizingPolicy) -> Option<String> {
     ] {
         let stated = stated.unwrap_or_default();
         match stated.nanos() {
-            ..0 => return Some(format!("{name} is negative")),
-            1..BYTE => return Some(format!("{name} is {stated}, less than a byte; use Mi, not m")),
+            ..=-1 => return Some(format!("{name} is negative")),
+            1..BYTE => {
+                return Some(format!(
+                    "{name} is {stated}, less than a byte; use Mi, not m"
+                ));
+            }
             _ => {}
         }
     }
-    for (prefix, grid) in ["", "perCore."].into_iter().zip(Grid::of_memory(policy.memory)) {
+    for (prefix, grid) in ["", "perCore."]
+        .into_iter()
+        .zip(Grid::of_memory(policy.memory))
+    {
         if let Some((min, max)) = grid.min.zip(grid.max).filter(|(min, max)| min > max) {
             let (min, max) = (amount(min), amount(max));
             return Some(format!("{prefix}min {min} is over {prefix}max {max}"));

@@ -7,9 +7,7 @@ use super::spec::{HOST_MODEL, HOST_PASSTHROUGH};
 use super::{FRACTION_ANNOTATION, FeaturePolicy, InstanceSpec, VirtualMachine};
 use crate::baseline::{Options, Profile, Selection};
 use crate::catalog::Catalog;
-use crate::class::{
-    ClassSpec, CoreFraction, CpuType, Percent, SizingPolicy, VirtualMachineClass,
-};
+use crate::class::{ClassSpec, CoreFraction, CpuType, Percent, SizingPolicy, VirtualMachineClass};
 use crate::feature::FeatureSet;
 use crate::host::Evidence;
 use crate::sizing::{Size, nearest, policy_for};
@@ -120,7 +118,11 @@ impl Applied {
     }
 
     /// Returns the conflicts, and what the policies have against the size.
-    pub(super) fn plan_size(&mut self, vm: &VirtualMachine, policies: &[SizingPolicy]) -> Vec<String> {
+    pub(super) fn plan_size(
+        &mut self,
+        vm: &VirtualMachine,
+        policies: &[SizingPolicy],
+    ) -> Vec<String> {
         let own = vm.template();
         let size = match size_of(vm, policies) {
             Ok(size) => size.defaulted(policies),
@@ -173,11 +175,15 @@ fn size_of(vm: &VirtualMachine, policies: &[SizingPolicy]) -> Result<Size, Strin
     };
     let policy = policy_for(policies, size.cores);
     let restricts = policy.is_some_and(|policy| {
-        !policy.core_fractions.is_empty() && policy.default_core_fraction != Some(CoreFraction::Auto)
+        !policy.core_fractions.is_empty()
+            && policy.default_core_fraction != Some(CoreFraction::Auto)
     });
     if !restricts {
         return Ok(at(CoreFraction::Auto));
     }
-    let mut sizes = (1..=100).filter_map(Percent::new).map(CoreFraction::Fixed).map(at);
+    let mut sizes = (1..=100)
+        .filter_map(Percent::new)
+        .map(CoreFraction::Fixed)
+        .map(at);
     Ok((sizes.find(|size| size.cpu_request() == Some(request))).unwrap_or(size))
 }

@@ -64,9 +64,8 @@ pub(super) struct AddedExpression {
 impl AddedExpression {
     /// `None` if no term lacks it.
     pub(super) fn to(terms: &[NodeSelectorTerm], expression: &Requirement) -> Option<Self> {
-        let exempt = |&at: &usize| {
-            terms[at].is_empty() || terms[at].match_expressions.contains(expression)
-        };
+        let exempt =
+            |&at: &usize| terms[at].is_empty() || terms[at].match_expressions.contains(expression);
         let except_terms: Vec<_> = (0..terms.len()).filter(exempt).collect();
         (terms.is_empty() || except_terms.len() < terms.len()).then(|| Self {
             expression: expression.clone(),

@@ -1,5 +1,6 @@
 //! Putting a class on a VM manifest, for the webhook and for `render` alike.
 
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::additions::ClassCpu;
@@ -10,7 +11,8 @@ use crate::class::VirtualMachineClass;
 use crate::prose::some_of;
 
 /// A VM manifest, whole and typed.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "Value")]
 pub struct Manifest {
     json: Value,
     vm: VirtualMachine,
@@ -39,6 +41,12 @@ impl TryFrom<Value> for Manifest {
 }
 
 impl Manifest {
+    /// Whether the object is one of KubeVirt's VMs; Deckhouse has a kind of the same name.
+    pub fn is_vm(object: &Value) -> bool {
+        let api_version = object["apiVersion"].as_str().unwrap_or_default();
+        object["kind"] == "VirtualMachine" && api_version.starts_with("kubevirt.io/")
+    }
+
     pub fn json(&self) -> &Value {
         &self.json
     }
@@ -87,7 +95,9 @@ impl Manifest {
         let applied = match Applied::recorded_in(&self.json) {
             Some(Ok(applied)) => Some(applied),
             Some(Err(cause)) => Some(earlier().ok_or_else(|| {
-                Refusal(format!("remove the damaged annotation {APPLIED_ANNOTATION}: {cause}"))
+                Refusal(format!(
+                    "remove the damaged annotation {APPLIED_ANNOTATION}: {cause}"
+                ))
             })?),
             None => earlier(),
         };
@@ -112,13 +122,17 @@ impl Before {
             ..Applied::default()
         });
         let own = old.without_class(None).ok()?.vm;
-        (old.vm.class_name() == Some(class) && applied.class == class).then_some(Self { own, applied })
+        (old.vm.class_name() == Some(class) && applied.class == class)
+            .then_some(Self { own, applied })
     }
 
     fn has_size_of(&self, vm: &VirtualMachine) -> bool {
         let size = |vm: &VirtualMachine| {
             let spec = vm.template();
-            let fraction = vm.metadata.annotation(FRACTION_ANNOTATION).map(str::to_owned);
+            let fraction = vm
+                .metadata
+                .annotation(FRACTION_ANNOTATION)
+                .map(str::to_owned);
             let cpu = (spec.cores(), spec.cpu_request(), spec.cpu_limit());
             (cpu, fraction, spec.memory(), spec.dedicated_cores())
         };
@@ -186,5 +200,7 @@ pub fn default_class<'a>(
             format!("several classes are the default: {names}")
         }
     };
-    Err(Refusal(format!("the VM has no label {CLASS_LABEL}, and {problem}")))
+    Err(Refusal(format!(
+        "the VM has no label {CLASS_LABEL}, and {problem}"
+    )))
 }

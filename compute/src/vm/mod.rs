@@ -1,6 +1,7 @@
 //! KubeVirt's virtual machines: what they need of a node, and how a class is put on them.
 
 mod additions;
+mod adopt;
 mod applied;
 mod apply;
 mod needs;
@@ -8,6 +9,7 @@ mod placement;
 mod spec;
 mod wire;
 
+pub use adopt::{Adopter, Adoption, AdoptionState};
 pub use apply::{Manifest, Mutation, Refusal, default_class};
 pub use needs::Need;
 pub use spec::{CpuFeature, FeaturePolicy, InstanceSpec, NodeSelectorTerm};

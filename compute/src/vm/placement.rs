@@ -21,7 +21,11 @@ impl InstanceSpec {
             let narrowed = left.len() < nodes.len();
             left.retain(|node| need.admits(node));
             if left.is_empty() {
-                let which = if narrowed { " that suits it otherwise" } else { "" };
+                let which = if narrowed {
+                    " that suits it otherwise"
+                } else {
+                    ""
+                };
                 return Some(format!("none{which} matches {need}"));
             }
         }
@@ -61,8 +65,10 @@ impl VirtualMachine {
         let source = source.first().copied().unwrap_or(&unknown);
         let no_target = |instance: &VirtualMachineInstance| match instance.not_migratable() {
             Some(reason) => Some(format!("KubeVirt cannot migrate it ({reason})")),
-            None => (instance.spec.obstacle(&instance.migration_needs(source), &others))
-                .map(|why| format!("of the other nodes, {why}")),
+            None => (instance
+                .spec
+                .obstacle(&instance.migration_needs(source), &others))
+            .map(|why| format!("of the other nodes, {why}")),
         };
         let mut placed = instance.clone();
         placed.spec = instance.spec.placed_like(self.template());
@@ -73,7 +79,9 @@ impl VirtualMachine {
         let mut selectors = placed.spec.needs().into_iter().filter(placement);
         let may_stay = selectors.all(|need| need.is_met_by(source));
         if may_stay && no_target(instance).is_some() {
-            warnings.push(format!("the running instance still has no migration target: {why}"));
+            warnings.push(format!(
+                "the running instance still has no migration target: {why}"
+            ));
             return Ok(warnings);
         }
         Err(Refusal(format!(

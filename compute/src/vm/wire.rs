@@ -18,6 +18,7 @@ pub struct VirtualMachine {
 struct VirtualMachineSpec {
     template: Template,
     instancetype: Option<IgnoredAny>,
+    preference: Option<IgnoredAny>,
     running: Option<bool>,
     run_strategy: Option<String>,
 }
@@ -37,6 +38,10 @@ impl VirtualMachine {
     /// Then the size, and perhaps the model and node selector, are not in the template.
     pub fn has_instancetype(&self) -> bool {
         self.spec.instancetype.is_some()
+    }
+
+    pub(super) fn has_preference(&self) -> bool {
+        self.spec.preference.is_some()
     }
 
     pub fn class_name(&self) -> Option<&str> {

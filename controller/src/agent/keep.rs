@@ -38,7 +38,9 @@ impl Probes {
                 report(result.as_ref(), &metrics, &mut said);
                 // Sent even if unchanged, which retries whatever was waiting for VMs to leave.
                 sender.send_modify(|latest| match result {
-                    Ok(new) if new.failures().is_empty() || !latest.failures().is_empty() => *latest = new,
+                    Ok(new) if new.failures().is_empty() || !latest.failures().is_empty() => {
+                        *latest = new
+                    }
                     _ => {}
                 });
             }
@@ -54,7 +56,11 @@ fn report(result: Result<&Findings, &String>, metrics: &AgentMetrics, said: &mut
         Ok(findings) if findings.failures().is_empty() => metrics.probe_succeeded(),
         _ => metrics.probe_failed(),
     }
-    let failed = |cause| vec![format!("the probe failed, so the labels stay as they are: {cause}")];
+    let failed = |cause| {
+        vec![format!(
+            "the probe failed, so the labels stay as they are: {cause}"
+        )]
+    };
     said.warn(result.map_or_else(failed, Findings::warnings));
 }
 
@@ -74,7 +80,12 @@ impl Said {
 impl Agent {
     /// Runs until it is dropped, which is safe at any moment. It returns only if the first pass
     /// fails in a way that waiting cannot mend. `ready` is open while the labels are true.
-    pub async fn keep(&self, Probes(mut probes): Probes, metrics: &AgentMetrics, ready: &Gate) -> Error {
+    pub async fn keep(
+        &self,
+        Probes(mut probes): Probes,
+        metrics: &AgentMetrics,
+        ready: &Gate,
+    ) -> Error {
         let mut events = pin!(self.node.watch());
         let mut seen = None;
         let mut said = Said::default();
@@ -137,7 +148,9 @@ impl Agent {
                 },
                 Ok(()) = probes.changed() => {}
             }
-            let plan = seen.as_ref().map(|node| (node, self.plan(node, Some(&probes.borrow()))));
+            let plan = seen
+                .as_ref()
+                .map(|node| (node, self.plan(node, Some(&probes.borrow()))));
             let is_met = matches!(plan, Some((node, Ok(plan))) if plan.is_met_by(node));
             // After a failure only a pass can tell that all is well again.
             if !is_met || !ready.is_open() {

@@ -23,9 +23,11 @@ pub fn has_static_cpu_manager(directory: &Path) -> io::Result<Fact> {
     let read = |file: File| Ok(serde_json::from_reader(BufReader::new(file.take(LIMIT)))?);
     match File::open(&path).and_then(read) {
         Ok(State { policy_name }) => Ok((policy_name == "static").into()),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            Ok(if directory.is_dir() { Fact::Absent } else { Fact::Unknown })
-        }
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(if directory.is_dir() {
+            Fact::Absent
+        } else {
+            Fact::Unknown
+        }),
         Err(error) => {
             let message = format!("cannot read {}: {error}", path.display());
             Err(io::Error::new(error.kind(), message))

@@ -81,12 +81,16 @@ impl Pass {
         let mut warnings = Vec::new();
         if !self.left_to_others.is_empty() {
             let labels = some_of(&self.left_to_others, 5);
-            warnings.push(format!("left alone, since another writer set another value first: {labels}"));
+            warnings.push(format!(
+                "left alone, since another writer set another value first: {labels}"
+            ));
         }
         let Dependants { labels, pods } = &self.kept_for_vms;
         if !labels.is_empty() {
             let (labels, pods) = (some_of(labels, 5), some_of(pods, 5));
-            warnings.push(format!("no longer true, but kept while {pods} runs here: {labels}"));
+            warnings.push(format!(
+                "no longer true, but kept while {pods} runs here: {labels}"
+            ));
         }
         warnings
     }
@@ -101,7 +105,11 @@ pub struct Agent {
 impl Agent {
     pub fn new(client: Client, node_name: &str, options: Options) -> Self {
         let node = NodeApi::new(&client, node_name);
-        Self { client, node, options }
+        Self {
+            client,
+            node,
+            options,
+        }
     }
 
     /// Brings the Node's labels into line with one probe.
@@ -128,7 +136,9 @@ impl Agent {
         let mut backoff = Backoff::default();
         for _ in 0..ATTEMPTS {
             let mut plan = self.plan(&view.node, findings)?;
-            pass.kept_for_vms = self.protect_vms(&view, &mut plan, findings.is_none()).await?;
+            pass.kept_for_vms = self
+                .protect_vms(&view, &mut plan, findings.is_none())
+                .await?;
             pass.left_to_others.clone_from(&plan.yielded);
             let changes = plan.changes(&view.node);
             if self.options.dry_run {
@@ -158,21 +168,42 @@ impl Agent {
     /// A cleanup or a new take-over is refused if a VM needs a label that it would remove. After
     /// a take-over a label goes only for being false, so it is kept just for the VMs on this node:
     /// no other VM should be sent here for it.
-    async fn protect_vms(&self, view: &View, plan: &mut Plan, cleans_up: bool) -> Result<Dependants, Error> {
+    async fn protect_vms(
+        &self,
+        view: &View,
+        plan: &mut Plan,
+        cleans_up: bool,
+    ) -> Result<Dependants, Error> {
         let node = &view.node;
         if self.options.force || !(cleans_up || self.options.take_over) {
             return Ok(Dependants::default());
         }
         let is_upkeep = !cleans_up && node.is_taken_over();
-        let reach = if is_upkeep { Reach::ThisNode } else { Reach::Cluster };
+        let reach = if is_upkeep {
+            Reach::ThisNode
+        } else {
+            Reach::Cluster
+        };
         let changes = plan.changes(node).into_iter();
-        let lost = changes.filter(|change| change.from.is_some()).map(|change| change.label).collect();
-        let search = vms::dependants(&self.client, self.node.name(), &node.labels.values, &lost, reach);
+        let lost = changes
+            .filter(|change| change.from.is_some())
+            .map(|change| change.label)
+            .collect();
+        let search = vms::dependants(
+            &self.client,
+            self.node.name(),
+            &node.labels.values,
+            &lost,
+            reach,
+        );
         let dependants = search.await.map_err(Error::VmsUnknown)?;
         if !is_upkeep && !dependants.labels.is_empty() {
             return Err(Error::InUse(dependants));
         }
-        dependants.labels.iter().for_each(|key| plan.spare(node, key));
+        dependants
+            .labels
+            .iter()
+            .for_each(|key| plan.spare(node, key));
         Ok(dependants)
     }
 }

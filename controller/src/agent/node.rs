@@ -34,7 +34,10 @@ pub(super) struct View {
 
 impl NodeApi {
     pub(super) fn new(client: &Client, name: &str) -> Self {
-        Self { api: Api::all(client.kube()), name: name.to_owned() }
+        Self {
+            api: Api::all(client.kube()),
+            name: name.to_owned(),
+        }
     }
 
     pub(super) fn name(&self) -> &str {
@@ -45,7 +48,11 @@ impl NodeApi {
         // Anything else could not be a Node's name, and would change the request's path.
         let is_name = self.name.starts_with(|c: char| c.is_ascii_alphanumeric())
             && (self.name.chars()).all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
-        let node = if is_name { self.api.get_opt(&self.name).await? } else { None };
+        let node = if is_name {
+            self.api.get_opt(&self.name).await?
+        } else {
+            None
+        };
         let node = node.ok_or_else(|| Error::MissingNode(self.name.clone()))?;
         Ok(View::of(node.metadata))
     }
@@ -69,7 +76,9 @@ impl NodeApi {
         if !plan.hand_over.is_subset(&view.handed_over) {
             let mut labels = view.node.labels.values.clone();
             labels.retain(|key, _| plan.hand_over.contains(key) || view.handed_over.contains(key));
-            view = self.apply(view, HANDOVER_MANAGER, labels, BTreeMap::new()).await?;
+            view = self
+                .apply(view, HANDOVER_MANAGER, labels, BTreeMap::new())
+                .await?;
         }
         // Deleted first, since the apply is what marks the Node's labels as trustworthy.
         if !plan.delete.is_empty() {
@@ -78,7 +87,8 @@ impl NodeApi {
         if plan.is_applied_to(&view.node) {
             return Ok(view);
         }
-        self.apply(view, MANAGER, plan.labels.clone(), plan.annotations.clone()).await
+        self.apply(view, MANAGER, plan.labels.clone(), plan.annotations.clone())
+            .await
     }
 
     async fn apply(
@@ -100,7 +110,11 @@ impl NodeApi {
         Ok(View::of(written.metadata))
     }
 
-    async fn delete_labels(&self, view: View, keys: &BTreeSet<String>) -> Result<View, client::Error> {
+    async fn delete_labels(
+        &self,
+        view: View,
+        keys: &BTreeSet<String>,
+    ) -> Result<View, client::Error> {
         #[derive(Debug, Serialize)]
         struct Deletion<'a> {
             metadata: Metadata<'a>,
@@ -112,8 +126,16 @@ impl NodeApi {
             labels: BTreeMap<&'a String, ()>,
         }
         let labels = keys.iter().map(|key| (key, ())).collect();
-        let patch = Patch::Merge(Deletion { metadata: Metadata { guard: view.guard, labels } });
-        let written = self.api.patch(&self.name, &PatchParams::default(), &patch).await?;
+        let patch = Patch::Merge(Deletion {
+            metadata: Metadata {
+                guard: view.guard,
+                labels,
+            },
+        });
+        let written = self
+            .api
+            .patch(&self.name, &PatchParams::default(), &patch)
+            .await?;
         Ok(View::of(written.metadata))
     }
 }
@@ -136,18 +158,28 @@ struct ManagedMetadata {
 
 impl View {
     fn of(metadata: ObjectMeta) -> Self {
-        let entries = |values: Option<_>| Entries { values: values.unwrap_or_default(), ..Entries::default() };
+        let entries = |values: Option<_>| Entries {
+            values: values.unwrap_or_default(),
+            ..Entries::default()
+        };
         let mut labels = entries(metadata.labels);
         let mut annotations = entries(metadata.annotations);
         let mut handed_over = BTreeSet::new();
         for entry in metadata.managed_fields.into_iter().flatten() {
-            let managed = entry.fields_v1.and_then(|fields| Managed::deserialize(fields.0).ok());
+            let managed = entry
+                .fields_v1
+                .and_then(|fields| Managed::deserialize(fields.0).ok());
             let managed = managed.unwrap_or_default().metadata;
-            let applier = entry.manager.filter(|_| entry.operation.as_deref() == Some("Apply"));
+            let applier = entry
+                .manager
+                .filter(|_| entry.operation.as_deref() == Some("Apply"));
             if applier.as_deref() == Some(HANDOVER_MANAGER) {
                 handed_over.extend(keys(&managed.labels));
             }
-            for (entries, fields) in [(&mut labels, managed.labels), (&mut annotations, managed.annotations)] {
+            for (entries, fields) in [
+                (&mut labels, managed.labels),
+                (&mut annotations, managed.annotations),
+            ] {
                 match applier.as_deref() {
                     Some(MANAGER) => entries.ours.extend(keys(&fields)),
                     _ => entries.theirs.extend(keys(&fields)),
@@ -160,10 +192,20 @@ impl View {
             resource_version: metadata.resource_version,
             ..ObjectMeta::default()
         };
-        Self { node: NodeMetadata { labels, annotations }, handed_over, guard }
+        Self {
+            node: NodeMetadata {
+                labels,
+                annotations,
+            },
+            handed_over,
+            guard,
+        }
     }
 }
 
 fn keys(fields: &BTreeMap<String, IgnoredAny>) -> impl Iterator<Item = String> {
-    fields.keys().filter_map(|field| field.strip_prefix("f:")).map(str::to_owned)
+    fields
+        .keys()
+        .filter_map(|field| field.strip_prefix("f:"))
+        .map(str::to_owned)
 }

@@ -46,23 +46,31 @@ pub(super) async fn dependants(
     }
     let could_run_here = |pod: &PodSpec| {
         let mut selector = pod.node_selector.iter().flatten();
-        pod.node_name.as_deref() == Some(node) || selector.all(|(key, value)| node_labels.get(key) == Some(value))
+        pod.node_name.as_deref() == Some(node)
+            || selector.all(|(key, value)| node_labels.get(key) == Some(value))
     };
     for prefix in KUBEVIRT.spellings() {
         let launchers = format!("{}=virt-launcher", prefix.trim_end_matches('/'));
-        let mut query = ListParams::default().labels(&launchers).fields(&fields).limit(PAGE);
+        let mut query = ListParams::default()
+            .labels(&launchers)
+            .fields(&fields)
+            .limit(PAGE);
         loop {
             let page = pods.list(&query).await?;
             for pod in &page.items {
                 let spec = pod.spec.iter().filter(|spec| could_run_here(spec));
-                for key in spec.flat_map(required_labels).filter(|key| lost.contains(*key)) {
+                for key in spec
+                    .flat_map(required_labels)
+                    .filter(|key| lost.contains(*key))
+                {
                     found.labels.insert(key.clone());
                     let namespace = pod.namespace().unwrap_or_default();
                     found.pods.insert(format!("{namespace}/{}", pod.name_any()));
                 }
             }
             query.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if query.continue_token.is_none() || (reach == Reach::Cluster && !found.pods.is_empty()) {
+            if query.continue_token.is_none() || (reach == Reach::Cluster && !found.pods.is_empty())
+            {
                 break;
             }
         }
@@ -72,8 +80,12 @@ pub(super) async fn dependants(
 
 /// The keys that a pod needs a node to have.
 fn required_labels(pod: &PodSpec) -> impl Iterator<Item = &String> {
-    let affinity = pod.affinity.iter().flat_map(|affinity| &affinity.node_affinity);
-    let required = affinity.flat_map(|node| &node.required_during_scheduling_ignored_during_execution);
+    let affinity = pod
+        .affinity
+        .iter()
+        .flat_map(|affinity| &affinity.node_affinity);
+    let required =
+        affinity.flat_map(|node| &node.required_during_scheduling_ignored_during_execution);
     let terms = required.flat_map(|selector| &selector.node_selector_terms);
     let expressions = terms.flat_map(|term| term.match_expressions.iter().flatten());
     let positive = expressions.filter(|e| !matches!(e.operator.as_str(), "NotIn" | "DoesNotExist"));

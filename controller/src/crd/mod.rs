@@ -146,11 +146,7 @@ fn columns() -> Vec<CustomResourceColumnDefinition> {
         column("Phase", "string", ".status.phase"),
         column("Type", "string", ".spec.cpu.type"),
         // A column shows its first match, and a class has at most one of the two.
-        column(
-            "Model",
-            "string",
-            ".*['cpu.model','cpuModel.name']",
-        ),
+        column("Model", "string", ".*['cpu.model','cpuModel.name']"),
         column("IsDefault", "string", &is_default),
         wide("Schedulable"),
         wide("MigrationSafe"),

@@ -93,7 +93,10 @@ impl Plan {
 
     /// The findings whose keys are the agent's to write.
     fn writing(node: &NodeMetadata, findings: &Findings, writes: impl Fn(&str) -> bool) -> Self {
-        let mut plan = Self { labels: findings.labels.clone(), ..Self::default() };
+        let mut plan = Self {
+            labels: findings.labels.clone(),
+            ..Self::default()
+        };
         let describes_cpu = |key: &String| is_in(&[keys::CPU_FEATURE, keys::CPU_MODEL], key);
         let lost_evidence = !findings.decides_cpu && node.labels.ours.iter().any(describes_cpu);
         if lost_evidence || !findings.failures().is_empty() {
@@ -106,7 +109,8 @@ impl Plan {
             plan.hand_over = ours.filter(|key| !writes(key)).cloned().collect();
         }
 
-        let all_probed = (plan.labels.iter()).all(|(key, value)| findings.labels.get(key) == Some(value));
+        let all_probed =
+            (plan.labels.iter()).all(|(key, value)| findings.labels.get(key) == Some(value));
         let boot_id = match all_probed {
             true => findings.boot_id.as_ref(),
             false => node.annotations.get(PROBED_BOOT_ID),
@@ -160,7 +164,11 @@ impl Plan {
     /// Leaves one label as it is.
     pub fn spare(&mut self, node: &NodeMetadata, key: &str) {
         self.delete.remove(key);
-        match node.labels.get(key).filter(|_| node.labels.ours.contains(key)) {
+        match node
+            .labels
+            .get(key)
+            .filter(|_| node.labels.ours.contains(key))
+        {
             Some(value) => self.labels.insert(key.to_owned(), value.clone()),
             None => self.labels.remove(key),
         };
@@ -180,12 +188,21 @@ impl Plan {
     /// What happens to the labels, sorted by key.
     pub fn changes(&self, node: &NodeMetadata) -> Vec<Change> {
         let withdrawn = |key: &str| node.labels.is_ours_alone(key) && !self.hand_over.contains(key);
-        let keys: BTreeSet<_> = node.labels.values.keys().chain(self.labels.keys()).collect();
+        let keys: BTreeSet<_> = node
+            .labels
+            .values
+            .keys()
+            .chain(self.labels.keys())
+            .collect();
         let change = |key: &String| {
             let from = node.labels.get(key);
             let stays = from.filter(|_| !withdrawn(key) && !self.delete.contains(key));
             let to = self.labels.get(key).or(stays);
-            (from != to).then(|| Change { label: key.clone(), from: from.cloned(), to: to.cloned() })
+            (from != to).then(|| Change {
+                label: key.clone(),
+                from: from.cloned(),
+                to: to.cloned(),
+            })
         };
         keys.into_iter().filter_map(change).collect()
     }

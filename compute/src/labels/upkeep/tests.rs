@@ -17,9 +17,15 @@ fn host(features: &[&str]) -> Host {
     host.kvm.device = Fact::Present;
     host.ksm.available = Fact::Present;
     host.kernel.boot_id = Some("boot-1".into());
-    let q35 = MachineType { name: "q35".into(), canonical: None };
+    let q35 = MachineType {
+        name: "q35".into(),
+        canonical: None,
+    };
     host.machine_types = Some([q35].into());
-    let model = HostModel { name: format!("Model{}", features.len()), ..HostModel::default() };
+    let model = HostModel {
+        name: format!("Model{}", features.len()),
+        ..HostModel::default()
+    };
     host.guest = Some(Arc::new(Guest {
         features: features.iter().copied().collect(),
         host_model: Some(model),
@@ -30,7 +36,11 @@ fn host(features: &[&str]) -> Host {
 
 fn partial(mut host: Host) -> Host {
     let message = "cannot read".into();
-    host.notes.push(Note { kind: NoteKind::Failed, message, fix: None });
+    host.notes.push(Note {
+        kind: NoteKind::Failed,
+        message,
+        fix: None,
+    });
     host
 }
 
@@ -77,7 +87,9 @@ impl NodeMetadata {
 
     fn follow(&mut self, plan: &Plan) {
         self.labels.theirs.extend(plan.hand_over.clone());
-        plan.delete.iter().for_each(|key| self.labels.edit(key, None));
+        plan.delete
+            .iter()
+            .for_each(|key| self.labels.edit(key, None));
         self.labels.apply(&plan.labels);
         self.annotations.apply(&plan.annotations);
     }
@@ -98,7 +110,10 @@ fn an_edit_is_undone_but_an_earlier_writer_is_left_alone() {
     node.label_from(&host);
     node.labels.edit(AVX, Some("false"));
     node.label_from(&host);
-    assert_eq!((node.label(AVX), node.label(AVX2)), (Some("true"), Some("false")));
+    assert_eq!(
+        (node.label(AVX), node.label(AVX2)),
+        (Some("true"), Some("false"))
+    );
 
     node.labels.edit(AVX2, None);
     node.label_from(&host);
@@ -125,7 +140,11 @@ fn a_probe_with_less_evidence_keeps_the_labels_and_their_boot_id() {
     };
     let mut before = NodeMetadata::default();
     before.label_from(&host(&["avx", "avx2"]));
-    for host in [partial(rebooted.clone()), without_kvm(Fact::Denied), without_kvm(Fact::Unknown)] {
+    for host in [
+        partial(rebooted.clone()),
+        without_kvm(Fact::Denied),
+        without_kvm(Fact::Unknown),
+    ] {
         assert!(Plan::beside(&before, &found(&host)).is_met_by(&before));
     }
 
@@ -142,7 +161,10 @@ fn emulation_is_never_published() {
     let node = NodeMetadata::default();
     let plan = Plan::beside(&node, &found(&host));
     assert!(plan.labels.keys().all(|key| is_hostcaps(key)));
-    assert_eq!(Plan::take_over(&node, &found(&host)), Err(Refusal::NoLibvirt));
+    assert_eq!(
+        Plan::take_over(&node, &found(&host)),
+        Err(Refusal::NoLibvirt)
+    );
 }
 
 #[test]
@@ -153,7 +175,10 @@ fn deckhouse_gets_no_labels_in_kubevirts_spelling() {
     node.labels.edit(&schedulable, Some("true"));
     node.label_from(&host);
     assert_eq!(node.label(AVX), None);
-    assert_eq!(Plan::take_over(&node, &found(&host)), Err(Refusal::Deckhouse));
+    assert_eq!(
+        Plan::take_over(&node, &found(&host)),
+        Err(Refusal::Deckhouse)
+    );
 }
 
 #[test]
@@ -174,7 +199,10 @@ fn a_take_over_deletes_only_what_the_probe_refutes() {
     assert!(!plan.labels.contains_key(KSM_ENABLED));
 
     let failed = found(&partial(host(&[])));
-    assert!(matches!(Plan::take_over(&node, &failed), Err(Refusal::PartialProbe(_))));
+    assert!(matches!(
+        Plan::take_over(&node, &failed),
+        Err(Refusal::PartialProbe(_))
+    ));
     node.follow(&plan);
     node.labels.edit(AVX2, Some("true"));
     assert!(Plan::take_over(&node, &failed).unwrap().is_met_by(&node));
@@ -182,7 +210,11 @@ fn a_take_over_deletes_only_what_the_probe_refutes() {
 
 #[derive(Clone, Debug)]
 enum Step {
-    Probe { features: Vec<&'static str>, fails: bool, takes_over: bool },
+    Probe {
+        features: Vec<&'static str>,
+        fails: bool,
+        takes_over: bool,
+    },
     Edit(&'static str, Option<&'static str>),
 }
 
@@ -192,7 +224,11 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
     let keys = select(vec![AVX, AVX2, SCHEDULABLE, KSM_ENABLED, "zone"]);
     let edit = (keys, select(vec![None, Some("true"), Some("false")]));
     let step = prop_oneof![
-        probe.prop_map(|(features, [fails, takes_over])| Step::Probe { features, fails, takes_over }),
+        probe.prop_map(|(features, [fails, takes_over])| Step::Probe {
+            features,
+            fails,
+            takes_over
+        }),
         edit.prop_map(|(key, value)| Step::Edit(key, value)),
     ];
     prop::collection::vec(step, 1..12)

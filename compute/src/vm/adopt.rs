@@ -1,0 +1,192 @@
+//! What it would take to move an existing VM onto a class.
+
+use serde::Serialize;
+
+use super::applied::{Applied, clear_cpu};
+use super::{FeaturePolicy, InstanceSpec, Manifest, Refusal, VirtualMachineInstance};
+use crate::catalog::Catalog;
+use crate::class::VirtualMachineClass;
+use crate::feature::FeatureSet;
+use crate::node::Node;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Adoption {
+    pub namespace: String,
+    pub name: String,
+    pub state: AdoptionState,
+    /// The class that it has, or else the best one for it.
+    pub class: Option<String>,
+    /// What the guest has now and would not have; `None` if that cannot be known.
+    pub loses: Option<FeatureSet>,
+    pub needs_restart: bool,
+    /// Its own model or features conflict with the class, and have to be removed.
+    pub clear_cpu: bool,
+    /// Why each class that would have been better cannot take it.
+    pub obstacles: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum AdoptionState {
+    /// It has its class, as the class is now.
+    Moved,
+    /// Its template has the class, but it still runs with its old CPU.
+    Restart,
+    /// It is labelled, but the class has changed since, or was never put on it.
+    Outdated,
+    /// It has no class, and one suits it.
+    Movable,
+    Blocked,
+}
+
+/// The classes to choose from, with their statuses, and the nodes that take part.
+#[derive(Clone, Copy)]
+pub struct Adopter<'a> {
+    pub classes: &'a [VirtualMachineClass],
+    pub nodes: &'a [&'a Node],
+    pub catalog: &'a Catalog,
+}
+
+struct Candidate<'a> {
+    class: &'a VirtualMachineClass,
+    manifest: Manifest,
+    clear_cpu: bool,
+    loses: Option<FeatureSet>,
+}
+
+impl Adopter<'_> {
+    /// The best class has a CPU of its own rather than the host's, so that the VM can migrate;
+    /// then it loses the fewest features; then it has the most nodes.
+    pub fn plan(&self, vm: &Manifest, instance: Option<&VirtualMachineInstance>) -> Adoption {
+        let instance = instance.filter(|instance| instance.node_name().is_some());
+        let on = instance.and_then(VirtualMachineInstance::node_name);
+        let has = self.features(instance.map_or(vm.vm().template(), |i| &i.spec), on);
+        let label = vm.vm().class_name();
+        let mut obstacles = Vec::new();
+        let mut candidates = Vec::new();
+        for class in (self.classes.iter()).filter(|c| label.is_none_or(|name| name == c.name())) {
+            match self.candidate(vm, class) {
+                Ok(mut candidate) => {
+                    let gets = self.features(candidate.manifest.vm().template(), on);
+                    candidate.loses = has.as_ref().zip(gets).map(|(has, gets)| has - &gets);
+                    candidates.push(candidate);
+                }
+                Err(refusal) => obstacles.push(refusal.0),
+            }
+        }
+        if candidates.is_empty() && obstacles.is_empty() {
+            obstacles.push(label.map_or("there is no class".into(), |l| {
+                format!("there is no class {l}")
+            }));
+        }
+        candidates.sort_by_key(Candidate::rank);
+        let best = candidates.into_iter().find(|candidate| {
+            let why = candidate.manifest.vm().template().why_no_node(self.nodes);
+            // A VM that has its class has moved, wherever it can run just now.
+            let why = why.filter(|_| label.is_none());
+            let name = candidate.class.name();
+            obstacles.extend((why.iter()).map(|why| format!("class {name}: of the nodes, {why}")));
+            why.is_none()
+        });
+        let needs_restart = best.as_ref().zip(instance).is_some_and(|(best, instance)| {
+            let wanted = best.manifest.vm();
+            !instance
+                .spec
+                .runs_as(wanted.template(), wanted.has_preference())
+        });
+        let record = |vm: &Manifest| Applied::recorded_in(vm.json()).and_then(Result::ok);
+        let state = match &best {
+            None => AdoptionState::Blocked,
+            Some(_) if label.is_none() => AdoptionState::Movable,
+            Some(best) if record(&best.manifest) != record(vm) => AdoptionState::Outdated,
+            Some(_) if needs_restart => AdoptionState::Restart,
+            Some(_) => AdoptionState::Moved,
+        };
+        let metadata = &vm.vm().metadata;
+        Adoption {
+            namespace: metadata.namespace.clone().unwrap_or_default(),
+            name: metadata.name.clone(),
+            state,
+            class: (best.as_ref().map(|best| best.class.name()).or(label)).map(str::to_owned),
+            needs_restart,
+            clear_cpu: best.as_ref().is_some_and(|best| best.clear_cpu),
+            loses: best.and_then(|best| best.loses),
+            obstacles,
+        }
+    }
+
+    fn candidate<'c>(
+        &self,
+        vm: &Manifest,
+        class: &'c VirtualMachineClass,
+    ) -> Result<Candidate<'c>, Refusal> {
+        let attempt = |vm: &Manifest, clear_cpu| {
+            Ok(Candidate {
+                class,
+                manifest: vm.with_class(Ok(class), None, self.catalog)?.manifest,
+                clear_cpu,
+                loses: None,
+            })
+        };
+        attempt(vm, false).or_else(|_: Refusal| {
+            let mut json = vm.json().clone();
+            clear_cpu(&mut json);
+            attempt(&json.try_into()?, true)
+        })
+    }
+
+    /// What the guest is sure to have. Where that depends on the host, it is the node that the VM
+    /// is `on` if it may start there again, and otherwise the poorest that it could start on.
+    fn features(&self, spec: &InstanceSpec, on: Option<&str>) -> Option<FeatureSet> {
+        let listed = |wanted: fn(FeaturePolicy) -> bool| -> FeatureSet {
+            let features = spec.cpu_features().iter().filter(|f| wanted(f.policy));
+            features.map(|feature| &feature.name).collect()
+        };
+        let of_hosts = || {
+            let needs = spec.needs();
+            let suits = |node: &&&Node| needs.iter().all(|need| need.admits(node));
+            let here = (self.nodes.iter().find(|node| Some(&*node.name) == on)).filter(suits);
+            match here {
+                Some(node) => Some(node.guest()?.features.clone()),
+                None => {
+                    let guests = self.nodes.iter().filter(suits).filter_map(|n| n.guest());
+                    FeatureSet::intersection(guests.map(|guest| &guest.features))
+                }
+            }
+        };
+        let base = match spec.named_model() {
+            Some(name) => self.catalog.demands(self.catalog.model(name)?),
+            None => of_hosts()?,
+        };
+        let given = base | &listed(|policy| policy.gives() != Some(false));
+        // The accelerator sets these whatever the model, and KubeVirt gives invtsc only by name.
+        let mut noise = FeatureSet::from_iter(["hypervisor", "vme", "x2apic", "invtsc"]);
+        noise |= &listed(|policy| policy.gives() == Some(false));
+        Some(given - &noise)
+    }
+}
+
+impl Candidate<'_> {
+    fn rank(&self) -> impl Ord + use<> {
+        let follows_host = self.manifest.vm().template().named_model().is_none();
+        let lost = self.loses.as_ref().map_or(usize::MAX, FeatureSet::len);
+        let nodes = (self.class.status.as_ref()).map_or(0, |status| status.available_nodes.len());
+        (follows_host, lost, std::cmp::Reverse(nodes))
+    }
+}
+
+impl InstanceSpec {
+    /// Whether this instance has what only a restart could give it of `template`. A preference
+    /// adds features that are not in the template.
+    fn runs_as(&self, template: &Self, has_preference: bool) -> bool {
+        let (has, wanted) = (self.cpu_features(), template.cpu_features());
+        let same_model = self.cpu_model() == template.cpu_model()
+            || self.is_host_model() && template.is_host_model();
+        same_model
+            && wanted.iter().all(|feature| has.contains(feature))
+            && (has_preference || has.len() == wanted.len())
+            && (template.cpu_request()).is_none_or(|request| self.cpu_request() == Some(request))
+    }
+}

@@ -1,0 +1,40 @@
+//! Classes from files or from the cluster.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use hostcap_compute::class::{KIND, VirtualMachineClass};
+use hostcap_compute::evaluate::{NodeIndex, status_of};
+use hostcap_compute::prose::some_of;
+use hostcap_controller::{client, read};
+
+use super::{Manifest, manifests_of_kind};
+use crate::context::{Context, block_on};
+use crate::output;
+
+/// The classes of these files, sorted by name, or with no files those of the cluster.
+pub(crate) fn classes(files: &[PathBuf]) -> Result<Vec<VirtualMachineClass>> {
+    if files.is_empty() {
+        return block_on(async { Ok(read::classes(&client::connect().await?).await?) });
+    }
+    let found: Vec<Manifest<VirtualMachineClass>> = manifests_of_kind(files, &[KIND])?;
+    let mut names = HashSet::new();
+    for Manifest { value, place, .. } in &found {
+        let name = value.name();
+        ensure!(!name.is_empty(), "{place}: the class has no name");
+        ensure!(names.insert(name), "{place}: class {name} is given twice");
+        let unknown = some_of(value.unknown_fields(), 5);
+        if !unknown.is_empty() {
+            output::warn(format_args!("{place}: ignored the unknown {unknown}"));
+        }
+    }
+    let mut classes: Vec<_> = found.into_iter().map(|found| found.value).collect();
+    classes.sort_by(|a, b| a.name().cmp(b.name()));
+    Ok(classes)
+}
+
+/// Gives a class the status that the controller would, but with no times in its conditions.
+pub(crate) fn with_status(class: &mut VirtualMachineClass, nodes: &NodeIndex, context: &Context) {
+    class.status = Some(status_of(class, nodes, context.catalog(), ""));
+}
