@@ -1,8 +1,9 @@
 //! The command line's top level.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use clap::{CommandFactory, FromArgMatches};
 
 use crate::context::Context;
 use crate::{Outcome, commands};
@@ -59,6 +60,19 @@ enum Command {
 }
 
 impl Cli {
+    /// Parses the arguments, or exits with help or a usage error.
+    pub(crate) fn from_environment() -> Self {
+        let program = std::env::args_os().next().unwrap_or_default();
+        let mut command = Self::command();
+        if Path::new(&program)
+            .file_stem()
+            .is_some_and(|name| name == "kubectl-hostcap")
+        {
+            command = command.bin_name("kubectl hostcap");
+        }
+        Self::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
+    }
+
     pub(crate) fn run(self) -> Result<Outcome> {
         let context = Context::new(self.cpu_map.as_deref())?;
         match self.command {

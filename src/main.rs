@@ -6,10 +6,10 @@ mod context;
 mod daemon;
 mod input;
 mod output;
+mod pools;
+mod report;
 
 use std::process::ExitCode;
-
-use clap::Parser;
 
 /// A command's answer when nothing went wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +25,7 @@ impl From<bool> for Outcome {
 }
 
 fn main() -> ExitCode {
-    match cli::Cli::parse().run() {
+    match cli::Cli::from_environment().run() {
         Ok(Outcome::Yes) => ExitCode::SUCCESS,
         Ok(Outcome::No) => ExitCode::from(1),
         Err(error) => {

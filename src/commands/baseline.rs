@@ -1,11 +1,199 @@
 use anyhow::{Result, bail};
+use hostcap_compute::baseline::{Floor, GuestSystem, Pool, Shortfall, Skipped};
+use hostcap_compute::export::{Subject, pool_names};
+use hostcap_compute::feature::Level;
+use hostcap_compute::host::{Arch, Host};
+use hostcap_compute::prose::some_of;
+use serde::Serialize;
 
-use crate::Outcome;
 use crate::context::Context;
+use crate::input::FleetArgs;
+use crate::pools::{self, PoolFormat, ProfileArgs};
+use crate::{Outcome, output};
 
+const EXAMPLES: &str = "\
+Examples:
+  hostcap baseline captures/                          one model for each vendor
+  hostcap baseline --cluster -l zone=a -o vmclass     classes for some of a cluster's nodes
+  hostcap baseline captures/ --vendor AMD -o libvirt  a <cpu> element
+  hostcap baseline captures/ --keep vmx --drop pku    allow nesting, hide protection keys
+  hostcap baseline captures/ --guest rhel10           exit 1 and name the hosts that are too old";
+
+/// Compute the richest CPU model that runs on every host of each pool
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    fleet: FleetArgs,
 
-pub(crate) fn run(_: Args, _: &Context) -> Result<Outcome> {
-    bail!("this command is not built yet")
+    #[command(flatten)]
+    profile: ProfileArgs,
+
+    /// Only the hosts of this CPU vendor, such as Intel or AMD
+    #[arg(long)]
+    vendor: Option<String>,
+
+    /// Only the hosts of this architecture, such as x86_64
+    #[arg(long)]
+    arch: Option<String>,
+
+    /// Exit 1 unless guests get these features
+    #[arg(long, value_name = "FEATURE", value_delimiter = ',')]
+    require: Vec<String>,
+
+    /// Exit 1 unless x86 pools reach this x86-64 level, v1 to v4
+    #[arg(long, value_name = "LEVEL")]
+    min_level: Option<Level>,
+
+    /// Exit 1 unless x86 pools can boot this system
+    #[arg(long, value_name = "SYSTEM", value_delimiter = ',', ignore_case = true)]
+    guest: Vec<Guest>,
+
+    /// The name of an exported class, Proxmox model or template; a prefix when there are several
+    #[arg(long)]
+    name: Option<String>,
+
+    /// What to print
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: PoolFormat,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Guest {
+    #[value(alias = "rhel-9")]
+    Rhel9,
+    #[value(alias = "rhel-10")]
+    Rhel10,
+    #[value(alias = "windows-11", alias = "win11")]
+    Windows11,
+}
+
+#[derive(Serialize)]
+struct Baseline {
+    pools: Vec<Judged>,
+    skipped: Vec<Skipped>,
+}
+
+#[derive(Serialize)]
+struct Judged {
+    #[serde(flatten)]
+    pool: Pool,
+    shortfalls: Vec<Shortfall>,
+}
+
+pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
+    let catalog = context.catalog();
+    let hosts = args.fleet.load_taking_part(context)?;
+    let options = args.profile.options(catalog, &hosts)?;
+    let floor = args.floor(context, &hosts)?;
+    let split = pools::split(&hosts, args.fleet.skips_invalid())?;
+    let judge = |hosts: &Vec<&Host>| {
+        let pool = Pool::of(catalog, hosts, &options);
+        let shortfalls = floor.shortfalls(&pool, hosts);
+        Judged { pool, shortfalls }
+    };
+    let baseline = Baseline {
+        pools: args.chosen(split.pools.iter().map(judge).collect())?,
+        skipped: split.skipped,
+    };
+    let failures: Vec<_> = baseline.pools.iter().flat_map(Judged::failures).collect();
+    match args.output.target() {
+        Some(_) if !failures.is_empty() => failures.iter().for_each(output::error),
+        Some(target) => {
+            let pools = || baseline.pools.iter().map(|judged| &judged.pool);
+            let names = match &args.name {
+                Some(name) if baseline.pools.len() == 1 => vec![name.clone()],
+                prefix => pool_names(prefix.as_deref().unwrap_or("baseline"), pools()),
+            };
+            let subjects: Vec<_> = (pools().zip(&names))
+                .map(|(pool, name)| Subject {
+                    pool,
+                    name,
+                    selector: None,
+                })
+                .collect();
+            let how_to_choose = "choose one with --vendor, --arch or -l";
+            pools::print_exports(catalog, target, &subjects, how_to_choose)?;
+        }
+        None => output::emit(args.output.format(), &baseline, |page| {
+            failures
+                .iter()
+                .for_each(|failure| page.wrapped("Not met: ", failure));
+            for judged in &baseline.pools {
+                page.gap();
+                pools::write_pool(page, &judged.pool);
+            }
+        })?,
+    }
+    Ok(failures.is_empty().into())
+}
+
+impl Args {
+    fn floor(&self, context: &Context, hosts: &[Host]) -> Result<Floor> {
+        let mut floor = Floor::default();
+        floor.require(&pools::known_features(
+            "--require",
+            &self.require,
+            context.catalog(),
+            hosts,
+        )?);
+        self.min_level.inspect(|level| floor.require_level(*level));
+        for guest in &self.guest {
+            floor.require_guest(match guest {
+                Guest::Rhel9 => GuestSystem::Rhel9,
+                Guest::Rhel10 => GuestSystem::Rhel10,
+                Guest::Windows11 => GuestSystem::Windows11,
+            });
+        }
+        Ok(floor)
+    }
+
+    /// The pools that `--vendor` and `--arch` ask for.
+    fn chosen(&self, mut pools: Vec<Judged>) -> Result<Vec<Judged>> {
+        let titles: Vec<_> = pools.iter().map(|judged| judged.pool.title()).collect();
+        let vendor = self
+            .vendor
+            .as_deref()
+            .map(hostcap_compute::host::Vendor::from);
+        let arch = self.arch.as_deref().map(Arch::from);
+        pools.retain(|Judged { pool, .. }| {
+            let own_vendor = pool.vendor.as_ref().map_or("", |own| own.as_str());
+            vendor
+                .as_ref()
+                .is_none_or(|v| v.as_str().eq_ignore_ascii_case(own_vendor))
+                && arch.as_ref().is_none_or(|arch| *arch == pool.arch)
+        });
+        if pools.is_empty() {
+            bail!(
+                "no pool has that vendor and architecture; there is {}",
+                titles.join(", ")
+            );
+        }
+        Ok(pools)
+    }
+}
+
+impl Judged {
+    fn failures(&self) -> impl Iterator<Item = String> {
+        self.shortfalls.iter().map(|shortfall| {
+            let hosts = |lead, hosts: &[String]| {
+                (!hosts.is_empty()).then(|| format!("{lead} {}", some_of(hosts, 20)))
+            };
+            let causes = [
+                hosts("missing on", &shortfall.hosts),
+                hosts("unknown on", &shortfall.undecided_hosts),
+                shortfall
+                    .left_out
+                    .as_ref()
+                    .map(|reason| format!("left out ({reason})")),
+            ];
+            let causes: Vec<_> = causes.into_iter().flatten().collect();
+            format!(
+                "{} lacks {}: {}",
+                self.pool.title(),
+                shortfall.features,
+                causes.join("; ")
+            )
+        })
+    }
 }

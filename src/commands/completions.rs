@@ -1,11 +1,25 @@
-use anyhow::{Result, bail};
+use anyhow::Result;
+use clap::CommandFactory;
 
-use crate::Outcome;
+use crate::cli::Cli;
 use crate::context::Context;
+use crate::{Outcome, output};
 
+const EXAMPLES: &str = "\
+Examples:
+  hostcap completions bash > /etc/bash_completion.d/hostcap
+  hostcap completions zsh > ~/.zfunc/_hostcap";
+
+/// Print a shell's completion script
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Args {
+    shell: clap_complete::Shell,
+}
 
-pub(crate) fn run(_: Args, _: &Context) -> Result<Outcome> {
-    bail!("this command is not built yet")
+pub(crate) fn run(args: Args, _: &Context) -> Result<Outcome> {
+    let mut script = Vec::new();
+    clap_complete::generate(args.shell, &mut Cli::command(), "hostcap", &mut script);
+    output::print(&String::from_utf8(script)?)?;
+    Ok(Outcome::Yes)
 }

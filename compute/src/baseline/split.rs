@@ -23,8 +23,6 @@ pub struct Skipped {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum SkipReason {
-    /// A Node that runs no VMs, such as one of the control plane.
-    TakesNoPart,
     /// libvirt found no KVM there.
     Emulated,
     /// It may run VMs, but nothing says on what CPU. A baseline without it is unsafe.
@@ -34,7 +32,6 @@ pub enum SkipReason {
 impl fmt::Display for SkipReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::TakesNoPart => "not labelled as a virtualization node",
             Self::Emulated => "libvirt describes emulation there, not KVM",
             Self::NoEvidence => "no CPU features are known",
         })
@@ -43,13 +40,10 @@ impl fmt::Display for SkipReason {
 
 /// Splits hosts by architecture and vendor and, where guests get the host's own CPU, by CPU.
 pub fn split<'a>(hosts: impl IntoIterator<Item = &'a Host>) -> Split<'a> {
-    let hosts: Vec<&Host> = hosts.into_iter().collect();
-    let mut nodes = hosts.iter().filter_map(|host| host.node.as_ref());
-    let has_virt_handler = nodes.any(|node| node.has_virt_handler());
     let mut pools: BTreeMap<_, Vec<&Host>> = BTreeMap::new();
     let mut skipped = Vec::new();
     for host in hosts {
-        if let Some(reason) = reason_to_skip(host, has_virt_handler) {
+        if let Some(reason) = reason_to_skip(host) {
             let host = host.name.clone();
             skipped.push(Skipped { host, reason });
             continue;
@@ -74,14 +68,8 @@ pub(crate) fn has_models(arch: &Arch) -> bool {
     matches!(arch, Arch::X86_64 | Arch::S390x | Arch::Unknown)
 }
 
-fn reason_to_skip(host: &Host, has_virt_handler: bool) -> Option<SkipReason> {
-    if host
-        .node
-        .as_ref()
-        .is_some_and(|node| !node.takes_part(has_virt_handler))
-    {
-        Some(SkipReason::TakesNoPart)
-    } else if host.guest.is_none() && host.emulated.is_some() {
+fn reason_to_skip(host: &Host) -> Option<SkipReason> {
+    if host.guest.is_none() && host.emulated.is_some() {
         Some(SkipReason::Emulated)
     } else if host.offer().is_none() && has_models(&host.arch) {
         Some(SkipReason::NoEvidence)

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::membership::OPTIONAL;
 use crate::class::{
     ClassSpec, ClassStatus, ConditionType, CpuModel, CpuType, FROZEN_ANNOTATION, InvalidClass,
     REDISCOVER_ANNOTATION, VirtualMachineClass,
@@ -118,6 +119,18 @@ impl Stored {
     pub(super) fn records(&self, frozen: &Frozen) -> bool {
         matches!(self, Self::Recorded(recorded) if recorded == frozen)
     }
+}
+
+/// The value of the frozen annotation that pins a new class to this CPU.
+pub(crate) fn pinned(features: FeatureSet, mut model: CpuModel) -> String {
+    model.require.remove(OPTIONAL);
+    let frozen = Frozen {
+        features,
+        cpu_model: Some(model),
+        model_pending: false,
+        rediscover: None,
+    };
+    frozen.into_text()
 }
 
 fn request(class: &VirtualMachineClass) -> Option<&str> {

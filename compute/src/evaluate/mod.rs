@@ -38,6 +38,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use conditions::Finding;
+pub(crate) use frozen::pinned;
 use frozen::{Frozen, Stored};
 use group::Group;
 pub use index::{Change, NodeIndex};

@@ -7,7 +7,8 @@ use serde::Serialize;
 use super::capi::{Spec, Template};
 use super::{Definition, Writer, Written, yaml};
 use crate::baseline::ModelKind;
-use crate::class::{ClassSpec, Cpu, CpuType, VirtualMachineClass};
+use crate::class::{ClassSpec, Cpu, CpuModel, CpuType, FROZEN_ANNOTATION, VirtualMachineClass};
+use crate::evaluate::pinned;
 use crate::host::Arch;
 use crate::labels::{check_key, keys};
 use crate::selector::{Selector, SelectorKind};
@@ -79,13 +80,24 @@ pub(super) fn write_class(writer: &mut Writer) -> Result<Written, String> {
             ..Cpu::of_type(CpuType::Features)
         },
     };
+    let is_features = cpu.r#type == CpuType::Features;
     let spec = ClassSpec {
-        cpu,
         node_selector: selector.clone(),
-        tolerations: Vec::new(),
-        sizing_policies: Vec::new(),
+        ..ClassSpec::new(cpu)
     };
-    let class = VirtualMachineClass::new(writer.subject.name, spec);
+    let mut class = VirtualMachineClass::new(writer.subject.name, spec);
+    if is_features {
+        let model = CpuModel {
+            name: definition.model.clone(),
+            require: definition.require.clone(),
+            disable: definition.disable.clone(),
+        };
+        let record = pinned(features.clone(), model);
+        class
+            .metadata
+            .annotations
+            .insert(FROZEN_ANNOTATION.to_owned(), record);
+    }
     Ok(Written {
         text: yaml(&class)?,
         verify: verify(writer, &definition, selector),

@@ -1,1 +1,25 @@
 //! `baseline`, its exports, `demo` and `report`.
+
+mod command_line;
+mod referees;
+mod report;
+
+use serde_json::Value;
+
+use crate::support::hostcap;
+
+const FLEET: &str = "fixtures/fleet";
+
+/// The only pool of `baseline` with these arguments.
+fn pool(arguments: &[&str]) -> Value {
+    let mut result = hostcap([&["baseline", "-o", "json"], arguments].concat())
+        .exits(0)
+        .json();
+    assert_eq!(result["pools"].as_array().unwrap().len(), 1);
+    result["pools"][0].take()
+}
+
+fn export(format: &str, arguments: &[&str]) -> String {
+    let run = hostcap([&["baseline", "-o", format], arguments].concat()).exits(0);
+    run.stdout.trim_end().to_owned()
+}

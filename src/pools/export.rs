@@ -1,0 +1,92 @@
+use anyhow::{Result, bail};
+use hostcap_compute::catalog::Catalog;
+use hostcap_compute::export::{Subject, Target};
+
+use super::headline;
+use crate::output::{self, Format};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum PoolFormat {
+    #[default]
+    Text,
+    Json,
+    Yaml,
+    /// A domain's <cpu> element
+    Libvirt,
+    /// The value for -cpu
+    Qemu,
+    /// A fragment of a VirtualMachine
+    Kubevirt,
+    /// A VirtualMachineClass for each pool
+    Vmclass,
+    /// A cpu-models.conf section for each pool
+    Proxmox,
+    /// A ProxmoxMachineTemplate for each pool
+    CapiProxmox,
+    /// The [libvirt] options of nova.conf
+    Nova,
+}
+
+impl PoolFormat {
+    /// How to print the result, when this is no export.
+    pub(crate) fn format(self) -> Format {
+        match self {
+            Self::Json => Format::Json,
+            Self::Yaml => Format::Yaml,
+            _ => Format::Text,
+        }
+    }
+
+    pub(crate) fn target(self) -> Option<Target> {
+        Some(match self {
+            Self::Text | Self::Json | Self::Yaml => return None,
+            Self::Libvirt => Target::Libvirt,
+            Self::Qemu => Target::Qemu,
+            Self::Kubevirt => Target::Kubevirt,
+            Self::Vmclass => Target::Vmclass,
+            Self::Proxmox => Target::Proxmox,
+            Self::CapiProxmox => Target::CapiProxmox,
+            Self::Nova => Target::Nova,
+        })
+    }
+}
+
+/// Prints all of the exports or none, and their warnings and verify commands on stderr.
+/// `how_to_choose` is for the user of a format that holds a single model.
+pub(crate) fn print_exports(
+    catalog: &Catalog,
+    target: Target,
+    subjects: &[Subject],
+    how_to_choose: &str,
+) -> Result<()> {
+    if subjects.len() > 1 && target.separator().is_none() {
+        let pools: Vec<_> = subjects
+            .iter()
+            .map(|subject| headline(subject.pool))
+            .collect();
+        bail!(
+            "-o {target} holds one model, but these hosts form {} pools; {how_to_choose}\n{}",
+            pools.len(),
+            pools.join("\n")
+        );
+    }
+    let exports = subjects
+        .iter()
+        .map(|subject| target.export(catalog, *subject));
+    let exports = exports.collect::<Result<Vec<_>, _>>()?;
+    let texts: Vec<_> = exports.iter().map(|export| export.text.as_str()).collect();
+    output::print(&texts.join(target.separator().unwrap_or_default()))?;
+    for (subject, export) in subjects.iter().zip(&exports) {
+        let which = if subjects.len() > 1 {
+            format!("{}: ", subject.name)
+        } else {
+            String::new()
+        };
+        let of_pool = subject.pool.warnings.iter().map(|warning| &warning.message);
+        for warning in of_pool.chain(&export.warnings) {
+            output::warn(format_args!("{which}{warning}"));
+        }
+        output::note(format_args!("{which}verify with: {}", export.verify));
+    }
+    Ok(())
+}
