@@ -1,11 +1,14 @@
 //! Reading a cluster a page at a time, into types that keep only what they need.
 
+mod follow;
 mod kind;
-mod node;
+pub(crate) mod node;
 mod pages;
 
 use hostcap_compute::class::VirtualMachineClass;
 use hostcap_compute::node::{Node, NodeInterner};
+pub(crate) use follow::{Event, follow};
+pub(crate) use kind::Identity;
 pub use kind::Kind;
 use pages::Pages;
 use serde::de::DeserializeOwned;
@@ -64,7 +67,7 @@ pub(crate) fn decode<T: DeserializeOwned>(object: &RawValue) -> serde_json::Resu
     serde_json::from_str(object.get())
 }
 
-async fn collect<T>(
+pub(crate) async fn collect<T>(
     client: &Client,
     kind: &Kind,
     fields: &str,

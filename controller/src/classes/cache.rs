@@ -1,0 +1,101 @@
+//! This replica's view of the cluster.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+use hostcap_compute::class::VirtualMachineClass;
+use hostcap_compute::evaluate::{Change, Membership, NodeIndex};
+use tokio::time::Instant;
+
+/// Every class and every node. It never shows part of a list. Clones share it.
+#[derive(Clone, Debug, Default)]
+pub struct Cache(Arc<RwLock<View>>);
+
+#[derive(Debug, Default)]
+pub(super) struct View {
+    pub(super) nodes: NodeIndex,
+    pub(super) classes: BTreeMap<String, Cached>,
+    /// The last complete list of the nodes, which are listed after the classes.
+    pub(super) node_list: Option<Listing>,
+    pub(super) is_listing_nodes: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Listing {
+    pub(super) began: Instant,
+    pub(super) ended: Instant,
+}
+
+#[derive(Debug)]
+pub(super) struct Cached {
+    pub(super) class: Arc<VirtualMachineClass>,
+    membership: Membership,
+    /// When its spec and annotations were first seen as they are.
+    pub(super) edited: Instant,
+}
+
+impl Cache {
+    /// Whether the first lists have arrived. Until then, absence from the cache means nothing.
+    pub fn is_complete(&self) -> bool {
+        self.read().node_list.is_some()
+    }
+
+    pub fn class(&self, name: &str) -> Option<Arc<VirtualMachineClass>> {
+        (self.read().classes.get(name)).map(|cached| cached.class.clone())
+    }
+
+    /// Sorted by name.
+    pub fn classes(&self) -> Vec<Arc<VirtualMachineClass>> {
+        (self.read().classes.values().map(|c| c.class.clone())).collect()
+    }
+
+    /// Updates wait while `read` runs, so it must not call the cache again.
+    pub fn with_nodes<T>(&self, read: impl FnOnce(&NodeIndex) -> T) -> T {
+        read(&self.read().nodes)
+    }
+
+    pub(super) fn read(&self) -> RwLockReadGuard<'_, View> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn write(&self) -> RwLockWriteGuard<'_, View> {
+        self.0.write().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl View {
+    /// Makes `class` ready to be stored, sharing what it can with what is stored already.
+    pub(super) fn prepare(&mut self, mut class: VirtualMachineClass) -> Cached {
+        if let Some(status) = &mut class.status {
+            self.nodes.share_names(&mut status.available_nodes);
+        }
+        let unedited = self.classes.get(class.name()).filter(|old| {
+            let (old, new) = (&old.class.metadata, &class.metadata);
+            old.uid == new.uid
+                && old.generation == new.generation
+                && old.annotations == new.annotations
+        });
+        Cached {
+            membership: Membership::of(&class),
+            edited: unedited.map_or_else(Instant::now, |old| old.edited),
+            class: (unedited.filter(|old| *old.class == class))
+                .map_or_else(|| Arc::new(class), |old| old.class.clone()),
+        }
+    }
+
+    pub(super) fn affected_by<'a>(&'a self, change: &'a Change) -> impl Iterator<Item = &'a str> {
+        let classes = self.classes.values();
+        classes
+            .filter(|c| !c.class.is_terminating() && c.membership.is_affected_by(change))
+            .map(|cached| cached.class.name())
+    }
+
+    pub(super) fn names(&self) -> impl Iterator<Item = &str> {
+        self.classes.keys().map(String::as_str)
+    }
+
+    pub(super) fn terminating(&self) -> impl Iterator<Item = &str> {
+        let classes = self.classes.values().map(|cached| &cached.class);
+        classes.filter(|c| c.is_terminating()).map(|c| c.name())
+    }
+}

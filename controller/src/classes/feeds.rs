@@ -1,0 +1,185 @@
+//! From the watches to the cache and the agenda.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+
+use hostcap_compute::class::VirtualMachineClass;
+use hostcap_compute::evaluate::{Change, NodeIndex};
+use serde_json::value::RawValue;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use super::Controller;
+use super::agenda::Feed;
+use super::cache::{Cached, Listing};
+use crate::client::Error;
+use crate::crd;
+use crate::process::{Gate, Trouble};
+use crate::read::{self, Event, Identity, Kind, follow};
+
+pub(super) async fn run(controller: &Controller, complete: &Gate) -> Infallible {
+    let classes_listed = Notify::new();
+    let nodes = async {
+        // In this order, the first list of nodes is new enough to freeze any listed class.
+        classes_listed.notified().await;
+        nodes(controller, complete).await
+    };
+    tokio::select! {
+        never = classes(controller, &classes_listed) => never,
+        never = nodes => never,
+    }
+}
+
+/// Writes pause from a failure until the feed is back.
+struct Health<'a> {
+    controller: &'a Controller,
+    feed: Feed,
+    trouble: Trouble,
+}
+
+impl Health<'_> {
+    fn failed(&mut self, error: &Error) {
+        self.controller.agenda.set_current(self.feed, false);
+        match error.code() {
+            // An expired watch is routine.
+            Some(410) => return,
+            Some(404) if self.feed == Feed::Classes => {
+                self.trouble.report(Error::MissingCrd(crd::NAME.to_owned()));
+            }
+            _ => self.trouble.report(error),
+        }
+        self.controller.metrics.reconcile_failed(error);
+    }
+
+    fn current(&self) {
+        self.controller.agenda.set_current(self.feed, true);
+    }
+
+    fn watching(&mut self) {
+        self.current();
+        self.trouble.over();
+    }
+}
+
+async fn nodes(controller: &Controller, complete: &Gate) -> Infallible {
+    let Controller { cache, agenda, .. } = controller;
+    let mut health = Health {
+        controller,
+        feed: Feed::Nodes,
+        trouble: Trouble::new("cannot follow the Nodes"),
+    };
+    let decode = |object: &RawValue| or_warn(&Kind::NODES, object, read::node::decode);
+    let mut began = Instant::now();
+    let handle = |event: Event<'_>| match event {
+        Event::ListBegun => {
+            began = Instant::now();
+            let mut view = cache.write();
+            view.is_listing_nodes = true;
+            view.nodes.begin_list();
+        }
+        Event::Listed(object) => {
+            if let Some(node) = decode(object) {
+                cache.write().nodes.stage(node);
+            }
+        }
+        Event::ListDone => {
+            let (mut view, ended) = (cache.write(), Instant::now());
+            view.nodes.finish_list();
+            view.is_listing_nodes = false;
+            if view.node_list.replace(Listing { began, ended }).is_none() {
+                let (nodes, classes) = (view.nodes.len(), view.classes.len());
+                tracing::info!(nodes, classes, "the caches are complete");
+            }
+            (controller.metrics).set_nodes(view.nodes.len(), view.nodes.stale_count());
+            agenda.add(view.names());
+            health.current();
+            complete.open();
+        }
+        Event::Applied(object) => match decode(object) {
+            Some(node) => change_nodes(controller, |index| index.apply(node)),
+            None => change_nodes(controller, |index| index.remove(&key(object))),
+        },
+        Event::Deleted(object) => change_nodes(controller, |index| index.remove(&key(object))),
+        Event::Failed(error) => health.failed(error),
+        Event::Watching => health.watching(),
+    };
+    follow(
+        &controller.client,
+        &Kind::NODES,
+        &controller.relist_nodes,
+        handle,
+    )
+    .await
+}
+
+fn change_nodes(controller: &Controller, change: impl FnOnce(&mut NodeIndex) -> Option<Change>) {
+    let mut view = controller.cache.write();
+    if let Some(change) = change(&mut view.nodes) {
+        controller.agenda.add_for_node(view.affected_by(&change));
+        (controller.metrics).set_nodes(view.nodes.len(), view.nodes.stale_count());
+    }
+}
+
+async fn classes(controller: &Controller, listed: &Notify) -> Infallible {
+    let Controller { cache, agenda, .. } = controller;
+    let mut health = Health {
+        controller,
+        feed: Feed::Classes,
+        trouble: Trouble::new("cannot follow the classes"),
+    };
+    let prepare = |object: &RawValue| {
+        let class: VirtualMachineClass = or_warn(&Kind::CLASSES, object, read::decode)?;
+        Some(cache.write().prepare(class))
+    };
+    let mut staged = BTreeMap::new();
+    let handle = |event: Event<'_>| match event {
+        Event::ListBegun => staged.clear(),
+        Event::Listed(object) => {
+            staged.extend(prepare(object).map(|new| (new.class.name().to_owned(), new)));
+        }
+        Event::ListDone => {
+            change_classes(controller, |classes| {
+                agenda.add(classes.keys().chain(staged.keys()).map(String::as_str));
+                *classes = std::mem::take(&mut staged);
+            });
+            health.current();
+            listed.notify_one();
+        }
+        Event::Applied(object) => set_class(controller, key(object), prepare(object)),
+        Event::Deleted(object) => set_class(controller, key(object), None),
+        Event::Failed(error) => health.failed(error),
+        Event::Watching => health.watching(),
+    };
+    follow(&controller.client, &Kind::CLASSES, &Notify::new(), handle).await
+}
+
+fn set_class(controller: &Controller, name: String, class: Option<Cached>) {
+    change_classes(controller, |classes| {
+        controller.agenda.add([name.as_str()]);
+        match class {
+            Some(class) => classes.insert(name, class),
+            None => classes.remove(&name),
+        };
+    });
+}
+
+fn change_classes(controller: &Controller, change: impl FnOnce(&mut BTreeMap<String, Cached>)) {
+    let mut view = controller.cache.write();
+    change(&mut view.classes);
+    let any = view.terminating().next().is_some();
+    (controller.has_terminating_class).send_if_modified(|was| std::mem::replace(was, any) != any);
+}
+
+/// An unreadable object counts as absent, and disturbs no other.
+fn or_warn<T>(
+    kind: &Kind,
+    object: &RawValue,
+    decode: impl FnOnce(&RawValue) -> serde_json::Result<T>,
+) -> Option<T> {
+    let warn = |cause| tracing::warn!("{}; it is ignored", kind.unreadable(object, &cause));
+    decode(object).map_err(warn).ok()
+}
+
+fn key(object: &RawValue) -> String {
+    Identity::of(object).unwrap_or_default().key()
+}

@@ -1,0 +1,264 @@
+//! One look at one class, which makes at most one write to it.
+//!
+//! Each write names the version that it was worked out from, and the next step waits until the
+//! watch has brought its result. So the frozen record is always stored before a status shows it.
+
+use std::time::Duration;
+
+use hostcap_compute::class::{
+    ClassStatus, ConditionStatus, ConditionType, FINALIZER, SizingPolicy, VirtualMachineClass,
+};
+use hostcap_compute::evaluate::{
+    Circumstances, Evaluation, NAME_BUDGET, Settled, Transition, evaluate, transitions,
+};
+use hostcap_compute::feature::FeatureSet;
+use tokio::time::Instant;
+
+use super::writes::{self, Written};
+use super::{Controller, now, users};
+use crate::client::{Backoff, Client, Error};
+use crate::process::{ClassSample, Trouble};
+
+/// For how long a list of the nodes vouches for the watch that continues it.
+const LIST_VOUCHES_FOR: Duration = Duration::from_secs(30);
+
+pub(super) struct Reconciler<'a> {
+    pub(super) controller: &'a Controller,
+    /// It writes only during this term.
+    pub(super) client: &'a Client,
+    pub(super) leading_since: Instant,
+}
+
+/// What one look at a class leaves for the next.
+pub(super) struct Progress {
+    uid: Option<String>,
+    /// The version that our last write replaced.
+    replaced: Option<String>,
+    /// A discovery's result, and since when it has held.
+    settling: Option<(FeatureSet, Instant)>,
+    sizing_policies: Option<Vec<SizingPolicy>>,
+    name_budget: usize,
+    backoff: Backoff,
+    trouble: Trouble,
+}
+
+impl Progress {
+    fn new(class: &VirtualMachineClass) -> Self {
+        Self {
+            uid: class.metadata.uid.clone(),
+            replaced: None,
+            settling: None,
+            sizing_policies: None,
+            name_budget: NAME_BUDGET,
+            backoff: Backoff::default(),
+            trouble: Trouble::new("cannot update the class"),
+        }
+    }
+}
+
+impl Reconciler<'_> {
+    /// `None` once the class is gone.
+    #[tracing::instrument(name = "class", level = "error", skip_all, fields(name = name))]
+    pub(super) async fn run(&self, name: &str, progress: Option<Progress>) -> Option<Progress> {
+        let Controller {
+            cache,
+            agenda,
+            metrics,
+            ..
+        } = self.controller;
+        let class = cache.class(name)?;
+        let progress = progress.filter(|progress| progress.uid == class.metadata.uid);
+        let mut progress = progress.unwrap_or_else(|| Progress::new(&class));
+        if progress.replaced == class.metadata.resource_version {
+            return Some(progress);
+        }
+        let _timer = metrics.time_reconcile();
+        let outcome = match class.is_terminating() {
+            true => self.terminate(&class, &mut progress).await,
+            false => self.maintain(&class, &mut progress).await,
+        };
+        self.announce_sizing(&class, &mut progress).await;
+        match outcome {
+            Ok(()) => {
+                progress.backoff.reset();
+                progress.trouble.over();
+            }
+            Err(error) => {
+                // Somebody else was quicker, and the watch is about to say so.
+                if !error.is_conflict() && !error.is_not_found() {
+                    progress.trouble.report(&error);
+                }
+                metrics.reconcile_failed(&error);
+                agenda.add_at(name, Instant::now() + progress.backoff.after(&error));
+            }
+        }
+        Some(progress)
+    }
+
+    async fn maintain(
+        &self,
+        class: &VirtualMachineClass,
+        progress: &mut Progress,
+    ) -> Result<(), Error> {
+        let looked = Instant::now();
+        let evaluation = self.evaluate(class, None, progress);
+        self.time_settling(class, evaluation.candidate, progress, looked);
+        if let Some(record) = &evaluation.record {
+            if self.may_freeze(class) {
+                let written = writes::protect(self.client, class, Some(record)).await?;
+                note(written, class, progress);
+            }
+            return Ok(());
+        }
+        if has_finalizer(class) {
+            return self.write_status(class, &evaluation.status, progress).await;
+        }
+        match writes::protect(self.client, class, None).await {
+            Ok(written) => {
+                note(written, class, progress);
+                Ok(())
+            }
+            // Validation can refuse any update of a bad class, which still needs to say why.
+            Err(refusal) if !refusal.is_transient() => {
+                (self.write_status(class, &evaluation.status, progress).await).and(Err(refusal))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn terminate(
+        &self,
+        class: &VirtualMachineClass,
+        progress: &mut Progress,
+    ) -> Result<(), Error> {
+        let users = users::of(self.client, class.name()).await;
+        if has_finalizer(class) && users.as_ref().is_ok_and(Vec::is_empty) {
+            writes::release(self.client, class).await?;
+            progress.replaced = class.metadata.resource_version.clone();
+            tracing::info!("released the finalizer");
+            return Ok(());
+        }
+        let evaluation = self.evaluate(class, users.as_deref().ok(), progress);
+        let written = self.write_status(class, &evaluation.status, progress).await;
+        users.and(written)
+    }
+
+    fn evaluate(
+        &self,
+        class: &VirtualMachineClass,
+        users: Option<&[String]>,
+        progress: &Progress,
+    ) -> Evaluation {
+        let Controller {
+            cache,
+            settings,
+            metrics,
+            ..
+        } = self.controller;
+        let now = now();
+        let mut circumstances = Circumstances::new(settings.catalog, &now);
+        circumstances.users = users;
+        circumstances.name_budget = progress.name_budget;
+        circumstances.settled = match &progress.settling {
+            _ if settings.settle.is_zero() => Settled::Any,
+            Some((held, since)) if since.elapsed() >= settings.settle => Settled::Only(held),
+            _ => Settled::None,
+        };
+        let evaluation = cache.with_nodes(|nodes| evaluate(class, nodes, &circumstances));
+        let drifted = evaluation.status.condition(&ConditionType::Drifted);
+        let sample = ClassSample {
+            phase: &evaluation.status.phase.to_string(),
+            available_nodes: evaluation.available,
+            drifted: drifted.is_some_and(|drifted| drifted.status == ConditionStatus::True),
+        };
+        metrics.set_class(class.name(), sample);
+        evaluation
+    }
+
+    fn time_settling(
+        &self,
+        class: &VirtualMachineClass,
+        candidate: Option<FeatureSet>,
+        progress: &mut Progress,
+        looked: Instant,
+    ) {
+        let held = progress.settling.take();
+        let held = held.filter(|(held, _)| Some(held) == candidate.as_ref());
+        progress.settling = held.or_else(|| Some((candidate?, looked)));
+        if let Some((_, since)) = &progress.settling {
+            let settles = *since + self.controller.settings.settle;
+            if settles > looked {
+                self.controller.agenda.add_at(class.name(), settles);
+            }
+        }
+    }
+
+    /// A record is for ever, and a watch can lag behind the nodes that were labelled just before
+    /// the class was applied. So it takes a list that is newer than the class and than this term.
+    /// Without one this asks for it, and its end puts the class on the agenda again.
+    fn may_freeze(&self, class: &VirtualMachineClass) -> bool {
+        let view = self.controller.cache.read();
+        let edited = view.classes.get(class.name()).map(|cached| cached.edited);
+        let is_fresh = (view.node_list.zip(edited)).is_some_and(|(list, edited)| {
+            list.began >= edited.max(self.leading_since) && list.ended.elapsed() < LIST_VOUCHES_FOR
+        });
+        if !is_fresh && !view.is_listing_nodes {
+            self.controller.relist_nodes.notify_one();
+        }
+        is_fresh
+    }
+
+    async fn write_status(
+        &self,
+        class: &VirtualMachineClass,
+        status: &ClassStatus,
+        progress: &mut Progress,
+    ) -> Result<(), Error> {
+        if class.status.as_ref() == Some(status) {
+            return Ok(());
+        }
+        let written = writes::status(self.client, class, status).await;
+        if written.as_ref().is_err_and(writes::is_too_large) {
+            // This cluster's limit is below the default.
+            let names = status.available_nodes.iter();
+            progress.name_budget = names.map(|name| name.len()).sum::<usize>() / 2;
+        }
+        if note(written?, class, progress) == Written::Changed {
+            self.controller.metrics.status_written();
+            for transition in transitions(class.status.as_ref(), status) {
+                self.announce(class, &transition).await;
+            }
+        }
+        Ok(())
+    }
+
+    async fn announce_sizing(&self, class: &VirtualMachineClass, progress: &mut Progress) {
+        let Ok(spec) = class.readable_spec() else {
+            return;
+        };
+        let old = (progress.sizing_policies).replace(spec.sizing_policies.clone());
+        if old.is_some_and(|old| old != spec.sizing_policies) {
+            self.announce(class, &Transition::sizing_changed()).await;
+        }
+    }
+
+    /// An event that cannot be stored is only logged: the status says the same.
+    async fn announce(&self, class: &VirtualMachineClass, transition: &Transition) {
+        tracing::info!(reason = transition.reason, "{}", transition.note);
+        let instance = &self.controller.settings.instance;
+        if let Err(cause) = writes::event(self.client, class, transition, instance).await {
+            tracing::warn!(%cause, "cannot record an event");
+        }
+    }
+}
+
+fn note(written: Written, class: &VirtualMachineClass, progress: &mut Progress) -> Written {
+    if written == Written::Changed {
+        progress.replaced = class.metadata.resource_version.clone();
+    }
+    written
+}
+
+fn has_finalizer(class: &VirtualMachineClass) -> bool {
+    (class.metadata.finalizers.iter()).any(|finalizer| finalizer == FINALIZER)
+}

@@ -1,0 +1,178 @@
+//! The requests that change a class. Each fails with a conflict if the class has changed since.
+
+use std::collections::BTreeMap;
+
+use hostcap_compute::class::{
+    ClassStatus, FINALIZER, FROZEN_ANNOTATION, KIND, Metadata, Version, VirtualMachineClass,
+};
+use hostcap_compute::evaluate::Transition;
+use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::api::events::v1::Event;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use k8s_openapi::jiff::Timestamp;
+use kube::Api;
+use kube::api::{Patch, PatchParams, PostParams};
+use kube::core::{ObjectMeta, Request};
+use serde::{Deserialize, Serialize};
+
+use crate::client::{Client, Error};
+use crate::read::Kind;
+
+const MANAGER: &str = "hostcap-controller";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Written {
+    Changed,
+    /// The server had nothing to change, so no watch event follows.
+    Unchanged,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Object<M> {
+    metadata: M,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct MetadataPatch<'a> {
+    resource_version: Option<&'a str>,
+    finalizers: Vec<&'a str>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    annotations: BTreeMap<&'a str, &'a str>,
+}
+
+/// One step of a JSON patch. Unlike json-patch's own, it borrows its value.
+#[derive(Serialize)]
+struct Put<T> {
+    op: &'static str,
+    path: &'static str,
+    value: T,
+}
+
+/// Adds the finalizer, and stores a frozen record if there is one.
+pub(super) async fn protect(
+    client: &Client,
+    class: &VirtualMachineClass,
+    record: Option<&str>,
+) -> Result<Written, Error> {
+    let mut patch = without_finalizer(class);
+    patch.finalizers.push(FINALIZER);
+    (patch.annotations).extend(record.map(|record| (FROZEN_ANNOTATION, record)));
+    patch_metadata(client, class, patch).await
+}
+
+pub(super) async fn release(client: &Client, class: &VirtualMachineClass) -> Result<(), Error> {
+    (patch_metadata(client, class, without_finalizer(class)).await).map(drop)
+}
+
+fn without_finalizer(class: &VirtualMachineClass) -> MetadataPatch<'_> {
+    let finalizers = class.metadata.finalizers.iter().map(String::as_str);
+    MetadataPatch {
+        resource_version: class.metadata.resource_version.as_deref(),
+        finalizers: finalizers.filter(|name| *name != FINALIZER).collect(),
+        annotations: BTreeMap::new(),
+    }
+}
+
+async fn patch_metadata(
+    client: &Client,
+    class: &VirtualMachineClass,
+    metadata: MetadataPatch<'_>,
+) -> Result<Written, Error> {
+    let patch = Patch::Merge(Object { metadata });
+    let request = Request::new(Kind::CLASSES.path).patch(class.name(), &params(), &patch);
+    send(client, class, request.map_err(kube::Error::BuildRequest)?).await
+}
+
+/// Replaces the whole status, whoever wrote it.
+pub(super) async fn status(
+    client: &Client,
+    class: &VirtualMachineClass,
+    status: &ClassStatus,
+) -> Result<Written, Error> {
+    let steps = (
+        put("/metadata/resourceVersion", &class.metadata.resource_version),
+        put("/status", status),
+    );
+    let empty = Patch::<()>::Json(json_patch::Patch::default());
+    let classes = Request::new(Kind::CLASSES.path);
+    let request = classes.patch_subresource("status", class.name(), &params(), &empty);
+    let mut request = request.map_err(kube::Error::BuildRequest)?;
+    *request.body_mut() = serde_json::to_vec(&steps).map_err(kube::Error::SerdeError)?;
+    send(client, class, request).await
+}
+
+fn put<T>(path: &'static str, value: T) -> Put<T> {
+    let op = "add";
+    Put { op, path, value }
+}
+
+fn params() -> PatchParams {
+    PatchParams {
+        field_manager: Some(MANAGER.to_owned()),
+        ..PatchParams::default()
+    }
+}
+
+async fn send(
+    client: &Client,
+    class: &VirtualMachineClass,
+    mut request: axum::http::Request<Vec<u8>>,
+) -> Result<Written, Error> {
+    // The watch brings the whole object.
+    const METADATA_ONLY: &str =
+        "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+    let accept = axum::http::HeaderValue::from_static(METADATA_ONLY);
+    (request.headers_mut()).insert(axum::http::header::ACCEPT, accept);
+    let stored: Object<Metadata> = client.kube().request(request).await?;
+    Ok(
+        match stored.metadata.resource_version == class.metadata.resource_version {
+            true => Written::Unchanged,
+            false => Written::Changed,
+        },
+    )
+}
+
+/// The API server, etcd and the gRPC between them each have a limit, and their own way to say so.
+pub(super) fn is_too_large(error: &Error) -> bool {
+    let message = error.to_string();
+    error.code() == Some(413)
+        || message.contains("request is too large")
+        || message.contains("larger than max")
+}
+
+/// kube's recorder would fold an event into the last one of its reason, and lose the new note.
+pub(super) async fn event(
+    client: &Client,
+    class: &VirtualMachineClass,
+    transition: &Transition,
+    instance: &str,
+) -> Result<(), Error> {
+    let (now, name) = (Timestamp::now(), class.name());
+    let stem = name[..name.floor_char_boundary(200)].trim_end_matches(['-', '.']);
+    let event = Event {
+        metadata: ObjectMeta {
+            name: Some(format!("{stem}.{:x}", now.as_nanosecond())),
+            ..ObjectMeta::default()
+        },
+        regarding: Some(ObjectReference {
+            api_version: Some(Version::V1alpha3.api_version()),
+            kind: Some(KIND.to_owned()),
+            name: Some(name.to_owned()),
+            uid: class.metadata.uid.clone(),
+            ..ObjectReference::default()
+        }),
+        type_: Some(if transition.is_warning { "Warning" } else { "Normal" }.to_owned()),
+        reason: Some(transition.reason.to_owned()),
+        note: Some(transition.note.clone()),
+        action: Some("Evaluate".to_owned()),
+        event_time: Some(MicroTime(now)),
+        reporting_controller: Some(MANAGER.to_owned()),
+        reporting_instance: Some(instance[..instance.floor_char_boundary(128)].to_owned()),
+        ..Event::default()
+    };
+    // Kubernetes keeps the events of a cluster-wide object here.
+    let events = Api::<Event>::namespaced(client.kube(), "default");
+    events.create(&PostParams::default(), &event).await?;
+    Ok(())
+}
