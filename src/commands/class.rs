@@ -157,7 +157,10 @@ pub(crate) fn describe(page: &mut Page, classes: &[Evaluated]) {
 pub(crate) fn summarize(page: &mut Page, classes: &[Evaluated]) {
     let phases = classes.iter().map(|one| one.evaluation.status.phase);
     let ready = phases.filter(|phase| *phase == Phase::Ready).count();
-    page.line(format_args!("{}, {ready} ready", count(classes.len(), "class")));
+    page.line(format_args!(
+        "{}, {ready} ready",
+        count(classes.len(), "class")
+    ));
     if classes.is_empty() {
         return;
     }

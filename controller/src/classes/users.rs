@@ -80,7 +80,11 @@ async fn follow_kind(controller: &Controller, kind: &Kind) -> Infallible {
     let handle = |event: Event<'_>| match event {
         Event::ListBegun => {
             // The CRD may have gone, and its VMs with it.
-            wake(&|class| classes.values().any(|used: &Option<String>| used.as_deref() == Some(class)));
+            wake(&|class| {
+                classes
+                    .values()
+                    .any(|used: &Option<String>| used.as_deref() == Some(class))
+            });
             classes.clear();
         }
         Event::Listed(object) => classes.extend(usage(kind, object)),
@@ -95,7 +99,11 @@ async fn follow_kind(controller: &Controller, kind: &Kind) -> Infallible {
                 _ => drop(classes.insert(name, new.clone())),
             }
             if old != new {
-                wake(&|class| [&old, &new].iter().any(|used| used.as_deref() == Some(class)));
+                wake(&|class| {
+                    [&old, &new]
+                        .iter()
+                        .any(|used| used.as_deref() == Some(class))
+                });
             }
         }
         // The list that decides reports the same failure.

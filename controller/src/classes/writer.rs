@@ -40,8 +40,8 @@ pub(super) async fn run(controller: &Controller, client: &Client, shutdown: &Shu
         controller,
         classes: BTreeSet::new(),
     };
-    let mut idle = HashMap::new();
-    let mut busy = BTreeSet::new();
+    let mut idle = HashMap::<String, Progress>::new();
+    let mut busy = BTreeSet::<String>::new();
     let mut running = FuturesUnordered::new();
     controller.agenda.add(controller.cache.read().names());
     loop {

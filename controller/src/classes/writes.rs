@@ -91,7 +91,10 @@ pub(super) async fn status(
     status: &ClassStatus,
 ) -> Result<Written, Error> {
     let steps = (
-        put("/metadata/resourceVersion", &class.metadata.resource_version),
+        put(
+            "/metadata/resourceVersion",
+            &class.metadata.resource_version,
+        ),
         put("/status", status),
     );
     let empty = Patch::<()>::Json(json_patch::Patch::default());
@@ -162,7 +165,14 @@ pub(super) async fn event(
             uid: class.metadata.uid.clone(),
             ..ObjectReference::default()
         }),
-        type_: Some(if transition.is_warning { "Warning" } else { "Normal" }.to_owned()),
+        type_: Some(
+            if transition.is_warning {
+                "Warning"
+            } else {
+                "Normal"
+            }
+            .to_owned(),
+        ),
         reason: Some(transition.reason.to_owned()),
         note: Some(transition.note.clone()),
         action: Some("Evaluate".to_owned()),

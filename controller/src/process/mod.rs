@@ -39,6 +39,11 @@ use crate::client::{self, AsClientError};
 pub enum Error {
     #[error("cannot listen on {0}: {1}")]
     Listen(SocketAddr, std::io::Error),
+    #[error(
+        "the CRD is labelled heritage=deckhouse, so Deckhouse's controller writes the statuses \
+         and the two would overwrite each other; use the read-only commands, or --force"
+    )]
+    OwnedByDeckhouse,
     #[error("cannot handle signals: {0}")]
     Signals(std::io::Error),
     #[error("expected a duration such as 500ms, 60s, 5m or 24h")]

@@ -14,11 +14,13 @@ use super::election::Election;
 use super::https::Https;
 use super::tls::Certificates;
 use super::{
-    CertificateSource, Error, Gate, Leadership, ManagedCrd, Metrics, Readiness, Shutdown, Trusting,
+    CertificateSource, ControllerMetrics, Error, Leadership, ManagedCrd, Metrics, Readiness,
+    Shutdown, Trusting,
 };
+use crate::classes::{Cache, Controller, Settings};
 use crate::client::{Client, persist};
 use crate::storage::report::Reporter;
-use crate::{storage, webhook};
+use crate::{crd, storage, webhook};
 
 /// For each of the last steps: the writes in hand, the Lease and the version report.
 const FAREWELL: Duration = Duration::from_secs(5);
@@ -58,7 +60,7 @@ impl Replica {
         metrics: &Metrics,
         shutdown: &Shutdown,
     ) -> Result<(), Error> {
-        let caches = readiness.gate("caches");
+        let (cache, caches) = (Cache::default(), readiness.gate("caches"));
         let trust = (self.webhooks.is_some()).then(|| readiness.gate("certificates"));
         let Some(started) = shutdown.unless_requested(self.start(client, metrics)).await else {
             return Ok(());
@@ -80,10 +82,18 @@ impl Replica {
                 https.drain().await;
             }
         };
-        let lead = self.lead(client, caches, metrics, shutdown);
+        let settings = Settings {
+            catalog: self.catalog,
+            settle: self.settle,
+            instance: self.name.clone(),
+        };
+        let counters = ControllerMetrics::new(metrics);
+        let controller = Controller::new(client.clone(), cache, settings, counters);
+        let lead = self.lead(client, &controller, metrics, shutdown);
         tokio::select! {
             _ = async { tokio::join!(serve, lead) } => Ok(()),
             never = rotate => match never {},
+            never = controller.keep_cache(caches) => match never {},
         }
     }
 
@@ -95,6 +105,9 @@ impl Replica {
     ) -> Result<Option<(Https, Certificates)>, Error> {
         match persist(async || storage::read_crd(client).await).await {
             Err(error) if error.is_not_found() && self.crd.is_some() => {}
+            Ok(installed) if crd::is_deckhouses(&installed) && !self.force => {
+                return Err(Error::OwnedByDeckhouse);
+            }
             checked => drop(checked?),
         }
         let mut serving = None;
@@ -113,8 +126,14 @@ impl Replica {
         Ok(serving)
     }
 
-    /// Keeps the caches, and the statuses too while it leads.
-    async fn lead(&self, client: &Client, caches: Gate, metrics: &Metrics, shutdown: &Shutdown) {
+    /// Keeps the statuses while it leads.
+    async fn lead(
+        &self,
+        client: &Client,
+        controller: &Controller,
+        metrics: &Metrics,
+        shutdown: &Shutdown,
+    ) {
         // A restarted pod keeps its name, and must not mistake its predecessor's claim for its own.
         let identity = format!("{}_{:08x}", self.name, fastrand::u32(..));
         let leases = Api::namespaced(client.kube(), &self.namespace);
@@ -135,8 +154,13 @@ impl Replica {
                 None => pending::<Infallible>().await,
             }
         };
+        let overdue = async {
+            shutdown.requested().await;
+            sleep(FAREWELL).await;
+        };
         tokio::select! {
-            () = shutdown.requested() => caches.open(),
+            () = controller.keep_statuses(&leadership, shutdown) => {}
+            () = overdue => {}
             never = campaign => match never {},
             never = reporter.run(&leadership) => match never {},
         }

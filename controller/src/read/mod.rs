@@ -5,9 +5,9 @@ mod kind;
 pub(crate) mod node;
 mod pages;
 
+pub(crate) use follow::{Event, follow};
 use hostcap_compute::class::VirtualMachineClass;
 use hostcap_compute::node::{Node, NodeInterner};
-pub(crate) use follow::{Event, follow};
 pub(crate) use kind::Identity;
 pub use kind::Kind;
 use pages::Pages;
