@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Context as _, Result};
 use hostcap_compute::catalog::Catalog;
 
+#[derive(Clone)]
 pub(crate) struct Context {
     loaded: Option<&'static Catalog>,
 }

@@ -77,6 +77,49 @@ impl Said {
     }
 }
 
+/// How the passes have gone.
+struct Record<'a> {
+    metrics: &'a AgentMetrics,
+    ready: &'a Gate,
+    said: Said,
+    backoff: Backoff,
+    /// The earliest that the next pass may start.
+    not_before: Instant,
+    /// The error of the last pass.
+    failure: Option<String>,
+}
+
+impl Record<'_> {
+    fn succeeded(&mut self, pass: &Pass) {
+        self.ready.open();
+        if self.failure.take().is_some() {
+            info!("the Node's labels are true again");
+        }
+        self.said.warn(pass.warnings());
+        if self.not_before.elapsed() > LONGEST_PAUSE / 2 {
+            self.backoff.reset();
+        }
+        if pass.wrote {
+            self.metrics.labels_written();
+            log(pass);
+            self.not_before = Instant::now() + self.backoff.pause();
+        }
+    }
+
+    fn failed(&mut self, error: &Error) {
+        self.ready.close();
+        let message = error.to_string();
+        if self.failure.as_ref() != Some(&message) {
+            error!("cannot label the Node: {message}");
+        }
+        let other = client::Error::Other(message.clone());
+        let cause = cause_of(error).unwrap_or(&other);
+        self.metrics.labelling_failed(cause);
+        self.not_before = Instant::now() + self.backoff.after(cause);
+        self.failure = Some(message);
+    }
+}
+
 impl Agent {
     /// Runs until it is dropped, which is safe at any moment. It returns only if the first pass
     /// fails in a way that waiting cannot mend. `ready` is open while the labels are true.
@@ -86,92 +129,72 @@ impl Agent {
         metrics: &AgentMetrics,
         ready: &Gate,
     ) -> Error {
+        let mut record = Record {
+            metrics,
+            ready,
+            said: Said::default(),
+            backoff: Backoff::new(Duration::from_millis(200), LONGEST_PAUSE),
+            not_before: Instant::now(),
+            failure: None,
+        };
         let mut events = pin!(self.node.watch());
-        let mut seen = None;
-        let mut said = Said::default();
-        let mut backoff = Backoff::new(Duration::from_millis(200), LONGEST_PAUSE);
-        // When the next pass is due, if one is, and the earliest that any may start.
-        let mut due = Some(Instant::now());
-        let mut not_before = Instant::now();
-        let mut is_first = true;
+        let mut watch_errors = Said::default();
+        let mut watched = None;
+        let (mut is_due, mut is_first) = (true, true);
         loop {
             tokio::select! {
                 biased;
-                () = sleep_until(due.unwrap_or(not_before)), if due.is_some() => {
+                () = sleep_until(record.not_before), if is_due => {
                     let findings = probes.borrow().clone();
-                    let result = self.label(&findings).await;
-                    due = None;
-                    match result {
-                        Ok(pass) => {
-                            ready.open();
-                            said.warn(pass.warnings());
-                            if not_before.elapsed() > LONGEST_PAUSE / 2 {
-                                backoff.reset();
-                            }
-                            if pass.wrote {
-                                metrics.labels_written();
-                                self.log(&pass);
-                                not_before = Instant::now() + backoff.pause();
-                            }
-                        }
+                    is_due = false;
+                    match self.label(&findings).await {
+                        Ok(pass) => record.succeeded(&pass),
                         Err(error) if is_first && !may_pass(&error) => return error,
                         Err(error) => {
-                            ready.close();
-                            let cause = cause_of(&error);
-                            let other = client::Error::Other(String::new());
-                            metrics.labelling_failed(cause.unwrap_or(&other));
-                            let message = vec![error.to_string()];
-                            if said.0 != message {
-                                error!(node = self.node.name(), "cannot label the Node: {error}");
-                                said.0 = message;
-                            }
-                            not_before = Instant::now() + backoff.after(cause.unwrap_or(&other));
-                            // The others wait for the Node or the probe to change.
-                            if cause.is_some() || matches!(error, Error::Contended(_)) {
-                                due = Some(not_before);
-                            }
+                            record.failed(&error);
+                            // The others wait for the Node to change, or for the next probe.
+                            is_due = cause_of(&error).is_some() || matches!(error, Error::Contended(_));
                         }
                     }
                     is_first = false;
                     continue;
                 }
                 Some(event) = events.next() => match event {
-                    Ok(node) if node == seen => continue,
-                    Ok(node) => seen = node,
+                    Ok(node) => {
+                        watch_errors = Said::default();
+                        watched = node;
+                    }
+                    // The watch has expired, as a quiet one does, and starts again by itself.
+                    Err(error) if error.code() == Some(410) => continue,
                     Err(error) => {
                         metrics.labelling_failed(&error);
-                        said.warn(vec![format!("cannot watch the Node: {error}")]);
-                        // Without the watch, the next probe has to look for itself.
-                        seen = None;
+                        watch_errors.warn(vec![format!("cannot watch the Node: {error}")]);
+                        watched = None;
                         continue;
                     }
                 },
                 Ok(()) = probes.changed() => {}
             }
-            let plan = seen
-                .as_ref()
-                .map(|node| (node, self.plan(node, Some(&probes.borrow()))));
-            let is_met = matches!(plan, Some((node, Ok(plan))) if plan.is_met_by(node));
-            // After a failure only a pass can tell that all is well again.
-            if !is_met || !ready.is_open() {
-                due = Some(not_before);
-            }
+            let is_met = |node| {
+                self.plan(node, Some(&probes.borrow()))
+                    .is_ok_and(|plan| plan.is_met_by(node))
+            };
+            is_due |= record.failure.is_some() || !watched.as_ref().is_some_and(is_met);
         }
     }
+}
 
-    fn log(&self, pass: &Pass) {
-        let labels = |wanted: fn(&Change) -> bool| {
-            let changes = pass.changes.iter().filter(|change| wanted(change));
-            some_of(changes.map(|change| &change.label), 5)
-        };
-        info!(
-            node = self.node.name(),
-            added = labels(|change| change.from.is_none()),
-            changed = labels(|change| change.from.is_some() && change.to.is_some()),
-            removed = labels(|change| change.to.is_none()),
-            "labelled the Node"
-        );
-    }
+fn log(pass: &Pass) {
+    let labels = |wanted: fn(&Change) -> bool| {
+        let changes = pass.changes.iter().filter(|change| wanted(change));
+        Some(some_of(changes.map(|change| &change.label), 5)).filter(|list| !list.is_empty())
+    };
+    info!(
+        added = labels(|change| change.from.is_none()),
+        changed = labels(|change| change.from.is_some() && change.to.is_some()),
+        removed = labels(|change| change.to.is_none()),
+        "labelled the Node"
+    );
 }
 
 fn cause_of(error: &Error) -> Option<&client::Error> {

@@ -1,7 +1,6 @@
 //! Keeps one Node's labels true. What to write is decided in [`hostcap_compute::labels::upkeep`].
 
 mod keep;
-mod kubelet;
 mod node;
 mod vms;
 
@@ -12,7 +11,6 @@ use hostcap_compute::prose::{count, some_of};
 use serde::Serialize;
 
 pub use self::keep::Probes;
-pub use self::kubelet::has_static_cpu_manager;
 use self::node::{NodeApi, View};
 pub use self::vms::Dependants;
 use self::vms::Reach;

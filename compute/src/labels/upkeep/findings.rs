@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::{CPU_MANAGER, KSM_ENABLED};
 use crate::host::{Arch, Fact, Host, NoteKind, Source};
 use crate::labels::keys::{self, KUBEVIRT};
 use crate::labels::{
-    InvalidLabel, LabelOptions, check_key, check_value, hostcap_labels, kubevirt_labels,
+    InvalidLabel, LabelOptions, check_key, check_value, handler_labels, hostcap_labels,
+    kubevirt_labels,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,20 +24,13 @@ pub struct Findings {
 }
 
 impl Findings {
-    /// `static_cpu_manager` says whether the kubelet pins CPUs.
-    pub fn new(host: &Host, static_cpu_manager: Fact, options: &LabelOptions) -> Self {
+    pub fn new(host: &Host, options: &LabelOptions) -> Self {
         let only_emulates =
             host.guest.is_none() && (host.emulated.is_some() || host.kvm.device == Fact::Absent);
         let mut labels = hostcap_labels(host);
         if !only_emulates {
             labels.extend(kubevirt_labels(host, host.guest.as_deref(), options));
-            let facts = CPU_MANAGER.map(|key| (key, static_cpu_manager));
-            for (key, fact) in facts.into_iter().chain([(KSM_ENABLED, host.ksm.available)]) {
-                labels.extend(
-                    fact.known()
-                        .map(|holds| (key.to_owned(), holds.to_string())),
-                );
-            }
+            labels.extend(handler_labels(host));
         }
         let mut invalid = Vec::new();
         labels.retain(|key, value| {

@@ -67,40 +67,8 @@ enum Handler {
     Deckhouse,
 }
 
-/// The families that KubeVirt's labeller writes.
-const LABELLER_FAMILIES: [Prefix; 9] = [
-    keys::CPU_FEATURE,
-    keys::CPU_MODEL,
-    keys::CPU_MODEL_MIGRATION,
-    keys::CPU_TIMER,
-    keys::CPU_VENDOR,
-    keys::HOST_MODEL,
-    keys::HOST_MODEL_FEATURE,
-    keys::HYPERV,
-    keys::MACHINE_TYPE,
-];
-
-/// Its labels outside those families.
-const LABELLER_KEYS: [&str; 7] = [
-    "kubevirt.io/realtime",
-    "kubevirt.io/s390-pv",
-    "kubevirt.io/sev",
-    "kubevirt.io/sev-es",
-    "kubevirt.io/sev-snp",
-    "kubevirt.io/tdx",
-    "node-labeller.kubevirt.io/obsolete-host-model",
-];
-
-/// virt-handler writes these even where its labeller is told to skip the node.
-const KSM_ENABLED: &str = "kubevirt.io/ksm-enabled";
-const CPU_MANAGER: [&str; 2] = ["kubevirt.io/cpumanager", "cpumanager"];
-
 fn is_in(families: &[Prefix], key: &str) -> bool {
     families.iter().any(|f| key.starts_with(f.kubevirt))
-}
-
-fn is_labellers(key: &str) -> bool {
-    is_in(&LABELLER_FAMILIES, key) || LABELLER_KEYS.contains(&key)
 }
 
 fn is_hostcaps(key: &str) -> bool {

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::{Findings, Handler, NodeMetadata, is_hostcaps, is_in, is_labellers};
+use super::{Findings, Handler, NodeMetadata, is_hostcaps, is_in};
+use crate::labels::is_labeller_key;
 use crate::labels::keys::{self, PROBED_BOOT_ID, SKIP_NODE, TAKEN_OVER};
 
 /// Annotation: a digest of the keys of KubeVirt's that the agent last meant to write. An edit makes
@@ -75,7 +76,7 @@ impl Plan {
             None if !findings.from_libvirt => return Err(Refusal::NoLibvirt),
             None => {}
         }
-        let writes = |key: &str| is_hostcaps(key) || is_labellers(key) || handler.is_none();
+        let writes = |key: &str| is_hostcaps(key) || is_labeller_key(key) || handler.is_none();
         let mut plan = Self::writing(node, findings, writes);
         plan.annotate(TAKEN_OVER, "true");
         // One that an admin set stays theirs, and outlives a cleanup.
@@ -84,7 +85,7 @@ impl Plan {
         }
         if findings.failures().is_empty() {
             let keys = node.labels.values.keys();
-            let stale = keys.filter(|key| is_labellers(key) && findings.refutes(key));
+            let stale = keys.filter(|key| is_labeller_key(key) && findings.refutes(key));
             let foreign = stale.filter(|key| !node.labels.is_ours_alone(key));
             plan.delete = foreign.cloned().collect();
         }

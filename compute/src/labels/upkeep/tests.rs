@@ -8,6 +8,7 @@ use crate::labels::LabelOptions;
 
 const AVX: &str = "cpu-feature.node.kubevirt.io/avx";
 const AVX2: &str = "cpu-feature.node.kubevirt.io/avx2";
+const KSM_ENABLED: &str = "kubevirt.io/ksm-enabled";
 const SCHEDULABLE: &str = "kubevirt.io/schedulable";
 
 fn host(features: &[&str]) -> Host {
@@ -45,7 +46,7 @@ fn partial(mut host: Host) -> Host {
 }
 
 fn found(host: &Host) -> Findings {
-    Findings::new(host, Fact::Absent, &LabelOptions::default())
+    Findings::new(host, &LabelOptions::default())
 }
 
 /// Server-side apply, as far as the plans need it.
