@@ -1,6 +1,7 @@
 //! What the tests share.
 
 pub(crate) mod cluster;
+pub(crate) mod installed;
 pub(crate) mod qemu;
 
 use std::collections::BTreeSet;

@@ -1,0 +1,43 @@
+{{- if and .Values.controller.enabled .Values.webhooks.enabled .Values.webhooks.certManager.enabled }}
+{{- $issuer := .Values.webhooks.certManager.issuerRef }}
+{{- if not $issuer }}
+{{- $issuer = dict "name" "hostcap-ca" }}
+# A CA that outlives the serving certificate, so that a renewal leaves caBundle as it is.
+apiVersion: cert-manager.io/v1
+kind: Issuer
+metadata:
+  {{- include "hostcap.metadata" (list . "self-signed") | nindent 2 }}
+spec:
+  selfSigned: {}
+---
+apiVersion: cert-manager.io/v1
+kind: Certificate
+metadata:
+  {{- include "hostcap.metadata" (list . "ca") | nindent 2 }}
+spec:
+  isCA: true
+  commonName: hostcap-ca
+  secretName: hostcap-ca
+  duration: 87600h
+  privateKey: {algorithm: ECDSA, rotationPolicy: Never}
+  issuerRef: {name: hostcap-self-signed}
+---
+apiVersion: cert-manager.io/v1
+kind: Issuer
+metadata:
+  {{- include "hostcap.metadata" (list . "ca") | nindent 2 }}
+spec:
+  ca: {secretName: hostcap-ca}
+---
+{{- end }}
+apiVersion: cert-manager.io/v1
+kind: Certificate
+metadata:
+  {{- include "hostcap.metadata" (list . "webhooks") | nindent 2 }}
+spec:
+  secretName: hostcap-cert-manager-tls
+  dnsNames:
+    {{- include "hostcap.tlsNames" . | nindent 4 }}
+  privateKey: {algorithm: ECDSA}
+  issuerRef: {{ toJson $issuer }}
+{{- end }}

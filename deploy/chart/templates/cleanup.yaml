@@ -1,0 +1,84 @@
+{{- /* Runs after an uninstall, when nothing else is left to release the classes' finalizers. */}}
+{{- if .Values.controller.enabled }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "hostcap.metadata" (list . "cleanup") | nindent 2 }}
+  {{- include "hostcap.afterDelete" 0 | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "hostcap.clusterMetadata" (list . "cleanup") | nindent 2 }}
+  {{- include "hostcap.afterDelete" 0 | nindent 2 }}
+rules:
+  - apiGroups: [virtualization.deckhouse.io]
+    resources: [virtualmachineclasses]
+    verbs: [list, patch]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [{{ include "hostcap.crd" . }}]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  {{- include "hostcap.clusterMetadata" (list . "cleanup") | nindent 2 }}
+  {{- include "hostcap.afterDelete" 0 | nindent 2 }}
+{{ include "hostcap.binding" (list . "cleanup" "ClusterRole") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "hostcap.metadata" (list . "cleanup") | nindent 2 }}
+  {{- include "hostcap.afterDelete" 0 | nindent 2 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list, delete]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [hostcap-tls]
+    verbs: [get, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "hostcap.metadata" (list . "cleanup") | nindent 2 }}
+  {{- include "hostcap.afterDelete" 0 | nindent 2 }}
+{{ include "hostcap.binding" (list . "cleanup" "Role") }}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  {{- include "hostcap.metadata" (list . "cleanup") | nindent 2 }}
+  {{- include "hostcap.afterDelete" 1 | nindent 2 }}
+spec:
+  backoffLimit: 3
+  template:
+    metadata:
+      labels:
+        {{- include "hostcap.labels" (list . "cleanup") | nindent 8 }}
+    spec:
+      serviceAccountName: hostcap-cleanup
+      restartPolicy: Never
+      {{- include "hostcap.placement" (list . .Values.controller) | nindent 6 }}
+      containers:
+        - name: cleanup
+          {{- include "hostcap.image" . | nindent 10 }}
+          args:
+            - controller
+            - --cleanup
+            - --namespace={{ .Release.Namespace }}
+            - --tls-secret=hostcap-tls
+          resources: {{ toJson .Values.controller.resources }}
+          securityContext:
+            {{- include "hostcap.confined" 65532 | nindent 12 }}
+{{- end }}
+
+{{- define "hostcap.afterDelete" -}}
+annotations:
+  helm.sh/hook: post-delete
+  helm.sh/hook-weight: {{ quote . }}
+  helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+{{- end }}

@@ -1,0 +1,77 @@
+{{- if .Values.controller.enabled }}
+{{- $webhooks := .Values.webhooks }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "hostcap.metadata" (list . "controller") | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "hostcap.clusterMetadata" (list . "controller") | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  - apiGroups: [virtualization.deckhouse.io]
+    resources: [virtualmachineclasses]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [virtualization.deckhouse.io]
+    resources: [virtualmachineclasses/status]
+    verbs: [patch]
+  # A class is not deleted while a VM uses it.
+  - apiGroups: [kubevirt.io, virtualization.deckhouse.io]
+    resources: [virtualmachines]
+    verbs: [list, watch]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [{{ include "hostcap.crd" . }}]
+    verbs: [get, update]
+  # The admission policy of the same name limits this to that CRD.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [create]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create{{ if $webhooks.enabled }}, patch{{ end }}]
+  {{- if $webhooks.enabled }}
+  - apiGroups: [kubevirt.io]
+    resources: [virtualmachineinstances]
+    verbs: [get]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [hostcap-webhooks]
+    verbs: [get, update]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  {{- include "hostcap.clusterMetadata" (list . "controller") | nindent 2 }}
+{{ include "hostcap.binding" (list . "controller" "ClusterRole") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "hostcap.metadata" (list . "controller") | nindent 2 }}
+# RBAC cannot limit `create` to a name.
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, create, update, delete]
+  {{- if and $webhooks.enabled (not $webhooks.certManager.enabled) }}
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [hostcap-tls]
+    verbs: [get, update]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "hostcap.metadata" (list . "controller") | nindent 2 }}
+{{ include "hostcap.binding" (list . "controller" "Role") }}
+{{- end }}

@@ -1,0 +1,98 @@
+{{- if .Values.controller.enabled }}
+{{- $controller := .Values.controller }}
+{{- $webhooks := .Values.webhooks }}
+{{- $mountsTls := and $webhooks.enabled $webhooks.certManager.enabled }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "hostcap.metadata" (list . "controller") | nindent 2 }}
+spec:
+  replicas: {{ $controller.replicas }}
+  selector:
+    matchLabels:
+      {{- include "hostcap.selector" "controller" | nindent 6 }}
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  template:
+    metadata:
+      labels:
+        {{- include "hostcap.labels" (list . "controller") | nindent 8 }}
+      {{- with $controller.podAnnotations }}
+      annotations: {{ toJson . }}
+      {{- end }}
+    spec:
+      serviceAccountName: hostcap-controller
+      {{- include "hostcap.placement" (list . $controller) | nindent 6 }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "hostcap.selector" "controller" | nindent 14 }}
+      containers:
+        - name: controller
+          {{- include "hostcap.image" . | nindent 10 }}
+          args:
+            - controller
+            - --leader-elect
+            # Not left to a crds/ directory, which Helm 4 applies over a CRD that Deckhouse owns.
+            - --manage-crd
+            - --settle={{ $controller.settle }}
+            {{- if $webhooks.enabled }}
+            - {{ printf "--webhook-listen=%s:9443" .Values.bindAddress | quote }}
+            - --validating-webhook=hostcap-webhooks
+            - --mutating-webhook=hostcap-webhooks
+            - --shutdown-delay=5s
+            {{- if $mountsTls }}
+            - --tls-dir=/tls
+            {{- else }}
+            - --tls-secret=hostcap-tls
+            {{- range include "hostcap.tlsNames" . | fromYamlArray }}
+            - {{ printf "--tls-name=%s" . | quote }}
+            {{- end }}
+            {{- end }}
+            {{- if and $controller.serveV1alpha2 $webhooks.url }}
+            - {{ printf "--conversion-url=%s" $webhooks.url | quote }}
+            {{- else if $controller.serveV1alpha2 }}
+            - --conversion-service=hostcap-conversion
+            {{- end }}
+            {{- end }}
+            {{- include "hostcap.daemonArgs" . | nindent 12 }}
+            {{- range $controller.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            - name: POD_NAME
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef: {fieldPath: metadata.namespace}
+          ports:
+            - {name: metrics, containerPort: 8080}
+            {{- if $webhooks.enabled }}
+            - {name: webhooks, containerPort: 9443}
+            {{- end }}
+          {{- include "hostcap.probes" . | nindent 10 }}
+          resources: {{ toJson $controller.resources }}
+          securityContext:
+            {{- include "hostcap.confined" 65532 | nindent 12 }}
+          {{- if $mountsTls }}
+          volumeMounts:
+            - {name: tls, mountPath: /tls, readOnly: true}
+      volumes:
+        - {name: tls, secret: {secretName: hostcap-cert-manager-tls}}
+      {{- end }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "hostcap.metadata" (list . "controller") | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "hostcap.selector" "controller" | nindent 6 }}
+{{- end }}

@@ -1,0 +1,80 @@
+image:
+  # A released chart names its own image. From a checkout, build one with deploy/Containerfile.
+  repository: hostcap
+  # The chart's appVersion if empty.
+  tag: ""
+  # Takes the place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+log:
+  format: json
+  level: info
+
+# The address that listeners bind in their pods: "[::]" on a cluster with only IPv6.
+bindAddress: 0.0.0.0
+
+agent:
+  enabled: true
+  # Where the facts come from:
+  #   privileged    /dev/kvm, in a privileged container
+  #   devicePlugin  /dev/kvm, granted by a device plugin as `kvmResource`; no capabilities
+  #   libvirtFiles  only the files in `libvirtDir`; not root, and no other part of the host
+  access: privileged
+  kvmResource: devices.kubevirt.io/kvm
+  # A directory on each host with libvirt's answers, under KubeVirt's file names.
+  libvirtDir: ""
+  # The kubelet's directory, such as /var/lib/kubelet, for the cpumanager labels.
+  # Only its cpu_manager_state is mounted.
+  kubeletDir: ""
+  # Replace KubeVirt's node labeller. Needs `libvirtDir`.
+  takeOver: false
+  interval: 5m
+  extraArgs: []
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations:
+    - operator: Exists
+  affinity: {}
+  priorityClassName: ""
+  podAnnotations: {}
+  resources:
+    requests: {cpu: 5m, memory: 16Mi}
+    limits: {memory: 64Mi}
+
+controller:
+  # Off where Deckhouse's own controller keeps the classes.
+  enabled: true
+  replicas: 2
+  # How long a Discovery result must hold before it is frozen.
+  settle: 60s
+  # Also serve v1alpha2, through the conversion webhook. Needs `webhooks.enabled`.
+  serveV1alpha2: true
+  extraArgs: []
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations: []
+  affinity: {}
+  priorityClassName: ""
+  podAnnotations: {}
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
+    limits: {memory: 256Mi}
+
+webhooks:
+  enabled: true
+  # Where the API server calls, in place of the Service: for a controller outside the cluster.
+  url: ""
+  certManager:
+    # Off, the controller makes and rotates its own certificate.
+    enabled: false
+    # An issuer that fills in ca.crt. If empty, the chart makes a CA of its own.
+    issuerRef: {}
+
+# Both need the Prometheus Operator.
+monitoring:
+  podMonitor: false
+  alerts: false
+  # Labels by which your Prometheus selects them.
+  labels: {}
