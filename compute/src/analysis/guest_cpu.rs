@@ -9,7 +9,7 @@ use super::verdict::{Reason, Topic, Verdict};
 use crate::baseline::{ModelKind, Options, Pool, Selection, has_models, limits};
 use crate::catalog::{Catalog, Word, is_obsolete};
 use crate::feature::FeatureSet;
-use crate::host::{Arch, Evidence, Guest, Host, Offer, Vendor};
+use crate::host::{Arch, Evidence, Host, Offer, Vendor};
 
 /// What KVM can give a guest although the silicon does not show it.
 static EMULATED: LazyLock<FeatureSet> = LazyLock::new(|| {
@@ -181,7 +181,7 @@ impl GuestCpu {
     fn check_features(&self, catalog: &Catalog, host: &Host, offer: Offer, verdict: &mut Verdict) {
         let mut needed = self.features(catalog);
         if let Some(model) = &self.model {
-            needed = self.check_model(catalog, model, host.guest.as_deref(), needed, verdict);
+            needed = self.check_model(catalog, model, host, needed, verdict);
         }
         needed.remove("hypervisor");
         let missing = needed - offer.features;
@@ -227,14 +227,17 @@ impl GuestCpu {
         &self,
         catalog: &Catalog,
         name: &str,
-        guest: Option<&Guest>,
+        host: &Host,
         needed: FeatureSet,
         verdict: &mut Verdict,
     ) -> FeatureSet {
         let known = catalog.model(name);
         let what = format!("model {name}");
         // Labels leave obsolete models out, and some sources list no models at all.
-        let listing = guest.filter(|g| !g.models.is_empty() || !g.unusable_models.is_empty());
+        let listing = host
+            .guest
+            .as_ref()
+            .filter(|g| !g.models.is_empty() || !g.unusable_models.is_empty());
         let Some(guest) = listing else {
             if known.is_none() {
                 verdict.need(Topic::Model, &what, None);
@@ -242,8 +245,11 @@ impl GuestCpu {
             return needed;
         };
         if guest.models.contains(name) {
-            // QEMU vouches for its own definition, but libvirt's may ask for more.
-            let of_libvirt = known.map(|model| &needed & &model.libvirt);
+            // QEMU vouches for its own definition, but libvirt's may ask for more. Older KubeVirt
+            // leaves basic features out of the labels, so there the model's label has to do.
+            let of_libvirt = known
+                .filter(|_| host.node.is_none())
+                .map(|model| &needed & &model.libvirt);
             return of_libvirt.unwrap_or_default() | &self.require;
         }
         match guest.unusable_models.get(name) {
@@ -279,14 +285,14 @@ impl GuestCpu {
 }
 
 /// The host's newest versioned machine type whose name begins with `family`.
-fn newest_machine_type(host: &Host, family: &str) -> Option<String> {
+pub(crate) fn newest_machine_type(host: &Host, family: &str) -> Option<String> {
     let mut names = limits::machine_types(&[host])?;
     names.retain(|name| name.starts_with(family));
     limits::newest_machine_type(&names)
 }
 
 /// The versioned type that a guest asking for `name` gets on this host.
-pub(super) fn resolve_machine_type(host: &Host, name: &str) -> Option<String> {
+pub(crate) fn resolve_machine_type(host: &Host, name: &str) -> Option<String> {
     let types = host.machine_types.iter().flat_map(|types| types.iter());
     let canonical = types
         .filter(|t| t.name == name)

@@ -22,6 +22,9 @@ pub const NEVER_CHECKED: [&str; 4] = [
     "storage, networks and free capacity",
 ];
 
+pub(crate) const MACHINE_TYPE_UNCHECKED: &str =
+    "the machine type: only libvirt lists those of a host";
+
 /// QEMU's address width for a guest that names none.
 const DEFAULT_ADDRESS_BITS: u8 = 40;
 
@@ -50,10 +53,7 @@ pub fn can_migrate(catalog: &Catalog, cpu: &GuestCpu, from: &Group, to: &Group) 
         check_same_cpu(source, target, &mut verdict);
     }
     if cpu.machine_type.is_none() {
-        verdict.skip(Reason::new(
-            Topic::MachineType,
-            "the machine type: the guest's is not known",
-        ));
+        verdict.skip(Reason::new(Topic::MachineType, MACHINE_TYPE_UNCHECKED));
     }
     if source.arch == Arch::X86_64 {
         let features = cpu.features(catalog);

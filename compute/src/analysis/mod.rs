@@ -4,15 +4,26 @@
 //! CPUs rather than of hosts. No result depends on the order of hosts or on the thread count.
 
 mod blame;
+mod change;
+mod class;
+mod diff;
 mod group;
 mod guest_cpu;
 mod migration;
+mod plan;
 #[cfg(test)]
 pub(crate) mod tests;
 mod verdict;
 
 pub use blame::{Blame, Patch, blame, headline, patches};
+pub use change::{PoolChange, PoolState, pool_changes};
+pub use class::{ClassAccount, ClassChange, Difference, Standing};
+pub use diff::{Capabilities, Delta, Diff, HostChange};
+pub(crate) use group::names_in;
 pub use group::{Group, GroupSummary, groups};
 pub use guest_cpu::{Clock, GuestCpu};
+pub(crate) use guest_cpu::{newest_machine_type, resolve_machine_type};
 pub use migration::{Judged, Matrix, NEVER_CHECKED, can_migrate, destinations};
+pub(crate) use migration::{MACHINE_TYPE_UNCHECKED, by_verdict, split_for};
+pub use plan::{Limits, Outline, Plan, Step, TooFewPools, plan, selectors};
 pub use verdict::{Answer, Reason, Topic, Verdict};

@@ -115,6 +115,15 @@ impl Verdict {
         self
     }
 
+    pub(crate) fn obstacles_only(&self) -> Self {
+        Self {
+            answer: self.answer,
+            blockers: self.blockers.clone(),
+            undecided: self.undecided.clone(),
+            ..Self::default()
+        }
+    }
+
     pub(crate) fn block(&mut self, reason: Reason) {
         self.answer = Answer::No;
         self.blockers.push(reason);
@@ -153,9 +162,11 @@ impl Verdict {
             (&mut self.warnings, &other.warnings),
             (&mut self.not_checked, &other.not_checked),
         ] {
-            ours.extend_from_slice(theirs);
-            ours.sort();
-            ours.dedup();
+            for reason in theirs {
+                if !ours.contains(reason) {
+                    ours.push(reason.clone());
+                }
+            }
         }
     }
 }

@@ -3,7 +3,7 @@
 use super::Labels;
 
 /// A key prefix, with its slash, as KubeVirt writes it and as Deckhouse stores it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Prefix {
     pub kubevirt: &'static str,
     pub deckhouse: &'static str,

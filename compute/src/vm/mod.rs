@@ -12,6 +12,7 @@ mod wire;
 pub use adopt::{Adopter, Adoption, AdoptionState};
 pub use apply::{Manifest, Mutation, Refusal, default_class};
 pub use needs::Need;
+pub(crate) use needs::add_source_needs;
 pub use spec::{CpuFeature, FeaturePolicy, InstanceSpec, NodeSelectorTerm};
 pub use wire::{VirtualMachine, VirtualMachineInstance};
 

@@ -9,7 +9,7 @@ use crate::labels::keys::{self, Prefix};
 use crate::node::{Node, Taint};
 
 /// One of the pod's selectors. Labels are looked up in KubeVirt's and in Deckhouse's spelling.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Need {
     /// `kubevirt.io/schedulable`. A node that virt-handler has never marked is not held to it.
     Schedulable,
@@ -40,7 +40,7 @@ impl Need {
     }
 
     /// A KubeVirt that does not label machine types does not select on them either.
-    pub(super) fn admits(&self, node: &Node) -> bool {
+    pub(crate) fn admits(&self, node: &Node) -> bool {
         self.is_met_by(node)
             || matches!(self, Self::Label(keys::MACHINE_TYPE, _)) && node.machine_types().is_none()
     }
@@ -144,29 +144,33 @@ impl VirtualMachineInstance {
     /// the pod records that, so for a VM that has moved this can be too strict.
     pub fn migration_needs(&self, source: &Node) -> Vec<Need> {
         let mut needs = self.spec.needs_as(self.machine_type());
-        let from_source = |had: Prefix, wanted: Prefix| {
-            let names = had.names(&source.labels);
-            names.map(move |name| Need::Label(wanted, name.to_owned()))
-        };
-        let selects = |needs: &[Need], family: Prefix| {
-            needs.iter().any(|need| match need {
-                Need::Label(prefix, _) => *prefix == family,
-                Need::Selector(key, _) => family.strip(key).is_some(),
-                _ => false,
-            })
-        };
-        let pinned =
-            selects(&needs, keys::CPU_FEATURE) || selects(&needs, keys::CPU_MODEL_MIGRATION);
-        if self.spec.is_host_model() && !pinned {
-            needs.extend(from_source(keys::HOST_MODEL, keys::CPU_MODEL_MIGRATION));
-            needs.extend(from_source(keys::HOST_MODEL_FEATURE, keys::CPU_FEATURE));
-        }
-        if !selects(&needs, keys::CPU_VENDOR) {
-            needs.extend(from_source(keys::CPU_VENDOR, keys::CPU_VENDOR));
-        }
+        add_source_needs(&mut needs, self.spec.is_host_model(), source);
         let frequency = (self.tsc_frequency()).map(|hertz| format!("tsc-frequency-{hertz}"));
         needs.extend(frequency.map(|name| Need::Label(keys::SCHEDULING, name)));
         needs
+    }
+}
+
+/// Adds what KubeVirt takes from the node that a VM migrates from.
+pub(crate) fn add_source_needs(needs: &mut Vec<Need>, is_host_model: bool, source: &Node) {
+    let from_source = |had: Prefix, wanted: Prefix| {
+        let names = had.names(&source.labels);
+        names.map(move |name| Need::Label(wanted, name.to_owned()))
+    };
+    let selects = |needs: &[Need], family: Prefix| {
+        needs.iter().any(|need| match need {
+            Need::Label(prefix, _) => *prefix == family,
+            Need::Selector(key, _) => family.strip(key).is_some(),
+            _ => false,
+        })
+    };
+    let pinned = selects(needs, keys::CPU_FEATURE) || selects(needs, keys::CPU_MODEL_MIGRATION);
+    if is_host_model && !pinned {
+        needs.extend(from_source(keys::HOST_MODEL, keys::CPU_MODEL_MIGRATION));
+        needs.extend(from_source(keys::HOST_MODEL_FEATURE, keys::CPU_FEATURE));
+    }
+    if !selects(needs, keys::CPU_VENDOR) {
+        needs.extend(from_source(keys::CPU_VENDOR, keys::CPU_VENDOR));
     }
 }
 

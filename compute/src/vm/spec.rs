@@ -177,7 +177,7 @@ struct RequiredAffinity {
 }
 
 /// A node has to meet all of one term. An empty term matches no node.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeSelectorTerm {
     #[serde(deserialize_with = "null_as_empty")]

@@ -1,1 +1,61 @@
-//! What a VM definition asks of a host, and where it can run.
+//! VM definitions of KubeVirt, libvirt and Proxmox, and where in a fleet each can run.
+//!
+//! Each reader turns its format into the same [`Workload`], so that one judge serves them all.
+
+mod capi;
+mod check;
+mod definitions;
+mod demands;
+mod harm;
+mod judge;
+mod kubevirt;
+mod libvirt;
+mod proxmox;
+#[cfg(test)]
+mod tests;
+
+pub use check::{Checked, HostList, Move, Stranded, check};
+pub use definitions::{Definitions, InvalidDefinition, Manifest};
+use demands::Demands;
+pub use harm::{VmChange, harmed_vms};
+pub use kubevirt::LauncherPod;
+use serde::Serialize;
+
+/// One VM, and all that it asks of a host.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Workload {
+    pub name: String,
+    pub kind: Kind,
+    /// The host that it runs on, where its definition says.
+    pub host: Option<String>,
+    demands: Demands,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[non_exhaustive]
+pub enum Kind {
+    VirtualMachine,
+    VirtualMachineInstance,
+    LibvirtDomain,
+    ProxmoxVm,
+    ProxmoxMachine,
+    ProxmoxMachineTemplate,
+}
+
+impl std::fmt::Display for Kind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl Workload {
+    fn new(name: impl Into<String>, kind: Kind, demands: Demands) -> Self {
+        Self {
+            name: name.into(),
+            kind,
+            host: None,
+            demands,
+        }
+    }
+}

@@ -1,0 +1,313 @@
+//! Why each node is in a class or out of it, and what a change of hosts does to the class.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use crate::class::{
+    ClassStatus, ConditionStatus, ConditionType, CpuType, FROZEN_ANNOTATION, Phase,
+    VirtualMachineClass,
+};
+use crate::evaluate::{Circumstances, Evaluation, NodeIndex, Verdict, evaluate};
+use crate::feature::FeatureSet;
+use crate::labels::keys;
+use crate::node::Node;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct ClassAccount {
+    pub name: String,
+    pub phase: Phase,
+    pub model: Option<String>,
+    pub features: FeatureSet,
+    /// The messages of the conditions that are not as they should be.
+    pub problems: Vec<String>,
+    /// The available nodes first.
+    pub nodes: Vec<Standing>,
+    /// The phase in the class's own status, if it has one.
+    pub stored_phase: Option<Phase>,
+    /// Where that status lists other nodes than we would.
+    pub differences: Vec<Difference>,
+}
+
+/// Nodes that are in a class, or out of it for the same reason.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Standing {
+    pub hosts: Vec<String>,
+    pub available: bool,
+    /// Completes a sentence that starts with a node's name.
+    pub reason: String,
+    pub lacks_model: Option<String>,
+    pub lacks_features: FeatureSet,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Difference {
+    pub hosts: Vec<String>,
+    /// Whether the stored status lists them.
+    pub listed: bool,
+    pub why: String,
+}
+
+/// What becomes of a class, with its CPU frozen on the hosts before, on the hosts after.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct ClassChange {
+    pub name: String,
+    pub phase_before: Phase,
+    pub phase_after: Phase,
+    pub nodes_before: usize,
+    pub nodes_after: usize,
+    pub gained: Vec<String>,
+    pub lost: Vec<Standing>,
+    /// New hosts that the class does not take.
+    pub refused: Vec<Standing>,
+    /// The problems that it did not have before.
+    pub problems: Vec<String>,
+}
+
+impl ClassAccount {
+    pub fn of(
+        class: &VirtualMachineClass,
+        nodes: &NodeIndex,
+        circumstances: &Circumstances,
+    ) -> Self {
+        let evaluation = evaluate(class, nodes, circumstances);
+        let status = &evaluation.status;
+        let named = class
+            .readable_spec()
+            .ok()
+            .and_then(|spec| spec.cpu.model.clone());
+        Self {
+            name: class.name().to_owned(),
+            phase: status.phase,
+            model: status
+                .cpu_model
+                .as_ref()
+                .map(|model| model.name.clone())
+                .or(named),
+            features: status.cpu_features.enabled.clone(),
+            problems: problems(status),
+            nodes: standings(
+                &evaluation,
+                nodes,
+                nodes.nodes().map(|node| node.name.as_str()),
+            ),
+            stored_phase: class.status.as_ref().map(|stored| stored.phase),
+            differences: differences(class, &evaluation, nodes),
+        }
+    }
+}
+
+impl ClassChange {
+    pub fn of(
+        class: &VirtualMachineClass,
+        before: &NodeIndex,
+        after: &NodeIndex,
+        circumstances: &Circumstances,
+    ) -> Self {
+        let old = evaluate(class, before, circumstances);
+        let mut frozen = class.clone();
+        frozen.status = Some(old.status.clone());
+        let record = old
+            .record
+            .clone()
+            .map(|text| (FROZEN_ANNOTATION.to_owned(), text));
+        frozen.metadata.annotations.extend(record);
+        let new = evaluate(&frozen, after, circumstances);
+        let (had, has) = (members(&old, before), members(&new, after));
+        let newcomers = after.nodes().map(|node| node.name.as_str());
+        let known = problems(&old.status);
+        Self {
+            name: class.name().to_owned(),
+            phase_before: old.status.phase,
+            phase_after: new.status.phase,
+            nodes_before: had.len(),
+            nodes_after: has.len(),
+            gained: has
+                .difference(&had)
+                .map(|name| (*name).to_owned())
+                .collect(),
+            lost: standings(&new, after, had.difference(&has).copied()),
+            refused: standings(
+                &new,
+                after,
+                newcomers.filter(|name| before.get(name).is_none() && !has.contains(name)),
+            ),
+            problems: problems(&new.status)
+                .into_iter()
+                .filter(|problem| !known.contains(problem))
+                .collect(),
+        }
+    }
+
+    /// It loses a node, or is no longer ready.
+    pub fn is_harmed(&self) -> bool {
+        !self.lost.is_empty()
+            || (self.phase_before == Phase::Ready && self.phase_after != Phase::Ready)
+    }
+}
+
+fn members<'a>(evaluation: &Evaluation, nodes: &'a NodeIndex) -> BTreeSet<&'a str> {
+    let members = evaluation.membership.nodes(nodes).into_iter();
+    members.map(|node| node.name.as_str()).collect()
+}
+
+fn problems(status: &ClassStatus) -> Vec<String> {
+    let conditions = status
+        .conditions
+        .iter()
+        .filter(|condition| match condition.r#type {
+            ConditionType::Drifted | ConditionType::InUse => {
+                condition.status == ConditionStatus::True
+            }
+            ConditionType::Discovered => {
+                condition.status != ConditionStatus::True
+                    && condition.reason != crate::class::Reason::DiscoverySkip
+            }
+            ConditionType::Other(_) => false,
+            _ => condition.status != ConditionStatus::True,
+        });
+    conditions
+        .map(|c| format!("{}={}: {}", c.r#type, c.status, c.message))
+        .collect()
+}
+
+fn standings<'n>(
+    evaluation: &Evaluation,
+    nodes: &NodeIndex,
+    names: impl Iterator<Item = &'n str>,
+) -> Vec<Standing> {
+    // There are few distinct verdicts, and comparing them is cheaper than wording each.
+    let mut gathered: Vec<(Option<Verdict>, Vec<String>)> = Vec::new();
+    for name in names {
+        let verdict = nodes
+            .get(name)
+            .map(|node| evaluation.membership.verdict(node, nodes));
+        match gathered.iter_mut().find(|(known, _)| *known == verdict) {
+            Some((_, hosts)) => hosts.push(name.to_owned()),
+            None => gathered.push((verdict, vec![name.to_owned()])),
+        }
+    }
+    let standing = |(verdict, hosts): (Option<Verdict>, Vec<String>)| {
+        let (lacks_model, lacks_features) = match &verdict {
+            Some(Verdict::Lacks { model, features }) => (model.clone(), features.clone()),
+            _ => Default::default(),
+        };
+        Standing {
+            hosts,
+            available: verdict == Some(Verdict::In),
+            reason: verdict.map_or_else(|| "is gone".to_owned(), |verdict| verdict.to_string()),
+            lacks_model,
+            lacks_features,
+        }
+    };
+    let mut standings: Vec<_> = gathered.into_iter().map(standing).collect();
+    standings.sort_by_key(|standing| !standing.available);
+    standings
+}
+
+fn differences(
+    class: &VirtualMachineClass,
+    evaluation: &Evaluation,
+    nodes: &NodeIndex,
+) -> Vec<Difference> {
+    let Some(stored) = &class.status else {
+        return Vec::new();
+    };
+    let follows_host = class
+        .readable_spec()
+        .is_ok_and(|spec| matches!(spec.cpu.r#type, CpuType::Host | CpuType::HostPassthrough));
+    // We leave the list out for the host types, and Deckhouse fills it.
+    if follows_host && stored.available_nodes.is_empty() {
+        return Vec::new();
+    }
+    let listed: BTreeSet<&str> = stored.available_nodes.iter().map(|name| &**name).collect();
+    let ours = members(evaluation, nodes);
+    let is_deckhouse = nodes.nodes().any(|node| has_deckhouse_labels(node));
+    let mut by_cause = BTreeMap::<_, Vec<_>>::new();
+    for name in listed.symmetric_difference(&ours) {
+        let why = match nodes.get(name) {
+            None => "is not among the nodes that were read".to_owned(),
+            Some(node) => {
+                let verdict = evaluation.membership.verdict(node, nodes);
+                format!(
+                    "{verdict}: {}",
+                    cause(class, stored, node, &verdict, is_deckhouse)
+                )
+            }
+        };
+        by_cause
+            .entry((listed.contains(name), why))
+            .or_default()
+            .push((*name).to_owned());
+    }
+    by_cause
+        .into_iter()
+        .map(|((listed, why), hosts)| Difference { hosts, listed, why })
+        .collect()
+}
+
+fn has_deckhouse_labels(node: &Node) -> bool {
+    [keys::CPU_FEATURE, keys::CPU_MODEL]
+        .iter()
+        .any(|family| node.labels.family(family.deckhouse).is_some())
+}
+
+/// Why the stored status may say the opposite of `verdict`.
+fn cause(
+    class: &VirtualMachineClass,
+    stored: &ClassStatus,
+    node: &Node,
+    verdict: &Verdict,
+    is_deckhouse: bool,
+) -> &'static str {
+    let spec = class.readable_spec().ok();
+    let mut requirements = spec
+        .iter()
+        .flat_map(|spec| spec.node_selector.requirements());
+    let tests_for_empty = requirements
+        .any(|r| r.values.iter().any(String::is_empty) && node.labels.get(&r.key).is_none());
+    let lacks_invtsc = stored.cpu_features.enabled.contains("invtsc")
+        && node
+            .guest()
+            .is_some_and(|guest| !guest.features.contains("invtsc"));
+    let is_model_ours =
+        stored.cpu_model.is_none() && spec.is_some_and(|spec| spec.cpu.model.is_none());
+    match verdict {
+        _ if stored
+            .observed_generation
+            .zip(class.metadata.generation)
+            .is_some_and(|(seen, now)| seen < now) =>
+        {
+            "the status describes an earlier spec"
+        }
+        _ if stored.phase == Phase::Terminating => {
+            "the status of a terminating class is no longer updated"
+        }
+        Verdict::In | Verdict::Selector(_) if tests_for_empty => {
+            "Deckhouse takes a missing label for an empty one, and Kubernetes does not"
+        }
+        Verdict::In if lacks_invtsc => {
+            "Deckhouse demands invtsc of a node, although VMs ask for it as optional"
+        }
+        Verdict::In if is_deckhouse && !has_deckhouse_labels(node) => {
+            "Deckhouse ignores labels in KubeVirt's spelling"
+        }
+        Verdict::TakesNoPart => {
+            "Deckhouse goes by virt-handler's pod, and hostcap by the label that it writes"
+        }
+        Verdict::Lacks { features, .. } if features.is_empty() && is_model_ours => {
+            "hostcap would pin that model, and the status has none"
+        }
+        Verdict::InvalidClass(_) => {
+            "the status predates the mistake, or its controller lets it pass"
+        }
+        _ => "the status has not caught up with the node; is its controller running?",
+    }
+}

@@ -1,0 +1,314 @@
+//! Two snapshots of a fleet: what each host lost and gained.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use serde::Serialize;
+
+use super::group::groups;
+use crate::feature::FeatureSet;
+use crate::host::{Fact, Host, Offer};
+use crate::quantity::Quantity;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Diff<'a> {
+    /// Hosts that changed alike; those that lost something first.
+    pub changes: Vec<HostChange<'a>>,
+    pub unchanged: usize,
+    pub removed: Vec<&'a str>,
+    pub added: Vec<&'a str>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct HostChange<'a> {
+    pub hosts: Vec<&'a str>,
+    #[serde(flatten)]
+    pub delta: Delta,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[non_exhaustive]
+pub struct Delta {
+    pub lost: Capabilities,
+    pub gained: Capabilities,
+    /// The old snapshot shows these, and the new one cannot say.
+    pub unconfirmed: Capabilities,
+    /// What may have caused it, as in `microcode 0x2b → 0x2d`.
+    pub updates: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Capabilities {
+    pub features: FeatureSet,
+    pub models: BTreeSet<String>,
+    pub machine_types: BTreeSet<String>,
+    /// Such as `SEV`, or `1Gi hugepages`.
+    pub others: BTreeSet<String>,
+}
+
+impl Capabilities {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+impl<'a> Diff<'a> {
+    /// Pairs hosts by name.
+    pub fn of(old: &[&'a Host], new: &[&'a Host]) -> Self {
+        let by_name = |hosts: &[&'a Host]| -> BTreeMap<&'a str, (usize, &'a Host)> {
+            let groups = groups(hosts.iter().copied());
+            let numbered = groups
+                .iter()
+                .zip(0..)
+                .flat_map(|(group, at)| group.hosts().iter().map(move |host| (at, *host)));
+            numbered
+                .map(|(at, host)| (host.name.as_str(), (at, host)))
+                .collect()
+        };
+        let (old, new) = rayon::join(|| by_name(old), || by_name(new));
+        let mut of_cpus = HashMap::new();
+        let mut alike = BTreeMap::<_, Vec<_>>::new();
+        for (name, &(was, before)) in &old {
+            if let Some(&(is, after)) = new.get(name) {
+                // Without a guest on both sides the silicon counts, and a group can hide that.
+                let silicon = (before.guest.is_some() != after.guest.is_some())
+                    .then_some([&before.cpu.features, &after.cpu.features]);
+                let next = of_cpus.len();
+                let (id, _) = of_cpus
+                    .entry((was, is, silicon))
+                    .or_insert_with(|| (next, Delta::of_cpu(before, after)));
+                alike
+                    .entry((*id, Delta::of_platform(before, after)))
+                    .or_default()
+                    .push(*name);
+            }
+        }
+        let of_cpus: HashMap<_, _> = of_cpus.into_values().collect();
+        let mut merged = BTreeMap::<_, Vec<_>>::new();
+        for ((id, platform), hosts) in alike {
+            merged
+                .entry(of_cpus[&id].clone().with(platform))
+                .or_default()
+                .extend(hosts);
+        }
+        let unchanged = merged
+            .remove(&Delta::default())
+            .map_or(0, |hosts| hosts.len());
+        let mut changes: Vec<_> = merged
+            .into_iter()
+            .map(|(delta, hosts)| HostChange { hosts, delta })
+            .collect();
+        changes.iter_mut().for_each(|change| change.hosts.sort());
+        changes.sort_by_key(|change| (!change.delta.is_loss(), change.hosts[0]));
+        let only_in = |ours: &BTreeMap<&'a str, _>, theirs: &BTreeMap<&'a str, _>| {
+            ours.keys()
+                .copied()
+                .filter(|name| !theirs.contains_key(name))
+                .collect()
+        };
+        Self {
+            changes,
+            unchanged,
+            removed: only_in(&old, &new),
+            added: only_in(&new, &old),
+        }
+    }
+
+    /// A host is gone, or is not known to offer all that it did.
+    pub fn is_loss(&self) -> bool {
+        !self.removed.is_empty() || self.changes.iter().any(|change| change.delta.is_loss())
+    }
+}
+
+impl Delta {
+    pub fn is_loss(&self) -> bool {
+        !self.lost.is_empty() || !self.unconfirmed.is_empty()
+    }
+
+    fn with(mut self, platform: Self) -> Self {
+        self.lost.others.extend(platform.lost.others);
+        self.gained.others.extend(platform.gained.others);
+        self.unconfirmed.others.extend(platform.unconfirmed.others);
+        self.updates = platform.updates;
+        self
+    }
+
+    /// What is equal within a group of like hosts.
+    fn of_cpu(old: &Host, new: &Host) -> Self {
+        let mut delta = Self::default();
+        match comparable_offers(old, new) {
+            [Some(before), Some(after)] => {
+                let gone = before.features - after.features;
+                delta.unconfirmed.features = &gone & after.unknown;
+                delta.lost.features = gone - after.unknown;
+                delta.gained.features = after.features - before.features - before.unknown;
+            }
+            [Some(before), None] => delta.unconfirmed.features.clone_from(before.features),
+            [None, _] => {}
+        }
+        match (&old.guest, &new.guest) {
+            (Some(before), Some(after)) => {
+                let gone = &before.models - &after.models;
+                delta.unconfirmed.models = &gone & &after.undecided_models;
+                delta.lost.models = &gone - &after.undecided_models;
+                delta.gained.models = &after.models - &before.models;
+                for name in before.hyperv.iter().chain(&after.hyperv).flatten() {
+                    let [was, is] =
+                        [before, after].map(|guest| Some(guest.hyperv.as_ref()?.contains(name)));
+                    delta.compare(|| format!("Hyper-V {name}"), was, is);
+                }
+                // A migrated host-model VM selects on this label, even of a model that cannot run.
+                let dropped = before.unusable_models.keys().filter(|name| {
+                    !after.unusable_models.contains_key(*name) && !after.models.contains(*name)
+                });
+                let is_listed = !after.unusable_models.is_empty() && new.node.is_some();
+                delta.lost.others.extend(
+                    dropped
+                        .filter(|_| is_listed)
+                        .map(|name| format!("the cpu-model-migration label of {name}")),
+                );
+            }
+            (Some(_), None) => {
+                delta.compare(|| "what the hypervisor offers".to_owned(), Some(true), None)
+            }
+            (None, _) => {}
+        }
+        let types = |host: &Host| {
+            Some(
+                host.machine_types
+                    .as_ref()?
+                    .iter()
+                    .map(|t| t.name.clone())
+                    .collect::<BTreeSet<_>>(),
+            )
+        };
+        match (types(old), types(new)) {
+            (Some(before), Some(after)) => {
+                (delta.lost.machine_types, delta.gained.machine_types) =
+                    (&before - &after, &after - &before)
+            }
+            (before, None) => delta.unconfirmed.machine_types = before.unwrap_or_default(),
+            (None, Some(_)) => {}
+        }
+        let widths = [old, new].map(Host::physical_address_bits);
+        if let Some(widest) = widths[0].max(widths[1]) {
+            let [was, is] = widths.map(|width| Some(width? == widest));
+            delta.compare(|| format!("{widest} physical address bits"), was, is);
+        }
+        if let Some(vendor) = old.vendor() {
+            delta.compare(
+                || format!("a CPU by {vendor}"),
+                Some(true),
+                new.vendor().map(|now| now == vendor),
+            );
+        }
+        delta
+    }
+
+    fn of_platform(old: &Host, new: &Host) -> Self {
+        let mut delta = Self::default();
+        for ((name, was), (_, is)) in facts(old).into_iter().zip(facts(new)) {
+            delta.compare(|| name.to_owned(), was.known(), is.known());
+        }
+        for size in old
+            .hugepages
+            .iter()
+            .chain(&new.hugepages)
+            .map(|pool| pool.size_bytes)
+        {
+            let pages = [old, new].map(|host| {
+                let pool = host.hugepages.iter().find(|pool| pool.size_bytes == size);
+                pool.map_or(
+                    (!host.hugepages.is_empty() || host.node.is_some()).then_some(0),
+                    |pool| pool.total,
+                )
+            });
+            let name = || {
+                let [was, is] =
+                    pages.map(|pages| pages.map_or("?".to_owned(), |pages| pages.to_string()));
+                format!("{} hugepages ({was} → {is})", Quantity::from_bytes(size))
+            };
+            let most = pages[0].max(pages[1]).filter(|most| *most > 0);
+            let [was, is] = pages.map(|pages| Some(pages? == most?));
+            delta.compare(name, was, is);
+        }
+        if let Some(before) = old.tsc {
+            let keeps = new.tsc.map(|after| after.can_run(before.frequency_hz));
+            delta.compare(
+                || {
+                    format!(
+                        "a TSC of {} MHz",
+                        (before.frequency_hz + 500_000) / 1_000_000
+                    )
+                },
+                Some(true),
+                keeps,
+            );
+            delta.compare(
+                || "TSC scaling".to_owned(),
+                Some(before.scalable),
+                new.tsc.map(|after| after.scalable),
+            );
+        }
+        if let (Some(was), Some(is)) = (&old.kernel.release, &new.kernel.release)
+            && was != is
+        {
+            delta.updates.push(format!("kernel {was} → {is}"));
+        }
+        if let (Some(was), Some(is)) = (old.cpu.microcode, new.cpu.microcode)
+            && was != is
+        {
+            delta.updates.push(format!("microcode {was:#x} → {is:#x}"));
+        }
+        delta
+    }
+
+    fn compare(&mut self, name: impl FnOnce() -> String, was: Option<bool>, is: Option<bool>) {
+        let side = match (was, is) {
+            (Some(true), Some(false)) => &mut self.lost,
+            (Some(true), None) => &mut self.unconfirmed,
+            (Some(false), Some(true)) => &mut self.gained,
+            _ => return,
+        };
+        side.others.insert(name());
+    }
+}
+
+/// Offers of the same kind of evidence, where both snapshots have one.
+fn comparable_offers<'a>(old: &'a Host, new: &'a Host) -> [Option<Offer<'a>>; 2] {
+    let has_silicon = [old, new].iter().all(|host| !host.cpu.features.is_empty());
+    let use_silicon = has_silicon && old.guest.is_some() != new.guest.is_some();
+    [old, new].map(|host| {
+        let offer = host.offer()?;
+        Some(match use_silicon {
+            true => Offer {
+                features: &host.cpu.features,
+                unknown: &host.cpu.unknown,
+                ..offer
+            },
+            false => offer,
+        })
+    })
+}
+
+fn facts(host: &Host) -> [(&'static str, Fact); 8] {
+    [
+        ("KVM", host.kvm.device),
+        ("nested virtualization", host.kvm.nested),
+        ("SEV", host.sev.sev),
+        ("SEV-ES", host.sev.es),
+        ("SEV-SNP", host.sev.snp),
+        ("TDX", host.tdx),
+        ("secure execution", host.secure_execution),
+        (
+            "the IOMMU",
+            host.devices
+                .as_ref()
+                .map_or(Fact::Unknown, |devices| devices.iommu),
+        ),
+    ]
+}

@@ -1,0 +1,246 @@
+//! Dividing a fleet into the pools that keep the most capability.
+
+mod search;
+mod selector;
+
+use std::collections::BTreeMap;
+
+use rayon::prelude::*;
+use search::{CpuType, Division, EXACT_TYPES};
+pub use selector::selectors;
+use serde::Serialize;
+
+use super::group::{Group, groups, names_in};
+use crate::baseline::{Options, Pool};
+use crate::catalog::Catalog;
+use crate::feature::Level;
+use crate::host::Host;
+
+const OBJECTIVE: &str = "the most features, summed over hosts, that each host's pool gives its guests; \
+    hosts that give the same features stay together, and of equal plans the one with fewer pools wins";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    pub max_pools: usize,
+    pub min_hosts: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Plan<'a> {
+    pub objective: &'static str,
+    /// No better plan exists. Otherwise a heuristic found this one.
+    pub exact: bool,
+    pub cpu_types: usize,
+    /// The objective's value.
+    pub score: usize,
+    /// The score if every host gave all that it can.
+    pub ideal_score: usize,
+    pub pools: Vec<Pool>,
+    /// The best plan for each number of pools, up to one past the limit.
+    pub steps: Vec<Step>,
+    /// Hosts of an architecture and vendor that has too few for a pool.
+    pub unplaced: Vec<&'a str>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Step {
+    pub pools: usize,
+    pub score: usize,
+    /// Over the step before.
+    pub gain: usize,
+    /// The pools that the step before did not have.
+    pub new_pools: Vec<Outline>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Outline {
+    pub model: Option<String>,
+    pub level: Option<Level>,
+    pub hosts: usize,
+    pub features: usize,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("these hosts need at least {0} pools, since no pool can mix architectures or vendors")]
+pub struct TooFewPools(pub usize);
+
+/// The hosts of one architecture and vendor.
+struct Family<'a> {
+    types: Vec<CpuType>,
+    /// The hosts of each type.
+    members: Vec<Vec<Group<'a>>>,
+    /// Into 1, 2, … pools.
+    divisions: Vec<Division>,
+}
+
+impl<'a> Family<'a> {
+    fn new(catalog: &Catalog, hosts: &[&'a Host], options: &Options, limits: Limits) -> Self {
+        let mut by_features = BTreeMap::<_, Vec<_>>::new();
+        for group in groups(hosts.iter().copied()) {
+            by_features
+                .entry(group.gives(catalog, options))
+                .or_default()
+                .push(group);
+        }
+        let (types, members): (Vec<_>, Vec<_>) = (by_features.into_iter())
+            .map(|(features, groups)| {
+                let hosts = groups.iter().map(|group| group.hosts().len()).sum();
+                (CpuType { features, hosts }, groups)
+            })
+            .unzip();
+        let divisions = search::divisions(&types, limits.max_pools, limits.min_hosts);
+        Self {
+            types,
+            members,
+            divisions,
+        }
+    }
+
+    fn groups_of(&self, types: &[usize]) -> impl Iterator<Item = &Group<'a>> {
+        types.iter().flat_map(|at| &self.members[*at])
+    }
+
+    fn outline(&self, catalog: &Catalog, types: &[usize], options: &Options) -> Outline {
+        let hosts: Vec<_> = self.groups_of(types).map(Group::first).collect();
+        let pool = Pool::of(catalog, &hosts, options);
+        Outline {
+            level: pool.level,
+            hosts: types.iter().map(|at| self.types[*at].hosts).sum(),
+            features: pool.features.len(),
+            model: pool.model,
+        }
+    }
+}
+
+/// Divides `families`, the pools of [`split`](crate::baseline::split), further.
+pub fn plan<'a>(
+    catalog: &Catalog,
+    families: &[Vec<&'a Host>],
+    options: &Options,
+    limits: Limits,
+) -> Result<Plan<'a>, TooFewPools> {
+    let (large, small): (Vec<_>, Vec<_>) = families
+        .iter()
+        .partition(|hosts| hosts.len() >= limits.min_hosts.max(1));
+    let spare = limits
+        .max_pools
+        .checked_sub(large.len())
+        .ok_or(TooFewPools(large.len()))?;
+    // One step past the limit shows what another pool would gain.
+    let each = Limits {
+        max_pools: spare.saturating_add(2),
+        ..limits
+    };
+    let families: Vec<_> = large
+        .par_iter()
+        .map(|hosts| Family::new(catalog, hosts, options, each))
+        .collect();
+    let mut shares = share_out(&families);
+    shares.truncate(each.max_pools);
+    let pools_of = |share: &Share| -> Vec<(usize, Vec<usize>)> {
+        let divisions = (families.iter().zip(&share.extra).enumerate())
+            .map(|(at, (family, extra))| (at, &family.divisions[*extra]));
+        let sorted = |types: &Vec<usize>| {
+            types
+                .iter()
+                .copied()
+                .collect::<std::collections::BTreeSet<_>>()
+                .into_iter()
+                .collect()
+        };
+        divisions
+            .flat_map(|(at, division)| division.pools.iter().map(move |types| (at, sorted(types))))
+            .collect()
+    };
+    let step = |at: usize| {
+        let before = at.checked_sub(1).map(|before| &shares[before]);
+        let (old, mut new) = (
+            before.map(pools_of).unwrap_or_default(),
+            pools_of(&shares[at]),
+        );
+        new.retain(|pool| !old.contains(pool));
+        let mut new_pools: Vec<_> = new
+            .iter()
+            .map(|(at, types)| (at, families[*at].outline(catalog, types, options)))
+            .collect();
+        new_pools.sort_by_key(|(at, outline)| (*at, outline.features));
+        Step {
+            pools: families.len() + at,
+            score: shares[at].score,
+            gain: before.map_or(0, |before| shares[at].score.saturating_sub(before.score)),
+            new_pools: new_pools.into_iter().map(|(_, outline)| outline).collect(),
+        }
+    };
+    let mut steps: Vec<_> = (0..shares.len()).into_par_iter().map(step).collect();
+    while steps.len() > 1 && steps.last().is_some_and(|step| step.gain == 0) {
+        steps.pop();
+    }
+    // Of equal maxima this takes the last, and so the one with the fewest pools.
+    let chosen = shares
+        .iter()
+        .take(spare.saturating_add(1))
+        .rev()
+        .max_by_key(|share| share.score);
+    let pool = |(at, types): (usize, Vec<usize>)| {
+        let hosts: Vec<_> = families[at]
+            .groups_of(&types)
+            .flat_map(Group::hosts)
+            .copied()
+            .collect();
+        (at, Pool::of(catalog, &hosts, options))
+    };
+    let mut pools: Vec<_> = chosen
+        .map(pools_of)
+        .unwrap_or_default()
+        .into_par_iter()
+        .map(pool)
+        .collect();
+    pools.sort_by(|(a, x), (b, y)| {
+        (a, x.features.len(), &x.hosts).cmp(&(b, y.features.len(), &y.hosts))
+    });
+    let types = || families.iter().flat_map(|family| &family.types);
+    Ok(Plan {
+        objective: OBJECTIVE,
+        exact: spare == 0
+            || families
+                .iter()
+                .all(|family| family.types.len() <= EXACT_TYPES),
+        cpu_types: types().count(),
+        score: chosen.map_or(0, |share| share.score),
+        ideal_score: types().map(CpuType::score).sum(),
+        pools: pools.into_iter().map(|(_, pool)| pool).collect(),
+        steps,
+        unplaced: names_in(&groups(small.into_iter().flatten().copied())),
+    })
+}
+
+/// How many pools beyond its first each family gets.
+#[derive(Clone, Default)]
+struct Share {
+    score: usize,
+    extra: Vec<usize>,
+}
+
+/// The best way to share out 0, 1, … further pools.
+fn share_out(families: &[Family]) -> Vec<Share> {
+    let add = |shares: Vec<Share>, family: &Family| {
+        let best = |total: usize| {
+            let ways = (family.divisions.iter().enumerate()).filter_map(|(extra, division)| {
+                Some((shares.get(total.checked_sub(extra)?)?, extra, division))
+            });
+            let (rest, extra, division) =
+                ways.max_by_key(|(rest, _, division)| rest.score + division.score)?;
+            Some(Share {
+                score: rest.score + division.score,
+                extra: [&rest.extra[..], &[extra]].concat(),
+            })
+        };
+        (0..).map_while(best).collect()
+    };
+    families.iter().fold(vec![Share::default()], add)
+}

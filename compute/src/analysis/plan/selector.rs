@@ -1,0 +1,118 @@
+//! Node selectors that confine each pool's class to that pool, from labels that nodes have.
+
+use std::collections::{BTreeSet, HashMap};
+
+use crate::analysis::group::{Group, groups};
+use crate::baseline::Pool;
+use crate::feature::FeatureSet;
+use crate::host::Host;
+use crate::labels::keys::{self, Prefix};
+use crate::selector::{Operator, Requirement, Selector};
+
+/// For each of `pools`, a selector that leaves a class with the pool's features exactly the pool's
+/// hosts among `hosts`. It uses CPU labels where those tell the pools apart, so that new hosts of
+/// the same kind join by themselves, and host names otherwise.
+pub fn selectors(pools: &[Pool], hosts: &[&Host]) -> Vec<Selector> {
+    let named = pools
+        .iter()
+        .zip(0..)
+        .flat_map(|(pool, at)| pool.hosts.iter().map(move |name| (name, at)));
+    let pool_of: HashMap<&String, usize> = named.collect();
+    let groups = groups(hosts.iter().copied());
+    let parts: Vec<_> = groups
+        .iter()
+        .flat_map(|g| g.split_by(|host| pool_of.get(&host.name).copied()))
+        .collect();
+    let selector = |(at, pool): (usize, &Pool)| {
+        let side = |inside: bool| -> Vec<_> {
+            let parts = parts
+                .iter()
+                .filter(|(owner, _)| (*owner == Some(at)) == inside);
+            parts.map(|(_, group)| group).collect()
+        };
+        let members = side(true);
+        by_cpu(pool, &members, side(false)).unwrap_or_else(|| by_name(&members))
+    };
+    pools.iter().enumerate().map(selector).collect()
+}
+
+fn labelled<'a>(group: &Group<'a>) -> Option<&'a FeatureSet> {
+    group.first().guest.as_ref().map(|guest| &guest.features)
+}
+
+fn by_cpu(pool: &Pool, members: &[&Group], mut rivals: Vec<&Group>) -> Option<Selector> {
+    let vendor = pool.vendor.as_ref().filter(|_| !pool.features.is_empty())?;
+    let ours = FeatureSet::union(
+        members
+            .iter()
+            .map(|group| labelled(group))
+            .collect::<Option<Vec<_>>>()?,
+    );
+    let host = members.first()?.first();
+    let spelling = spelling_on(host, keys::CPU_VENDOR, vendor.as_str())?;
+    let key = |family: Prefix, name: &str| format!("{}{name}", family.spellings()[spelling]);
+    // The class itself turns away those that lack one of its features.
+    let mut demanded = pool.features.clone();
+    demanded.remove("invtsc");
+    rivals.retain(|rival| {
+        rival.vendor() == Some(vendor) && labelled(rival).is_some_and(|f| demanded.is_subset(f))
+    });
+    let mut rivals: Vec<_> = rivals
+        .iter()
+        .filter_map(|rival| Some(labelled(rival)? - &ours))
+        .collect();
+    let mut selector = Selector::default();
+    selector
+        .match_labels
+        .insert(key(keys::CPU_VENDOR, vendor.as_str()), "true".to_owned());
+    while !rivals.is_empty() {
+        // An update can bring a mitigation flag or take a hazard away, and would then move the node.
+        let is_lasting = |name: &&str| {
+            !crate::baseline::is_mitigation(name)
+                && crate::baseline::Hazard::of(name, Some(vendor)).is_none()
+                && !name.starts_with("vmx-")
+        };
+        let candidates = FeatureSet::union(&rivals);
+        let excludes = |name: &&str| rivals.iter().filter(|extra| extra.contains(name)).count();
+        let feature = candidates.iter().filter(is_lasting).max_by_key(excludes)?;
+        rivals.retain(|extra| !extra.contains(feature));
+        selector.match_expressions.push(Requirement {
+            key: key(keys::CPU_FEATURE, feature),
+            operator: Operator::DoesNotExist,
+            values: Vec::new(),
+        });
+    }
+    Some(selector)
+}
+
+/// Which of the family's spellings the host's label has, or would have; `None` without the label.
+fn spelling_on(host: &Host, family: Prefix, name: &str) -> Option<usize> {
+    let Some(node) = &host.node else {
+        return host.guest.as_ref()?.vendor.as_ref().map(|_| 0);
+    };
+    let mut spellings = family.spellings().into_iter();
+    spellings.position(|prefix| node.labels.get_under(prefix, name).is_some())
+}
+
+fn by_name(members: &[&Group]) -> Selector {
+    let name = |host: &&Host| {
+        let label = host
+            .node
+            .as_ref()
+            .and_then(|node| node.labels.get(keys::HOSTNAME));
+        label.unwrap_or(&host.name).to_owned()
+    };
+    let names: BTreeSet<_> = members
+        .iter()
+        .flat_map(|group| group.hosts())
+        .map(name)
+        .collect();
+    Selector {
+        match_expressions: vec![Requirement {
+            key: keys::HOSTNAME.to_owned(),
+            operator: Operator::In,
+            values: names.into_iter().collect(),
+        }],
+        ..Selector::default()
+    }
+}
