@@ -177,6 +177,20 @@ impl Cluster {
         block_on(async move { client.request::<Value>(request.unwrap()).await }).unwrap();
     }
 
+    /// Any request. A `PATCH` is a merge patch, and null is no body.
+    pub(crate) fn try_send(&self, method: &str, path: &str, body: &Value) -> kube::Result<Value> {
+        let kind = match method {
+            "PATCH" => "application/merge-patch+json",
+            _ => "application/json",
+        };
+        let body = Some(body).filter(|body| !body.is_null());
+        let body = body.map(Value::to_string).unwrap_or_default();
+        let request = axum::http::Request::builder().method(method).uri(path);
+        let request = request.header("Content-Type", kind).body(body.into_bytes());
+        let client = self.client.clone();
+        block_on(async move { client.request(request.unwrap()).await })
+    }
+
     /// A ready amd64 Node with these labels, 16 CPUs and 64 GiB.
     #[track_caller]
     pub(crate) fn create_node(&self, name: &str, labels: Value) -> Value {
