@@ -37,8 +37,9 @@ fn default_pool(meminfo: &str) -> Option<Hugepages> {
     use procfs::{FromRead, Meminfo};
 
     // procfs panics on a key that ends outside ASCII, and on a value that overflows as bytes.
-    let is_short = |word: &str| word.len() < 17 || word.ends_with(':');
-    if !meminfo.is_ascii() || !meminfo.split_whitespace().all(is_short) {
+    let is_small = |word: &str| word.parse::<u64>().is_ok_and(|number| number < 1 << 54);
+    let is_safe = |word: &str| word.ends_with(':') || word == "kB" || is_small(word);
+    if !meminfo.is_ascii() || !meminfo.split_whitespace().all(is_safe) {
         return None;
     }
     let meminfo = Meminfo::from_read(meminfo.as_bytes()).ok()?;

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use hostcap_compute::host::{Host, NoteKind, Report};
 use hostcap_compute::labels::{LabelOptions, all_labels, check_key, check_value};
 use hostcap_probe::live;
@@ -133,7 +133,10 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         Output::Yaml => print_report(Format::Yaml)?,
         Output::Labels => {
             let report = Report::new(host()?, &options);
-            output::print(&label_lines(&report.host, report.labels))?;
+            for failure in failures(&report.host) {
+                output::warn(format_args!("some labels may be missing: {failure}"));
+            }
+            output::print(&label_lines(report.labels))?;
         }
         Output::Nfd => output::print(&feature_file(&host()?, &options)?)?,
         Output::Kvm => {
@@ -150,7 +153,10 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
 
 /// A feature file gets published, so what libvirt offers without KVM stays out of it.
 fn feature_file(host: &Host, options: &LabelOptions) -> Result<String> {
-    let lines = label_lines(host, all_labels(host, host.guest.as_deref(), options));
+    if let Some(failure) = failures(host).next() {
+        bail!("Node Feature Discovery would remove what this partial probe lacks: {failure}");
+    }
+    let lines = label_lines(all_labels(host, host.guest.as_deref(), options));
     ensure!(
         lines.len() <= MAX_NFD_BYTES,
         "the labels take {} bytes, and Node Feature Discovery reads at most {MAX_NFD_BYTES}",
@@ -159,13 +165,12 @@ fn feature_file(host: &Host, options: &LabelOptions) -> Result<String> {
     Ok(lines)
 }
 
-fn label_lines(host: &Host, mut labels: BTreeMap<String, String>) -> String {
-    for note in host.notes.iter().filter(|n| n.kind == NoteKind::Failed) {
-        output::warn(format_args!(
-            "some labels may be missing: {}",
-            with_fix(note)
-        ));
-    }
+fn failures(host: &Host) -> impl Iterator<Item = String> {
+    let notes = host.notes.iter();
+    notes.filter(|n| n.kind == NoteKind::Failed).map(with_fix)
+}
+
+fn label_lines(mut labels: BTreeMap<String, String>) -> String {
     drop_invalid(&mut labels);
     let line = |(key, value)| format!("{key}={value}\n");
     labels.into_iter().map(line).collect()
