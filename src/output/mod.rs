@@ -50,21 +50,22 @@ pub(crate) fn print(text: &str) -> Result<()> {
     }
 }
 
+/// An error may have several lines; the later ones are indented.
 pub(crate) fn error(message: impl Display) {
-    diagnose("error", message);
+    let message = message.to_string();
+    let lines: Vec<_> = message.lines().map(printable).collect();
+    diagnose("error", &lines.join("\n  "));
 }
 
 pub(crate) fn warn(message: impl Display) {
-    diagnose("warning", message);
+    diagnose("warning", &printable(&message.to_string()));
 }
 
 pub(crate) fn note(message: impl Display) {
-    diagnose("note", message);
+    diagnose("note", &printable(&message.to_string()));
 }
 
-fn diagnose(level: &str, message: impl Display) {
-    let message = message.to_string();
-    let lines: Vec<_> = message.lines().map(printable).collect();
+fn diagnose(level: &str, message: &str) {
     // There is nowhere left to report a failure to write this.
-    let _ = writeln!(io::stderr(), "{level}: {}", lines.join("\n  "));
+    let _ = writeln!(io::stderr(), "{level}: {message}");
 }

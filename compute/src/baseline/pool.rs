@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::model::{self, ModelKind};
 use super::split::has_models;
 use super::{LeftOut, Options, Profile, Selection, Warning, limits, warning};
-use crate::catalog::{Catalog, Model};
+use crate::catalog::{Adjustment, Catalog, Model};
 use crate::feature::{FeatureSet, Level};
 use crate::host::{Arch, Evidence, Host, Vendor};
 
@@ -117,13 +117,24 @@ impl Pool {
         )
     }
 
+    /// The flags that turn `model` into the pool's features.
+    pub(crate) fn adjust(&self, catalog: &Catalog, model: &Model) -> Adjustment {
+        let mut adjustment = catalog.adjust(model, &self.features);
+        // KVM emulates x2apic, so a CPU without it is no reason to take it from the guest.
+        let is_ours_to_disable = self.common.contains("x2apic") || model.libvirt.contains("x2apic");
+        if self.evidence == Evidence::Silicon && !is_ours_to_disable {
+            adjustment.disable.remove("x2apic");
+        }
+        adjustment
+    }
+
     fn choose_model(&mut self, catalog: &Catalog) {
         if self.is_x86() {
             let named = self.best_model(catalog, self.vendor.as_ref(), |_| true);
             let Some(base) = named.or_else(|| catalog.model(model::GENERIC_MODEL)) else {
                 return;
             };
-            let adjustment = catalog.adjust(base, &self.features);
+            let adjustment = self.adjust(catalog, base);
             self.model = Some(base.name.clone());
             self.model_kind = named.map_or(ModelKind::Generic, |_| ModelKind::Named);
             (self.require, self.disable) = (adjustment.require, adjustment.disable);

@@ -137,6 +137,20 @@ fn silicon_never_promises_what_kvm_withholds() {
 }
 
 #[test]
+fn x2apic_is_disabled_only_where_kvm_lacks_it() {
+    assert!(
+        !pool(&[silicon("a", "EPYC", "-x2apic")])
+            .disable
+            .contains("x2apic")
+    );
+    assert!(
+        pool(&[kvm("a", "EPYC", "-x2apic")])
+            .disable
+            .contains("x2apic")
+    );
+}
+
+#[test]
 fn a_removal_takes_its_dependants_along() {
     let hosts = [kvm(
         "a",

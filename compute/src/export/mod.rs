@@ -222,7 +222,7 @@ impl<'a> Writer<'a> {
 
     /// The pool's features on another model.
     fn rebased(&self, model: &Model) -> Definition {
-        let adjustment = self.catalog.adjust(model, &self.pool().features);
+        let adjustment = self.pool().adjust(self.catalog, model);
         Definition {
             model: model.name.clone(),
             require: adjustment.require,

@@ -42,38 +42,70 @@ fn expand(qemu: &mut Qemu, cpu: &str) -> BTreeSet<String> {
     without_accelerator(&on.map(|(flag, _)| canonical(flag).to_owned()).collect())
 }
 
-/// The features that libvirt makes of a `<cpu>` element, which it also validates.
-fn expand_with_libvirt(element: &str) -> BTreeSet<String> {
-    let dir = tempfile::tempdir().unwrap();
-    let (domain, cpu) = (dir.path().join("domain.xml"), dir.path().join("cpu.xml"));
-    let head = "<name>a</name><memory>65536</memory><os><type arch='x86_64'>hvm</type></os>";
+/// The values that follow each `lead` in `xml`, up to the closing quote or tag.
+fn values(xml: &str, lead: &str) -> BTreeSet<String> {
+    let rests = xml.split(lead).skip(1);
+    rests
+        .map(|rest| rest.split(['\'', '<']).next().unwrap().to_owned())
+        .collect()
+}
+
+/// The features of a `<cpu>` element under libvirt's own definition of its model. libvirt expands
+/// a whole guest element only as far as this machine's hypervisor goes, so it gets the bare model.
+fn expand_with_libvirt(element: &str, dir: &Path) -> BTreeSet<String> {
+    let model = values(element, "<model fallback='forbid'>")
+        .pop_first()
+        .unwrap();
+    let bare = dir.join("cpu.xml");
     std::fs::write(
-        &domain,
-        format!("<domain type='kvm'>{head}{element}</domain>"),
+        &bare,
+        format!("<cpu><arch>x86_64</arch><model>{model}</model></cpu>"),
     )
     .unwrap();
+    let mut virsh = Command::new("virsh");
+    virsh
+        .args(["-c", "test:///default", "cpu-baseline", "--features"])
+        .arg(bare);
+    let required = "policy='require' name='";
+    let mut members = values(&Run::of(&mut virsh).exits(0).stdout, required);
+    let flags = values(element, required);
+    members.retain(|name| flags.contains("vmx") || !name.starts_with("vmx-"));
+    &(&members | &flags) - &values(element, "policy='disable' name='")
+}
+
+/// The `-cpu` value that libvirt passes to QEMU for a `<cpu>` element, once it is found valid.
+fn translate_with_libvirt(element: &str, dir: &Path) -> String {
+    let domain = dir.join("domain.xml");
+    let head = "<name>a</name><memory>65536</memory><os><type arch='x86_64'>hvm</type></os>";
+    let write =
+        |cpu: &str| std::fs::write(&domain, format!("<domain type='qemu'>{head}{cpu}</domain>"));
+    write(element).unwrap();
     let schema = "/usr/share/libvirt/schemas/domain.rng";
     Run::of(
         Command::new("xmllint")
             .args(["--noout", "--relaxng", schema])
-            .arg(domain),
+            .arg(&domain),
     )
     .exits(0);
 
-    std::fs::write(&cpu, element).unwrap();
+    // The VM is not meant for this machine.
+    write(&element.replace("<cpu ", "<cpu check='none' ")).unwrap();
     let mut virsh = Command::new("virsh");
     virsh
-        .args(["-c", "test:///default", "cpu-baseline", "--features"])
-        .arg(cpu);
-    let expanded = Run::of(&mut virsh).exits(0).stdout;
-    let required = expanded.split("policy='require' name='").skip(1);
-    required
-        .map(|rest| rest.split('\'').next().unwrap().to_owned())
-        .collect()
+        .args([
+            "-c",
+            &embedded_libvirt(dir),
+            "domxml-to-native",
+            "qemu-argv",
+        ])
+        .arg(domain);
+    let command_line = Run::of(&mut virsh).exits(0).stdout;
+    let mut words = command_line.split(' ').skip_while(|word| *word != "-cpu");
+    words.nth(1).unwrap().to_owned()
 }
 
 /// Checks one fleet under both profiles, and returns its pool under the last.
-fn judge(qemu: &mut Qemu, inputs: &[&str]) -> Value {
+fn judge(qemu: &mut Qemu, dir: &Path, inputs: &[&str]) -> Value {
     let judge = |profile| {
         let arguments = [inputs, &["--profile", profile]].concat();
         let pool = pool(&arguments);
@@ -90,12 +122,23 @@ fn judge(qemu: &mut Qemu, inputs: &[&str]) -> Value {
             BTreeSet::new(),
             "{arguments:?}"
         );
+        assert_eq!(pool["modelKind"], "named", "{arguments:?}");
+        // libvirt is slow to start, so it judges only the fleets.
+        if pool["hosts"].as_array().unwrap().len() == 1 {
+            return pool;
+        }
+        let element = export("libvirt", &arguments);
         assert_eq!(
-            expand_with_libvirt(&export("libvirt", &arguments)),
+            expand_with_libvirt(&element, dir),
             features,
             "{arguments:?}"
         );
-        assert_eq!(pool["modelKind"], "named", "{arguments:?}");
+        let translated = translate_with_libvirt(&element, dir);
+        assert_eq!(
+            expand(qemu, &translated),
+            without_accelerator(&features),
+            "{arguments:?}"
+        );
         pool
     };
     let [_, exact] = ["safe", "exact"].map(judge);
@@ -106,7 +149,7 @@ fn judge(qemu: &mut Qemu, inputs: &[&str]) -> Value {
 #[ignore = "needs QEMU, libvirt and the corpus"]
 fn corpus_fleets_match_libvirt_and_expand_exactly() {
     let expected = read_json(corpus("cpus/expected.json"));
-    let mut qemu = referee();
+    let (mut qemu, dir) = (referee(), tempfile::tempdir().unwrap());
     let single =
         |(name, host): (&String, &Value)| json!({"hosts": [name], "features": host["features"]});
     let mut fleets = expected["fleets"].as_array().unwrap().clone();
@@ -131,7 +174,10 @@ fn corpus_fleets_match_libvirt_and_expand_exactly() {
             assert_eq!(mixed["pools"].as_array().unwrap().len(), 2);
             continue;
         }
-        assert_eq!(judge(&mut qemu, &cpuid)["common"], fleet["features"]);
+        assert_eq!(
+            judge(&mut qemu, dir.path(), &cpuid)["common"],
+            fleet["features"]
+        );
         assert_eq!(pool(&xml)["common"], fleet["features"]);
     }
 }
@@ -139,17 +185,22 @@ fn corpus_fleets_match_libvirt_and_expand_exactly() {
 #[test]
 #[ignore = "needs QEMU and libvirt"]
 fn fixture_pools_expand_exactly() {
-    let mut qemu = referee();
+    let (mut qemu, dir) = (referee(), tempfile::tempdir().unwrap());
     for vendor in ["Intel", "AMD"] {
-        judge(&mut qemu, &[FLEET, "--vendor", vendor]);
+        judge(&mut qemu, dir.path(), &[FLEET, "--vendor", vendor]);
         judge(
             &mut qemu,
+            dir.path(),
             &[
                 FLEET, "--vendor", vendor, "--drop", "avx,aes", "--keep", "vmx,svm",
             ],
         );
     }
-    judge(&mut qemu, &["fixtures/fleet/sapphirerapids-1.json"]);
+    judge(
+        &mut qemu,
+        dir.path(),
+        &["fixtures/fleet/sapphirerapids-1.json"],
+    );
 }
 
 #[test]
