@@ -1,9 +1,8 @@
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::Result;
 use hostcap_compute::class::{
-    ClassStatus, Condition, ConditionStatus, ConditionType, FROZEN_ANNOTATION, KIND, Phase, Reason,
+    ClassStatus, Condition, ConditionStatus, ConditionType, FROZEN_ANNOTATION, Phase, Reason,
     VirtualMachineClass,
 };
 use hostcap_compute::evaluate::{Circumstances, Evaluation, NodeIndex, evaluate};
@@ -11,11 +10,10 @@ use hostcap_compute::feature::FeatureSet;
 use hostcap_compute::host::Host;
 use hostcap_compute::prose::{count, some_of};
 use hostcap_controller::classes::now;
-use hostcap_controller::{client, read};
 use serde::Serialize;
 
 use crate::Outcome;
-use crate::context::{Context, block_on};
+use crate::context::Context;
 use crate::input::{self, NodesArgs};
 use crate::output::{self, Format, Page};
 
@@ -64,10 +62,7 @@ struct List<'a> {
 }
 
 pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
-    let classes = match args.files.is_empty() {
-        true => read_cluster()?,
-        false => read_files(&args.files)?,
-    };
+    let classes = input::classes(&args.files)?;
     let hosts = args.nodes.load(context)?;
     warn_of_weak_evidence(&hosts);
     let evaluated = evaluate_all(classes, &hosts, context);
@@ -88,24 +83,6 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     };
     output::emit(args.output, &list, |page| describe(page, &evaluated))?;
     Ok(all_valid.into())
-}
-
-fn read_cluster() -> Result<Vec<VirtualMachineClass>> {
-    block_on(async { Ok(read::classes(&client::connect().await?).await?) })
-}
-
-/// The classes of these files, each under a name of its own.
-pub(crate) fn read_files(files: &[PathBuf]) -> Result<Vec<VirtualMachineClass>> {
-    let manifests = input::manifests_of_kind::<VirtualMachineClass>(files, &[KIND])?;
-    let mut places = BTreeMap::new();
-    for manifest in &manifests {
-        let (name, place) = (manifest.value.name(), &manifest.place);
-        ensure!(!name.is_empty(), "{place}: the class has no name");
-        if let Some(first) = places.insert(name, place) {
-            bail!("{place}: class {name} is already defined at {first}");
-        }
-    }
-    Ok(manifests.into_iter().map(|m| m.value).collect())
 }
 
 fn warn_of_weak_evidence(hosts: &[Host]) {

@@ -88,6 +88,7 @@ pub(super) fn stamp(
 pub(super) fn ready(
     spec: &ClassSpec,
     enabled: &FeatureSet,
+    missing_foundations: &FeatureSet,
     available: &Group<'_>,
     listed: usize,
 ) -> Finding {
@@ -98,14 +99,21 @@ pub(super) fn ready(
         Finding::no(Ready, Reason::NoCpuFeaturesEnabled, message)
     } else if available.is_empty() {
         Finding::no(Ready, Reason::NoSuitableNodesFound, unmet(spec, enabled))
-    } else if listed < available.len() {
-        let message = format!(
-            "availableNodes lists the first {listed} of {} nodes; more would not fit in the object.",
-            available.len()
-        );
-        Finding::yes(Ready, Reason::SuitableNodesFound, message)
     } else {
-        Finding::yes(Ready, Reason::SuitableNodesFound, "")
+        let mut caveats = Vec::new();
+        if !missing_foundations.is_empty() {
+            let missing = some_of(missing_foundations.iter(), NAMED);
+            caveats.push(format!(
+                "Guests cannot use all of the listed features without {missing}."
+            ));
+        }
+        if listed < available.len() {
+            caveats.push(format!(
+                "availableNodes lists the first {listed} of {} nodes; more would not fit.",
+                available.len()
+            ));
+        }
+        Finding::yes(Ready, Reason::SuitableNodesFound, caveats.join(" "))
     }
 }
 

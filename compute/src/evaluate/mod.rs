@@ -169,7 +169,11 @@ fn live(
         true => Vec::new(),
         false => names_within(&available, circumstances.name_budget),
     };
-    let ready = conditions::ready(spec, &enabled, &available, available_nodes.len());
+    let missing = (frozen
+        .as_ref()
+        .filter(|_| spec.cpu.r#type == CpuType::Features))
+    .map_or_else(FeatureSet::new, |f| model::missing_foundations(f, catalog));
+    let ready = conditions::ready(spec, &enabled, &missing, &available, available_nodes.len());
     let status = ClassStatus {
         phase: match ready.holds() {
             true => Phase::Ready,

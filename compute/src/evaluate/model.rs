@@ -28,6 +28,9 @@ pub(super) fn choose(
     }
     let shared = shared_models(available.guests()).into_iter().collect();
     let shared = prefer(shared, |name| !is_obsolete(name));
+    // Libraries take a generic model's family for an old Opteron's, whatever its features.
+    let is_generic = |name: &str| catalog.model(name).is_some_and(|m| m.vendor.is_none());
+    let shared = prefer(shared, |name| !is_generic(name));
     // KubeVirt turns each required feature into a node selector.
     let mut wanted = frozen.features.clone();
     wanted.remove(OPTIONAL);
@@ -106,4 +109,25 @@ fn undescribed(name: &str, wanted: FeatureSet) -> CpuModel {
         require: wanted,
         disable: FeatureSet::new(),
     }
+}
+
+/// What the listed features of a `Features` class are of no use without, and the guest lacks.
+pub(super) fn missing_foundations(frozen: &Frozen, catalog: &Catalog) -> FeatureSet {
+    let model = (frozen.cpu_model.as_ref()).and_then(|model| catalog.model(&model.name));
+    let Some(model) = model else {
+        return FeatureSet::new();
+    };
+    let given = catalog.demands(model) | &frozen.features;
+    let mut missing = FeatureSet::new();
+    let mut unchecked: Vec<_> = frozen.features.iter().collect();
+    while let Some(name) = unchecked.pop() {
+        let feature = catalog.feature(name).into_iter();
+        for need in feature.flat_map(|f| f.needs.iter().chain(&f.builds_on)) {
+            if !given.contains(need) && !missing.contains(need) {
+                missing.insert(need);
+                unchecked.push(need);
+            }
+        }
+    }
+    missing
 }

@@ -23,3 +23,18 @@ pub(crate) fn decode(object: &RawValue) -> serde_json::Result<Node> {
         Ok(node)
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_odd_node_keeps_its_labels() {
+        let text = r#"{
+            "metadata": {"name": "a", "labels": {"cpu-feature.node.kubevirt.io/aes": "true"}},
+            "status": {"allocatable": {"cpu": "many"}}
+        }"#;
+        let node = decode(serde_json::from_str(text).unwrap()).unwrap();
+        assert!(!node.ready && node.guest().unwrap().features.contains("aes"));
+    }
+}
