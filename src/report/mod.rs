@@ -48,6 +48,7 @@ struct Section<'a> {
 }
 
 struct Blame {
+    cpus: String,
     sentence: String,
     hosts: String,
     features: String,
@@ -120,6 +121,7 @@ impl<'a> Section<'a> {
         let mut groups = analysis::groups(hosts.iter().copied());
         let blame = analysis::blame(catalog, &groups, options);
         let blame = blame.iter().take(MOST_BLAME).map(|blame| Blame {
+            cpus: some_of(&blame.cpus, 3) + ":",
             sentence: blame.sentence(),
             hosts: some_of(&blame.hosts, 8),
             features: blame.features.to_string(),

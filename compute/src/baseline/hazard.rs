@@ -1,6 +1,6 @@
 //! Features that need care: those that break migration, and those that protect guests.
 //!
-//! `docs/baseline.md` gives the source of each entry.
+//! `docs/baseline.md` explains each hazard.
 
 use std::fmt;
 
