@@ -33,3 +33,12 @@ pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
         .min()?;
     (distance <= (name.len() / 3).max(1)).then_some(nearest)
 }
+
+/// At most `limit` bytes.
+pub fn shortened(mut text: String, limit: usize) -> String {
+    if text.len() > limit {
+        text.truncate(text.floor_char_boundary(limit - "...".len()));
+        text.push_str("...");
+    }
+    text
+}

@@ -9,4 +9,4 @@ pub mod crd;
 pub mod process;
 pub mod read;
 pub mod storage;
-pub mod webhook;
+mod webhook;

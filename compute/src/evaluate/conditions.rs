@@ -9,6 +9,7 @@ use crate::class::{
     ClassSpec, Condition, ConditionStatus, ConditionType, CpuType, Reason, VirtualMachineClass,
 };
 use crate::feature::FeatureSet;
+use crate::prose::shortened;
 use crate::prose::some_of;
 
 pub(super) const NO_NODES: &str = "The class has no available node.";
@@ -50,15 +51,6 @@ impl Finding {
     pub(super) fn holds(&self) -> bool {
         self.status == ConditionStatus::True
     }
-}
-
-/// At most `limit` bytes.
-pub(super) fn shortened(mut text: String, limit: usize) -> String {
-    if text.len() > limit {
-        text.truncate(text.floor_char_boundary(limit - "...".len()));
-        text.push_str("...");
-    }
-    text
 }
 
 /// A condition keeps its time unless its status or its reason changes.

@@ -3,10 +3,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::conditions::shortened;
 use super::group::NAMED;
 use crate::class::{ClassStatus, Condition, ConditionStatus, ConditionType, Reason};
-use crate::prose::{count, some_of};
+use crate::prose::{count, shortened, some_of};
 
 /// Kubernetes' limit on an Event's note.
 const LONGEST_NOTE: usize = 1024;

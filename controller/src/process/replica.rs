@@ -62,7 +62,8 @@ impl Replica {
     ) -> Result<(), Error> {
         let (cache, caches) = (Cache::default(), readiness.gate("caches"));
         let trust = (self.webhooks.is_some()).then(|| readiness.gate("certificates"));
-        let Some(started) = shutdown.unless_requested(self.start(client, metrics)).await else {
+        let start = self.start(client, cache.clone(), metrics);
+        let Some(started) = shutdown.unless_requested(start).await else {
             return Ok(());
         };
         let (https, certificates) = started?.unzip();
@@ -101,6 +102,7 @@ impl Replica {
     async fn start(
         &self,
         client: &Client,
+        cache: Cache,
         metrics: &Metrics,
     ) -> Result<Option<(Https, Certificates)>, Error> {
         match persist(async || storage::read_crd(client).await).await {
@@ -115,7 +117,8 @@ impl Replica {
             let (source, trusting) = (&webhooks.certificates, &webhooks.trusting);
             let load = async || Certificates::load(client, &self.namespace, source, trusting).await;
             let certificates = persist(load).await?;
-            let routes = webhook::conversion();
+            let admission = webhook::admission(cache, client.clone(), self.catalog);
+            let routes = webhook::conversion().merge(admission);
             let https = Https::start(webhooks.address, certificates.config(), routes, metrics)?;
             serving = Some((https, certificates));
         }

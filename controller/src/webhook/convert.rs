@@ -5,7 +5,8 @@ use axum::body::Body;
 use hostcap_compute::class::{self, Version};
 use kube::core::Status;
 use kube::core::conversion::{ConversionRequest, ConversionResponse, ConversionReview};
-use serde::de::DeserializeOwned;
+
+use super::review::read;
 
 /// A list is converted in one request, and a class that lists 5,000 nodes is about 200 KiB.
 const MAX_MEBIBYTES: usize = 64;
@@ -32,13 +33,4 @@ fn respond(mut request: ConversionRequest) -> ConversionResponse {
         class::convert(object, version);
     }
     ConversionResponse::from(request).success(objects)
-}
-
-/// A JSON body of limited size.
-pub(super) async fn read<T: DeserializeOwned>(body: Body, mebibytes: usize) -> Result<T, String> {
-    let bytes = axum::body::to_bytes(body, mebibytes << 20).await;
-    let bytes = bytes.map_err(|error| {
-        format!("cannot read the request, which may be at most {mebibytes} MiB: {error}")
-    })?;
-    serde_json::from_slice(&bytes).map_err(|error| format!("the request is no review: {error}"))
 }

@@ -1,1 +1,126 @@
-//! The class API, sizing and the webhooks.
+//! The class API: the CRD, admission, sizing, and putting classes on VMs.
+
+mod admission;
+mod adopt;
+mod corpus;
+mod crd;
+mod fit;
+mod render;
+mod scheduling;
+mod vms;
+
+use std::io::Write;
+
+use serde_json::{Value, json};
+use tempfile::NamedTempFile;
+
+use crate::support::cluster::{CLASSES, Cluster, Process, eventually};
+use crate::support::installed::Installed;
+use crate::support::{Run, hostcap, kubevirt};
+
+const DEFAULT: &str = "virtualmachineclass.virtualization.deckhouse.io/is-default-class";
+const FRACTION: &str = "hostcap.io/core-fraction";
+
+fn class(name: &str, spec: Value) -> Value {
+    json!({
+        "apiVersion": "virtualization.deckhouse.io/v1alpha3",
+        "kind": "VirtualMachineClass",
+        "metadata": {"name": name},
+        "spec": spec,
+    })
+}
+
+fn sized_class(name: &str, policies: &Value) -> Value {
+    class(
+        name,
+        json!({"cpu": {"type": "Host"}, "sizingPolicies": policies}),
+    )
+}
+
+fn list(items: impl IntoIterator<Item = Value>) -> Value {
+    json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(items)})
+}
+
+/// A VM's template.
+fn sized(cores: u32, memory: &str) -> Value {
+    json!({"domain": {"cpu": {"cores": cores}, "memory": {"guest": memory}, "devices": {}}})
+}
+
+fn template(vm: &Value) -> &Value {
+    &vm["spec"]["template"]["spec"]
+}
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn text(value: &Value) -> &str {
+    value
+        .as_str()
+        .unwrap_or_else(|| panic!("{value} is no string"))
+}
+
+/// A file that is deleted on drop.
+struct File(NamedTempFile);
+
+impl File {
+    fn of(content: impl ToString) -> Self {
+        let mut file = NamedTempFile::new().unwrap();
+        file.write_all(content.to_string().as_bytes()).unwrap();
+        Self(file)
+    }
+
+    fn path(&self) -> &str {
+        self.0.path().to_str().unwrap()
+    }
+}
+
+#[track_caller]
+fn refused(run: Run, cause: &str) {
+    let run = run.exits(1);
+    assert!(run.stderr.contains(cause), "no {cause:?}: {}", run.stderr);
+}
+
+/// The chart with its controller running, KubeVirt's stand-ins, and a node for each of these hosts
+/// of the fixture fleet, labelled as virt-handler would.
+fn start(cluster: Cluster, values: &[&str], hosts: &[&str]) -> (Installed, Process) {
+    let cluster = Installed::on(cluster, &[&["controller.settle=0s"], values].concat());
+    kubevirt::install(&cluster);
+    for host in hosts {
+        let capture = format!("fixtures/fleet/{host}.json");
+        let mut labels = hostcap(["probe", &capture, "-o", "json"]).json()["labels"].take();
+        labels["kubevirt.io/schedulable"] = json!("true");
+        labels["kubernetes.io/arch"] = json!("amd64");
+        labels["kubernetes.io/hostname"] = json!(host);
+        cluster.create_node(host, labels);
+    }
+    let controller = cluster.controller().start();
+    // The API server learns the CA bundle a moment after the controller has written it.
+    let probe = cluster.save(
+        &list([
+            sized_class("probe", &json!([])),
+            kubevirt::vm("probe", Some("none"), json!({})),
+        ])
+        .to_string(),
+    );
+    eventually("the webhooks answer", || {
+        let mut kubectl = cluster.tool("kubectl");
+        let run = Run::of(
+            kubectl
+                .args(["create", "--dry-run=server", "-f"])
+                .arg(&probe),
+        );
+        run.stdout.contains("created") && run.stderr.contains("there is no class")
+    });
+    (cluster, controller)
+}
+
+/// Applies the classes, and waits until they are ready.
+fn add_classes(cluster: &Cluster, classes: &[Value]) {
+    cluster.apply(list(classes.to_vec()));
+    for class in classes {
+        let name = text(&class["metadata"]["name"]);
+        let is_ready = || cluster.get(CLASSES, name)["status"]["phase"] == "Ready";
+        eventually(&format!("class {name} is ready"), is_ready);
+    }
+}

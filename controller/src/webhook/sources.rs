@@ -1,0 +1,107 @@
+//! What admission knows of the cluster.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use hostcap_compute::catalog::Catalog;
+use hostcap_compute::class::VirtualMachineClass;
+use hostcap_compute::labels::check_value;
+use hostcap_compute::node::Node;
+use hostcap_compute::vm::{CLASS_LABEL, Refusal, VirtualMachineInstance, default_class};
+use kube::Api;
+use kube::core::Request;
+use kube::core::params::GetParams;
+
+use crate::classes::Cache;
+use crate::client::{Client, Error};
+use crate::crd::ClassObject;
+use crate::read;
+
+/// An admission makes at most three calls, and the API server waits ten seconds for it.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Clone)]
+pub(super) struct Sources {
+    pub(super) cache: Cache,
+    pub(super) client: Client,
+    pub(super) catalog: &'static Catalog,
+}
+
+impl Sources {
+    /// The nodes that take part; `None` until all are known.
+    pub(super) fn nodes(&self) -> Option<Vec<Arc<Node>>> {
+        let copy = || (self.cache).with_nodes(|index| index.taking_part().cloned().collect());
+        self.cache.is_complete().then(copy)
+    }
+
+    /// From the API server, since one `kubectl apply` may change a class and then its VMs. The
+    /// cache stands in if that fails.
+    pub(super) async fn class(&self, name: &str) -> Result<Arc<VirtualMachineClass>, Refusal> {
+        let missing = || {
+            Refusal(format!(
+                "there is no class {name:?}, which {CLASS_LABEL} names"
+            ))
+        };
+        // Labels are validated only after mutation, and the name goes into a URL.
+        if name.is_empty() || check_value(name).is_err() {
+            return Err(missing());
+        }
+        let api = Api::<ClassObject>::all(self.client.kube());
+        match promptly("the class", async { Ok(api.get_opt(name).await?) }).await {
+            Ok(found) => Ok(Arc::new(found.ok_or_else(missing)?.class)),
+            Err(failure) => self.cache.class(name).ok_or(failure),
+        }
+    }
+
+    pub(super) async fn default_class(&self) -> Result<Arc<VirtualMachineClass>, Refusal> {
+        let cached = self.cache.classes();
+        if let Ok(class) = default_class(cached.iter().map(Arc::as_ref))
+            && let Ok(class) = self.class(class.name()).await
+            && class.is_default()
+        {
+            return Ok(class);
+        }
+        Ok(Arc::new(default_class(&self.classes().await?)?.clone()))
+    }
+
+    /// From the API server, since the cache may lack a class that was just made the default.
+    pub(super) async fn classes(&self) -> Result<Vec<VirtualMachineClass>, Refusal> {
+        promptly("the classes", read::classes(&self.client)).await
+    }
+
+    /// `None` also where the CRD of instances is absent.
+    pub(super) async fn instance(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Option<VirtualMachineInstance>, Refusal> {
+        let path = format!("/apis/kubevirt.io/v1/namespaces/{namespace}/virtualmachineinstances");
+        let get = async {
+            let request = Request::new(path).get(name, &GetParams::default());
+            let request = request.map_err(kube::Error::BuildRequest)?;
+            match self
+                .client
+                .kube()
+                .request(request)
+                .await
+                .map_err(Error::from)
+            {
+                Err(error) if error.is_not_found() => Ok(None),
+                other => other.map(Some),
+            }
+        };
+        promptly("the running instance", get).await
+    }
+}
+
+async fn promptly<T>(
+    what: &str,
+    call: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Refusal> {
+    let cause = match tokio::time::timeout(PATIENCE, call).await {
+        Ok(Ok(value)) => return Ok(value),
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => format!("no answer in {PATIENCE:?}"),
+    };
+    Err(Refusal(format!("cannot read {what}: {cause}")))
+}

@@ -1,0 +1,57 @@
+use serde_json::json;
+
+use super::{File, class, items, sized_class};
+use crate::support::{Run, hostcap};
+
+fn fit(flags: &str) -> Run {
+    hostcap(format!("fit fixtures/classes.yaml {flags}").split(' '))
+}
+
+#[test]
+fn a_refusal_says_why_and_what_is_near() {
+    assert_eq!(
+        fit("--name intel --cores 5 --memory 3Gi --core-fraction 50")
+            .exits(1)
+            .stdout,
+        "5 cores at 50%, 3Gi does not fit class intel
+  Because       no policy covers 5 cores, only 1-4, 6-32
+  Nearest       4 cores at 50%, 3Gi
+                6 cores at 100%, 6Gi
+"
+    );
+}
+
+#[test]
+fn only_the_nodes_of_the_class_have_room() {
+    let on_fleet = |size| {
+        fit(&format!(
+            "--name milan {size} -o json --nodes fixtures/fleet"
+        ))
+    };
+    let small = on_fleet("--cores 2 --memory 4Gi").exits(0).json();
+    let names: Vec<_> = items(&small["nodes"]).iter().map(|n| &n["name"]).collect();
+    assert_eq!(names, ["genoa-1", "milan-1", "milan-2"]);
+    assert_eq!(small["cpuRequest"], "2");
+    let huge = on_fleet("--cores 2 --memory 1Pi").exits(1).json();
+    assert_eq!(huge["violations"][0]["rule"], "noNode");
+    assert_eq!(huge["nodes"][0]["obstacle"], "too little memory");
+}
+
+#[test]
+fn bad_input_is_named() {
+    fit("--cores 1 --memory 1Gi").fails_with("choose one with --name: avx512, host");
+    fit("--name host --cores 0 --memory 1Gi").fails_with("--cores");
+    fit("--name host --cores 1 --memory 1GB").fails_with("suffix");
+    fit("--name host --cores 1 --memory 512m").fails_with("less than a byte");
+    fit("--name host --cores 1 --memory 1Gi --core-fraction 0.5").fails_with("\"0.5\" is not");
+
+    let with = |class| hostcap(["fit", File::of(class).path(), "--cores=1", "--memory=1Gi"]);
+    with(sized_class("a", &json!([{"cores": {"min": 1}}])))
+        .fails_with("spec.sizingPolicies[0].cores: missing field `max`");
+    let misspelt = json!({"cpu": {"type": "Host"}, "sizingPolicy": [{"cores": {"min": 2}}]});
+    let warning = with(class("a", misspelt)).exits(0).stderr;
+    assert!(
+        warning.contains("unknown spec.sizingPolicy[0]"),
+        "{warning}"
+    );
+}
