@@ -1,5 +1,6 @@
 """Large fleets, generated from the hosts in fixtures/fleet. Every run gives the same ones."""
 
+import functools
 import hashlib
 import json
 import random
@@ -167,12 +168,18 @@ def yaml(value: Json | list[Any], indent: str) -> str:
         entries = (yaml(v, deeper).lstrip() if isinstance(v, dict) else scalar(v) for v in value)
         return "".join(f"{indent}- {entry}" for entry in entries)
     lines = []
-    for key, inner in value.items():
+    for key, inner in sorted(value.items(), key=lambda entry: natural(entry[0])):
         if isinstance(inner, dict | list):
             lines.append(f"{indent}{key}:\n{yaml(inner, deeper if isinstance(inner, dict) else indent)}")
         else:
             lines.append(f"{indent}{key}: {scalar(inner)}")
     return "".join(lines)
+
+
+@functools.cache
+def natural(key: str) -> str:
+    """kubectl sorts YAML keys with numbers by value, so labels do not come in byte order."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(8), key)
 
 
 LOOKS_TYPED = re.compile(r"true|false|True|False|\d+|\d{4}-\d\d-\d\dT.*")

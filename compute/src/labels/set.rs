@@ -14,7 +14,7 @@ pub struct Labels {
 }
 
 /// The labels under one prefix, sorted by name.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Family {
     /// With its slash, or empty.
     prefix: Box<str>,
@@ -29,6 +29,23 @@ fn split_key(key: &str) -> (&str, &str) {
 }
 
 impl Family {
+    fn new(prefix: &str) -> Self {
+        Self {
+            prefix: prefix.into(),
+            ..Self::default()
+        }
+    }
+
+    /// Completes the label whose name ends `text`.
+    fn push_value(&mut self, value: &str) {
+        let name_end = u32::try_from(self.text.len());
+        self.text.push_str(value);
+        // The input limits keep every object far below 4 GiB.
+        if let (Ok(name_end), Ok(end)) = (name_end, u32::try_from(self.text.len())) {
+            self.ends.push([name_end, end]);
+        }
+    }
+
     pub(crate) fn prefix(&self) -> &str {
         &self.prefix
     }
@@ -70,7 +87,11 @@ impl Labels {
     }
 
     pub fn to_map(&self) -> BTreeMap<String, String> {
-        entries(self.families.iter().map(|family| &**family))
+        let labels = self.families.iter().flat_map(|family| {
+            let labels = family.iter();
+            labels.map(|(name, value)| (format!("{}{name}", family.prefix), value.to_owned()))
+        });
+        labels.collect()
     }
 
     pub(crate) fn get_under(&self, prefix: &str, name: &str) -> Option<&str> {
@@ -87,74 +108,66 @@ impl Labels {
     }
 }
 
-fn entries<'a>(families: impl Iterator<Item = &'a Family>) -> BTreeMap<String, String> {
-    let with_prefix = |family: &'a Family| {
-        let labels = family.iter();
-        labels.map(|(name, value)| (format!("{}{name}", family.prefix), value.to_owned()))
-    };
-    families.flat_map(with_prefix).collect()
-}
-
-/// Packs labels as they arrive. Kubernetes sends them sorted, so this rarely has to sort.
+/// Packs labels as they arrive. In JSON, Kubernetes sends them sorted, so this rarely has to sort.
 #[derive(Default)]
 struct Packer {
-    families: Vec<Family>,
-    names_out_of_order: bool,
+    /// Each with whether its names came in order. A prefix may have several.
+    runs: Vec<(Family, bool)>,
 }
 
 impl Packer {
     fn push_key(&mut self, key: &str) {
-        let last = self.families.last();
-        let same_family = last.filter(|family| !family.prefix.is_empty());
-        let (prefix, name) = match same_family {
-            Some(family) if key.starts_with(family.prefix()) => key.split_at(family.prefix.len()),
+        let last = self.runs.last().map(|(family, _)| family.prefix());
+        let (prefix, name) = match last {
+            Some(prefix) if !prefix.is_empty() && key.starts_with(prefix) => {
+                key.split_at(prefix.len())
+            }
             _ => split_key(key),
         };
-        match self.families.last_mut() {
-            Some(family) if family.prefix() == prefix => {
-                self.names_out_of_order |= family.entry(family.ends.len() - 1).0 >= name;
+        match self.runs.last_mut() {
+            Some((family, in_order)) if family.prefix() == prefix => {
+                let before = family.ends.len().checked_sub(1);
+                *in_order = *in_order && before.is_some_and(|at| family.entry(at).0 < name);
                 family.text.push_str(name);
             }
-            _ => self.families.push(Family {
-                prefix: prefix.into(),
-                text: name.to_owned(),
-                ends: Vec::new(),
-            }),
+            _ => {
+                let mut family = Family::new(prefix);
+                family.text.push_str(name);
+                self.runs.push((family, true));
+            }
         }
     }
 
     fn push_value(&mut self, value: &str) {
-        let Some(family) = self.families.last_mut() else {
-            return;
-        };
-        let name_end = u32::try_from(family.text.len());
-        family.text.push_str(value);
-        // The input limits keep every object far below 4 GiB.
-        if let (Ok(name_end), Ok(end)) = (name_end, u32::try_from(family.text.len())) {
-            family.ends.push([name_end, end]);
+        if let Some((family, _)) = self.runs.last_mut() {
+            family.push_value(value);
         }
     }
 
     fn finish(mut self) -> Labels {
-        self.families.sort_by(|a, b| a.prefix.cmp(&b.prefix));
-        let mut families = Vec::with_capacity(self.families.len());
-        let mut pieces = self.families.into_iter().peekable();
-        while let Some(first) = pieces.next() {
-            let rest: Vec<_> =
-                std::iter::from_fn(|| pieces.next_if(|f| f.prefix == first.prefix)).collect();
-            if rest.is_empty() && !self.names_out_of_order {
-                families.push(Arc::new(first));
-                continue;
-            }
-            let mut sorted = Self::default();
-            for (key, value) in entries([&first].into_iter().chain(&rest)) {
-                sorted.push_key(&key);
-                sorted.push_value(&value);
-            }
-            families.extend(sorted.families.into_iter().map(Arc::new));
+        self.runs.sort_by(|a, b| a.0.prefix.cmp(&b.0.prefix));
+        let runs = self.runs.chunk_by_mut(|a, b| a.0.prefix == b.0.prefix);
+        let families = runs.map(|runs| match runs {
+            [(family, true)] => Arc::new(std::mem::take(family)),
+            _ => Arc::new(sorted(runs)),
+        });
+        Labels {
+            families: families.collect(),
         }
-        Labels { families }
     }
+}
+
+fn sorted(runs: &[(Family, bool)]) -> Family {
+    let mut labels: Vec<_> = runs.iter().flat_map(|(run, _)| run.iter()).collect();
+    labels.sort_by_key(|(name, _)| *name);
+    let mut family = Family::new(runs.first().map_or("", |(run, _)| run.prefix()));
+    for repeats in labels.chunk_by(|a, b| a.0 == b.0) {
+        if let Some((name, value)) = repeats.last() {
+            family.text.push_str(name);
+            family.push_value(value);
+        }
+    }
+    family
 }
 
 /// The last value of a repeated key wins.

@@ -9,6 +9,7 @@ use raw_cpuid::{CpuId, CpuIdResult};
 
 use super::stream::{excerpt, is_noise};
 use super::unknown;
+use crate::live::sev_of_cpuid;
 
 const EXTENDED: u32 = 0x8000_0000;
 const STRUCTURED_FEATURES: u32 = 7;
@@ -148,6 +149,9 @@ pub(crate) fn parse(text: &str, catalog: &Catalog) -> Result<Host, String> {
         sources: [Source::Cpuid].into(),
         ..Host::default()
     };
+    if let Some(table) = tables.first() {
+        host.sev = sev_of_cpuid(|leaf, subleaf| table.get(leaf, subleaf));
+    }
     host.kvm.virtualized = cpu.features.contains("hypervisor").into();
     host.topology.online_cpus = u32::try_from(numbered).ok().filter(|&count| count > 1);
     host.cpu = Arc::new(cpu);

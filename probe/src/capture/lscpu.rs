@@ -82,7 +82,7 @@ pub(super) fn parse(text: &str, catalog: &Catalog) -> Result<Host, String> {
 }
 
 /// Joins the lines of a wrapped value. A line that is shorter than the longest has lost the space
-/// at its end; older versions break only between words, which shows in the words being known.
+/// at its end, and two known words that make no third stay apart.
 fn unwrapped(value: &str, catalog: &Catalog) -> String {
     let width = value.lines().map(str::len).max().unwrap_or(0);
     let lines: Vec<_> = value.lines().collect();

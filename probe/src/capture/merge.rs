@@ -214,7 +214,9 @@ macro_rules! fill_by_field {
     ($($part:ty: $($field:ident),*;)*) => {$(
         impl Fill for $part {
             fn fill(&mut self, other: Self) {
-                fill_fields!(self, other: $($field),*);
+                // Naming every field makes a new one a compile error here.
+                let Self { $($field),* } = other;
+                $(self.$field.fill($field);)*
             }
         }
     )*};

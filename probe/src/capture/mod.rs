@@ -19,6 +19,8 @@ pub mod manifest;
 pub(crate) mod merge;
 mod object;
 mod stream;
+#[cfg(test)]
+mod tests;
 mod unknown;
 
 use std::path::{Path, PathBuf};

@@ -1,4 +1,4 @@
-//! The JSON and YAML that describe hosts: Nodes, reports and `lscpu --json`.
+//! The JSON and YAML that describe hosts: Nodes, reports, KVM's answers and `lscpu --json`.
 
 use hostcap_compute::catalog::Catalog;
 use hostcap_compute::host::{Host, Report, SCHEMA_VERSION};
@@ -10,6 +10,7 @@ use super::interner::Interner;
 use super::lscpu;
 use super::manifest::Head;
 use super::stream::{Piece, Role, Syntax, UNRECOGNISED};
+use crate::live::KvmAnswers;
 
 pub(super) enum Object {
     Host(Box<Host>),
@@ -25,6 +26,7 @@ struct Markers {
     sources: Option<IgnoredAny>,
     labels: Option<IgnoredAny>,
     lscpu: Option<IgnoredAny>,
+    kvm_answers: Option<IgnoredAny>,
     metadata: Option<IgnoredAny>,
 }
 
@@ -38,13 +40,13 @@ pub(super) fn parse(
     catalog: &Catalog,
     interner: &Interner,
 ) -> Result<Object, String> {
-    let node = || Ok(Object::Host(interner.host_of(piece.parse()?).into()));
+    let node = || Ok(Object::Host(interner.host_of(piece.skim()?).into()));
     match piece.role {
         Role::Item => return node(),
         Role::List => return Ok(Object::List(list(piece, interner))),
         Role::Document => {}
     }
-    let head: Head = piece.parse()?;
+    let head: Head = piece.skim()?;
     match head.kind.as_deref() {
         _ if head.is_list() => return Ok(Object::List(list(piece, interner))),
         Some("Node") => return node(),
@@ -56,6 +58,8 @@ pub(super) fn parse(
         report(piece, version, &markers)?
     } else if markers.lscpu.is_some() {
         lscpu::from_json(&piece.parse()?, catalog)?
+    } else if markers.kvm_answers.is_some() {
+        piece.parse::<KvmAnswers>()?.host(catalog)
     } else if markers.metadata.is_some() {
         return node();
     } else {

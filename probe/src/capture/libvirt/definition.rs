@@ -40,6 +40,11 @@ impl Definition {
         for feature in element.children("feature") {
             let name = feature.attribute("name").filter(|name| !name.is_empty());
             let name = name.ok_or("a <feature> has no valid name")?;
+            // The catalog knows its own names in any case, but not those of other architectures.
+            let name = match name.contains(char::is_uppercase) {
+                true => name.to_lowercase().into(),
+                false => name,
+            };
             match feature.attribute("policy").as_deref() {
                 None => plain.push(name),
                 Some("require") => require.push(name),

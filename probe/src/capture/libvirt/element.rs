@@ -7,7 +7,7 @@ use quick_xml::XmlVersion;
 use quick_xml::escape::resolve_xml_entity;
 use quick_xml::events::{BytesStart, Event};
 
-use crate::capture::stream::{MAX_DEPTH, count_lines};
+use crate::capture::stream::{MAX_DEPTH, count_lines, too_deep};
 
 pub(super) struct Element<'a> {
     start: BytesStart<'a>,
@@ -31,7 +31,7 @@ impl<'a> Element<'a> {
         loop {
             let closed = match reader.read_event().map_err(|cause| cause.to_string())? {
                 Event::Start(_) if open.len() == MAX_DEPTH => {
-                    return Err(format!("nesting is over the limit of {MAX_DEPTH} levels"));
+                    return Err(too_deep());
                 }
                 Event::Start(start) => {
                     open.push(Self::new(start));

@@ -109,6 +109,10 @@ pub(in crate::capture) fn is_noise(line: &str) -> bool {
 
 /// As in `$ cpuid -r`, `[root@a ~]# lscpu`, `me@a:~$` or `PS C:\> kubectl get nodes`.
 pub(super) fn is_prompt(line: &str) -> bool {
+    // cmd.exe puts no space after its prompt.
+    if line.get(1..3) == Some(":\\") && line.contains('>') {
+        return true;
+    }
     let mut words = line.split_whitespace().take(4);
     let Some(end) = words.position(|word| word.ends_with(['$', '#', '%', '>', '❯', '➜']))
     else {

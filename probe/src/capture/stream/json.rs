@@ -1,7 +1,7 @@
 //! Cuts JSON into documents, and a list into its items. The pieces' own syntax is checked when
 //! they are parsed.
 
-use super::{MAX_DEPTH, Role, Splitter, Step, between_documents, excerpt};
+use super::{MAX_DEPTH, Role, Splitter, Step, between_documents, excerpt, too_deep};
 
 #[derive(Default)]
 pub(super) enum Json {
@@ -129,7 +129,7 @@ fn scan(text: &[u8], mut depth: usize, stop_at_items: bool) -> Result<Option<End
                 return Ok(Some(End::AtItems(at)));
             }
             b'{' | b'[' if depth == MAX_DEPTH => {
-                return Err(format!("nesting is over the limit of {MAX_DEPTH} levels"));
+                return Err(too_deep());
             }
             b'{' | b'[' => depth += 1,
             b'}' | b']' if depth <= 1 => return Ok(Some(End::Closed(at))),

@@ -1,5 +1,6 @@
 //! A file as a stream of text, cut into pieces that parse on their own.
 
+mod block;
 mod encoding;
 mod format;
 mod json;
@@ -79,6 +80,7 @@ trait Splitter {
 pub(super) struct Stream<'a, R> {
     reader: Utf8Reader<R>,
     progress: Progress<'a>,
+    batch_bytes: usize,
     buffer: Vec<u8>,
     /// Where the unread part of `buffer` starts, and its line.
     at: usize,
@@ -104,11 +106,20 @@ struct Kept {
 }
 
 impl<'a, R: Read> Stream<'a, R> {
-    /// Starts to read, and passes what stands above the content.
+    /// Starts to read, and refuses what is not text.
     pub(super) fn new(content: R, progress: Progress<'a>) -> Result<Self, String> {
+        Self::in_batches_of(BATCH_BYTES, content, progress)
+    }
+
+    pub(super) fn in_batches_of(
+        batch_bytes: usize,
+        content: R,
+        progress: Progress<'a>,
+    ) -> Result<Self, String> {
         let mut stream = Self {
             reader: Utf8Reader::new(content)?,
             progress,
+            batch_bytes,
             buffer: Vec::new(),
             at: 0,
             line: 1,
@@ -226,13 +237,17 @@ impl<'a, R: Read> Stream<'a, R> {
     }
 
     fn fill(&mut self) -> Result<(), String> {
-        let mut batch = (&mut self.reader).take(BATCH_BYTES as u64);
+        let mut batch = (&mut self.reader).take(self.batch_bytes as u64);
         let read = (batch.read_to_end(&mut self.buffer)).map_err(|cause| cause.to_string())?;
-        self.ended = read < BATCH_BYTES;
+        self.ended = read < self.batch_bytes;
         self.total += read as u64;
         (self.progress)(read as u64);
         check_file_size(self.total)
     }
+}
+
+pub(super) fn too_deep() -> String {
+    format!("nesting is over the limit of {MAX_DEPTH} levels")
 }
 
 fn check_piece_size(bytes: usize) -> Result<(), String> {

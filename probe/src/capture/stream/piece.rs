@@ -5,8 +5,9 @@ use std::ops::Range;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_saphyr::budget::BudgetBreach;
 
-use super::{MAX_DEPTH, Syntax, encoding};
+use super::{MAX_DEPTH, Syntax, block, encoding, too_deep};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::capture) enum Role {
@@ -78,8 +79,25 @@ impl<'a> Piece<'a> {
         };
         parsed.map_err(|error| {
             let line = error.location().map_or(1, |location| location.line());
-            self.parse_fault(usize::try_from(line).unwrap_or(1), error)
+            let line = usize::try_from(line).unwrap_or(1);
+            match error {
+                serde_saphyr::Error::Budget { breach, .. } => {
+                    self.fault_on(line, over_budget(&breach))
+                }
+                _ => self.parse_fault(line, error),
+            }
         })
+    }
+
+    /// As [`parse`](Self::parse), but much faster on YAML, in which it does not check what `T`
+    /// does not need.
+    pub(in crate::capture) fn skim<T: DeserializeOwned>(&self) -> Result<T, String> {
+        if self.syntax == Syntax::Yaml
+            && let Some(value) = block::parse(self.text()?, self.role == Role::Item)
+        {
+            return Ok(value);
+        }
+        self.parse()
     }
 
     /// The parsers end their messages with a place in the piece, not in the file.
@@ -101,5 +119,12 @@ impl<'a> Piece<'a> {
 
     pub(in crate::capture) fn inner_item<'b>(&self, json: &'b str) -> Piece<'b> {
         Piece::new(json.as_bytes(), Syntax::Json, Role::Item, self.line)
+    }
+}
+
+fn over_budget(breach: &BudgetBreach) -> String {
+    match breach {
+        BudgetBreach::Depth { .. } => too_deep(),
+        _ => format!("the YAML is over a limit on one object's values and aliases: {breach:?}"),
     }
 }

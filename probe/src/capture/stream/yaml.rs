@@ -76,7 +76,8 @@ impl Splitter for Yaml {
             self.state = State::Whole;
         }
         if indent == 0 && is_prompt(&String::from_utf8_lossy(line)) {
-            return Ok(Step::Skip(length));
+            self.state = State::Outside;
+            return Ok(self.role.take().map_or(Step::Skip(length), Step::Finish));
         }
         if self.state == State::Outside && line.trim_ascii_end() == b"items:" {
             self.state = State::BeforeItems;
