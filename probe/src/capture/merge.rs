@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::Arc;
 
-use hostcap_compute::feature::FeatureSet;
+use hostcap_compute::feature::{FeatureSet, Level};
 use hostcap_compute::host::{
     Arch, Cpu, Devices, Fact, Guest, Host, Kernel, Ksm, Kvm, Note, NoteKind, Sev, SevKinds, Source,
     Topology,
@@ -122,12 +122,15 @@ fn conflict(a: &Host, b: &Host) -> Option<String> {
     {
         return Some("the two Nodes differ".into());
     }
-    // Unlike sources see one CPU a little differently, but not each with features of its own.
+    // Unlike sources see one CPU a little differently, but not each with features of its own,
+    // or at another x86-64 level.
     let are_alike = a.sources == b.sources || !a.sources.is_disjoint(&b.sources);
     let have_signatures = a.cpu.stepping.is_some() && b.cpu.stepping.is_some();
     let [ours, theirs] = cpu_differences(&a.cpu, &b.cpu);
     let mut differing = FeatureSet::new();
-    if are_alike || (!have_signatures && !ours.is_empty() && !theirs.is_empty()) {
+    let are_far_apart = (!ours.is_empty() && !theirs.is_empty())
+        || Level::of(&a.cpu.features) != Level::of(&b.cpu.features);
+    if are_alike || (!have_signatures && are_far_apart) {
         differing = ours | &theirs;
     }
     if let Some((a, b)) = a.guest.as_ref().zip(b.guest.as_ref()).filter(|_| are_alike) {

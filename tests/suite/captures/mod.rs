@@ -34,7 +34,7 @@ fn directory_of(files: &[(&str, &str)]) -> TempDir {
 
 fn baseline(dir: impl AsRef<Path>, arguments: &[&str]) -> Run {
     let mut command = command();
-    command.current_dir(dir).args(["baseline", "-o", "json"]);
+    command.current_dir(&dir).args(["baseline", "-o", "json"]);
     Run::of(command.args(arguments))
 }
 

@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use hostcap_compute::host::{
-    Arch, Cpu, Devices, Host, Hugepages, MachineType, NumaNode, Source, Tsc,
-};
+use hostcap_compute::host::{Cpu, Devices, Host, Hugepages, MachineType, NumaNode, Source, Tsc};
 
 use super::definition::{Definition, Expander, Side};
 use super::element::Element;
@@ -53,20 +51,12 @@ pub(super) fn host_of_cpu(
     expander: &Expander,
 ) -> Result<Host, String> {
     let definition = Definition::of(element)?;
-    let model = definition.model.as_ref();
-    let model = model.and_then(|name| expander.catalog.model(name));
-    let is_x86 = model.is_some() || definition.require.contains("sse2");
-    let arch = match element.text_at("arch") {
-        Some(arch) => Arch::from(arch),
-        None if is_x86 => Arch::X86_64,
-        None if definition.model.is_some() => Arch::Unknown,
-        None => return Err("<cpu> names no architecture and no model".into()),
-    };
+    let arch = expander.arch_of(element, &definition)?;
     let expansion = expander.expand(&definition, &arch, Side::Host);
     let signature = |name| element.find("signature")?.number(name);
     let counter = element.children("counter").find(|c| c.has("name", "tsc"));
     let cpu = Cpu {
-        vendor: definition.vendor.or_else(|| model?.vendor.clone()),
+        vendor: definition.vendor,
         brand: definition.model,
         family: signature("family"),
         model: signature("model"),

@@ -79,7 +79,7 @@ impl Side {
 
 /// Expands definitions, each distinct one only once.
 pub(in crate::capture) struct Expander<'a> {
-    pub(super) catalog: &'a Catalog,
+    catalog: &'a Catalog,
     known: Mutex<HashMap<(Definition, Side), Expansion>>,
 }
 
@@ -88,6 +88,20 @@ impl<'a> Expander<'a> {
         Self {
             catalog,
             known: Mutex::default(),
+        }
+    }
+
+    /// The `<arch>` in `parent`. A guest's `<cpu>` has none, but an x86 model gives it away.
+    pub(super) fn arch_of(&self, parent: &Element, cpu: &Definition) -> Result<Arch, String> {
+        let is_x86 = |model| self.catalog.model(model).is_some() || cpu.require.contains("sse2");
+        match (parent.text_at("arch"), &cpu.model) {
+            (Some(arch), _) => Ok(arch.into()),
+            (None, Some(model)) if is_x86(model) => Ok(Arch::X86_64),
+            (None, Some(_)) => Ok(Arch::Unknown),
+            (None, None) => Err(format!(
+                "<{}> names no architecture and no CPU model",
+                parent.name()
+            )),
         }
     }
 

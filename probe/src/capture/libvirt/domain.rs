@@ -9,12 +9,10 @@ use super::definition::{Definition, Expander, Side};
 use super::element::Element;
 
 pub(super) fn host_of(root: &Element, expander: &Expander) -> Result<Host, String> {
-    let required =
-        |name| (root.text_at(name)).ok_or(format!("<domainCapabilities> has no <{name}>"));
-    let (domain, arch) = (required("domain")?, Arch::from(required("arch")?));
     let modes = || root.children("cpu").flat_map(|cpu| cpu.children("mode"));
     let mode = modes().find(|mode| mode.has("name", "host-model"));
     let definition = mode.map(Definition::of).transpose()?.unwrap_or_default();
+    let arch = expander.arch_of(root, &definition)?;
     let expansion = expander.expand(&definition, &arch, Side::Guest);
     let is_ibm = arch == Arch::S390x;
     let mut guest = Guest {
@@ -42,20 +40,24 @@ pub(super) fn host_of(root: &Element, expander: &Expander) -> Result<Host, Strin
         notes: expansion.note.into_iter().collect(),
         ..Host::default()
     };
-    if domain == "kvm" {
+    // libvirt always names the domain, but KubeVirt takes shortened files, and so do we.
+    let domain = root.text_at("domain");
+    if domain == Some("kvm") {
         host.kvm.device = true.into();
-        host.cpu = Arc::new(Cpu {
-            vendor: guest.vendor.clone(),
-            ..Cpu::default()
-        });
-        host.guest = Some(Arc::new(guest));
-    } else {
+    }
+    if let Some(domain) = domain.filter(|domain| *domain != "kvm") {
         host.emulated = Some(Arc::new(guest));
         host.notes.push(Note {
             kind: NoteKind::Missing,
             message: format!("the domain capabilities describe {domain}, not KVM"),
             fix: Some("enable KVM, then run `virsh domcapabilities --virttype kvm`".into()),
         });
+    } else {
+        host.cpu = Arc::new(Cpu {
+            vendor: guest.vendor.clone(),
+            ..Cpu::default()
+        });
+        host.guest = Some(Arc::new(guest));
     }
     Ok(host)
 }
