@@ -13,6 +13,16 @@ use super::{Manifest, manifests_of_kind};
 use crate::context::{Context, block_on};
 use crate::output;
 
+/// The cluster's classes; none if it does not have the CRD.
+pub(crate) fn cluster_classes_if_any() -> Result<Vec<VirtualMachineClass>> {
+    block_on(async {
+        match read::classes(&client::connect().await?).await {
+            Err(client::Error::MissingCrd(_)) => Ok(Vec::new()),
+            classes => Ok(classes?),
+        }
+    })
+}
+
 /// The classes of these files, sorted by name, or with no files those of the cluster.
 pub(crate) fn classes(files: &[PathBuf]) -> Result<Vec<VirtualMachineClass>> {
     if files.is_empty() {

@@ -40,8 +40,8 @@ pub(crate) struct NodesArgs {
     options: FleetOptions,
 }
 
-#[derive(clap::Args)]
-struct FleetOptions {
+#[derive(Clone, clap::Args)]
+pub(crate) struct FleetOptions {
     /// Read the Nodes of the current kubeconfig context instead of files
     #[arg(long)]
     cluster: bool,
@@ -96,7 +96,55 @@ macro_rules! fleet_methods {
 fleet_methods!(FleetArgs, inputs, "an INPUT");
 fleet_methods!(NodesArgs, nodes, "--nodes INPUT");
 
+impl FleetArgs {
+    pub(crate) fn selector(&self) -> Option<&Selector> {
+        self.options.selector.as_ref()
+    }
+}
+
+impl NodesArgs {
+    /// Whether there is a fleet in which to look hosts up by name.
+    pub(crate) fn names_hosts(&self) -> bool {
+        self.options.cluster || !self.nodes.is_empty()
+    }
+
+    pub(crate) fn options(&self) -> &FleetOptions {
+        &self.options
+    }
+}
+
+/// One of `hosts`, which are sorted by name.
+pub(crate) fn host_named<'a>(hosts: &'a [Host], name: &str) -> Result<&'a Host> {
+    if let Ok(at) = hosts.binary_search_by(|host| host.name.as_str().cmp(name)) {
+        return Ok(&hosts[at]);
+    }
+    let hint = hostcap_compute::prose::nearest(name, hosts.iter().map(|host| host.name.as_str()));
+    let hint = hint.map(|known| format!("; did you mean {known}?"));
+    bail!(
+        "there is no virtualization host {name:?}{}",
+        hint.unwrap_or_default()
+    )
+}
+
 impl FleetOptions {
+    /// The virtualization hosts of these inputs, even with `--cluster`.
+    pub(crate) fn load_files(&self, paths: &[PathBuf], context: &Context) -> Result<Vec<Host>> {
+        let offline = Self {
+            cluster: false,
+            ..self.clone()
+        };
+        offline.load(paths, "an INPUT", Nodes::TakingPart, context)
+    }
+
+    /// The hosts of these inputs or of the cluster, whether or not they take part.
+    pub(crate) fn load_every_node(
+        &self,
+        paths: &[PathBuf],
+        context: &Context,
+    ) -> Result<Vec<Host>> {
+        self.load(paths, "an INPUT", Nodes::All, context)
+    }
+
     fn load(
         &self,
         paths: &[PathBuf],

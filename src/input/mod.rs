@@ -3,16 +3,19 @@
 mod classes;
 mod fleet;
 mod progress;
+mod vms;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+pub(crate) use classes::cluster_classes_if_any;
 pub(crate) use classes::{classes, with_status};
-pub(crate) use fleet::{FleetArgs, NodesArgs};
+pub(crate) use fleet::{FleetArgs, FleetOptions, NodesArgs, host_named};
 use hostcap_compute::host::Host;
 pub(crate) use hostcap_probe::capture::manifest::Manifest;
 use hostcap_probe::capture::{Reader, manifest};
 use serde::de::DeserializeOwned;
+pub(crate) use vms::{cluster_vms, vm, vms};
 
 use crate::context::Context;
 

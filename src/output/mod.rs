@@ -1,6 +1,7 @@
 //! Results go to stdout, and diagnostics to stderr.
 
 mod text;
+pub(crate) mod verdict;
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};

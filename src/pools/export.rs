@@ -70,12 +70,32 @@ pub(crate) fn print_exports(
             pools.join("\n")
         );
     }
+    write_exports(catalog, target, subjects, |_| String::new())
+}
+
+/// As [`print_exports`], with each export under its `heading`, whatever the format holds.
+pub(crate) fn write_exports(
+    catalog: &Catalog,
+    target: Target,
+    subjects: &[Subject],
+    heading: impl Fn(&Subject) -> String,
+) -> Result<()> {
     let exports = subjects
         .iter()
         .map(|subject| target.export(catalog, *subject));
     let exports = exports.collect::<Result<Vec<_>, _>>()?;
-    let texts: Vec<_> = exports.iter().map(|export| export.text.as_str()).collect();
-    output::print(&texts.join(target.separator().unwrap_or_default()))?;
+    let headed =
+        (subjects.iter().zip(&exports)).map(|(subject, export)| heading(subject) + &export.text);
+    let between_singles = if target == Target::Kubevirt {
+        "---\n"
+    } else {
+        "\n"
+    };
+    output::print(
+        &headed
+            .collect::<Vec<_>>()
+            .join(target.separator().unwrap_or(between_singles)),
+    )?;
     for (subject, export) in subjects.iter().zip(&exports) {
         let which = if subjects.len() > 1 {
             format!("{}: ", subject.name)

@@ -5,7 +5,7 @@ mod flags;
 mod text;
 
 use anyhow::{Result, bail};
-pub(crate) use export::{PoolFormat, print_exports};
+pub(crate) use export::{PoolFormat, print_exports, write_exports};
 pub(crate) use flags::{ProfileArgs, known_features};
 use hostcap_compute::baseline::{self, SkipReason, Split};
 use hostcap_compute::host::Host;

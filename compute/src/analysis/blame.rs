@@ -44,7 +44,7 @@ pub struct Patch<'a> {
 }
 
 /// For the groups of one pool: each set of them that is all that stands between the pool and a
-/// feature or a level. The most gain for each host removed comes first.
+/// feature or a level. They are ranked by the features gained times the hosts that remain.
 pub fn blame<'a>(catalog: &Catalog, groups: &[Group<'a>], options: &Options) -> Vec<Blame<'a>> {
     let pool_without = |removed: &[usize]| {
         let kept = (0..groups.len()).filter(|at| removed.binary_search(at).is_err());
@@ -79,17 +79,11 @@ pub fn blame<'a>(catalog: &Catalog, groups: &[Group<'a>], options: &Options) -> 
     };
     let suspects = suspects(catalog, groups, options).into_par_iter();
     let mut blame: Vec<_> = suspects.filter_map(entry).collect();
-    blame.sort_by(|a, b| {
-        let rank = |ours: &Blame, theirs: &Blame| {
-            (
-                Reverse(ours.features.len() * theirs.hosts.len()),
-                ours.hosts.len(),
-            )
-        };
-        rank(a, b)
-            .cmp(&rank(b, a))
-            .then_with(|| a.hosts.cmp(&b.hosts))
-    });
+    let rank = |entry: &Blame| {
+        let gain = entry.features.len() * (pool_size - entry.hosts.len());
+        (Reverse(gain), entry.hosts.len())
+    };
+    blame.sort_by(|a, b| (rank(a), &a.hosts).cmp(&(rank(b), &b.hosts)));
     blame
 }
 

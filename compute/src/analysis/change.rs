@@ -38,6 +38,12 @@ pub struct PoolState {
     pub machine_type: Option<String>,
 }
 
+impl PoolChange {
+    pub fn is_none(&self) -> bool {
+        self.before == self.after && self.lost.is_empty() && self.gained.is_empty()
+    }
+}
+
 impl PoolState {
     fn of(pool: &Pool) -> Self {
         Self {

@@ -25,5 +25,5 @@ pub use guest_cpu::{Clock, GuestCpu};
 pub(crate) use guest_cpu::{newest_machine_type, resolve_machine_type};
 pub use migration::{Judged, Matrix, NEVER_CHECKED, can_migrate, destinations};
 pub(crate) use migration::{MACHINE_TYPE_UNCHECKED, by_verdict, split_for};
-pub use plan::{Limits, Outline, Plan, Step, TooFewPools, plan, selectors};
+pub use plan::{Outline, Plan, PlannedPool, Request, Step, TooFewPools, plan};
 pub use verdict::{Answer, Reason, Topic, Verdict};

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use crate::feature::FeatureSet;
+use crate::prose::some_of;
 
 /// Ordered from best to worst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -70,15 +71,20 @@ impl Reason {
     pub(crate) fn naming(self, features: FeatureSet) -> Self {
         Self { features, ..self }
     }
+
+    /// The message, followed by at most so many of its features.
+    pub fn naming_up_to(&self, limit: usize) -> String {
+        match self.features.is_empty() {
+            true => self.message.clone(),
+            false => format!("{}: {}", self.message, some_of(self.features.iter(), limit)),
+        }
+    }
 }
 
 /// The message, followed by its features.
 impl std::fmt::Display for Reason {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self.features.is_empty() {
-            true => f.write_str(&self.message),
-            false => write!(f, "{}: {}", self.message, self.features),
-        }
+        f.write_str(&self.naming_up_to(usize::MAX))
     }
 }
 

@@ -11,7 +11,7 @@ use crate::analysis::{Clock, Topic};
 use crate::host::Arch;
 use crate::vm::FeaturePolicy;
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Domain {
     #[serde(rename = "@type")]
@@ -187,7 +187,7 @@ struct LaunchSecurity {
     policy: Option<String>,
 }
 
-/// Reads one `<domain>`, or several in a row.
+/// Reads one `<domain>` or several in a row. A bare `<cpu>` stands for a domain with that CPU.
 pub(super) fn read(text: &str) -> Result<Vec<Workload>, Problem> {
     let mut reader = quick_xml::Reader::from_str(text);
     let position = |reader: &quick_xml::Reader<_>| {
@@ -201,14 +201,23 @@ pub(super) fn read(text: &str) -> Result<Vec<Workload>, Problem> {
             .read_event()
             .map_err(|error| at_start(error.to_string()))?
         {
-            Event::Start(tag) if tag.name().as_ref() == "domain" => {
+            Event::Start(tag)
+                if tag.name().as_ref() == "domain" || tag.name().as_ref() == "cpu" =>
+            {
                 let closed = reader.read_to_end(tag.name());
                 closed.map_err(|error| {
                     Problem::at_byte(text, position(&reader), error.to_string())
                 })?;
                 let xml = text.get(start..position(&reader)).unwrap_or_default();
-                let domain =
-                    quick_xml::de::from_str(xml).map_err(|error| format!("<domain>: {error}"));
+                let domain = match tag.name().as_ref() {
+                    "cpu" => quick_xml::de::from_str(xml).map(|cpu| Domain {
+                        name: "<cpu>".to_owned(),
+                        cpu: Some(cpu),
+                        ..Domain::default()
+                    }),
+                    _ => quick_xml::de::from_str(xml),
+                };
+                let domain = domain.map_err(|error| format!("<{}>: {error}", tag.name().as_ref()));
                 workloads.push(domain.and_then(workload_of).map_err(at_start)?);
             }
             Event::Start(tag) | Event::Empty(tag) => {

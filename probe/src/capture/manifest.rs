@@ -73,7 +73,7 @@ pub fn read<T: DeserializeOwned>(
     let mut all = Vec::new();
     for path in paths {
         let mut objects = Objects::of(kinds);
-        for file in files_of(path)? {
+        for file in files_of(path, &["json", "yaml", "yml"])? {
             let content = stream::open(&file).map_err(|cause| Error::at(&file, cause))?;
             objects.read(&stream::place_of(&file), content)?;
         }
@@ -93,14 +93,15 @@ pub fn parse<T: DeserializeOwned>(
     (objects.finish()).map_err(|cause| Error::new(file_name, cause))
 }
 
-fn files_of(path: &Path) -> Result<Vec<PathBuf>, Error> {
+/// The path itself or, for a directory, its files that have one of these extensions.
+pub fn files_of(path: &Path, extensions: &[&str]) -> Result<Vec<PathBuf>, Error> {
     if stream::is_stdin(path) || !path.is_dir() {
         return Ok(vec![path.to_owned()]);
     }
     let mut files = directory::entries(path)?;
     files.retain(|file| {
         let extension = file.extension().unwrap_or_default();
-        let mut known = ["json", "yaml", "yml"].into_iter();
+        let mut known = extensions.iter();
         file.is_file() && known.any(|known| extension.eq_ignore_ascii_case(known))
     });
     Ok(files)

@@ -7,22 +7,35 @@ use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 use search::{CpuType, Division, EXACT_TYPES};
-pub use selector::selectors;
 use serde::Serialize;
 
 use super::group::{Group, groups, names_in};
 use crate::baseline::{Options, Pool};
 use crate::catalog::Catalog;
+use crate::export::pool_names;
 use crate::feature::Level;
 use crate::host::Host;
+use crate::selector::Selector;
 
 const OBJECTIVE: &str = "the most features, summed over hosts, that each host's pool gives its guests; \
     hosts that give the same features stay together, and of equal plans the one with fewer pools wins";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Limits {
+pub struct Request<'a> {
     pub max_pools: usize,
     pub min_hosts: usize,
+    /// What the pools' names begin with.
+    pub name: &'a str,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct PlannedPool {
+    pub name: String,
+    #[serde(flatten)]
+    pub pool: Pool,
+    /// With the pool's features, it leaves a class exactly the pool's hosts.
+    pub selector: Selector,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -37,7 +50,7 @@ pub struct Plan<'a> {
     pub score: usize,
     /// The score if every host gave all that it can.
     pub ideal_score: usize,
-    pub pools: Vec<Pool>,
+    pub pools: Vec<PlannedPool>,
     /// The best plan for each number of pools, up to one past the limit.
     pub steps: Vec<Step>,
     /// Hosts of an architecture and vendor that has too few for a pool.
@@ -79,7 +92,7 @@ struct Family<'a> {
 }
 
 impl<'a> Family<'a> {
-    fn new(catalog: &Catalog, hosts: &[&'a Host], options: &Options, limits: Limits) -> Self {
+    fn new(catalog: &Catalog, hosts: &[&'a Host], options: &Options, request: Request) -> Self {
         let mut by_features = BTreeMap::<_, Vec<_>>::new();
         for group in groups(hosts.iter().copied()) {
             by_features
@@ -93,7 +106,7 @@ impl<'a> Family<'a> {
                 (CpuType { features, hosts }, groups)
             })
             .unzip();
-        let divisions = search::divisions(&types, limits.max_pools, limits.min_hosts);
+        let divisions = search::divisions(&types, request.max_pools, request.min_hosts);
         Self {
             types,
             members,
@@ -122,19 +135,19 @@ pub fn plan<'a>(
     catalog: &Catalog,
     families: &[Vec<&'a Host>],
     options: &Options,
-    limits: Limits,
+    request: Request,
 ) -> Result<Plan<'a>, TooFewPools> {
     let (large, small): (Vec<_>, Vec<_>) = families
         .iter()
-        .partition(|hosts| hosts.len() >= limits.min_hosts.max(1));
-    let spare = limits
+        .partition(|hosts| hosts.len() >= request.min_hosts.max(1));
+    let spare = request
         .max_pools
         .checked_sub(large.len())
         .ok_or(TooFewPools(large.len()))?;
     // One step past the limit shows what another pool would gain.
-    let each = Limits {
+    let each = Request {
         max_pools: spare.saturating_add(2),
-        ..limits
+        ..request
     };
     let families: Vec<_> = large
         .par_iter()
@@ -213,10 +226,27 @@ pub fn plan<'a>(
         cpu_types: types().count(),
         score: chosen.map_or(0, |share| share.score),
         ideal_score: types().map(CpuType::score).sum(),
-        pools: pools.into_iter().map(|(_, pool)| pool).collect(),
+        pools: named(
+            pools.into_iter().map(|(_, pool)| pool).collect(),
+            request.name,
+            &large,
+        ),
         steps,
         unplaced: names_in(&groups(small.into_iter().flatten().copied())),
     })
+}
+
+fn named(pools: Vec<Pool>, prefix: &str, families: &[&Vec<&Host>]) -> Vec<PlannedPool> {
+    let hosts = families.iter().flat_map(|hosts| hosts.iter().copied());
+    let labels = pool_names(prefix, &pools)
+        .into_iter()
+        .zip(selector::selectors(&pools, &groups(hosts)));
+    let planned = |(pool, (name, selector))| PlannedPool {
+        name,
+        pool,
+        selector,
+    };
+    pools.into_iter().zip(labels).map(planned).collect()
 }
 
 /// How many pools beyond its first each family gets.

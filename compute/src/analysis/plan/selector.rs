@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use crate::analysis::group::{Group, groups};
+use crate::analysis::group::Group;
 use crate::baseline::Pool;
 use crate::feature::FeatureSet;
 use crate::host::Host;
@@ -10,15 +10,14 @@ use crate::labels::keys::{self, Prefix};
 use crate::selector::{Operator, Requirement, Selector};
 
 /// For each of `pools`, a selector that leaves a class with the pool's features exactly the pool's
-/// hosts among `hosts`. It uses CPU labels where those tell the pools apart, so that new hosts of
+/// hosts among `groups`. It uses CPU labels where those tell the pools apart, so that new hosts of
 /// the same kind join by themselves, and host names otherwise.
-pub fn selectors(pools: &[Pool], hosts: &[&Host]) -> Vec<Selector> {
+pub(super) fn selectors(pools: &[Pool], groups: &[Group]) -> Vec<Selector> {
     let named = pools
         .iter()
         .zip(0..)
         .flat_map(|(pool, at)| pool.hosts.iter().map(move |name| (name, at)));
     let pool_of: HashMap<&String, usize> = named.collect();
-    let groups = groups(hosts.iter().copied());
     let parts: Vec<_> = groups
         .iter()
         .flat_map(|g| g.split_by(|host| pool_of.get(&host.name).copied()))

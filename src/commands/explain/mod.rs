@@ -1,0 +1,182 @@
+mod text;
+mod what_if;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use hostcap_compute::analysis::{self, Blame, ClassAccount, GroupSummary, Patch};
+use hostcap_compute::baseline::{self, Options, Pool, Skipped, Split};
+use hostcap_compute::catalog::Catalog;
+use hostcap_compute::class::VirtualMachineClass;
+use hostcap_compute::evaluate::Circumstances;
+use hostcap_controller::{client, read};
+use rayon::prelude::*;
+use serde::Serialize;
+pub(crate) use text::write_blame;
+use what_if::{Scenario, WhatIf};
+
+use crate::Outcome;
+use crate::context::{Context, block_on};
+use crate::input::{self, FleetArgs};
+use crate::output::{self, Format};
+use crate::pools::{self, ProfileArgs};
+
+const EXAMPLES: &str = "\
+Examples:
+  hostcap explain captures/                        which hosts cost which features
+  hostcap explain --cluster --class generic        why each node is in a live class or out
+  hostcap explain captures/ --remove old-1,old-2   what retiring two hosts gains
+  hostcap explain --cluster --add offer.json       what a new host does to the model and classes";
+
+/// Show which hosts cost a pool which features, why nodes are in a class, and what would change
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    fleet: FleetArgs,
+
+    #[command(flatten)]
+    profile: ProfileArgs,
+
+    /// Explain the classes of this file or, with --cluster, the live class of this name
+    #[arg(long, value_name = "FILE|NAME")]
+    class: Vec<PathBuf>,
+
+    /// Suppose that the hosts of this input join
+    #[arg(long, value_name = "INPUT")]
+    add: Vec<PathBuf>,
+
+    /// Suppose that these hosts leave
+    #[arg(long, value_name = "HOST", value_delimiter = ',')]
+    remove: Vec<String>,
+
+    /// How many entries of blame the text shows for each pool
+    #[arg(long, value_name = "N", default_value_t = 5)]
+    top: usize,
+
+    /// How to print the result
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+}
+
+/// Of the fleet as it would be after `--add` and `--remove`.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Explanation<'a> {
+    pools: Vec<ExplainedPool<'a>>,
+    blame: Vec<Blame<'a>>,
+    patches: Vec<Patch<'a>>,
+    skipped: Vec<Skipped>,
+    classes: Vec<ClassAccount>,
+    what_if: Option<WhatIf<'a>>,
+}
+
+#[derive(Serialize)]
+struct ExplainedPool<'a> {
+    #[serde(flatten)]
+    pool: Pool,
+    groups: Vec<GroupSummary<'a>>,
+}
+
+pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
+    let catalog = context.catalog();
+    let is_what_if = !args.add.is_empty() || !args.remove.is_empty();
+    let classes = args.classes(is_what_if)?;
+    // A class's account also covers the nodes that a baseline would leave out or refuse.
+    let hosts = match args.class.is_empty() {
+        true => args.fleet.load_taking_part(context)?,
+        false => args.fleet.load(context)?,
+    };
+    let options = args.profile.options(catalog, &hosts)?;
+    let added = args
+        .add
+        .iter()
+        .map(|path| input::hosts(std::slice::from_ref(path), context));
+    let added = added.collect::<Result<Vec<_>>>()?.concat();
+    let scenario = Scenario::new(hosts, added, &args.remove)?;
+    let split = match args.class.is_empty() {
+        true => pools::split(scenario.after(), args.fleet.skips_invalid())?,
+        false => baseline::split(scenario.after()),
+    };
+    let mut explanation = Explanation::of(catalog, split, &options);
+    let circumstances = Circumstances::new(catalog, "");
+    if is_what_if {
+        explanation.what_if = Some(scenario.effects(&classes, &options, &circumstances));
+    } else if !classes.is_empty() {
+        let nodes = scenario.after().iter().collect();
+        let account = |class| ClassAccount::of(class, &nodes, &circumstances);
+        explanation.classes = classes.iter().map(account).collect();
+    }
+    output::emit(args.output, &explanation, |page| {
+        explanation.describe(page, args.top)
+    })?;
+    Ok(Outcome::Yes)
+}
+
+impl Args {
+    fn classes(&self, is_what_if: bool) -> Result<Vec<VirtualMachineClass>> {
+        if self.class.is_empty() && is_what_if && self.fleet.is_cluster() {
+            return input::cluster_classes_if_any();
+        }
+        let is_file = |path: &PathBuf| {
+            !self.fleet.is_cluster()
+                || path == Path::new("-")
+                || path.is_file()
+                || path.components().count() > 1
+        };
+        let (files, names): (Vec<_>, Vec<_>) = self.class.iter().cloned().partition(is_file);
+        if let Some(missing) = files
+            .iter()
+            .find(|path| !path.exists() && *path != Path::new("-"))
+        {
+            bail!(
+                "--class: there is no file {}; the name of a live class needs --cluster",
+                missing.display()
+            );
+        }
+        let mut classes = if files.is_empty() {
+            Vec::new()
+        } else {
+            input::classes(&files)?
+        };
+        for name in names {
+            let name = name.to_string_lossy();
+            classes.push(block_on(async {
+                Ok(read::class(&client::connect().await?, &name).await?)
+            })?);
+        }
+        classes.sort_by(|a, b| a.name().cmp(b.name()));
+        Ok(classes)
+    }
+}
+
+impl<'a> Explanation<'a> {
+    fn of(catalog: &Catalog, split: Split<'a>, options: &Options) -> Self {
+        let explain = |hosts: &Vec<_>| {
+            let groups = analysis::groups(hosts.iter().copied());
+            let (pool, blame) = rayon::join(
+                || Pool::of(catalog, hosts, options),
+                || analysis::blame(catalog, &groups, options),
+            );
+            let summaries = groups.iter().map(analysis::Group::summary).collect();
+            (
+                ExplainedPool {
+                    pool,
+                    groups: summaries,
+                },
+                blame,
+                analysis::patches(&groups),
+            )
+        };
+        let mut explanation = Self {
+            skipped: split.skipped,
+            ..Self::default()
+        };
+        for (pool, blame, patches) in split.pools.par_iter().map(explain).collect::<Vec<_>>() {
+            explanation.pools.push(pool);
+            explanation.blame.extend(blame);
+            explanation.patches.extend(patches);
+        }
+        explanation
+    }
+}

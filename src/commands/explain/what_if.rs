@@ -1,0 +1,112 @@
+//! A fleet with hosts added and removed.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use hostcap_compute::analysis::{ClassChange, PoolChange, pool_changes};
+use hostcap_compute::baseline::Options;
+use hostcap_compute::class::VirtualMachineClass;
+use hostcap_compute::evaluate::Circumstances;
+use hostcap_compute::host::Host;
+use hostcap_compute::labels::keys;
+use hostcap_compute::node::Node;
+use serde::Serialize;
+
+use crate::input::host_named;
+
+pub(super) struct Scenario {
+    /// Those removed, then those that stay, then those added.
+    hosts: Vec<Host>,
+    removed: usize,
+    before: usize,
+}
+
+#[derive(Serialize)]
+pub(super) struct WhatIf<'a> {
+    pub(super) added: Vec<&'a str>,
+    pub(super) removed: Vec<&'a str>,
+    pub(super) pools: Vec<PoolChange>,
+    pub(super) classes: Vec<ClassChange>,
+}
+
+impl Scenario {
+    pub(super) fn new(mut hosts: Vec<Host>, added: Vec<Host>, removed: &[String]) -> Result<Self> {
+        for name in removed {
+            host_named(&hosts, name).context("--remove")?;
+        }
+        let removed: BTreeSet<_> = removed.iter().collect();
+        if !removed.is_empty() {
+            hosts.sort_by_cached_key(|host| !removed.contains(&host.name));
+        }
+        let (removed, before) = (removed.len(), hosts.len());
+        let has_virt_handler = hosts
+            .iter()
+            .filter_map(|host| host.node.as_ref())
+            .any(|node| node.has_virt_handler());
+        for mut host in added {
+            // Adding the capture of a host that stays means buying another like it.
+            while hosts[removed..].iter().any(|known| known.name == host.name) {
+                host.name += "-new";
+            }
+            if has_virt_handler || host.node.is_some() {
+                host.node = Some(Arc::new(joined(&host, has_virt_handler)));
+            }
+            hosts.push(host);
+        }
+        Ok(Self {
+            hosts,
+            removed,
+            before,
+        })
+    }
+
+    pub(super) fn after(&self) -> &[Host] {
+        &self.hosts[self.removed..]
+    }
+
+    pub(super) fn effects(
+        &self,
+        classes: &[VirtualMachineClass],
+        options: &Options,
+        circumstances: &Circumstances,
+    ) -> WhatIf<'_> {
+        let fleets = [&self.hosts[..self.before], self.after()];
+        let [before, after] = fleets.map(|hosts| hosts.iter().collect::<Vec<_>>());
+        let mut changes = Vec::new();
+        if !classes.is_empty() {
+            let [old, new] = fleets.map(|hosts| hosts.iter().collect());
+            changes.extend(
+                classes
+                    .iter()
+                    .map(|class| ClassChange::of(class, &old, &new, circumstances)),
+            );
+        }
+        WhatIf {
+            added: sorted_names(&self.hosts[self.before..]),
+            removed: sorted_names(&self.hosts[..self.removed]),
+            pools: pool_changes(circumstances.catalog, &before, &after, options),
+            classes: changes,
+        }
+    }
+}
+
+fn sorted_names(hosts: &[Host]) -> Vec<&str> {
+    let names: BTreeSet<_> = hosts.iter().map(|host| host.name.as_str()).collect();
+    names.into_iter().collect()
+}
+
+/// The Node that a new host would become, with virt-handler on it if the cluster runs that.
+fn joined(host: &Host, has_virt_handler: bool) -> Node {
+    let node = Node::of_host(host);
+    let mut labels = node.labels.to_map();
+    labels.insert(keys::HOSTNAME.to_owned(), host.name.clone());
+    if has_virt_handler {
+        labels.insert(keys::KUBEVIRT.key("schedulable"), "true".to_owned());
+    } else {
+        labels.retain(|key, _| keys::KUBEVIRT.strip(key) != Some("schedulable"));
+    }
+    let mut joined = Node::new(&host.name, labels.into_iter().collect());
+    joined.allocatable = node.allocatable.clone();
+    joined
+}

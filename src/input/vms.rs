@@ -1,0 +1,74 @@
+//! VM definitions from files or from the cluster.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail, ensure};
+use hostcap_compute::workload::{Definitions, Workload};
+use hostcap_controller::client;
+use hostcap_controller::read::{self, Kind};
+use hostcap_probe::capture::manifest::files_of;
+
+use crate::context::block_on;
+
+/// The VMs of these files and directories, sorted by name.
+pub(crate) fn vms(paths: &[PathBuf]) -> Result<Vec<Workload>> {
+    let mut definitions = Definitions::default();
+    for path in paths {
+        for file in files_of(path, &["conf", "json", "xml", "yaml", "yml"])? {
+            add_file(&file, &mut definitions)?;
+        }
+    }
+    let workloads = definitions.into_workloads()?;
+    let names: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
+    ensure!(
+        !workloads.is_empty(),
+        "{} holds no KubeVirt VM, libvirt domain, Proxmox VM or ProxmoxMachine",
+        names.join(", ")
+    );
+    Ok(workloads)
+}
+
+fn add_file(file: &Path, definitions: &mut Definitions) -> Result<()> {
+    let text = super::text(file)?;
+    let name = match file.to_string_lossy() {
+        name if name == "-" => "standard input".into(),
+        name => name,
+    };
+    if !Definitions::holds_manifests(&text) {
+        return Ok(definitions.add_text(&name, &text)?);
+    }
+    for manifest in super::parse_manifests(&name, &text)? {
+        definitions.add_manifest(&manifest.place, manifest.value)?;
+    }
+    Ok(())
+}
+
+/// The cluster's KubeVirt VMs, sorted by name; `None` if it has no KubeVirt.
+pub(crate) fn cluster_vms() -> Result<Option<Vec<Workload>>> {
+    block_on(async {
+        let client = client::connect().await?;
+        let mut definitions = Definitions::default();
+        definitions.vms = match read::list(&client, &Kind::KUBEVIRT_VMS, "").await {
+            Err(error) if error.is_not_found() => return Ok(None),
+            vms => vms?,
+        };
+        definitions.instances = read::list(&client, &Kind::KUBEVIRT_VMIS, "").await?;
+        if !definitions.instances.is_empty() {
+            definitions.pods = read::list(&client, &Kind::PODS, "status.phase=Running").await?;
+        }
+        Ok(Some(definitions.into_workloads()?))
+    })
+}
+
+/// The one VM of these files.
+pub(crate) fn vm(paths: &[PathBuf]) -> Result<Workload> {
+    let mut workloads = vms(paths)?;
+    if workloads.len() > 1 {
+        let names = workloads.iter().map(|workload| &workload.name);
+        bail!(
+            "--vm takes one VM, not {}; `hostcap check` judges several",
+            hostcap_compute::prose::some_of(names, 4)
+        );
+    }
+    Ok(workloads.remove(0))
+}

@@ -1,0 +1,136 @@
+//! Verdicts and changes, as the commands that analyse a fleet word them.
+
+use std::collections::BTreeSet;
+
+use hostcap_compute::analysis::{ClassChange, PoolChange, PoolState, Reason, Standing, Verdict};
+use hostcap_compute::prose::{count, some_of};
+
+use super::Page;
+
+/// How many hosts a line of text names.
+pub(crate) const HOSTS_SHOWN: usize = 8;
+pub(crate) const FEATURES_SHOWN: usize = 24;
+
+/// One field, with a line for each value.
+pub(crate) fn write_list<S: std::fmt::Display>(
+    page: &mut Page,
+    label: &str,
+    values: impl IntoIterator<Item = S>,
+) {
+    for (at, value) in values.into_iter().enumerate() {
+        page.field(if at == 0 { label } else { "" }, value);
+    }
+}
+
+pub(crate) fn write_obstacles(page: &mut Page, verdict: &Verdict) {
+    write_list(
+        page,
+        "blocked",
+        verdict
+            .blockers
+            .iter()
+            .map(|r| r.naming_up_to(FEATURES_SHOWN)),
+    );
+    write_list(
+        page,
+        "undecided",
+        verdict
+            .undecided
+            .iter()
+            .map(|r| r.naming_up_to(FEATURES_SHOWN)),
+    );
+}
+
+/// What no verdict above covers, said once.
+pub(crate) fn write_not_checked<'r>(page: &mut Page, gaps: impl IntoIterator<Item = &'r Reason>) {
+    let gaps: BTreeSet<_> = gaps.into_iter().collect();
+    let gaps: BTreeSet<_> = gaps.iter().map(|gap| gap.naming_up_to(3)).collect();
+    page.gap();
+    page.line("Not checked");
+    gaps.iter().for_each(|gap| page.wrapped("  - ", gap));
+    page.wrapped("  - ", hostcap_compute::analysis::NEVER_CHECKED.join("; "));
+}
+
+/// As in `a, b: lacks avx2`.
+pub(crate) fn standing(standing: &Standing) -> String {
+    format!(
+        "{}: {}",
+        some_of(&standing.hosts, HOSTS_SHOWN),
+        standing.reason
+    )
+}
+
+pub(crate) fn write_pool_change(page: &mut Page, change: &PoolChange) {
+    let state = |state: &Option<PoolState>| match state {
+        None => "no hosts".to_owned(),
+        Some(state) => {
+            let level = state
+                .level
+                .map(|level| format!(" ({level})"))
+                .unwrap_or_default();
+            let model = state.model.as_deref().unwrap_or("no common model");
+            format!("{model}{level} on {}", count(state.hosts, "host"))
+        }
+    };
+    page.gap();
+    if change.is_none() {
+        return page.line(format_args!(
+            "{}: still {}",
+            change.title,
+            state(&change.after)
+        ));
+    }
+    page.wrapped(
+        &format!("{}: ", change.title),
+        format_args!("{} → {}", state(&change.before), state(&change.after)),
+    );
+    for (label, features) in [("loses", &change.lost), ("gains", &change.gained)] {
+        if !features.is_empty() {
+            page.field(label, some_of(features.iter(), FEATURES_SHOWN));
+        }
+    }
+    if let (Some(before), Some(after)) = (&change.before, &change.after) {
+        let shown = |value: Option<String>| value.unwrap_or_else(|| "unknown".to_owned());
+        for (label, [was, is]) in [
+            (
+                "address bits",
+                [before, after]
+                    .map(|state| state.physical_address_bits.map(|bits| bits.to_string())),
+            ),
+            (
+                "machine type",
+                [before, after].map(|state| state.machine_type.clone()),
+            ),
+        ] {
+            if was != is {
+                page.field(label, format_args!("{} → {}", shown(was), shown(is)));
+            }
+        }
+        page.field(
+            "running VMs",
+            match change.old_model_fits {
+                true => "the earlier model still runs on every host",
+                false => "the earlier model does not run on every host; VMs need a cold restart to take the new one",
+            },
+        );
+    }
+}
+
+pub(crate) fn write_class_change(page: &mut Page, change: &ClassChange) {
+    let state = |phase, nodes| format!("{phase} on {}", count(nodes, "node"));
+    let (before, after) = (
+        state(change.phase_before, change.nodes_before),
+        state(change.phase_after, change.nodes_after),
+    );
+    page.gap();
+    page.line(match before == after {
+        true => format!("Class {}: still {after}", change.name),
+        false => format!("Class {}: {before} → {after}", change.name),
+    });
+    write_list(page, "loses", change.lost.iter().map(standing));
+    if !change.gained.is_empty() {
+        page.field("gains", some_of(&change.gained, HOSTS_SHOWN));
+    }
+    write_list(page, "turns away", change.refused.iter().map(standing));
+    write_list(page, "problem", &change.problems);
+}
