@@ -104,6 +104,18 @@ impl Error {
         }
     }
 
+    /// The transport's errors travel through kube in a box, and in two if they end a body.
+    fn unboxed(boxed: axum::BoxError) -> Self {
+        let boxed = match boxed.downcast::<axum::Error>() {
+            Ok(body) => body.into_inner(),
+            Err(other) => other,
+        };
+        match boxed.downcast::<Self>() {
+            Ok(ours) => *ours,
+            Err(other) => Self::Other(root_cause(&*other)),
+        }
+    }
+
     fn answered(status: Box<Status>) -> Self {
         match status.code {
             403 => Self::Forbidden(status),
@@ -127,11 +139,7 @@ impl From<kube::Error> for Error {
     fn from(error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) => Self::answered(status),
-            // The transport's errors travel through kube in a box.
-            kube::Error::Service(boxed) => match boxed.downcast::<Self>() {
-                Ok(ours) => *ours,
-                Err(other) => Self::Other(root_cause(&*other)),
-            },
+            kube::Error::Service(boxed) => Self::unboxed(boxed),
             kube::Error::ReadEvents(cause) => match cause.downcast::<kube::Error>() {
                 Ok(inner) => inner.into(),
                 Err(other) => Self::Other(root_cause(&other)),

@@ -159,3 +159,99 @@ fn with_timeout(uri: &Uri, limit: Duration) -> Result<Uri, Error> {
     let uri = format!("{path}?timeout={millis}ms&{query}").parse();
     uri.map_err(|cause| Error::Other(format!("cannot request {path}: {cause}")))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+    use std::sync::Mutex;
+
+    use super::*;
+
+    type Sent = Arc<Mutex<Vec<String>>>;
+
+    /// A transport to a server that gives this status, or never answers.
+    fn transport(status: Option<u16>, leadership: &Leadership) -> (Transport, Sent) {
+        let sent = Sent::default();
+        let log = sent.clone();
+        let server = tower::service_fn(move |request: Request<Body>| {
+            log.lock().unwrap().push(request.uri().to_string());
+            async move {
+                let Some(status) = status else {
+                    return std::future::pending().await;
+                };
+                let answer = Response::builder().status(status);
+                let answer = answer.header(header::RETRY_AFTER, 1);
+                Ok::<_, Infallible>(answer.body(Body::empty()).unwrap())
+            }
+        });
+        let transport = Transport::new(kube::Client::new(server, "default"), "server");
+        (transport.fenced(leadership.clone()), sent)
+    }
+
+    async fn call(transport: &Transport, method: Method) -> Result<StatusCode, Error> {
+        let request = Request::builder().method(method).uri("/a?b=c");
+        let answer = transport.clone().call(request.body(Body::empty()).unwrap());
+        Ok(answer.await?.status())
+    }
+
+    fn leading_for(millis: u64) -> Leadership {
+        let leadership = Leadership::contested();
+        leadership.hold_until(Some(Instant::now() + Duration::from_millis(millis)));
+        leadership
+    }
+
+    /// Otherwise a dropped watch would be listed again instead of resumed.
+    #[tokio::test]
+    async fn an_answer_that_breaks_off_is_a_passing_failure() {
+        let server = tower::service_fn(async |_| {
+            let reset = std::io::Error::from(std::io::ErrorKind::ConnectionReset);
+            let body = axum::body::Body::from_stream(stream::iter([Ok("{"), Err(reset)]));
+            Ok::<_, Infallible>(Response::new(body))
+        });
+        let client = Transport::new(kube::Client::new(server, "default"), "server").into_client();
+        let whole = client.request_text(Request::default()).await.unwrap_err();
+        let streamed = client.request_stream(Request::default()).await.unwrap();
+        let streamed = futures::io::copy_buf(streamed, &mut futures::io::sink()).await;
+        for error in [whole, kube::Error::ReadEvents(streamed.unwrap_err())] {
+            assert!(matches!(error.into(), Error::Disconnected { .. }));
+        }
+    }
+
+    #[tokio::test]
+    async fn a_follower_reads_but_sends_no_write() {
+        let (transport, sent) = transport(Some(200), &Leadership::contested());
+        assert_eq!(call(&transport, Method::GET).await.unwrap(), 200);
+        let write = call(&transport, Method::PATCH).await;
+        assert!(matches!(write, Err(Error::NotLeader)));
+        assert_eq!(*sent.lock().unwrap(), ["/a?b=c"]);
+    }
+
+    #[tokio::test]
+    async fn a_throttled_write_is_not_repeated_after_the_lease() {
+        let (transport, sent) = transport(Some(429), &leading_for(900));
+        let write = call(&transport, Method::PUT).await;
+        assert!(matches!(write, Err(Error::NotLeader)));
+        assert!(sent.lock().unwrap().len() <= 1);
+    }
+
+    #[tokio::test]
+    async fn a_write_that_hangs_ends_with_the_lease() {
+        let leadership = leading_for(900);
+        let (transport, _) = transport(None, &leadership);
+        let write = call(&transport, Method::PUT).await;
+        assert!(matches!(
+            write,
+            Err(Error::TimedOut { .. } | Error::NotLeader)
+        ));
+        assert!(!leadership.is_leader());
+    }
+
+    #[tokio::test]
+    async fn a_write_tells_the_server_its_limit_and_is_not_repeated_after_a_failure() {
+        let (transport, sent) = transport(Some(500), &Leadership::always());
+        assert_eq!(call(&transport, Method::POST).await.unwrap(), 500);
+        let sent = sent.lock().unwrap();
+        assert_eq!(sent.len(), 1);
+        assert!(sent[0].starts_with("/a?timeout=") && sent[0].ends_with("ms&b=c"));
+    }
+}

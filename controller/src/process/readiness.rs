@@ -41,10 +41,6 @@ impl Gate {
         closed.send_if_modified(|closed| closed.remove(self.name));
     }
 
-    pub fn is_open(&self) -> bool {
-        !self.readiness.0.borrow().contains(self.name)
-    }
-
     pub fn close(&self) {
         let closed = &self.readiness.0;
         closed.send_if_modified(|closed| closed.insert(self.name));
