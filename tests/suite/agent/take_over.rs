@@ -1,4 +1,6 @@
 use super::*;
+use crate::support::Run;
+use crate::support::cluster::eventually;
 
 const FAKED: &str = "cpu-feature.node.kubevirt.io/amx-tile";
 const SKIP_NODE: &str = "node-labeller.kubevirt.io/skip-node";
@@ -30,9 +32,26 @@ fn stop_vm(cluster: &Cluster, name: &str) {
     );
 }
 
+/// The API server takes a moment to load an upgraded admission policy.
+fn wait_for_the_policy(cluster: &Installed, node: &str) {
+    let mut annotate = cluster.tool("kubectl");
+    annotate.env("KUBECONFIG", cluster.live_agent(node).kubeconfig);
+    annotate.args([
+        "annotate",
+        "--dry-run=server",
+        "node",
+        node,
+        &format!("{SKIP_NODE}=true"),
+    ]);
+    eventually("the agent may take over", || {
+        Run::of(&mut annotate).code == Some(0)
+    });
+}
+
 pub(super) fn replaces_the_labeller_unless_a_vm_objects(cluster: &Installed) {
     let handlers = json!({SCHEDULABLE: "true", AVX2: "true", FAKED: "true", "kubevirt.io/ksm-enabled": "false"});
     cluster.create_node("taken", handlers.clone());
+    wait_for_the_policy(cluster, "taken");
     let mut without_libvirt = Capture::of_icelake(cluster);
     without_libvirt.edit(|report| report["sources"] = json!(["kvm"]));
     cluster

@@ -1,3 +1,5 @@
 //! The chart, the scripts and the workflows.
 
-mod cluster_script;
+mod chart;
+mod install;
+mod privilege;

@@ -1,0 +1,55 @@
+# For `promtool test rules`: three hours of a healthy cluster, and of one with every fault.
+rule_files:
+  - ../../../deploy/chart/alerts/agent.yaml
+  - ../../../deploy/chart/alerts/controller.yaml
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'hostcap_leader{pod="a"}', values: 1+0x180}
+      - {series: 'hostcap_leader{pod="b"}', values: 0+0x180}
+      - {series: 'hostcap_class_phase{class="c",phase="Pending"}', values: 0+0x180}
+      - {series: 'hostcap_class_available_nodes{class="c"}', values: 3+0x180}
+      - {series: 'hostcap_class_phase{class="going",phase="Terminating"}', values: 1+0x180}
+      - {series: 'hostcap_class_available_nodes{class="going"}', values: 0+0x180}
+      - {series: 'hostcap_class_drifted{class="c"}', values: 0+0x180}
+      - {series: 'hostcap_nodes_with_stale_labels', values: 0+0x170 1+0x10}
+      - {series: 'hostcap_reconcile_errors_total{reason="conflict"}', values: 0+1x180}
+      - {series: 'hostcap_certificate_expiry_timestamp_seconds', values: 2592000+0x180}
+      - {series: 'hostcap_probe_age_seconds{node="n"}', values: 1800+0x180}
+      - {series: 'hostcap_probe_failures_total{node="n"}', values: 2+0x180}
+      - {series: 'hostcap_label_errors_total{node="n",reason="unreachable"}', values: 0+0x165 4+0x15}
+      - {series: 'hostcap_label_writes_total{node="n"}', values: 1+0x180}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 3h
+        exp_samples: []
+  - interval: 1m
+    input_series:
+      - {series: 'hostcap_leader{pod="a"}', values: 0+0x180}
+      - {series: 'hostcap_class_phase{class="c",phase="Pending"}', values: 1+0x180}
+      - {series: 'hostcap_class_available_nodes{class="c"}', values: 0+0x180}
+      - {series: 'hostcap_class_drifted{class="c"}', values: 1+0x180}
+      - {series: 'hostcap_nodes_with_stale_labels', values: 1+0x180}
+      - {series: 'hostcap_reconcile_errors_total{reason="denied"}', values: 0+1x180}
+      - {series: 'hostcap_certificate_expiry_timestamp_seconds', values: 86400+0x180}
+      - {series: 'hostcap_probe_age_seconds{node="failing"}', values: 0+60x180}
+      - {series: 'hostcap_probe_failures_total{node="failing"}', values: 0+1x180}
+      - {series: 'hostcap_probe_age_seconds{node="stuck"}', values: 0+60x180}
+      - {series: 'hostcap_probe_failures_total{node="stuck"}', values: 0+0x180}
+      - {series: 'hostcap_label_errors_total{node="n",reason="denied"}', values: 0+1x180}
+      - {series: 'hostcap_label_writes_total{node="n"}', values: 0+1x180}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 3h
+        exp_samples:
+          - {labels: '{alertname="HostcapCertificateExpiring"}', value: 1}
+          - {labels: '{alertname="HostcapClassDrifted"}', value: 1}
+          - {labels: '{alertname="HostcapClassHasNoNodes"}', value: 1}
+          - {labels: '{alertname="HostcapClassPending"}', value: 1}
+          - {labels: '{alertname="HostcapLabellingFailing"}', value: 1}
+          - {labels: '{alertname="HostcapLabelsContested"}', value: 1}
+          - {labels: '{alertname="HostcapNoLeader"}', value: 1}
+          - {labels: '{alertname="HostcapProbeFailing"}', value: 1}
+          - {labels: '{alertname="HostcapProbeStuck"}', value: 1}
+          - {labels: '{alertname="HostcapReconcileFailing"}', value: 1}
+          - {labels: '{alertname="HostcapStaleLabels"}', value: 1}
