@@ -95,7 +95,7 @@ rules:
     verbs: [create]
   - apiGroups: [events.k8s.io]
     resources: [events]
-    verbs: [create, patch]
+    verbs: [create]
   - apiGroups: [kubevirt.io]
     resources: [virtualmachineinstances]
     verbs: [get]

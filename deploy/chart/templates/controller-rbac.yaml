@@ -33,7 +33,7 @@ rules:
     verbs: [create]
   - apiGroups: [events.k8s.io]
     resources: [events]
-    verbs: [create{{ if $webhooks.enabled }}, patch{{ end }}]
+    verbs: [create]
   {{- if $webhooks.enabled }}
   - apiGroups: [kubevirt.io]
     resources: [virtualmachineinstances]
