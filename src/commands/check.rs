@@ -1,10 +1,10 @@
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
-use hostcap_compute::analysis::{Judged, NEVER_CHECKED};
+use hostcap_compute::analysis::{Judged, NEVER_CHECKED, Topic};
 use hostcap_compute::prose::{count, some_of};
-use hostcap_compute::workload::{self, Checked, HostList};
+use hostcap_compute::workload::{self, Checked, HostList, Move};
 use serde::Serialize;
 
 use crate::Outcome;
@@ -75,7 +75,7 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     let drained = drained.collect::<Result<BTreeSet<_>>>()?;
     if let Some(name) = &args.on {
         host_named(&hosts, name).context("--on")?;
-        for workload in &mut workloads {
+        for workload in workloads.iter_mut().filter(|workload| !workload.stopped) {
             workload.host.get_or_insert_with(|| name.clone());
         }
     }
@@ -173,12 +173,14 @@ fn particulars(page: &mut Page, vm: &Checked) {
     write_refusals(page, "not on", &vm.refused);
     write_list(page, "cannot move", &vm.not_migratable);
     if vm.not_migratable.is_empty() {
-        let routes = vm.moves.iter().take(REASONS_SHOWN);
+        let route = |Move { from, to, .. }: &Move| match to.iter().eq(from.iter().copied()) {
+            true => format!("among {}", listed(to)),
+            false => format!("from {} to {}", some_of(from, 4), listed(to)),
+        };
         write_list(
             page,
             "moves",
-            routes
-                .map(|route| format!("from {} to {}", some_of(&route.from, 4), listed(&route.to))),
+            vm.moves.iter().take(REASONS_SHOWN).map(route),
         );
         write_rest(page, vm.moves.len());
     }
@@ -207,20 +209,30 @@ fn particulars(page: &mut Page, vm: &Checked) {
 }
 
 fn write_refusals(page: &mut Page, label: &str, refusals: &[Judged]) {
-    let refusal = |judged: &Judged| {
-        let reasons: Vec<_> = judged
-            .verdict
+    let mut by_wording = BTreeMap::<_, Vec<_>>::new();
+    for Judged { hosts, verdict, .. } in refusals {
+        // Beside another vendor or architecture, the rest is noise.
+        let decisive = verdict
+            .blockers
+            .iter()
+            .find(|reason| reason.topic <= Topic::Vendor);
+        let reasons = verdict
             .obstacles()
-            .map(|reason| reason.naming_up_to(6))
-            .collect();
-        format!("{}: {}", some_of(&judged.hosts, 4), reasons.join("; "))
-    };
-    write_list(
-        page,
-        label,
-        refusals.iter().take(REASONS_SHOWN).map(refusal),
-    );
-    write_rest(page, refusals.len());
+            .filter(|reason| decisive.is_none_or(|only| only == *reason));
+        let reasons: Vec<_> = reasons.map(|reason| reason.naming_up_to(4)).collect();
+        by_wording
+            .entry(reasons.join("; "))
+            .or_default()
+            .extend(hosts);
+    }
+    let mut lines: Vec<_> = by_wording.into_iter().collect();
+    lines
+        .iter_mut()
+        .for_each(|(_, hosts): &mut (_, Vec<&str>)| hosts.sort());
+    lines.sort_by_key(|(_, hosts)| hosts[0]);
+    let line = |(reasons, hosts): &(String, Vec<&str>)| format!("{}: {reasons}", some_of(hosts, 4));
+    write_list(page, label, lines.iter().take(REASONS_SHOWN).map(line));
+    write_rest(page, lines.len());
 }
 
 fn write_rest(page: &mut Page, total: usize) {

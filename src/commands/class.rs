@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use hostcap_compute::class::{
-    ClassStatus, Condition, ConditionStatus, ConditionType, FROZEN_ANNOTATION, Phase, Reason,
+    ClassStatus, Condition, ConditionStatus, ConditionType, FROZEN_ANNOTATION, Phase,
     VirtualMachineClass,
 };
 use hostcap_compute::evaluate::{Circumstances, Evaluation, NodeIndex, evaluate};
@@ -178,7 +178,7 @@ fn particulars(page: &mut Page, evaluated: &Evaluated) {
     if !most.is_empty() {
         page.field("Largest", most.join(", "));
     }
-    for condition in status.conditions.iter().filter(|c| is_news(c)) {
+    for condition in status.conditions.iter().filter(|c| c.is_news()) {
         let Condition {
             status, message, ..
         } = condition;
@@ -204,13 +204,4 @@ fn cpu(page: &mut Page, status: &ClassStatus) {
         None => features("Enabled", &status.cpu_features.enabled),
     }
     features("Not enabled", &status.cpu_features.not_enabled_common);
-}
-
-/// Leaves out what is in order, and what only follows from another condition.
-fn is_news(condition: &Condition) -> bool {
-    match condition.reason {
-        Reason::DiscoverySkip | Reason::NotFrozen | Reason::NoCpuFeaturesEnabled => false,
-        Reason::NoSuitableNodesFound => condition.r#type != ConditionType::MigrationSafe,
-        _ => !condition.message.is_empty(),
-    }
 }

@@ -56,7 +56,11 @@ pub(crate) fn cluster_vms() -> Result<Option<Vec<Workload>>> {
         if !definitions.instances.is_empty() {
             definitions.pods = read::list(&client, &Kind::PODS, "status.phase=Running").await?;
         }
-        Ok(Some(definitions.into_workloads()?))
+        let mut workloads = definitions.into_workloads()?;
+        workloads
+            .iter_mut()
+            .for_each(|vm| vm.stopped = vm.host.is_none());
+        Ok(Some(workloads))
     })
 }
 

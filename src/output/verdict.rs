@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use hostcap_compute::analysis::{ClassChange, PoolChange, PoolState, Reason, Standing, Verdict};
+use hostcap_compute::analysis::{ClassChange, PoolChange, Reason, Standing, Topic, Verdict};
 use hostcap_compute::prose::{count, some_of};
 
 use super::Page;
@@ -23,22 +23,13 @@ pub(crate) fn write_list<S: std::fmt::Display>(
 }
 
 pub(crate) fn write_obstacles(page: &mut Page, verdict: &Verdict) {
-    write_list(
-        page,
-        "blocked",
-        verdict
-            .blockers
-            .iter()
-            .map(|r| r.naming_up_to(FEATURES_SHOWN)),
-    );
-    write_list(
-        page,
-        "undecided",
-        verdict
-            .undecided
-            .iter()
-            .map(|r| r.naming_up_to(FEATURES_SHOWN)),
-    );
+    let is_foreign = verdict
+        .blockers
+        .iter()
+        .any(|reason| reason.topic == Topic::Vendor);
+    let worded = |reason: &Reason| reason.naming_up_to(if is_foreign { 4 } else { FEATURES_SHOWN });
+    write_list(page, "blocked", verdict.blockers.iter().map(worded));
+    write_list(page, "undecided", verdict.undecided.iter().map(worded));
 }
 
 /// What no verdict above covers, said once.
@@ -61,29 +52,27 @@ pub(crate) fn standing(standing: &Standing) -> String {
 }
 
 pub(crate) fn write_pool_change(page: &mut Page, change: &PoolChange) {
-    let state = |state: &Option<PoolState>| match state {
+    let sides = [&change.before, &change.after].map(Option::as_ref);
+    let [was, is] = sides.map(|state| match state {
         None => "no hosts".to_owned(),
         Some(state) => {
-            let level = state
-                .level
-                .map(|level| format!(" ({level})"))
-                .unwrap_or_default();
+            let level = state.level.map(|level| format!(" ({level})"));
             let model = state.model.as_deref().unwrap_or("no common model");
-            format!("{model}{level} on {}", count(state.hosts, "host"))
+            format!("{model}{}", level.unwrap_or_default())
         }
-    };
+    });
     page.gap();
+    page.line(match was == is {
+        true => format!("{}: still {is}", change.title),
+        false => format!("{}: {was} → {is}", change.title),
+    });
     if change.is_none() {
-        return page.line(format_args!(
-            "{}: still {}",
-            change.title,
-            state(&change.after)
-        ));
+        return;
     }
-    page.wrapped(
-        &format!("{}: ", change.title),
-        format_args!("{} → {}", state(&change.before), state(&change.after)),
-    );
+    let [had, has] = sides.map(|state| state.map_or(0, |state| state.hosts));
+    if had != has {
+        page.field("hosts", format_args!("{had} → {has}"));
+    }
     for (label, features) in [("loses", &change.lost), ("gains", &change.gained)] {
         if !features.is_empty() {
             page.field(label, some_of(features.iter(), FEATURES_SHOWN));
@@ -109,8 +98,10 @@ pub(crate) fn write_pool_change(page: &mut Page, change: &PoolChange) {
         page.field(
             "running VMs",
             match change.old_model_fits {
-                true => "the earlier model still runs on every host",
-                false => "the earlier model does not run on every host; VMs need a cold restart to take the new one",
+                true => "the earlier CPU still runs on every host",
+                false => {
+                    "the earlier CPU no longer runs on every host; a new one needs a cold restart"
+                }
             },
         );
     }

@@ -44,7 +44,8 @@ pub struct Patch<'a> {
 }
 
 /// For the groups of one pool: each set of them that is all that stands between the pool and a
-/// feature or a level. They are ranked by the features gained times the hosts that remain.
+/// feature or a level. They are ranked by the features gained, times the hosts that remain
+/// for each one removed.
 pub fn blame<'a>(catalog: &Catalog, groups: &[Group<'a>], options: &Options) -> Vec<Blame<'a>> {
     let pool_without = |removed: &[usize]| {
         let kept = (0..groups.len()).filter(|at| removed.binary_search(at).is_err());
@@ -79,11 +80,14 @@ pub fn blame<'a>(catalog: &Catalog, groups: &[Group<'a>], options: &Options) -> 
     };
     let suspects = suspects(catalog, groups, options).into_par_iter();
     let mut blame: Vec<_> = suspects.filter_map(entry).collect();
-    let rank = |entry: &Blame| {
-        let gain = entry.features.len() * (pool_size - entry.hosts.len());
-        (Reverse(gain), entry.hosts.len())
-    };
-    blame.sort_by(|a, b| (rank(a), &a.hosts).cmp(&(rank(b), &b.hosts)));
+    blame.sort_by(|a, b| {
+        // The two ratios, multiplied out.
+        let rank = |ours: &Blame, theirs: &Blame| {
+            let gain = ours.features.len() * (pool_size - ours.hosts.len());
+            (Reverse(gain * theirs.hosts.len()), ours.hosts.len())
+        };
+        (rank(a, b), &a.hosts).cmp(&(rank(b, a), &b.hosts))
+    });
     blame
 }
 
@@ -157,7 +161,8 @@ impl Blame<'_> {
             headline(&self.features)
         );
         if let Some(level) = self.level {
-            sentence += &format!(" and reaches {level}");
+            let comma = if sentence.contains(", ") { "," } else { "" };
+            sentence += &format!("{comma} and reaches {level}");
         }
         sentence
     }
@@ -165,13 +170,13 @@ impl Blame<'_> {
 
 impl Patch<'_> {
     pub fn sentence(&self) -> String {
-        let (lacks, it) = if self.hosts.len() == 1 {
-            ("lacks", "it")
+        let (lacks, its) = if self.hosts.len() == 1 {
+            ("lacks", "its")
         } else {
-            ("lack", "them")
+            ("lack", "their")
         };
         format!(
-            "{} {lacks} {}, so no guest of the pool is protected by that: patch {it} with a microcode and kernel update",
+            "{} {lacks} {}, so the whole pool goes without: update {its} microcode and kernel",
             some_of(&self.hosts, 4),
             self.features
         )

@@ -5,8 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use crate::class::{
-    ClassStatus, ConditionStatus, ConditionType, CpuType, FROZEN_ANNOTATION, Phase,
-    VirtualMachineClass,
+    ClassStatus, Condition, ConditionType, CpuType, FROZEN_ANNOTATION, Phase, VirtualMachineClass,
 };
 use crate::evaluate::{Circumstances, Evaluation, NodeIndex, Verdict, evaluate};
 use crate::feature::FeatureSet;
@@ -92,7 +91,7 @@ impl ClassAccount {
                 .map(|model| model.name.clone())
                 .or(named),
             features: status.cpu_features.enabled.clone(),
-            problems: problems(status),
+            problems: troubles(status).map(worded).collect(),
             nodes: standings(
                 &evaluation,
                 nodes,
@@ -122,7 +121,10 @@ impl ClassChange {
         let new = evaluate(&frozen, after, circumstances);
         let (had, has) = (members(&old, before), members(&new, after));
         let newcomers = after.nodes().map(|node| node.name.as_str());
-        let known = problems(&old.status);
+        let is_the_same = |then: &Condition, now: &Condition| {
+            (&then.r#type, &then.reason) == (&now.r#type, &now.reason)
+                && (now.r#type != ConditionType::Drifted || then.message == now.message)
+        };
         Self {
             name: class.name().to_owned(),
             phase_before: old.status.phase,
@@ -139,9 +141,9 @@ impl ClassChange {
                 after,
                 newcomers.filter(|name| before.get(name).is_none() && !has.contains(name)),
             ),
-            problems: problems(&new.status)
-                .into_iter()
-                .filter(|problem| !known.contains(problem))
+            problems: (troubles(&new.status))
+                .filter(|now| !troubles(&old.status).any(|then| is_the_same(then, now)))
+                .map(worded)
                 .collect(),
         }
     }
@@ -158,24 +160,18 @@ fn members<'a>(evaluation: &Evaluation, nodes: &'a NodeIndex) -> BTreeSet<&'a st
     members.map(|node| node.name.as_str()).collect()
 }
 
-fn problems(status: &ClassStatus) -> Vec<String> {
-    let conditions = status
+fn troubles(status: &ClassStatus) -> impl Iterator<Item = &Condition> {
+    status
         .conditions
         .iter()
-        .filter(|condition| match condition.r#type {
-            ConditionType::Drifted | ConditionType::InUse => {
-                condition.status == ConditionStatus::True
-            }
-            ConditionType::Discovered => {
-                condition.status != ConditionStatus::True
-                    && condition.reason != crate::class::Reason::DiscoverySkip
-            }
-            ConditionType::Other(_) => false,
-            _ => condition.status != ConditionStatus::True,
-        });
-    conditions
-        .map(|c| format!("{}={}: {}", c.r#type, c.status, c.message))
-        .collect()
+        .filter(|condition| condition.is_news())
+}
+
+fn worded(condition: &Condition) -> String {
+    format!(
+        "{}={}: {}",
+        condition.r#type, condition.status, condition.message
+    )
 }
 
 fn standings<'n>(

@@ -258,6 +258,10 @@ impl GuestCpu {
             None if guest.undecided_models.contains(name) => {
                 verdict.need(Topic::Model, &what, None)
             }
+            // A list of only the usable models does not say which others the host knows.
+            None if guest.unusable_models.is_empty()
+                && known.is_some()
+                && !self.disable.is_empty() => {}
             None if !is_obsolete(name) => verdict.need(Topic::Model, &what, Some(false)),
             _ if known.is_none() => verdict.need(Topic::Model, &what, None),
             _ => {}

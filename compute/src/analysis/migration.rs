@@ -23,7 +23,7 @@ pub const NEVER_CHECKED: [&str; 4] = [
 ];
 
 pub(crate) const MACHINE_TYPE_UNCHECKED: &str =
-    "the machine type: only libvirt lists those of a host";
+    "the machine type: the guest's or the hosts' are not known";
 
 /// QEMU's address width for a guest that names none.
 const DEFAULT_ADDRESS_BITS: u8 = 40;
@@ -62,6 +62,7 @@ pub fn can_migrate(catalog: &Catalog, cpu: &GuestCpu, from: &Group, to: &Group) 
         check_source_clock(cpu.clock, from, to, &mut verdict);
         check_kernels(&features, from, to, &mut verdict);
     }
+    verdict.blockers.sort_by_key(|reason| reason.topic);
     verdict
 }
 
@@ -147,7 +148,7 @@ fn check_unpinned_width(cpu: &GuestCpu, source: &Host, target: &Host, verdict: &
     ) {
         (Some(from), Some(to)) if to < from => {
             let message = format!(
-                "the guest's address width is not pinned, and the host has {to} bits to the source's {from}"
+                "the guest's address width is not pinned, and it would go from a host of {from} bits to one of {to}"
             );
             let reason = Reason::new(Topic::AddressWidth, message);
             match to < DEFAULT_ADDRESS_BITS {

@@ -46,6 +46,8 @@ pub enum Topic {
     Encryption,
     Devices,
     Placement,
+    /// A cordon, a taint or the like, which keeps only new VMs away.
+    NodeState,
     Definition,
 }
 

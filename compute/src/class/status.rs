@@ -154,6 +154,17 @@ impl ClassStatus {
     }
 }
 
+impl Condition {
+    /// `false` for what is in order, and for what only follows from another condition.
+    pub fn is_news(&self) -> bool {
+        match self.reason {
+            Reason::DiscoverySkip | Reason::NotFrozen | Reason::NoCpuFeaturesEnabled => false,
+            Reason::NoSuitableNodesFound => self.r#type != ConditionType::MigrationSafe,
+            _ => !self.message.is_empty(),
+        }
+    }
+}
+
 impl CpuFeatures {
     pub fn is_empty(&self) -> bool {
         self.enabled.is_empty() && self.not_enabled_common.is_empty()

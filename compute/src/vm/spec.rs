@@ -41,8 +41,7 @@ struct Domain {
     machine: Option<Machine>,
     #[serde(deserialize_with = "null_as_empty")]
     features: DomainFeatures,
-    #[serde(deserialize_with = "null_as_empty")]
-    launch_security: LaunchSecurity,
+    launch_security: Option<LaunchSecurity>,
     #[serde(deserialize_with = "null_as_empty")]
     devices: Devices,
 }
@@ -286,7 +285,8 @@ impl InstanceSpec {
 
     /// The `kubevirt.io/` labels of the confidential computing that it asks for.
     pub fn confidential_labels(&self) -> impl Iterator<Item = &'static str> {
-        let LaunchSecurity { sev, snp, tdx } = &self.domain.launch_security;
+        let security = &self.domain.launch_security;
+        let LaunchSecurity { sev, snp, tdx } = security.clone().unwrap_or_default();
         let policy = sev.as_ref().and_then(|sev| sev.policy.as_ref());
         let encrypted_state = policy.is_some_and(|policy| policy.encrypted_state == Some(true));
         let labels = [
@@ -294,6 +294,10 @@ impl InstanceSpec {
             ("sev-es", encrypted_state),
             ("sev-snp", snp.is_some()),
             ("tdx", tdx.is_some()),
+            (
+                "s390-pv",
+                security.is_some() && self.arch() == Some(Arch::S390x),
+            ),
         ];
         (labels.into_iter()).filter_map(|(label, wanted)| wanted.then_some(label))
     }

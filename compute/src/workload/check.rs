@@ -241,7 +241,7 @@ impl<'j, 'a> Case<'j, 'a> {
                 format!("its own host, {host}, which is not among those given"),
             ));
         }
-        let stranded = stranded.filter(|_| !is_elsewhere);
+        let stranded = stranded.filter(|_| !is_elsewhere && !workload.stopped);
         Checked {
             name: &workload.name,
             kind: workload.kind,
@@ -286,10 +286,12 @@ impl<'j, 'a> Case<'j, 'a> {
     fn anywhere(&mut self) -> Whereabouts<'a> {
         let (judge, drained) = (self.judge, self.drained);
         let known = self.from_anywhere.get_or_insert_with(|| {
-            let sources = judge
-                .cells
-                .par_iter()
-                .filter(|cell| cell.start.answer != Answer::No);
+            let sources = judge.cells.par_iter().filter(|cell| {
+                cell.start
+                    .blockers
+                    .iter()
+                    .all(|reason| reason.topic == Topic::NodeState)
+            });
             let routes: Vec<_> = sources
                 .map(|cell| (&cell.hosts, Routes::of(judge, &cell.hosts, drained, false)))
                 .collect();

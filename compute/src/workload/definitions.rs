@@ -151,7 +151,8 @@ impl Definitions {
             running.insert(name, &instance.spec);
         }
         for vm in &self.vms {
-            let (workload, next) = (kubevirt::of_vm(vm), vm.template());
+            let (mut workload, next) = (kubevirt::of_vm(vm), vm.template());
+            workload.stopped = vm.is_halted() || running.contains_key(&workload.name);
             // An instance also has what defaults, an instancetype and a preference gave it.
             let is_covered = running.get(&workload.name).is_some_and(|now| {
                 next.cpu_model()

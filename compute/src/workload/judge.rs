@@ -152,7 +152,9 @@ impl<'d, 'a> Judge<'d, 'a> {
             (Some(name), _) => resolve_machine_type(host, name),
             // KubeVirt's default is the host's newest type.
             (None, Some(_)) => newest_machine_type(host, ""),
-            (None, None) => resolve_machine_type(host, "pc"),
+            (None, None) => {
+                resolve_machine_type(host, "pc").or_else(|| newest_machine_type(host, ""))
+            }
         };
         cpu
     }
@@ -162,6 +164,7 @@ impl<'d, 'a> Judge<'d, 'a> {
         let cpu = self.running_cpu(first);
         let scheduling = self.demands.scheduling.as_ref();
         let source_needs = scheduling.map(|scheduling| scheduling.needs_from(first.first()));
+        let pin = scheduling.and_then(|scheduling| scheduling.pin_on(first.first()));
         let verdict = |to: &Cell| {
             let mut verdict = can_migrate(self.catalog, &cpu, from, &to.hosts);
             if let Some(scheduling) = scheduling {
@@ -171,9 +174,17 @@ impl<'d, 'a> Judge<'d, 'a> {
                     &mut verdict,
                 );
             }
+            // The definition is known not to fix the frequency.
+            if cpu.clock == Clock::Free {
+                verdict.warnings.retain(|reason| reason.topic != Topic::Tsc);
+                verdict
+                    .not_checked
+                    .retain(|reason| reason.topic != Topic::Tsc);
+            }
             verdict.absorb(&to.arrival);
             self.pins()
                 .iter()
+                .chain(&pin)
                 .for_each(|pin| verdict.block(pin.clone()));
             verdict
         };

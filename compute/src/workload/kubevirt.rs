@@ -267,6 +267,18 @@ impl Scheduling {
         needs
     }
 
+    /// Why no VM of this kind can leave a node that it started on.
+    pub(super) fn pin_on(&self, first: &Host) -> Option<Reason> {
+        let has_no_model = first.node.is_some()
+            && first
+                .guest
+                .as_ref()
+                .is_some_and(|guest| guest.host_model.is_none());
+        let message = "CPUModeLiveMigratable: it is host-model, and its node names no host model";
+        (self.is_host_model && self.inherited.is_empty() && has_no_model)
+            .then(|| Reason::new(Topic::Model, message))
+    }
+
     /// A host may be able to run a guest and still lack a label that its pod selects. `needs` are
     /// those of a migration, if this is one.
     pub(super) fn check_cpu_labels(
@@ -294,7 +306,7 @@ impl Scheduling {
     /// What can differ between nodes with the same CPU.
     pub(super) fn check_placement(&self, host: &Host, verdict: &mut Verdict) {
         let node = LazyCell::new(|| Node::of_host(host));
-        let mut refuse = |why: String| verdict.block(Reason::new(Topic::Placement, why));
+        let mut refuse = |why: String| verdict.block(Reason::new(Topic::NodeState, why));
         if let Some(node) = &host.node {
             if node.cordoned || !node.ready {
                 refuse(format!(
@@ -323,7 +335,12 @@ impl Scheduling {
             .filter(applies)
             .filter(|need| !need.is_met_by(&node))
         {
-            if host.node.is_some() || is_shown_by_capture(need, host) {
+            if *need == Need::Schedulable {
+                verdict.block(Reason::new(
+                    Topic::NodeState,
+                    "virt-handler says that the node is not schedulable",
+                ));
+            } else if host.node.is_some() || is_shown_by_capture(need, host) {
                 verdict.block(Reason::new(
                     Topic::Placement,
                     format!("the node does not match {need}"),

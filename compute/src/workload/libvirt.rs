@@ -193,6 +193,7 @@ pub(super) fn read(text: &str) -> Result<Vec<Workload>, Problem> {
     let position = |reader: &quick_xml::Reader<_>| {
         usize::try_from(reader.buffer_position()).unwrap_or(text.len())
     };
+    reader.config_mut().expand_empty_elements = true;
     let mut workloads = Vec::new();
     loop {
         let start = position(&reader);
@@ -220,7 +221,7 @@ pub(super) fn read(text: &str) -> Result<Vec<Workload>, Problem> {
                 let domain = domain.map_err(|error| format!("<{}>: {error}", tag.name().as_ref()));
                 workloads.push(domain.and_then(workload_of).map_err(at_start)?);
             }
-            Event::Start(tag) | Event::Empty(tag) => {
+            Event::Start(tag) => {
                 let name = tag.name().as_ref().to_owned();
                 return Err(at_start(format!(
                     "<{name}> is not a domain as `virsh dumpxml` prints it"

@@ -29,6 +29,8 @@ pub struct Workload {
     pub kind: Kind,
     /// The host that it runs on, where its definition says.
     pub host: Option<String>,
+    /// It is known not to run, so no drain affects it.
+    pub stopped: bool,
     demands: Demands,
 }
 
@@ -55,6 +57,7 @@ impl Workload {
             name: name.into(),
             kind,
             host: None,
+            stopped: false,
             demands,
         }
     }

@@ -68,7 +68,11 @@ fn a_bad_selector_is_named_and_spares_the_other_classes() {
         "bad",
         json!({"cpu": {"type": "Host"}, "nodeSelector": selector}),
     );
-    let run = evaluate(&format!("---\n{bad}\n---\n{}", discovery()), &["fixtures/fleet"]).exits(1);
+    let run = evaluate(
+        &format!("---\n{bad}\n---\n{}", discovery()),
+        &["fixtures/fleet"],
+    )
+    .exits(1);
     assert!(
         run.stderr.contains("class bad: spec.nodeSelector"),
         "{}",

@@ -73,7 +73,10 @@ fn by_cpu(pool: &Pool, members: &[&Group], mut rivals: Vec<&Group>) -> Option<Se
         };
         let candidates = FeatureSet::union(&rivals);
         let excludes = |name: &&str| rivals.iter().filter(|extra| extra.contains(name)).count();
-        let feature = candidates.iter().filter(is_lasting).max_by_key(excludes)?;
+        let feature = candidates
+            .iter()
+            .filter(is_lasting)
+            .min_by_key(|name| std::cmp::Reverse(excludes(name)))?;
         rivals.retain(|extra| !extra.contains(feature));
         selector.match_expressions.push(Requirement {
             key: key(keys::CPU_FEATURE, feature),

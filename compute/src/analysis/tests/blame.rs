@@ -36,7 +36,7 @@ fn two_old_hosts_cost_forty_their_avx512() {
         sentence.starts_with("without these 2 of 40 hosts the pool gains AVX-512, "),
         "{sentence}"
     );
-    assert!(sentence.ends_with(" and reaches x86-64-v4"), "{sentence}");
+    assert!(sentence.ends_with(", and reaches x86-64-v4"), "{sentence}");
 }
 
 #[test]
@@ -50,7 +50,7 @@ fn a_feature_that_several_groups_lack_is_blamed_on_them_together() {
         .iter()
         .map(|b| format!("{}: {}", b.hosts.join(" "), b.features))
         .collect();
-    assert_eq!(found, ["a b: aes, bmi2, fma", "a: bmi2", "b: fma"]);
+    assert_eq!(found, ["a: bmi2", "b: fma", "a b: aes, bmi2, fma"]);
 }
 
 #[test]

@@ -9,6 +9,7 @@ use super::set;
 use crate::baseline::tests::{kvm, silicon};
 use crate::baseline::{Options, Profile};
 use crate::host::{Host, MachineType, Tsc};
+use crate::node::Node;
 
 const MODELS: [&str; 10] = [
     "Nehalem",
@@ -58,6 +59,24 @@ pub(crate) fn with_clock(mut host: Host, frequency_hz: u64, scalable: bool) -> H
         scalable,
     });
     host
+}
+
+/// The host as its Node shows it, with these labels added.
+pub(crate) fn as_node(host: &Host, more: &[(&str, &str)]) -> Node {
+    let mut host = host.clone();
+    let vendor = host.cpu.vendor.clone();
+    host.guest
+        .iter_mut()
+        .for_each(|guest| Arc::make_mut(guest).vendor.clone_from(&vendor));
+    let plain = Node::of_host(&host);
+    let mut labels = plain.labels.to_map();
+    labels.extend(
+        more.iter()
+            .map(|(key, value)| ((*key).to_owned(), (*value).to_owned())),
+    );
+    let mut node = Node::new(&host.name, labels.into_iter().collect());
+    node.allocatable = plain.allocatable.clone();
+    node
 }
 
 /// An x86 host of either vendor and either kind of evidence, without a name.

@@ -1,12 +1,11 @@
 use std::sync::Arc;
 
-use super::fleet::{with_clock, with_machines, with_width};
+use super::fleet::{as_node, with_clock, with_machines, with_width};
 use super::{catalog, set};
 use crate::analysis::*;
 use crate::baseline::tests::{kvm, silicon};
 use crate::baseline::{Options, Profile};
 use crate::host::{Arch, Cpu, Host, XsaveComponent};
-use crate::node::Node;
 
 fn host_model(host: &Host, keep: &str) -> GuestCpu {
     let options = Options {
@@ -230,9 +229,7 @@ fn a_verdict_lists_what_it_could_not_check() {
 
 #[test]
 fn labels_that_may_be_faked_give_no_yes() {
-    let mut host = skylake("");
-    Arc::make_mut(host.guest.as_mut().unwrap()).vendor = Some("Intel".into());
-    let honest = Node::clone(&Node::of_host(&host));
+    let honest = as_node(&skylake(""), &[]);
     let mut skipped = honest.clone();
     skipped.unverified = true;
     let (honest, skipped) = (honest.into_host(), skipped.into_host());

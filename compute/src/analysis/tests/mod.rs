@@ -1,6 +1,9 @@
 mod blame;
+mod class;
+mod diff;
 pub(crate) mod fleet;
 mod migration;
+mod plan;
 mod properties;
 
 use crate::catalog::Catalog;

@@ -9,6 +9,12 @@ use crate::baseline::{Options, Pool, split};
 use crate::feature::FeatureSet;
 use crate::host::Host;
 
+const THREE_POOLS: Request = Request {
+    max_pools: 3,
+    min_hosts: 1,
+    name: "plan",
+};
+
 /// Every result for the fleet, as JSON.
 fn results(hosts: &[Host], options: &Options) -> String {
     let of_pool = |hosts: &Vec<&Host>| {
@@ -19,7 +25,8 @@ fn results(hosts: &[Host], options: &Options) -> String {
     };
     let pools: Vec<_> = split(hosts).pools.iter().map(of_pool).collect();
     let matrix = Matrix::of(catalog(), &groups(hosts), options);
-    serde_json::to_string(&(pools, matrix)).unwrap()
+    let plan = plan(catalog(), &split(hosts).pools, options, THREE_POOLS).unwrap();
+    serde_json::to_string(&(pools, matrix, plan)).unwrap()
 }
 
 fn assert_runs_on(pool: &Pool, hosts: &[Host]) {
@@ -38,6 +45,9 @@ proptest! {
     fn no_result_enables_a_feature_that_a_host_lacks(hosts in fleet(), options in options()) {
         for members in split(&hosts).pools {
             assert_runs_on(&Pool::of(catalog(), &members, &options), &hosts);
+        }
+        for planned in plan(catalog(), &split(&hosts).pools, &options, THREE_POOLS).unwrap().pools {
+            assert_runs_on(&planned.pool, &hosts);
         }
     }
 
@@ -82,9 +92,12 @@ proptest! {
 
     #[test]
     fn a_pools_model_migrates_within_the_pool(hosts in fleet(), options in options()) {
-        for members in split(&hosts).pools {
-            let cpu = GuestCpu::of_pool(&Pool::of(catalog(), &members, &options));
-            let groups = groups(members);
+        let families = split(&hosts).pools;
+        let whole = families.iter().map(|members| Pool::of(catalog(), members, &options));
+        let planned = plan(catalog(), &families, &options, THREE_POOLS).unwrap().pools;
+        for pool in whole.chain(planned.into_iter().map(|planned| planned.pool)) {
+            let cpu = GuestCpu::of_pool(&pool);
+            let groups = groups(hosts.iter().filter(|host| pool.hosts.contains(&host.name)));
             for (from, to) in groups.iter().flat_map(|from| groups.iter().map(move |to| (from, to))) {
                 let verdict = can_migrate(catalog(), &cpu, from, to);
                 prop_assert!(verdict.is_yes(), "{:?}", verdict);

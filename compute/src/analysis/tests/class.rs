@@ -1,0 +1,96 @@
+use serde_json::{Value, json};
+
+use super::catalog;
+use super::fleet::as_node;
+use crate::analysis::*;
+use crate::baseline::tests::kvm;
+use crate::class::{Phase, VirtualMachineClass};
+use crate::evaluate::{Circumstances, NodeIndex};
+
+fn class(spec: Value, status: Value) -> VirtualMachineClass {
+    serde_json::from_value(json!({"metadata": {"name": "c"}, "spec": spec, "status": status}))
+        .unwrap()
+}
+
+/// Haswell nodes, each with its changes.
+fn nodes(nodes: &[(&str, &str)]) -> NodeIndex {
+    nodes
+        .iter()
+        .map(|(name, changes)| as_node(&kvm(name, "Haswell", changes), &[]))
+        .collect()
+}
+
+fn account(class: &VirtualMachineClass, nodes: &NodeIndex) -> ClassAccount {
+    ClassAccount::of(class, nodes, &Circumstances::new(catalog(), ""))
+}
+
+#[test]
+fn a_frozen_class_that_no_node_fits_is_reported_with_what_each_lacks() {
+    let discovery = class(json!({"cpu": {"type": "Discovery"}}), Value::Null);
+    let (before, after) = (
+        nodes(&[("a", ""), ("b", "")]),
+        nodes(&[("a", "-hle -rtm"), ("b", "-rtm"), ("c", "-rtm")]),
+    );
+    let change = ClassChange::of(
+        &discovery,
+        &before,
+        &after,
+        &Circumstances::new(catalog(), ""),
+    );
+    assert_eq!(
+        (change.phase_before, change.phase_after, change.is_harmed()),
+        (Phase::Ready, Phase::Pending, true)
+    );
+    let lacking = |nodes: &[Standing]| -> Vec<_> {
+        nodes
+            .iter()
+            .map(|s| format!("{}: {}", s.hosts.join(" "), s.lacks_features))
+            .collect()
+    };
+    assert_eq!(lacking(&change.lost), ["a: hle, rtm", "b: rtm"]);
+    assert_eq!(lacking(&change.refused), ["c: rtm"]);
+}
+
+#[test]
+fn a_stored_status_is_the_start_and_each_difference_has_a_cause() {
+    let status = json!({"phase": "Ready", "cpuFeatures": {"enabled": ["avx2", "invtsc"]}, "availableNodes": ["downgraded", "fine", "gone"]});
+    let stored = class(json!({"cpu": {"type": "Discovery"}}), status);
+    let nodes = nodes(&[
+        ("downgraded", "+invtsc -avx2"),
+        ("fine", "+invtsc"),
+        ("no-invtsc", ""),
+    ]);
+    let account = account(&stored, &nodes);
+    assert_eq!(account.features.to_string(), "avx2, invtsc");
+    let found: Vec<_> = account
+        .differences
+        .iter()
+        .map(|d| (d.hosts.join(" "), d.listed, d.why.as_str()))
+        .collect();
+    let [unlisted, gone, downgraded] = &found[..] else {
+        panic!("{found:?}")
+    };
+    assert!(
+        unlisted.0 == "no-invtsc" && !unlisted.1 && unlisted.2.contains("Deckhouse demands invtsc")
+    );
+    assert!(gone.0 == "gone" && gone.1 && gone.2.contains("not among the nodes"));
+    assert!(
+        downgraded.0 == "downgraded"
+            && downgraded.2.contains("avx2")
+            && downgraded.2.contains("not caught up")
+    );
+}
+
+#[test]
+fn deckhouses_reading_of_an_empty_label_is_named() {
+    let spec = json!({"cpu": {"type": "Host"}, "nodeSelector": {"matchLabels": {"node-role.kubernetes.io/vm": ""}}});
+    let account = account(
+        &class(spec, json!({"phase": "Ready", "availableNodes": ["a"]})),
+        &nodes(&[("a", "")]),
+    );
+    assert!(
+        account.differences[0]
+            .why
+            .ends_with("a missing label for an empty one, and Kubernetes does not")
+    );
+}

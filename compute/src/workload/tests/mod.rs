@@ -1,0 +1,89 @@
+mod kubevirt;
+mod libvirt;
+mod proxmox;
+mod robustness;
+
+use serde_json::Value;
+
+use super::*;
+use crate::analysis::tests::catalog;
+use crate::host::{Host, Hugepages};
+
+fn read(files: &[(&str, &str)]) -> Result<Vec<Workload>, InvalidDefinition> {
+    let mut definitions = Definitions::default();
+    for (path, text) in files {
+        definitions.add_text(path, text)?;
+    }
+    definitions.into_workloads()
+}
+
+fn objects(objects: &[Value]) -> Vec<Workload> {
+    let mut definitions = Definitions::default();
+    for object in objects {
+        definitions
+            .add_manifest("test", serde_json::from_value(object.clone()).unwrap())
+            .unwrap();
+    }
+    definitions.into_workloads().unwrap()
+}
+
+fn checked<'a>(vms: &'a [Workload], hosts: &'a [Host], drained: &[&str]) -> Checked<'a> {
+    let hosts: Vec<_> = hosts.iter().collect();
+    check(catalog(), vms, &hosts, &drained.iter().copied().collect()).remove(0)
+}
+
+fn starts(vms: &[Workload], hosts: &[Host]) -> String {
+    checked(vms, hosts, &[])
+        .starts_on
+        .iter()
+        .collect::<Vec<_>>()
+        .join(" ")
+}
+
+/// As in `a > b c; b > c`.
+fn moves(vms: &[Workload], hosts: &[Host]) -> String {
+    let route = |route: &Move| {
+        format!(
+            "{} > {}",
+            route.from.join(" "),
+            route.to.iter().collect::<Vec<_>>().join(" ")
+        )
+    };
+    checked(vms, hosts, &[])
+        .moves
+        .iter()
+        .map(route)
+        .collect::<Vec<_>>()
+        .join("; ")
+}
+
+/// Why the VM does not start on the host.
+fn refusal(vms: &[Workload], hosts: &[Host], host: &str) -> String {
+    let checked = checked(vms, hosts, &[]);
+    let verdict = &checked
+        .refused
+        .iter()
+        .find(|judged| judged.hosts.contains(&host))
+        .unwrap()
+        .verdict;
+    let reasons: Vec<_> = verdict.obstacles().map(ToString::to_string).collect();
+    format!("{}: {}", verdict.answer.as_str(), reasons.join("; "))
+}
+
+fn pins(vms: &[Workload]) -> Vec<&str> {
+    vms[0]
+        .demands
+        .pins
+        .iter()
+        .map(|pin| pin.message.as_str())
+        .collect()
+}
+
+fn with_gib_pages(mut host: Host, total: u64) -> Host {
+    host.hugepages = vec![Hugepages {
+        size_bytes: 1 << 30,
+        total: Some(total),
+        free: Some(0),
+    }];
+    host
+}

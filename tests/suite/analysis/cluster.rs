@@ -1,0 +1,103 @@
+//! The commands against a real API server.
+
+use serde_json::json;
+
+use super::*;
+use crate::support::cluster::{CLASSES, Cluster, NODES};
+
+/// Enough of one of KubeVirt's CRDs to store its objects.
+fn kubevirt_crd(kind: &str) -> Value {
+    let plural = format!("{}s", kind.to_lowercase());
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.kubevirt.io")},
+        "spec": {
+            "group": "kubevirt.io",
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
+        },
+    })
+}
+
+#[test]
+#[ignore = "needs kube-apiserver, etcd and kubectl"]
+fn a_live_cluster_is_planned_explained_drained_and_compared() {
+    let cluster = Cluster::start();
+    let live = |line: &str| cluster.hostcap(line.split(' ').chain(["--cluster"]));
+    for name in ["broadwell-1", "icelake-1", "icelake-2"] {
+        let mut labels = run(format!("probe {FLEET}/{name}.json -o json"))
+            .exits(0)
+            .json()["labels"]
+            .take();
+        labels["kubevirt.io/schedulable"] = "true".into();
+        cluster.create_node(name, labels);
+    }
+    cluster.create_node("control-plane", json!({}));
+    live("check").fails_with("no KubeVirt VirtualMachine CRD");
+    live("explain --remove broadwell-1").exits(0);
+
+    cluster.apply(run("crd").exits(0).stdout);
+    cluster.apply(kubevirt_crd("VirtualMachine"));
+    cluster.apply(kubevirt_crd("VirtualMachineInstance"));
+    cluster
+        .kubectl(["wait", "--for=condition=Established", "crd", "--all"])
+        .exits(0);
+    cluster.apply(live("plan -o vmclass").exits(0).stdout);
+    // As another controller might have left it.
+    let status =
+        json!({"status": {"phase": "Ready", "availableNodes": ["broadwell-1", "icelake-1"]}});
+    cluster.patch(CLASSES, "plan-intel-2/status", status);
+    let account = live("explain --class plan-intel-2 -o json").exits(0).json()["classes"][0].take();
+    assert_eq!(words(&account["nodes"][0]["hosts"]), "icelake-1 icelake-2");
+    let differing = account["differences"].as_array().unwrap().iter();
+    let differing: Vec<_> = differing
+        .map(|d| format!("{} {}", words(&d["hosts"]), d["listed"]))
+        .collect();
+    assert_eq!(differing, ["icelake-2 false", "broadwell-1 true"]);
+    let bought = live(&format!(
+        "explain --add {FLEET}/sapphirerapids-1.json -o json"
+    ))
+    .exits(0)
+    .json();
+    assert_eq!(
+        words(&named(&bought["whatIf"]["classes"], "plan-intel-2")["gained"]),
+        "sapphirerapids-1"
+    );
+
+    cluster.apply(json!({
+        "apiVersion": "kubevirt.io/v1",
+        "kind": "VirtualMachineInstance",
+        "metadata": {"name": "db", "namespace": "default"},
+        "spec": {"domain": {"cpu": {"model": "host-model"}}},
+        "status": {"phase": "Running", "nodeName": "icelake-1"},
+    }));
+    live("can-migrate icelake-1 icelake-2").exits(0);
+    live("check --drain icelake-1").exits(0);
+
+    let before = cluster.save(
+        &cluster
+            .kubectl(["get", "nodes", "-o", "yaml"])
+            .exits(0)
+            .stdout,
+    );
+    let diff = format!("diff {} -o json", before.display());
+    live(&diff).exits(0);
+    cluster.patch(
+        NODES,
+        "icelake-2",
+        json!({"metadata": {"labels": {"cpu-feature.node.kubevirt.io/md-clear": null}}}),
+    );
+    let drift = live(&diff).exits(1).json();
+    assert_eq!(
+        words(&named(&drift["classes"], "plan-intel-2")["lost"][0]["hosts"]),
+        "icelake-2"
+    );
+    assert_eq!(
+        words(&named(&drift["vms"], "default/db")["noLongerMovesTo"]),
+        "icelake-2"
+    );
+    live("check --drain icelake-1").exits(1);
+}
