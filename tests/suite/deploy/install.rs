@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{chart, privilege};
 use crate::support::cluster::{CLASSES, Cluster, eventually_eq};
 use crate::support::installed::{Container, Installed};
-use crate::support::{Run, repository};
+use crate::support::{Run, kubevirt, repository};
 
 const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 const CRD: &str = "virtualmachineclasses.virtualization.deckhouse.io";
@@ -19,6 +19,7 @@ const SECRETS: &str = "/api/v1/namespaces/hostcap/secrets";
 fn the_chart_installs_upgrades_and_uninstalls() {
     let cluster = Cluster::start();
     every_variant_is_accepted(&cluster);
+    kubevirt::install(&cluster);
     let cluster = Installed::on(cluster, &["controller.settle=0s"]);
 
     let controller = cluster.controller().with(&["--shutdown-delay=0"]);
@@ -36,6 +37,7 @@ fn the_chart_installs_upgrades_and_uninstalls() {
     alerts_name_real_metrics("agent", &agent);
     alerts_name_real_metrics("controller", &controller);
     drop(labelling);
+    use_a_class(&cluster);
 
     privilege::an_agent_changes_only_our_labels_on_its_own_node(&cluster, &agent);
     privilege::the_controller_creates_no_other_crd(&controller);
@@ -54,6 +56,12 @@ fn the_chart_installs_upgrades_and_uninstalls() {
     assert_eq!(trust(), before);
 
     uninstall_keeps_the_classes_and_frees_them(&cluster);
+    // An upgrade of the CRD and a certificate's renewal come too rarely to be seen here.
+    let rare = [
+        "hostcap-controller update customresourcedefinitions",
+        "hostcap-controller update secrets",
+    ];
+    assert_eq!(Vec::from_iter(privilege::unused_grants(&cluster)), rare);
     deckhouses_crd_is_left_alone(&cluster);
 }
 
@@ -87,6 +95,26 @@ fn every_variant_is_accepted(cluster: &Cluster) {
         .exits(0);
 }
 
+/// Leaves the class `avx512` deleted, but held by a VM.
+fn use_a_class(cluster: &Installed) {
+    let domain = json!({"cpu": {"cores": 1}, "memory": {"guest": "1Gi"}});
+    let vm = cluster.create(
+        kubevirt::VMS,
+        &kubevirt::vm("vm", Some("intel"), json!({"domain": domain})),
+    );
+    cluster.create(kubevirt::INSTANCES, &kubevirt::instance(&vm, "a"));
+    cluster.patch(
+        kubevirt::VMS,
+        "vm",
+        json!({"metadata": {"labels": {"hostcap.io/class": "avx512"}}}),
+    );
+    cluster.delete(CLASSES, "avx512");
+    eventually_eq(
+        || cluster.get(CLASSES, "avx512")["status"]["phase"].take(),
+        "Terminating",
+    );
+}
+
 fn alerts_name_real_metrics(component: &str, container: &Container) {
     let metrics = container.fetch("/metrics").unwrap();
     for alert in chart::alerts(component) {
@@ -108,7 +136,8 @@ fn alerts_name_real_metrics(component: &str, container: &Container) {
 
 /// With no kubelet the hook's Job would never finish, so its container is run here.
 fn uninstall_keeps_the_classes_and_frees_them(cluster: &Installed) {
-    let classes = cluster.list(CLASSES);
+    let mut classes = cluster.list(CLASSES);
+    classes.retain(|class| class["metadata"]["deletionTimestamp"].is_null());
     assert!(
         classes
             .iter()

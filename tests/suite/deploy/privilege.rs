@@ -1,10 +1,12 @@
 //! What the chart's service accounts may not do.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
-use crate::support::Run;
 use crate::support::cluster::{NODES, client_for, merge_patch, tool};
 use crate::support::installed::{Container, Installed, NAMESPACE};
+use crate::support::{Run, names};
 
 /// `agent` is that of Node `a`.
 pub(super) fn an_agent_changes_only_our_labels_on_its_own_node(
@@ -99,4 +101,39 @@ pub(super) fn the_controller_creates_no_other_crd(controller: &Container) {
         refusal.contains("may create only the CRD of VirtualMachineClass"),
         "{refusal}"
     );
+}
+
+/// What the chart's roles grant that no request has used so far, as `account verb resource`.
+pub(super) fn unused_grants(cluster: &Installed) -> BTreeSet<String> {
+    let mut grants = BTreeSet::new();
+    let objects = super::chart::render("log.format=json");
+    for role in objects.iter().filter(|object| object["rules"].is_array()) {
+        let account = role["metadata"]["name"].as_str().unwrap();
+        for rule in role["rules"].as_array().unwrap() {
+            for resource in names(&rule["resources"]) {
+                let verbs = names(&rule["verbs"]).into_iter();
+                grants.extend(verbs.map(|verb| format!("{account} {verb} {resource}")));
+            }
+        }
+    }
+    for request in cluster.requests() {
+        let text = |pointer| {
+            request
+                .pointer(pointer)
+                .and_then(Value::as_str)
+                .unwrap_or_default()
+        };
+        let account = text("/user/username").trim_start_matches("system:serviceaccount:hostcap:");
+        let resource = format!(
+            "{}/{}",
+            text("/objectRef/resource"),
+            text("/objectRef/subresource")
+        );
+        grants.remove(&format!(
+            "{account} {} {}",
+            text("/verb"),
+            resource.trim_end_matches('/')
+        ));
+    }
+    grants
 }
