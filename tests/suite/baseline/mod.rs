@@ -1,6 +1,7 @@
 //! `baseline`, its exports, `demo` and `report`.
 
 mod command_line;
+mod guide;
 mod referees;
 mod report;
 
