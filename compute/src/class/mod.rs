@@ -189,7 +189,8 @@ struct WireClass {
 }
 
 impl From<WireClass> for VirtualMachineClass {
-    fn from(wire: WireClass) -> Self {
+    fn from(mut wire: WireClass) -> Self {
+        drop_nulls(&mut wire.spec);
         let spec = serde_path_to_error::deserialize(&wire.spec).map_err(|error| {
             match (error.path().iter().len(), wire.spec.is_null()) {
                 (_, true) => InvalidClass::new("spec", "it is missing"),
@@ -210,6 +211,18 @@ impl From<WireClass> for VirtualMachineClass {
             }),
             status: wire.status,
         }
+    }
+}
+
+/// As the API server does.
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
     }
 }
 
@@ -312,7 +325,7 @@ mod tests {
     fn a_misspelt_field_is_noticed() {
         let class = class(json!({
             "cpu": {"type": "Host"},
-            "nodeSelector": {"matchLabels": {}, "zone": "a"},
+            "nodeSelector": {"matchLabels": null, "matchExpressions": [], "zone": "a"},
             "tolerations": null,
         }));
         assert_eq!(class.unknown_fields(), ["spec.nodeSelector.zone"]);

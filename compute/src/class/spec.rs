@@ -5,7 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{CoreFraction, InvalidClass, Percent, null_as_empty};
+use super::{CoreFraction, InvalidClass, Percent};
 use crate::node::Toleration;
 use crate::quantity::Quantity;
 use crate::selector::{Selector, SelectorKind};
@@ -16,16 +16,13 @@ use crate::selector::{Selector, SelectorKind};
 pub struct ClassSpec {
     pub cpu: Cpu,
     /// The nodes that the VMs may run on. Empty means any.
-    #[serde(default, deserialize_with = "null_as_empty")]
-    #[serde(skip_serializing_if = "Selector::is_empty")]
+    #[serde(default, skip_serializing_if = "Selector::is_empty")]
     pub node_selector: Selector,
     /// Added to each VM's own tolerations.
-    #[serde(default, deserialize_with = "null_as_empty")]
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tolerations: Vec<Toleration>,
     /// The allowed sizes, by ranges of cores that do not overlap. Empty allows any size.
-    #[serde(default, deserialize_with = "null_as_empty")]
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub sizing_policies: Vec<SizingPolicy>,
 }
@@ -45,8 +42,7 @@ pub struct Cpu {
     #[schemars(length(min = 1))]
     pub model: Option<String>,
     /// For type Features: what a node must offer.
-    #[serde(default, deserialize_with = "null_as_empty")]
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(min = 1))]
     pub features: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -69,8 +65,7 @@ pub enum CpuType {
 #[serde(rename_all = "camelCase")]
 pub struct Discovery {
     /// The nodes whose features are intersected. Empty means all. It does not limit placement.
-    #[serde(default, deserialize_with = "null_as_empty")]
-    #[serde(skip_serializing_if = "Selector::is_empty")]
+    #[serde(default, skip_serializing_if = "Selector::is_empty")]
     pub node_selector: Selector,
 }
 
@@ -80,15 +75,13 @@ pub struct Discovery {
 pub struct SizingPolicy {
     pub cores: CoreRange,
     /// The allowed shares of each core. Empty allows any.
-    #[serde(default, deserialize_with = "null_as_empty")]
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub core_fractions: Vec<Percent>,
     /// The fraction of a VM that states none. Unset means 100%, if that is allowed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub default_core_fraction: Option<CoreFraction>,
     /// The allowed values of a VM's dedicatedCpuPlacement. Empty allows both.
-    #[serde(default, deserialize_with = "null_as_empty")]
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub dedicated_cores: Vec<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub memory: Option<MemoryPolicy>,

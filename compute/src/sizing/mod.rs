@@ -82,10 +82,11 @@ impl Size {
             Some(policy) => {
                 let [total, each] = size.against_memory(policy);
                 let (fraction, step) = (size.against_fraction(policy), size.against_step(policy));
-                let all = [fraction, step, total, each, size.against_dedication(policy)];
+                let dedication = size.against_dedication(&policy.dedicated_cores);
+                let all = [fraction, step, total, each, dedication];
                 all.into_iter().flatten().collect()
             }
-            None if policies.is_empty() => Vec::new(),
+            None if policies.is_empty() => Vec::from_iter(size.against_dedication(&[])),
             None => {
                 let ranges = policies.iter().map(|policy| policy.cores);
                 let mut ranges: Vec<_> = ranges.map(|cores| (cores.min, cores.max)).collect();
@@ -154,17 +155,14 @@ impl Size {
         ]
     }
 
-    fn against_dedication(self, policy: &SizingPolicy) -> Option<Violation> {
+    fn against_dedication(self, allowed: &[bool]) -> Option<Violation> {
         let dedicated = self.dedicated_cores?;
-        let allowed = &policy.dedicated_cores;
+        let is_allowed = allowed.is_empty() || allowed.contains(&dedicated);
         let whole = matches!(
             self.core_fraction,
             Some(CoreFraction::Auto | CoreFraction::Fixed(Percent::FULL))
         );
-        let message = match (
-            dedicated,
-            allowed.is_empty() || allowed.contains(&dedicated),
-        ) {
+        let message = match (dedicated, is_allowed) {
             (true, false) => "dedicated cores are not allowed",
             (false, false) => "the cores have to be dedicated",
             (true, true) if !whole => "dedicated cores need a core fraction of 100%",

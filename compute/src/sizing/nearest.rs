@@ -79,8 +79,13 @@ fn memories_near(policy: &SizingPolicy, cores: u32, wanted: Quantity) -> Vec<Qua
     target = maxima.clone().fold(target, i128::min);
     // No memory is not a size, so a grid that starts at zero starts at its first step.
     target = target.max(i128::from(!total.is_open() || !each.is_open()) * BYTE);
-    let shares = each.around(per_core(amount(target), cores));
-    let near = total.around(target).into_iter();
-    let near = near.chain(shares.map(times_cores)).chain(maxima);
-    near.map(amount).chain([wanted]).collect()
+    let neighbours = |at: i128| {
+        let shares = each.around(per_core(amount(at), cores));
+        [total.around(at), shares.map(times_cores)]
+    };
+    // The target may be on one grid and off the other, so look just past it as well.
+    let nudge = times_cores(BYTE);
+    let near = [target - nudge, target, target + nudge].map(neighbours);
+    let near = near.into_iter().flatten().flatten().chain(maxima);
+    (near.filter(|&nanos| nanos > 0).map(amount).chain([wanted])).collect()
 }

@@ -45,6 +45,15 @@ fn says_all_that_is_wrong_and_what_is_near() {
 }
 
 #[test]
+fn a_maximum_that_misses_the_other_grid_is_passed_over() {
+    let per_core = json!({"min": "2Gi", "max": "3Gi"});
+    let memory = json!({"min": "4Gi", "max": "22Gi", "step": "2Gi", "perCore": per_core});
+    let policies = policies(json!([{"cores": {"min": 3, "max": 4}, "memory": memory}]));
+    let near = nearest(&policies, size(3, "21Gi", ""));
+    assert_eq!(near, [size(3, "6Gi", "100%")]);
+}
+
+#[test]
 fn a_step_of_one_byte_over_exbibytes_is_answered() {
     let memory = json!({"max": "7Ei", "step": 1, "perCore": {"max": "7Ei"}});
     let policies = policies(json!([{"cores": {"min": 1, "max": 1024}, "memory": memory}]));

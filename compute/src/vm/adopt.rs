@@ -158,13 +158,14 @@ impl Adopter<'_> {
         };
         let base = match spec.named_model() {
             Some(name) => self.catalog.demands(self.catalog.model(name)?),
-            None => of_hosts()?,
+            // A guest gets invtsc only by name.
+            None => of_hosts()? - &FeatureSet::from_iter(["invtsc"]),
         };
         let given = base | &listed(|policy| policy.gives() != Some(false));
-        // The accelerator sets these whatever the model, and KubeVirt gives invtsc only by name.
-        let mut noise = FeatureSet::from_iter(["hypervisor", "vme", "x2apic", "invtsc"]);
-        noise |= &listed(|policy| policy.gives() == Some(false));
-        Some(given - &noise)
+        let withheld = listed(|policy| policy.gives() == Some(false));
+        // Models do not list these, and guests get them all the same.
+        let implied = FeatureSet::from_iter(["hypervisor", "topoext", "vme", "x2apic"]);
+        Some(given - &withheld - &implied)
     }
 }
 

@@ -1,6 +1,6 @@
 //! What a class added to a VM. It edits the manifest as JSON, so that unknown fields stay.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -57,8 +57,8 @@ pub(super) struct AddedExpression {
     #[serde(flatten)]
     expression: Requirement,
     /// The terms that had it already, or that are empty and must go on matching nothing.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    except_terms: Vec<usize>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    except_terms: BTreeSet<usize>,
 }
 
 impl AddedExpression {
@@ -66,7 +66,7 @@ impl AddedExpression {
     pub(super) fn to(terms: &[NodeSelectorTerm], expression: &Requirement) -> Option<Self> {
         let exempt =
             |&at: &usize| terms[at].is_empty() || terms[at].match_expressions.contains(expression);
-        let except_terms: Vec<_> = (0..terms.len()).filter(exempt).collect();
+        let except_terms: BTreeSet<_> = (0..terms.len()).filter(exempt).collect();
         (terms.is_empty() || except_terms.len() < terms.len()).then(|| Self {
             expression: expression.clone(),
             except_terms,
@@ -78,6 +78,13 @@ impl Applied {
     pub(super) fn recorded_in(vm: &Value) -> Option<serde_json::Result<Self>> {
         let record = vm["metadata"]["annotations"][APPLIED_ANNOTATION].as_str()?;
         Some(serde_json::from_str(record))
+    }
+
+    /// About how many bytes the expressions add to a VM with this many affinity terms.
+    pub(super) fn growth(&self, terms: usize) -> usize {
+        let added = self.expressions.iter().map(|added| json!(added.expression));
+        let bytes: usize = added.map(|json| json.to_string().len()).sum();
+        bytes.saturating_mul(terms)
     }
 
     pub(super) fn add_to(&self, vm: &mut Value) {
@@ -131,22 +138,32 @@ impl Applied {
         for (key, added) in &self.node_selector {
             remove_if(spec, &["nodeSelector", key], &mut |value| value == added);
         }
+        let tolerations: HashSet<_> = self.tolerations.iter().collect();
         remove_items(spec, TOLERATIONS, |toleration: Toleration| {
-            self.tolerations.contains(&plain(&toleration))
+            tolerations.contains(&plain(&toleration))
         });
+        let added = self.expressions.iter();
+        let added = added.map(|a| (&a.expression, &a.except_terms)).collect();
         remove_if(spec, TERMS, &mut |terms| {
             let mut at = 0..;
-            retain(terms, |term| !self.empties(term, at.next().unwrap_or(0)))
+            retain(terms, |term| {
+                !Self::empties(&added, term, at.next().unwrap_or(0))
+            })
         });
     }
 
     /// Takes the added expressions from a term, and says whether they were all that it had.
-    fn empties(&self, term: &mut Value, at: usize) -> bool {
+    fn empties(
+        added: &HashMap<&Requirement, &BTreeSet<usize>>,
+        term: &mut Value,
+        at: usize,
+    ) -> bool {
         let is_empty = |term: &Value| read(term).is_some_and(|t: NodeSelectorTerm| t.is_empty());
         let was_empty = is_empty(term);
         remove_items(term, EXPRESSIONS, |found: Requirement| {
-            let mut added = self.expressions.iter();
-            added.any(|added| added.expression == found && !added.except_terms.contains(&at))
+            added
+                .get(&found)
+                .is_some_and(|except| !except.contains(&at))
         });
         !was_empty && is_empty(term)
     }

@@ -10,6 +10,9 @@ use crate::catalog::Catalog;
 use crate::class::VirtualMachineClass;
 use crate::prose::some_of;
 
+/// Expressions are copied into every term, and etcd stores no object over 1.5 MiB.
+const MAX_GROWTH: usize = 1 << 20;
+
 /// A VM manifest, whole and typed.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "Value")]
@@ -81,6 +84,10 @@ impl Manifest {
             }
             (Err(refusal), _) => return Err(refusal),
         };
+        if applied.growth(own.vm.template().affinity_terms().len()) > MAX_GROWTH {
+            let why = "the class's expressions would add over 1 MiB to the VM's affinity terms";
+            return Err(Refusal(why.to_owned()));
+        }
         let mut json = own.json;
         *slot(&mut json, &["metadata", "labels", CLASS_LABEL]) = applied.class.clone().into();
         applied.add_to(&mut json);

@@ -148,7 +148,7 @@ impl<'a, T: DeserializeOwned> Objects<'a, T> {
                 return Err(piece.fault("the object has no kind"));
             }
             _ => self.found.push(Manifest {
-                value: piece.parse()?,
+                value: piece.parse_as_kubectl()?,
                 place: format!("{file}, line {}", piece.line),
             }),
         }

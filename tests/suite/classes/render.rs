@@ -164,6 +164,27 @@ fn every_conflict_is_named_and_nothing_is_printed() {
 }
 
 #[test]
+fn a_vm_that_would_grow_without_bound_is_refused() {
+    let expressions: Vec<_> = (0..100).map(|at| exists(&format!("key-{at}"))).collect();
+    let selector = json!({"matchExpressions": expressions});
+    let class = class(
+        "a",
+        json!({"cpu": {"type": "Host"}, "nodeSelector": selector}),
+    );
+    let terms = vec![json!({"matchExpressions": [exists("own")]}); 1000];
+    let vm = vm("a", None, json!({"affinity": affinity(json!(terms))}));
+    refused(render(&vm, &class), "over 1 MiB");
+}
+
+#[test]
+fn a_damaged_record_is_named() {
+    let mut vm = vm("a", None, json!({}));
+    vm["metadata"]["annotations"] = json!({"hostcap.io/applied": "{"});
+    let run = render(&vm, &sized_class("host", &json!([])));
+    refused(run, "remove the damaged annotation hostcap.io/applied");
+}
+
+#[test]
 fn the_cpu_request_follows_the_fraction() {
     let open = sized_class("open", &json!([]));
     let policy = json!({"cores": {"min": 1, "max": 8}, "coreFractions": ["10%", "50%"], "defaultCoreFraction": "10%"});

@@ -214,6 +214,14 @@ fn an_edited_class_refuses_only_a_new_size(cluster: &Cluster) {
         "try 4 cores at 100%, 8Gi",
     );
 
+    // Any update of the template brings in an edit of the class.
+    let zone = json!({"spec": {"nodeSelector": {"matchLabels": {"zone": "a"}}}});
+    cluster.patch(CLASSES, "alone", zone);
+    let no_model = in_template(json!({"domain": {"cpu": {"model": null}}}));
+    let plugged = cluster.patch(VMS, "large", no_model);
+    assert_eq!(template(&plugged)["nodeSelector"], json!({"zone": "a"}));
+    assert_eq!(template(&plugged)["domain"]["cpu"]["model"], "Westmere");
+
     // A class that is being deleted, or is gone, takes no new VM and leaves the old ones be.
     eventually("the class has its finalizer", || {
         !cluster.get(CLASSES, "alone")["metadata"]["finalizers"].is_null()

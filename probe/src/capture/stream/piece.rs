@@ -63,6 +63,15 @@ impl<'a> Piece<'a> {
     }
 
     pub(in crate::capture) fn parse<T: DeserializeOwned>(&self) -> Result<T, String> {
+        self.parse_yaml_as(false)
+    }
+
+    /// As YAML 1.1, in which `no` is false and `0644` is octal.
+    pub(in crate::capture) fn parse_as_kubectl<T: DeserializeOwned>(&self) -> Result<T, String> {
+        self.parse_yaml_as(true)
+    }
+
+    fn parse_yaml_as<T: DeserializeOwned>(&self, kubectl: bool) -> Result<T, String> {
         let text = self.text()?;
         if self.syntax == Syntax::Json {
             return serde_json::from_str(text)
@@ -70,7 +79,8 @@ impl<'a> Piece<'a> {
         }
         let options = serde_saphyr::options! {
             budget: serde_saphyr::budget! { max_depth: MAX_DEPTH },
-            strict_booleans: true,
+            strict_booleans: !kubectl,
+            legacy_octal_numbers: kubectl,
             with_snippet: false,
         };
         let parsed = match self.role {
@@ -113,7 +123,7 @@ impl<'a> Piece<'a> {
         struct List {
             items: Option<Vec<serde_json::Value>>,
         }
-        let items = self.parse::<List>()?.items.into_iter().flatten();
+        let items = self.parse_as_kubectl::<List>()?.items.into_iter().flatten();
         Ok(items.map(|item| item.to_string()).collect())
     }
 
