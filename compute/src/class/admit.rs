@@ -7,6 +7,7 @@ use super::{
 };
 use crate::baseline::Profile;
 use crate::catalog::{Catalog, is_obsolete};
+use crate::evaluate::Membership;
 use crate::feature::{FeatureSet, canonical};
 use crate::labels::{check_key, check_value};
 use crate::node::{Effect, Node, Toleration, TolerationOperator};
@@ -25,7 +26,7 @@ pub struct Admission {
 impl VirtualMachineClass {
     /// What is wrong with the class by itself.
     pub fn faults(&self) -> Vec<InvalidClass> {
-        let mut faults = Vec::from_iter(self.spec().err());
+        let mut faults = Vec::from_iter(Membership::of(self).problem().cloned());
         if let Ok(spec) = self.readable_spec() {
             faults.extend(sizing::faults(&spec.sizing_policies));
             for (at, toleration) in spec.tolerations.iter().enumerate() {

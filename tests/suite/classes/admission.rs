@@ -165,6 +165,9 @@ fn the_webhook_refuses_and_warns(cluster: &Cluster) {
         annotated("second", "hostcap.io/profile", "save"),
         "not a profile",
     );
+    let mut damaged = class("damaged", json!({"cpu": {"type": "Discovery"}}));
+    damaged["metadata"]["annotations"] = json!({"hostcap.io/frozen": "{"});
+    refused(cluster.try_apply(damaged), "annotation hostcap.io/frozen");
 
     let misspelt = class(
         "misspelt",
