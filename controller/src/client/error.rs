@@ -104,15 +104,14 @@ impl Error {
         }
     }
 
-    /// The transport's errors travel through kube in a box, and in two if they end a body.
+    /// The transport's errors travel through kube in a box, and in more if they end a body.
     fn unboxed(boxed: axum::BoxError) -> Self {
-        let boxed = match boxed.downcast::<axum::Error>() {
-            Ok(body) => body.into_inner(),
-            Err(other) => other,
-        };
-        match boxed.downcast::<Self>() {
-            Ok(ours) => *ours,
-            Err(other) => Self::Other(root_cause(&*other)),
+        match boxed.downcast::<axum::Error>() {
+            Ok(body) => Self::unboxed(body.into_inner()),
+            Err(other) => match other.downcast::<Self>() {
+                Ok(ours) => *ours,
+                Err(other) => Self::Other(root_cause(&*other)),
+            },
         }
     }
 
