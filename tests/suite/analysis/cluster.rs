@@ -58,13 +58,13 @@ fn a_live_cluster_is_planned_explained_drained_and_compared() {
         .collect();
     assert_eq!(differing, ["icelake-2 false", "broadwell-1 true"]);
     let bought = live(&format!(
-        "explain --add {FLEET}/sapphirerapids-1.json -o json"
+        "explain --add {FLEET}/icelake-2.json -o json"
     ))
     .exits(0)
     .json();
     assert_eq!(
         words(&named(&bought["whatIf"]["classes"], "plan-intel-2")["gained"]),
-        "sapphirerapids-1"
+        "icelake-2-new"
     );
 
     cluster.apply(json!({
