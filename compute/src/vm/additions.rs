@@ -7,7 +7,10 @@ use super::spec::{HOST_MODEL, HOST_PASSTHROUGH};
 use super::{FRACTION_ANNOTATION, FeaturePolicy, InstanceSpec, VirtualMachine};
 use crate::baseline::{Options, Profile, Selection};
 use crate::catalog::Catalog;
-use crate::class::{ClassSpec, CoreFraction, CpuType, Percent, SizingPolicy, VirtualMachineClass};
+use crate::class::{
+    ClassSpec, ConditionStatus, ConditionType, CoreFraction, CpuType, Percent, SizingPolicy,
+    VirtualMachineClass,
+};
 use crate::feature::FeatureSet;
 use crate::host::Evidence;
 use crate::sizing::{Size, nearest, policy_for};
@@ -35,9 +38,11 @@ impl<'a> ClassCpu<'a> {
             CpuType::Discovery | CpuType::Features => class.status.as_ref(),
         };
         let Some((status, model)) = status.and_then(|s| Some((s, s.cpu_model.as_ref()?))) else {
-            let mut conditions = status.iter().flat_map(|status| &status.conditions);
-            let why = conditions.find(|condition| !condition.message.is_empty());
-            let why = why.map_or("its status is not written yet", |c| &c.message);
+            let why = match status.and_then(|status| status.condition(&ConditionType::Ready)) {
+                None => "its status is not written yet",
+                Some(ready) if ready.status == ConditionStatus::False => &ready.message,
+                Some(_) => "its nodes share no cpu-model label",
+            };
             return Err(format!("the class has no CPU model: {why}"));
         };
         // Features that the model implies are required too, for their labels: a node can lose one

@@ -14,12 +14,19 @@ fn follow(page: &str) -> usize {
     let mut followed = 0;
     for step in blocks.flat_map(|block| block.split("\n$ ").skip(1)) {
         let (line, shown) = step.split_once('\n').unwrap_or((step, ""));
-        let run = Run::of(Command::new("bash").args(["-c", line]).env("PATH", &path).current_dir(&dir));
+        let run = Run::of(
+            Command::new("bash")
+                .args(["-c", line])
+                .env("PATH", &path)
+                .current_dir(&dir),
+        );
         assert!(matches!(run.code, Some(0 | 1)), "{line}: {run:#?}");
         let mut rest = run.stdout.as_str();
         for part in shown.split('…').map(|part| part.trim_matches('\n')) {
             let found = rest.split_once(part);
-            rest = found.unwrap_or_else(|| panic!("{line}: no {part:?} in:\n{rest}")).1;
+            rest = found
+                .unwrap_or_else(|| panic!("{line}: no {part:?} in:\n{rest}"))
+                .1;
         }
         followed += 1;
     }

@@ -16,19 +16,10 @@ use tempfile::NamedTempFile;
 
 use crate::support::cluster::{CLASSES, Cluster, Process, eventually};
 use crate::support::installed::Installed;
-use crate::support::{Run, hostcap, kubevirt};
+use crate::support::{Run, class, hostcap, kubevirt};
 
 const DEFAULT: &str = "virtualmachineclass.virtualization.deckhouse.io/is-default-class";
 const FRACTION: &str = "hostcap.io/core-fraction";
-
-fn class(name: &str, spec: Value) -> Value {
-    json!({
-        "apiVersion": "virtualization.deckhouse.io/v1alpha3",
-        "kind": "VirtualMachineClass",
-        "metadata": {"name": name},
-        "spec": spec,
-    })
-}
 
 fn sized_class(name: &str, policies: &Value) -> Value {
     class(

@@ -6,20 +6,12 @@ mod statuses;
 
 use serde_json::{Value, json};
 
+use crate::support::class;
 use crate::support::cluster::{CLASSES, Cluster, eventually, eventually_eq};
 use crate::support::names;
 
 const FROZEN: &str = "hostcap.io/frozen";
 const AT_ONCE: [&str; 2] = ["controller.settle=0s", "webhooks.enabled=false"];
-
-fn class(name: &str, spec: Value) -> Value {
-    json!({
-        "apiVersion": "virtualization.deckhouse.io/v1alpha3",
-        "kind": "VirtualMachineClass",
-        "metadata": {"name": name},
-        "spec": spec,
-    })
-}
 
 fn status(cluster: &Cluster, class: &str) -> Value {
     cluster.get(CLASSES, class)["status"].take()

@@ -86,6 +86,16 @@ pub(crate) fn read_json(path: impl AsRef<Path>) -> Value {
     serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
 }
 
+/// A v1alpha3 VirtualMachineClass.
+pub(crate) fn class(name: &str, spec: Value) -> Value {
+    serde_json::json!({
+        "apiVersion": "virtualization.deckhouse.io/v1alpha3",
+        "kind": "VirtualMachineClass",
+        "metadata": {"name": name},
+        "spec": spec,
+    })
+}
+
 /// A JSON list of strings; an omitted list is empty.
 pub(crate) fn names(list: &Value) -> BTreeSet<String> {
     let items = list.as_array().into_iter().flatten();
