@@ -96,3 +96,46 @@ impl Files for Transcript<'_> {
         true
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use hostcap_compute::host::Fact;
+
+    use super::*;
+
+    const START: &str =
+        "Welcome\n@ arch x86_64\n\n@ file proc/cpuinfo\nprocessor : 0\nflags : lm\n";
+
+    fn read(rest: &str) -> Result<Host, String> {
+        host(&format!("{START}{rest}"), "@", Catalog::builtin())
+    }
+
+    #[test]
+    fn what_was_denied_or_failed_is_not_a_no() {
+        let host = read(
+            "\n@ denied sys/kernel/mm/ksm/run\n\n@ entry sys/module\n\
+             \n@ file sys/module/kvm_intel/parameters/tdx\nN\
+             \n@ failed sys/module/kvm_intel/parameters/tdx\n\n@ kvm denied\n\n@ end \n",
+        );
+        let host = host.unwrap();
+        assert_eq!([host.ksm.available, host.kvm.device], [Fact::Denied; 2]);
+        assert_eq!((host.tdx, host.sev.sev), (Fact::Unknown, Fact::Absent));
+        assert!(host.is_partial());
+    }
+
+    #[test]
+    fn an_interpreters_complaint_becomes_the_note() {
+        let host = read("\n@ kvm answered\nioctl 0xae01: Device busy\n\n@ end \n").unwrap();
+        assert!(host.guest.is_none() && host.kvm.device == Fact::Unknown);
+        assert!(
+            host.notes
+                .iter()
+                .any(|n| n.message.ends_with("Device busy"))
+        );
+    }
+
+    #[test]
+    fn a_cut_answer_is_no_host() {
+        assert!(read("\n@ kvm absent\n").unwrap_err().contains("its end"));
+    }
+}

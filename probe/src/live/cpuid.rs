@@ -113,3 +113,46 @@ fn read_one_of(cpus: &BTreeSet<u32>, catalog: &Catalog) -> Option<Cpu> {
     let status = unsafe { libc::sched_setaffinity(0, size_of_val(&*mask), mask.as_ptr().cast()) };
     (status == 0).then(|| Core::default().decode(catalog))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::tree::Directory;
+    use super::*;
+
+    /// The last socket has a CPU number that no kernel has.
+    fn host() -> (tempfile::TempDir, Layout) {
+        let root = tempfile::tempdir().unwrap();
+        for (kind, cpus) in [("cpu_core", "0-1"), ("cpu_atom", "2-3")] {
+            let directory = root.path().join("sys/devices").join(kind);
+            std::fs::create_dir_all(&directory).unwrap();
+            std::fs::write(directory.join("cpus"), cpus).unwrap();
+        }
+        let mut layout = Layout::default();
+        layout.sockets = vec![(0..5).collect(), [9000].into()];
+        layout.online = layout.sockets.iter().flatten().copied().collect();
+        (root, layout)
+    }
+
+    #[test]
+    fn each_type_of_core_is_visited_and_each_cpu_of_no_known_type() {
+        let (root, layout) = host();
+        let files = Directory::mounted(root.path());
+        let kinds = kinds_of_core(true, &Tree::new(&files), &layout);
+        let kinds: Vec<_> = kinds.into_iter().map(Vec::from_iter).collect();
+        assert_eq!(kinds, [vec![0, 1], vec![2, 3], vec![4], vec![9000]]);
+    }
+
+    #[test]
+    fn cpus_out_of_reach_are_named() {
+        let (root, layout) = host();
+        let files = Directory::mounted(root.path());
+        let host = read(
+            &Core::default(),
+            &Tree::new(&files),
+            &layout,
+            Catalog::builtin(),
+        );
+        assert!(host.cpu.features.contains("lm"));
+        assert!(host.notes[0].message.contains("9000"), "{:?}", host.notes);
+    }
+}

@@ -35,6 +35,7 @@ impl Machine {
             ((1, 0), [version, 0, 0, 0]),
             ((7, 0), [2, 0, 0, 0]),
             ((0xd, 0), [0x0006_02ff, 0, 0, 0]),
+            ((0x4000_0001, 0), [0x0100_7efb, 0, 0, 0]),
             ((0x8000_0000, 0), [0x8000_0022, 0, 0, 0]),
             ((0x8000_0001, 0), [0; 4]),
             ((0x8000_0008, 0), [0x302e, 0, 0, 0]),
@@ -43,6 +44,8 @@ impl Machine {
             vendor,
             signature,
             cpuid: cpuid.into(),
+            // The microcode version. QEMU insists on at least one feature MSR.
+            feature_msrs: [(0x8b, 1)].into(),
             msrs: [0x10a, 0x48b].into(),
             capabilities: vec![72],
             ..Self::default()

@@ -118,5 +118,5 @@ fn emulation_shows_in_the_labels_but_not_in_a_feature_file() {
     assert!(print("json").json()["guest"].is_null());
     assert_eq!(print("json").json()["labels"][label], "true");
     assert!(print("labels").stdout.contains(label));
-    assert!(!print("nfd").stdout.contains("kubevirt.io"));
+    assert!(!print("nfd").stdout.contains("cpu-"));
 }

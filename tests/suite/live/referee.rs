@@ -1,6 +1,6 @@
 //! What we make of KVM's answers, against what real QEMU and libvirt make of them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 use std::path::Path;
 use std::process::Command;
@@ -70,6 +70,7 @@ fn needs_kvm_under_libvirt_to_judge_generated_machines() {
     older_kernel.msrs.remove(&0x48b);
     *older_kernel.feature_msrs.get_mut(&0x48b).unwrap() &= !(1 << 43 | 1 << 33);
     *older_kernel.feature_msrs.get_mut(&0x48e).unwrap() |= 1 << 7;
+    older_kernel.cpuid.get_mut(&(0x4000_0001, 0)).unwrap()[0] &= !(1 << 5);
     let genoa = Machine::like("EPYC-Genoa-v1", "AuthenticAMD", [25, 17, 1]);
     let machines = [
         cascade_lake,
@@ -84,10 +85,10 @@ fn needs_kvm_under_libvirt_to_judge_generated_machines() {
     let referee = Referee::new();
     for machine in machines {
         let (ours, libvirts) = referee.judge(machine);
-        assert_eq!(ours, libvirts);
+        assert_eq!(differences(&ours, &libvirts, "guest"), [""; 0]);
     }
 
-    // libvirt lists AMX although a guest with it could not start. We offer less.
+    // QEMU lists AMX although a guest could not turn its registers on. We offer less.
     let (ours, libvirts) =
         referee.judge(Machine::intel("SapphireRapids-v2", 143, 8).without_state(0b11 << 17));
     let amx = json!(["amx-bf16", "amx-int8", "amx-tile"]);
@@ -96,7 +97,29 @@ fn needs_kvm_under_libvirt_to_judge_generated_machines() {
         names(&amx)
     );
     assert!(names(&ours["features"]).is_subset(&names(&libvirts["features"])));
-    assert_eq!(ours["unusableModels"], libvirts["unusableModels"]);
+    let (ours, libvirts) = (names(&ours["models"]), names(&libvirts["models"]));
+    assert!(ours.is_subset(&libvirts) && (&libvirts - &ours).contains("SapphireRapids"));
+}
+
+fn differences(ours: &Value, theirs: &Value, place: &str) -> Vec<String> {
+    match (ours, theirs) {
+        _ if ours == theirs => Vec::new(),
+        (Value::Object(a), Value::Object(b)) => {
+            let keys = BTreeSet::from_iter(a.keys().chain(b.keys())).into_iter();
+            let below =
+                |key: &String| differences(&ours[key], &theirs[key], &format!("{place}.{key}"));
+            keys.flat_map(below).collect()
+        }
+        (Value::Array(_), Value::Array(_)) => {
+            let (a, b) = (names(ours), names(theirs));
+            vec![format!(
+                "{place}: only ours {:?}, only theirs {:?}",
+                &a - &b,
+                &b - &a
+            )]
+        }
+        _ => vec![format!("{place}: ours {ours}, theirs {theirs}")],
+    }
 }
 
 /// Real libvirt and QEMU, with another machine's answers in place of this KVM's.

@@ -34,7 +34,7 @@ fn a_host_runs_its_own_model_and_names_what_blocks_a_newer_one() {
     assert!(runs(&report, "Skylake-Server-noTSX-IBRS") && runs(&report, "Nehalem"));
     let guest = &report["guest"];
     assert_eq!(
-        guest["unusableModels"]["Skylake-Server"],
+        guest["unusableModels"]["Skylake-Client"],
         json!(["hle", "rtm"])
     );
     assert!(
@@ -54,6 +54,22 @@ fn a_host_runs_its_own_model_and_names_what_blocks_a_newer_one() {
         "true"
     );
     assert_eq!(labels["hostcap.io/x86-64-level"], "v4");
+}
+
+#[test]
+fn a_kernel_without_steal_time_runs_no_named_model() {
+    let mut machine = Machine::intel("Nehalem-v1", 26, 5);
+    let before = machine.report()["guest"]["hostModel"].take();
+    machine.cpuid.get_mut(&(0x4000_0001, 0)).unwrap()[0] &= !(1 << 5);
+    let guest = machine.report()["guest"].take();
+    assert_eq!(
+        guest["unusableModels"]["Nehalem"],
+        json!(["kvm-steal-time"])
+    );
+    assert_eq!(
+        (&guest["models"], &guest["hostModel"]),
+        (&json!([]), &before)
+    );
 }
 
 #[test]

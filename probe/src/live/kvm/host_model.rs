@@ -1,6 +1,7 @@
 //! libvirt 11.3's choice of a `host-model`, after `x86Decode` in its `src/cpu/cpu_x86.c`.
 
 use hostcap_compute::catalog::{Catalog, Model};
+use hostcap_compute::feature::FeatureSet;
 use hostcap_compute::host::{Cpu, Guest, HostModel};
 
 /// The model that is named after this CPU, or else the one that differs least from it.
@@ -10,11 +11,12 @@ pub(super) fn choose(guest: &Guest, cpu: &Cpu, catalog: &Catalog) -> Option<Host
     let is_known = models.any(|model| model.vendor.is_some() && model.vendor == cpu.vendor);
     let fits_vendor =
         |model: &Model| !is_known || model.vendor.is_none() || model.vendor == cpu.vendor;
+    let mapped: FeatureSet = catalog.features().iter().map(|f| &f.name).collect();
     // Of equals, the one that is later in the map wins.
     let candidates = catalog.models().iter().rev();
     candidates
         .filter(|model| model.describes_guests && model.qemu.is_some() && fits_vendor(model))
-        .map(|model| (is_named_after(model, cpu), describe(guest, model)))
+        .map(|model| (is_named_after(model, cpu), describe(guest, model, &mapped)))
         .min_by_key(|(is_namesake, described)| (!is_namesake, distance(described)))
         .map(|(_, described)| described)
 }
@@ -27,11 +29,11 @@ fn is_named_after(model: &Model, cpu: &Cpu) -> bool {
     })
 }
 
-fn describe(guest: &Guest, model: &Model) -> HostModel {
+fn describe(guest: &Guest, model: &Model, mapped: &FeatureSet) -> HostModel {
     let require = &guest.features - &model.libvirt;
     let mut disable = (&model.libvirt - &guest.features) | &model.removed;
     if let Some(blockers) = guest.unusable_models.get(&model.name) {
-        disable |= blockers;
+        disable |= &(blockers & mapped);
     }
     HostModel {
         name: model.name.clone(),

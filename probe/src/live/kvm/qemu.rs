@@ -35,6 +35,15 @@ const SAVED_STATE: [(&str, u32); 6] = [
     ("pku", 1 << 9),
     ("amx-tile", 0b11 << 17),
 ];
+/// The bits of KVM's own leaf that QEMU adds to every named model. libvirt's map has none of them.
+const PARAVIRTUAL: [(&str, u32); 6] = [
+    ("kvmclock", 1 | 1 << 3),
+    ("kvm-nopiodelay", 1 << 1),
+    ("kvm-asyncpf", 1 << 4),
+    ("kvm-steal-time", 1 << 5),
+    ("kvm-pv-eoi", 1 << 6),
+    ("kvmclock-stable-bit", 1 << 24),
+];
 
 pub(super) struct Qemu<'a> {
     catalog: &'a Catalog,
@@ -43,6 +52,7 @@ pub(super) struct Qemu<'a> {
     accepted: FeatureSet,
     /// Features whose registers KVM does not save.
     unsaved: FeatureSet,
+    blocks_every_model: FeatureSet,
     /// What KVM takes out of every named model.
     left_out_of_models: FeatureSet,
 }
@@ -50,10 +60,10 @@ pub(super) struct Qemu<'a> {
 impl<'a> Qemu<'a> {
     /// `cpu` gives the vendor and the signature.
     pub(super) fn new(answers: &KvmAnswers, cpu: &Cpu, catalog: &'a Catalog) -> Self {
-        let saved = answers.leaf(0xd, 0)[0];
-        let unsaved = SAVED_STATE
-            .iter()
-            .filter(|(_, parts)| saved & parts != *parts);
+        let lacking = |table: &[(&str, u32)], register: u32| -> FeatureSet {
+            let lacking = table.iter().filter(|(_, bits)| register & bits != *bits);
+            lacking.map(|(name, _)| name).collect()
+        };
         let svm_family = catalog.features().iter();
         let svm_family = svm_family.filter(|f| f.needs.iter().any(|need| need == "svm"));
         let left_out = svm_family.map(|f| f.name.as_str());
@@ -61,7 +71,8 @@ impl<'a> Qemu<'a> {
             catalog,
             is_amd: cpu.vendor == Some(Vendor::Amd),
             accepted: accepted(answers, cpu, catalog),
-            unsaved: unsaved.map(|(name, _)| name).collect(),
+            unsaved: lacking(&SAVED_STATE, answers.leaf(0xd, 0)[0]),
+            blocks_every_model: lacking(&PARAVIRTUAL, answers.leaf(0x4000_0001, 0)[0]),
             left_out_of_models: left_out.chain(["acpi", "monitor", "svm"]).collect(),
         }
     }
@@ -114,7 +125,7 @@ impl<'a> Qemu<'a> {
         if !model.name.starts_with("qemu") {
             wanted.insert("vme");
         }
-        let mut blockers = &wanted - &self.accepted;
+        let mut blockers = (&wanted - &self.accepted) | &self.blocks_every_model;
         if wanted.contains("xsave") {
             blockers |= &(wanted & &self.unsaved);
         }
