@@ -99,6 +99,10 @@ pub fn hostcap_labels(host: &Host) -> BTreeMap<String, String> {
             set(&format!("hugepages-{size}"), (total > 0).to_string());
         }
     }
+    // The silicon's values would overwrite what KVM said before the read that failed.
+    if host.guest.is_none() && host.is_partial() {
+        return labels;
+    }
     if let Some(level) = host.offer().and_then(|offer| Level::of(offer.features)) {
         set("x86-64-level", level.short_name().to_owned());
     }

@@ -9,6 +9,8 @@ use std::str::FromStr;
 
 use hostcap_compute::host::{Fact, Note, NoteKind};
 
+use crate::capture::manifest::read_text;
+
 /// Fits the `/proc/cpuinfo` of 8,192 CPUs, the most that Linux supports.
 const MAX_FILE_BYTES: u64 = 32 << 20;
 
@@ -61,6 +63,10 @@ impl Files for Directory {
         let path = self.resolve(path)?;
         if self.is_capture && !path.is_file() {
             return Err(io::Error::other("it is not a regular file"));
+        }
+        // People add this one to a capture by hand, in any encoding and with their prompt.
+        if self.is_capture && path.ends_with("cpuinfo") {
+            return read_text(&path).map_err(io::Error::other);
         }
         let mut bytes = Vec::with_capacity(4096);
         let file = File::open(path)?;

@@ -64,6 +64,9 @@ fn poor_cpu(host: &Host) -> Option<Obstacle> {
     let lacking = Level::V2.features() - &guest.features - &guest.unknown;
     let fix = match lacking.is_subset(&host.cpu.features) {
         true => "the CPU has what is needed, so update the kernel, or the hypervisor below it",
+        false if host.cpu.features.is_empty() => {
+            "probe the host itself, to see if its CPU has them"
+        }
         false => "use a newer CPU",
     };
     if !lacking.is_empty() && !guest.features.is_empty() {

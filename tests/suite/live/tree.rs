@@ -185,6 +185,22 @@ fn a_capture_without_sys_has_the_default_hugepage_pool() {
 }
 
 #[test]
+fn a_captures_cpuinfo_may_be_as_powershell_saves_it() {
+    let root = Root::new();
+    let (clean, path) = (root.as_capture(), root.path("proc/cpuinfo"));
+    let text = format!(
+        "\u{feff}{}",
+        fs::read_to_string(&path).unwrap().replace('\n', "\r\n")
+    );
+    fs::write(
+        path,
+        Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes)),
+    )
+    .unwrap();
+    assert_eq!(root.as_capture(), clean);
+}
+
+#[test]
 #[cfg(unix)]
 fn links_are_followed_only_within_a_capture() {
     use std::os::unix::fs::symlink;
@@ -251,6 +267,8 @@ fn on_a_running_host_a_missing_file_is_a_no_and_a_failed_read_is_not() {
             Value::Null,
             "{cause}"
         );
+        let width = &report["labels"]["hostcap.io/physical-address-bits"];
+        assert!(width.is_null(), "{cause}: the CPU spoke for KVM");
         let failures = notes(&report, "failed");
         assert!(
             failures.iter().any(|note| note.contains(cause)),
