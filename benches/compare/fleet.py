@@ -19,6 +19,8 @@ FEATURE = "cpu-feature.node.kubevirt.io/"
 CPU_TYPES = 40
 # What firmware settings and microcode take from some machines of a generation.
 VARYING = ["tsc_adjust", "arat", "umip", "stibp", "ssbd", "tsc-deadline"]
+# Without what recent libvirt releases added, a node has about 250 labels.
+NEWER_LABELS = re.compile(r"^cpu-model.*-v\d+$|/vmx-")
 TIME = "2026-01-05T08:00:00Z"
 
 
@@ -39,7 +41,7 @@ def nodes(hostcap: Path, count: int) -> Iterator[Json]:
 def node(number: int, report: Json, variant: int) -> Json:
     chance = random.Random(number)
     name = f"node-{number:05}"
-    labels = dict(report["labels"])
+    labels = {key: value for key, value in report["labels"].items() if not NEWER_LABELS.search(key)}
     present = [feature for feature in VARYING if FEATURE + feature in labels]
     for bit, feature in enumerate(present):
         if variant >> bit & 1:

@@ -209,7 +209,7 @@ impl<'de> de::Visitor<'de> for Packer {
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Labels, A::Error> {
         while let Some(()) = map.next_key_seed(Text(|key: &str| self.push_key(key)))? {
-            map.next_value_seed(Text(|value: &str| self.push_value(value)))?;
+            map.next_value_seed(OrEmpty(Text(|value: &str| self.push_value(value))))?;
         }
         Ok(self.finish())
     }
@@ -236,6 +236,37 @@ impl<F: FnOnce(&str)> de::Visitor<'_> for Text<F> {
     fn visit_str<E>(self, text: &str) -> Result<(), E> {
         self.0(text);
         Ok(())
+    }
+}
+
+/// Reads null as an empty string, as the API server does.
+struct OrEmpty<F>(Text<F>);
+
+impl<'de, F: FnOnce(&str)> DeserializeSeed<'de> for OrEmpty<F> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_option(self)
+    }
+}
+
+impl<'de, F: FnOnce(&str)> de::Visitor<'de> for OrEmpty<F> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a string")
+    }
+
+    fn visit_none<E: de::Error>(self) -> Result<(), E> {
+        self.0.visit_str("")
+    }
+
+    fn visit_unit<E: de::Error>(self) -> Result<(), E> {
+        self.visit_none()
+    }
+
+    fn visit_some<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        self.0.deserialize(deserializer)
     }
 }
 

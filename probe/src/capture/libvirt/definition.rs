@@ -38,14 +38,15 @@ impl Definition {
     pub(super) fn of(element: &Element) -> Result<Self, String> {
         let (mut plain, mut require, mut disable) = (Vec::new(), Vec::new(), Vec::new());
         for feature in element.children("feature") {
-            let name = feature.attribute("name").filter(|name| !name.is_empty());
-            let name = name.ok_or("a <feature> has no valid name")?;
+            let [name, policy] = feature.attributes(["name", "policy"])?;
+            let name = name.filter(|name| !name.is_empty());
+            let name = name.ok_or("a <feature> has no name")?;
             // The catalog knows its own names in any case, but not those of other architectures.
-            let name = match name.contains(char::is_uppercase) {
-                true => name.to_lowercase().into(),
+            let name = match name.bytes().any(|byte| byte.is_ascii_uppercase()) {
+                true => name.to_ascii_lowercase().into(),
                 false => name,
             };
-            match feature.attribute("policy").as_deref() {
+            match policy.as_deref() {
                 None => plain.push(name),
                 Some("require") => require.push(name),
                 // Neither `force` nor `optional` says that the host has the feature.

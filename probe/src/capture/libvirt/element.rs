@@ -19,6 +19,7 @@ impl<'a> Element<'a> {
     /// Reads one root element. An error comes with its line.
     pub(super) fn parse(text: &'a str) -> Result<Self, (usize, String)> {
         let mut reader = quick_xml::Reader::from_str(text);
+        reader.config_mut().trim_text_start = true;
         Self::read(&mut reader).map_err(|cause| {
             let end = usize::try_from(reader.buffer_position()).unwrap_or(usize::MAX);
             let before = &text.as_bytes()[..end.min(text.len())];
@@ -63,7 +64,7 @@ impl<'a> Element<'a> {
     }
 
     fn add_text(&mut self, text: Cow<'a, str>) {
-        if self.text.trim_ascii().is_empty() {
+        if self.text.is_empty() {
             self.text = text;
         } else {
             self.text.to_mut().push_str(&text);
@@ -100,8 +101,31 @@ impl<'a> Element<'a> {
 
     /// `None` also when the attribute is malformed.
     pub(super) fn attribute(&self, name: &str) -> Option<Cow<'_, str>> {
-        let attribute = self.start.try_get_attribute(name).ok()??;
-        attribute.normalized_value(XmlVersion::Implicit1_0).ok()
+        let [value] = self.attributes([name]).ok()?;
+        value
+    }
+
+    /// Several attributes, in one pass.
+    pub(super) fn attributes<const N: usize>(
+        &self,
+        names: [&str; N],
+    ) -> Result<[Option<Cow<'_, str>>; N], String> {
+        let mut values = [const { None }; N];
+        for attribute in self.start.attributes().with_checks(false) {
+            let attribute = attribute.map_err(|cause| cause.to_string())?;
+            let Some(at) = names.iter().position(|name| *name == attribute.key.0) else {
+                continue;
+            };
+            let value = match attribute.value.bytes().any(|byte| byte == b'&') {
+                true => (attribute.normalized_value(XmlVersion::Implicit1_0))
+                    .map_err(|cause| cause.to_string())?,
+                false => attribute.value,
+            };
+            if values[at].replace(value).is_some() {
+                return Err(format!("attribute {} occurs twice", names[at]));
+            }
+        }
+        Ok(values)
     }
 
     pub(super) fn number<T: FromStr>(&self, attribute: &str) -> Option<T> {

@@ -101,14 +101,19 @@ pub(super) fn preamble(text: &[u8]) -> usize {
     noise.map(<[u8]>::len).sum()
 }
 
-/// Whether a line is blank, a comment or a shell prompt.
+/// Whether a line is blank, a comment, or came along when the text was copied.
 pub(in crate::capture) fn is_noise(line: &str) -> bool {
     let line = line.trim();
-    line.is_empty() || line.starts_with('#') || is_prompt(line)
+    line.is_empty() || line.starts_with('#') || line.starts_with("//") || is_pasted(line)
+}
+
+/// What comes along when text is copied: a shell prompt or a Markdown fence.
+pub(super) fn is_pasted(line: &str) -> bool {
+    line.starts_with("```") || is_prompt(line)
 }
 
 /// As in `$ cpuid -r`, `[root@a ~]# lscpu`, `me@a:~$` or `PS C:\> kubectl get nodes`.
-pub(super) fn is_prompt(line: &str) -> bool {
+fn is_prompt(line: &str) -> bool {
     // cmd.exe puts no space after its prompt.
     if line.get(1..3) == Some(":\\") && line.contains('>') {
         return true;

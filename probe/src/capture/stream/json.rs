@@ -1,7 +1,7 @@
 //! Cuts JSON into documents, and a list into its items. The pieces' own syntax is checked when
 //! they are parsed.
 
-use super::{MAX_DEPTH, Role, Splitter, Step, between_documents, excerpt, too_deep};
+use super::{MAX_DEPTH, Role, Splitter, Step, Syntax, between_documents, excerpt, too_deep};
 
 #[derive(Default)]
 pub(super) enum Json {
@@ -21,9 +21,15 @@ pub(super) enum Expect {
     CommaOrEnd,
 }
 
+/// Bounds the search for an indented end, in a layout that has none.
+const MAX_GUESSED_OBJECTS: usize = 1024;
 const TRUNCATED: &str = "the JSON is truncated: it ends before what starts here is closed";
 
 impl Splitter for Json {
+    fn syntax(&self) -> Syntax {
+        Syntax::Json
+    }
+
     fn step(&mut self, rest: &[u8], ended: bool) -> Result<Step, String> {
         let step = match *self {
             Self::Between => return self.document(rest, ended),
@@ -49,6 +55,9 @@ fn more_unless_ended(step: Option<Step>, ended: bool) -> Result<Step, String> {
 impl Json {
     fn document(&mut self, rest: &[u8], ended: bool) -> Result<Step, String> {
         let is_start = |rest: &[u8]| matches!(rest, [b'{', ..] | [b'[', b'{' | ..=b' ', ..]);
+        if rest.starts_with(b"---") {
+            return Ok(Step::Yaml);
+        }
         if let Some(step) = between_documents(rest, ended, is_start) {
             return Ok(step);
         }
@@ -86,16 +95,46 @@ impl Json {
                 *self = Self::Between;
                 Some(Step::Skip(1))
             }
-            (Some(b'{'), Expect::ValueOrEnd | Expect::Value) => scan(rest, 0, false)?.map(|end| {
-                *self = Self::Array(role, Expect::CommaOrEnd);
-                Step::Piece(end.length(), role)
-            }),
+            (Some(b'{'), Expect::ValueOrEnd | Expect::Value) => {
+                let length = match indented_length(rest) {
+                    None => scan(rest, 0, false)?.map(End::length),
+                    found => found,
+                };
+                length.map(|length| {
+                    *self = Self::Array(role, Expect::CommaOrEnd);
+                    Step::Piece(length, role)
+                })
+            }
             (_, Expect::CommaOrEnd) => {
                 return Err(format!("expected a comma, found {}", excerpt(rest)));
             }
             _ => return Err(format!("expected an object, found {}", excerpt(rest))),
         })
     }
+}
+
+/// Finds the end of an indented object without reading it: no string holds a line break, so the
+/// object ends at the first brace that is indented less than its members. A wrong guess cannot give
+/// a wrong host, since the piece would not parse.
+fn indented_length(text: &[u8]) -> Option<usize> {
+    let members = text.strip_prefix(b"{\n").or(text.strip_prefix(b"{\r\n"))?;
+    let indent = members.iter().position(|&byte| byte != b' ')?;
+    let closes = memchr::memchr_iter(b'}', text);
+    let starts_line_further_left = |&close: &usize| {
+        let before = &text[close.saturating_sub(indent)..close];
+        let spaces = before
+            .iter()
+            .rev()
+            .take_while(|&&byte| byte == b' ')
+            .count();
+        spaces < indent && before[..before.len() - spaces].ends_with(b"\n")
+    };
+    let close = closes
+        .take(MAX_GUESSED_OBJECTS)
+        .find(starts_line_further_left)?;
+    let object = &text[..=close];
+    let count = |brace| memchr::memchr_iter(brace, object).count();
+    (count(b'{') == count(b'}')).then_some(object.len())
 }
 
 enum End {

@@ -70,9 +70,13 @@ enum Step {
     Keep(usize),
     /// The document whose parts were kept is complete.
     Finish(Role),
+    /// JSON turns out to be the start of YAML documents.
+    Yaml,
 }
 
 trait Splitter {
+    fn syntax(&self) -> Syntax;
+
     /// `rest` is empty only when the input has `ended`, and [`Step::More`] then accepts that end.
     fn step(&mut self, rest: &[u8], ended: bool) -> Result<Step, String>;
 }
@@ -87,12 +91,14 @@ pub(super) struct Stream<'a, R> {
     line: usize,
     total: u64,
     ended: bool,
+    /// Lines end with CR alone.
+    has_cr_lines: bool,
 }
 
 /// A piece before it is lent out.
 enum Cut {
-    InBuffer(Range<usize>, Role, usize),
-    Kept(Kept, Role),
+    InBuffer(Range<usize>, Syntax, Role, usize),
+    Kept(Kept, Syntax, Role),
 }
 
 /// A document less its items.
@@ -125,6 +131,7 @@ impl<'a, R: Read> Stream<'a, R> {
             line: 1,
             total: 0,
             ended: false,
+            has_cr_lines: false,
         };
         stream.fill()?;
         format::refuse_binary(&stream.buffer)?;
@@ -154,38 +161,36 @@ impl<'a, R: Read> Stream<'a, R> {
         let (preamble, content) = self.buffer.split_at(format::preamble(&self.buffer));
         let mut text = "\n".repeat(count_lines(preamble));
         text.push_str(&encoding::as_text(content, text.len() + 1)?.replace("\r\n", "\n"));
+        if let Some(at) = text.find('\x1b') {
+            let line = 1 + count_lines(&text.as_bytes()[..at]);
+            return Err(format!(
+                "line {line} holds a terminal's colour codes; redirect the command to a file"
+            ));
+        }
         Ok(text)
     }
 
     /// Hands the pieces to `take`, in order, a batch at a time.
     pub(super) fn split(
-        self,
-        syntax: Syntax,
-        take: impl FnMut(&[Piece]) -> Result<(), String>,
-    ) -> Result<(), String> {
-        match syntax {
-            Syntax::Json => self.split_with(json::Json::default(), syntax, take),
-            Syntax::Yaml => self.split_with(yaml::Yaml::default(), syntax, take),
-            Syntax::Xml => self.split_with(xml::Xml, syntax, take),
-        }
-    }
-
-    fn split_with(
         mut self,
-        mut splitter: impl Splitter,
         syntax: Syntax,
         mut take: impl FnMut(&[Piece]) -> Result<(), String>,
     ) -> Result<(), String> {
+        let mut splitter: Box<dyn Splitter> = match syntax {
+            Syntax::Json => Box::new(json::Json::default()),
+            Syntax::Yaml => Box::new(yaml::Yaml::default()),
+            Syntax::Xml => Box::new(xml::Xml),
+        };
         let mut kept = Kept::default();
         loop {
             let cuts = self.cut(&mut splitter, &mut kept);
             let cuts = cuts.map_err(|cause| format!("line {}: {cause}", self.line))?;
             let pieces = cuts.iter().map(|cut| match cut {
-                Cut::InBuffer(range, role, line) => {
-                    Piece::new(&self.buffer[range.clone()], syntax, *role, *line)
+                Cut::InBuffer(range, syntax, role, line) => {
+                    Piece::new(&self.buffer[range.clone()], *syntax, *role, *line)
                 }
-                Cut::Kept(kept, role) => {
-                    Piece::new(&kept.text, syntax, *role, kept.line).without(kept.gap.clone())
+                Cut::Kept(kept, syntax, role) => {
+                    Piece::new(&kept.text, *syntax, *role, kept.line).without(kept.gap.clone())
                 }
             });
             take(&pieces.collect::<Vec<_>>())?;
@@ -199,10 +204,14 @@ impl<'a, R: Read> Stream<'a, R> {
     }
 
     /// Cuts what is in the buffer.
-    fn cut(&mut self, splitter: &mut impl Splitter, kept: &mut Kept) -> Result<Vec<Cut>, String> {
+    fn cut(
+        &mut self,
+        splitter: &mut Box<dyn Splitter>,
+        kept: &mut Kept,
+    ) -> Result<Vec<Cut>, String> {
         let mut cuts = Vec::new();
         while self.at < self.buffer.len() || self.ended {
-            let (at, line) = (self.at, self.line);
+            let (at, line, syntax) = (self.at, self.line, splitter.syntax());
             match splitter.step(&self.buffer[at..], self.ended)? {
                 Step::More => {
                     check_piece_size(self.buffer.len() - at)?;
@@ -211,7 +220,7 @@ impl<'a, R: Read> Stream<'a, R> {
                 Step::Skip(length) => self.advance(length),
                 Step::Piece(length, role) => {
                     check_piece_size(length)?;
-                    cuts.push(Cut::InBuffer(at..at + length, role, line));
+                    cuts.push(Cut::InBuffer(at..at + length, syntax, role, line));
                     self.advance(length);
                 }
                 Step::Keep(length) => {
@@ -225,7 +234,8 @@ impl<'a, R: Read> Stream<'a, R> {
                     self.advance(length);
                     kept.last_line = self.line;
                 }
-                Step::Finish(role) => cuts.push(Cut::Kept(std::mem::take(kept), role)),
+                Step::Finish(role) => cuts.push(Cut::Kept(std::mem::take(kept), syntax, role)),
+                Step::Yaml => *splitter = Box::new(yaml::Yaml::default()),
             }
         }
         Ok(cuts)
@@ -239,6 +249,13 @@ impl<'a, R: Read> Stream<'a, R> {
     fn fill(&mut self) -> Result<(), String> {
         let mut batch = (&mut self.reader).take(self.batch_bytes as u64);
         let read = (batch.read_to_end(&mut self.buffer)).map_err(|cause| cause.to_string())?;
+        if self.total == 0 && !self.buffer.contains(&b'\n') {
+            self.has_cr_lines = memchr::memchr_iter(b'\r', &self.buffer).nth(1).is_some();
+        }
+        if self.has_cr_lines {
+            let returns = self.buffer.iter_mut().filter(|byte| **byte == b'\r');
+            returns.for_each(|byte| *byte = b'\n');
+        }
         self.ended = read < self.batch_bytes;
         self.total += read as u64;
         (self.progress)(read as u64);

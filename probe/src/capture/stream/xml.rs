@@ -2,11 +2,15 @@
 
 use memchr::memmem;
 
-use super::{Role, Splitter, Step, between_documents, excerpt};
+use super::{Role, Splitter, Step, Syntax, between_documents, excerpt};
 
 pub(super) struct Xml;
 
 impl Splitter for Xml {
+    fn syntax(&self) -> Syntax {
+        Syntax::Xml
+    }
+
     fn step(&mut self, rest: &[u8], ended: bool) -> Result<Step, String> {
         if let Some(step) = between_documents(rest, ended, |rest| rest.starts_with(b"<")) {
             return Ok(step);

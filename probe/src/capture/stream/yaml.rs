@@ -5,8 +5,8 @@
 
 use memchr::memmem;
 
-use super::format::is_prompt;
-use super::{Role, Splitter, Step, encoding, line_length};
+use super::format::is_pasted;
+use super::{Role, Splitter, Step, Syntax, encoding, line_length};
 
 #[derive(Default)]
 pub(super) struct Yaml {
@@ -28,6 +28,10 @@ enum State {
 }
 
 impl Splitter for Yaml {
+    fn syntax(&self) -> Syntax {
+        Syntax::Yaml
+    }
+
     fn step(&mut self, rest: &[u8], ended: bool) -> Result<Step, String> {
         let Some(length) = line_length(rest, ended) else {
             let last = self.role.take_if(|_| ended);
@@ -75,7 +79,7 @@ impl Splitter for Yaml {
             }
             self.state = State::Whole;
         }
-        if indent == 0 && is_prompt(&String::from_utf8_lossy(line)) {
+        if indent == 0 && is_pasted(&String::from_utf8_lossy(line)) {
             self.state = State::Outside;
             return Ok(self.role.take().map_or(Step::Skip(length), Step::Finish));
         }

@@ -35,6 +35,11 @@ fn files_as_people_save_them_read_like_clean_ones() {
             ("UTF-16 without BOM", utf16(&text, u16::to_le_bytes)),
             ("comments", format!("\n# rack 4\n\n{text}\n\n").into_bytes()),
             ("no last newline", text.trim_end().into()),
+            (
+                "CR",
+                format!("# rack 4\n{text}").replace('\n', "\r").into_bytes(),
+            ),
+            ("Markdown", format!("```text\n{text}\n```\n").into_bytes()),
             ("sh", pasted("$")),
             ("bash", pasted("me@kvm-1:~/captures$")),
             ("RHEL", pasted("[root@kvm-1 ~]#")),
@@ -75,6 +80,7 @@ fn what_is_no_capture_is_named() {
         b"<cpu>\n<model>\xe9</model></cpu>",
         "line 2: the text is neither UTF-8",
     );
+    assert_refused("CPU:\n\x1b[1m", "line 2 holds a terminal's colour codes");
     assert_refused("<domain type='kvm'/>", "<domain> is not libvirt's");
     assert_refused("{\"name\": \"a\"}", "it is not a hostcap report");
     assert_refused("kind: Pod\nmetadata: {name: a}\n", "a Pod is not a Node");
@@ -131,6 +137,9 @@ fn a_report_reads_back_as_it_was_written() {
 fn pieces(text: &str, syntax: Syntax, batch_bytes: usize) -> Result<Vec<(usize, String)>, String> {
     let mut all = Vec::new();
     Stream::in_batches_of(batch_bytes, text.as_bytes(), &|_| {})?.split(syntax, |pieces| {
+        for piece in pieces.iter().filter(|piece| piece.syntax == Syntax::Json) {
+            piece.parse::<serde::de::IgnoredAny>()?;
+        }
         all.extend(
             pieces
                 .iter()
