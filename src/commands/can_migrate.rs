@@ -3,7 +3,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use hostcap_compute::analysis::{
-    self, Answer, Group, GuestCpu, Judged, Matrix, NEVER_CHECKED, Verdict,
+    self, Answer, Group, GuestCpu, Judged, Matrix, NEVER_CHECKED, Topic, Verdict,
 };
 use hostcap_compute::host::Host;
 use hostcap_compute::prose::{count, some_of};
@@ -183,6 +183,7 @@ impl Args {
             false => self.nodes.options().load_files(&self.hosts, context)?,
         };
         let (catalog, groups) = (context.catalog(), analysis::groups(&fleet));
+        ensure_few_groups(groups.len())?;
         let mut matrix = match vm {
             Some(vm) => vm.matrix(catalog, &groups),
             None => Matrix::of(catalog, &groups, &self.profile.options(catalog, &fleet)?),
@@ -205,6 +206,16 @@ impl Args {
     }
 }
 
+/// Time and memory for all pairs grow with the square of the number of groups.
+pub(super) fn ensure_few_groups(groups: usize) -> Result<()> {
+    const MOST: usize = 500;
+    ensure!(
+        groups <= MOST,
+        "these hosts have {groups} distinct CPUs, and all pairs are compared only of up to {MOST}; choose some with -l"
+    );
+    Ok(())
+}
+
 impl Destinations<'_> {
     fn describe(&self, page: &mut Page) {
         let mut totals = BTreeMap::<_, usize>::new();
@@ -216,7 +227,18 @@ impl Destinations<'_> {
             || format!("a VM with the CPU of {}", self.started_on),
             str::to_owned,
         );
+        let mut gaps = self
+            .targets
+            .iter()
+            .flat_map(|judged| &judged.verdict.not_checked);
+        let is_partial = gaps.any(|gap| {
+            matches!(
+                gap.topic,
+                Topic::Features | Topic::MsrBits | Topic::Evidence
+            )
+        });
         let (word, can) = match self.answer {
+            Answer::Yes if is_partial => ("Yes, as far as the evidence goes", "can move"),
             Answer::Yes => ("Yes", "can move"),
             Answer::Unknown => ("Unknown", "is not known to move"),
             Answer::No => ("No", "cannot move"),

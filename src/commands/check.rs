@@ -2,7 +2,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
-use hostcap_compute::analysis::{Judged, NEVER_CHECKED, Topic};
+use hostcap_compute::analysis::{Judged, NEVER_CHECKED, Topic, groups};
 use hostcap_compute::prose::{count, some_of};
 use hostcap_compute::workload::{self, Checked, HostList, Move};
 use serde::Serialize;
@@ -78,6 +78,9 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         for workload in workloads.iter_mut().filter(|workload| !workload.stopped) {
             workload.host.get_or_insert_with(|| name.clone());
         }
+    }
+    if workloads.iter().any(|workload| workload.host.is_none()) {
+        super::can_migrate::ensure_few_groups(groups(&hosts).len())?;
     }
     let vms = workload::check(
         context.catalog(),

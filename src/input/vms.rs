@@ -3,12 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
+use hostcap_compute::prose::{count, some_of};
 use hostcap_compute::workload::{Definitions, Workload};
 use hostcap_controller::client;
 use hostcap_controller::read::{self, Kind};
 use hostcap_probe::capture::manifest::files_of;
 
 use crate::context::block_on;
+use crate::output;
 
 /// The VMs of these files and directories, sorted by name.
 pub(crate) fn vms(paths: &[PathBuf]) -> Result<Vec<Workload>> {
@@ -29,7 +31,7 @@ pub(crate) fn vms(paths: &[PathBuf]) -> Result<Vec<Workload>> {
 }
 
 fn add_file(file: &Path, definitions: &mut Definitions) -> Result<()> {
-    let text = super::text(file)?;
+    let text = super::text(file)?.replace('\r', "\n");
     let name = match file.to_string_lossy() {
         name if name == "-" => "standard input".into(),
         name => name,
@@ -37,8 +39,18 @@ fn add_file(file: &Path, definitions: &mut Definitions) -> Result<()> {
     if !Definitions::holds_manifests(&text) {
         return Ok(definitions.add_text(&name, &text)?);
     }
+    let mut ignored = Vec::new();
     for manifest in super::parse_manifests(&name, &text)? {
-        definitions.add_manifest(&manifest.place, manifest.value)?;
+        if !definitions.add_manifest(&manifest.place, manifest.value)? {
+            ignored.push(manifest.place);
+        }
+    }
+    // A mistyped kind would otherwise pass as a VM without problems.
+    if let Some(first) = ignored.first() {
+        let objects = count(ignored.len(), "object");
+        output::note(format_args!(
+            "ignored {objects} of a kind that defines no VM, from {first} on"
+        ));
     }
     Ok(())
 }
@@ -71,7 +83,7 @@ pub(crate) fn vm(paths: &[PathBuf]) -> Result<Workload> {
         let names = workloads.iter().map(|workload| &workload.name);
         bail!(
             "--vm takes one VM, not {}; `hostcap check` judges several",
-            hostcap_compute::prose::some_of(names, 4)
+            some_of(names, 4)
         );
     }
     Ok(workloads.remove(0))

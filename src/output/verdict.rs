@@ -1,6 +1,6 @@
 //! Verdicts and changes, as the commands that analyse a fleet word them.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use hostcap_compute::analysis::{ClassChange, PoolChange, Reason, Standing, Topic, Verdict};
 use hostcap_compute::prose::{count, some_of};
@@ -34,11 +34,18 @@ pub(crate) fn write_obstacles(page: &mut Page, verdict: &Verdict) {
 
 /// What no verdict above covers, said once.
 pub(crate) fn write_not_checked<'r>(page: &mut Page, gaps: impl IntoIterator<Item = &'r Reason>) {
-    let gaps: BTreeSet<_> = gaps.into_iter().collect();
-    let gaps: BTreeSet<_> = gaps.iter().map(|gap| gap.naming_up_to(3)).collect();
+    let mut merged = BTreeMap::<_, Reason>::new();
+    for gap in gaps {
+        merged
+            .entry(&gap.message)
+            .or_insert_with(|| gap.clone())
+            .features |= &gap.features;
+    }
     page.gap();
     page.line("Not checked");
-    gaps.iter().for_each(|gap| page.wrapped("  - ", gap));
+    merged
+        .values()
+        .for_each(|gap| page.wrapped("  - ", gap.naming_up_to(3)));
     page.wrapped("  - ", hostcap_compute::analysis::NEVER_CHECKED.join("; "));
 }
 

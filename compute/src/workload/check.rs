@@ -241,7 +241,13 @@ impl<'j, 'a> Case<'j, 'a> {
                 format!("its own host, {host}, which is not among those given"),
             ));
         }
-        let stranded = stranded.filter(|_| !is_elsewhere && !workload.stopped);
+        // A capture may be named otherwise than its host, and so be this VM's after all.
+        let has_true_names = self
+            .judge
+            .cells
+            .iter()
+            .all(|cell| cell.hosts.first().node.is_some());
+        let stranded = stranded.filter(|_| !(workload.stopped || is_elsewhere && has_true_names));
         Checked {
             name: &workload.name,
             kind: workload.kind,

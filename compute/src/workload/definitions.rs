@@ -109,11 +109,12 @@ impl Definitions {
         })
     }
 
+    /// Returns `false` for an object of a kind that says nothing of a VM.
     pub fn add_manifest(
         &mut self,
         place: &str,
         manifest: Manifest,
-    ) -> Result<(), InvalidDefinition> {
+    ) -> Result<bool, InvalidDefinition> {
         let mut add_machine = |machine: Result<_, _>| {
             let machine = machine.map_err(|cause| InvalidDefinition {
                 place: place.to_owned(),
@@ -128,9 +129,9 @@ impl Definitions {
             Object::Pod(pod) => self.pods.push(*pod),
             Object::ProxmoxMachine(machine) => add_machine(machine.read())?,
             Object::ProxmoxMachineTemplate(template) => add_machine(template.read())?,
-            Object::Other => {}
+            Object::Other => return Ok(false),
         }
-        Ok(())
+        Ok(true)
     }
 
     /// Sorted by name. A running instance stands for its VM, unless a restart would change its CPU.

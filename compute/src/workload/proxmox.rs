@@ -278,7 +278,7 @@ pub(super) fn read_vm(path: &str, text: &str) -> Result<Unresolved, Problem> {
     {
         return Err(Problem::at_line(
             1,
-            "it holds no setting of a Proxmox VM, such as cpu, cores or memory",
+            "it holds no manifest, no libvirt XML and no setting of a Proxmox VM",
         ));
     }
     let mut vm = Settings::default();
@@ -288,7 +288,7 @@ pub(super) fn read_vm(path: &str, text: &str) -> Result<Unresolved, Problem> {
     }
     let mut folders = path.rsplit('/');
     let file = folders.next().unwrap_or(path);
-    let id = file.strip_suffix(".conf").unwrap_or(file);
+    let id = file.rsplit_once('.').map_or(file, |(stem, _)| stem);
     let name = settings
         .get("name")
         .map_or_else(|| id.to_owned(), |(_, name)| format!("{id} ({name})"));

@@ -57,11 +57,9 @@ fn a_live_cluster_is_planned_explained_drained_and_compared() {
         .map(|d| format!("{} {}", words(&d["hosts"]), d["listed"]))
         .collect();
     assert_eq!(differing, ["icelake-2 false", "broadwell-1 true"]);
-    let bought = live(&format!(
-        "explain --add {FLEET}/icelake-2.json -o json"
-    ))
-    .exits(0)
-    .json();
+    let bought = live(&format!("explain --add {FLEET}/icelake-2.json -o json"))
+        .exits(0)
+        .json();
     assert_eq!(
         words(&named(&bought["whatIf"]["classes"], "plan-intel-2")["gained"]),
         "icelake-2-new"

@@ -96,6 +96,39 @@ fn check_reads_every_format_and_finds_the_stranded() {
 }
 
 #[test]
+fn a_mistyped_kind_is_not_passed_over_in_silence() {
+    let scratch = tempfile::tempdir().unwrap();
+    let mistyped = save(
+        scratch.path(),
+        "vm.yaml",
+        "kind: Virtualmachine\nmetadata: {name: a}\n",
+    );
+    let run = run(format!(
+        "check {} fixtures/vms/db.xml --nodes {FLEET}",
+        mistyped.display()
+    ))
+    .exits(0);
+    assert!(run.stderr.contains("ignored 1 object") && run.stderr.contains("vm.yaml, line 1"));
+}
+
+#[test]
+fn all_pairs_of_too_many_groups_are_refused() {
+    let scratch = tempfile::tempdir().unwrap();
+    let cpu = |number| {
+        format!(
+            "<cpu><arch>x86_64</arch><model>EPYC</model><vendor>AMD</vendor><feature name='f{number}'/></cpu>"
+        )
+    };
+    let hosts = save(
+        scratch.path(),
+        "hosts.xml",
+        (0..501).map(cpu).collect::<String>(),
+    );
+    run(format!("can-migrate --matrix {}", hosts.display())).fails_with("501 distinct CPUs");
+    run(format!("check fixtures/vms --nodes {}", hosts.display())).fails_with("501 distinct CPUs");
+}
+
+#[test]
 fn diff_says_what_an_update_breaks() {
     let scratch = tempfile::tempdir().unwrap();
     let mut updated = report_of("skylake-1");

@@ -64,6 +64,12 @@ fn snapshots_are_ignored_and_the_path_names_the_host() {
 }
 
 #[test]
+fn a_host_name_that_no_capture_has_does_not_excuse_a_vm_from_a_drain() {
+    let vms = read(&[("nodes/pve2.lan/qemu-server/7.conf", "cpu: x86-64-v4")]).unwrap();
+    assert!(checked(&vms, &fleet(), &["pve2"]).stranded.unwrap().assumed);
+}
+
+#[test]
 fn hugepages_need_numa_and_local_resources_pin() {
     let hosts = [with_gib_pages(kvm("a", "EPYC", ""), 4)];
     assert_eq!(
@@ -105,7 +111,7 @@ fn what_proxmox_would_misread_is_an_error() {
             "f, line 2: this is a container",
         ),
         ("just words", "f, line 1: expected `key: value`"),
-        ("", "f, line 1: it holds no setting"),
+        ("", "f, line 1: it holds no manifest"),
         (
             "cpu-model: a\n\treported_model EPYC",
             "f, line 2: \"reported_model\" is not an option",
