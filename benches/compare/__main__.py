@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+import cluster
 import offline
 from measure import REPOSITORY, Row, Setup, output
 
@@ -17,6 +18,7 @@ GROUPS: dict[str, Callable[[Setup], Iterable[Row]]] = {
     "nodes": offline.nodes,
     "analyses": offline.analyses,
     "scaling": offline.scaling,
+    "cluster": cluster.rows,
 }
 VERDICTS = {True: "met", False: "**missed**", None: "not measured"}
 

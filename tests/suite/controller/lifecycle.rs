@@ -9,7 +9,7 @@ use super::{
 };
 use crate::support::cluster::{CLASSES, Cluster, NODES, eventually, eventually_eq};
 use crate::support::installed::Installed;
-use crate::support::names;
+use crate::support::{kubevirt, names};
 
 const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 const CRD: &str = "virtualmachineclasses.virtualization.deckhouse.io";
@@ -132,30 +132,10 @@ fn odd_objects_affect_only_themselves(cluster: &Cluster) {
     eventually_eq(|| cluster.list(CLASSES).len(), 1);
 }
 
-/// Installs a stand-in CRD, and gives the collection of its VMs.
-fn install_vms(cluster: &Cluster, group: &str, version: &str) -> String {
-    let name = format!("virtualmachines.{group}");
-    let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
-    let spec = json!({
-        "group": group,
-        "scope": "Namespaced",
-        "names": {"kind": "VirtualMachine", "plural": "virtualmachines"},
-        "versions": [{"name": version, "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}}],
-    });
-    cluster.create(CRDS, &json!({"metadata": {"name": name}, "spec": spec}));
-    let is_served =
-        || condition(&cluster.get(CRDS, &name)["status"], "Established").starts_with("True");
-    eventually("the CRD is served", is_served);
-    format!("/apis/{group}/{version}/namespaces/default/virtualmachines")
-}
-
 fn deletion_waits_for_both_kinds_of_vm(cluster: &Cluster) {
-    let kubevirt = install_vms(cluster, "kubevirt.io", "v1");
+    kubevirt::install(cluster);
     for (name, class) in [("web", "good"), ("unrelated", "other")] {
-        let metadata = json!({"name": name, "labels": {"hostcap.io/class": class}});
-        let vm =
-            json!({"apiVersion": "kubevirt.io/v1", "kind": "VirtualMachine", "metadata": metadata});
-        cluster.create(&kubevirt, &vm);
+        cluster.create(kubevirt::VMS, &kubevirt::vm(name, Some(class), json!({})));
     }
     cluster.delete(CLASSES, "good");
     await_condition(cluster, "good", "InUse", "VMs: default/web.");
@@ -163,7 +143,9 @@ fn deletion_waits_for_both_kinds_of_vm(cluster: &Cluster) {
     assert_eq!(terminating["phase"], "Terminating");
     assert_eq!(available(&terminating), "joining later rich");
 
-    let deckhouse = install_vms(cluster, "virtualization.deckhouse.io", "v1alpha2");
+    let group = "virtualization.deckhouse.io";
+    kubevirt::install_stand_ins(cluster, group, "v1alpha2", &["VirtualMachine"]);
+    let deckhouse = format!("/apis/{group}/v1alpha2/namespaces/default/virtualmachines");
     let vm = json!({
         "apiVersion": "virtualization.deckhouse.io/v1alpha2",
         "kind": "VirtualMachine",
@@ -171,7 +153,7 @@ fn deletion_waits_for_both_kinds_of_vm(cluster: &Cluster) {
         "spec": {"virtualMachineClassName": "good"},
     });
     cluster.create(&deckhouse, &vm);
-    cluster.delete(&kubevirt, "web");
+    cluster.delete(kubevirt::VMS, "web");
     await_condition(cluster, "good", "InUse", "VMs: default/db.");
     cluster.patch(
         &deckhouse,

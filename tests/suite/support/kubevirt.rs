@@ -9,26 +9,31 @@ pub(crate) const INSTANCES: &str =
     "/apis/kubevirt.io/v1/namespaces/default/virtualmachineinstances";
 
 pub(crate) fn install(cluster: &Cluster) {
-    let crds = ["VirtualMachine", "VirtualMachineInstance"].map(|kind| {
+    let kinds = ["VirtualMachine", "VirtualMachineInstance"];
+    install_stand_ins(cluster, "kubevirt.io", "v1", &kinds);
+}
+
+pub(crate) fn install_stand_ins(cluster: &Cluster, group: &str, version: &str, kinds: &[&str]) {
+    let crds = kinds.iter().map(|kind| {
         let plural = format!("{}s", kind.to_lowercase());
         let anything = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
         let parts = json!({"spec": anything, "status": anything});
         json!({
             "apiVersion": "apiextensions.k8s.io/v1",
             "kind": "CustomResourceDefinition",
-            "metadata": {"name": format!("{plural}.kubevirt.io")},
+            "metadata": {"name": format!("{plural}.{group}")},
             "spec": {
-                "group": "kubevirt.io",
+                "group": group,
                 "scope": "Namespaced",
                 "names": {"kind": kind, "plural": plural},
                 "versions": [{
-                    "name": "v1", "served": true, "storage": true,
+                    "name": version, "served": true, "storage": true,
                     "schema": {"openAPIV3Schema": {"type": "object", "properties": parts}},
                 }],
             },
         })
     });
-    cluster.apply(json!({"apiVersion": "v1", "kind": "List", "items": crds}));
+    cluster.apply(json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(crds)}));
     let wait = ["wait", "--for=condition=Established", "crd", "--all"];
     cluster.kubectl(wait).exits(0);
 }
