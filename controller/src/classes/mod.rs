@@ -11,6 +11,7 @@
 
 mod agenda;
 mod cache;
+mod events;
 mod feeds;
 mod reconcile;
 mod users;

@@ -14,6 +14,7 @@ use hostcap_compute::evaluate::{
 use hostcap_compute::feature::FeatureSet;
 use tokio::time::Instant;
 
+use super::events::Outbox;
 use super::writes::{self, Written};
 use super::{Controller, now, users};
 use crate::client::{Backoff, Client, Error};
@@ -27,6 +28,7 @@ pub(super) struct Reconciler<'a> {
     /// It writes only during this term.
     pub(super) client: &'a Client,
     pub(super) leading_since: Instant,
+    pub(super) outbox: Outbox<'a>,
 }
 
 /// What one look at a class leaves for the next.
@@ -77,7 +79,7 @@ impl Reconciler<'_> {
             true => self.terminate(&class, &mut progress).await,
             false => self.maintain(&class, &mut progress).await,
         };
-        self.announce_sizing(&class, &mut progress).await;
+        self.announce_sizing(&class, &mut progress);
         match outcome {
             Ok(()) => {
                 progress.backoff.reset();
@@ -226,28 +228,19 @@ impl Reconciler<'_> {
         if note(written?, class, progress) == Written::Changed {
             self.controller.metrics.status_written();
             for transition in transitions(class.status.as_ref(), status) {
-                self.announce(class, &transition).await;
+                self.outbox.push(class, transition);
             }
         }
         Ok(())
     }
 
-    async fn announce_sizing(&self, class: &VirtualMachineClass, progress: &mut Progress) {
+    fn announce_sizing(&self, class: &VirtualMachineClass, progress: &mut Progress) {
         let Ok(spec) = class.readable_spec() else {
             return;
         };
         let old = (progress.sizing_policies).replace(spec.sizing_policies.clone());
         if old.is_some_and(|old| old != spec.sizing_policies) {
-            self.announce(class, &Transition::sizing_changed()).await;
-        }
-    }
-
-    /// An event that cannot be stored is only logged: the status says the same.
-    async fn announce(&self, class: &VirtualMachineClass, transition: &Transition) {
-        tracing::info!(reason = transition.reason, "{}", transition.note);
-        let instance = &self.controller.settings.instance;
-        if let Err(cause) = writes::event(self.client, class, transition, instance).await {
-            tracing::warn!(%cause, "cannot record an event");
+            self.outbox.push(class, Transition::sizing_changed());
         }
     }
 }

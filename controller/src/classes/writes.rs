@@ -3,22 +3,16 @@
 use std::collections::BTreeMap;
 
 use hostcap_compute::class::{
-    ClassStatus, FINALIZER, FROZEN_ANNOTATION, KIND, Metadata, Version, VirtualMachineClass,
+    ClassStatus, FINALIZER, FROZEN_ANNOTATION, Metadata, VirtualMachineClass,
 };
-use hostcap_compute::evaluate::Transition;
-use k8s_openapi::api::core::v1::ObjectReference;
-use k8s_openapi::api::events::v1::Event;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use k8s_openapi::jiff::Timestamp;
-use kube::Api;
-use kube::api::{Patch, PatchParams, PostParams};
-use kube::core::{ObjectMeta, Request};
+use kube::api::{Patch, PatchParams};
+use kube::core::Request;
 use serde::{Deserialize, Serialize};
 
 use crate::client::{Client, Error};
 use crate::read::Kind;
 
-const MANAGER: &str = "hostcap-controller";
+pub(super) const MANAGER: &str = "hostcap-controller";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Written {
@@ -142,47 +136,4 @@ pub(super) fn is_too_large(error: &Error) -> bool {
     error.code() == Some(413)
         || message.contains("request is too large")
         || message.contains("larger than max")
-}
-
-/// kube's recorder would fold an event into the last one of its reason, and lose the new note.
-pub(super) async fn event(
-    client: &Client,
-    class: &VirtualMachineClass,
-    transition: &Transition,
-    instance: &str,
-) -> Result<(), Error> {
-    let (now, name) = (Timestamp::now(), class.name());
-    let stem = name[..name.floor_char_boundary(200)].trim_end_matches(['-', '.']);
-    let event = Event {
-        metadata: ObjectMeta {
-            name: Some(format!("{stem}.{:x}", now.as_nanosecond())),
-            ..ObjectMeta::default()
-        },
-        regarding: Some(ObjectReference {
-            api_version: Some(Version::V1alpha3.api_version()),
-            kind: Some(KIND.to_owned()),
-            name: Some(name.to_owned()),
-            uid: class.metadata.uid.clone(),
-            ..ObjectReference::default()
-        }),
-        type_: Some(
-            if transition.is_warning {
-                "Warning"
-            } else {
-                "Normal"
-            }
-            .to_owned(),
-        ),
-        reason: Some(transition.reason.to_owned()),
-        note: Some(transition.note.clone()),
-        action: Some("Evaluate".to_owned()),
-        event_time: Some(MicroTime(now)),
-        reporting_controller: Some(MANAGER.to_owned()),
-        reporting_instance: Some(instance[..instance.floor_char_boundary(128)].to_owned()),
-        ..Event::default()
-    };
-    // Kubernetes keeps the events of a cluster-wide object here.
-    let events = Api::<Event>::namespaced(client.kube(), "default");
-    events.create(&PostParams::default(), &event).await?;
-    Ok(())
 }

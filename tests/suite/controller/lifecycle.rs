@@ -4,9 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::{
-    FROZEN, available, await_condition, await_event, await_nodes, class, condition, status, writes,
-};
+use super::{FROZEN, available, await_condition, await_event, await_nodes, class, status, writes};
 use crate::support::cluster::{CLASSES, Cluster, NODES, eventually, eventually_eq};
 use crate::support::installed::Installed;
 use crate::support::{kubevirt, names};

@@ -4,7 +4,7 @@ mod lifecycle;
 mod offline;
 mod statuses;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::support::class;
 use crate::support::cluster::{CLASSES, Cluster, eventually, eventually_eq};
