@@ -33,6 +33,7 @@ pub(super) struct Directory {
 
 impl Directory {
     /// The running kernel's own file systems.
+    #[cfg(target_os = "linux")]
     pub(super) fn mounted(root: &Path) -> Self {
         Self {
             root: root.to_owned(),
