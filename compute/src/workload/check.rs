@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use rayon::prelude::*;
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 
 use super::judge::Judge;
-use super::{Kind, Workload};
+use super::{HostList, Kind, Workload};
 use crate::analysis::{
     Answer, Group, Judged, Reason, Topic, Verdict, by_verdict, groups, names_in,
 };
@@ -54,59 +54,6 @@ pub struct Stranded<'a> {
     pub refused: Arc<[Judged<'a>]>,
 }
 
-/// Sorted host names, shared among the VMs that they hold for.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct HostList<'a> {
-    names: Arc<[&'a str]>,
-    except: Option<&'a str>,
-}
-
-impl<'a> HostList<'a> {
-    fn new(names: Vec<&'a str>) -> Self {
-        Self {
-            names: names.into(),
-            except: None,
-        }
-    }
-
-    /// A VM on a single host does not move to that host.
-    fn leaving(&self, from: &[&'a str]) -> Self {
-        let except = from.first().copied().filter(|_| from.len() == 1);
-        Self {
-            names: self.names.clone(),
-            except,
-        }
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &'a str> {
-        self.names
-            .iter()
-            .copied()
-            .filter(|name| Some(*name) != self.except)
-    }
-
-    pub fn contains(&self, name: &str) -> bool {
-        Some(name) != self.except && self.names.binary_search(&name).is_ok()
-    }
-
-    pub fn len(&self) -> usize {
-        let excepted = self
-            .except
-            .is_some_and(|name| self.names.binary_search(&name).is_ok());
-        self.names.len() - usize::from(excepted)
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
-}
-
-impl Serialize for HostList<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.iter())
-    }
-}
-
 /// Judges each VM against `hosts`, with the `drained` ones about to be emptied. The results are in
 /// the order of `workloads`.
 pub fn check<'a>(
@@ -132,6 +79,10 @@ pub(super) fn check_since<'a>(
         .zip(0..)
         .flat_map(|(group, at)| group.names().map(move |name| (name, at)));
     let group_of: HashMap<&str, usize> = named.collect();
+    #[expect(
+        clippy::mutable_key_type,
+        reason = "a pattern is hashed by its text, not by its cache"
+    )]
     let mut alike = HashMap::<_, Vec<_>>::new();
     for (at, workload) in workloads.iter().enumerate() {
         alike
@@ -317,14 +268,10 @@ impl<'j, 'a> Case<'j, 'a> {
                 remarks.absorb(&routes.remarks);
                 by_targets.entry(routes.to.names).or_default().push(from);
             }
-            let merged = |(names, sources): (_, Vec<&Group<'a>>)| {
+            let merged = |(names, sources): (Arc<[&'a str]>, Vec<&Group<'a>>)| {
                 let from = names_in(sources);
                 Move {
-                    to: HostList {
-                        names,
-                        except: None,
-                    }
-                    .leaving(&from),
+                    to: HostList::new(names).leaving(&from),
                     from,
                 }
             };

@@ -7,6 +7,7 @@ mod check;
 mod definitions;
 mod demands;
 mod harm;
+mod host_list;
 mod judge;
 mod kubevirt;
 mod libvirt;
@@ -14,10 +15,11 @@ mod proxmox;
 #[cfg(test)]
 mod tests;
 
-pub use check::{Checked, HostList, Move, Stranded, check};
+pub use check::{Checked, Move, Stranded, check};
 pub use definitions::{Definitions, InvalidDefinition, Manifest};
 use demands::Demands;
 pub use harm::{VmChange, harmed_vms};
+pub use host_list::HostList;
 pub use kubevirt::LauncherPod;
 use serde::Serialize;
 

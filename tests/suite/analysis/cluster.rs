@@ -4,23 +4,7 @@ use serde_json::json;
 
 use super::*;
 use crate::support::cluster::{CLASSES, Cluster, NODES};
-
-/// Enough of one of KubeVirt's CRDs to store its objects.
-fn kubevirt_crd(kind: &str) -> Value {
-    let plural = format!("{}s", kind.to_lowercase());
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    json!({
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{plural}.kubevirt.io")},
-        "spec": {
-            "group": "kubevirt.io",
-            "scope": "Namespaced",
-            "names": {"kind": kind, "plural": plural},
-            "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
-        },
-    })
-}
+use crate::support::kubevirt;
 
 #[test]
 #[ignore = "needs kube-apiserver, etcd and kubectl"]
@@ -40,11 +24,7 @@ fn a_live_cluster_is_planned_explained_drained_and_compared() {
     live("explain --remove broadwell-1").exits(0);
 
     cluster.apply(run("crd").exits(0).stdout);
-    cluster.apply(kubevirt_crd("VirtualMachine"));
-    cluster.apply(kubevirt_crd("VirtualMachineInstance"));
-    cluster
-        .kubectl(["wait", "--for=condition=Established", "crd", "--all"])
-        .exits(0);
+    kubevirt::install(&cluster);
     cluster.apply(live("plan -o vmclass").exits(0).stdout);
     // As another controller might have left it.
     let status =

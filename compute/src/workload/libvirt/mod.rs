@@ -1,191 +1,15 @@
 //! libvirt's domain XML. That of a running domain holds the CPU that it started with.
 
+mod xml;
+
 use quick_xml::events::Event;
-use serde::Deserialize;
-use serde::de::IgnoredAny;
+use xml::{Cpu, Devices, Domain, Feature, LaunchSecurity, Mode, Page, PciAddress};
 
 use super::definitions::Problem;
 use super::demands::{Device, Encryption, Hugepages};
 use super::{Demands, Kind, Workload};
-use crate::analysis::{Clock, Topic};
+use crate::analysis::{Clock, Reason, Topic};
 use crate::host::Arch;
-use crate::vm::FeaturePolicy;
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Domain {
-    #[serde(rename = "@type")]
-    hypervisor: Option<String>,
-    name: String,
-    memory: Option<Memory>,
-    memory_backing: Option<MemoryBacking>,
-    os: Option<Os>,
-    features: Option<Features>,
-    cpu: Option<Cpu>,
-    clock: Option<Timers>,
-    devices: Option<Devices>,
-    launch_security: Option<LaunchSecurity>,
-    /// `qemu:commandline`.
-    commandline: Option<IgnoredAny>,
-}
-
-#[derive(Deserialize)]
-struct Memory {
-    #[serde(rename = "@unit")]
-    unit: Option<String>,
-    #[serde(rename = "$text")]
-    amount: String,
-}
-
-#[derive(Deserialize)]
-struct MemoryBacking {
-    hugepages: Option<Pages>,
-}
-
-#[derive(Deserialize)]
-struct Pages {
-    #[serde(default)]
-    page: Vec<Page>,
-}
-
-#[derive(Deserialize)]
-struct Page {
-    #[serde(rename = "@size")]
-    size: String,
-    #[serde(rename = "@unit")]
-    unit: Option<String>,
-    #[serde(rename = "@nodeset")]
-    nodeset: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct Os {
-    r#type: Option<OsType>,
-}
-
-#[derive(Deserialize)]
-struct OsType {
-    #[serde(rename = "@arch")]
-    arch: Option<String>,
-    #[serde(rename = "@machine")]
-    machine: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct Features {
-    hyperv: Option<Hyperv>,
-}
-
-#[derive(Deserialize)]
-struct Hyperv {
-    #[serde(rename = "@mode")]
-    mode: Option<String>,
-    reenlightenment: Option<Switch>,
-}
-
-#[derive(Deserialize)]
-struct Switch {
-    #[serde(rename = "@state")]
-    state: Option<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Cpu {
-    #[serde(rename = "@mode")]
-    mode: Mode,
-    #[serde(rename = "@match")]
-    matching: Option<String>,
-    #[serde(rename = "@migratable")]
-    migratable: Option<String>,
-    model: Option<String>,
-    vendor: Option<String>,
-    feature: Vec<Feature>,
-    maxphysaddr: Option<AddressWidth>,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-enum Mode {
-    #[default]
-    Custom,
-    HostModel,
-    HostPassthrough,
-    Maximum,
-}
-
-#[derive(Deserialize)]
-struct Feature {
-    #[serde(rename = "@name")]
-    name: String,
-    #[serde(rename = "@policy", default)]
-    policy: FeaturePolicy,
-}
-
-#[derive(Deserialize)]
-struct AddressWidth {
-    #[serde(rename = "@mode")]
-    mode: String,
-    #[serde(rename = "@bits")]
-    bits: Option<u8>,
-    #[serde(rename = "@limit")]
-    limit: Option<u8>,
-}
-
-#[derive(Deserialize)]
-struct Timers {
-    #[serde(default)]
-    timer: Vec<Timer>,
-}
-
-#[derive(Deserialize)]
-struct Timer {
-    #[serde(rename = "@name")]
-    name: String,
-    #[serde(rename = "@frequency")]
-    frequency: Option<u64>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Devices {
-    hostdev: Vec<HostDevice>,
-    interface: Vec<HostDevice>,
-}
-
-#[derive(Deserialize)]
-struct HostDevice {
-    #[serde(rename = "@type", default)]
-    kind: String,
-    #[serde(rename = "@managed")]
-    managed: Option<String>,
-    source: Option<Source>,
-    teaming: Option<IgnoredAny>,
-}
-
-#[derive(Deserialize)]
-struct Source {
-    address: Option<PciAddress>,
-}
-
-#[derive(Deserialize)]
-struct PciAddress {
-    #[serde(rename = "@domain")]
-    domain: Option<String>,
-    #[serde(rename = "@bus")]
-    bus: Option<String>,
-    #[serde(rename = "@slot")]
-    slot: Option<String>,
-    #[serde(rename = "@function")]
-    function: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct LaunchSecurity {
-    #[serde(rename = "@type")]
-    kind: String,
-    policy: Option<String>,
-}
 
 /// Reads one `<domain>` or several in a row. A bare `<cpu>` stands for a domain with that CPU.
 pub(super) fn read(text: &str) -> Result<Vec<Workload>, Problem> {
@@ -243,10 +67,9 @@ fn workload_of(domain: Domain) -> Result<Workload, String> {
         ));
     }
     if domain.commandline.is_some() {
-        demands.remarks.skip(crate::analysis::Reason::new(
-            Topic::Definition,
-            "its own QEMU arguments",
-        ));
+        demands
+            .remarks
+            .skip(Reason::new(Topic::Definition, "its own QEMU arguments"));
     }
     if let Some(os) = domain.os.and_then(|os| os.r#type) {
         demands.cpu.arch = match os.arch.as_deref() {

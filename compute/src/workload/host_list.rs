@@ -1,0 +1,56 @@
+use std::sync::Arc;
+
+use serde::{Serialize, Serializer};
+
+/// Sorted host names, shared among the VMs that they hold for.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct HostList<'a> {
+    pub(super) names: Arc<[&'a str]>,
+    except: Option<&'a str>,
+}
+
+impl<'a> HostList<'a> {
+    pub(super) fn new(names: impl Into<Arc<[&'a str]>>) -> Self {
+        Self {
+            names: names.into(),
+            except: None,
+        }
+    }
+
+    /// A VM on a single host does not move to that host.
+    pub(super) fn leaving(&self, from: &[&'a str]) -> Self {
+        let except = from.first().copied().filter(|_| from.len() == 1);
+        Self {
+            names: self.names.clone(),
+            except,
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &'a str> {
+        self.names
+            .iter()
+            .copied()
+            .filter(|name| Some(*name) != self.except)
+    }
+
+    pub fn contains(&self, name: &str) -> bool {
+        Some(name) != self.except && self.names.binary_search(&name).is_ok()
+    }
+
+    pub fn len(&self) -> usize {
+        let excepted = self
+            .except
+            .is_some_and(|name| self.names.binary_search(&name).is_ok());
+        self.names.len() - usize::from(excepted)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+}
+
+impl Serialize for HostList<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.iter())
+    }
+}
