@@ -12,7 +12,6 @@ use hostcap_compute::evaluate::Circumstances;
 use hostcap_controller::{client, read};
 use rayon::prelude::*;
 use serde::Serialize;
-pub(crate) use text::write_blame;
 use what_if::{Scenario, WhatIf};
 
 use crate::Outcome;

@@ -57,7 +57,7 @@ impl Explanation<'_> {
 }
 
 /// The `top` entries of one pool's blame, and its hosts that need a patch.
-pub(crate) fn write_blame<'p>(
+fn write_blame<'p>(
     page: &mut Page,
     blame: &[&Blame],
     patches: impl IntoIterator<Item = &'p Patch<'p>>,
