@@ -1,4 +1,4 @@
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use hostcap_compute::baseline::{Floor, GuestSystem, Pool, Shortfall, Skipped};
 use hostcap_compute::export::{Subject, pool_names};
 use hostcap_compute::feature::Level;
@@ -86,14 +86,15 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     let hosts = args.fleet.load_taking_part(context)?;
     let options = args.profile.options(catalog, &hosts)?;
     let floor = args.floor(context, &hosts)?;
-    let split = pools::split(&hosts, args.fleet.skips_invalid())?;
+    let mut split = pools::split(&hosts, args.fleet.skips_invalid())?;
+    args.choose(&mut split.pools)?;
     let judge = |hosts: &Vec<&Host>| {
         let pool = Pool::of(catalog, hosts, &options);
         let shortfalls = floor.shortfalls(&pool, hosts);
         Judged { pool, shortfalls }
     };
     let baseline = Baseline {
-        pools: args.chosen(split.pools.iter().map(judge).collect())?,
+        pools: split.pools.iter().map(judge).collect(),
         skipped: split.skipped,
     };
     let failures: Vec<_> = baseline.pools.iter().flat_map(Judged::failures).collect();
@@ -148,28 +149,16 @@ impl Args {
         Ok(floor)
     }
 
-    /// The pools that `--vendor` and `--arch` ask for.
-    fn chosen(&self, mut pools: Vec<Judged>) -> Result<Vec<Judged>> {
-        let titles: Vec<_> = pools.iter().map(|judged| judged.pool.title()).collect();
-        let vendor = self
-            .vendor
-            .as_deref()
-            .map(hostcap_compute::host::Vendor::from);
-        let arch = self.arch.as_deref().map(Arch::from);
-        pools.retain(|Judged { pool, .. }| {
-            let own_vendor = pool.vendor.as_ref().map_or("", |own| own.as_str());
-            vendor
-                .as_ref()
-                .is_none_or(|v| v.as_str().eq_ignore_ascii_case(own_vendor))
-                && arch.as_ref().is_none_or(|arch| *arch == pool.arch)
-        });
-        if pools.is_empty() {
-            bail!(
-                "no pool has that vendor and architecture; there is {}",
-                titles.join(", ")
-            );
+    /// Keeps the pools that `--arch` and `--vendor` ask for.
+    fn choose(&self, pools: &mut Vec<Vec<&Host>>) -> Result<()> {
+        if let Some(arch) = self.arch.as_deref().map(Arch::from) {
+            pools.retain(|hosts| hosts[0].arch == arch);
+            ensure!(!pools.is_empty(), "no host has the architecture {arch}");
         }
-        Ok(pools)
+        match &self.vendor {
+            Some(vendor) => pools::keep_vendor(pools, vendor, self.fleet.skips_invalid()),
+            None => Ok(()),
+        }
     }
 }
 

@@ -90,7 +90,7 @@ fn warn_of_weak_evidence(hosts: &[Host]) {
     let silent: Vec<_> = captured.filter(|host| host.guest.is_none()).collect();
     if !silent.is_empty() {
         output::warn(format_args!(
-            "only hypervisor evidence becomes CPU labels, and there is none for {}\n\
+            "only hypervisor evidence becomes CPU labels, and there is none for {}; \
              capture `hostcap probe -o json` or `virsh domcapabilities` there",
             some_of(silent.iter().map(|host| &host.name), SHOWN)
         ));

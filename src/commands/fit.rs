@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
-use hostcap_compute::class::{ClassSpec, CoreFraction, VirtualMachineClass};
+use hostcap_compute::class::{ClassSpec, CoreFraction, Phase, VirtualMachineClass};
 use hostcap_compute::evaluate::{Circumstances, NodeIndex, evaluate};
 use hostcap_compute::prose::{count, some_of};
 use hostcap_compute::quantity::Quantity;
@@ -81,9 +81,6 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     let class = args.class()?;
     let (name, file) = (class.name(), args.class.display());
     let spec = (class.spec()).with_context(|| format!("{file}: class {name} is invalid"))?;
-    for fault in class.faults() {
-        output::warn(format_args!("class {name} would not be admitted: {fault}"));
-    }
     let policies = &spec.sizing_policies;
     let asked = Size {
         cores: args.cores,
@@ -152,7 +149,12 @@ impl Args {
         };
         let evaluation = evaluate(class, &index, &Circumstances::new(context.catalog(), ""));
         let nodes = evaluation.membership.nodes(&index);
-        Ok(sizing::room(nodes, &pods, size, &spec.tolerations))
+        let mut rooms = sizing::room(nodes, &pods, size, &spec.tolerations);
+        let phase = evaluation.status.phase;
+        for room in rooms.iter_mut().filter(|_| phase != Phase::Ready) {
+            (room.fits, room.obstacle) = (false, Some(format!("the class is {phase}")));
+        }
+        Ok(rooms)
     }
 }
 

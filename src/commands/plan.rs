@@ -1,7 +1,6 @@
 use anyhow::{Context as _, Result, bail, ensure};
 use hostcap_compute::analysis::{self, Outline, Plan, PlannedPool, Request};
 use hostcap_compute::export::{Subject, Target};
-use hostcap_compute::host::Vendor;
 use hostcap_compute::labels::check_key;
 use hostcap_compute::prose::{count, some_of};
 use hostcap_compute::selector::Selector;
@@ -71,13 +70,8 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     let hosts = args.fleet.load_taking_part(context)?;
     let options = args.profile.options(catalog, &hosts)?;
     let mut families = pools::split(&hosts, args.fleet.skips_invalid())?.pools;
-    if let Some(wanted) = args.vendor.as_deref().map(Vendor::from) {
-        families.retain(|hosts| {
-            hosts[0]
-                .vendor()
-                .is_some_and(|own| own.as_str().eq_ignore_ascii_case(wanted.as_str()))
-        });
-        ensure!(!families.is_empty(), "no host has a CPU by {wanted}");
+    if let Some(vendor) = &args.vendor {
+        pools::keep_vendor(&mut families, vendor, args.fleet.skips_invalid())?;
     }
     let request = Request {
         max_pools: args

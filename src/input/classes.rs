@@ -34,6 +34,10 @@ pub(crate) fn classes(files: &[PathBuf]) -> Result<Vec<VirtualMachineClass>> {
         let name = value.name();
         ensure!(!name.is_empty(), "{place}: the class has no name");
         ensure!(names.insert(name), "{place}: class {name} is given twice");
+        // An unusable spec is for each command to report.
+        for fault in value.faults().iter().filter(|_| value.spec().is_ok()) {
+            output::warn(format_args!("class {name} would not be admitted: {fault}"));
+        }
         let unknown = some_of(value.unknown_fields(), 5);
         if !unknown.is_empty() {
             output::warn(format_args!("{place}: ignored the unknown {unknown}"));

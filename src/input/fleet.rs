@@ -161,14 +161,17 @@ impl FleetOptions {
             false => read(paths, self.skip_invalid, context)?,
         };
         // This is a fact about the cluster, so it is settled before the selector narrows that.
-        let mut all_nodes = hosts.iter().filter_map(|host| host.node.as_ref());
-        let has_virt_handler = all_nodes.any(|node| node.has_virt_handler());
+        let runs_virt_handler = |hosts: &[Host]| {
+            let mut nodes = hosts.iter().filter_map(|host| host.node.as_ref());
+            nodes.any(|node| node.has_virt_handler())
+        };
+        let has_virt_handler = runs_virt_handler(&hosts);
         if let Some(selector) = &self.selector {
             let total = count(hosts.len(), "host");
             hosts.retain(|host| selector.matches(&Node::of_host(host).labels));
             ensure!(!hosts.is_empty(), "the selector matches none of {total}");
         }
-        if nodes == Nodes::TakingPart {
+        if nodes == Nodes::TakingPart || has_virt_handler != runs_virt_handler(&hosts) {
             keep_taking_part(&mut hosts, has_virt_handler)?;
         }
         Ok(hosts)

@@ -10,6 +10,7 @@ mod captures;
 mod classes;
 mod controller;
 mod deploy;
+mod doubtful_input;
 mod faults;
 mod live;
 mod support;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::Serialize;
 
-use super::group::groups;
+use super::group::{doubt_about, groups};
 use crate::feature::FeatureSet;
 use crate::host::{Fact, Host, Offer};
 use crate::quantity::Quantity;
@@ -211,6 +211,9 @@ impl Delta {
 
     fn of_platform(old: &Host, new: &Host) -> Self {
         let mut delta = Self::default();
+        if let Some(doubt) = doubt_about(new).filter(|_| doubt_about(old) != doubt_about(new)) {
+            delta.compare(|| format!("its CPU, since {doubt}"), Some(true), None);
+        }
         for ((name, was), (_, is)) in facts(old).into_iter().zip(facts(new)) {
             delta.compare(|| name.to_owned(), was.known(), is.known());
         }

@@ -65,7 +65,7 @@ impl Floor {
             false => self.features.clone(),
         };
         let mut by_cause: BTreeMap<_, FeatureSet> = BTreeMap::new();
-        for feature in (wanted - &pool.features).iter() {
+        for feature in (wanted - &pool.given()).iter() {
             let (mut lacking, mut undecided) = (Vec::new(), Vec::new());
             for host in hosts {
                 match host.offer() {

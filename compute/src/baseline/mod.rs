@@ -37,6 +37,7 @@ pub use floor::{Floor, GuestSystem, Shortfall};
 pub use hazard::{Hazard, Mitigation, hazards, is_mitigation};
 pub(crate) use model::GENERIC_MODEL;
 pub(crate) use model::s390x_age;
+pub(crate) use model::unlisted_base;
 pub use model::{ModelKind, closest_model};
 pub use pool::Pool;
 pub use selection::{LeftOut, Options, Profile, Reason, Selection};

@@ -24,6 +24,17 @@ pub enum ModelKind {
     None,
 }
 
+/// What every x86 host has although `features` does not list it. Older KubeVirt labels only what
+/// lies beyond Penryn, and no guest could boot with the rest disabled.
+pub(crate) fn unlisted_base(catalog: &Catalog, features: &FeatureSet) -> FeatureSet {
+    let penryn = catalog
+        .model("Penryn")
+        .filter(|_| !features.contains("fpu"));
+    penryn.map_or_else(FeatureSet::new, |penryn| {
+        (catalog.demands(penryn) | &penryn.libvirt) - features
+    })
+}
+
 /// The current models, of any vendor, that run as they are on all of `hosts`.
 pub(super) fn runnable(catalog: &Catalog, hosts: &[&Host]) -> BTreeSet<String> {
     let mut listed: Option<BTreeSet<String>> = None;

@@ -42,6 +42,9 @@ pub struct Pool {
     pub warnings: Vec<Warning>,
     #[serde(skip)]
     avoided: FeatureSet,
+    /// What the guest gets although the evidence does not list it.
+    #[serde(skip)]
+    pub(super) unlisted: FeatureSet,
 }
 
 impl Pool {
@@ -64,7 +67,8 @@ impl Pool {
             model_kind: ModelKind::None,
             require: FeatureSet::new(),
             disable: FeatureSet::new(),
-            level: Level::of(&selection.features),
+            level: None,
+            unlisted: FeatureSet::new(),
             common,
             undecided,
             avoided: selection.avoided(),
@@ -78,6 +82,10 @@ impl Pool {
             hugepage_bytes: limits::hugepage_sizes(hosts),
             warnings: Vec::new(),
         };
+        if pool.is_x86() {
+            pool.unlisted = model::unlisted_base(catalog, &pool.common);
+            pool.level = Level::of(&pool.given());
+        }
         pool.choose_model(catalog);
         pool.warnings = warning::about(&pool, hosts, catalog, options);
         pool
@@ -89,6 +97,10 @@ impl Pool {
             Some(vendor) => format!("{vendor} {}", self.arch),
             None => self.arch.to_string(),
         }
+    }
+
+    pub(super) fn given(&self) -> FeatureSet {
+        &self.features | &self.unlisted
     }
 
     pub(crate) fn is_x86(&self) -> bool {
@@ -111,15 +123,16 @@ impl Pool {
             catalog,
             names,
             vendor,
-            &self.common,
-            &self.features,
+            &(&self.common | &self.unlisted),
+            &self.given(),
             &self.avoided,
         )
     }
 
     /// The flags that turn `model` into the pool's features.
     pub(crate) fn adjust(&self, catalog: &Catalog, model: &Model) -> Adjustment {
-        let mut adjustment = catalog.adjust(model, &self.features);
+        let mut adjustment = catalog.adjust(model, &self.given());
+        adjustment.require &= &self.features;
         // KVM emulates x2apic, so a CPU without it is no reason to take it from the guest.
         let is_ours_to_disable = self.common.contains("x2apic") || model.libvirt.contains("x2apic");
         if self.evidence == Evidence::Silicon && !is_ours_to_disable {
@@ -153,9 +166,9 @@ impl Pool {
 
 /// The address of the evidence that a host's offer comes from. Readers share it among like hosts.
 pub(super) fn offer_address(host: &Host) -> usize {
-    match &host.guest {
-        Some(guest) => Arc::as_ptr(guest).addr(),
-        None => Arc::as_ptr(&host.cpu).addr(),
+    match (&host.guest, host.offer().map(|offer| offer.evidence)) {
+        (Some(guest), Some(Evidence::Hypervisor)) => Arc::as_ptr(guest).addr(),
+        _ => Arc::as_ptr(&host.cpu).addr(),
     }
 }
 

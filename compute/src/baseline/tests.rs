@@ -151,6 +151,28 @@ fn x2apic_is_disabled_only_where_kvm_lacks_it() {
 }
 
 #[test]
+fn labels_that_start_beyond_penryn_disable_nothing_of_it() {
+    let mut host = kvm("a", "Haswell-noTSX", "");
+    guest(&mut host).features -= &Catalog::builtin().model("Penryn").unwrap().libvirt;
+    let pool = pool(&[host]);
+    assert_eq!(
+        (pool.model.as_deref(), pool.level),
+        (Some("Haswell-noTSX"), Some(Level::V3))
+    );
+    assert!(pool.disable.is_empty() && pool.require.is_subset(&pool.common));
+    warning(&pool, WarningKind::PartialEvidence);
+}
+
+#[test]
+fn models_alone_are_no_evidence_of_features() {
+    let mut host = kvm("a", "Haswell", "");
+    guest(&mut host).features = FeatureSet::new();
+    assert_eq!(host.offer().unwrap().evidence, Evidence::Silicon);
+    host.cpu = Arc::default();
+    assert_eq!(split([&host]).skipped[0].reason, SkipReason::NoEvidence);
+}
+
+#[test]
 fn a_removal_takes_its_dependants_along() {
     let hosts = [kvm(
         "a",

@@ -25,6 +25,7 @@ pub struct Warning {
 #[non_exhaustive]
 pub enum WarningKind {
     SiliconEvidence,
+    PartialEvidence,
     UnverifiedLabels,
     StaleLabels,
     NoKvm,
@@ -92,6 +93,15 @@ impl Review<'_> {
     }
 
     fn evidence(&mut self) {
+        if !self.pool.unlisted.is_empty() {
+            self.warn_of_hosts(
+                WarningKind::PartialEvidence,
+                |host| host.offer().is_some_and(|o| !o.features.contains("fpu")),
+                |hosts| {
+                    format!("not every feature of {hosts} is listed; Penryn's are taken as given")
+                },
+            );
+        }
         self.warn_of_hosts(
             WarningKind::SiliconEvidence,
             |host| {

@@ -210,6 +210,14 @@ impl FromIterator<Arc<Node>> for NodeIndex {
 /// The Nodes that the hosts were read from, or that they would be once the agent labelled them.
 impl<'a> FromIterator<&'a Host> for NodeIndex {
     fn from_iter<I: IntoIterator<Item = &'a Host>>(hosts: I) -> Self {
-        hosts.into_iter().map(Node::of_host).collect()
+        let hosts: Vec<&Host> = hosts.into_iter().collect();
+        let mut nodes = hosts.iter().filter_map(|host| host.node.as_ref());
+        let has_virt_handler = nodes.any(|node| node.has_virt_handler());
+        // A capture beside KubeVirt's Nodes would otherwise take no part.
+        let node_of = |host: &Host| match has_virt_handler && host.node.is_none() {
+            true => Arc::new(Node::joining(host, true)),
+            false => Node::of_host(host),
+        };
+        hosts.into_iter().map(node_of).collect()
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::frozen::Frozen;
 use super::group::Group;
 use super::membership::OPTIONAL;
-use crate::baseline::{closest_model, hazards, s390x_age};
+use crate::baseline::{closest_model, hazards, s390x_age, unlisted_base};
 use crate::catalog::{Catalog, Model, is_obsolete};
 use crate::class::{CpuModel, CpuType};
 use crate::feature::FeatureSet;
@@ -64,12 +64,7 @@ fn closest(
     common: &FeatureSet,
     catalog: &Catalog,
 ) -> Option<CpuModel> {
-    let mut given = wanted.clone();
-    // Older KubeVirt labels only what lies beyond Penryn. No guest could boot with that disabled.
-    if let Some(floor) = catalog.model("Penryn").filter(|_| !wanted.contains("fpu")) {
-        given |= &floor.libvirt;
-        given |= &catalog.demands(floor);
-    }
+    let given = unlisted_base(catalog, &wanted) | &wanted;
     let unwanted = common - &wanted;
     let avoid = hazards(&unwanted, None).into_iter().map(|(name, _)| name);
     let Some(model) = closest_model(catalog, names, &given, &avoid.collect()) else {

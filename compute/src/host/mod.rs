@@ -156,7 +156,11 @@ impl Host {
 
     /// The best evidence of what a guest can get: the hypervisor's, else the silicon's.
     pub fn offer(&self) -> Option<Offer<'_>> {
-        if let Some(guest) = &self.guest {
+        // An x86 guest that lists only models says nothing of features; it does not lack them all.
+        let is_silent = |guest: &Guest| {
+            self.arch == Arch::X86_64 && guest.features.is_empty() && guest.unknown.is_empty()
+        };
+        if let Some(guest) = self.guest.as_ref().filter(|guest| !is_silent(guest)) {
             return Some(Offer {
                 evidence: Evidence::Hypervisor,
                 features: &guest.features,

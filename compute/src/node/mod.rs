@@ -151,6 +151,22 @@ impl Node {
         })
     }
 
+    /// The Node that a new host would become, with virt-handler on it if the cluster runs that.
+    pub fn joining(host: &Host, cluster_has_virt_handler: bool) -> Self {
+        let node = Self::of_host(host);
+        let mut labels = node.labels.to_map();
+        labels.insert(keys::HOSTNAME.to_owned(), host.name.clone());
+        if cluster_has_virt_handler {
+            labels.insert(keys::KUBEVIRT.key("schedulable"), "true".to_owned());
+        } else {
+            labels.retain(|key, _| keys::KUBEVIRT.strip(key) != Some("schedulable"));
+        }
+        Self {
+            allocatable: node.allocatable.clone(),
+            ..Self::new(&host.name, labels.into_iter().collect())
+        }
+    }
+
     /// The host that this node's labels describe.
     pub fn into_host(self) -> Host {
         labels::host_of(Arc::new(self))

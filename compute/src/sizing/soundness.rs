@@ -1,4 +1,4 @@
-//! Policies that the schema lets through but that cannot mean what they say.
+//! Policies that cannot mean what they say.
 
 use std::collections::BTreeSet;
 
@@ -10,6 +10,7 @@ pub(crate) fn faults(policies: &[SizingPolicy]) -> Vec<InvalidClass> {
     let mut faults = Vec::new();
     for (at, policy) in policies.iter().enumerate() {
         let found = [
+            ("cores", bad_range(policy)),
             ("cores", overlap(policy, &policies[..at])),
             ("defaultCoreFraction", bad_default(policy)),
             ("memory", bad_memory(policy)),
@@ -34,6 +35,20 @@ pub(crate) fn idle_steps(policies: &[SizingPolicy]) -> impl Iterator<Item = Stri
 
 fn place(policy: usize, field: &str) -> String {
     format!("spec.sizingPolicies[{policy}].{field}")
+}
+
+/// The CRD's own rules, for classes that no API server has seen.
+fn bad_range(policy: &SizingPolicy) -> Option<String> {
+    let cores = policy.cores;
+    let cause = match cores.step {
+        _ if cores.min < 1 || cores.max > 1024 => "it must lie within 1-1024",
+        _ if cores.max <= cores.min => "max must be greater than min",
+        Some(step) if !(1..cores.max).contains(&step) => {
+            "step must be at least 1, and less than max"
+        }
+        _ => return None,
+    };
+    Some(cause.to_owned())
 }
 
 fn overlap(policy: &SizingPolicy, earlier: &[SizingPolicy]) -> Option<String> {

@@ -38,7 +38,11 @@ impl<'a> ClassCpu<'a> {
             CpuType::Discovery | CpuType::Features => class.status.as_ref(),
         };
         let Some((status, model)) = status.and_then(|s| Some((s, s.cpu_model.as_ref()?))) else {
-            let why = match status.and_then(|status| status.condition(&ConditionType::Ready)) {
+            let condition = |r#type| status.and_then(|status| status.condition(&r#type));
+            let undiscovered = condition(ConditionType::Discovered).filter(|discovered| {
+                spec.cpu.r#type == CpuType::Discovery && discovered.status == ConditionStatus::False
+            });
+            let why = match undiscovered.or(condition(ConditionType::Ready)) {
                 None => "its status is not written yet",
                 Some(ready) if ready.status == ConditionStatus::False => &ready.message,
                 Some(_) => "its nodes share no cpu-model label",

@@ -9,7 +9,6 @@ use hostcap_compute::baseline::Options;
 use hostcap_compute::class::VirtualMachineClass;
 use hostcap_compute::evaluate::Circumstances;
 use hostcap_compute::host::Host;
-use hostcap_compute::labels::keys;
 use hostcap_compute::node::Node;
 use serde::Serialize;
 
@@ -50,7 +49,7 @@ impl Scenario {
                 host.name += "-new";
             }
             if has_virt_handler || host.node.is_some() {
-                host.node = Some(Arc::new(joined(&host, has_virt_handler)));
+                host.node = Some(Arc::new(Node::joining(&host, has_virt_handler)));
             }
             hosts.push(host);
         }
@@ -94,19 +93,4 @@ impl Scenario {
 fn sorted_names(hosts: &[Host]) -> Vec<&str> {
     let names: BTreeSet<_> = hosts.iter().map(|host| host.name.as_str()).collect();
     names.into_iter().collect()
-}
-
-/// The Node that a new host would become, with virt-handler on it if the cluster runs that.
-fn joined(host: &Host, has_virt_handler: bool) -> Node {
-    let node = Node::of_host(host);
-    let mut labels = node.labels.to_map();
-    labels.insert(keys::HOSTNAME.to_owned(), host.name.clone());
-    if has_virt_handler {
-        labels.insert(keys::KUBEVIRT.key("schedulable"), "true".to_owned());
-    } else {
-        labels.retain(|key, _| keys::KUBEVIRT.strip(key) != Some("schedulable"));
-    }
-    let mut joined = Node::new(&host.name, labels.into_iter().collect());
-    joined.allocatable = node.allocatable.clone();
-    joined
 }

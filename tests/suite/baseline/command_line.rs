@@ -129,7 +129,7 @@ fn a_format_for_one_model_refuses_a_mixed_fleet() {
 fn mistaken_flags_are_errors() {
     hostcap(["baseline", FLEET, "--drop", "avx521f"]).fails_with("did you mean avx512f?");
     hostcap(["baseline", FLEET, "--keep", "rtm", "--drop", "RTM"]).fails_with("both");
-    hostcap(["baseline", FLEET, "--vendor", "Via"]).fails_with("AMD x86_64, Intel x86_64");
+    hostcap(["baseline", FLEET, "--vendor", "Via"]).fails_with("[AMD, Intel]");
     hostcap(["baseline", FLEET, "--name", "a b", "-o", "proxmox"]).fails_with("lower-case");
     hostcap(["baseline", FLEET, "--cpu-map", "fixtures"]).fails_with("index.xml");
 }
@@ -147,6 +147,18 @@ fn a_host_without_evidence_is_not_lost_silently() {
     hostcap(arguments).fails_with("blank");
     let run = hostcap([&arguments[..], &["--skip-invalid"]].concat()).exits(0);
     assert!(run.stderr.contains("blank"));
+}
+
+#[test]
+fn choosing_a_vendor_does_not_lose_a_host_of_unknown_make() {
+    let dir = tempfile::tempdir().unwrap();
+    let file = dir.path().join("unbranded.json");
+    let report = json!({"schemaVersion": 1, "name": "unbranded", "arch": "x86_64", "cpu": {"features": ["fpu"]}});
+    std::fs::write(&file, report.to_string()).unwrap();
+    for command in ["baseline", "plan"] {
+        hostcap([command, FLEET, file.to_str().unwrap(), "--vendor", "Intel"])
+            .fails_with("unbranded");
+    }
 }
 
 #[test]

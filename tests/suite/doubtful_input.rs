@@ -1,0 +1,146 @@
+//! No offline command says yes over Nodes or classes that it has reason to doubt.
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::support::{Run, command, hostcap, repository};
+
+/// A ready Node with a fixture's labels, changed by `labels`.
+fn node(name: &str, fixture: &str, labels: Value) -> Value {
+    let report = hostcap([
+        "probe",
+        &format!("fixtures/fleet/{fixture}.json"),
+        "-o",
+        "json",
+    ]);
+    let mut all = report.json()["labels"].take();
+    all.as_object_mut()
+        .unwrap()
+        .extend(labels.as_object().unwrap().clone());
+    json!({
+        "apiVersion": "v1", "kind": "Node",
+        "metadata": {"name": name, "labels": all, "annotations": {"hostcap.io/boot-id": "1"}},
+        "status": {
+            "allocatable": {"cpu": "8", "memory": "32Gi"},
+            "conditions": [{"type": "Ready", "status": "True"}],
+            "nodeInfo": {"bootID": "1"},
+        },
+    })
+}
+
+fn class(spec: Value) -> Value {
+    json!({
+        "apiVersion": "virtualization.deckhouse.io/v1alpha3", "kind": "VirtualMachineClass",
+        "metadata": {"name": "a", "annotations": {"hostcap.io/profile": "safe"}}, "spec": spec,
+    })
+}
+
+/// Runs a command line in a folder that has a List for each of `files`, and the fixture fleet.
+fn run(line: &str, files: &[(&str, Vec<Value>)]) -> Run {
+    let dir = TempDir::new().unwrap();
+    std::os::unix::fs::symlink(
+        repository().join("fixtures/fleet"),
+        dir.path().join("fleet"),
+    )
+    .unwrap();
+    for (name, items) in files {
+        let list = json!({"apiVersion": "v1", "kind": "List", "items": items});
+        std::fs::write(dir.path().join(name), list.to_string()).unwrap();
+    }
+    Run::of(command().current_dir(&dir).args(line.split(' ')))
+}
+
+#[test]
+fn who_takes_part_is_the_same_with_captures_and_selectors() {
+    let nodes = vec![
+        node(
+            "handled",
+            "icelake-1",
+            json!({"kubevirt.io/schedulable": "true"}),
+        ),
+        node("bystander", "icelake-1", json!({"zone": "a"})),
+    ];
+    let files = [
+        ("n", nodes),
+        ("c", vec![class(json!({"cpu": {"type": "Discovery"}}))]),
+    ];
+    let classes = run("class c --nodes n fleet/broadwell-1.json -o json", &files).json();
+    assert_eq!(
+        classes["items"][0]["status"]["availableNodes"],
+        json!(["broadwell-1", "handled"])
+    );
+    run("class c --nodes n -l zone=a", &files).fails_with("no virt-handler");
+}
+
+#[test]
+fn labels_from_before_a_reboot_confirm_nothing() {
+    let before = node("a", "icelake-1", json!({}));
+    let mut after = before.clone();
+    after["status"]["nodeInfo"]["bootID"] = json!("2");
+    let diff = run(
+        "diff old new",
+        &[("old", vec![before]), ("new", vec![after])],
+    )
+    .exits(1);
+    assert!(diff.stdout.contains("predate"), "{}", diff.stdout);
+}
+
+#[test]
+fn nothing_fits_where_no_vm_can_start() {
+    let files = [
+        (
+            "up",
+            vec![node(
+                "a",
+                "icelake-1",
+                json!({"kubevirt.io/schedulable": "true"}),
+            )],
+        ),
+        (
+            "down",
+            vec![node(
+                "a",
+                "icelake-1",
+                json!({"kubevirt.io/schedulable": "false"}),
+            )],
+        ),
+        ("host", vec![class(json!({"cpu": {"type": "Host"}}))]),
+        ("mixed", vec![class(json!({"cpu": {"type": "Discovery"}}))]),
+    ];
+    let fit = |rest: &str| run(&format!("fit --cores 2 --memory 1Gi {rest}"), &files);
+    fit("host --nodes up").exits(0);
+    for (rest, why) in [
+        ("host --nodes down", "not schedulable"),
+        ("host --dedicated-cores --nodes up", "no CPU manager"),
+        ("mixed --nodes fleet", "Pending"),
+    ] {
+        assert!(fit(rest).exits(1).stdout.contains(why), "{rest}");
+    }
+}
+
+#[test]
+fn a_class_that_a_cluster_would_refuse_is_warned_of() {
+    let policy = json!({"cores": {"min": 2, "max": 2}});
+    let files = [(
+        "c",
+        vec![class(
+            json!({"cpu": {"type": "Host"}, "sizingPolicies": [policy]}),
+        )],
+    )];
+    let warned = run("class c --nodes fleet", &files).stderr;
+    assert!(warned.contains("max must be greater than min"), "{warned}");
+}
+
+#[test]
+fn render_says_why_a_discovery_has_no_result() {
+    let vm = json!({
+        "apiVersion": "kubevirt.io/v1", "kind": "VirtualMachine", "metadata": {"name": "vm"},
+        "spec": {"template": {"spec": {"domain": {}}}},
+    });
+    let files = [
+        ("vm", vec![vm]),
+        ("c", vec![class(json!({"cpu": {"type": "Discovery"}}))]),
+    ];
+    let refused = run("render vm --class c --nodes fleet", &files).exits(1);
+    assert!(refused.stderr.contains("AMD, Intel"), "{}", refused.stderr);
+}
