@@ -68,11 +68,10 @@ impl Replica {
         };
         let (https, certificates) = started?.unzip();
         let rotate = async {
-            match certificates.zip(trust) {
-                Some((certificates, gate)) => {
-                    certificates.keep_fresh(metrics, || gate.open()).await
-                }
-                None => pending().await,
+            // A replica that is going must not put back a Secret that an uninstall has deleted.
+            if let Some((certificates, gate)) = certificates.zip(trust) {
+                let rotation = certificates.keep_fresh(metrics, || gate.open());
+                shutdown.unless_requested(rotation).await;
             }
         };
         let serve = async {
@@ -92,8 +91,7 @@ impl Replica {
         let controller = Controller::new(client.clone(), cache, settings, counters);
         let lead = self.lead(client, &controller, metrics, shutdown);
         tokio::select! {
-            _ = async { tokio::join!(serve, lead) } => Ok(()),
-            never = rotate => match never {},
+            _ = async { tokio::join!(serve, lead, rotate) } => Ok(()),
             never = controller.keep_cache(caches) => match never {},
         }
     }

@@ -190,10 +190,7 @@ impl Chaos {
         });
         let before = self.expired_watches();
         for pod in self.stage.pods() {
-            pod.proxy.set(|_, path| match path.contains("/nodes") {
-                true => Fate::Hang,
-                false => Fate::Pass,
-            });
+            pod.proxy.hold_nodes();
             pod.proxy.cut();
         }
         self.churn_for(15);

@@ -96,6 +96,14 @@ impl Proxy {
         *self.shared.rule.lock().unwrap() = Box::new(rule);
     }
 
+    /// Leaves every new request about Nodes unanswered.
+    pub(super) fn hold_nodes(&self) {
+        self.set(|_, path| match path.contains("/nodes") {
+            true => Fate::Hang,
+            false => Fate::Pass,
+        });
+    }
+
     pub(super) fn heal(&self) {
         self.set(|_, _| Fate::Pass);
     }

@@ -4,11 +4,11 @@ use serde_json::{Value, json};
 
 use super::proxy::{Fate, Proxy};
 use super::service::Service;
-use super::{CRD, CRDS, OLD_CLASSES, class, create_class};
+use super::{CRD, CRDS, OLD_CLASSES, class, create_class, http_get, is_ready, metric};
 use crate::support::cluster::{
     CLASSES, Cluster, Process, eventually, eventually_eq, free_address, tool,
 };
-use crate::support::installed::Installed;
+use crate::support::installed::{Container, Installed};
 use crate::support::{Run, command};
 
 const COUNT: usize = 12;
@@ -46,13 +46,13 @@ fn stored_as_old(cluster: &Cluster) -> usize {
     (classes.filter(|class| class.as_ref().unwrap()["apiVersion"] == old)).count()
 }
 
-fn controller(cluster: &Installed, service: &Service, storage: &str) -> Process {
+fn controller(cluster: &Installed, service: &Service, storage: &str) -> Container {
     let webhooks = free_address();
     service.add(webhooks);
     let storage_flag = format!("--storage-version={storage}");
     let flags = [&storage_flag, "--lease-duration=2s", "--shutdown-delay=0"];
     let replica = cluster.replica(&format!("{storage}-writer"), webhooks);
-    replica.with(&flags).start()
+    replica.with(&flags)
 }
 
 fn storage(cluster: &Cluster, action: &str) -> Run {
@@ -71,13 +71,29 @@ fn old_classes_stay_whole_through_a_killed_migration_and_an_uninstall() {
     storage(&cluster, "status").fails_with("is not installed");
     let (percents, numbers) = (json!(["5%", "100%"]), json!([5, 100]));
 
-    let mut old = controller(&cluster, &service, "v1alpha2");
+    // The first replica cannot list the Nodes yet, so it converts while it is not ready.
+    let mut container = controller(&cluster, &service, "v1alpha2");
+    let (proxy, health) = (Proxy::start(&cluster), container.health);
+    container.kubeconfig = proxy.kubeconfig(&cluster, &container.kubeconfig);
+    proxy.hold_nodes();
+    let mut old = container.spawn();
+    eventually("only the caches are missing", || {
+        http_get(health, "/readyz").ends_with("waiting for caches\n")
+    });
     for number in 0..COUNT {
         let mut class = class(&format!("class-{number:02}"), spec(numbers.clone()));
         class["apiVersion"] = "virtualization.deckhouse.io/v1alpha2".into();
         class["metadata"]["finalizers"] = json!(["example.com/theirs"]);
         create_class(&cluster, OLD_CLASSES, &class);
     }
+    assert_whole(&cluster, CLASSES, percents.clone());
+    assert!(!is_ready(health) && http_get(health, "/healthz").ends_with("ok\n"));
+    assert!(cluster.list(CLASSES).iter().all(|c| c["status"].is_null()));
+    let conversions = r#"hostcap_webhook_requests_total{path="/convert",code="200"}"#;
+    assert!(metric(health, conversions) > Some(0.0));
+    proxy.heal();
+    proxy.cut();
+    eventually("the replica is ready", || is_ready(health));
     eventually("every class has a status and both finalizers", || {
         cluster.list(CLASSES).iter().all(|class| {
             class["status"].is_object() && class["metadata"]["finalizers"][1].is_string()
@@ -87,7 +103,7 @@ fn old_classes_stay_whole_through_a_killed_migration_and_an_uninstall() {
     assert_whole(&cluster, CLASSES, percents.clone());
 
     // A rolling upgrade: for a while, two replicas want different versions.
-    let mut new = controller(&cluster, &service, "v1alpha3");
+    let mut new = controller(&cluster, &service, "v1alpha3").start();
     let condition = |run: Run| run.json()["conditions"][0]["status"].take();
     eventually_eq(|| condition(storage(&cluster, "status")), "False");
     let status = cluster.hostcap(["storage", "status"]).exits(1).stdout;
