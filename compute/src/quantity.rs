@@ -63,7 +63,7 @@ impl Quantity {
     }
 
     /// Another amount in the same notation.
-    pub fn with_nanos(self, nanos: i128) -> Self {
+    pub(crate) fn with_nanos(self, nanos: i128) -> Self {
         Self {
             nanos: nanos.clamp(-MAX_NANOS, MAX_NANOS),
             ..self
@@ -71,7 +71,7 @@ impl Quantity {
     }
 
     /// The exact amount, in billionths.
-    pub fn nanos(self) -> i128 {
+    pub(crate) fn nanos(self) -> i128 {
         self.nanos
     }
 

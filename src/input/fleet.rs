@@ -64,7 +64,6 @@ enum Nodes {
 
 macro_rules! fleet_methods {
     ($args:ty, $paths:ident, $usage:literal) => {
-        #[allow(dead_code, reason = "both forms have the same methods")]
         impl $args {
             /// The hosts, sorted by name. Every Node is among them, whether or not it takes part.
             pub(crate) fn load(&self, context: &Context) -> Result<Vec<Host>> {
@@ -80,15 +79,6 @@ macro_rules! fleet_methods {
             pub(crate) fn is_cluster(&self) -> bool {
                 self.options.cluster
             }
-
-            pub(crate) fn skips_invalid(&self) -> bool {
-                self.options.skip_invalid
-            }
-
-            /// Whether any of the flags is given.
-            pub(crate) fn is_given(&self) -> bool {
-                self.options.cluster || self.options.selector.is_some() || !self.$paths.is_empty()
-            }
         }
     };
 }
@@ -97,12 +87,21 @@ fleet_methods!(FleetArgs, inputs, "an INPUT");
 fleet_methods!(NodesArgs, nodes, "--nodes INPUT");
 
 impl FleetArgs {
+    pub(crate) fn skips_invalid(&self) -> bool {
+        self.options.skip_invalid
+    }
+
     pub(crate) fn selector(&self) -> Option<&Selector> {
         self.options.selector.as_ref()
     }
 }
 
 impl NodesArgs {
+    /// Whether any of the flags is given.
+    pub(crate) fn is_given(&self) -> bool {
+        self.names_hosts() || self.options.selector.is_some()
+    }
+
     /// Whether there is a fleet in which to look hosts up by name.
     pub(crate) fn names_hosts(&self) -> bool {
         self.options.cluster || !self.nodes.is_empty()

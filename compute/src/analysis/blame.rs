@@ -184,7 +184,7 @@ impl Patch<'_> {
 }
 
 /// Features under the names that people know them by, as in `AVX-512, SHA and 3 more`.
-pub fn headline(features: &FeatureSet) -> String {
+fn headline(features: &FeatureSet) -> String {
     /// The feature that earns the name, the prefix of those that it covers, and the name.
     const FAMILIES: [(&str, &str, &str); 6] = [
         ("amx-tile", "amx", "AMX"),

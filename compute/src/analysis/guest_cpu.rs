@@ -57,7 +57,7 @@ pub enum Clock {
 
 impl GuestCpu {
     /// A guest with a pool's model, address width and machine type.
-    pub fn of_pool(pool: &Pool) -> Self {
+    pub(crate) fn of_pool(pool: &Pool) -> Self {
         let clock = pool
             .tsc_frequency_hz
             .map_or(Clock::OfFirstHost, Clock::FixedHz);

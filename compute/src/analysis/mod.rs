@@ -15,7 +15,7 @@ mod plan;
 pub(crate) mod tests;
 mod verdict;
 
-pub use blame::{Blame, Patch, blame, headline, patches};
+pub use blame::{Blame, Patch, blame, patches};
 pub use change::{PoolChange, PoolState, pool_changes};
 pub use class::{ClassAccount, ClassChange, Difference, Standing};
 pub use diff::{Capabilities, Delta, Diff, HostChange};

@@ -58,14 +58,17 @@ impl fmt::Display for Hazard {
 }
 
 /// The migration hazards among `features`, sorted by feature.
-pub fn hazards<'a>(features: &'a FeatureSet, vendor: Option<&Vendor>) -> Vec<(&'a str, Hazard)> {
+pub(crate) fn hazards<'a>(
+    features: &'a FeatureSet,
+    vendor: Option<&Vendor>,
+) -> Vec<(&'a str, Hazard)> {
     let with_hazard = |feature| Some((feature, Hazard::of(feature, vendor)?));
     features.iter().filter_map(with_hazard).collect()
 }
 
 /// A flag that a guest needs to defend against speculative execution, or to know that it need not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mitigation {
+pub(crate) enum Mitigation {
     /// Older CPUs get it from a microcode and kernel update.
     Patchable,
     /// Only newer silicon has it.
@@ -73,7 +76,7 @@ pub enum Mitigation {
 }
 
 impl Mitigation {
-    pub fn of(feature: &str) -> Option<Self> {
+    pub(crate) fn of(feature: &str) -> Option<Self> {
         match feature {
             "amd-ssbd" | "amd-stibp" | "flush-l1d" | "ibpb" | "ibpb-brtype" | "ibrs"
             | "md-clear" | "spec-ctrl" | "ssbd" | "stibp" | "verw-clear" | "virt-ssbd" => {
@@ -89,7 +92,7 @@ impl Mitigation {
     }
 }
 
-pub fn is_mitigation(feature: &str) -> bool {
+pub(crate) fn is_mitigation(feature: &str) -> bool {
     Mitigation::of(feature).is_some()
 }
 

@@ -93,7 +93,7 @@ pub(super) fn of_vendor<'a, 'n>(
 /// The candidate with the fewest features to `avoid`, and then the fewest flags to reach
 /// `features`. Within one CPU generation a name without a version wins, since every libvirt
 /// release knows it. Candidates that the catalog lacks are passed over.
-pub fn closest_model<'a, S: AsRef<str>>(
+pub(crate) fn closest_model<'a, S: AsRef<str>>(
     catalog: &'a Catalog,
     candidates: impl IntoIterator<Item = S>,
     features: &FeatureSet,

@@ -49,14 +49,14 @@ pub enum Reason {
 
 /// `common`, divided into what the guest gets and what it does not.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Selection {
+pub(crate) struct Selection {
     pub features: FeatureSet,
     /// Sorted by feature.
     pub left_out: Vec<LeftOut>,
 }
 
 impl Selection {
-    pub fn of(
+    pub(crate) fn of(
         catalog: &Catalog,
         common: &FeatureSet,
         vendor: Option<&Vendor>,
@@ -102,7 +102,7 @@ impl Selection {
     }
 
     /// What was left out because it breaks migration. A model is better without these.
-    pub fn avoided(&self) -> FeatureSet {
+    pub(crate) fn avoided(&self) -> FeatureSet {
         let left_out = self.left_out.iter();
         let hazardous = left_out.filter(|left| matches!(left.reason, Reason::Hazard(_)));
         hazardous.map(|left| &left.feature).collect()

@@ -35,7 +35,7 @@ pub struct MissingBase {
 
 /// The flags that turn a named model into a wanted set of features.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Adjustment {
+pub(crate) struct Adjustment {
     pub require: FeatureSet,
     pub disable: FeatureSet,
 }
@@ -168,7 +168,7 @@ impl Catalog {
 
     /// The flags that make `model` give exactly `features`, whether libvirt or QEMU expands it,
     /// and under either accelerator. `hypervisor` is never disabled.
-    pub fn adjust(&self, model: &Model, features: &FeatureSet) -> Adjustment {
+    pub(crate) fn adjust(&self, model: &Model, features: &FeatureSet) -> Adjustment {
         let mut libvirt = model.libvirt.clone();
         let mut qemu = model.qemu.as_ref().unwrap_or(&libvirt).clone();
         if features.contains("vmx") {

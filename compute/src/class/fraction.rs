@@ -23,7 +23,7 @@ pub enum CoreFraction {
 pub struct InvalidFraction(String);
 
 impl Percent {
-    pub const FULL: Self = Self(100);
+    pub(crate) const FULL: Self = Self(100);
 
     pub fn new(percent: u64) -> Option<Self> {
         let percent = u8::try_from(percent).ok()?;

@@ -30,9 +30,9 @@ pub const FINALIZER: &str = "virtualization.deckhouse.io/vm-cleanup";
 pub const DEFAULT_ANNOTATION: &str =
     "virtualmachineclass.virtualization.deckhouse.io/is-default-class";
 /// Annotation: `safe` leaves what breaks migration out of a discovery.
-pub const PROFILE_ANNOTATION: &str = "hostcap.io/profile";
+pub(crate) const PROFILE_ANNOTATION: &str = "hostcap.io/profile";
 /// Annotation: a new value makes the controller discover again.
-pub const REDISCOVER_ANNOTATION: &str = "hostcap.io/rediscover";
+pub(crate) const REDISCOVER_ANNOTATION: &str = "hostcap.io/rediscover";
 /// Annotation: the frozen CPU, which outlives a lost status.
 pub const FROZEN_ANNOTATION: &str = "hostcap.io/frozen";
 

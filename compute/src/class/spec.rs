@@ -158,7 +158,7 @@ impl Cpu {
     }
 
     /// The nodes that a discovery looks at; `None` is all of them.
-    pub fn discovery_selector(&self) -> Option<&Selector> {
+    pub(crate) fn discovery_selector(&self) -> Option<&Selector> {
         self.discovery.as_ref().map(|d| &d.node_selector)
     }
 
@@ -185,7 +185,7 @@ impl Cpu {
 
 impl CpuType {
     /// Whether the guest's CPU is that of whichever node it starts on.
-    pub fn follows_host(self) -> bool {
+    pub(crate) fn follows_host(self) -> bool {
         matches!(self, Self::Host | Self::HostPassthrough)
     }
 }

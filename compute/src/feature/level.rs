@@ -46,7 +46,7 @@ impl Level {
     }
 
     /// `v1` to `v4`.
-    pub fn short_name(self) -> &'static str {
+    pub(crate) fn short_name(self) -> &'static str {
         ["v1", "v2", "v3", "v4"][self as usize]
     }
 }

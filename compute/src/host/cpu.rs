@@ -59,7 +59,7 @@ pub struct Tsc {
 impl Tsc {
     /// Whether a guest whose counter runs at `guest_hz` can run here. This is KubeVirt's rule:
     /// within 250 ppm, or slower than a host that scales.
-    pub fn can_run(self, guest_hz: u64) -> bool {
+    pub(crate) fn can_run(self, guest_hz: u64) -> bool {
         guest_hz.abs_diff(self.frequency_hz) <= self.frequency_hz / 4000
             || (self.scalable && guest_hz <= self.frequency_hz)
     }

@@ -31,7 +31,7 @@ impl Arch {
     }
 
     /// The value of the `kubernetes.io/arch` label.
-    pub fn kubernetes_name(&self) -> &str {
+    pub(crate) fn kubernetes_name(&self) -> &str {
         match self {
             Self::X86_64 => "amd64",
             Self::Aarch64 => "arm64",

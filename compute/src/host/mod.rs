@@ -136,13 +136,6 @@ impl Host {
         self.notes.iter().any(|note| note.kind == NoteKind::Failed)
     }
 
-    /// Whether libvirt described what a guest can get under KVM.
-    pub fn has_libvirt_evidence(&self) -> bool {
-        self.guest.is_some()
-            && self.emulated.is_none()
-            && self.sources.contains(&Source::LibvirtDomainCapabilities)
-    }
-
     pub fn vendor(&self) -> Option<&Vendor> {
         let guest = self.guest.as_ref().and_then(|guest| guest.vendor.as_ref());
         guest.or(self.cpu.vendor.as_ref())

@@ -19,36 +19,35 @@ macro_rules! node_prefix {
 }
 
 pub const CPU_FEATURE: Prefix = node_prefix!("cpu-feature");
-pub const CPU_MODEL: Prefix = node_prefix!("cpu-model");
-pub const CPU_MODEL_MIGRATION: Prefix = node_prefix!("cpu-model-migration");
-pub const CPU_TIMER: Prefix = node_prefix!("cpu-timer");
-pub const CPU_VENDOR: Prefix = node_prefix!("cpu-vendor");
-pub const HOST_MODEL: Prefix = node_prefix!("host-model-cpu");
-pub const HOST_MODEL_FEATURE: Prefix = node_prefix!("host-model-required-features");
+pub(crate) const CPU_MODEL: Prefix = node_prefix!("cpu-model");
+pub(crate) const CPU_MODEL_MIGRATION: Prefix = node_prefix!("cpu-model-migration");
+pub(crate) const CPU_TIMER: Prefix = node_prefix!("cpu-timer");
+pub(crate) const CPU_VENDOR: Prefix = node_prefix!("cpu-vendor");
+pub(crate) const HOST_MODEL: Prefix = node_prefix!("host-model-cpu");
+pub(crate) const HOST_MODEL_FEATURE: Prefix = node_prefix!("host-model-required-features");
 pub const HYPERV: Prefix = node_prefix!("hyperv");
-pub const MACHINE_TYPE: Prefix = node_prefix!("machine-type");
-pub const SCHEDULING: Prefix = node_prefix!("scheduling");
+pub(crate) const MACHINE_TYPE: Prefix = node_prefix!("machine-type");
+pub(crate) const SCHEDULING: Prefix = node_prefix!("scheduling");
 pub const KUBEVIRT: Prefix = Prefix {
     kubevirt: "kubevirt.io/",
     deckhouse: "kubevirt.internal.virtualization.deckhouse.io/",
 };
-pub const LABELLER: Prefix = Prefix {
+pub(crate) const LABELLER: Prefix = Prefix {
     kubevirt: "node-labeller.kubevirt.io/",
     deckhouse: "node-labeller.internal.virtualization.deckhouse.io/",
 };
 
 /// The prefix of hostcap's own labels and annotations.
-pub const HOSTCAP: &str = "hostcap.io/";
+pub(crate) const HOSTCAP: &str = "hostcap.io/";
 pub const ARCH: &str = "kubernetes.io/arch";
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 
 /// Annotation: the boot ID of the kernel that the agent probed.
-pub const PROBED_BOOT_ID: &str = "hostcap.io/boot-id";
+pub(crate) const PROBED_BOOT_ID: &str = "hostcap.io/boot-id";
 /// Annotation: the agent has replaced KubeVirt's labeller on this node.
-pub const TAKEN_OVER: &str = "hostcap.io/taken-over";
+pub(crate) const TAKEN_OVER: &str = "hostcap.io/taken-over";
 /// Annotation: KubeVirt's labeller leaves this node alone.
-pub const SKIP_NODE: &str = "node-labeller.kubevirt.io/skip-node";
-pub const DECKHOUSE_SKIP_NODE: &str = "node-labeller.virtualization.deckhouse.io/skip-node";
+pub(crate) const SKIP_NODE: &str = "node-labeller.kubevirt.io/skip-node";
 
 impl Prefix {
     /// The whole key, in KubeVirt's spelling.

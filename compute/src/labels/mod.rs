@@ -7,9 +7,8 @@ mod set;
 mod syntax;
 pub mod upkeep;
 
-pub use publish::{
-    LabelOptions, all_labels, handler_labels, hostcap_labels, is_labeller_key, kubevirt_labels,
-};
+pub use publish::{LabelOptions, all_labels};
+pub(crate) use publish::{handler_labels, hostcap_labels, is_labeller_key, kubevirt_labels};
 pub(crate) use read::{guest_of, host_of, machine_types_of};
 pub(crate) use set::Family;
 pub use set::Labels;

@@ -39,7 +39,7 @@ pub fn all_labels(
 }
 
 /// The labels that virt-handler writes even when its labeller is off.
-pub fn handler_labels(host: &Host) -> BTreeMap<String, String> {
+pub(crate) fn handler_labels(host: &Host) -> BTreeMap<String, String> {
     let facts = [
         ("ksm-enabled", host.ksm.available),
         ("cpumanager", host.cpu_manager),
@@ -49,7 +49,7 @@ pub fn handler_labels(host: &Host) -> BTreeMap<String, String> {
 }
 
 /// Whether a key, in KubeVirt's spelling, belongs to a family that its labeller writes.
-pub fn is_labeller_key(key: &str) -> bool {
+pub(crate) fn is_labeller_key(key: &str) -> bool {
     const FAMILIES: [Prefix; 9] = [
         keys::CPU_FEATURE,
         keys::CPU_MODEL,
@@ -71,7 +71,7 @@ pub fn is_labeller_key(key: &str) -> bool {
 }
 
 /// The `hostcap.io/*` labels. A fact that is not known has no label.
-pub fn hostcap_labels(host: &Host) -> BTreeMap<String, String> {
+pub(crate) fn hostcap_labels(host: &Host) -> BTreeMap<String, String> {
     let mut labels = BTreeMap::new();
     let mut set = |name: &str, value: String| labels.insert(format!("{HOSTCAP}{name}"), value);
     let facts = [
@@ -113,7 +113,7 @@ pub fn hostcap_labels(host: &Host) -> BTreeMap<String, String> {
 }
 
 /// The labels that KubeVirt's labeller would write for `host` if libvirt described `guest`.
-pub fn kubevirt_labels(
+pub(crate) fn kubevirt_labels(
     host: &Host,
     guest: Option<&Guest>,
     options: &LabelOptions,

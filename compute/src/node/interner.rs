@@ -45,7 +45,7 @@ impl NodeInterner {
     }
 
     /// Forgets what no node uses any more.
-    pub fn collect_garbage(&mut self) {
+    pub(crate) fn collect_garbage(&mut self) {
         self.families.retain(|family| Arc::strong_count(family) > 1);
         self.resource_names
             .retain(|name| Arc::strong_count(name) > 1);

@@ -178,11 +178,11 @@ impl Node {
         self.capabilities().guest.as_ref()
     }
 
-    pub fn machine_types(&self) -> Option<&Arc<[MachineType]>> {
+    pub(crate) fn machine_types(&self) -> Option<&Arc<[MachineType]>> {
         self.capabilities().machine_types.as_ref()
     }
 
-    pub fn arch(&self) -> Arch {
+    pub(crate) fn arch(&self) -> Arch {
         let labelled = self.labels.get(keys::ARCH);
         labelled.map_or_else(|| self.reported_arch.clone(), Arch::from)
     }
@@ -205,7 +205,7 @@ impl Node {
     }
 
     /// Whether the agent's labels predate the node's latest boot.
-    pub fn has_stale_labels(&self) -> bool {
+    pub(crate) fn has_stale_labels(&self) -> bool {
         matches!((&self.boot_id, &self.probed_boot_id), (Some(now), Some(then)) if now != then)
     }
 

@@ -52,7 +52,7 @@ pub struct Toleration {
 
 impl Taint {
     /// Whether the taint keeps a pod with these tolerations off the node.
-    pub fn repels(&self, tolerations: &[Toleration]) -> bool {
+    pub(crate) fn repels(&self, tolerations: &[Toleration]) -> bool {
         matches!(self.effect, Effect::NoSchedule | Effect::NoExecute)
             && !tolerations.iter().any(|t| self.is_tolerated_by(t))
     }

@@ -11,14 +11,15 @@ mod wire;
 
 pub use adopt::{Adopter, Adoption, AdoptionState};
 pub use apply::{Manifest, Mutation, Refusal, default_class};
-pub use needs::Need;
-pub(crate) use needs::add_source_needs;
-pub use spec::{CpuFeature, FeaturePolicy, InstanceSpec, NodeSelectorTerm};
+pub(crate) use needs::{Need, add_source_needs};
+pub(crate) use spec::FeaturePolicy;
+pub use spec::InstanceSpec;
+use spec::{CpuFeature, NodeSelectorTerm};
 pub use wire::{VirtualMachine, VirtualMachineInstance};
 
 /// Label: the class of a VM.
 pub const CLASS_LABEL: &str = "hostcap.io/class";
 /// Annotation: the share of each core that a VM requests, or `Auto`.
-pub const FRACTION_ANNOTATION: &str = "hostcap.io/core-fraction";
+pub(crate) const FRACTION_ANNOTATION: &str = "hostcap.io/core-fraction";
 /// Annotation: what the class added to a VM, so that it can be taken away again.
-pub const APPLIED_ANNOTATION: &str = "hostcap.io/applied";
+pub(crate) const APPLIED_ANNOTATION: &str = "hostcap.io/applied";

@@ -10,7 +10,7 @@ use crate::node::{Node, Taint};
 
 /// One of the pod's selectors. Labels are looked up in KubeVirt's and in Deckhouse's spelling.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Need {
+pub(crate) enum Need {
     /// `kubevirt.io/schedulable`. A node that virt-handler has never marked is not held to it.
     Schedulable,
     Arch(Arch),
@@ -25,7 +25,7 @@ pub enum Need {
 }
 
 impl Need {
-    pub fn is_met_by(&self, node: &Node) -> bool {
+    pub(crate) fn is_met_by(&self, node: &Node) -> bool {
         let labels = &node.labels;
         match self {
             Self::Schedulable => {
@@ -85,7 +85,7 @@ impl fmt::Display for NodeSelectorTerm {
 impl InstanceSpec {
     /// What a node must have for the VM to start on it. A fixed TSC frequency is not among them:
     /// KubeVirt chooses it at the start.
-    pub fn needs(&self) -> Vec<Need> {
+    pub(crate) fn needs(&self) -> Vec<Need> {
         self.needs_as(self.machine_type())
     }
 
@@ -124,7 +124,7 @@ impl InstanceSpec {
     }
 
     /// A taint of the node that the VM does not tolerate.
-    pub fn repelled_by<'a>(&self, node: &'a Node) -> Option<&'a Taint> {
+    pub(crate) fn repelled_by<'a>(&self, node: &'a Node) -> Option<&'a Taint> {
         (node.taints.iter()).find(|taint| taint.repels(&self.tolerations))
     }
 
@@ -142,7 +142,7 @@ impl VirtualMachineInstance {
     ///
     /// For `host-model`, KubeVirt keeps to the CPU of the first node once the VM has moved. Only
     /// the pod records that, so for a VM that has moved this can be too strict.
-    pub fn migration_needs(&self, source: &Node) -> Vec<Need> {
+    pub(crate) fn migration_needs(&self, source: &Node) -> Vec<Need> {
         let mut needs = self.spec.needs_as(self.machine_type());
         add_source_needs(&mut needs, self.spec.is_host_model(), source);
         let frequency = (self.tsc_frequency()).map(|hertz| format!("tsc-frequency-{hertz}"));

@@ -60,7 +60,7 @@ struct DomainCpu {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct CpuFeature {
+pub(crate) struct CpuFeature {
     pub name: String,
     #[serde(default, deserialize_with = "null_as_empty")]
     pub policy: FeaturePolicy,
@@ -68,7 +68,7 @@ pub struct CpuFeature {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum FeaturePolicy {
+pub(crate) enum FeaturePolicy {
     /// The same as `Require`, except that it does not make `invtsc` fix the TSC frequency.
     #[default]
     #[serde(rename = "")]
@@ -178,7 +178,7 @@ struct RequiredAffinity {
 /// A node has to meet all of one term. An empty term matches no node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct NodeSelectorTerm {
+pub(crate) struct NodeSelectorTerm {
     #[serde(deserialize_with = "null_as_empty")]
     pub match_expressions: Vec<Requirement>,
     #[serde(deserialize_with = "null_as_empty")]
@@ -187,34 +187,34 @@ pub struct NodeSelectorTerm {
 
 impl InstanceSpec {
     /// Unset, it is the cluster's default.
-    pub fn arch(&self) -> Option<Arch> {
+    pub(crate) fn arch(&self) -> Option<Arch> {
         stated(&self.architecture).map(Arch::from)
     }
 
     /// As written. Unset, it is the cluster's default, which is `host-model` unless configured.
-    pub fn cpu_model(&self) -> Option<&str> {
+    pub(crate) fn cpu_model(&self) -> Option<&str> {
         stated(&self.domain.cpu.model)
     }
 
     /// The model, unless the CPU follows the host's.
-    pub fn named_model(&self) -> Option<&str> {
+    pub(crate) fn named_model(&self) -> Option<&str> {
         (self.cpu_model()).filter(|model| ![HOST_MODEL, HOST_PASSTHROUGH].contains(model))
     }
 
     /// Assuming that the cluster configures no default model.
-    pub fn is_host_model(&self) -> bool {
+    pub(crate) fn is_host_model(&self) -> bool {
         match self.cpu_model() {
             Some(model) => model == HOST_MODEL,
             None => self.arch() != Some(Arch::from("arm64")),
         }
     }
 
-    pub fn cpu_features(&self) -> &[CpuFeature] {
+    pub(crate) fn cpu_features(&self) -> &[CpuFeature] {
         &self.domain.cpu.features
     }
 
     /// The vCPUs. Without a topology KubeVirt counts the CPU limit, or else the request.
-    pub fn cores(&self) -> u32 {
+    pub(crate) fn cores(&self) -> u32 {
         let cpu = &self.domain.cpu;
         let topology = [cpu.sockets, cpu.cores, cpu.threads].into_iter().flatten();
         let stated = topology.filter(|&count| count > 0);
@@ -226,53 +226,53 @@ impl InstanceSpec {
     }
 
     /// What the guest sees: `memory.guest`, or else the request, or else the limit.
-    pub fn memory(&self) -> Option<Quantity> {
+    pub(crate) fn memory(&self) -> Option<Quantity> {
         let Resources { requests, limits } = &self.domain.resources;
         let stated = [self.domain.memory.guest, requests.memory, limits.memory];
         stated.into_iter().flatten().find(|size| !size.is_zero())
     }
 
-    pub fn cpu_request(&self) -> Option<Quantity> {
+    pub(crate) fn cpu_request(&self) -> Option<Quantity> {
         self.domain.resources.requests.cpu
     }
 
-    pub fn cpu_limit(&self) -> Option<Quantity> {
+    pub(crate) fn cpu_limit(&self) -> Option<Quantity> {
         (self.domain.resources.limits.cpu).filter(|limit| !limit.is_zero())
     }
 
     /// `dedicatedCpuPlacement`, if it is stated.
-    pub fn dedicated_cores(&self) -> Option<bool> {
+    pub(crate) fn dedicated_cores(&self) -> Option<bool> {
         self.domain.cpu.dedicated_cpu_placement
     }
 
-    pub fn machine_type(&self) -> Option<&str> {
+    pub(crate) fn machine_type(&self) -> Option<&str> {
         self.domain.machine.as_ref().and_then(Machine::name)
     }
 
     /// As written, since KubeVirt appends it to `hugepages-` to name the resource.
-    pub fn hugepage_size(&self) -> Option<&str> {
+    pub(crate) fn hugepage_size(&self) -> Option<&str> {
         stated(&self.domain.memory.hugepages.as_ref()?.page_size)
     }
 
     /// The resource name of each host device and GPU; `None` for one that comes from a claim.
-    pub fn host_devices(&self) -> impl Iterator<Item = Option<&str>> {
+    pub(crate) fn host_devices(&self) -> impl Iterator<Item = Option<&str>> {
         let Devices { host_devices, gpus } = &self.domain.devices;
         let devices = host_devices.iter().chain(gpus).flatten();
         devices.map(|device| stated(&device.device_name))
     }
 
     /// Whether a Hyper-V enlightenment is on, by its name in the VM.
-    pub fn has_hyperv(&self, name: &str) -> bool {
+    pub(crate) fn has_hyperv(&self, name: &str) -> bool {
         let features = self.domain.features.hyperv.as_ref();
         features.is_some_and(|features| features.get(name).is_some_and(is_on))
     }
 
-    pub fn has_hyperv_passthrough(&self) -> bool {
+    pub(crate) fn has_hyperv_passthrough(&self) -> bool {
         is_on(&self.domain.features.hyperv_passthrough)
     }
 
     /// Whether KubeVirt fixes the TSC frequency when the VM starts.
-    pub fn needs_fixed_tsc(&self) -> bool {
+    pub(crate) fn needs_fixed_tsc(&self) -> bool {
         let pins = |feature: &CpuFeature| {
             feature.name == "invtsc"
                 && matches!(
@@ -284,7 +284,7 @@ impl InstanceSpec {
     }
 
     /// The `kubevirt.io/` labels of the confidential computing that it asks for.
-    pub fn confidential_labels(&self) -> impl Iterator<Item = &'static str> {
+    pub(crate) fn confidential_labels(&self) -> impl Iterator<Item = &'static str> {
         let security = &self.domain.launch_security;
         let LaunchSecurity { sev, snp, tdx } = security.clone().unwrap_or_default();
         let policy = sev.as_ref().and_then(|sev| sev.policy.as_ref());
@@ -307,7 +307,7 @@ impl InstanceSpec {
     }
 
     /// The terms of the required node affinity.
-    pub fn affinity_terms(&self) -> &[NodeSelectorTerm] {
+    pub(crate) fn affinity_terms(&self) -> &[NodeSelectorTerm] {
         (self.affinity.as_ref())
             .and_then(|affinity| affinity.node_affinity.as_ref())
             .and_then(|node| (node.required_during_scheduling_ignored_during_execution).as_ref())
@@ -344,12 +344,12 @@ impl Machine {
 
 impl FeaturePolicy {
     /// Whether the node must have the feature's label.
-    pub fn requires(self) -> bool {
+    pub(crate) fn requires(self) -> bool {
         matches!(self, Self::Require | Self::Unset)
     }
 
     /// Whether the guest certainly has the feature; `None` if that depends on the host.
-    pub fn gives(self) -> Option<bool> {
+    pub(crate) fn gives(self) -> Option<bool> {
         match self {
             Self::Unset | Self::Require | Self::Force => Some(true),
             Self::Optional => None,

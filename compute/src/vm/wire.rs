@@ -36,7 +36,7 @@ impl VirtualMachine {
     }
 
     /// Then the size, and perhaps the model and node selector, are not in the template.
-    pub fn has_instancetype(&self) -> bool {
+    pub(crate) fn has_instancetype(&self) -> bool {
         self.spec.instancetype.is_some()
     }
 
@@ -49,7 +49,7 @@ impl VirtualMachine {
     }
 
     /// Whether it is told not to run.
-    pub fn is_halted(&self) -> bool {
+    pub(crate) fn is_halted(&self) -> bool {
         self.spec.running == Some(false) || self.spec.run_strategy.as_deref() == Some("Halted")
     }
 }
@@ -88,25 +88,25 @@ struct InstanceCondition {
 
 impl VirtualMachineInstance {
     /// The node that it is on, unless it has not been placed or has ended.
-    pub fn node_name(&self) -> Option<&str> {
+    pub(crate) fn node_name(&self) -> Option<&str> {
         let ended = matches!(self.status.phase.as_deref(), Some("Succeeded" | "Failed"));
         (self.status.node_name.as_deref()).filter(|name| !ended && !name.is_empty())
     }
 
     /// As the running domain reports it, or else as the spec asks.
-    pub fn machine_type(&self) -> Option<&str> {
+    pub(crate) fn machine_type(&self) -> Option<&str> {
         let reported = self.status.machine.as_ref().and_then(Machine::name);
         reported.or_else(|| self.spec.machine_type())
     }
 
     /// The TSC frequency in Hz that KubeVirt fixed for it.
-    pub fn tsc_frequency(&self) -> Option<u64> {
+    pub(crate) fn tsc_frequency(&self) -> Option<u64> {
         let hints = self.status.topology_hints.as_ref()?;
         hints.tsc_frequency.filter(|&hertz| hertz > 0)
     }
 
     /// KubeVirt's reason, if it says that the instance cannot be live-migrated.
-    pub fn not_migratable(&self) -> Option<&str> {
+    pub(crate) fn not_migratable(&self) -> Option<&str> {
         (self.status.conditions.iter())
             .find(|c| c.r#type == "LiveMigratable" && c.status == ConditionStatus::False)
             .map(|condition| condition.reason.as_deref().unwrap_or("NotMigratable"))

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 /// Every class and every node. It never shows part of a list. Clones share it.
 #[derive(Clone, Debug, Default)]
-pub struct Cache(Arc<RwLock<View>>);
+pub(crate) struct Cache(Arc<RwLock<View>>);
 
 #[derive(Debug, Default)]
 pub(super) struct View {
@@ -36,21 +36,21 @@ pub(super) struct Cached {
 
 impl Cache {
     /// Whether the first lists have arrived. Until then, absence from the cache means nothing.
-    pub fn is_complete(&self) -> bool {
+    pub(crate) fn is_complete(&self) -> bool {
         self.read().node_list.is_some()
     }
 
-    pub fn class(&self, name: &str) -> Option<Arc<VirtualMachineClass>> {
+    pub(crate) fn class(&self, name: &str) -> Option<Arc<VirtualMachineClass>> {
         (self.read().classes.get(name)).map(|cached| cached.class.clone())
     }
 
     /// Sorted by name.
-    pub fn classes(&self) -> Vec<Arc<VirtualMachineClass>> {
+    pub(crate) fn classes(&self) -> Vec<Arc<VirtualMachineClass>> {
         (self.read().classes.values().map(|c| c.class.clone())).collect()
     }
 
     /// Updates wait while `read` runs, so it must not call the cache again.
-    pub fn with_nodes<T>(&self, read: impl FnOnce(&NodeIndex) -> T) -> T {
+    pub(crate) fn with_nodes<T>(&self, read: impl FnOnce(&NodeIndex) -> T) -> T {
         read(&self.read().nodes)
     }
 

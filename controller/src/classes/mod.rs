@@ -22,7 +22,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use agenda::Agenda;
-pub use cache::Cache;
+pub(crate) use cache::Cache;
 use hostcap_compute::catalog::Catalog;
 use k8s_openapi::jiff::Timestamp;
 use tokio::sync::{Notify, watch};

@@ -9,7 +9,7 @@ use super::{AsClientError, Error};
 /// Doubling pauses, each jittered so that many clients do not return at once.
 /// It also serves a watcher, through `WatchStreamExt::backoff`.
 #[derive(Clone, Debug)]
-pub struct Backoff {
+pub(crate) struct Backoff {
     first: Duration,
     longest: Duration,
     ceiling: Duration,
@@ -22,7 +22,7 @@ impl Default for Backoff {
 }
 
 impl Backoff {
-    pub fn new(first: Duration, longest: Duration) -> Self {
+    pub(crate) fn new(first: Duration, longest: Duration) -> Self {
         Self {
             first,
             longest,
@@ -31,20 +31,20 @@ impl Backoff {
     }
 
     /// Between half of the current ceiling and all of it.
-    pub fn pause(&mut self) -> Duration {
+    pub(crate) fn pause(&mut self) -> Duration {
         let pause = self.ceiling.mul_f64(0.5 + fastrand::f64() / 2.0);
         self.ceiling = self.ceiling.saturating_mul(2).min(self.longest);
         pause
     }
 
     /// The next pause, on top of any that the server asked for.
-    pub fn after(&mut self, error: &impl AsClientError) -> Duration {
+    pub(crate) fn after(&mut self, error: &impl AsClientError) -> Duration {
         let asked = error.as_client_error().map(Error::retry_after);
         asked.unwrap_or_default().saturating_add(self.pause())
     }
 
     /// Call after a success.
-    pub fn reset(&mut self) {
+    pub(crate) fn reset(&mut self) {
         self.ceiling = self.first;
     }
 }

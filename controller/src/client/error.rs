@@ -58,12 +58,12 @@ impl Error {
     }
 
     /// The object changed since it was read, or exists already.
-    pub fn is_conflict(&self) -> bool {
+    pub(crate) fn is_conflict(&self) -> bool {
         self.code() == Some(409)
     }
 
     /// Whether the same call may succeed later with nobody's help.
-    pub fn is_transient(&self) -> bool {
+    pub(crate) fn is_transient(&self) -> bool {
         match self {
             Self::Unreachable { .. } | Self::Disconnected { .. } | Self::TimedOut { .. } => true,
             _ => matches!(self.code(), Some(409 | 410 | 429 | 500..)),
@@ -71,7 +71,7 @@ impl Error {
     }
 
     /// For a list or a watch of the custom resource `crd`, where 404 can mean only one thing.
-    pub fn or_missing_crd(self, crd: &str) -> Self {
+    pub(crate) fn or_missing_crd(self, crd: &str) -> Self {
         match self.is_not_found() {
             true => Self::MissingCrd(crd.to_owned()),
             false => self,
@@ -124,7 +124,7 @@ impl Error {
 }
 
 /// An error that may have come from a call to the API server.
-pub trait AsClientError {
+pub(crate) trait AsClientError {
     fn as_client_error(&self) -> Option<&Error>;
 }
 

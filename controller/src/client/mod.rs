@@ -13,9 +13,9 @@ use std::time::Duration;
 use kube::config::{KubeConfigOptions, KubeconfigError};
 use kube::{Config, client::ClientBuilder};
 
-pub use self::backoff::Backoff;
-pub(crate) use self::backoff::persist;
-pub use self::error::{AsClientError, Error};
+pub(crate) use self::backoff::{Backoff, persist};
+pub(crate) use self::error::AsClientError;
+pub use self::error::Error;
 use self::transport::Transport;
 use crate::process::Leadership;
 
@@ -52,7 +52,7 @@ fn in_cluster(kubeconfig: &str) -> Result<Config, Error> {
 
 impl Client {
     /// Must be called inside a Tokio runtime.
-    pub fn new(mut config: Config) -> Result<Self, Error> {
+    fn new(mut config: Config) -> Result<Self, Error> {
         config.connect_timeout = Some(CONNECT_TIMEOUT);
         // Retries belong to the transport, which checks leadership before each.
         config.default_retry = false;
@@ -74,7 +74,7 @@ impl Client {
     }
 
     /// The client to build an `Api` on. Its errors convert to [`Error`] with `?`.
-    pub fn kube(&self) -> kube::Client {
+    pub(crate) fn kube(&self) -> kube::Client {
         self.kube.clone()
     }
 
@@ -85,7 +85,7 @@ impl Client {
 
     /// The same connection, but a write is sent only while `leadership` holds, retries included,
     /// and is given up when it ends. Other writes fail with [`Error::NotLeader`].
-    pub fn fenced(&self, leadership: Leadership) -> Self {
+    pub(crate) fn fenced(&self, leadership: Leadership) -> Self {
         Self::over(self.transport.fenced(leadership))
     }
 }

@@ -12,9 +12,9 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     ServiceReference, WebhookClientConfig, WebhookConversion,
 };
 use kube::core::ObjectMeta;
-pub use object::ClassObject;
+pub(crate) use object::ClassObject;
 
-pub const NAME: &str = "virtualmachineclasses.virtualization.deckhouse.io";
+pub(crate) const NAME: &str = "virtualmachineclasses.virtualization.deckhouse.io";
 pub(crate) const CONVERT_PATH: &str = "/convert";
 
 /// How the API server reaches the conversion webhook.

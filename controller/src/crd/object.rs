@@ -11,7 +11,7 @@ use serde::Deserialize;
 /// A v1alpha3 class. It holds only what hostcap reads, so it is patched and never replaced.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "VirtualMachineClass")]
-pub struct ClassObject {
+pub(crate) struct ClassObject {
     /// The name, `uid` and `resourceVersion`, which are all that kube needs.
     identity: ObjectMeta,
     pub class: VirtualMachineClass,

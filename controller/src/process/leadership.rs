@@ -7,11 +7,11 @@ use tokio::time::{Instant, sleep_until};
 
 /// Answers from the local clock, so a process that was paused knows at once that its time is up.
 #[derive(Clone, Debug)]
-pub struct Leadership(Option<watch::Sender<Option<Instant>>>);
+pub(crate) struct Leadership(Option<watch::Sender<Option<Instant>>>);
 
 impl Leadership {
     /// With election off.
-    pub fn always() -> Self {
+    pub(crate) fn always() -> Self {
         Self(None)
     }
 
@@ -27,7 +27,7 @@ impl Leadership {
     }
 
     /// When a write that starts now must be over; `None` if none may start.
-    pub fn write_deadline(&self) -> Option<Instant> {
+    pub(crate) fn write_deadline(&self) -> Option<Instant> {
         let now = Instant::now();
         match &self.0 {
             None => Some(now + Duration::from_hours(24)),
@@ -35,12 +35,12 @@ impl Leadership {
         }
     }
 
-    pub fn is_leader(&self) -> bool {
+    pub(crate) fn is_leader(&self) -> bool {
         self.write_deadline().is_some()
     }
 
     /// Ends as soon as this replica leads. Cancel-safe.
-    pub async fn acquired(&self) {
+    pub(crate) async fn acquired(&self) {
         if let Some(shared) = &self.0 {
             let held = |deadline: &Option<Instant>| deadline.is_some_and(|d| Instant::now() < d);
             // This cannot fail: `self` holds a sender.
@@ -49,7 +49,7 @@ impl Leadership {
     }
 
     /// Ends as soon as this replica does not lead. Cancel-safe.
-    pub async fn lost(&self) {
+    pub(crate) async fn lost(&self) {
         let Some(shared) = &self.0 else {
             return std::future::pending().await;
         };

@@ -75,7 +75,7 @@ impl EncodeMetric for Reading {
 
 /// What the metrics show of one class.
 #[derive(Clone, Copy, Debug)]
-pub struct ClassSample<'a> {
+pub(crate) struct ClassSample<'a> {
     /// As the status spells it.
     pub phase: &'a str,
     /// Counted for the host types too, whose status omits the list.
@@ -84,7 +84,7 @@ pub struct ClassSample<'a> {
 }
 
 #[derive(Clone, Debug)]
-pub struct ControllerMetrics {
+pub(crate) struct ControllerMetrics {
     phase: Family<Labels<2>, Gauge>,
     available_nodes: Family<Labels<1>, Gauge>,
     drifted: Family<Labels<1>, Gauge>,
@@ -96,7 +96,7 @@ pub struct ControllerMetrics {
 }
 
 impl ControllerMetrics {
-    pub fn new(metrics: &Metrics) -> Self {
+    pub(crate) fn new(metrics: &Metrics) -> Self {
         Self {
             phase: metrics.add(
                 "class_phase",
@@ -133,7 +133,7 @@ impl ControllerMetrics {
         }
     }
 
-    pub fn set_class(&self, name: &str, sample: ClassSample) {
+    pub(crate) fn set_class(&self, name: &str, sample: ClassSample) {
         for phase in PHASES {
             let series = self.phase.get_or_create(&phase_labels(name, phase));
             series.set((phase == sample.phase).into());
@@ -145,7 +145,7 @@ impl ControllerMetrics {
         self.drifted.get_or_create(&class).set(drifted);
     }
 
-    pub fn remove_class(&self, name: &str) {
+    pub(crate) fn remove_class(&self, name: &str) {
         for phase in PHASES {
             self.phase.remove(&phase_labels(name, phase));
         }
@@ -154,28 +154,28 @@ impl ControllerMetrics {
         self.drifted.remove(&class);
     }
 
-    pub fn set_nodes(&self, total: usize, with_stale_labels: usize) {
+    pub(crate) fn set_nodes(&self, total: usize, with_stale_labels: usize) {
         self.nodes.set(gauge_value(total));
         self.stale_nodes.set(gauge_value(with_stale_labels));
     }
 
     /// Records the time until it is dropped.
-    pub fn time_reconcile(&self) -> ReconcileTimer {
+    pub(crate) fn time_reconcile(&self) -> ReconcileTimer {
         ReconcileTimer(self.duration.clone(), Instant::now())
     }
 
-    pub fn reconcile_failed(&self, error: &client::Error) {
+    pub(crate) fn reconcile_failed(&self, error: &client::Error) {
         let reason = [("reason", error.reason().to_owned())];
         self.errors.get_or_create(&reason).inc();
     }
 
-    pub fn status_written(&self) {
+    pub(crate) fn status_written(&self) {
         self.status_writes.inc();
     }
 }
 
 #[must_use]
-pub struct ReconcileTimer(Histogram, Instant);
+pub(crate) struct ReconcileTimer(Histogram, Instant);
 
 impl Drop for ReconcileTimer {
     fn drop(&mut self) {
@@ -212,19 +212,19 @@ impl AgentMetrics {
         }
     }
 
-    pub fn probe_succeeded(&self) {
+    pub(crate) fn probe_succeeded(&self) {
         *lock(&self.probed) = Instant::now();
     }
 
-    pub fn probe_failed(&self) {
+    pub(crate) fn probe_failed(&self) {
         self.probe_failures.inc();
     }
 
-    pub fn labels_written(&self) {
+    pub(crate) fn labels_written(&self) {
         self.label_writes.inc();
     }
 
-    pub fn labelling_failed(&self, error: &client::Error) {
+    pub(crate) fn labelling_failed(&self, error: &client::Error) {
         let reason = [("reason", error.reason().to_owned())];
         self.label_errors.get_or_create(&reason).inc();
     }

@@ -26,10 +26,6 @@ impl Readiness {
         gate
     }
 
-    pub fn is_ready(&self) -> bool {
-        self.0.borrow().is_empty()
-    }
-
     pub(super) fn waiting_for(&self) -> Vec<&'static str> {
         self.0.borrow().iter().copied().collect()
     }
@@ -41,7 +37,7 @@ impl Gate {
         closed.send_if_modified(|closed| closed.remove(self.name));
     }
 
-    pub fn close(&self) {
+    pub(crate) fn close(&self) {
         let closed = &self.readiness.0;
         closed.send_if_modified(|closed| closed.insert(self.name));
     }

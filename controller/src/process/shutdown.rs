@@ -27,16 +27,16 @@ impl Shutdown {
         }))
     }
 
-    pub fn request(&self) {
+    fn request(&self) {
         self.0.send_replace(true);
     }
 
-    pub fn is_requested(&self) -> bool {
+    pub(crate) fn is_requested(&self) -> bool {
         *self.0.borrow()
     }
 
     /// Cancel-safe.
-    pub async fn requested(&self) {
+    pub(crate) async fn requested(&self) {
         // This cannot fail: `self` holds a sender.
         let _ = self.0.subscribe().wait_for(|requested| *requested).await;
     }

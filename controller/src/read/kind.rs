@@ -15,16 +15,15 @@ pub struct Kind {
 }
 
 impl Kind {
-    pub const NODES: Self = Self::new("Node", "/api/v1/nodes");
+    pub(crate) const NODES: Self = Self::new("Node", "/api/v1/nodes");
     pub const PODS: Self = Self::new("Pod", "/api/v1/pods");
-    pub const NAMESPACES: Self = Self::new("Namespace", "/api/v1/namespaces");
     pub const KUBEVIRT_VMS: Self =
         Self::new("VirtualMachine", "/apis/kubevirt.io/v1/virtualmachines");
     pub const KUBEVIRT_VMIS: Self = Self::new(
         "VirtualMachineInstance",
         "/apis/kubevirt.io/v1/virtualmachineinstances",
     );
-    pub const DECKHOUSE_VMS: Self = Self::new(
+    pub(crate) const DECKHOUSE_VMS: Self = Self::new(
         "VirtualMachine",
         "/apis/virtualization.deckhouse.io/v1alpha2/virtualmachines",
     );
