@@ -118,7 +118,7 @@ fn host(generation: &Generation, name: String) -> Result<Host, Box<dyn Error>> {
         brand: Some(generation.brand.to_owned()),
         family: signature.map(|s| s.family),
         model: signature.map(|s| s.model),
-        features: &features - &words("hypervisor virt-ssbd") | &words("ht monitor osxsave"),
+        features: (&features - &words("hypervisor virt-ssbd")) | &words("ht monitor osxsave"),
         physical_address_bits: Some(generation.address_bits),
         ..Cpu::default()
     };

@@ -46,8 +46,8 @@ pub(crate) struct Args {
     #[command(flatten)]
     nodes: NodesArgs,
 
-    /// Output format
-    #[arg(short, long, value_enum, default_value_t)]
+    /// How to print the result
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
 }
 

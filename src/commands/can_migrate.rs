@@ -13,7 +13,7 @@ use serde::Serialize;
 use crate::Outcome;
 use crate::context::Context;
 use crate::input::{self, NodesArgs, host_named};
-use crate::output::verdict::{HOSTS_SHOWN, write_list, write_not_checked, write_obstacles};
+use crate::output::verdict::{HOSTS_SHOWN, write_not_checked, write_obstacles};
 use crate::output::{self, Format, Page};
 use crate::pools::ProfileArgs;
 
@@ -264,7 +264,7 @@ impl Destinations<'_> {
                 );
             }
             write_obstacles(page, verdict);
-            write_list(page, "warning", &verdict.warnings);
+            page.list("warning", &verdict.warnings);
         }
         write_not_checked(
             page,

@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::Outcome;
 use crate::context::Context;
 use crate::input::{self, NodesArgs, host_named};
-use crate::output::verdict::{HOSTS_SHOWN, write_list, write_not_checked};
+use crate::output::verdict::{HOSTS_SHOWN, write_not_checked};
 use crate::output::{self, Format, Page};
 
 const EXAMPLES: &str = "\
@@ -174,17 +174,13 @@ fn particulars(page: &mut Page, vm: &Checked) {
     page.line(format_args!("{} ({})", vm.name, vm.kind));
     page.field("starts on", listed(&vm.starts_on));
     write_refusals(page, "not on", &vm.refused);
-    write_list(page, "cannot move", &vm.not_migratable);
+    page.list("cannot move", &vm.not_migratable);
     if vm.not_migratable.is_empty() {
         let route = |Move { from, to, .. }: &Move| match to.iter().eq(from.iter().copied()) {
             true => format!("among {}", listed(to)),
             false => format!("from {} to {}", some_of(from, 4), listed(to)),
         };
-        write_list(
-            page,
-            "moves",
-            vm.moves.iter().take(REASONS_SHOWN).map(route),
-        );
+        page.list("moves", vm.moves.iter().take(REASONS_SHOWN).map(route));
         write_rest(page, vm.moves.len());
     }
     if let Some(stranded) = &vm.stranded {
@@ -208,7 +204,7 @@ fn particulars(page: &mut Page, vm: &Checked) {
     {
         write_refusals(page, "not to", blocked);
     }
-    write_list(page, "warning", &vm.warnings);
+    page.list("warning", &vm.warnings);
 }
 
 fn write_refusals(page: &mut Page, label: &str, refusals: &[Judged]) {
@@ -234,7 +230,7 @@ fn write_refusals(page: &mut Page, label: &str, refusals: &[Judged]) {
         .for_each(|(_, hosts): &mut (_, Vec<&str>)| hosts.sort());
     lines.sort_by_key(|(_, hosts)| hosts[0]);
     let line = |(reasons, hosts): &(String, Vec<&str>)| format!("{}: {reasons}", some_of(hosts, 4));
-    write_list(page, label, lines.iter().take(REASONS_SHOWN).map(line));
+    page.list(label, lines.iter().take(REASONS_SHOWN).map(line));
     write_rest(page, lines.len());
 }
 

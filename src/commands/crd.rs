@@ -38,8 +38,8 @@ pub(crate) struct Args {
     #[arg(long, requires = "conversion", value_name = "VERSION", value_parser = version)]
     storage_version: Option<Version>,
 
-    /// Output format; text is YAML
-    #[arg(short, long, value_enum, default_value_t)]
+    /// How to print the result; text is YAML
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
 }
 

@@ -13,9 +13,7 @@ use serde::Serialize;
 use crate::Outcome;
 use crate::context::Context;
 use crate::input::{self, FleetOptions};
-use crate::output::verdict::{
-    FEATURES_SHOWN, HOSTS_SHOWN, write_class_change, write_list, write_pool_change,
-};
+use crate::output::verdict::{FEATURES_SHOWN, HOSTS_SHOWN, write_class_change, write_pool_change};
 use crate::output::{self, Format, Page};
 use crate::pools::ProfileArgs;
 
@@ -218,14 +216,12 @@ impl Drift<'_> {
                 ("cannot start", &vm.no_longer_starts_on),
                 ("cannot reach", &vm.no_longer_moves_to),
             ] {
-                write_list(
-                    page,
+                page.list(
                     label,
                     (!hosts.is_empty()).then(|| some_of(hosts, HOSTS_SHOWN)),
                 );
             }
-            write_list(
-                page,
+            page.list(
                 "because",
                 vm.reasons
                     .iter()
@@ -238,10 +234,10 @@ impl Drift<'_> {
 fn write_host_change(page: &mut Page, HostChange { hosts, delta, .. }: &HostChange) {
     page.gap();
     page.wrapped("", some_of(hosts, HOSTS_SHOWN));
-    write_list(page, "lost", listed(&delta.lost));
-    write_list(page, "unconfirmed", listed(&delta.unconfirmed));
-    write_list(page, "gained", listed(&delta.gained));
-    write_list(page, "updated", &delta.updates);
+    page.list("lost", listed(&delta.lost));
+    page.list("unconfirmed", listed(&delta.unconfirmed));
+    page.list("gained", listed(&delta.gained));
+    page.list("updated", &delta.updates);
 }
 
 fn listed(capabilities: &Capabilities) -> impl Iterator<Item = String> {

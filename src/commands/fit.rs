@@ -58,8 +58,8 @@ pub(crate) struct Args {
     #[command(flatten)]
     nodes: NodesArgs,
 
-    /// Output format
-    #[arg(short, long, value_enum, default_value_t)]
+    /// How to print the result
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
 }
 
@@ -162,12 +162,8 @@ impl Fit<'_> {
     fn describe(&self, page: &mut Page) {
         let verdict = if self.allowed { "fits" } else { "does not fit" };
         page.line(format_args!("{} {verdict} class {}", self.size, self.class));
-        for (at, violation) in self.violations.iter().enumerate() {
-            page.field(if at == 0 { "Because" } else { "" }, &violation.message);
-        }
-        for (at, size) in self.nearest.iter().enumerate() {
-            page.field(if at == 0 { "Nearest" } else { "" }, size);
-        }
+        page.list("Because", self.violations.iter().map(|v| &v.message));
+        page.list("Nearest", &self.nearest);
         if let Some(request) = self.cpu_request.filter(|_| self.allowed) {
             page.field("CPU request", request);
         }

@@ -261,8 +261,7 @@ fn describe(page: &mut Page, plan: &Plan, pool_count: usize, unplaced: Option<&s
         page.line(format_args!("{name}, {}", pools::headline(pool)));
         page.field("hosts", some_of(&pool.hosts, 12));
         page.field("features", pool.features.len());
-        output::verdict::write_list(
-            page,
+        page.list(
             "warning",
             pool.warnings.iter().map(|warning| &warning.message),
         );

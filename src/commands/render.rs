@@ -37,8 +37,8 @@ pub(crate) struct Args {
     #[command(flatten)]
     nodes: NodesArgs,
 
-    /// Output format; text is YAML
-    #[arg(short, long, value_enum, default_value_t)]
+    /// How to print the result; text is YAML
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
 }
 

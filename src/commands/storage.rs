@@ -20,8 +20,14 @@ pub(crate) struct Args {
     #[command(subcommand)]
     action: Action,
 
-    /// Output format
-    #[arg(short, long, global = true, default_value = "text")]
+    /// How to print the result
+    #[arg(
+        short,
+        long,
+        global = true,
+        value_name = "FORMAT",
+        default_value = "text"
+    )]
     output: Format,
 }
 

@@ -46,6 +46,13 @@ impl Page {
         self.wrapped(&format!("  {label:LABEL_WIDTH$} "), value);
     }
 
+    /// One field, with a line for each value.
+    pub(crate) fn list(&mut self, label: &str, values: impl IntoIterator<Item: Display>) {
+        for (at, value) in values.into_iter().enumerate() {
+            self.field(if at == 0 { label } else { "" }, value);
+        }
+    }
+
     /// Aligned columns under a header, without borders.
     pub(crate) fn table<const N: usize>(
         &mut self,

@@ -11,25 +11,14 @@ use super::Page;
 pub(crate) const HOSTS_SHOWN: usize = 8;
 pub(crate) const FEATURES_SHOWN: usize = 24;
 
-/// One field, with a line for each value.
-pub(crate) fn write_list<S: std::fmt::Display>(
-    page: &mut Page,
-    label: &str,
-    values: impl IntoIterator<Item = S>,
-) {
-    for (at, value) in values.into_iter().enumerate() {
-        page.field(if at == 0 { label } else { "" }, value);
-    }
-}
-
 pub(crate) fn write_obstacles(page: &mut Page, verdict: &Verdict) {
     let is_foreign = verdict
         .blockers
         .iter()
         .any(|reason| reason.topic == Topic::Vendor);
     let worded = |reason: &Reason| reason.naming_up_to(if is_foreign { 4 } else { FEATURES_SHOWN });
-    write_list(page, "blocked", verdict.blockers.iter().map(worded));
-    write_list(page, "undecided", verdict.undecided.iter().map(worded));
+    page.list("blocked", verdict.blockers.iter().map(worded));
+    page.list("undecided", verdict.undecided.iter().map(worded));
 }
 
 /// What no verdict above covers, said once.
@@ -125,10 +114,10 @@ pub(crate) fn write_class_change(page: &mut Page, change: &ClassChange) {
         true => format!("Class {}: still {after}", change.name),
         false => format!("Class {}: {before} → {after}", change.name),
     });
-    write_list(page, "loses", change.lost.iter().map(standing));
+    page.list("loses", change.lost.iter().map(standing));
     if !change.gained.is_empty() {
         page.field("gains", some_of(&change.gained, HOSTS_SHOWN));
     }
-    write_list(page, "turns away", change.refused.iter().map(standing));
-    write_list(page, "problem", &change.problems);
+    page.list("turns away", change.refused.iter().map(standing));
+    page.list("problem", &change.problems);
 }

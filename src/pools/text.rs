@@ -50,10 +50,8 @@ pub(crate) fn write_pool(page: &mut Page, pool: &Pool) {
             .or_default()
             .push(&left.feature);
     }
-    for (at, (reason, features)) in by_reason.into_iter().enumerate() {
-        let label = if at == 0 { "left out" } else { "" };
-        page.field(label, format_args!("{}: {reason}", some_of(features, 4)));
-    }
+    let line = |(reason, features): (_, Vec<&str>)| format!("{}: {reason}", some_of(features, 4));
+    page.list("left out", by_reason.into_iter().map(line));
     if !pool.undecided.is_empty() {
         let features = some_of(pool.undecided.iter(), 4);
         page.field(

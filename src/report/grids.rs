@@ -55,12 +55,7 @@ pub(super) fn migration_matrix(catalog: &Catalog, groups: &[Group]) -> Vec<Matri
     let rows = matrix.groups.into_iter().zip(matrix.verdicts);
     rows.map(|(group, verdicts)| {
         let cells = verdicts.iter().map(|verdict| {
-            let reasons = verdict
-                .obstacles()
-                .map(|reason| match reason.features.is_empty() {
-                    true => reason.message.clone(),
-                    false => format!("{}: {}", reason.message, some_of(reason.features.iter(), 6)),
-                });
+            let reasons = verdict.obstacles().map(|reason| reason.naming_up_to(6));
             (verdict.answer, reasons.collect::<Vec<_>>().join("; "))
         });
         MatrixRow {

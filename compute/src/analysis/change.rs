@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde::Serialize;
 
-use crate::baseline::{Options, Pool, has_models, split};
+use crate::baseline::{Options, Pool, pool_key, split};
 use crate::catalog::Catalog;
 use crate::feature::{FeatureSet, Level};
 use crate::host::{Arch, Host, Vendor};
@@ -69,12 +69,7 @@ pub fn pool_changes(
             let Some(&host) = members.first() else {
                 continue;
             };
-            let part = (!has_models(&host.arch)).then_some((
-                host.cpu.model,
-                &host.cpu.brand,
-                &host.cpu.features,
-            ));
-            sides.entry((&host.arch, host.vendor(), part)).or_default()[side] = Some(members);
+            sides.entry(pool_key(host)).or_default()[side] = Some(members);
         }
     }
     let change = |[old_hosts, new_hosts]: [Option<Vec<&Host>>; 2]| {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use crate::class::{
-    ClassStatus, Condition, ConditionType, CpuType, FROZEN_ANNOTATION, Phase, VirtualMachineClass,
+    ClassStatus, Condition, ConditionType, FROZEN_ANNOTATION, Phase, VirtualMachineClass,
 };
 use crate::evaluate::{Circumstances, Evaluation, NodeIndex, Verdict, evaluate};
 use crate::feature::FeatureSet;
@@ -218,7 +218,7 @@ fn differences(
     };
     let follows_host = class
         .readable_spec()
-        .is_ok_and(|spec| matches!(spec.cpu.r#type, CpuType::Host | CpuType::HostPassthrough));
+        .is_ok_and(|spec| spec.cpu.r#type.follows_host());
     // We leave the list out for the host types, and Deckhouse fills it.
     if follows_host && stored.available_nodes.is_empty() {
         return Vec::new();

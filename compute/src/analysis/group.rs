@@ -46,7 +46,7 @@ pub fn groups<'a>(hosts: impl IntoIterator<Item = &'a Host>) -> Vec<Group<'a>> {
             (!has_models(&host.arch)).then_some((cpu.model, cpu.stepping, &cpu.brand)),
             (host.physical_address_bits(), &cpu.xsave_layout),
             host.machine_types.as_ref().map(|types| machines.of(types)),
-            (doubt_about(host), lacks_kvm(host)),
+            (doubt_about(host), host.lacks_kvm()),
         );
         alike.entry(key).or_default().push(host);
     }
@@ -69,10 +69,6 @@ pub(crate) fn doubt_about(host: &Host) -> Option<&'static str> {
     } else {
         None
     }
-}
-
-pub(crate) fn lacks_kvm(host: &Host) -> bool {
-    host.guest.is_none() && (host.emulated.is_some() || host.kvm.device.known() == Some(false))
 }
 
 /// Numbers equal values alike, and hashes each shared one only once.

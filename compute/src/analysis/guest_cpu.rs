@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use serde::Serialize;
 
-use super::group::{Group, doubt_about, lacks_kvm};
+use super::group::{Group, doubt_about};
 use super::verdict::{Reason, Topic, Verdict};
 use crate::baseline::{ModelKind, Options, Pool, Selection, has_models, limits};
 use crate::catalog::{Catalog, Word, is_obsolete};
@@ -152,7 +152,7 @@ impl GuestCpu {
                 "nothing is known of the host's CPU features",
             )),
         }
-        if lacks_kvm(host) {
+        if host.lacks_kvm() {
             verdict.doubt(Reason::new(
                 Topic::Evidence,
                 "the host had no KVM when it was captured",
@@ -234,10 +234,7 @@ impl GuestCpu {
         let known = catalog.model(name);
         let what = format!("model {name}");
         // Labels leave obsolete models out, and some sources list no models at all.
-        let listing = host
-            .guest
-            .as_ref()
-            .filter(|g| !g.models.is_empty() || !g.unusable_models.is_empty());
+        let listing = host.guest.as_ref().filter(|guest| guest.lists_models());
         let Some(guest) = listing else {
             if known.is_none() {
                 verdict.need(Topic::Model, &what, None);

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::group::{Group, GroupSummary, doubt_about};
 use super::guest_cpu::{Clock, GuestCpu, check_clock, resolve_machine_type};
 use super::verdict::{Reason, Topic, Verdict};
-use crate::baseline::{Options, has_models, kernel_series};
+use crate::baseline::{Options, has_models, kernel_series, leaks_pkru};
 use crate::catalog::Catalog;
 use crate::feature::FeatureSet;
 use crate::host::{Arch, Host, XsaveComponent};
@@ -210,7 +210,7 @@ fn check_kernels(features: &FeatureSet, from: &Group, to: &Group, verdict: &mut 
         let mut message = format!("the kernels differ ({} to {})", list(ours), list(theirs));
         let masks_pku =
             from.offer().is_some_and(|o| o.features.contains("pku")) && !features.contains("pku");
-        if masks_pku && ours.first() < Some(&(5, 17)) {
+        if masks_pku && ours.iter().any(leaks_pkru) {
             message += ": before 5.17 KVM can save PKRU state for a guest without pku, which a fixed kernel refuses";
         }
         verdict.warn(Reason::new(Topic::Kernel, message));

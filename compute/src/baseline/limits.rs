@@ -18,9 +18,7 @@ pub(super) fn tsc_frequency(hosts: &[&Host]) -> Option<u64> {
     let counters: Vec<Tsc> = hosts.iter().map(|host| host.tsc).collect::<Option<_>>()?;
     let slowest = counters.iter().map(|tsc| tsc.frequency_hz).min()?;
     let fixed = counters.iter().filter(|tsc| !tsc.scalable);
-    let floor = fixed
-        .map(|tsc| tsc.frequency_hz - tsc.frequency_hz / 4000)
-        .max();
+    let floor = fixed.map(|tsc| tsc.frequency_hz - tsc.tolerance_hz()).max();
     let frequency = slowest.max(floor.unwrap_or(0));
     counters
         .iter()

@@ -41,10 +41,7 @@ pub(super) fn runnable(catalog: &Catalog, hosts: &[&Host]) -> BTreeSet<String> {
     let mut unlisted: Option<FeatureSet> = None;
     for host in hosts {
         let lists = host.guest.as_ref();
-        match (
-            lists.filter(|g| !g.models.is_empty() || !g.unusable_models.is_empty()),
-            host.offer(),
-        ) {
+        match (lists.filter(|guest| guest.lists_models()), host.offer()) {
             (Some(guest), _) => (listed.get_or_insert_with(|| guest.models.clone()))
                 .retain(|model| guest.models.contains(model)),
             (None, Some(offer)) => {

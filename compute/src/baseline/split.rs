@@ -48,12 +48,7 @@ pub fn split<'a>(hosts: impl IntoIterator<Item = &'a Host>) -> Split<'a> {
             skipped.push(Skipped { host, reason });
             continue;
         }
-        let cpu = &host.cpu;
-        let kind = (!has_models(&host.arch)).then_some((cpu.model, &cpu.brand, &cpu.features));
-        pools
-            .entry((&host.arch, host.vendor(), kind))
-            .or_default()
-            .push(host);
+        pools.entry(pool_key(host)).or_default().push(host);
     }
     skipped.sort();
     let mut pools: Vec<_> = pools.into_values().collect();
@@ -61,6 +56,13 @@ pub fn split<'a>(hosts: impl IntoIterator<Item = &'a Host>) -> Split<'a> {
         .iter_mut()
         .for_each(|pool| pool.sort_by(|a, b| a.name.cmp(&b.name)));
     Split { pools, skipped }
+}
+
+/// Equal for the hosts of one pool, and in the order of the pools.
+pub(crate) fn pool_key(host: &Host) -> impl Ord {
+    let cpu = &host.cpu;
+    let kind = (!has_models(&host.arch)).then_some((cpu.model, &cpu.brand, &cpu.features));
+    (&host.arch, host.vendor(), kind)
 }
 
 /// Whether KVM can present a named model rather than only the host's CPU.

@@ -282,8 +282,11 @@ impl Review<'_> {
         let kernels: BTreeSet<_> = releases
             .filter_map(|release| kernel_series(release))
             .collect();
-        let leaks = |series: &(u32, u32)| *series < (5, 17);
-        if !self.pool.features.contains("pku") && kernels.len() > 1 && kernels.iter().any(leaks) {
+
+        if !self.pool.features.contains("pku")
+            && kernels.len() > 1
+            && kernels.iter().any(leaks_pkru)
+        {
             let kernels = kernels
                 .iter()
                 .map(|(major, minor)| format!("{major}.{minor}"));
@@ -345,6 +348,11 @@ impl Review<'_> {
             );
         }
     }
+}
+
+/// Whether this series of kernels can save PKRU state for a guest without `pku`.
+pub(crate) fn leaks_pkru(series: &(u32, u32)) -> bool {
+    *series < (5, 17)
 }
 
 pub(crate) fn kernel_series(release: &str) -> Option<(u32, u32)> {

@@ -3,14 +3,15 @@
 mod admit;
 mod convert;
 mod fraction;
+mod metadata;
 mod spec;
 mod status;
-
-use std::collections::BTreeMap;
 
 pub use admit::Admission;
 pub use convert::convert;
 pub use fraction::{CoreFraction, InvalidFraction, Percent};
+pub use metadata::Metadata;
+pub(crate) use metadata::null_as_empty;
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
@@ -74,45 +75,6 @@ pub struct VirtualMachineClass {
     spec: Result<ClassSpec, UnreadableSpec>,
     pub status: Option<ClassStatus>,
     unknown_fields: Vec<String>,
-}
-
-/// The part of an object's metadata that hostcap uses. Times are RFC 3339 text.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Metadata {
-    #[serde(default)]
-    pub name: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub namespace: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub uid: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub resource_version: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub generation: Option<i64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub creation_timestamp: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub deletion_timestamp: Option<String>,
-    #[serde(default, deserialize_with = "null_as_empty")]
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub labels: BTreeMap<String, String>,
-    #[serde(default, deserialize_with = "null_as_empty")]
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub annotations: BTreeMap<String, String>,
-    #[serde(default, deserialize_with = "null_as_empty")]
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub finalizers: Vec<String>,
-}
-
-impl Metadata {
-    pub fn annotation(&self, key: &str) -> Option<&str> {
-        self.annotations.get(key).map(String::as_str)
-    }
-
-    pub fn label(&self, key: &str) -> Option<&str> {
-        self.labels.get(key).map(String::as_str)
-    }
 }
 
 /// Why a class's spec cannot be used.
@@ -260,15 +222,6 @@ impl Serialize for VirtualMachineClass {
         }
         object.end()
     }
-}
-
-/// Kubernetes reads `null` as an absent field, and a YAML key without a value is `null`.
-pub(crate) fn null_as_empty<'de, D, T>(deserializer: D) -> Result<T, D::Error>
-where
-    D: serde::Deserializer<'de>,
-    T: Deserialize<'de> + Default,
-{
-    Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 
 #[cfg(test)]

@@ -57,10 +57,15 @@ pub struct Tsc {
 }
 
 impl Tsc {
+    /// 250 ppm.
+    pub(crate) fn tolerance_hz(self) -> u64 {
+        self.frequency_hz / 4000
+    }
+
     /// Whether a guest whose counter runs at `guest_hz` can run here. This is KubeVirt's rule:
     /// within 250 ppm, or slower than a host that scales.
     pub(crate) fn can_run(self, guest_hz: u64) -> bool {
-        guest_hz.abs_diff(self.frequency_hz) <= self.frequency_hz / 4000
+        guest_hz.abs_diff(self.frequency_hz) <= self.tolerance_hz()
             || (self.scalable && guest_hz <= self.frequency_hz)
     }
 }

@@ -27,6 +27,13 @@ pub struct Guest {
     pub hyperv: Option<BTreeSet<String>>,
 }
 
+impl Guest {
+    /// Some sources list no models at all, which does not mean that none runs.
+    pub(crate) fn lists_models(&self) -> bool {
+        !self.models.is_empty() || !self.unusable_models.is_empty()
+    }
+}
+
 /// libvirt's `host-model`. The model may fit only because of `disable`, so it need not be usable.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]

@@ -136,6 +136,11 @@ impl Host {
         self.notes.iter().any(|note| note.kind == NoteKind::Failed)
     }
 
+    /// Whether it is known that guests can only be emulated.
+    pub(crate) fn lacks_kvm(&self) -> bool {
+        self.guest.is_none() && (self.emulated.is_some() || self.kvm.device == Fact::Absent)
+    }
+
     pub fn vendor(&self) -> Option<&Vendor> {
         let guest = self.guest.as_ref().and_then(|guest| guest.vendor.as_ref());
         guest.or(self.cpu.vendor.as_ref())

@@ -64,8 +64,10 @@ fn one_per_line(items: &[impl serde::Serialize]) -> Result<String> {
 fn add_spellings(features: &mut [Feature], qemu: &mut Qemu) -> Result<()> {
     let flags = qemu.expand("base", &BTreeMap::new())?;
     for feature in features {
-        let spellings = [&feature.name].into_iter().chain(&feature.aliases);
-        feature.qemu = spellings.cloned().find(|name| flags.contains_key(name));
+        feature.qemu = std::iter::once(&feature.name)
+            .chain(&feature.aliases)
+            .find(|name| flags.contains_key(*name))
+            .cloned();
         let kernel = KERNEL_ALIASES
             .iter()
             .filter(|(name, _)| *name == feature.name);

@@ -8,7 +8,7 @@ use super::what_if::WhatIf;
 use super::{ExplainedPool, Explanation};
 use crate::output::Page;
 use crate::output::verdict::{
-    FEATURES_SHOWN, HOSTS_SHOWN, standing, write_class_change, write_list, write_pool_change,
+    FEATURES_SHOWN, HOSTS_SHOWN, standing, write_class_change, write_pool_change,
 };
 use crate::pools;
 
@@ -145,8 +145,8 @@ fn write_class(page: &mut Page, class: &ClassAccount) {
     if !available.is_empty() {
         page.field("in", some_of(available, HOSTS_SHOWN));
     }
-    write_list(page, "out", outside.into_iter().map(standing));
-    write_list(page, "problem", &class.problems);
+    page.list("out", outside.into_iter().map(standing));
+    page.list("problem", &class.problems);
 }
 
 fn write_what_if(page: &mut Page, what_if: &WhatIf) {

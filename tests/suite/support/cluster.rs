@@ -82,10 +82,6 @@ impl Cluster {
         self.save(&Run::of(&mut command).exits(0).stdout)
     }
 
-    pub(crate) fn apiserver_url(&self) -> String {
-        self.line_of("apiserver.url")
-    }
-
     pub(crate) fn etcd_endpoint(&self) -> String {
         self.line_of("etcd.url")
     }

@@ -25,8 +25,7 @@ pub struct Findings {
 
 impl Findings {
     pub fn new(host: &Host, options: &LabelOptions) -> Self {
-        let only_emulates =
-            host.guest.is_none() && (host.emulated.is_some() || host.kvm.device == Fact::Absent);
+        let only_emulates = host.lacks_kvm();
         let mut labels = hostcap_labels(host);
         if !only_emulates {
             labels.extend(kubevirt_labels(host, host.guest.as_deref(), options));
