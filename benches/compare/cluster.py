@@ -229,5 +229,9 @@ def relist(bench: Bench, controller: Daemon) -> None:
     bench.api.script("start-apiserver")
     path = f"{CLASSES}/class-000"
     bench.api.patch(path, {"metadata": {"annotations": {"hostcap.io/rediscover": "again"}}})
-    wait_until("it is rediscovered", lambda: "again" in bench.api.get(path)["metadata"]["annotations"]["hostcap.io/frozen"])
+
+    def record() -> str:
+        return str(bench.api.get(path)["metadata"]["annotations"]["hostcap.io/frozen"])
+
+    wait_until("it is rediscovered", lambda: "again" in record())
     await_quiet(controller)
