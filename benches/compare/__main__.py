@@ -26,7 +26,7 @@ VERDICTS = {True: "met", False: "**missed**", None: "not measured"}
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/compare", description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"of {', '.join(GROUPS)} (default: all)")
-    parser.add_argument("--hostcap", type=Path, help="the binary (default: a fresh release build)")
+    parser.add_argument("--hostcap", type=Path, help="the binary (default: what scripts/build-static makes)")
     parser.add_argument("--hosts", type=int, default=5000, help="the fleet's size (default: %(default)s)")
     parser.add_argument("--runs", type=int, default=5, help="runs behind each median (default: %(default)s)")
     parser.add_argument("--work", type=Path, help="keep the generated inputs here, and use them again")
@@ -35,6 +35,7 @@ def main() -> int:
         parser.error(f"unknown group {', '.join(sorted(unknown))}")
 
     hostcap = (arguments.hostcap or build()).resolve()
+    read_from_disk(hostcap)
     with tempfile.TemporaryDirectory(prefix="hostcap-compare-") as scratch:
         work = (arguments.work or Path(scratch)).resolve()
         work.mkdir(parents=True, exist_ok=True)
@@ -52,11 +53,15 @@ def main() -> int:
 
 
 def build() -> Path:
-    print("Building the release binary", file=sys.stderr)
-    manifest = REPOSITORY / "Cargo.toml"
-    messages = output(["cargo", "build", "--release", "--locked", "--message-format=json", "--manifest-path", manifest])
-    built = (json.loads(line).get("executable") for line in messages.splitlines())
-    return Path(next(path for path in built if path))
+    print("Building the static binary", file=sys.stderr)
+    return REPOSITORY / output([REPOSITORY / "scripts/build-static"]).splitlines()[-1]
+
+
+def read_from_disk(binary: Path) -> None:
+    """A file that was just written is cached in large pieces, and a process is charged whole ones."""
+    with binary.open("rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 if __name__ == "__main__":

@@ -102,7 +102,9 @@ impl<'d, 'a> Judge<'d, 'a> {
             let has_svm = host
                 .offer()
                 .is_some_and(|offer| offer.features.contains("svm"));
-            let is_amd = host.vendor().is_some_and(|vendor| vendor.as_str() == "AMD");
+            let is_amd = host
+                .vendor()
+                .is_some_and(|vendor| matches!(vendor.as_str(), "AMD" | "Hygon"));
             cpu.require
                 .insert(if has_svm || is_amd { "svm" } else { "vmx" });
         }

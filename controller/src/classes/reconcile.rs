@@ -60,7 +60,7 @@ impl Progress {
 
 impl Reconciler<'_> {
     /// `None` once the class is gone.
-    #[tracing::instrument(name = "class", level = "error", skip_all, fields(name = name))]
+    #[tracing::instrument(name = "class", level = "error", skip_all, fields(class = name))]
     pub(super) async fn run(&self, name: &str, progress: Option<Progress>) -> Option<Progress> {
         let Controller {
             cache,

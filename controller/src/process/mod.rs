@@ -83,13 +83,11 @@ impl AsClientError for Error {
     }
 }
 
-/// Reads `500ms`, `60s`, `1h30m` or `0`, up to a century.
+/// Reads `500ms`, `60s`, `1h30m` or a number of seconds, up to a century.
 pub fn parse_duration(text: &str) -> Result<Duration, Error> {
     const CENTURY: Duration = Duration::from_hours(100 * 365 * 24);
-    if text == "0" {
-        return Ok(Duration::ZERO);
-    }
-    let signed = text.parse::<SignedDuration>().ok();
+    let seconds = || SignedDuration::try_from_secs_f64(text.parse().ok()?).ok();
+    let signed = text.parse::<SignedDuration>().ok().or_else(seconds);
     let duration = signed.and_then(|signed| Duration::try_from(signed).ok());
     duration.filter(|d| *d <= CENTURY).ok_or(Error::Duration)
 }

@@ -56,7 +56,6 @@ impl LabelArgs {
 }
 
 pub(crate) fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let number = text.strip_suffix('s').unwrap_or(text).parse().ok();
-    let duration = number.and_then(|number| Duration::try_from_secs_f64(number).ok());
-    (duration.filter(|duration| !duration.is_zero())).ok_or("give a number of seconds above 0")
+    let duration = hostcap_controller::process::parse_duration(text).ok();
+    (duration.filter(|duration| !duration.is_zero())).ok_or("give a time above 0, such as 30 or 5m")
 }
