@@ -141,7 +141,8 @@ proptest! {
         found.extend((wanted..64).find(allowed));
         found.dedup();
         let found: Vec<_> = found.into_iter().map(of).collect();
-        prop_assert_eq!(faults(&policies).is_empty(), !found.is_empty());
+        let is_impossible = faults(&policies).iter().any(|f| f.to_string().contains(".memory"));
+        prop_assert_eq!(is_impossible, found.is_empty());
         prop_assert_eq!(nearest(&policies, of(wanted)), found);
     }
 }

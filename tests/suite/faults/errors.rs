@@ -108,7 +108,7 @@ fn flags_that_cannot_work_are_refused_before_anything_starts() {
         ("--conversion-service a", "--manage-crd"),
         ("--manage-crd --storage-version v1alpha2", "--conversion"),
         ("--lease-duration 10ms", "the least is 1s"),
-        ("--settle 60", "such as 500ms"),
+        ("--settle soon", "such as 500ms"),
         ("--settle=-1s", "such as 500ms"),
     ] {
         hostcap(["controller"].into_iter().chain(flags.split(' '))).fails_with(cause);
