@@ -144,3 +144,11 @@ fn render_says_why_a_discovery_has_no_result() {
     let refused = run("render vm --class c --nodes fleet", &files).exits(1);
     assert!(refused.stderr.contains("AMD, Intel"), "{}", refused.stderr);
 }
+
+#[test]
+fn an_empty_value_is_named_in_plain_words() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "kind: VirtualMachineClass\nmetadata:\n  name:\n").unwrap();
+    let path = file.path().to_str().unwrap();
+    hostcap(["class", path, "--nodes", "fixtures/fleet"]).fails_with("the value is empty");
+}

@@ -94,6 +94,9 @@ impl<'a> Piece<'a> {
                 serde_saphyr::Error::Budget { breach, .. } => {
                     self.fault_on(line, over_budget(&breach))
                 }
+                serde_saphyr::Error::NullIntoString { .. } => {
+                    self.parse_fault(line, "the value is empty, but text is needed")
+                }
                 _ => self.parse_fault(line, error),
             }
         })
