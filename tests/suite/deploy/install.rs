@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::{chart, privilege};
-use crate::support::cluster::{CLASSES, Cluster, eventually_eq};
+use crate::support::cluster::{CLASSES, Cluster, eventually, eventually_eq};
 use crate::support::installed::{Container, Installed};
 use crate::support::{Run, kubevirt, repository};
 
@@ -36,6 +36,16 @@ fn the_chart_installs_upgrades_and_uninstalls() {
     );
     alerts_name_real_metrics("agent", &agent);
     alerts_name_real_metrics("controller", &controller);
+    // These come on a timer or in the background, so a quick run could end before them.
+    for grant in [
+        "hostcap-agent watch nodes",
+        "hostcap-controller list leases",
+        "hostcap-controller update leases",
+    ] {
+        eventually(grant, || {
+            !privilege::unused_grants(&cluster).contains(grant)
+        });
+    }
     drop(labelling);
     use_a_class(&cluster);
 
