@@ -3,14 +3,14 @@
 use super::conditions::Finding;
 use super::frozen::Frozen;
 use super::group::{Group, NAMED, features_of, has_model};
+use super::table::Test;
 use super::{Circumstances, Settled};
 use crate::baseline::{Options, Profile, Selection};
 use crate::catalog::Catalog;
 use crate::class::ConditionType::{Discovered, Drifted};
 use crate::class::{ClassSpec, CpuType, PROFILE_ANNOTATION, Reason, VirtualMachineClass};
 use crate::feature::FeatureSet;
-use crate::host::Evidence;
-use crate::node::Node;
+use crate::host::{Evidence, Guest};
 use crate::prose::some_of;
 
 const EMPTY_POOL: &str = "The discovery pool has no virtualization host with CPU labels.";
@@ -104,12 +104,14 @@ fn discover(
 }
 
 fn unlabelled(pool: &Group<'_>) -> Option<String> {
-    let names = pool.name_some(|node| features_of(node).is_none())?;
+    let names = pool
+        .with_cpu(|cpu| features_of(cpu).is_none())
+        .some_names()?;
     Some(format!("No CPU features are labelled on {names}."))
 }
 
 fn stale(pool: &Group<'_>) -> Option<String> {
-    let names = pool.name_some(Node::has_stale_labels)?;
+    let names = pool.that(Test::HasStaleLabels).some_names()?;
     Some(format!("The labels predate the last boot on {names}."))
 }
 
@@ -187,21 +189,16 @@ fn loss(
 ) -> Option<Finding> {
     let lost = &frozen.features - common;
     if !lost.is_empty() {
-        let lacks = |node: &Node| features_of(node).is_some_and(|has| !lost.is_subset(has));
-        let (lost, names) = (some_of(lost.iter(), NAMED), pool.name_some(lacks)?);
+        let lacks = |cpu: Option<&Guest>| features_of(cpu).is_some_and(|has| !lost.is_subset(has));
+        let names = pool.with_cpu(lacks).some_names()?;
+        let lost = some_of(lost.iter(), NAMED);
         let message = format!("The pool no longer gives {lost}, because of {names}.");
         return Some(Finding::yes(Drifted, Reason::FeaturesLost, message));
     }
     let model = &frozen.cpu_model.as_ref()?.name;
-    if pool.guests().all(|guest| guest.models.contains(model)) {
-        return None;
-    }
+    let lacking = pool.with_cpu(|cpu| features_of(cpu).is_some() && !has_model(cpu, model));
     // The model was chosen for the selected nodes; the rest of the pool may never have had it.
-    let names = pool.name_some(|node| {
-        features_of(node).is_some()
-            && !has_model(node, model)
-            && spec.node_selector.matches(&node.labels)
-    })?;
+    let names = lacking.matching(&spec.node_selector).some_names()?;
     let message = format!("The pool no longer gives model {model}, because of {names}.");
     Some(Finding::yes(Drifted, Reason::ModelLost, message))
 }

@@ -1,94 +1,162 @@
 //! Some of the index's nodes, and what they have in common.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
+use std::iter::zip;
 use std::sync::Arc;
 
 use super::index::Entry;
+use super::table::{Table, Test};
 use crate::feature::FeatureSet;
 use crate::host::{Guest, Vendor};
-use crate::node::Node;
 use crate::prose::some_of;
+use crate::quantity::Quantity;
+use crate::selector::Selector;
 
 /// How many nodes or features a message names.
 pub(super) const NAMED: usize = 10;
 
-#[derive(Default)]
 pub(super) struct Group<'a> {
-    /// Sorted by name.
-    entries: Vec<&'a Entry>,
-    /// Each shared `Guest` once, in no particular order.
-    guests: Vec<&'a Guest>,
-    has_node_without_guest: bool,
-}
-
-impl<'a> FromIterator<&'a Entry> for Group<'a> {
-    fn from_iter<I: IntoIterator<Item = &'a Entry>>(entries: I) -> Self {
-        let mut group = Self::default();
-        let address = |guest: &&Guest| std::ptr::from_ref(*guest).addr();
-        let mut seen = BTreeSet::new();
-        for entry in entries {
-            group.entries.push(entry);
-            match entry.node.guest().map(|guest| &**guest) {
-                Some(guest) if seen.insert(address(&guest)) => group.guests.push(guest),
-                Some(_) => {}
-                None => group.has_node_without_guest = true,
-            }
-        }
-        group
-    }
+    table: &'a Table,
+    /// For each of the table's nodes, or empty if none belongs.
+    belongs: Vec<bool>,
+    /// Each CPU of the nodes once, in no particular order.
+    cpus: OnceCell<Vec<Option<&'a Guest>>>,
 }
 
 impl<'a> Group<'a> {
+    pub(super) fn none(table: &'a Table) -> Self {
+        Self::new(table, Vec::new())
+    }
+
+    pub(super) fn passing(table: &'a Table, test: Test) -> Self {
+        Self::new(table, table.with_answers(test, <[bool]>::to_vec))
+    }
+
+    fn new(table: &'a Table, mut belongs: Vec<bool>) -> Self {
+        if !belongs.iter().fold(false, |any, belongs| any | belongs) {
+            belongs.clear();
+        }
+        Self {
+            table,
+            belongs,
+            cpus: OnceCell::new(),
+        }
+    }
+
+    pub(super) fn matching(&self, selector: &Selector) -> Self {
+        self.that(Test::Matches(selector.clone()))
+    }
+
+    pub(super) fn that(&self, test: Test) -> Self {
+        self.answering(test, true)
+    }
+
+    pub(super) fn unless(&self, test: Test) -> Self {
+        self.answering(test, false)
+    }
+
+    fn answering(&self, test: Test, wanted: bool) -> Self {
+        (self.table).with_answers(test, |answers| {
+            self.narrowed(answers.iter().map(|answer| *answer == wanted))
+        })
+    }
+
+    /// `test` is asked once for each CPU, however many nodes have it.
+    pub(super) fn with_cpu(&self, test: impl Fn(Option<&Guest>) -> bool) -> Self {
+        let passes: Vec<_> = self.table.cpus().map(test).collect();
+        match (passes.contains(&true), passes.contains(&false)) {
+            (false, _) => Self::none(self.table),
+            (true, false) => Self::new(self.table, self.belongs.clone()),
+            (true, true) => self.narrowed(self.table.cpu_numbers().iter().map(|&cpu| passes[cpu])),
+        }
+    }
+
+    fn narrowed(&self, stays: impl Iterator<Item = bool>) -> Self {
+        let belongs = zip(&self.belongs, stays).map(|(belongs, stays)| belongs & stays);
+        Self::new(self.table, belongs.collect())
+    }
+
     pub(super) fn len(&self) -> usize {
-        self.entries.len()
+        self.belongs.iter().filter(|belongs| **belongs).count()
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+        self.belongs.is_empty()
     }
 
+    /// The nodes' items of one of the table's columns.
+    fn of<T>(&self, column: &'a [T]) -> impl Iterator<Item = &'a T> {
+        zip(&self.belongs, column).filter_map(|(belongs, item)| belongs.then_some(item))
+    }
+
+    /// Sorted by name.
     pub(super) fn entries(&self) -> impl Iterator<Item = &'a Entry> {
-        self.entries.iter().copied()
-    }
-
-    pub(super) fn nodes(&self) -> impl Iterator<Item = &'a Node> {
-        self.entries().map(|entry| &*entry.node)
+        self.of(self.table.entries())
     }
 
     pub(super) fn names(&self) -> impl Iterator<Item = &'a Arc<str>> {
         self.entries().map(|entry| &entry.name)
     }
 
-    /// The first few nodes that pass `test`, for a message; `None` if none does.
-    pub(super) fn name_some(&self, test: impl Fn(&Node) -> bool) -> Option<String> {
-        let passing = self.nodes().filter(|node| test(node));
-        Some(some_of(passing.map(|node| &node.name), NAMED)).filter(|names| !names.is_empty())
+    /// The first few names, for a message; `None` if there is none.
+    pub(super) fn some_names(&self) -> Option<String> {
+        (!self.is_empty()).then(|| some_of(self.names(), NAMED))
+    }
+
+    /// The most allocatable CPU and the most memory, each as its node writes it.
+    pub(super) fn largest(&self) -> Option<[Quantity; 2]> {
+        let mut largest = [(i128::MIN, None); 2];
+        for ((sizes, entry), belongs) in
+            zip(self.table.sizes(), self.table.entries()).zip(&self.belongs)
+        {
+            for (size, largest) in zip(sizes, &mut largest) {
+                if *belongs && *size >= largest.0 {
+                    *largest = (*size, Some(entry));
+                }
+            }
+        }
+        let [cpu, memory] = largest.map(|(_, entry)| Some(&entry?.node.allocatable));
+        Some([cpu?.cpu, memory?.memory])
+    }
+
+    fn cpus(&self) -> &[Option<&'a Guest>] {
+        self.cpus.get_or_init(|| {
+            let mut is_present = vec![false; self.table.cpus().len()];
+            (self.of(self.table.cpu_numbers())).for_each(|&cpu| is_present[cpu] = true);
+            let cpus = zip(is_present, self.table.cpus());
+            cpus.filter_map(|(is_present, cpu)| is_present.then_some(cpu))
+                .collect()
+        })
     }
 
     pub(super) fn guests(&self) -> impl Iterator<Item = &'a Guest> {
-        self.guests.iter().copied()
+        self.cpus().iter().flatten().copied()
     }
 
     pub(super) fn has_node_without_guest(&self) -> bool {
-        self.has_node_without_guest
+        self.cpus().iter().any(Option::is_none)
     }
 
     /// The features of every node.
     pub(super) fn common(&self) -> FeatureSet {
         let common = FeatureSet::intersection(self.guests().map(|guest| &guest.features));
-        (common.filter(|_| !self.has_node_without_guest)).unwrap_or_default()
+        (common.filter(|_| !self.has_node_without_guest())).unwrap_or_default()
     }
 
     pub(super) fn vendors(&self) -> BTreeSet<&'a Vendor> {
-        self.guests().filter_map(|g| g.vendor.as_ref()).collect()
+        let mut vendors = BTreeSet::new();
+        // Unlike `collect`, this does not sort the repeats first.
+        vendors.extend(self.guests().filter_map(|guest| guest.vendor.as_ref()));
+        vendors
     }
 }
 
-pub(super) fn features_of(node: &Node) -> Option<&FeatureSet> {
-    let features = node.guest().map(|guest| &guest.features);
+pub(super) fn features_of(cpu: Option<&Guest>) -> Option<&FeatureSet> {
+    let features = cpu.map(|guest| &guest.features);
     features.filter(|features| !features.is_empty())
 }
 
-pub(super) fn has_model(node: &Node, model: &str) -> bool {
-    node.guest().is_some_and(|g| g.models.contains(model))
+pub(super) fn has_model(cpu: Option<&Guest>, model: &str) -> bool {
+    cpu.is_some_and(|guest| guest.models.contains(model))
 }

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
+use super::group::Group;
+use super::table::{Table, Test};
 use crate::host::{Arch, Host};
 use crate::labels::keys;
 use crate::node::{Node, NodeInterner};
@@ -10,7 +12,7 @@ use crate::node::{Node, NodeInterner};
 /// Like nodes share their labels and their `Guest`, and each name is stored once.
 #[derive(Debug, Default)]
 pub struct NodeIndex {
-    entries: BTreeMap<Arc<str>, Entry>,
+    table: Table,
     /// A new list that is still arriving.
     staged: BTreeMap<Arc<str>, Entry>,
     interner: NodeInterner,
@@ -56,25 +58,27 @@ impl Entry {
 
 impl NodeIndex {
     pub fn len(&self) -> usize {
-        self.entries.len()
+        self.table.entries().len()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+        self.len() == 0
     }
 
     pub fn get(&self, name: &str) -> Option<&Arc<Node>> {
-        self.entries.get(name).map(|entry| &entry.node)
+        self.table.get(name).map(|entry| &entry.node)
     }
 
     /// Every node, whether it takes part or not, sorted by name.
     pub fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
-        self.entries.values().map(|entry| &entry.node)
+        self.table.entries().iter().map(|entry| &entry.node)
     }
 
     /// The nodes that count as virtualization hosts, sorted by name.
     pub fn taking_part(&self) -> impl Iterator<Item = &Arc<Node>> {
-        self.participants().map(|entry| &entry.node)
+        let has_virt_handler = self.has_virt_handler();
+        let entries = self.table.entries().iter();
+        entries.filter_map(move |entry| entry.takes_part(has_virt_handler).then_some(&entry.node))
     }
 
     pub fn has_virt_handler(&self) -> bool {
@@ -92,12 +96,12 @@ impl NodeIndex {
             return None;
         }
         let after = self.entry_for(node);
-        let before = self.entries.insert(after.name.clone(), after.clone());
+        let before = self.table.insert(after.clone());
         Some(self.account(before, Some(after)))
     }
 
     pub fn remove(&mut self, name: &str) -> Option<Change> {
-        let before = self.entries.remove(name)?;
+        let before = self.table.remove(name)?;
         Some(self.account(Some(before), None))
     }
 
@@ -113,8 +117,8 @@ impl NodeIndex {
     }
 
     pub fn finish_list(&mut self) {
-        self.entries = std::mem::take(&mut self.staged);
-        let entries = || self.entries.values();
+        self.table = Table::new(std::mem::take(&mut self.staged).into_values().collect());
+        let entries = || self.table.entries().iter();
         self.virt_handlers = entries().filter(|entry| entry.has_virt_handler).count();
         self.stale = entries().filter(|e| e.node.has_stale_labels()).count();
         self.sweep();
@@ -128,13 +132,22 @@ impl NodeIndex {
         names.shrink_to_fit();
     }
 
-    pub(super) fn participants(&self) -> impl Iterator<Item = &Entry> {
-        let has_virt_handler = self.has_virt_handler();
-        (self.entries.values()).filter(move |entry| entry.takes_part(has_virt_handler))
+    pub(super) fn participants(&self) -> Group<'_> {
+        let cluster_has_virt_handler = self.has_virt_handler();
+        Group::passing(
+            &self.table,
+            Test::TakesPart {
+                cluster_has_virt_handler,
+            },
+        )
+    }
+
+    pub(super) fn nobody(&self) -> Group<'_> {
+        Group::none(&self.table)
     }
 
     fn unchanged(&self, node: &Node) -> Option<&Entry> {
-        (self.entries.get(node.name.as_str())).filter(|entry| *entry.node == *node)
+        (self.table.get(&node.name)).filter(|entry| *entry.node == *node)
     }
 
     fn shared_name(&mut self, name: &str) -> Arc<str> {
@@ -171,6 +184,7 @@ impl NodeIndex {
         // A sweep visits every node, so this keeps its cost for each change constant.
         self.changes_since_sweep += 1;
         if self.changes_since_sweep > self.len() {
+            self.table.sweep();
             self.sweep();
         }
         let cpus = [&before, &after].map(|entry| {

@@ -6,8 +6,10 @@ use super::NodeIndex;
 use super::frozen::{Frozen, Stored};
 use super::group::{Group, NAMED, features_of, has_model};
 use super::index::{Change, Entry};
+use super::table::Test;
 use crate::class::{ClassSpec, CpuType, InvalidClass, VirtualMachineClass};
 use crate::feature::FeatureSet;
+use crate::host::Guest;
 use crate::node::{Node, Toleration};
 use crate::prose::some_of;
 use crate::selector::{Requirement, Selector};
@@ -86,7 +88,8 @@ impl Membership {
 
     /// The available nodes, sorted by name, for the host types too.
     pub fn nodes<'a>(&self, index: &'a NodeIndex) -> Vec<&'a Node> {
-        self.members(index).nodes().collect()
+        let members = self.members(index);
+        members.entries().map(|entry| &*entry.node).collect()
     }
 
     /// `node` need not be in `index`, which says only whether the cluster runs virt-handler.
@@ -103,9 +106,10 @@ impl Membership {
             let requirements = demands.selector.requirements();
             Verdict::Selector(requirements.filter(|r| !r.matches(&node.labels)).collect())
         } else {
+            let cpu = cpu_of(node);
             Verdict::Lacks {
-                model: (demands.model.clone()).filter(|model| !has_model(node, model)),
-                features: &demands.features - features_of(node).unwrap_or(&FeatureSet::new()),
+                model: (demands.model.clone()).filter(|model| !has_model(cpu, model)),
+                features: &demands.features - features_of(cpu).unwrap_or(&FeatureSet::new()),
             }
         }
     }
@@ -135,36 +139,43 @@ impl Membership {
 
     pub(super) fn members<'a>(&self, index: &'a NodeIndex) -> Group<'a> {
         let Ok(demands) = &self.0 else {
-            return Group::default();
+            return index.nobody();
         };
-        (index.participants().filter(|e| demands.admits(&e.node))).collect()
+        let selected = index.participants().matching(&demands.selector);
+        selected.with_cpu(|cpu| demands.admits_cpu(cpu))
     }
 
     /// The nodes that a discovery looks at.
     pub(super) fn pool<'a>(&self, index: &'a NodeIndex) -> Group<'a> {
         match &self.0 {
-            Ok(demands) if demands.pool.is_some() => {
-                index.participants().filter(|e| demands.pools(e)).collect()
-            }
-            _ => Group::default(),
+            Ok(Demands {
+                pool: Some(pool), ..
+            }) => index.participants().unless(Test::IsArm64).matching(pool),
+            _ => index.nobody(),
         }
     }
 }
 
 impl Demands {
     fn admits(&self, node: &Node) -> bool {
-        let has_features = match node.guest() {
+        self.admits_cpu(cpu_of(node)) && self.selector.matches(&node.labels)
+    }
+
+    fn admits_cpu(&self, cpu: Option<&Guest>) -> bool {
+        let has_features = match cpu {
             Some(guest) => self.features.is_subset(&guest.features),
             None => self.features.is_empty(),
         };
-        has_features
-            && self.selector.matches(&node.labels)
-            && (self.model.as_ref()).is_none_or(|model| has_model(node, model))
+        has_features && (self.model.as_ref()).is_none_or(|model| has_model(cpu, model))
     }
 
     fn pools(&self, entry: &Entry) -> bool {
         !entry.is_arm64 && (self.pool.as_ref()).is_some_and(|p| p.matches(&entry.node.labels))
     }
+}
+
+fn cpu_of(node: &Node) -> Option<&Guest> {
+    node.guest().map(|guest| &**guest)
 }
 
 pub(super) fn obstacle(entry: &Entry, tolerations: &[Toleration]) -> Option<Obstacle> {

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::conditions::{Finding, NO_NODES};
 use super::group::{Group, NAMED};
 use super::membership::OPTIONAL;
+use super::table::Test;
 use crate::baseline::hazards;
 use crate::catalog::Catalog;
 use crate::class::ConditionType::MigrationSafe;
@@ -49,7 +50,7 @@ pub(super) fn safety(
 fn mixed_vendors(available: &Group<'_>) -> Option<String> {
     let vendors = available.vendors();
     let mut kinds: Vec<_> = vendors.iter().map(|vendor| vendor.as_str()).collect();
-    if !kinds.is_empty() && available.entries().any(|entry| entry.is_arm64) {
+    if !kinds.is_empty() && !available.that(Test::IsArm64).is_empty() {
         kinds.push("arm64");
     }
     let message = || {
@@ -79,7 +80,7 @@ fn unlike_hosts(spec: &ClassSpec, available: &Group<'_>) -> Option<String> {
 }
 
 fn unverified(available: &Group<'_>) -> Option<String> {
-    let names = available.name_some(|node| node.unverified)?;
+    let names = available.that(Test::IsUnverified).some_names()?;
     Some(format!(
         "KubeVirt's labeller is told to skip {names}, so the labels there may be untrue."
     ))
@@ -119,6 +120,7 @@ fn hazardous(features: &FeatureSet, available: &Group<'_>) -> Option<String> {
 }
 
 fn undecided(available: &Group<'_>) -> Option<String> {
-    let names = available.name_some(|node| node.guest().is_none_or(|g| g.vendor.is_none()))?;
+    let unlabelled = available.with_cpu(|cpu| cpu.is_none_or(|guest| guest.vendor.is_none()));
+    let names = unlabelled.some_names()?;
     Some(format!("No CPU vendor is labelled on {names}."))
 }

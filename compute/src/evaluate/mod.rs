@@ -30,6 +30,7 @@ mod index;
 mod membership;
 mod migration;
 mod model;
+mod table;
 #[cfg(test)]
 mod tests;
 mod transition;
@@ -260,9 +261,7 @@ fn names_within(available: &Group<'_>, mut budget: usize) -> Vec<Arc<str>> {
 }
 
 fn max_allocatable(available: &Group<'_>) -> BTreeMap<String, Quantity> {
-    let cpu = available.nodes().map(|node| node.allocatable.cpu).max();
-    let memory = available.nodes().map(|node| node.allocatable.memory).max();
-    let most = [("cpu", cpu), ("memory", memory)].into_iter();
-    most.filter_map(|(name, most)| Some((name.to_owned(), most.filter(|q| q.nanos() > 0)?)))
-        .collect()
+    let names = ["cpu", "memory"].map(str::to_owned).into_iter();
+    let most = names.zip(available.largest().into_iter().flatten());
+    most.filter(|(_, most)| most.nanos() > 0).collect()
 }
