@@ -92,7 +92,7 @@ impl Reader<'_> {
             Format::Lscpu => lscpu::parse,
             Format::Pieces(syntax) => {
                 let expander = libvirt::Expander::new(self.catalog);
-                return stream.split(syntax, |pieces| {
+                return stream.split_reading_ahead(syntax, |pieces| {
                     for object in in_parallel(pieces, |piece| self.piece(piece, &expander)) {
                         match object {
                             Ok(Object::Host(host)) => hosts.push(*host),

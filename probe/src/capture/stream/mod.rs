@@ -1,5 +1,6 @@
 //! A file as a stream of text, cut into pieces that parse on their own.
 
+mod batch;
 mod block;
 mod encoding;
 mod format;
@@ -10,7 +11,6 @@ mod yaml;
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::ops::Range;
 use std::path::Path;
 
 use encoding::Utf8Reader;
@@ -20,8 +20,6 @@ pub(super) use piece::{Piece, Role};
 const MIB: usize = 1 << 20;
 /// How much is read at a time: enough pieces for every core, and few enough to stay in cache.
 const BATCH_BYTES: usize = MIB;
-/// One Node, report, manifest or XML element. Kubernetes stores no object above 1.5 MiB.
-const MAX_PIECE_BYTES: usize = 16 * MIB;
 /// A file that is read whole. `cpuid -r` prints about 8 KiB for each CPU.
 const MAX_TEXT_BYTES: usize = 64 * MIB;
 const MAX_FILE_BYTES: u64 = 8 << 30;
@@ -95,22 +93,6 @@ pub(super) struct Stream<'a, R> {
     has_cr_lines: bool,
 }
 
-/// A piece before it is lent out.
-enum Cut {
-    InBuffer(Range<usize>, Syntax, Role, usize),
-    Kept(Kept, Syntax, Role),
-}
-
-/// A document less its items.
-#[derive(Default)]
-struct Kept {
-    text: Vec<u8>,
-    line: usize,
-    /// The file's line at which `text` ends.
-    last_line: usize,
-    gap: Range<usize>,
-}
-
 impl<'a, R: Read> Stream<'a, R> {
     /// Starts to read, and refuses what is not text.
     pub(super) fn new(content: R, progress: Progress<'a>) -> Result<Self, String> {
@@ -170,77 +152,6 @@ impl<'a, R: Read> Stream<'a, R> {
         Ok(text)
     }
 
-    /// Hands the pieces to `take`, in order, a batch at a time.
-    pub(super) fn split(
-        mut self,
-        syntax: Syntax,
-        mut take: impl FnMut(&[Piece]) -> Result<(), String>,
-    ) -> Result<(), String> {
-        let mut splitter: Box<dyn Splitter> = match syntax {
-            Syntax::Json => Box::new(json::Json::default()),
-            Syntax::Yaml => Box::new(yaml::Yaml::default()),
-            Syntax::Xml => Box::new(xml::Xml),
-        };
-        let mut kept = Kept::default();
-        loop {
-            let cuts = self.cut(&mut splitter, &mut kept);
-            let cuts = cuts.map_err(|cause| format!("line {}: {cause}", self.line))?;
-            let pieces = cuts.iter().map(|cut| match cut {
-                Cut::InBuffer(range, syntax, role, line) => {
-                    Piece::new(&self.buffer[range.clone()], *syntax, *role, *line)
-                }
-                Cut::Kept(kept, syntax, role) => {
-                    Piece::new(&kept.text, *syntax, *role, kept.line).without(kept.gap.clone())
-                }
-            });
-            take(&pieces.collect::<Vec<_>>())?;
-            if self.ended {
-                return Ok(());
-            }
-            self.buffer.drain(..self.at);
-            self.at = 0;
-            self.fill()?;
-        }
-    }
-
-    /// Cuts what is in the buffer.
-    fn cut(
-        &mut self,
-        splitter: &mut Box<dyn Splitter>,
-        kept: &mut Kept,
-    ) -> Result<Vec<Cut>, String> {
-        let mut cuts = Vec::new();
-        while self.at < self.buffer.len() || self.ended {
-            let (at, line, syntax) = (self.at, self.line, splitter.syntax());
-            match splitter.step(&self.buffer[at..], self.ended)? {
-                Step::More => {
-                    check_piece_size(self.buffer.len() - at)?;
-                    break;
-                }
-                Step::Skip(length) => self.advance(length),
-                Step::Piece(length, role) => {
-                    check_piece_size(length)?;
-                    cuts.push(Cut::InBuffer(at..at + length, syntax, role, line));
-                    self.advance(length);
-                }
-                Step::Keep(length) => {
-                    check_piece_size(kept.text.len() + length)?;
-                    if kept.text.is_empty() {
-                        kept.line = line;
-                    } else if line > kept.last_line {
-                        kept.gap = kept.last_line..line;
-                    }
-                    kept.text.extend_from_slice(&self.buffer[at..at + length]);
-                    self.advance(length);
-                    kept.last_line = self.line;
-                }
-                Step::Finish(role) => cuts.push(Cut::Kept(std::mem::take(kept), syntax, role)),
-                Step::Yaml => *splitter = Box::new(yaml::Yaml::default()),
-            }
-        }
-        Ok(cuts)
-    }
-
     fn advance(&mut self, length: usize) {
         self.line += count_lines(&self.buffer[self.at..self.at + length]);
         self.at += length;
@@ -265,16 +176,6 @@ impl<'a, R: Read> Stream<'a, R> {
 
 pub(super) fn too_deep() -> String {
     format!("nesting is over the limit of {MAX_DEPTH} levels")
-}
-
-fn check_piece_size(bytes: usize) -> Result<(), String> {
-    match bytes > MAX_PIECE_BYTES {
-        true => Err(format!(
-            "an object is over the limit of {} MiB",
-            MAX_PIECE_BYTES / MIB
-        )),
-        false => Ok(()),
-    }
 }
 
 pub(super) fn count_lines(text: &[u8]) -> usize {

@@ -134,19 +134,27 @@ fn a_report_reads_back_as_it_was_written() {
 }
 
 /// Each piece's line and text.
-fn pieces(text: &str, syntax: Syntax, batch_bytes: usize) -> Result<Vec<(usize, String)>, String> {
+fn pieces(
+    text: &str,
+    syntax: Syntax,
+    batch_bytes: usize,
+    reads_ahead: bool,
+) -> Result<Vec<(usize, String)>, String> {
     let mut all = Vec::new();
-    Stream::in_batches_of(batch_bytes, text.as_bytes(), &|_| {})?.split(syntax, |pieces| {
-        for piece in pieces.iter().filter(|piece| piece.syntax == Syntax::Json) {
-            piece.parse::<serde::de::IgnoredAny>()?;
+    let take = |pieces: &[crate::capture::stream::Piece]| {
+        for piece in pieces {
+            if piece.syntax == Syntax::Json {
+                piece.parse::<serde::de::IgnoredAny>()?;
+            }
+            all.push((piece.line, piece.text().unwrap().to_owned()));
         }
-        all.extend(
-            pieces
-                .iter()
-                .map(|p| (p.line, p.text().unwrap().to_owned())),
-        );
         Ok(())
-    })?;
+    };
+    let stream = Stream::in_batches_of(batch_bytes, text.as_bytes(), &|_| {})?;
+    match reads_ahead {
+        true => stream.split_reading_ahead(syntax, take)?,
+        false => stream.split(syntax, take)?,
+    }
     Ok(all)
 }
 
@@ -187,7 +195,9 @@ proptest! {
     #[test]
     fn cuts_do_not_depend_on_how_the_bytes_arrive((syntax, bytes) in streamed(), batch in 1..300_usize) {
         let text = String::from_utf8_lossy(&bytes);
-        prop_assert_eq!(pieces(&text, syntax, batch).ok(), pieces(&text, syntax, 1 << 20).ok());
+        let in_batches = pieces(&text, syntax, batch, false);
+        prop_assert_eq!(&pieces(&text, syntax, batch, true), &in_batches);
+        prop_assert_eq!(in_batches.ok(), pieces(&text, syntax, 1 << 20, false).ok());
     }
 
     #[test]
