@@ -7,16 +7,18 @@ use std::hint::black_box;
 
 use criterion::{BatchSize, Criterion, criterion_group, criterion_main};
 use hostcap_compute::catalog::Catalog;
-use hostcap_compute::class::VirtualMachineClass;
-use hostcap_compute::evaluate::{Membership, NodeIndex, status_of};
+use hostcap_compute::class::{ClassStatus, FROZEN_ANNOTATION, VirtualMachineClass};
+use hostcap_compute::evaluate::{Circumstances, Membership, NodeIndex, evaluate, status_of};
 use hostcap_compute::host::Report;
 use hostcap_compute::labels::keys;
 use hostcap_compute::node::Node;
+use hostcap_compute::quantity::Quantity;
 use serde_json::json;
 
 const NODES: usize = 5000;
 const CLASSES: usize = 100;
 const CPU_TYPES: usize = 40;
+const CHANGING: usize = NODES / 2;
 const NOW: &str = "2026-01-01T00:00:00Z";
 const ZONE: &str = "topology.kubernetes.io/zone";
 
@@ -42,66 +44,129 @@ fn node(number: usize, mut labels: Labels) -> Node {
     let name = format!("node-{number:05}");
     labels.insert(keys::HOSTNAME.to_owned(), name.clone());
     labels.insert(ZONE.to_owned(), format!("zone-{}", number % 3));
-    Node::new(name, labels.into_iter().collect())
+    let mut node = Node::new(name, labels.into_iter().collect());
+    let mut chance = fastrand::Rng::with_seed(number as u64);
+    node.allocatable.cpu = Quantity::from_millis(1000 << chance.i64(4..8));
+    node.allocatable.memory = Quantity::from_bytes(chance.u64(1 << 36..1 << 40));
+    node
 }
 
-/// Frozen, and with a selector that every node has to be tried against.
+/// As the controller leaves it, and with a selector of its own that every node matches.
 fn class(number: usize, nodes: &NodeIndex) -> VirtualMachineClass {
     let cpu = match number % 3 {
         0 => json!({"type": "Discovery"}),
         1 => json!({"type": "Features", "features": ["aes"]}),
         _ => json!({"type": "Model", "model": "Nehalem"}),
     };
-    let selector = json!({"matchExpressions": [{"key": ZONE, "operator": "Exists"}]});
-    let spec = json!({"cpu": cpu, "nodeSelector": selector});
-    let class = json!({"metadata": {"name": format!("class-{number}")}, "spec": spec});
-    let mut class = serde_json::from_value(class).unwrap();
-    let status = status_of(&class, nodes, Catalog::builtin(), NOW);
-    assert_eq!(status.available_nodes.len(), NODES);
-    class.status = Some(status);
+    let name = format!("class-{number}");
+    let selector =
+        json!({"matchExpressions": [{"key": ZONE, "operator": "NotIn", "values": [name]}]});
+    let class = json!({"metadata": {"name": name}, "spec": {"cpu": cpu, "nodeSelector": selector}});
+    let mut class: VirtualMachineClass = serde_json::from_value(class).unwrap();
+    let evaluation = evaluate(&class, nodes, &Circumstances::new(Catalog::builtin(), NOW));
+    assert_eq!(evaluation.available, NODES);
+    let record = evaluation
+        .record
+        .map(|text| (FROZEN_ANNOTATION.to_owned(), text));
+    class.metadata.annotations.extend(record);
+    class.status = Some(evaluation.status);
     class
 }
 
+struct Cluster {
+    index: NodeIndex,
+    classes: Vec<(VirtualMachineClass, Membership)>,
+}
+
+impl Cluster {
+    fn new(types: &[Labels]) -> Self {
+        let nodes = (0..NODES).map(|number| node(number, types[number % CPU_TYPES].clone()));
+        let index: NodeIndex = nodes.collect();
+        let classes = (0..CLASSES).map(|number| {
+            let class = class(number, &index);
+            let membership = Membership::of(&class);
+            (class, membership)
+        });
+        Self {
+            classes: classes.collect(),
+            index,
+        }
+    }
+
+    /// Applies an event, where `None` is a deletion, and returns the classes that it affects.
+    fn handle(&mut self, event: Option<Node>) -> Vec<usize> {
+        let change = match event {
+            Some(node) => self.index.apply(node),
+            None => self.index.remove(&format!("node-{CHANGING:05}")),
+        };
+        let is_affected = |at: &usize| change.iter().any(|c| self.classes[*at].1.is_affected_by(c));
+        (0..CLASSES).filter(is_affected).collect()
+    }
+
+    fn status(&self, class: usize) -> ClassStatus {
+        status_of(&self.classes[class].0, &self.index, Catalog::builtin(), NOW)
+    }
+}
+
+/// Each event is undone by the next, and both are timed.
 fn node_change(criterion: &mut Criterion) {
     let types = cpu_types();
-    let nodes = (0..NODES).map(|number| node(number, types[number % CPU_TYPES].clone()));
-    let mut index: NodeIndex = nodes.collect();
-    let classes: Vec<_> = (0..CLASSES).map(|number| class(number, &index)).collect();
-    let memberships: Vec<_> = classes.iter().map(Membership::of).collect();
-
-    criterion.bench_function("evaluate one class of 5,000 nodes", |bencher| {
-        bencher.iter(|| status_of(black_box(&classes[0]), &index, Catalog::builtin(), NOW));
-    });
-
+    let mut cluster = Cluster::new(&types);
     let changed = |change: &dyn Fn(&mut Labels)| {
-        let mut labels = types[0].clone();
+        let mut labels = types[CHANGING % CPU_TYPES].clone();
         change(&mut labels);
-        node(0, labels)
+        Some(node(CHANGING, labels))
     };
     let usual = changed(&|_| {});
     let relabelled = changed(&|labels| drop(labels.insert("team".into(), "a".into())));
     let poorer = changed(&|labels| drop(labels.remove(&keys::CPU_FEATURE.key("aes"))));
-    for (name, other, affected) in [
+    for (event, other, affected) in [
         ("a heartbeat", usual.clone(), 0),
         ("a label that no class selects", relabelled, 0),
         ("a lost feature", poorer, CLASSES),
+        ("a node leaves", None, CLASSES),
     ] {
-        index.apply(usual.clone());
-        let mut turns = [&other, &usual].into_iter().cycle().cloned();
-        let mut update = |node| {
-            let change = index.apply(node);
-            let is_affected = |m: &&Membership| change.iter().any(|c| m.is_affected_by(c));
-            assert_eq!(memberships.iter().filter(is_affected).count(), affected);
-        };
-        criterion.bench_function(&format!("update for {name}"), |bencher| {
-            bencher.iter_batched(
-                || turns.next().unwrap(),
-                &mut update,
-                BatchSize::PerIteration,
-            );
-        });
+        let mut group = criterion.benchmark_group(event);
+        let depths = [("update", 0), ("one status", 1), ("every status", CLASSES)];
+        for (name, statuses) in depths.into_iter().filter(|(_, n)| *n <= affected) {
+            cluster.handle(usual.clone());
+            let mut events = [&other, &usual].into_iter().cycle().cloned();
+            let mut work = |event| {
+                let classes = cluster.handle(event);
+                assert_eq!(classes.len(), affected);
+                // The first class is a Discovery, the type with the most to work out.
+                for class in classes.into_iter().take(statuses) {
+                    black_box(cluster.status(class));
+                }
+            };
+            group.bench_function(name, |bencher| {
+                bencher.iter_batched(
+                    || events.next().unwrap(),
+                    &mut work,
+                    BatchSize::PerIteration,
+                );
+            });
+        }
     }
 }
 
-criterion_group!(benches, node_change);
+/// The least that keeping every status right could cost: one name out of each list, or back in.
+fn floor(criterion: &mut Criterion) {
+    let cluster = Cluster::new(&cpu_types());
+    let lists = (0..CLASSES).map(|class| cluster.status(class).available_nodes);
+    let mut lists: Vec<_> = lists.collect();
+    let name = lists[0][CHANGING].clone();
+    criterion.bench_function("edit every list in place", |bencher| {
+        bencher.iter(|| {
+            for list in black_box(&mut lists) {
+                match list.len() {
+                    NODES => drop(list.remove(CHANGING)),
+                    _ => list.insert(CHANGING, name.clone()),
+                }
+            }
+        });
+    });
+}
+
+criterion_group!(benches, node_change, floor);
 criterion_main!(benches);
