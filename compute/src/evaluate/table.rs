@@ -1,7 +1,8 @@
 //! The nodes in name order, as columns, so that a class finds its own without reading any.
 
-use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
+
+use foldhash::HashMap;
 
 use super::index::Entry;
 use crate::host::Guest;

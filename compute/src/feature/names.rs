@@ -1,7 +1,8 @@
 //! The bit position of each built-in feature, under all of its spellings.
 
-use std::collections::HashMap;
 use std::sync::LazyLock;
+
+use foldhash::HashMap;
 
 use crate::catalog::builtin_data;
 
@@ -20,7 +21,7 @@ static NAMES: LazyLock<Names> = LazyLock::new(|| {
 });
 
 static FOLDED: LazyLock<HashMap<String, usize>> = LazyLock::new(|| {
-    let mut folded = HashMap::new();
+    let mut folded = HashMap::default();
     for feature in &builtin_data().features {
         if let Some(&bit) = NAMES.exact.get(feature.name.as_str()) {
             let spellings = feature.aliases.iter().chain([&feature.name]);

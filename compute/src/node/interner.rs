@@ -1,5 +1,6 @@
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
 
 use super::{Capabilities, Derived, Node};
 use crate::labels::{Family, keys};

@@ -1,9 +1,9 @@
 //! Makes like hosts share their large parts.
 
-use std::collections::HashSet;
 use std::hash::Hash;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use foldhash::HashSet;
 use hostcap_compute::host::{Cpu, Guest, Host, MachineType};
 use hostcap_compute::node::{Node, NodeInterner};
 

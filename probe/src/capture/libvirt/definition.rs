@@ -1,8 +1,8 @@
 //! A CPU as libvirt writes it: a named model, and how the CPU differs from that.
 
-use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 
+use foldhash::HashMap;
 use hostcap_compute::catalog::Catalog;
 use hostcap_compute::feature::FeatureSet;
 use hostcap_compute::host::{Arch, Note, NoteKind, Vendor};

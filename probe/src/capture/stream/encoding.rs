@@ -82,7 +82,7 @@ impl Utf16 {
 }
 
 pub(super) fn as_text(bytes: &[u8], first_line: usize) -> Result<&str, String> {
-    str::from_utf8(bytes).map_err(|error| {
+    simdutf8::compat::from_utf8(bytes).map_err(|error| {
         let line = first_line + count_lines(&bytes[..error.valid_up_to()]);
         format!("line {line}: the text is neither UTF-8 nor UTF-16")
     })
