@@ -1,12 +1,14 @@
 //! The little of a Kubernetes Node that hostcap needs.
 
 mod interner;
+mod obstacle;
 mod taint;
 mod wire;
 
 use std::sync::{Arc, OnceLock};
 
 pub use interner::NodeInterner;
+pub(crate) use obstacle::Obstacle;
 use serde::Deserialize;
 pub use taint::{Effect, Taint, Toleration, TolerationOperator};
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Size;
 use super::grid::amount;
 use crate::labels::keys;
-use crate::node::{Node, Toleration};
+use crate::node::{Node, Obstacle, Toleration};
 use crate::quantity::Quantity;
 
 /// Deserializes from a whole Pod, and keeps what it holds of its node.
@@ -52,22 +52,22 @@ pub fn room<'a>(
         let has = &node.allocatable;
         let free_cpu = Quantity::default().with_nanos((has.cpu.nanos() - taken.cpu).max(0));
         let free_memory = amount((has.memory.nanos() - taken.memory).max(0));
-        let taint = node.taints.iter().find(|taint| taint.repels(tolerations));
-        let label = |name| keys::KUBEVIRT.get(&node.labels, name);
-        let obstacle = match taint {
-            _ if !node.ready => Some("not ready".to_owned()),
-            _ if node.cordoned => Some("cordoned".to_owned()),
-            Some(taint) => Some(format!("taint {}", taint.key)),
-            _ if label("schedulable").is_some_and(|value| value != "true") => {
-                Some("not schedulable for KubeVirt".to_owned())
+        let has_cpu_manager = || keys::KUBEVIRT.get(&node.labels, "cpumanager") == Some("true");
+        let obstacle = match node.obstacle(tolerations) {
+            Some(Obstacle::NotReady) => Some("not ready".to_owned()),
+            Some(Obstacle::Cordoned) => Some("cordoned".to_owned()),
+            Some(Obstacle::Tainted) => {
+                let taint = node.repelling_taints(tolerations).next();
+                taint.map(|taint| format!("taint {}", taint.key))
             }
-            _ if size.dedicated_cores == Some(true) && label("cpumanager") != Some("true") => {
+            Some(Obstacle::VirtHandler) => Some("not schedulable for KubeVirt".to_owned()),
+            None if size.dedicated_cores == Some(true) && !has_cpu_manager() => {
                 Some("no CPU manager".to_owned())
             }
-            _ if has.cpu.is_zero() || has.memory.is_zero() => Some("size unknown".to_owned()),
-            _ if free_cpu < cpu => Some("too little CPU".to_owned()),
-            _ if Some(free_memory) < size.memory => Some("too little memory".to_owned()),
-            _ => None,
+            None if has.cpu.is_zero() || has.memory.is_zero() => Some("size unknown".to_owned()),
+            None if free_cpu < cpu => Some("too little CPU".to_owned()),
+            None if Some(free_memory) < size.memory => Some("too little memory".to_owned()),
+            None => None,
         };
         Room {
             name: node.name.clone(),

@@ -6,7 +6,7 @@ use super::{FeaturePolicy, InstanceSpec, NodeSelectorTerm, VirtualMachineInstanc
 use crate::host::Arch;
 use crate::labels::Labels;
 use crate::labels::keys::{self, Prefix};
-use crate::node::{Node, Taint};
+use crate::node::Node;
 
 /// One of the pod's selectors. Labels are looked up in KubeVirt's and in Deckhouse's spelling.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -28,9 +28,7 @@ impl Need {
     pub(crate) fn is_met_by(&self, node: &Node) -> bool {
         let labels = &node.labels;
         match self {
-            Self::Schedulable => {
-                (keys::KUBEVIRT.get(labels, "schedulable")).is_none_or(|value| value == "true")
-            }
+            Self::Schedulable => !node.is_marked_unschedulable(),
             Self::Arch(arch) => node.arch() == *arch,
             Self::Label(prefix, name) => prefix.get(labels, name) == Some("true"),
             Self::NoLabel(prefix, name) => prefix.get(labels, name).is_none(),
@@ -123,17 +121,9 @@ impl InstanceSpec {
         needs
     }
 
-    /// A taint of the node that the VM does not tolerate.
-    pub(crate) fn repelled_by<'a>(&self, node: &'a Node) -> Option<&'a Taint> {
-        (node.taints.iter()).find(|taint| taint.repels(&self.tolerations))
-    }
-
     /// Whether the scheduler would consider the node now, given the VM's `needs`.
     pub(crate) fn can_go_to(&self, node: &Node, needs: &[Need]) -> bool {
-        node.ready
-            && !node.cordoned
-            && self.repelled_by(node).is_none()
-            && (needs.iter()).all(|need| need.admits(node))
+        node.obstacle(&self.tolerations).is_none() && needs.iter().all(|need| need.admits(node))
     }
 }
 

@@ -11,7 +11,7 @@ use crate::analysis::{Answer, Clock, Group, Reason, Topic, Verdict};
 use crate::class::{Metadata, null_as_empty};
 use crate::host::Host;
 use crate::labels::keys::{self, Prefix};
-use crate::node::{Node, Toleration};
+use crate::node::{Node, Obstacle, Toleration};
 use crate::prose::some_of;
 use crate::quantity::Quantity;
 use crate::vm::{
@@ -185,10 +185,10 @@ fn demands_of(spec: &InstanceSpec, machine_type: Option<&str>) -> Demands {
     }
     let is_of_cpu = |need: &Need| matches!(need, Need::Label(family, _) | Need::NoLabel(family, _) if CPU_FAMILIES.contains(family));
     let (of_cpu, mut of_node): (Vec<_>, Vec<_>) = spec.needs().into_iter().partition(is_of_cpu);
-    // The host's own facts decide these.
+    // The host's own facts and the node's state decide these.
     of_node.retain(|need| match need {
         Need::Label(keys::KUBEVIRT, name) => spec.confidential_labels().all(|label| label != name),
-        other => !matches!(other, Need::Arch(_)),
+        other => !matches!(other, Need::Arch(_) | Need::Schedulable),
     });
     demands.scheduling = Some(Scheduling {
         of_cpu,
@@ -230,7 +230,7 @@ pub(super) fn choose_frequency(demands: &mut Demands, groups: &[Group]) {
     let schedulable = hosts.filter(|host| {
         host.node
             .as_ref()
-            .is_none_or(|node| Need::Schedulable.is_met_by(node))
+            .is_none_or(|node| !node.is_marked_unschedulable())
     });
     match schedulable
         .filter_map(|host| Some((host.tsc?.frequency_hz, &host.name)))
@@ -305,42 +305,14 @@ impl Scheduling {
 
     /// What can differ between nodes with the same CPU.
     pub(super) fn check_placement(&self, host: &Host, verdict: &mut Verdict) {
-        let node = LazyCell::new(|| Node::of_host(host));
-        let mut refuse = |why: String| verdict.block(Reason::new(Topic::NodeState, why));
         if let Some(node) = &host.node {
-            if node.cordoned || !node.ready {
-                refuse(format!(
-                    "the node is {}",
-                    if node.cordoned {
-                        "cordoned"
-                    } else {
-                        "not ready"
-                    }
-                ));
-            }
-            for taint in node
-                .taints
-                .iter()
-                .filter(|taint| taint.repels(&self.tolerations))
-            {
-                refuse(format!("the VM does not tolerate the taint {}", taint.key));
-            }
+            self.check_state(node, verdict);
         }
-        let applies = |need: &&Need| {
-            host.node.is_some() || !matches!(need, Need::Schedulable | Need::NoLabel(..))
-        };
-        for need in self
-            .of_node
-            .iter()
-            .filter(applies)
-            .filter(|need| !need.is_met_by(&node))
-        {
-            if *need == Need::Schedulable {
-                verdict.block(Reason::new(
-                    Topic::NodeState,
-                    "virt-handler says that the node is not schedulable",
-                ));
-            } else if host.node.is_some() || is_shown_by_capture(need, host) {
+        let node = LazyCell::new(|| Node::of_host(host));
+        let applies = |need: &&Need| host.node.is_some() || !matches!(need, Need::NoLabel(..));
+        let needs = self.of_node.iter().filter(applies);
+        for need in needs.filter(|need| !need.is_met_by(&node)) {
+            if host.node.is_some() || is_shown_by_capture(need, host) {
                 verdict.block(Reason::new(
                     Topic::Placement,
                     format!("the node does not match {need}"),
@@ -350,6 +322,24 @@ impl Scheduling {
                     Topic::Placement,
                     format!("a capture cannot show whether the node matches {need}"),
                 ));
+            }
+        }
+    }
+
+    fn check_state(&self, node: &Node, verdict: &mut Verdict) {
+        let mut refuse = |why: &str| verdict.block(Reason::new(Topic::NodeState, why));
+        for obstacle in node.obstacles(&self.tolerations) {
+            match obstacle {
+                Obstacle::NotReady => refuse("the node is not ready"),
+                Obstacle::Cordoned => refuse("the node is cordoned"),
+                Obstacle::Tainted => {
+                    for taint in node.repelling_taints(&self.tolerations) {
+                        refuse(&format!("the VM does not tolerate the taint {}", taint.key));
+                    }
+                }
+                Obstacle::VirtHandler => {
+                    refuse("virt-handler says that the node is not schedulable")
+                }
             }
         }
     }
