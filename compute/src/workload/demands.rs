@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::kubevirt::Scheduling;
+use super::scheduling::Scheduling;
 use crate::analysis::{GuestCpu, Reason, Topic, Verdict};
 use crate::feature::FeatureSet;
 use crate::host::{Fact, Host};

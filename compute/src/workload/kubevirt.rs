@@ -1,45 +1,19 @@
-//! KubeVirt's VMs and instances. Besides a host that can run them, they need its labels to say so.
+//! KubeVirt's VMs and instances.
 
-use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
 use super::demands::{Device, Encryption, Hugepages};
+use super::scheduling::Scheduling;
 use super::{Demands, Kind, Workload};
-use crate::analysis::{Answer, Clock, Group, Reason, Topic, Verdict};
+use crate::analysis::{Clock, Group, Topic};
 use crate::class::{Metadata, null_as_empty};
-use crate::host::Host;
 use crate::labels::keys::{self, Prefix};
-use crate::node::{Node, Obstacle, Toleration};
-use crate::prose::some_of;
 use crate::quantity::Quantity;
-use crate::vm::{
-    APPLIED_ANNOTATION, InstanceSpec, Need, VirtualMachine, VirtualMachineInstance,
-    add_source_needs,
-};
-
-/// The label families that follow from a host's CPU, and so are equal among like hosts.
-const CPU_FAMILIES: [Prefix; 5] = [
-    keys::CPU_FEATURE,
-    keys::CPU_MODEL,
-    keys::CPU_MODEL_MIGRATION,
-    keys::CPU_VENDOR,
-    keys::MACHINE_TYPE,
-];
+use crate::vm::{APPLIED_ANNOTATION, InstanceSpec, Need, VirtualMachine, VirtualMachineInstance};
 
 const NO_FREQUENCY: &str = "NoTSCFrequencyNotLiveMigratable: Hyper-V re-enlightenment needs a TSC frequency, and none is known";
-
-/// What the scheduler holds a VM's pod to.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Scheduling {
-    of_cpu: Vec<Need>,
-    of_node: Vec<Need>,
-    tolerations: Vec<Toleration>,
-    is_host_model: bool,
-    /// What its pod still selects from the first host's CPU.
-    inherited: Vec<Need>,
-}
 
 /// The pod of a running instance. Once a `host-model` guest has moved, only this remembers the CPU
 /// that it started with.
@@ -124,7 +98,7 @@ pub(super) fn of_instance(
             let needs = pod
                 .selects(family)
                 .map(|name| Need::Label(family, name.to_owned()));
-            scheduling.inherited.extend(needs);
+            scheduling.inherit(needs);
         }
         demands.first_cpu = Some((
             pod.selects(keys::CPU_MODEL_MIGRATION)
@@ -183,20 +157,7 @@ fn demands_of(spec: &InstanceSpec, machine_type: Option<&str>) -> Demands {
             "HypervPassthroughNotLiveMigratable: it takes its host's Hyper-V features",
         );
     }
-    let is_of_cpu = |need: &Need| matches!(need, Need::Label(family, _) | Need::NoLabel(family, _) if CPU_FAMILIES.contains(family));
-    let (of_cpu, mut of_node): (Vec<_>, Vec<_>) = spec.needs().into_iter().partition(is_of_cpu);
-    // The host's own facts and the node's state decide these.
-    of_node.retain(|need| match need {
-        Need::Label(keys::KUBEVIRT, name) => spec.confidential_labels().all(|label| label != name),
-        other => !matches!(other, Need::Arch(_) | Need::Schedulable),
-    });
-    demands.scheduling = Some(Scheduling {
-        of_cpu,
-        of_node,
-        tolerations: spec.tolerations.clone(),
-        is_host_model: spec.is_host_model(),
-        inherited: Vec::new(),
-    });
+    demands.scheduling = Some(Scheduling::of(spec));
     demands
 }
 
@@ -256,110 +217,5 @@ fn pin_without_frequency(demands: &mut Demands) {
             ),
             false => demands.pin(Topic::Tsc, NO_FREQUENCY),
         }
-    }
-}
-
-impl Scheduling {
-    /// What a migration adds to the pod's selector, for a guest that started on `first`.
-    pub(super) fn needs_from(&self, first: &Host) -> Vec<Need> {
-        let mut needs = [&self.of_cpu[..], &self.inherited[..]].concat();
-        add_source_needs(&mut needs, self.is_host_model, &Node::of_host(first));
-        needs
-    }
-
-    /// Why no VM of this kind can leave a node that it started on.
-    pub(super) fn pin_on(&self, first: &Host) -> Option<Reason> {
-        let has_no_model = first.node.is_some()
-            && first
-                .guest
-                .as_ref()
-                .is_some_and(|guest| guest.host_model.is_none());
-        let message = "CPUModeLiveMigratable: it is host-model, and its node names no host model";
-        (self.is_host_model && self.inherited.is_empty() && has_no_model)
-            .then(|| Reason::new(Topic::Model, message))
-    }
-
-    /// A host may be able to run a guest and still lack a label that its pod selects. `needs` are
-    /// those of a migration, if this is one.
-    pub(super) fn check_cpu_labels(
-        &self,
-        needs: Option<&[Need]>,
-        host: &Host,
-        verdict: &mut Verdict,
-    ) {
-        let Some(node) = host.node.as_ref().filter(|_| verdict.answer != Answer::No) else {
-            return;
-        };
-        let needs = needs.unwrap_or(&self.of_cpu).iter();
-        let unmet: Vec<_> = needs
-            .filter(|need| !need.admits(node))
-            .map(Need::to_string)
-            .collect();
-        if !unmet.is_empty() {
-            verdict.block(Reason::new(
-                Topic::Placement,
-                format!("the node does not match {}", some_of(unmet, 8)),
-            ));
-        }
-    }
-
-    /// What can differ between nodes with the same CPU.
-    pub(super) fn check_placement(&self, host: &Host, verdict: &mut Verdict) {
-        if let Some(node) = &host.node {
-            self.check_state(node, verdict);
-        }
-        let node = LazyCell::new(|| Node::of_host(host));
-        let applies = |need: &&Need| host.node.is_some() || !matches!(need, Need::NoLabel(..));
-        let needs = self.of_node.iter().filter(applies);
-        for need in needs.filter(|need| !need.is_met_by(&node)) {
-            if host.node.is_some() || is_shown_by_capture(need, host) {
-                verdict.block(Reason::new(
-                    Topic::Placement,
-                    format!("the node does not match {need}"),
-                ));
-            } else {
-                verdict.doubt(Reason::new(
-                    Topic::Placement,
-                    format!("a capture cannot show whether the node matches {need}"),
-                ));
-            }
-        }
-    }
-
-    fn check_state(&self, node: &Node, verdict: &mut Verdict) {
-        let mut refuse = |why: &str| verdict.block(Reason::new(Topic::NodeState, why));
-        for obstacle in node.obstacles(&self.tolerations) {
-            match obstacle {
-                Obstacle::NotReady => refuse("the node is not ready"),
-                Obstacle::Cordoned => refuse("the node is cordoned"),
-                Obstacle::Tainted => {
-                    for taint in node.repelling_taints(&self.tolerations) {
-                        refuse(&format!("the VM does not tolerate the taint {}", taint.key));
-                    }
-                }
-                Obstacle::VirtHandler => {
-                    refuse("virt-handler says that the node is not schedulable")
-                }
-            }
-        }
-    }
-}
-
-/// Whether the labels in question follow from the host itself, and not from a cluster's admin.
-fn is_shown_by_capture(need: &Need, host: &Host) -> bool {
-    let is_shown = |key: &str| {
-        [keys::HOSTNAME, keys::ARCH, "metadata.name"].contains(&key)
-            || (host.guest.is_some()
-                && CPU_FAMILIES
-                    .iter()
-                    .any(|family| family.strip(key).is_some()))
-    };
-    match need {
-        Need::Selector(key, _) => is_shown(key),
-        Need::Affinity(terms) => (terms.iter())
-            .flat_map(|term| term.match_expressions.iter().chain(&term.match_fields))
-            .all(|requirement| is_shown(&requirement.key)),
-        Need::Label(_, name) => name == "realtime" && host.kernel.realtime.known().is_some(),
-        _ => false,
     }
 }

@@ -12,6 +12,7 @@ mod judge;
 mod kubevirt;
 mod libvirt;
 mod proxmox;
+mod scheduling;
 #[cfg(test)]
 mod tests;
 
