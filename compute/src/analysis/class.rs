@@ -224,7 +224,11 @@ fn differences(
         return Vec::new();
     }
     let listed: BTreeSet<&str> = stored.available_nodes.iter().map(|name| &**name).collect();
-    let ours = members(evaluation, nodes);
+    let mut ours = members(evaluation, nodes);
+    // A list that was cut says nothing of the names after its last.
+    if stored.is_cut() {
+        ours.retain(|name| Some(name) <= listed.last());
+    }
     let is_deckhouse = nodes.nodes().any(|node| has_deckhouse_labels(node));
     let mut by_cause = BTreeMap::<_, Vec<_>>::new();
     for name in listed.symmetric_difference(&ours) {

@@ -149,6 +149,12 @@ pub enum Reason {
 }
 
 impl ClassStatus {
+    /// Whether the `Ready` condition says that `available_nodes` holds only the first names.
+    pub(crate) fn is_cut(&self) -> bool {
+        (self.condition(&ConditionType::Ready))
+            .is_some_and(|ready| ready.message.contains("availableNodes lists the first"))
+    }
+
     pub fn condition(&self, r#type: &ConditionType) -> Option<&Condition> {
         self.conditions.iter().find(|c| c.r#type == *r#type)
     }

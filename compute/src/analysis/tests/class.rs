@@ -5,7 +5,7 @@ use super::fleet::as_node;
 use crate::analysis::*;
 use crate::baseline::tests::kvm;
 use crate::class::{Phase, VirtualMachineClass};
-use crate::evaluate::{Circumstances, NodeIndex};
+use crate::evaluate::{Circumstances, NodeIndex, evaluate};
 
 fn class(spec: Value, status: Value) -> VirtualMachineClass {
     serde_json::from_value(json!({"metadata": {"name": "c"}, "spec": spec, "status": status}))
@@ -93,4 +93,20 @@ fn deckhouses_reading_of_an_empty_label_is_named() {
             .why
             .ends_with("a missing label for an empty one, and Kubernetes does not")
     );
+}
+
+#[test]
+fn the_nodes_that_a_status_had_no_room_for_are_no_difference() {
+    let mut class = class(json!({"cpu": {"type": "Discovery"}}), Value::Null);
+    let before = nodes(&[("b", ""), ("c", ""), ("d", "")]);
+    let mut tight = Circumstances::new(catalog(), "");
+    tight.name_budget = r#""b","c","#.len();
+    class.status = Some(evaluate(&class, &before, &tight).status);
+    assert_eq!(account(&class, &before).differences, []);
+
+    let after = nodes(&[("a", ""), ("b", ""), ("c", ""), ("d", "")]);
+    let [unlisted] = &account(&class, &after).differences[..] else {
+        panic!("one difference")
+    };
+    assert_eq!(unlisted.hosts, ["a"]);
 }
