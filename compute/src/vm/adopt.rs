@@ -6,6 +6,7 @@ use super::applied::{Applied, clear_cpu};
 use super::{FeaturePolicy, InstanceSpec, Manifest, Refusal, VirtualMachineInstance};
 use crate::catalog::Catalog;
 use crate::class::VirtualMachineClass;
+use crate::evaluate::{Membership, NodeIndex, Verdict};
 use crate::feature::FeatureSet;
 use crate::node::Node;
 
@@ -81,7 +82,10 @@ impl Adopter<'_> {
                 format!("there is no class {l}")
             }));
         }
-        candidates.sort_by_key(Candidate::rank);
+        candidates.sort_by(|a, b| {
+            let larger_first = || self.node_count(b.class).cmp(&self.node_count(a.class));
+            a.rank().cmp(&b.rank()).then_with(larger_first)
+        });
         let best = candidates.into_iter().find(|candidate| {
             let why = candidate.manifest.vm().template().why_no_node(self.nodes);
             // A VM that has its class has moved, wherever it can run just now.
@@ -137,6 +141,20 @@ impl Adopter<'_> {
         })
     }
 
+    /// A status lists no nodes for the host types, and only the first where all would not fit.
+    fn node_count(&self, class: &VirtualMachineClass) -> usize {
+        let whole =
+            (class.status.as_ref()).filter(|s| !s.available_nodes.is_empty() && !s.is_cut());
+        if let Some(status) = whole {
+            return status.available_nodes.len();
+        }
+        // Any node that takes part shows whether the cluster runs virt-handler.
+        let index = NodeIndex::from_iter(self.nodes.first().map(|node| Node::clone(node)));
+        let membership = Membership::of(class);
+        let is_in = |node: &&&Node| membership.verdict(node, &index) == Verdict::In;
+        self.nodes.iter().filter(is_in).count()
+    }
+
     /// What the guest is sure to have. Where that depends on the host, it is the node that the VM
     /// is `on` if it may start there again, and otherwise the poorest that it could start on.
     fn features(&self, spec: &InstanceSpec, on: Option<&str>) -> Option<FeatureSet> {
@@ -163,7 +181,8 @@ impl Adopter<'_> {
         };
         let given = base | &listed(|policy| policy.gives() != Some(false));
         let withheld = listed(|policy| policy.gives() == Some(false));
-        // Models do not list these, and guests get them all the same.
+        // Models do not list these, and guests get them all the same. The accelerator's other
+        // features, such as svm, are off unless asked for, so a guest can lose those.
         let implied = FeatureSet::from_iter(["hypervisor", "topoext", "vme", "x2apic"]);
         Some(given - &withheld - &implied)
     }
@@ -173,8 +192,7 @@ impl Candidate<'_> {
     fn rank(&self) -> impl Ord + use<> {
         let follows_host = self.manifest.vm().template().named_model().is_none();
         let lost = self.loses.as_ref().map_or(usize::MAX, FeatureSet::len);
-        let nodes = (self.class.status.as_ref()).map_or(0, |status| status.available_nodes.len());
-        (follows_host, lost, std::cmp::Reverse(nodes))
+        (follows_host, lost)
     }
 }
 
@@ -189,5 +207,57 @@ impl InstanceSpec {
             && wanted.iter().all(|feature| has.contains(feature))
             && (has_preference || has.len() == wanted.len())
             && (template.cpu_request()).is_none_or(|request| self.cpu_request() == Some(request))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+    use crate::analysis::tests::fleet::as_node;
+    use crate::baseline::tests::kvm;
+    use crate::evaluate::{Circumstances, NAME_BUDGET, evaluate};
+
+    /// Plans for a `host-model` VM, given a class of one node and a class of two.
+    fn adopt(cpu: &Value, name_budget: usize) -> Adoption {
+        let catalog = Catalog::builtin();
+        let nodes = [("a", "small"), ("b", "large"), ("c", "large")]
+            .map(|(name, zone)| as_node(&kvm(name, "EPYC", "+svm"), &[("zone", zone)]));
+        let index = NodeIndex::from_iter(nodes.clone());
+        let mut circumstances = Circumstances::new(catalog, "");
+        circumstances.name_budget = name_budget;
+        let classes = ["small", "large"].map(|zone| {
+            let spec = json!({"cpu": cpu, "nodeSelector": {"matchLabels": {"zone": zone}}});
+            let mut class = VirtualMachineClass::new(zone, from_value(spec).unwrap());
+            class.status = Some(evaluate(&class, &index, &circumstances).status);
+            class
+        });
+        let vm = json!({"metadata": {"name": "vm"}, "spec": {"template": {}}});
+        let adopter = Adopter {
+            classes: &classes,
+            nodes: &nodes.each_ref(),
+            catalog,
+        };
+        adopter.plan(&from_value(vm).unwrap(), None)
+    }
+
+    #[test]
+    fn the_class_with_most_nodes_wins_whatever_its_status_lists() {
+        let model = json!({"type": "Model", "model": "EPYC"});
+        for (cpu, name_budget) in [
+            (&model, NAME_BUDGET),
+            (&model, r#""a","#.len()),
+            (&json!({"type": "Host"}), NAME_BUDGET),
+        ] {
+            let class = adopt(cpu, name_budget).class;
+            assert_eq!(class.as_deref(), Some("large"), "{cpu} {name_budget}");
+        }
+    }
+
+    #[test]
+    fn nesting_is_a_loss_and_what_every_guest_gets_is_not() {
+        let plan = adopt(&json!({"type": "Model", "model": "EPYC"}), NAME_BUDGET);
+        assert_eq!(plan.loses, Some(FeatureSet::from_iter(["svm"])));
     }
 }
