@@ -89,8 +89,11 @@ struct InstanceCondition {
 impl VirtualMachineInstance {
     /// The node that it is on, unless it has not been placed or has ended.
     pub(crate) fn node_name(&self) -> Option<&str> {
-        let ended = matches!(self.status.phase.as_deref(), Some("Succeeded" | "Failed"));
-        (self.status.node_name.as_deref()).filter(|name| !ended && !name.is_empty())
+        (self.status.node_name.as_deref()).filter(|name| !self.has_ended() && !name.is_empty())
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        matches!(self.status.phase.as_deref(), Some("Succeeded" | "Failed"))
     }
 
     /// As the running domain reports it, or else as the spec asks.

@@ -111,6 +111,7 @@ pub(super) fn of_instance(
     let name = qualified(&instance.metadata, &instance.metadata.name);
     Workload {
         host: instance.node_name().map(str::to_owned),
+        stopped: instance.has_ended(),
         ..Workload::new(name, Kind::VirtualMachineInstance, demands)
     }
 }

@@ -278,3 +278,15 @@ fn a_vm_whose_definition_is_elsewhere_gets_no_yes() {
             .starts_with("unknown: its instancetype is not read")
     );
 }
+
+#[test]
+fn no_drain_strands_an_instance_that_has_ended() {
+    let hosts = [node("a", "EPYC", "")];
+    for (phase, is_stranded) in [("Running", true), ("Succeeded", false), ("Failed", false)] {
+        let mut instance = instance("a", json!({}));
+        instance["status"]["phase"] = json!(phase);
+        let vms = objects(&[instance]);
+        let stranded = checked(&vms, &hosts, &["a"]).stranded;
+        assert_eq!(stranded.is_some(), is_stranded, "{phase}");
+    }
+}
