@@ -12,14 +12,22 @@ use crate::feature::{FeatureSet, Level};
 use crate::host::{Host, Offer, Tsc, Vendor};
 use crate::prose::count;
 
-/// Hosts that offer a guest the same CPU, address width and machine types. Their clocks and
-/// kernels may differ.
+/// Hosts that offer a guest the same CPU, address width and machine types. Their clocks,
+/// kernels and, on x86, CPU signatures may differ.
 #[derive(Clone, Debug)]
 pub struct Group<'a> {
     /// Sorted by name, and never empty.
     hosts: Vec<&'a Host>,
     clocks: Vec<Option<Tsc>>,
     kernels: BTreeSet<(u32, u32)>,
+    signatures: BTreeSet<Option<Signature>>,
+}
+
+/// A CPU's family, model and stepping.
+type Signature = (Option<u32>, u32, Option<u32>);
+
+pub(crate) fn signature(host: &Host) -> Option<Signature> {
+    Some((host.cpu.family, host.cpu.model?, host.cpu.stepping))
 }
 
 /// A group as results name it.
@@ -103,6 +111,7 @@ impl<'a> Group<'a> {
         let kernels = hosts.iter().filter_map(|h| h.kernel.release.as_deref());
         Self {
             kernels: kernels.filter_map(kernel_series).collect(),
+            signatures: hosts.iter().map(|host| signature(host)).collect(),
             clocks,
             hosts,
         }
@@ -186,6 +195,16 @@ impl<'a> Group<'a> {
     /// The distinct kernel series, as major and minor version.
     pub(crate) fn kernels(&self) -> &BTreeSet<(u32, u32)> {
         &self.kernels
+    }
+
+    /// Whether all hosts of both groups have the very same CPU; `None` if that is not known.
+    pub(super) fn has_part_of(&self, other: &Group) -> Option<bool> {
+        let [ours, theirs] = [&self.signatures, &other.signatures];
+        let differs = |part| theirs.iter().flatten().any(|other| other != part);
+        if ours.iter().flatten().any(differs) {
+            return Some(false);
+        }
+        (!ours.contains(&None) && !theirs.contains(&None)).then_some(true)
     }
 
     /// Divides the group by something in which its hosts differ.

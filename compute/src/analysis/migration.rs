@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::group::{Group, GroupSummary, doubt_about};
+use super::group::{Group, GroupSummary, doubt_about, signature};
 use super::guest_cpu::{Clock, GuestCpu, check_clock, resolve_machine_type};
 use super::verdict::{Reason, Topic, Verdict};
 use crate::baseline::{Options, has_models, kernel_series, leaks_pkru};
@@ -50,7 +50,7 @@ pub fn can_migrate(catalog: &Catalog, cpu: &GuestCpu, from: &Group, to: &Group) 
     }
     check_vendor(source, target, &mut verdict);
     if cpu.passthrough {
-        check_same_cpu(source, target, &mut verdict);
+        check_same_cpu(from, to, &mut verdict);
     }
     if cpu.machine_type.is_none() {
         verdict.skip(Reason::new(Topic::MachineType, MACHINE_TYPE_UNCHECKED));
@@ -91,19 +91,15 @@ fn check_vendor(source: &Host, target: &Host, verdict: &mut Verdict) {
 }
 
 /// A passed-through CPU shows its family and model, and features that nobody named.
-fn check_same_cpu(source: &Host, target: &Host, verdict: &mut Verdict) {
-    let signature = |host: &Host| Some((host.cpu.family, host.cpu.model?, host.cpu.stepping));
-    let same_offer = source.offer().map(|o| o.features) == target.offer().map(|o| o.features);
-    let same_part = signature(source)
-        .zip(signature(target))
-        .map(|(a, b)| a == b);
+fn check_same_cpu(from: &Group, to: &Group, verdict: &mut Verdict) {
+    let same_offer = from.offer().map(|o| o.features) == to.offer().map(|o| o.features);
     let reason = |detail| {
         Reason::new(
             Topic::Model,
             format!("passthrough needs an identical CPU, and {detail}"),
         )
     };
-    match (same_part, !has_models(&source.arch)) {
+    match (from.has_part_of(to), !has_models(&from.first().arch)) {
         (Some(false), true) => verdict.block(reason("the host has another")),
         (None, true) => verdict.doubt(reason("the part of a host is not known")),
         (Some(false), false) => verdict.doubt(reason("the host has another")),
@@ -245,7 +241,7 @@ pub(crate) fn by_verdict<'a>(
     judged
 }
 
-/// Divides a group where its hosts' clocks or kernels would give different verdicts.
+/// Divides a group where its hosts' clocks, kernels or CPU signatures would give different verdicts.
 pub(crate) fn split_for<'a>(
     cpu: &GuestCpu,
     from: Option<&Group>,
@@ -265,6 +261,7 @@ pub(crate) fn split_for<'a>(
         (
             keeps,
             host.kernel.release.as_deref().and_then(kernel_series),
+            signature(host).filter(|_| cpu.passthrough),
         )
     });
     parts.into_iter().map(|(_, part)| part).collect()

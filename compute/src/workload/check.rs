@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::judge::Judge;
 use super::{HostList, Kind, Workload};
 use crate::analysis::{
-    Answer, Group, Judged, Reason, Topic, Verdict, by_verdict, groups, names_in,
+    Answer, Group, Judged, Reason, Topic, Verdict, by_verdict, groups, names_in, signature,
 };
 use crate::catalog::Catalog;
 use crate::host::Host;
@@ -74,6 +74,9 @@ pub(super) fn check_since<'a>(
     fleet: &[Group<'a>],
     drained: &BTreeSet<&str>,
 ) -> Vec<Checked<'a>> {
+    // A passed-through CPU is that of the VM's own host, not of any like it.
+    let parts = origins.iter().flat_map(|group| group.split_by(signature));
+    let origins: Vec<_> = parts.map(|(_, part)| part).collect();
     let named = origins
         .iter()
         .zip(0..)

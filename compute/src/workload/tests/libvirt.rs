@@ -1,5 +1,8 @@
+use std::sync::Arc;
+
 use super::*;
 use crate::analysis::tests::fleet::{with_clock, with_machines, with_width};
+use crate::analysis::{Answer, groups};
 use crate::baseline::tests::{kvm, silicon};
 use crate::host::{Devices, Fact, PciDevice};
 
@@ -260,4 +263,23 @@ fn several_domains_are_read_and_faults_are_placed() {
         let found = read(&[("f", text)]).unwrap_err().to_string();
         assert!(found.starts_with(error), "{found}");
     }
+}
+
+#[test]
+fn passthrough_tells_steppings_apart_among_like_hosts() {
+    let hosts = [("a", 4), ("b", 7), ("c", 7)].map(|(name, stepping)| {
+        let mut host = kvm(name, "Skylake-Server", "");
+        let cpu = Arc::make_mut(&mut host.cpu);
+        (cpu.family, cpu.model, cpu.stepping) = (Some(6), Some(85), Some(stepping));
+        host
+    });
+    let host_model = domain("<cpu mode='host-model'/>");
+    assert_eq!(moves(&host_model, &hosts), "a b c > a b c");
+
+    let mut vm = domain("<cpu mode='host-passthrough'/>");
+    assert_eq!(moves(&vm, &hosts), "a > ; b c > b c");
+    let matrix = vm[0].matrix(catalog(), &groups(&hosts));
+    assert_eq!(matrix.verdicts[0][0].answer, Answer::Unknown);
+    vm[0].host = Some("c".to_owned());
+    assert_eq!(moves(&vm, &hosts), "c > b");
 }
