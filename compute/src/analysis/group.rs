@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::baseline::{Options, Selection, has_models, kernel_series};
 use crate::catalog::Catalog;
 use crate::feature::{FeatureSet, Level};
-use crate::host::{Host, Offer, Tsc, Vendor};
+use crate::host::{Evidence, Host, Offer, Tsc, Vendor};
 use crate::prose::count;
 
 /// Hosts that offer a guest the same CPU, address width and machine types. Their clocks,
@@ -44,12 +44,12 @@ pub fn groups<'a>(hosts: impl IntoIterator<Item = &'a Host>) -> Vec<Group<'a>> {
     let mut alike = HashMap::<_, Vec<_>>::new();
     for host in hosts {
         let cpu = &*host.cpu;
+        // A hypervisor that lists only models leaves the features to the silicon.
+        let silicon = host.offer().filter(|o| o.evidence == Evidence::Silicon);
         let key = (
             (&host.arch, host.vendor()),
             host.guest.as_ref().map(|guest| guests.of(guest)),
-            host.guest
-                .is_none()
-                .then_some((&cpu.features, &cpu.unknown)),
+            silicon.map(|offer| (offer.features, offer.unknown)),
             // Where only passthrough works, the very part must match.
             (!has_models(&host.arch)).then_some((cpu.model, cpu.stepping, &cpu.brand)),
             (host.physical_address_bits(), &cpu.xsave_layout),

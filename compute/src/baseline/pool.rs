@@ -174,10 +174,10 @@ pub(super) fn offer_address(host: &Host) -> usize {
 
 fn one_of_each_kind<'a>(hosts: &[&'a Host]) -> Vec<&'a Host> {
     let mut seen = HashSet::new();
+    // A guest that gives no features still lists the usable models.
+    let kind = |host: &Host| (offer_address(host), host.guest.as_ref().map(Arc::as_ptr));
     let hosts = hosts.iter().copied();
-    hosts
-        .filter(|host| seen.insert(offer_address(host)))
-        .collect()
+    hosts.filter(|host| seen.insert(kind(host))).collect()
 }
 
 /// What is common, what is undecided, and what that rests on.

@@ -173,6 +173,15 @@ fn models_alone_are_no_evidence_of_features() {
 }
 
 #[test]
+fn one_cpu_under_two_lists_of_models_gets_a_model_of_both() {
+    let mut newer = kvm("a", "Haswell-noTSX", "");
+    guest(&mut newer).features = FeatureSet::new();
+    let mut older = newer.clone();
+    (guest(&mut older).models).retain(|model| !model.starts_with("Haswell"));
+    assert_eq!(pool(&[newer, older]).model.as_deref(), Some("IvyBridge"));
+}
+
+#[test]
 fn a_removal_takes_its_dependants_along() {
     let hosts = [kvm(
         "a",

@@ -109,3 +109,13 @@ fn several_hosts_need_a_patch_only_if_their_own_cpu_has_one() {
     hosts.push(kvm("twin", "Haswell", "+md-clear -hle -rtm"));
     assert_eq!(patched(&hosts), ["a b: md-clear"]);
 }
+
+#[test]
+fn hosts_whose_hypervisor_lists_only_models_differ_by_their_silicon() {
+    let hosts = [("a", "+md-clear"), ("b", "")].map(|(name, changes)| {
+        let mut host = kvm(name, "Haswell", changes);
+        Arc::make_mut(host.guest.as_mut().unwrap()).features = set("");
+        host
+    });
+    assert_eq!(patched(&hosts), ["b: md-clear"]);
+}
