@@ -1,16 +1,16 @@
 //! A section of Proxmox VE's `/etc/pve/virtual-guest/cpu-models.conf`.
 
 use super::{Definition, Writer, Written, qemu};
-use crate::baseline::{GENERIC_MODEL, ModelKind};
+use crate::baseline::{GENERIC_MODEL, ModelKind, Pool};
 use crate::catalog::Catalog;
-use crate::feature::{FeatureSet, Level};
+use crate::feature::Level;
 
 pub(super) fn write(writer: &mut Writer) -> Result<Written, String> {
     let definition = definition(writer)?;
     let bits = writer.address_bits();
     let name = writer.subject.name;
     let mut text = format!("# Set a VM's CPU type to custom-{name}.\n");
-    text += &match best_builtin(&writer.pool().features) {
+    text += &match best_builtin(writer.pool()) {
         Some(level) => format!("# Best built-in type: {level} (it has no mitigation flags).\n"),
         None => "# No built-in x86-64 level runs on every host.\n".to_owned(),
     };
@@ -72,9 +72,9 @@ fn knows(catalog: &Catalog, name: &str) -> bool {
     !UNLISTED.iter().any(|stem| name.starts_with(stem)) && !aliases.any(|target| target == name)
 }
 
-fn best_builtin(features: &FeatureSet) -> Option<&'static str> {
+fn best_builtin(pool: &Pool) -> Option<&'static str> {
     // Above plain v2, Proxmox's levels also ask for AES.
-    Some(match (Level::of(features)?, features.contains("aes")) {
+    Some(match (pool.level?, pool.features.contains("aes")) {
         (Level::V1, _) => return None,
         (_, false) => "x86-64-v2",
         (Level::V2, true) => "x86-64-v2-AES",

@@ -161,3 +161,12 @@ fn pools_of_one_vendor_are_numbered() {
         ["p-intel-1", "p-amd", "p-intel-2"]
     );
 }
+
+#[test]
+fn labels_that_start_beyond_penryn_still_reach_a_built_in_type() {
+    let mut host = kvm("a", "Haswell-noTSX", "");
+    let guest = Arc::make_mut(host.guest.as_mut().unwrap());
+    guest.features -= &Catalog::builtin().model("Penryn").unwrap().libvirt;
+    let text = export(Target::Proxmox, &pool(&[host])).text;
+    assert!(text.contains("Best built-in type: x86-64-v3 "), "{text}");
+}
