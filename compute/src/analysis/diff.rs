@@ -245,7 +245,7 @@ impl Delta {
                 || {
                     format!(
                         "a TSC of {} MHz",
-                        (before.frequency_hz + 500_000) / 1_000_000
+                        before.frequency_hz.saturating_add(500_000) / 1_000_000
                     )
                 },
                 Some(true),

@@ -41,7 +41,7 @@ pub(super) fn divisions(types: &[CpuType], max_pools: usize, min_hosts: usize) -
         .map(|d| search.improve(d.pools.iter().map(expand).collect()))
         .collect();
     // Splitting the previous division sometimes does better, and goes on past twelve pools.
-    for pools in 1..max_pools {
+    for pools in 1..max_pools.min(types.len()) {
         let Some(split) = found
             .get(pools - 1)
             .and_then(|previous| search.split(previous))

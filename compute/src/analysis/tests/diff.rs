@@ -90,6 +90,13 @@ fn losses_beyond_the_cpu_count() {
 }
 
 #[test]
+fn an_absurd_clock_is_still_worded() {
+    let at = |hz| with_clock(kvm("a", "EPYC", ""), hz, false);
+    let lost = delta(&at(u64::MAX), &at(1)).lost;
+    assert!(lost.others.iter().eq(["a TSC of 18446744073709 MHz"]));
+}
+
+#[test]
 fn a_poorer_new_host_breaks_the_earlier_model() {
     let hosts = [kvm("a", "Skylake-Server", ""), kvm("b", "Haswell", "")];
     let change = &pool_changes(

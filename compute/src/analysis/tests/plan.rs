@@ -125,6 +125,7 @@ fn past_twelve_types_the_plan_says_that_it_is_a_heuristic() {
         .collect();
     assert!(planned(&hosts[..12], 3, 1).unwrap().exact);
     assert!(!planned(&hosts, 3, 1).unwrap().exact);
+    assert_eq!(planned(&hosts, usize::MAX, 1).unwrap().pools.len(), 13);
 }
 
 #[test]
