@@ -3,17 +3,11 @@
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{Run, command, hostcap, repository};
+use crate::support::{FLEET, Run, command, hostcap, kubevirt, labels_of, list, repository};
 
 /// A ready Node with a fixture's labels, changed by `labels`.
 fn node(name: &str, fixture: &str, labels: Value) -> Value {
-    let report = hostcap([
-        "probe",
-        &format!("fixtures/fleet/{fixture}.json"),
-        "-o",
-        "json",
-    ]);
-    let mut all = report.json()["labels"].take();
+    let mut all = labels_of(fixture);
     all.as_object_mut()
         .unwrap()
         .extend(labels.as_object().unwrap().clone());
@@ -29,23 +23,17 @@ fn node(name: &str, fixture: &str, labels: Value) -> Value {
 }
 
 fn class(spec: Value) -> Value {
-    json!({
-        "apiVersion": "virtualization.deckhouse.io/v1alpha3", "kind": "VirtualMachineClass",
-        "metadata": {"name": "a", "annotations": {"hostcap.io/profile": "safe"}}, "spec": spec,
-    })
+    let mut class = crate::support::class("a", spec);
+    class["metadata"]["annotations"] = json!({"hostcap.io/profile": "safe"});
+    class
 }
 
 /// Runs a command line in a folder that has a List for each of `files`, and the fixture fleet.
 fn run(line: &str, files: &[(&str, Vec<Value>)]) -> Run {
     let dir = TempDir::new().unwrap();
-    std::os::unix::fs::symlink(
-        repository().join("fixtures/fleet"),
-        dir.path().join("fleet"),
-    )
-    .unwrap();
+    std::os::unix::fs::symlink(repository().join(FLEET), dir.path().join("fleet")).unwrap();
     for (name, items) in files {
-        let list = json!({"apiVersion": "v1", "kind": "List", "items": items});
-        std::fs::write(dir.path().join(name), list.to_string()).unwrap();
+        std::fs::write(dir.path().join(name), list(items.clone()).to_string()).unwrap();
     }
     Run::of(command().current_dir(&dir).args(line.split(' ')))
 }
@@ -133,10 +121,7 @@ fn a_class_that_a_cluster_would_refuse_is_warned_of() {
 
 #[test]
 fn render_says_why_a_discovery_has_no_result() {
-    let vm = json!({
-        "apiVersion": "kubevirt.io/v1", "kind": "VirtualMachine", "metadata": {"name": "vm"},
-        "spec": {"template": {"spec": {"domain": {}}}},
-    });
+    let vm = kubevirt::vm("vm", None, json!({"domain": {}}));
     let files = [
         ("vm", vec![vm]),
         ("c", vec![class(json!({"cpu": {"type": "Discovery"}}))]),
@@ -150,5 +135,5 @@ fn an_empty_value_is_named_in_plain_words() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, "kind: VirtualMachineClass\nmetadata:\n  name:\n").unwrap();
     let path = file.path().to_str().unwrap();
-    hostcap(["class", path, "--nodes", "fixtures/fleet"]).fails_with("the value is empty");
+    hostcap(["class", path, "--nodes", FLEET]).fails_with("the value is empty");
 }

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::*;
 use crate::support::cluster::{CLASSES, Cluster, NODES};
-use crate::support::kubevirt;
+use crate::support::{kubevirt, labels_of};
 
 #[test]
 #[ignore = "needs kube-apiserver, etcd and kubectl"]
@@ -12,10 +12,7 @@ fn a_live_cluster_is_planned_explained_drained_and_compared() {
     let cluster = Cluster::start();
     let live = |line: &str| cluster.hostcap(line.split(' ').chain(["--cluster"]));
     for name in ["broadwell-1", "icelake-1", "icelake-2"] {
-        let mut labels = run(format!("probe {FLEET}/{name}.json -o json"))
-            .exits(0)
-            .json()["labels"]
-            .take();
+        let mut labels = labels_of(name);
         labels["kubevirt.io/schedulable"] = "true".into();
         cluster.create_node(name, labels);
     }

@@ -10,17 +10,11 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::support::{Run, hostcap, read_json, repository};
-
-const FLEET: &str = "fixtures/fleet";
+use crate::support::{FLEET, Run, hostcap, report_of, repository};
 
 /// Runs a command line whose words are separated by single spaces.
 fn run(line: impl AsRef<str>) -> Run {
     hostcap(line.as_ref().split(' '))
-}
-
-fn report_of(host: &str) -> Value {
-    read_json(repository().join(format!("{FLEET}/{host}.json")))
 }
 
 fn save(directory: &Path, name: &str, content: impl ToString) -> PathBuf {

@@ -7,9 +7,7 @@ mod report;
 
 use serde_json::Value;
 
-use crate::support::hostcap;
-
-const FLEET: &str = "fixtures/fleet";
+use crate::support::{FLEET, hostcap};
 
 /// The only pool of `baseline` with these arguments.
 fn pool(arguments: &[&str]) -> Value {

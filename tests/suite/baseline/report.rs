@@ -4,7 +4,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use super::FLEET;
-use crate::support::{Run, hostcap, repository};
+use crate::support::{Run, hostcap, report_of};
 
 const HOSTILE: [&str; 3] = [
     "<img src=x onerror=\"document.title='owned'\">",
@@ -17,8 +17,7 @@ fn hostile_hosts(dir: &Path) -> PathBuf {
     let hosts = dir.join("hosts");
     std::fs::create_dir(&hosts).unwrap();
     for name in HOSTILE {
-        let mut report =
-            crate::support::read_json(repository().join(FLEET).join("broadwell-1.json"));
+        let mut report = report_of("broadwell-1");
         report["name"] = json!(name);
         report["cpu"]["brand"] = json!(name);
         report["guest"] = Value::Null;

@@ -16,7 +16,7 @@ use tempfile::NamedTempFile;
 
 use crate::support::cluster::{CLASSES, Cluster, Process, eventually};
 use crate::support::installed::Installed;
-use crate::support::{Run, class, hostcap, kubevirt};
+use crate::support::{Run, class, kubevirt, labels_of, list};
 
 const DEFAULT: &str = "virtualmachineclass.virtualization.deckhouse.io/is-default-class";
 const FRACTION: &str = "hostcap.io/core-fraction";
@@ -26,10 +26,6 @@ fn sized_class(name: &str, policies: &Value) -> Value {
         name,
         json!({"cpu": {"type": "Host"}, "sizingPolicies": policies}),
     )
-}
-
-fn list(items: impl IntoIterator<Item = Value>) -> Value {
-    json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(items)})
 }
 
 /// A VM's template.
@@ -78,8 +74,7 @@ fn start(cluster: Cluster, values: &[&str], hosts: &[&str]) -> (Installed, Proce
     let cluster = Installed::on(cluster, &[&["controller.settle=0s"], values].concat());
     kubevirt::install(&cluster);
     for host in hosts {
-        let capture = format!("fixtures/fleet/{host}.json");
-        let mut labels = hostcap(["probe", &capture, "-o", "json"]).json()["labels"].take();
+        let mut labels = labels_of(host);
         labels["kubevirt.io/schedulable"] = json!("true");
         labels["kubernetes.io/arch"] = json!("amd64");
         labels["kubernetes.io/hostname"] = json!(host);

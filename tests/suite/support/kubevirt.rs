@@ -33,7 +33,7 @@ pub(crate) fn install_stand_ins(cluster: &Cluster, group: &str, version: &str, k
             },
         })
     });
-    cluster.apply(json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(crds)}));
+    cluster.apply(super::list(crds));
     let wait = ["wait", "--for=condition=Established", "crd", "--all"];
     cluster.kubectl(wait).exits(0);
 }

@@ -10,7 +10,9 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use serde_json::Value;
+use serde_json::{Value, json};
+
+pub(crate) const FLEET: &str = "fixtures/fleet";
 
 /// The binary, run from the repository's root. It has no cluster until a test gives it one.
 pub(crate) fn command() -> Command {
@@ -86,9 +88,25 @@ pub(crate) fn read_json(path: impl AsRef<Path>) -> Value {
     serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
 }
 
+/// The report of a host of the fixture fleet.
+pub(crate) fn report_of(host: &str) -> Value {
+    read_json(repository().join(format!("{FLEET}/{host}.json")))
+}
+
+/// The labels that the agent would give a host of the fixture fleet.
+pub(crate) fn labels_of(host: &str) -> Value {
+    let run = hostcap(["probe", &format!("{FLEET}/{host}.json"), "-o", "json"]);
+    run.exits(0).json()["labels"].take()
+}
+
+/// A Kubernetes List.
+pub(crate) fn list(items: impl IntoIterator<Item = Value>) -> Value {
+    json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(items)})
+}
+
 /// A v1alpha3 VirtualMachineClass.
 pub(crate) fn class(name: &str, spec: Value) -> Value {
-    serde_json::json!({
+    json!({
         "apiVersion": "virtualization.deckhouse.io/v1alpha3",
         "kind": "VirtualMachineClass",
         "metadata": {"name": name},
