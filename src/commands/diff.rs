@@ -74,9 +74,9 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         .load_files(std::slice::from_ref(&args.old), context)?;
     // A node that has lost its labels has changed, and is not gone.
     let mut new = args.fleet.load_every_node(args.new.as_slice(), context)?;
+    let has_virt_handler = input::runs_virt_handler(&new);
     new.retain(|host| {
-        host.node.is_none()
-            || host.offer().is_some()
+        !input::is_bystander(host, has_virt_handler)
             || old
                 .binary_search_by_key(&&host.name, |old| &old.name)
                 .is_ok()

@@ -1,5 +1,6 @@
 //! What commands read: fleets, single hosts, manifests and text.
 
+mod bystanders;
 mod classes;
 mod fleet;
 mod progress;
@@ -8,8 +9,8 @@ mod vms;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-pub(crate) use classes::cluster_classes_if_any;
-pub(crate) use classes::{classes, with_status};
+pub(crate) use bystanders::{is_bystander, runs_virt_handler};
+pub(crate) use classes::{classes, cluster_classes_if_any, with_status};
 pub(crate) use fleet::{FleetArgs, FleetOptions, NodesArgs, host_named};
 use hostcap_compute::host::Host;
 pub(crate) use hostcap_probe::capture::manifest::Manifest;

@@ -61,6 +61,39 @@ fn who_takes_part_is_the_same_with_captures_and_selectors() {
 }
 
 #[test]
+fn a_node_without_virt_handler_lowers_no_pool() {
+    let handled = |name| {
+        node(
+            name,
+            "icelake-1",
+            json!({"kubevirt.io/schedulable": "true"}),
+        )
+    };
+    let bystander = node("bystander", "broadwell-1", json!({}));
+    let files = [
+        ("n", vec![handled("a"), handled("b"), bystander]),
+        ("c", vec![class(json!({"cpu": {"type": "Discovery"}}))]),
+    ];
+    let json = |line: &str| run(&format!("{line} -o json"), &files).exits(0).json();
+    let drift = json("diff n n");
+    assert_eq!(
+        (&drift["added"], &drift["unchanged"]),
+        (&json!([]), &json!(2))
+    );
+
+    let explained = json("explain n --class c");
+    assert_eq!(explained["pools"][0]["hosts"], json!(["a", "b"]));
+    assert_eq!(
+        explained["classes"][0]["nodes"][1]["hosts"],
+        json!(["bystander"])
+    );
+    assert_eq!(
+        json("explain n --remove b --class c")["whatIf"]["pools"],
+        json("explain n --remove b")["whatIf"]["pools"]
+    );
+}
+
+#[test]
 fn labels_from_before_a_reboot_confirm_nothing() {
     let before = node("a", "icelake-1", json!({}));
     let mut after = before.clone();

@@ -95,7 +95,7 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     let scenario = Scenario::new(hosts, added, &args.remove)?;
     let split = match args.class.is_empty() {
         true => pools::split(scenario.after(), args.fleet.skips_invalid())?,
-        false => baseline::split(scenario.after()),
+        false => baseline::split(scenario.taking_part(scenario.after())),
     };
     let mut explanation = Explanation::of(catalog, split, &options);
     let circumstances = Circumstances::new(catalog, "");

@@ -12,13 +12,14 @@ use hostcap_compute::host::Host;
 use hostcap_compute::node::Node;
 use serde::Serialize;
 
-use crate::input::host_named;
+use crate::input::{host_named, is_bystander, runs_virt_handler};
 
 pub(super) struct Scenario {
     /// Those removed, then those that stay, then those added.
     hosts: Vec<Host>,
     removed: usize,
     before: usize,
+    has_virt_handler: bool,
 }
 
 #[derive(Serialize)]
@@ -39,10 +40,7 @@ impl Scenario {
             hosts.sort_by_cached_key(|host| !removed.contains(&host.name));
         }
         let (removed, before) = (removed.len(), hosts.len());
-        let has_virt_handler = hosts
-            .iter()
-            .filter_map(|host| host.node.as_ref())
-            .any(|node| node.has_virt_handler());
+        let has_virt_handler = runs_virt_handler(&hosts);
         for mut host in added {
             // Adding the capture of a host that stays means buying another like it.
             while hosts[removed..].iter().any(|known| known.name == host.name) {
@@ -57,11 +55,18 @@ impl Scenario {
             hosts,
             removed,
             before,
+            has_virt_handler,
         })
     }
 
     pub(super) fn after(&self) -> &[Host] {
         &self.hosts[self.removed..]
+    }
+
+    /// Those of `hosts` that belong in a pool. Only a class's account covers the others.
+    pub(super) fn taking_part<'a>(&self, hosts: &'a [Host]) -> Vec<&'a Host> {
+        let takes_part = |host: &&Host| !is_bystander(host, self.has_virt_handler);
+        hosts.iter().filter(takes_part).collect()
     }
 
     pub(super) fn effects(
@@ -71,7 +76,7 @@ impl Scenario {
         circumstances: &Circumstances,
     ) -> WhatIf<'_> {
         let fleets = [&self.hosts[..self.before], self.after()];
-        let [before, after] = fleets.map(|hosts| hosts.iter().collect::<Vec<_>>());
+        let [before, after] = fleets.map(|hosts| self.taking_part(hosts));
         let mut changes = Vec::new();
         if !classes.is_empty() {
             let [old, new] = fleets.map(|hosts| hosts.iter().collect());
