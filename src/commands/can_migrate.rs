@@ -144,7 +144,7 @@ impl Args {
                 let cpu = GuestCpu::of_group(
                     catalog,
                     &Group::of_one(first),
-                    &self.profile.options(catalog, fleet)?,
+                    &self.profile.options(catalog, fleet.iter().chain([first]))?,
                 );
                 analysis::destinations(
                     catalog,

@@ -98,7 +98,7 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         (true, true) => input::cluster_vms()?.unwrap_or_default(),
         (true, false) => Vec::new(),
     };
-    let options = args.profile.options(catalog, &old)?;
+    let options = args.profile.options(catalog, old.iter().chain(&new))?;
     let [before, after] = [&old, &new].map(|hosts| hosts.iter().collect::<Vec<&Host>>());
     let (hosts, pools) = rayon::join(
         || Diff::of(&before, &after),

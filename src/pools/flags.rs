@@ -30,8 +30,12 @@ fn profiles() -> impl TypedValueParser<Value = Profile> {
 }
 
 impl ProfileArgs {
-    pub(crate) fn options(&self, catalog: &Catalog, hosts: &[Host]) -> Result<Options> {
-        let keep = known_features("--keep", &self.keep, catalog, hosts)?;
+    pub(crate) fn options<'a>(
+        &self,
+        catalog: &Catalog,
+        hosts: impl IntoIterator<Item = &'a Host> + Clone,
+    ) -> Result<Options> {
+        let keep = known_features("--keep", &self.keep, catalog, hosts.clone())?;
         let drop = known_features("--drop", &self.drop, catalog, hosts)?;
         let both = &keep & &drop;
         if !both.is_empty() {
@@ -50,15 +54,15 @@ impl ProfileArgs {
 }
 
 /// The features given to `flag`. A mistyped one is an error, since it would silently do nothing.
-pub(crate) fn known_features(
+pub(crate) fn known_features<'a>(
     flag: &str,
     names: &[String],
     catalog: &Catalog,
-    hosts: &[Host],
+    hosts: impl IntoIterator<Item = &'a Host> + Clone,
 ) -> Result<FeatureSet> {
     let features: FeatureSet = names.iter().map(|name| name.trim()).collect();
     let is_known = |name: &&str| {
-        let mut offers = hosts.iter().filter_map(Host::offer);
+        let mut offers = hosts.clone().into_iter().filter_map(Host::offer);
         catalog.feature(name).is_some()
             || Hazard::of(name, None).is_some()
             || offers.any(|offer| offer.features.contains(name))

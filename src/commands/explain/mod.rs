@@ -86,12 +86,12 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         true => args.fleet.load_taking_part(context)?,
         false => args.fleet.load(context)?,
     };
-    let options = args.profile.options(catalog, &hosts)?;
     let added = args
         .add
         .iter()
         .map(|path| input::hosts(std::slice::from_ref(path), context));
     let added = added.collect::<Result<Vec<_>>>()?.concat();
+    let options = args.profile.options(catalog, hosts.iter().chain(&added))?;
     let scenario = Scenario::new(hosts, added, &args.remove)?;
     let split = match args.class.is_empty() {
         true => pools::split(scenario.after(), args.fleet.skips_invalid())?,

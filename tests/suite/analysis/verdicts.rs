@@ -27,6 +27,25 @@ fn can_migrate_has_a_direction() {
 }
 
 #[test]
+fn a_feature_newer_than_the_catalog_can_be_dropped_whichever_input_has_it() {
+    let scratch = tempfile::tempdir().unwrap();
+    let mut report = report_of("rome-1");
+    let features = report["guest"]["features"].as_array_mut().unwrap();
+    features.push("newer".into());
+    let new = save(scratch.path(), "new.json", report);
+    let (new, old) = (new.display(), format!("{FLEET}/rome-1.json"));
+    run(format!("can-migrate {new} {old}")).exits(1);
+    for line in [
+        format!("can-migrate {new} {old}"),
+        format!("diff {old} {new}"),
+        format!("explain {old} --add {new}"),
+    ] {
+        run(format!("{line} --drop newer")).exits(0);
+        run(format!("{line} --drop newest")).fails_with("nor any host knows");
+    }
+}
+
+#[test]
 fn can_migrate_judges_a_vm_a_profile_or_all_pairs() {
     let among = |rest: &str| run(format!("can-migrate {rest} --nodes {FLEET} -o json"));
     among("genoa-1").exits(1);
