@@ -48,7 +48,7 @@ pub(crate) struct Args {
 /// A class with the status and the frozen annotation that the controller would give it.
 pub(crate) struct Evaluated {
     pub(crate) class: VirtualMachineClass,
-    pub(crate) evaluation: Evaluation,
+    evaluation: Evaluation,
     /// Listed for the host types too.
     nodes: String,
 }
@@ -123,7 +123,7 @@ pub(crate) fn evaluate_all(
 }
 
 /// A table of the classes, then the particulars of each.
-pub(crate) fn describe(page: &mut Page, classes: &[Evaluated]) {
+fn describe(page: &mut Page, classes: &[Evaluated]) {
     summarize(page, classes);
     for evaluated in classes {
         page.gap();

@@ -117,10 +117,8 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
 
 impl Args {
     fn class(&self) -> Result<VirtualMachineClass> {
-        let is_file = self.class.is_file() || self.class.as_os_str() == "-";
-        let as_name = self.class.to_str().filter(|name| !name.contains('/'));
-        if let Some(name) = as_name.filter(|_| self.nodes.is_cluster() && !is_file) {
-            return block_on(async { Ok(read::class(&client::connect().await?, name).await?) });
+        if let Some(name) = input::as_class_name(&self.class).filter(|_| self.nodes.is_cluster()) {
+            return input::cluster_class(name);
         }
         let classes = input::classes(std::slice::from_ref(&self.class))?;
         let file = self.class.display();

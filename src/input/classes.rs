@@ -1,7 +1,7 @@
 //! Classes from files or from the cluster.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use hostcap_compute::class::{KIND, VirtualMachineClass};
@@ -21,6 +21,16 @@ pub(crate) fn cluster_classes_if_any() -> Result<Vec<VirtualMachineClass>> {
             classes => Ok(classes?),
         }
     })
+}
+
+/// With `--cluster`, an argument that is no file and looks like no path names a live class.
+pub(crate) fn as_class_name(argument: &Path) -> Option<&str> {
+    let is_name = |name: &&str| *name != "-" && !name.contains('/') && !argument.is_file();
+    argument.to_str().filter(is_name)
+}
+
+pub(crate) fn cluster_class(name: &str) -> Result<VirtualMachineClass> {
+    block_on(async { Ok(read::class(&client::connect().await?, name).await?) })
 }
 
 /// The classes of these files, sorted by name, or with no files those of the cluster.

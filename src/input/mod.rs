@@ -10,7 +10,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 pub(crate) use bystanders::{is_bystander, runs_virt_handler};
-pub(crate) use classes::{classes, cluster_classes_if_any, with_status};
+pub(crate) use classes::{
+    as_class_name, classes, cluster_class, cluster_classes_if_any, with_status,
+};
 pub(crate) use fleet::{FleetArgs, FleetOptions, NodesArgs, host_named};
 use hostcap_compute::host::Host;
 pub(crate) use hostcap_probe::capture::manifest::Manifest;

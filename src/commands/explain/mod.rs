@@ -9,13 +9,12 @@ use hostcap_compute::baseline::{self, Options, Pool, Skipped, Split};
 use hostcap_compute::catalog::Catalog;
 use hostcap_compute::class::VirtualMachineClass;
 use hostcap_compute::evaluate::Circumstances;
-use hostcap_controller::{client, read};
 use rayon::prelude::*;
 use serde::Serialize;
 use what_if::{Scenario, WhatIf};
 
 use crate::Outcome;
-use crate::context::{Context, block_on};
+use crate::context::Context;
 use crate::input::{self, FleetArgs};
 use crate::output::{self, Format};
 use crate::pools::{self, ProfileArgs};
@@ -117,32 +116,19 @@ impl Args {
         if self.class.is_empty() && is_what_if && self.fleet.is_cluster() {
             return input::cluster_classes_if_any();
         }
-        let is_file = |path: &PathBuf| {
-            !self.fleet.is_cluster()
-                || path == Path::new("-")
-                || path.is_file()
-                || path.components().count() > 1
-        };
-        let (files, names): (Vec<_>, Vec<_>) = self.class.iter().cloned().partition(is_file);
-        if let Some(missing) = files
-            .iter()
-            .find(|path| !path.exists() && *path != Path::new("-"))
-        {
-            bail!(
-                "--class: there is no file {}; the name of a live class needs --cluster",
-                missing.display()
-            );
+        let (mut files, mut classes) = (Vec::new(), Vec::new());
+        for path in &self.class {
+            match input::as_class_name(path).filter(|_| self.fleet.is_cluster()) {
+                Some(name) => classes.push(input::cluster_class(name)?),
+                None if path.exists() || path == Path::new("-") => files.push(path.clone()),
+                None => bail!(
+                    "--class: there is no file {}; the name of a live class needs --cluster",
+                    path.display()
+                ),
+            }
         }
-        let mut classes = if files.is_empty() {
-            Vec::new()
-        } else {
-            input::classes(&files)?
-        };
-        for name in names {
-            let name = name.to_string_lossy();
-            classes.push(block_on(async {
-                Ok(read::class(&client::connect().await?, &name).await?)
-            })?);
+        if !files.is_empty() {
+            classes.extend(input::classes(&files)?);
         }
         classes.sort_by(|a, b| a.name().cmp(b.name()));
         Ok(classes)
