@@ -10,6 +10,8 @@ use hostcap_compute::host::Vendor;
 use super::unknown;
 
 /// Features that Linux has shown since 4.18 or earlier, so that no flag means no feature.
+/// The kernel's names are in its `arch/x86/include/asm/cpufeatures.h`. It hides `osxsave`, which
+/// follows from `xsave`. `la57` is not here, since the kernel clears it unless it uses it.
 const ALWAYS_SHOWN: &str = "\
     3dnow 3dnowext 3dnowprefetch abm acpi adx aes apic arat avic avx avx2 avx512-4fmaps \
     avx512-4vnniw avx512-vpopcntdq avx512bitalg avx512bw avx512cd avx512dq avx512er avx512f \
@@ -24,6 +26,9 @@ const ALWAYS_SHOWN: &str = "\
     tbm tce tm tm2 topoext tsc tsc-deadline tsc-scale tsc_adjust umip v-vmsave-vmload vaes vgif \
     vmcb-clean vme vmx vpclmulqdq wdt x2apic xgetbv1 xop xsave xsavec xsaveerptr xsaveopt xsaves \
     xtpr arch-capabilities osxsave";
+
+/// Flags that the kernel sets on AMD CPUs without the bit, each with the first family that has it.
+const ASSUMED_ON_AMD: [(&str, u32); 2] = [("3dnowprefetch", 0x10), ("arat", 0x17)];
 
 /// The feature that a flag proves, where that depends on the vendor.
 fn feature_of<'a>(flag: &'a str, vendor: Option<&Vendor>) -> Option<&'a str> {
@@ -64,10 +69,11 @@ pub(super) fn decode<'a>(
         present.insert("osxsave");
     }
     let mut shown: FeatureSet = ALWAYS_SHOWN.split_ascii_whitespace().collect();
-    // The kernel sets `arat` from AMD's family 12h on, but the bit came with Zen.
-    if vendor == Some(&Vendor::Amd) && family.is_some_and(|family| family < 0x17) {
-        present.remove("arat");
-        shown.remove("arat");
+    for (name, first_family) in ASSUMED_ON_AMD {
+        if vendor == Some(&Vendor::Amd) && family.is_some_and(|family| family < first_family) {
+            present.remove(name);
+            shown.remove(name);
+        }
     }
     let hidden = unknown::every_feature(catalog) - &shown;
     let unknown = unknown::narrowed(catalog, &present, hidden);

@@ -79,6 +79,20 @@ fn the_kernels_own_flags_depend_on_the_vendor() {
 }
 
 #[test]
+fn a_flag_that_the_kernel_assumes_proves_nothing() {
+    use Fact::{Present, Unknown};
+    for (family, expected) in [
+        (0xf, [Unknown, Unknown]),
+        (0x15, [Present, Unknown]),
+        (0x17, [Present, Present]),
+    ] {
+        let line = format!("cpu family\t: {family}");
+        let host = host(sample("cpuinfo.txt").replace("cpu family\t: 25", &line));
+        assert_eq!(facts(&host, ["3dnowprefetch", "arat"]), expected, "{line}");
+    }
+}
+
+#[test]
 fn unlike_cores_are_intersected() {
     let text = sample("cpuinfo.txt").replacen(" avx2", "", 1);
     assert_eq!(
