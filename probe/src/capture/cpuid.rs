@@ -91,6 +91,15 @@ fn decode_recorded(
     }
 }
 
+/// Leaves in `cpu` what `other`, another core of the same host, has too.
+pub(crate) fn narrow(cpu: &mut Cpu, other: &Cpu) {
+    let possible = (&cpu.features | &cpu.unknown) & &(&other.features | &other.unknown);
+    cpu.features &= &other.features;
+    cpu.unknown = possible - &cpu.features;
+    let widths = [cpu.physical_address_bits, other.physical_address_bits];
+    cpu.physical_address_bits = widths.into_iter().flatten().min();
+}
+
 /// raw-cpuid takes these bytes for UTF-8 unchecked, which a file's need not be.
 fn text_of(registers: &[u32], order: impl IntoIterator<Item = usize>) -> Option<String> {
     let bytes = order.into_iter().flat_map(|at| registers[at].to_le_bytes());
@@ -139,10 +148,7 @@ pub(crate) fn parse(text: &str, catalog: &Catalog) -> Result<Host, String> {
     });
     let mut cpu = cpus.next().ok_or("it holds no CPUID registers")??;
     for other in cpus {
-        let other = other?;
-        let possible = (&cpu.features | &cpu.unknown) & &(other.unknown | &other.features);
-        cpu.features &= &other.features;
-        cpu.unknown = possible - &cpu.features;
+        narrow(&mut cpu, &other?);
     }
     let mut host = Host {
         arch: Arch::X86_64,

@@ -12,7 +12,7 @@ use raw_cpuid::{CpuIdReader, CpuIdReaderNative};
 use super::note;
 use super::topology::{Layout, cpu_list};
 use super::tree::Tree;
-use crate::capture::cpuid::decode;
+use crate::capture::cpuid::{decode, narrow};
 
 /// Asks for each leaf once, since in a VM every CPUID instruction traps.
 #[derive(Default)]
@@ -94,12 +94,6 @@ fn kinds_of_core(is_hybrid: bool, tree: &Tree, layout: &Layout) -> Vec<BTreeSet<
     let typed: BTreeSet<_> = kinds.iter().flatten().copied().collect();
     kinds.extend(layout.online.difference(&typed).map(|&cpu| [cpu].into()));
     kinds
-}
-
-fn narrow(cpu: &mut Cpu, other: &Cpu) {
-    cpu.features &= &other.features;
-    let widths = [cpu.physical_address_bits, other.physical_address_bits];
-    cpu.physical_address_bits = widths.into_iter().flatten().min();
 }
 
 /// Moves the calling thread to one of `cpus`, and asks there.

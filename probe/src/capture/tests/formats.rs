@@ -112,6 +112,14 @@ fn unlike_cores_are_intersected() {
 }
 
 #[test]
+fn the_narrowest_core_gives_the_address_width() {
+    let wide = sample("cpuid.txt");
+    let narrow = wide.replace("eax=0x00303030", "eax=0x0030302e");
+    let host = host(wide.replace("CPU:", "CPU 0:") + &narrow.replace("CPU:", "CPU 1:"));
+    assert_eq!(host.cpu.physical_address_bits, Some(46));
+}
+
+#[test]
 fn two_hosts_in_one_text_file_are_refused() {
     for name in ["cpuid.txt", "cpuinfo.txt", "lscpu.txt"] {
         assert_refused(sample(name).repeat(2), "give each host a file of its own");
