@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use hostcap_compute::catalog::{Catalog, Register, Word};
+use hostcap_compute::catalog::{Catalog, Word};
 use hostcap_compute::host::{Arch, Cpu, Host, Source, Vendor, XsaveComponent};
-use raw_cpuid::{CpuId, CpuIdResult};
+use raw_cpuid::{CpuId, CpuIdReader, CpuIdResult};
 
+use super::cpuinfo::single_spaced;
 use super::stream::{excerpt, is_noise};
 use super::unknown;
 use crate::live::sev_of_cpuid;
@@ -54,23 +55,12 @@ fn decode_recorded(
     let (features, unseen) = catalog.decode(|word| match word {
         Word::Msr(_) => None,
         Word::Cpuid(leaf, subleaf, _) if !exists(leaf, subleaf) => Some(0),
-        Word::Cpuid(leaf, subleaf, register) => is_recorded(leaf, subleaf).then(|| {
-            let [eax, ebx, ecx, edx] = read(leaf, subleaf);
-            u64::from(match register {
-                Register::Eax => eax,
-                Register::Ebx => ebx,
-                Register::Ecx => ecx,
-                Register::Edx => edx,
-            })
-        }),
-    });
-    let reader = read.clone();
-    let id = CpuId::with_cpuid_reader(move |leaf, subleaf| {
-        let [eax, ebx, ecx, edx] = reader(leaf, subleaf);
-        CpuIdResult { eax, ebx, ecx, edx }
+        Word::Cpuid(leaf, subleaf, register) => {
+            is_recorded(leaf, subleaf).then(|| read(leaf, subleaf)[register as usize].into())
+        }
     });
     let (family, model, stepping) = signature(read(1, 0)[0]);
-    let sizes = id.get_processor_capacity_feature_info();
+    let sizes = decoder(read.clone()).get_processor_capacity_feature_info();
     Cpu {
         vendor: text_of(&read(0, 0), [1, 3, 2]).as_deref().map(Vendor::from),
         brand: exists(EXTENDED + 4, 0)
@@ -91,6 +81,14 @@ fn decode_recorded(
     }
 }
 
+/// raw-cpuid's view of the registers that `read` gives.
+pub(crate) fn decoder(read: impl Fn(u32, u32) -> [u32; 4] + Clone) -> CpuId<impl CpuIdReader> {
+    CpuId::with_cpuid_reader(move |leaf, subleaf| {
+        let [eax, ebx, ecx, edx] = read(leaf, subleaf);
+        CpuIdResult { eax, ebx, ecx, edx }
+    })
+}
+
 /// Leaves in `cpu` what `other`, another core of the same host, has too.
 pub(crate) fn narrow(cpu: &mut Cpu, other: &Cpu) {
     let possible = (&cpu.features | &cpu.unknown) & &(&other.features | &other.unknown);
@@ -104,9 +102,7 @@ pub(crate) fn narrow(cpu: &mut Cpu, other: &Cpu) {
 fn text_of(registers: &[u32], order: impl IntoIterator<Item = usize>) -> Option<String> {
     let bytes = order.into_iter().flat_map(|at| registers[at].to_le_bytes());
     let bytes: Vec<_> = bytes.take_while(|&byte| byte != 0).collect();
-    let text = String::from_utf8_lossy(&bytes);
-    let words: Vec<_> = text.split_whitespace().collect();
-    (!words.is_empty()).then(|| words.join(" "))
+    Some(single_spaced(&String::from_utf8_lossy(&bytes))).filter(|text| !text.is_empty())
 }
 
 /// Family, model and stepping, as the kernel and libvirt compute them for every vendor.

@@ -1,9 +1,9 @@
 //! Guest memory encryption: AMD's SEV, Intel's TDX and IBM's secure execution.
 
 use hostcap_compute::host::{Arch, Fact, Host, Sev, SevKinds};
-use raw_cpuid::{CpuId, CpuIdResult};
 
 use super::tree::{Gap, Tree};
+use crate::capture::cpuid::decoder;
 
 const NO_KINDS: SevKinds = SevKinds {
     sev: Fact::Absent,
@@ -13,10 +13,7 @@ const NO_KINDS: SevKinds = SevKinds {
 
 /// What CPUID says of SEV. Only a no decides whether a guest can get it.
 pub(crate) fn sev_of_cpuid(read: impl Fn(u32, u32) -> [u32; 4] + Clone) -> Sev {
-    let cpuid = CpuId::with_cpuid_reader(move |leaf, subleaf| {
-        let [eax, ebx, ecx, edx] = read(leaf, subleaf);
-        CpuIdResult { eax, ebx, ecx, edx }
-    });
+    let cpuid = decoder(read);
     let mut sev = Sev {
         cpu: NO_KINDS,
         ..Sev::default()
