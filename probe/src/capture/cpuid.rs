@@ -15,21 +15,20 @@ use crate::live::sev_of_cpuid;
 const EXTENDED: u32 = 0x8000_0000;
 const STRUCTURED_FEATURES: u32 = 7;
 const XSAVE: u32 = 0xd;
+const MEMORY_ENCRYPTION: u32 = 0x8000_001f;
 
 /// One CPU's answers by leaf and subleaf, each as EAX, EBX, ECX and EDX.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Table(BTreeMap<(u32, u32), [u32; 4]>);
+#[derive(Default)]
+struct Table(BTreeMap<(u32, u32), [u32; 4]>);
 
 impl Table {
     /// Zeros for what the table lacks, as a CPU answers for a leaf that it does not use.
-    pub(crate) fn get(&self, leaf: u32, subleaf: u32) -> [u32; 4] {
+    fn get(&self, leaf: u32, subleaf: u32) -> [u32; 4] {
         self.0.get(&(leaf, subleaf)).copied().unwrap_or_default()
     }
-}
 
-impl FromIterator<((u32, u32), [u32; 4])> for Table {
-    fn from_iter<I: IntoIterator<Item = ((u32, u32), [u32; 4])>>(answers: I) -> Self {
-        Self(answers.into_iter().collect())
+    fn has(&self, leaf: u32, subleaf: u32) -> bool {
+        self.0.contains_key(&(leaf, subleaf))
     }
 }
 
@@ -139,7 +138,7 @@ pub(crate) fn parse(text: &str, catalog: &Catalog) -> Result<Host, String> {
     let mut cpus = tables.iter().map(|table| {
         check_complete(table)?;
         let read = |leaf, subleaf| table.get(leaf, subleaf);
-        let is_recorded = |leaf, subleaf| table.0.contains_key(&(leaf, subleaf));
+        let is_recorded = |leaf, subleaf| table.has(leaf, subleaf);
         Ok::<_, String>(decode_recorded(catalog, read, is_recorded))
     });
     let mut cpu = cpus.next().ok_or("it holds no CPUID registers")??;
@@ -151,7 +150,9 @@ pub(crate) fn parse(text: &str, catalog: &Catalog) -> Result<Host, String> {
         sources: [Source::Cpuid].into(),
         ..Host::default()
     };
-    if let Some(table) = tables.first() {
+    if let Some(table) = tables.first()
+        && (table.has(MEMORY_ENCRYPTION, 0) || table.get(EXTENDED, 0)[0] < MEMORY_ENCRYPTION)
+    {
         host.sev = sev_of_cpuid(|leaf, subleaf| table.get(leaf, subleaf));
     }
     host.kvm.virtualized = cpu.features.contains("hypervisor").into();
@@ -220,7 +221,7 @@ fn answer_of(line: &str) -> Option<((u32, u32), [u32; 4])> {
 fn check_complete(table: &Table) -> Result<(), String> {
     let last_extended = table.get(EXTENDED, 0)[0];
     let mut needed = [0, 1, EXTENDED, EXTENDED + 1].into_iter();
-    let missing = needed.find(|&leaf| !table.0.contains_key(&(leaf, 0)));
+    let missing = needed.find(|&leaf| !table.has(leaf, 0));
     // The last leaf that has features; some dumps leave out empty ones after it.
     let last = last_extended.min(EXTENDED + 0x21);
     let reaches_last = table.0.range((last, 0)..).next().is_some();

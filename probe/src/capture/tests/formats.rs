@@ -120,6 +120,20 @@ fn the_narrowest_core_gives_the_address_width() {
 }
 
 #[test]
+fn a_dump_without_the_sev_leaf_does_not_deny_sev() {
+    let whole = sample("cpuid.txt");
+    let leaf = whole
+        .lines()
+        .find(|l| l.contains("0x8000001f 0x00"))
+        .unwrap();
+    let lacking = whole.replace(leaf, "");
+    assert_eq!(host(&whole).sev.sev, Fact::Absent);
+    assert_eq!(host(&lacking).sev.sev, Fact::Unknown);
+    let older = lacking.replace("eax=0x80000022", "eax=0x8000001e");
+    assert_eq!(host(older).sev.sev, Fact::Absent);
+}
+
+#[test]
 fn two_hosts_in_one_text_file_are_refused() {
     for name in ["cpuid.txt", "cpuinfo.txt", "lscpu.txt"] {
         assert_refused(sample(name).repeat(2), "give each host a file of its own");
