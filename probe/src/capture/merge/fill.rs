@@ -88,12 +88,20 @@ impl Fill for Guest {
     fn fill(&mut self, other: Self) {
         self.features |= &(&self.unknown & &other.features);
         self.unknown &= &other.unknown;
-        for (model, blockers) in other.unusable_models {
-            if let Some(ours) = self.unusable_models.get_mut(&model)
+        for (model, ours) in &mut self.unusable_models {
+            if let Some(blockers) = other.unusable_models.get(model)
                 && ours.is_empty()
             {
-                *ours = blockers;
+                ours.clone_from(blockers);
             }
+        }
+        if self.models.is_empty()
+            && self.undecided_models.is_empty()
+            && self.unusable_models.is_empty()
+        {
+            self.models = other.models;
+            self.undecided_models = other.undecided_models;
+            self.unusable_models = other.unusable_models;
         }
         fill_fields!(self, other: vendor, host_model, physical_address_bits, hyperv);
     }

@@ -72,6 +72,25 @@ fn the_kernels_no_beats_cpuids_yes() {
 }
 
 #[test]
+fn models_come_from_the_first_source_that_lists_any() {
+    let (listing, kvm) = (
+        sample("domcapabilities.xml"),
+        sample("../kvm/epyc-milan-guest.json"),
+    );
+    let models = |files: &[(&str, &[u8])]| {
+        let guest = read_files(files).unwrap().remove(0).guest.unwrap();
+        Vec::from_iter(guest.unusable_models.keys().cloned())
+    };
+    let silent = listing.replace("usable='no'", "");
+    let listing = ("a.xml", listing.as_bytes());
+    let silent = ("a.xml", silent.as_bytes());
+    let kvm = ("a.json", kvm.as_bytes());
+    assert_ne!(models(&[listing]), models(&[kvm]));
+    assert_eq!(models(&[listing, kvm]), models(&[listing]));
+    assert_eq!(models(&[silent, kvm]), models(&[kvm]));
+}
+
+#[test]
 fn files_of_one_name_that_conflict_are_an_error() {
     for (name, from, to, cause) in [
         ("cpuinfo.txt", " avx2", "", "only one of them has avx2"),
