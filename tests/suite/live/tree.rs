@@ -224,6 +224,11 @@ fn on_a_running_host_a_missing_file_is_a_no_and_a_failed_read_is_not() {
     assert_eq!(report["name"], "rack-7");
     assert_eq!(report["labels"]["hostcap.io/ksm"], "false");
     assert_eq!(report["labels"]["hostcap.io/kvm"], "false");
+    assert!(
+        notes(&report, "missing")
+            .iter()
+            .any(|note| note.starts_with("the kernel has no KVM"))
+    );
     assert_eq!(notes(&report, "failed"), [""; 0]);
     assert!(!crate::support::names(&report["cpu"]["features"]).contains("avx2"));
 

@@ -70,7 +70,7 @@ impl Reply {
                 (Fact::Present, cause.and_then(|cause| failed(&cause, None)))
             }
             Self::Absent => {
-                let message = format!("{path} does not exist, so what a guest can get is unknown");
+                let message = "the kernel has no KVM, so what a guest can get is unknown";
                 let fix = "turn on virtualization in the firmware, and load the KVM module";
                 (
                     Fact::Absent,
