@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use hostcap_compute::catalog::{Catalog, Word};
 use serde_json::{Value, json};
 
-use super::{probe, text_of};
+use super::{probe, with_file};
 
 const VMX_CONTROLS: [u32; 5] = [0x48b, 0x48d, 0x48e, 0x48f, 0x490];
 
@@ -112,8 +112,6 @@ impl Machine {
     }
 
     pub(super) fn report(&self) -> Value {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(file.path(), self.recording().to_string()).unwrap();
-        probe(&[text_of(file.path())])
+        with_file(&self.recording(), |file| probe(&[file]))
     }
 }

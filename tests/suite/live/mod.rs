@@ -26,6 +26,12 @@ fn text_of(path: &Path) -> &str {
     path.to_str().unwrap()
 }
 
+fn with_file<T>(content: &Value, run: impl FnOnce(&str) -> T) -> T {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(file.path(), content.to_string()).unwrap();
+    run(text_of(file.path()))
+}
+
 /// The messages of a report's notes of one kind.
 fn notes(report: &Value, kind: &str) -> Vec<String> {
     let notes = report["notes"].as_array().unwrap().iter();

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{probe, text_of};
+use super::{probe, text_of, with_file};
 use crate::support::{hostcap, read_json, repository};
 
 /// Never change this file: it stands for the reports that users have stored.
@@ -24,12 +24,6 @@ fn assert_keeps(stored: &Value, read: &Value, place: &str) {
         }
         value => assert_eq!(value, read, "{place}"),
     }
-}
-
-fn with_report<T>(report: &Value, run: impl FnOnce(&str) -> T) -> T {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(file.path(), report.to_string()).unwrap();
-    run(text_of(file.path()))
 }
 
 #[test]
@@ -58,7 +52,7 @@ fn the_manual_lists_every_label() {
     report["secureExecution"] = json!("present");
     report["tdx"] = json!("present");
     let options = ["--obsolete-cpu-models", "EPYC-Milan"];
-    let report = with_report(&report, |file| probe(&[&[file], &options[..]].concat()));
+    let report = with_file(&report, |file| probe(&[&[file], &options[..]].concat()));
     let labels = report["labels"].as_object().unwrap();
     assert_eq!(
         labels["node-labeller.kubevirt.io/obsolete-host-model"],
@@ -100,7 +94,7 @@ fn a_feature_file_has_only_valid_labels_and_fits() {
     let expected = report["labels"].clone();
     let features = report["guest"]["features"].as_array_mut().unwrap();
     features.push(json!("x\nkubevirt.io/schedulable"));
-    let run = with_report(&report, |file| {
+    let run = with_file(&report, |file| {
         hostcap(["probe", file, "-o", "nfd"]).exits(0)
     });
     let lines = run.stdout.lines().map(|line| line.split_once('=').unwrap());
@@ -108,7 +102,7 @@ fn a_feature_file_has_only_valid_labels_and_fits() {
     assert!(!run.stdout.contains("schedulable") && run.stderr.contains("skipped a label"));
 
     report["guest"]["features"] = (0..2000).map(|number| format!("f{number}")).collect();
-    with_report(&report, |file| {
+    with_file(&report, |file| {
         hostcap(["probe", file, "-o", "nfd"]).fails_with("at most 65536")
     });
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::generated::Machine;
-use super::{notes, probe, text_of};
+use super::{notes, probe, with_file};
 use crate::support::{hostcap, names};
 
 fn features(machine: &Machine) -> BTreeSet<String> {
@@ -185,7 +185,6 @@ fn hyperv_and_tsc_labels_follow_capabilities_and_msrs() {
 
 #[test]
 fn a_damaged_or_newer_recording_is_refused() {
-    let file = tempfile::NamedTempFile::new().unwrap();
     for (field, value, cause) in [
         ("kvmAnswers", json!(2), "needs a newer hostcap"),
         ("cpuid", json!([]), "CPUID leaf 0x0 is missing"),
@@ -194,7 +193,8 @@ fn a_damaged_or_newer_recording_is_refused() {
     ] {
         let mut recording = Machine::intel("Nehalem-v1", 26, 5).recording();
         recording[field] = value;
-        std::fs::write(file.path(), recording.to_string()).unwrap();
-        hostcap(["probe", text_of(file.path())]).fails_with(cause);
+        with_file(&recording, |file| {
+            hostcap(["probe", file]).fails_with(cause)
+        });
     }
 }

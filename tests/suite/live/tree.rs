@@ -157,6 +157,7 @@ fn a_captured_tree_gives_the_rest_of_the_host() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn a_capture_without_sys_has_the_default_hugepage_pool() {
     let root = Root::new();
     root.remove("sys");
