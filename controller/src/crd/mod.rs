@@ -1,6 +1,5 @@
-//! The VirtualMachineClass CRD, generated from the Rust types, and the resource that it serves.
+//! The VirtualMachineClass CRD, generated from the Rust types.
 
-mod object;
 mod schema;
 
 use hostcap_compute::class::{DEFAULT_ANNOTATION, GROUP, KIND, PLURAL, Version};
@@ -12,7 +11,6 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     ServiceReference, WebhookClientConfig, WebhookConversion,
 };
 use kube::core::ObjectMeta;
-pub(crate) use object::ClassObject;
 
 pub(crate) const NAME: &str = "virtualmachineclasses.virtualization.deckhouse.io";
 pub(crate) const CONVERT_PATH: &str = "/convert";

@@ -10,6 +10,8 @@ use hostcap_compute::class::VirtualMachineClass;
 use hostcap_compute::node::{Node, NodeInterner};
 pub(crate) use kind::Identity;
 pub use kind::Kind;
+use kube::core::Request;
+use kube::core::params::GetParams;
 use pages::Pages;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
@@ -61,6 +63,20 @@ pub async fn list<T: DeserializeOwned>(
     fields: &str,
 ) -> Result<Vec<T>, Error> {
     collect(client, kind, fields, decode).await
+}
+
+/// One object of the collection at `path`; `None` if it is absent, or its CRD is.
+pub(crate) async fn get<T: DeserializeOwned>(
+    client: &Client,
+    path: &str,
+    name: &str,
+) -> Result<Option<T>, Error> {
+    let request = Request::new(path).get(name, &GetParams::default());
+    let request = request.map_err(kube::Error::BuildRequest)?;
+    match client.kube().request(request).await.map_err(Error::from) {
+        Err(error) if error.is_not_found() => Ok(None),
+        other => other.map(Some),
+    }
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(object: &RawValue) -> serde_json::Result<T> {

@@ -8,14 +8,10 @@ use hostcap_compute::class::VirtualMachineClass;
 use hostcap_compute::labels::check_value;
 use hostcap_compute::node::Node;
 use hostcap_compute::vm::{CLASS_LABEL, Refusal, VirtualMachineInstance, default_class};
-use kube::Api;
-use kube::core::Request;
-use kube::core::params::GetParams;
 
 use crate::classes::Cache;
 use crate::client::{Client, Error};
-use crate::crd::ClassObject;
-use crate::read;
+use crate::read::{self, Kind};
 
 /// An admission makes at most three calls, and the API server waits ten seconds for it.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -46,9 +42,9 @@ impl Sources {
         if name.is_empty() || check_value(name).is_err() {
             return Err(missing());
         }
-        let api = Api::<ClassObject>::all(self.client.kube());
-        match promptly("the class", async { Ok(api.get_opt(name).await?) }).await {
-            Ok(found) => Ok(Arc::new(found.ok_or_else(missing)?.class)),
+        let get = read::get(&self.client, Kind::CLASSES.path, name);
+        match promptly("the class", get).await {
+            Ok(found) => Ok(Arc::new(found.ok_or_else(missing)?)),
             Err(failure) => self.cache.class(name).ok_or(failure),
         }
     }
@@ -76,20 +72,7 @@ impl Sources {
         name: &str,
     ) -> Result<Option<VirtualMachineInstance>, Refusal> {
         let path = format!("/apis/kubevirt.io/v1/namespaces/{namespace}/virtualmachineinstances");
-        let get = async {
-            let request = Request::new(path).get(name, &GetParams::default());
-            let request = request.map_err(kube::Error::BuildRequest)?;
-            match self
-                .client
-                .kube()
-                .request(request)
-                .await
-                .map_err(Error::from)
-            {
-                Err(error) if error.is_not_found() => Ok(None),
-                other => other.map(Some),
-            }
-        };
+        let get = read::get(&self.client, &path, name);
         promptly("the running instance", get).await
     }
 }
