@@ -5,12 +5,10 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::{FROZEN, available, await_condition, await_event, await_nodes, class, status, writes};
-use crate::support::cluster::{CLASSES, Cluster, NODES, eventually, eventually_eq};
+use crate::support::cluster::{CLASSES, CRD, CRDS, Cluster, NODES, eventually, eventually_eq};
 use crate::support::installed::Installed;
 use crate::support::{kubevirt, names};
 
-const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
-const CRD: &str = "virtualmachineclasses.virtualization.deckhouse.io";
 const SETTLE: Duration = Duration::from_secs(2);
 
 fn labels(features: &[&str]) -> Value {

@@ -9,7 +9,7 @@ use super::{
     status, statuses, writes,
 };
 use crate::support::cluster::{CLASSES, Cluster, NODES, eventually, eventually_eq};
-use crate::support::installed::Installed;
+use crate::support::installed::{Installed, LEASE, LEASES};
 use crate::support::{names, read_json, repository};
 
 const FEATURE: &str = "cpu-feature.node.kubevirt.io/";
@@ -91,8 +91,7 @@ fn every_type_follows_the_nodes_and_discovery_stays_frozen() {
     cluster.patch(CLASSES, "discovery/status", json!({"status": null}));
     assert!(status(&cluster, "discovery").is_null());
     // The killed replica's Lease would hold this one up.
-    let leases = "/apis/coordination.k8s.io/v1/namespaces/hostcap/leases";
-    cluster.delete(leases, "hostcap-controller");
+    cluster.delete(LEASES, LEASE);
     let _running = controller.start();
     is_unmoved();
 

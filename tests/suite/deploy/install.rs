@@ -5,12 +5,10 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::{chart, privilege};
-use crate::support::cluster::{CLASSES, Cluster, eventually, eventually_eq};
-use crate::support::installed::{Container, Installed};
+use crate::support::cluster::{CLASSES, CRD, CRDS, Cluster, eventually, eventually_eq};
+use crate::support::installed::{Container, Installed, http_get};
 use crate::support::{Run, kubevirt, repository};
 
-const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
-const CRD: &str = "virtualmachineclasses.virtualization.deckhouse.io";
 const WEBHOOKS: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
 const SECRETS: &str = "/api/v1/namespaces/hostcap/secrets";
 
@@ -126,7 +124,7 @@ fn use_a_class(cluster: &Installed) {
 }
 
 fn alerts_name_real_metrics(component: &str, container: &Container) {
-    let metrics = container.fetch("/metrics").unwrap();
+    let metrics = http_get(container.health, "/metrics");
     for alert in chart::alerts(component) {
         let words = alert["expr"]
             .as_str()

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use crate::support::cluster::{NODES, client_for, merge_patch, tool};
+use crate::support::cluster::{CRDS, NODES, client_for, merge_patch, tool};
 use crate::support::installed::{Container, Installed, NAMESPACE};
 use crate::support::{Run, names};
 
@@ -90,12 +90,7 @@ pub(super) fn the_controller_creates_no_other_crd(controller: &Container) {
     std::fs::write(&other, crd.to_string()).unwrap();
     let mut create = tool("kubectl");
     create.env("KUBECONFIG", &controller.kubeconfig);
-    create.args([
-        "create",
-        "--raw",
-        "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
-        "-f",
-    ]);
+    create.args(["create", "--raw", CRDS, "-f"]);
     let refusal = Run::of(create.arg(other.path())).exits(1).stderr;
     assert!(
         refusal.contains("may create only the CRD of VirtualMachineClass"),

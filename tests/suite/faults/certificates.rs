@@ -7,9 +7,12 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::{CRD, CRDS, class, decode_base64, is_ready, metric};
-use crate::support::Run;
-use crate::support::cluster::{CLASSES, Cluster, Process, eventually, free_address, tool};
+use super::decode_base64;
+use crate::support::cluster::{
+    CLASSES, CRD, CRDS, Cluster, Process, eventually, free_address, tool,
+};
+use crate::support::installed::{is_ready, metric};
+use crate::support::{Run, class};
 
 const SECRETS: &str = "/api/v1/namespaces/default/secrets";
 const VALIDATING: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";

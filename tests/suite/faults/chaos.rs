@@ -11,12 +11,11 @@ use serde_json::{Value, json};
 use super::churn::Churn;
 use super::history::{self, History};
 use super::invariants::Judge;
-use super::metric;
 use super::proxy::{Fate, Record};
-use super::stage::{LEASE, Stage};
+use super::stage::Stage;
 use crate::support::Run;
 use crate::support::cluster::{CLASSES, NODES, eventually, eventually_eq};
-use crate::support::installed::NAMESPACE;
+use crate::support::installed::{LEASE, NAMESPACE, metric};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Fault {

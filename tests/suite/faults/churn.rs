@@ -3,8 +3,9 @@
 use fastrand::Rng;
 use serde_json::{Map, Value, json};
 
+use super::create_class;
 use super::invariants::{EDIT, FEATURE, MODEL};
-use super::{class, create_class};
+use crate::support::class;
 use crate::support::cluster::{CLASSES, Cluster, NODES};
 
 const RACKS: [&str; 2] = ["a", "b"];

@@ -5,8 +5,8 @@ use std::net::{SocketAddr, TcpListener};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use super::{CRD, kubeconfig};
-use crate::support::cluster::free_address;
+use super::kubeconfig;
+use crate::support::cluster::{CRD, free_address};
 use crate::support::{Run, command, hostcap};
 
 const COMMANDS: [&[&str]; 4] = [

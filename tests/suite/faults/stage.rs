@@ -6,15 +6,11 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use super::is_ready;
 use super::proxy::Proxy;
 use super::service::Service;
 use crate::support::cluster::{Cluster, NODES, Process, eventually, free_address};
-use crate::support::installed::{Container, Installed};
+use crate::support::installed::{Container, Installed, LEASE, LEASES, is_ready};
 use crate::support::repository;
-
-pub(super) const LEASE: &str = "hostcap-controller";
-const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/hostcap/leases";
 
 /// The chart's timings are for people; these fit many faults in a minute.
 const QUICKLY: [&str; 3] = [

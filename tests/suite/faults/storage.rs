@@ -4,12 +4,12 @@ use serde_json::{Value, json};
 
 use super::proxy::{Fate, Proxy};
 use super::service::Service;
-use super::{CRD, CRDS, OLD_CLASSES, class, create_class, http_get, is_ready, metric};
+use super::{OLD_CLASSES, create_class};
 use crate::support::cluster::{
-    CLASSES, Cluster, Process, eventually, eventually_eq, free_address, tool,
+    CLASSES, CRD, CRDS, Cluster, Process, eventually, eventually_eq, free_address, tool,
 };
-use crate::support::installed::{Container, Installed};
-use crate::support::{Run, command};
+use crate::support::installed::{Container, Installed, http_get, is_ready, metric};
+use crate::support::{Run, class, command};
 
 const COUNT: usize = 12;
 

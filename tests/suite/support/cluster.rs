@@ -19,6 +19,8 @@ use super::{Run, repository};
 
 pub(crate) const NODES: &str = "/api/v1/nodes";
 pub(crate) const CLASSES: &str = "/apis/virtualization.deckhouse.io/v1alpha3/virtualmachineclasses";
+pub(crate) const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+pub(crate) const CRD: &str = "virtualmachineclasses.virtualization.deckhouse.io";
 
 /// Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -128,8 +130,7 @@ impl Cluster {
     #[track_caller]
     pub(crate) fn get(&self, collection: &str, name: &str) -> Value {
         let request = Request::new(collection).get(name, &GetParams::default());
-        let client = self.client.clone();
-        match block_on(async move { client.request(request.unwrap()).await }) {
+        match send(&self.client, request.unwrap()) {
             Err(kube::Error::Api(status)) if status.code == 404 => Value::Null,
             other => other.unwrap(),
         }
@@ -138,8 +139,7 @@ impl Cluster {
     #[track_caller]
     pub(crate) fn list(&self, collection: &str) -> Vec<Value> {
         let request = Request::new(collection).list(&ListParams::default());
-        let client = self.client.clone();
-        let list = block_on(async move { client.request::<Value>(request.unwrap()).await });
+        let list = send(&self.client, request.unwrap());
         serde_json::from_value(list.unwrap()["items"].take()).unwrap()
     }
 
@@ -147,8 +147,7 @@ impl Cluster {
     pub(crate) fn create(&self, collection: &str, object: &Value) -> Value {
         let body = object.to_string().into_bytes();
         let request = Request::new(collection).create(&PostParams::default(), body);
-        let client = self.client.clone();
-        block_on(async move { client.request(request.unwrap()).await }).unwrap()
+        send(&self.client, request.unwrap()).unwrap()
     }
 
     /// A merge patch, in which null removes a key. `name` may end in `/status`.
@@ -169,8 +168,7 @@ impl Cluster {
     #[track_caller]
     pub(crate) fn delete(&self, collection: &str, name: &str) {
         let request = Request::new(collection).delete(name, &DeleteParams::default());
-        let client = self.client.clone();
-        block_on(async move { client.request::<Value>(request.unwrap()).await }).unwrap();
+        send(&self.client, request.unwrap()).unwrap();
     }
 
     /// Any request. A `PATCH` is a merge patch, and null is no body.
@@ -183,8 +181,7 @@ impl Cluster {
         let body = body.map(Value::to_string).unwrap_or_default();
         let request = axum::http::Request::builder().method(method).uri(path);
         let request = request.header("Content-Type", kind).body(body.into_bytes());
-        let client = self.client.clone();
-        block_on(async move { client.request(request.unwrap()).await })
+        send(&self.client, request.unwrap())
     }
 
     /// A ready amd64 Node with these labels, 16 CPUs and 64 GiB.
@@ -290,8 +287,12 @@ pub(crate) fn merge_patch(
         Some((name, part)) => collection.patch_subresource(part, name, &options, &patch),
         None => collection.patch(name, &options, &patch),
     };
+    send(client, request.unwrap())
+}
+
+fn send(client: &kube::Client, request: axum::http::Request<Vec<u8>>) -> kube::Result<Value> {
     let client = client.clone();
-    block_on(async move { client.request(request.unwrap()).await })
+    block_on(async move { client.request(request).await })
 }
 
 /// A program in the background, killed on drop. Its log is shown if the test fails.

@@ -1,10 +1,12 @@
 //! The chart, installed by Helm. There is no kubelet, so its containers run here as processes,
 //! with the chart's own arguments and service accounts.
 
-use std::net::SocketAddr;
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
 use std::ops::Deref;
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -13,6 +15,9 @@ use super::cluster::{Cluster, NODES, Process, eventually, free_address};
 
 pub(crate) const NAMESPACE: &str = "hostcap";
 pub(crate) const PODS: &str = "/api/v1/namespaces/hostcap/pods";
+pub(crate) const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/hostcap/leases";
+/// The Lease of the election.
+pub(crate) const LEASE: &str = "hostcap-controller";
 const APPS: &str = "/apis/apps/v1/namespaces/hostcap";
 
 /// A cluster with the chart. The controller creates the CRD when it first starts.
@@ -192,23 +197,34 @@ impl Container {
         let mut process = self.spawn();
         eventually("the container is ready", || {
             assert!(process.is_running(), "{:?} ended", self.arguments);
-            self.fetch("/readyz").is_some()
+            is_ready(self.health)
         });
         process
     }
 
-    /// The body that its listener answers with, if it answers 200.
-    pub(crate) fn fetch(&self, path: &str) -> Option<String> {
-        let mut curl = Command::new("curl");
-        curl.args(["--silent", "--fail", "--noproxy", "*", "--max-time", "30"]);
-        let run = Run::of(curl.arg(format!("http://{}{path}", self.health)));
-        (run.code == Some(0)).then_some(run.stdout)
-    }
-
-    /// The value of one series, such as `hostcap_leader` or `name{label="value"}`.
     pub(crate) fn metric(&self, series: &str) -> Option<f64> {
-        let metrics = self.fetch("/metrics")?;
-        let mut samples = metrics.lines().filter_map(|line| line.rsplit_once(' '));
-        samples.find(|(name, _)| *name == series)?.1.parse().ok()
+        metric(self.health, series)
     }
+}
+
+/// The whole answer of a health listener, or nothing if there is none.
+pub(crate) fn http_get(address: SocketAddr, path: &str) -> String {
+    let mut answer = String::new();
+    let _ = TcpStream::connect(address).and_then(|mut stream| {
+        stream.set_read_timeout(Some(Duration::from_secs(30)))?;
+        write!(stream, "GET {path} HTTP/1.0\r\n\r\n")?;
+        stream.read_to_string(&mut answer)
+    });
+    answer
+}
+
+pub(crate) fn is_ready(address: SocketAddr) -> bool {
+    http_get(address, "/readyz").starts_with("HTTP/1.0 200")
+}
+
+/// The value of one series, such as `hostcap_leader` or `name{label="value"}`.
+pub(crate) fn metric(address: SocketAddr, series: &str) -> Option<f64> {
+    let page = http_get(address, "/metrics");
+    let mut lines = page.lines();
+    lines.find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
 }
