@@ -39,7 +39,9 @@ pub(super) struct Progress {
     /// A discovery's result, and since when it has held.
     settling: Option<(FeatureSet, Instant)>,
     sizing_policies: Option<Vec<SizingPolicy>>,
-    name_budget: usize,
+    /// The generation for which the server refused a status as too large, and the bytes of names
+    /// to try instead.
+    cut: Option<(Option<i64>, usize)>,
     backoff: Backoff,
     trouble: Trouble,
 }
@@ -51,9 +53,17 @@ impl Progress {
             replaced: None,
             settling: None,
             sizing_policies: None,
-            name_budget: NAME_BUDGET,
+            cut: None,
             backoff: Backoff::default(),
             trouble: Trouble::new("cannot update the class"),
+        }
+    }
+
+    /// An edit of the spec may have made room for the whole list again.
+    fn name_budget(&self, class: &VirtualMachineClass) -> usize {
+        match self.cut {
+            Some((generation, budget)) if generation == class.metadata.generation => budget,
+            _ => NAME_BUDGET,
         }
     }
 }
@@ -160,7 +170,7 @@ impl Reconciler<'_> {
         let now = now();
         let mut circumstances = Circumstances::new(settings.catalog, &now);
         circumstances.users = users;
-        circumstances.name_budget = progress.name_budget;
+        circumstances.name_budget = progress.name_budget(class);
         circumstances.settled = match &progress.settling {
             _ if settings.settle.is_zero() => Settled::Any,
             Some((held, since)) if since.elapsed() >= settings.settle => Settled::Only(held),
@@ -221,9 +231,10 @@ impl Reconciler<'_> {
         }
         let written = writes::status(self.client, class, status).await;
         if written.as_ref().is_err_and(writes::is_too_large) {
-            // This cluster's limit is below the default.
+            // The spec is huge, or this cluster's limit is below the default.
             let names = status.available_nodes.iter();
-            progress.name_budget = names.map(|name| name.len()).sum::<usize>() / 2;
+            let half = names.map(|name| name.len()).sum::<usize>() / 2;
+            progress.cut = Some((class.metadata.generation, half));
         }
         if note(written?, class, progress) == Written::Changed {
             self.controller.metrics.status_written();

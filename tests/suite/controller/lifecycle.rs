@@ -181,4 +181,7 @@ fn a_burst_is_coalesced_and_a_long_list_is_cut(cluster: &Cluster) {
     cluster.create(CLASSES, &cramped);
     await_condition(cluster, "cramped", "Ready", "of 103 nodes");
     assert!((1..JOINING).contains(&listed("cramped")));
+
+    cluster.patch(CLASSES, "cramped", json!({"spec": {"tolerations": null}}));
+    eventually_eq(|| listed("cramped"), JOINING + 3);
 }
