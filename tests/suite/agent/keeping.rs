@@ -1,5 +1,16 @@
+use std::time::Instant;
+
 use super::*;
 use crate::support::cluster::{eventually, eventually_eq};
+use crate::support::installed::Container;
+
+fn await_good_probe(agent: &Container) {
+    let asked = Instant::now();
+    eventually("a probe succeeds", || {
+        let waited = asked.elapsed().as_secs_f64();
+        (agent.metric("hostcap_probe_age_seconds")).is_some_and(|age| age < waited)
+    });
+}
 
 pub(super) fn restores_edits_and_follows_the_host(cluster: &Installed) {
     let mut capture = Capture::of_icelake(cluster);
@@ -35,8 +46,12 @@ pub(super) fn restores_edits_and_follows_the_host(cluster: &Installed) {
     let writes_before = writes(cluster, "kept");
     let agent = agent.with(&["--interval=100ms"]);
     let process = agent.start();
-    set_labels(cluster, "kept", json!({"zone": "east"}));
-    set_labels(cluster, "kept", json!({"zone": null}));
+    let log = process.log();
+    for zone in [Some("east"), None] {
+        set_labels(cluster, "kept", json!({"zone": zone}));
+        await_good_probe(&agent);
+    }
+    assert_eq!(process.log(), log, "an idle agent logs nothing");
     replace_file(&capture.path, "");
     eventually("probes fail", || {
         agent.metric("hostcap_probe_failures_total") >= Some(3.0)

@@ -8,12 +8,13 @@ use super::{
     AT_ONCE, FROZEN, available, await_condition, await_event, await_nodes, class, condition,
     status, statuses, writes,
 };
-use crate::support::cluster::{CLASSES, Cluster, NODES, eventually, eventually_eq};
-use crate::support::installed::{Installed, LEASE, LEASES};
+use crate::support::cluster::{CLASSES, Cluster, NODES, Process, eventually, eventually_eq};
+use crate::support::installed::{Container, Installed, LEASE, LEASES};
 use crate::support::{names, read_json, repository};
 
 const FEATURE: &str = "cpu-feature.node.kubevirt.io/";
 const INTEL: &str = "broadwell-1 icelake-1";
+const PHASES: [&str; 3] = ["Pending", "Ready", "Terminating"];
 
 fn capture(host: &str) -> String {
     format!("fixtures/fleet/{host}.json")
@@ -73,8 +74,14 @@ fn every_type_follows_the_nodes_and_discovery_stays_frozen() {
     let frozen = all_types_are_right(&cluster);
     let unfrozen = json!({"apiVersion": "v1", "kind": "List", "items": classes()});
     agrees_with_the_command(&cluster, &cluster.save(&unfrozen.to_string()));
-    irrelevant_updates_write_nothing(&cluster);
+    for (class, nodes) in [("discovery", 2), ("features", 1), ("host", 3), ("model", 1)] {
+        await_metrics(&controller, class, "Ready", nodes, false);
+    }
+    assert_eq!(controller.metric("hostcap_nodes"), Some(4.0));
+    irrelevant_updates_write_and_log_nothing(&cluster, &running);
     nodes_come_change_and_go(&cluster);
+    await_metrics(&controller, "model", "Pending", 0, false);
+    await_metrics(&controller, "discovery", "Ready", 1, true);
 
     // From here on the pool gives more than was frozen, so a second discovery would show.
     let is_unmoved = || {
@@ -114,6 +121,29 @@ fn every_type_follows_the_nodes_and_discovery_stays_frozen() {
     assert_eq!(enabled, offered("icelake-1"));
     let stored = cluster.kubectl(["get", "vmclass", "-o", "yaml"]).exits(0);
     agrees_with_the_command(&cluster, &cluster.save(&stored.stdout));
+
+    await_metrics(&controller, "discovery", "Ready", 1, false);
+    cluster.delete(CLASSES, "discovery");
+    eventually_eq(|| class_metrics(&controller, "discovery"), [None; 5]);
+}
+
+/// One value for each of [`PHASES`], then the available nodes and the drift.
+fn class_metrics(controller: &Container, class: &str) -> [Option<f64>; 5] {
+    let read = |name: &str, more: &str| {
+        controller.metric(&format!("hostcap_class_{name}{{class=\"{class}\"{more}}}"))
+    };
+    let [pending, ready, terminating] =
+        PHASES.map(|phase| read("phase", &format!(",phase=\"{phase}\"")));
+    let (nodes, drifted) = (read("available_nodes", ""), read("drifted", ""));
+    [pending, ready, terminating, nodes, drifted]
+}
+
+#[track_caller]
+fn await_metrics(controller: &Container, class: &str, phase: &str, nodes: u8, drifted: bool) {
+    let [pending, ready, terminating] = PHASES.map(|each| u8::from(each == phase));
+    let expected = [pending, ready, terminating, nodes, drifted.into()];
+    let expected = expected.map(|value| Some(f64::from(value)));
+    eventually_eq(|| class_metrics(controller, class), expected);
 }
 
 /// Returns the Discovery class's status.
@@ -193,14 +223,24 @@ fn agrees_with_the_command(cluster: &Cluster, classes: &std::path::Path) {
     }
 }
 
-fn irrelevant_updates_write_nothing(cluster: &Cluster) {
+fn await_renewal(cluster: &Cluster) {
+    let renewed = || cluster.get(LEASES, LEASE)["spec"]["renewTime"].take();
+    let before = renewed();
+    eventually("the Lease is renewed", || renewed() != before);
+}
+
+fn irrelevant_updates_write_and_log_nothing(cluster: &Cluster, controller: &Process) {
     let counts = || ["discovery", "features", "host"].map(|class| writes(cluster, class).len());
-    let before = counts();
+    await_renewal(cluster);
+    let (before, log) = (counts(), controller.log());
     for beat in 0..20 {
         let noise =
             json!({"annotations": {"beat": beat.to_string()}, "labels": {"n": beat.to_string()}});
         cluster.patch(NODES, "icelake-1", json!({"metadata": noise}));
     }
+    await_renewal(cluster);
+    assert_eq!(controller.log(), log);
+
     // Events arrive in order, so once this one shows, the others have been handled.
     let cordon = |on: bool| cluster.patch(NODES, "milan-1", json!({"spec": {"unschedulable": on}}));
     cordon(true);
