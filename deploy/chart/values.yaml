@@ -25,7 +25,7 @@ agent:
   kvmResource: devices.kubevirt.io/kvm
   # A directory on each host with libvirt's answers, under KubeVirt's file names.
   libvirtDir: ""
-  # The kubelet's directory, such as /var/lib/kubelet, for the cpumanager labels.
+  # The kubelet's directory, such as /var/lib/kubelet, for the label kubevirt.io/cpumanager.
   # Only its cpu_manager_state is mounted.
   kubeletDir: ""
   # Replace KubeVirt's node labeller. Needs `libvirtDir`.
