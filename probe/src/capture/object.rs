@@ -1,7 +1,7 @@
 //! The JSON and YAML that describe hosts: Nodes, reports, KVM's answers and `lscpu --json`.
 
 use hostcap_compute::catalog::Catalog;
-use hostcap_compute::host::{Host, Report, SCHEMA_VERSION};
+use hostcap_compute::host::{Host, SCHEMA_VERSION};
 use hostcap_compute::node::Node;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -92,9 +92,8 @@ fn report(piece: &Piece, version: u64, markers: &Markers) -> Result<Host, String
     if piece.syntax == Syntax::Yaml && markers.sources.is_some() && markers.labels.is_none() {
         return Err(piece.fault("the report is truncated: it ends before its labels"));
     }
-    // A `Report` flattens its host, which loses the place of a fault.
-    let host = (piece.parse().map(|report: Report| report.host))
-        .map_err(|vague| piece.parse::<Host>().err().unwrap_or(vague))?;
+    // Not as a `Report`: flattening its host takes twice as long, and loses the place of a fault.
+    let host: Host = piece.parse()?;
     if host == Host::named(&host.name) {
         return Err(piece.fault("the report says nothing about its host"));
     }
