@@ -77,15 +77,10 @@ fn first_line(content: &[u8]) -> String {
 }
 
 pub(super) fn refuse_binary(start: &[u8]) -> Result<(), String> {
-    let archives: [&[u8]; 5] = [
-        b"\x1f\x8b",
-        b"PK\x03\x04",
-        b"\x28\xb5\x2f\xfd",
-        b"\xfd7zXZ",
-        b"BZh9",
-    ];
+    let archives: [&[u8]; 4] = [b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ"];
     let is_tar = start.get(257..262) == Some(b"ustar");
-    if is_tar || archives.iter().any(|magic| start.starts_with(magic)) {
+    let is_bzip2 = matches!(start, [b'B', b'Z', b'h', b'1'..=b'9', ..]);
+    if is_tar || is_bzip2 || archives.iter().any(|magic| start.starts_with(magic)) {
         return Err("it is compressed or an archive; unpack it first".into());
     }
     match memchr::memchr(0, start) {

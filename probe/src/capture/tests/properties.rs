@@ -74,6 +74,7 @@ fn what_is_no_capture_is_named() {
     assert_refused("# only a comment\n", "the file is empty");
     assert_refused("Dear colleague,\n", "it starts with \"Dear colleague,\"");
     assert_refused(b"\x1f\x8b\x08", "unpack it first");
+    assert_refused(b"BZh11AY&SY", "unpack it first");
     assert_refused(b"\x7fELF\x02\0\0", "binary data");
     assert_refused(b"\xff\xfe{\0\"", "the UTF-16 text is truncated");
     assert_refused(
