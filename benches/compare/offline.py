@@ -9,6 +9,7 @@ from pathlib import Path
 import fleet
 from measure import Command, Cost, Row, Setup, costs, output
 
+ANALYSES = ("explain", "plan", "report")
 # Keeps the first node's label keys that every other node has.
 JQ_INTERSECTION = """
     [.items[].metadata.labels] | reduce .[1:][] as $labels (.[0] | keys; map(select($labels[.])))
@@ -54,9 +55,8 @@ def analyses(setup: Setup) -> Iterator[Row]:
     file = node_list(setup, setup.hosts, "json")
     # With a selector for one host, nothing is left to do but read them all.
     read = [*baseline(setup, file), "-l", "kubernetes.io/hostname=node-00000"]
-    options: dict[str, Command] = {"explain": [], "plan": [], "report": ["--out", setup.work / "report.html"]}
-    reading, *rest = costs(setup.runs, read, *([setup.hostcap, name, file, *more] for name, more in options.items()))
-    for name, cost in zip(options, rest):
+    reading, *rest = costs(setup.runs, read, *(command(setup, name, file) for name in ANALYSES))
+    for name, cost in zip(ANALYSES, rest):
         ratio = cost.seconds / reading.seconds
         work = f"`{name}` of {setup.hosts:,} Nodes of {fleet.CPU_TYPES} CPU types against reading them"
         yield Row(work, str(cost), str(reading), f"{ratio:.2f}x the time", "under 2x", ratio < 2)
@@ -64,14 +64,18 @@ def analyses(setup: Setup) -> Iterator[Row]:
 
 def scaling(setup: Setup) -> Iterator[Row]:
     counts = (setup.hosts, setup.hosts * 10)
-    for kind, (small, large) in {
-        "`<cpu>` elements": [cpu_elements(setup, count) for count in counts],
-        "Nodes as JSON": [node_list(setup, count, "json") for count in counts],
-    }.items():
-        few, many = costs(setup.runs, baseline(setup, small), baseline(setup, large))
+    elements = [cpu_elements(setup, count) for count in counts]
+    as_json, as_yaml = ([node_list(setup, count, syntax) for count in counts] for syntax in ("json", "yaml"))
+    works = [("baseline", "`<cpu>` elements", elements), ("baseline", "Nodes as YAML", as_yaml)]
+    works += [(name, "Nodes as JSON", as_json) for name in ("baseline", *ANALYSES)]
+    for name, kind, files in works:
+        few, many, *reads = costs(
+            setup.runs, *(command(setup, name, file) for file in files), *(["wc", "-l", file] for file in files)
+        )
         time, memory = many.seconds / few.seconds, many.mebibytes / few.mebibytes
-        work = f"`baseline` of {counts[1]:,} {kind} against {counts[0]:,}"
-        result = f"{time:.1f}x the time, {memory:.1f}x the memory"
+        work = f"`{name}` of {counts[1]:,} {kind} against {counts[0]:,}"
+        floor = reads[1].seconds / reads[0].seconds
+        result = f"{time:.1f}x the time (`wc -l`: {floor:.1f}x), {memory:.1f}x the memory"
         yield Row(work, str(many), str(few), result, "at most 10x each", max(time, memory) <= 10)
 
 
@@ -81,8 +85,13 @@ def against(work: str, ours: Cost, peer: Cost, goal: str, is_small_enough: bool)
     return Row(work, str(ours), str(peer), result, goal, speed >= 10 and is_small_enough)
 
 
+def command(setup: Setup, name: str, file: Path) -> Command:
+    options: dict[str, Command] = {"baseline": ["-o", "json"], "report": ["--out", setup.work / "report.html"]}
+    return [setup.hostcap, name, file, *options.get(name, [])]
+
+
 def baseline(setup: Setup, file: Path) -> Command:
-    return [setup.hostcap, "baseline", file, "-o", "json"]
+    return command(setup, "baseline", file)
 
 
 def common(setup: Setup, file: Path) -> set[str]:
