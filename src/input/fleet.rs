@@ -10,6 +10,7 @@ use hostcap_compute::selector::Selector;
 use hostcap_controller::{client, read};
 use hostcap_probe::capture::Reader;
 
+use super::bystanders::{is_bystander, runs_virt_handler};
 use super::progress::Progress;
 use crate::context::{Context, block_on};
 use crate::output;
@@ -160,10 +161,6 @@ impl FleetOptions {
             false => read(paths, self.skip_invalid, context)?,
         };
         // This is a fact about the cluster, so it is settled before the selector narrows that.
-        let runs_virt_handler = |hosts: &[Host]| {
-            let mut nodes = hosts.iter().filter_map(|host| host.node.as_ref());
-            nodes.any(|node| node.has_virt_handler())
-        };
         let has_virt_handler = runs_virt_handler(&hosts);
         if let Some(selector) = &self.selector {
             let total = count(hosts.len(), "host");
@@ -178,12 +175,8 @@ impl FleetOptions {
 }
 
 fn keep_taking_part(hosts: &mut Vec<Host>, has_virt_handler: bool) -> Result<()> {
-    // A Node that was merged with another capture is a host by that capture.
-    let is_bystander = |host: &mut Host| {
-        let node = host.node.as_ref().filter(|_| host.sources.len() == 1);
-        node.is_some_and(|node| !node.takes_part(has_virt_handler))
-    };
-    let names: Vec<_> = hosts.extract_if(.., is_bystander).map(|h| h.name).collect();
+    let bystanders = hosts.extract_if(.., |host| is_bystander(host, has_virt_handler));
+    let names: Vec<_> = bystanders.map(|host| host.name).collect();
     let reason = match has_virt_handler {
         true => "no virt-handler",
         false => "no CPU labels from KubeVirt or `hostcap agent`",

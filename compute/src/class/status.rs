@@ -149,10 +149,13 @@ pub enum Reason {
 }
 
 impl ClassStatus {
+    /// Stored statuses are recognised by these words, so they must stay.
+    pub(crate) const CUT: &str = "availableNodes lists the first";
+
     /// Whether the `Ready` condition says that `available_nodes` holds only the first names.
     pub(crate) fn is_cut(&self) -> bool {
         (self.condition(&ConditionType::Ready))
-            .is_some_and(|ready| ready.message.contains("availableNodes lists the first"))
+            .is_some_and(|ready| ready.message.contains(Self::CUT))
     }
 
     pub fn condition(&self, r#type: &ConditionType) -> Option<&Condition> {

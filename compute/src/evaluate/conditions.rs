@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use super::group::{Group, NAMED};
-use super::membership::{Obstacle, obstacle};
 use crate::class::ConditionType::{InUse, Ready, Schedulable};
 use crate::class::{
-    ClassSpec, Condition, ConditionStatus, ConditionType, CpuType, Reason, VirtualMachineClass,
+    ClassSpec, ClassStatus, Condition, ConditionStatus, ConditionType, CpuType, Reason,
+    VirtualMachineClass,
 };
 use crate::feature::FeatureSet;
-use crate::prose::shortened;
-use crate::prose::some_of;
+use crate::node::Obstacle;
+use crate::prose::{shortened, some_of};
 
 pub(super) const NO_NODES: &str = "The class has no available node.";
 /// Messages quote what users wrote, which has no bound of its own.
@@ -101,7 +101,8 @@ pub(super) fn ready(
         }
         if listed < available.len() {
             caveats.push(format!(
-                "availableNodes lists the first {listed} of {} nodes; more would not fit.",
+                "{} {listed} of {} nodes; more would not fit.",
+                ClassStatus::CUT,
                 available.len()
             ));
         }
@@ -127,7 +128,7 @@ fn unmet(spec: &ClassSpec, enabled: &FeatureSet) -> String {
 pub(super) fn schedulable(spec: &ClassSpec, available: &Group<'_>) -> Finding {
     let mut counts = BTreeMap::<Obstacle, usize>::new();
     for entry in available.entries() {
-        match obstacle(entry, &spec.tolerations) {
+        match entry.obstacle(&spec.tolerations) {
             Some(obstacle) => *counts.entry(obstacle).or_default() += 1,
             // No count here, or every cordon would cost a write.
             None => return Finding::yes(Schedulable, Reason::SchedulableNodesFound, ""),

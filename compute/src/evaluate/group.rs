@@ -20,6 +20,7 @@ pub(super) struct Group<'a> {
     table: &'a Table,
     /// For each of the table's nodes, or empty if none belongs.
     belongs: Vec<bool>,
+    len: OnceCell<usize>,
     /// Each CPU of the nodes once, in no particular order.
     cpus: OnceCell<Vec<Option<&'a Guest>>>,
 }
@@ -40,6 +41,7 @@ impl<'a> Group<'a> {
         Self {
             table,
             belongs,
+            len: OnceCell::new(),
             cpus: OnceCell::new(),
         }
     }
@@ -78,7 +80,9 @@ impl<'a> Group<'a> {
     }
 
     pub(super) fn len(&self) -> usize {
-        self.belongs.iter().filter(|belongs| **belongs).count()
+        *self
+            .len
+            .get_or_init(|| self.belongs.iter().filter(|belongs| **belongs).count())
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -106,17 +110,15 @@ impl<'a> Group<'a> {
 
     /// The most allocatable CPU and the most memory, each as its node writes it.
     pub(super) fn largest(&self) -> Option<[Quantity; 2]> {
-        let mut largest = [(i128::MIN, None); 2];
-        for ((sizes, entry), belongs) in
-            zip(self.table.sizes(), self.table.entries()).zip(&self.belongs)
-        {
-            for (size, largest) in zip(sizes, &mut largest) {
-                if *belongs && *size >= largest.0 {
-                    *largest = (*size, Some(entry));
+        let (mut most, mut holders) = ([i128::MIN; 2], [None; 2]);
+        for (at, (belongs, sizes)) in zip(&self.belongs, self.table.sizes()).enumerate().rev() {
+            for resource in 0..2 {
+                if sizes[resource] > most[resource] && *belongs {
+                    (most[resource], holders[resource]) = (sizes[resource], Some(at));
                 }
             }
         }
-        let [cpu, memory] = largest.map(|(_, entry)| Some(&entry?.node.allocatable));
+        let [cpu, memory] = holders.map(|at| Some(&self.table.entries()[at?].node.allocatable));
         Some([cpu?.cpu, memory?.memory])
     }
 

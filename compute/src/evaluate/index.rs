@@ -6,8 +6,7 @@ use std::sync::Arc;
 use super::group::Group;
 use super::table::{Table, Test};
 use crate::host::{Arch, Host};
-use crate::labels::keys;
-use crate::node::{Node, NodeInterner};
+use crate::node::{Node, NodeInterner, Obstacle, Toleration};
 
 /// Like nodes share their labels and their `Guest`, and each name is stored once.
 #[derive(Debug, Default)]
@@ -29,8 +28,8 @@ pub(super) struct Entry {
     pub(super) node: Arc<Node>,
     /// KubeVirt labels no CPU features there.
     pub(super) is_arm64: bool,
-    /// Its virt-handler says that it cannot run VMs now.
-    pub(super) is_unschedulable: bool,
+    /// For a VM that tolerates nothing.
+    obstacle: Option<Obstacle>,
     has_virt_handler: bool,
     takes_part_alone: bool,
 }
@@ -48,6 +47,13 @@ pub struct Change {
 }
 
 impl Entry {
+    pub(super) fn obstacle(&self, tolerations: &[Toleration]) -> Option<Obstacle> {
+        match self.obstacle {
+            Some(Obstacle::Tainted) => self.node.obstacle(tolerations),
+            whatever_is_tolerated => whatever_is_tolerated,
+        }
+    }
+
     pub(super) fn takes_part(&self, cluster_has_virt_handler: bool) -> bool {
         match cluster_has_virt_handler {
             true => self.has_virt_handler,
@@ -160,11 +166,10 @@ impl NodeIndex {
 
     fn entry_for(&mut self, mut node: Node) -> Entry {
         self.interner.intern(&mut node);
-        let schedulable = keys::KUBEVIRT.get(&node.labels, "schedulable");
         Entry {
             name: self.shared_name(&node.name),
             is_arm64: node.arch() == Arch::Aarch64,
-            is_unschedulable: schedulable.is_some_and(|value| value != "true"),
+            obstacle: node.obstacle(&[]),
             has_virt_handler: node.has_virt_handler(),
             takes_part_alone: node.takes_part(false),
             node: Arc::new(node),

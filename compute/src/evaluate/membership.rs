@@ -10,12 +10,13 @@ use super::table::Test;
 use crate::class::{ClassSpec, CpuType, InvalidClass, VirtualMachineClass};
 use crate::feature::FeatureSet;
 use crate::host::Guest;
-use crate::node::{Node, Toleration};
+use crate::node::{Node, Obstacle, Toleration};
 use crate::prose::some_of;
+use crate::quantity::Quantity;
 use crate::selector::{Requirement, Selector};
 
 /// VMs ask for it as optional, so no node needs it.
-pub(super) const OPTIONAL: &str = "invtsc";
+pub(crate) const OPTIONAL: &str = "invtsc";
 
 /// What a class demands of a node.
 #[derive(Clone, Debug)]
@@ -47,13 +48,13 @@ pub enum Verdict {
     },
 }
 
-/// Why the scheduler would pass over an available node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Obstacle {
-    NotReady,
-    Cordoned,
-    Tainted,
-    VirtHandler,
+/// All that a status takes from one node, besides its name and CPU.
+#[derive(Default, PartialEq)]
+struct Part {
+    /// Its CPU and memory, and what keeps VMs off it.
+    as_member: Option<(Quantity, Quantity, Option<Obstacle>)>,
+    /// Whether the class selects it, and whether its labels are stale.
+    in_pool: Option<(bool, bool)>,
 }
 
 impl Membership {
@@ -114,27 +115,25 @@ impl Membership {
         }
     }
 
+    /// Whether the node meets the class's demands, if it takes part.
+    pub(crate) fn admits(&self, node: &Node) -> bool {
+        self.0.as_ref().is_ok_and(|demands| demands.admits(node))
+    }
+
     /// `false` promises that the change leaves the class's status as it is.
     pub fn is_affected_by(&self, change: &Change) -> bool {
         let Ok(demands) = &self.0 else {
             return false;
         };
-        let sides = [&change.before, &change.after].map(Option::as_ref);
-        let as_member = sides.map(|entry| {
-            let entry = entry.filter(|entry| demands.admits(&entry.node))?;
-            let size = &entry.node.allocatable;
-            Some((size.cpu, size.memory, obstacle(entry, &demands.tolerations)))
-        });
-        let in_pool = sides.map(|entry| {
-            let node = &entry.filter(|entry| demands.pools(entry))?.node;
-            let selected = demands.selector.matches(&node.labels);
-            Some((selected, node.has_stale_labels()))
-        });
-        let counts = as_member[0].is_some() || in_pool[0].is_some();
+        let part = |side: &Option<Entry>| {
+            side.as_ref()
+                .map(|entry| demands.part_of(entry))
+                .unwrap_or_default()
+        };
+        let before = part(&change.before);
         change.affects_all
-            || as_member[0] != as_member[1]
-            || in_pool[0] != in_pool[1]
-            || (change.cpu_changed && counts)
+            || (change.cpu_changed && before != Part::default())
+            || before != part(&change.after)
     }
 
     pub(super) fn members<'a>(&self, index: &'a NodeIndex) -> Group<'a> {
@@ -169,26 +168,21 @@ impl Demands {
         has_features && (self.model.as_ref()).is_none_or(|model| has_model(cpu, model))
     }
 
-    fn pools(&self, entry: &Entry) -> bool {
-        !entry.is_arm64 && (self.pool.as_ref()).is_some_and(|p| p.matches(&entry.node.labels))
+    fn part_of(&self, entry: &Entry) -> Part {
+        let (node, size) = (&entry.node, &entry.node.allocatable);
+        let is_selected = self.selector.matches(&node.labels);
+        let is_pooled =
+            !entry.is_arm64 && (self.pool.as_ref()).is_some_and(|p| p.matches(&node.labels));
+        Part {
+            as_member: (is_selected && self.admits_cpu(cpu_of(node)))
+                .then(|| (size.cpu, size.memory, entry.obstacle(&self.tolerations))),
+            in_pool: is_pooled.then(|| (is_selected, node.has_stale_labels())),
+        }
     }
 }
 
 fn cpu_of(node: &Node) -> Option<&Guest> {
     node.guest().map(|guest| &**guest)
-}
-
-pub(super) fn obstacle(entry: &Entry, tolerations: &[Toleration]) -> Option<Obstacle> {
-    let node = &entry.node;
-    if !node.ready {
-        Some(Obstacle::NotReady)
-    } else if node.cordoned {
-        Some(Obstacle::Cordoned)
-    } else if node.taints.iter().any(|taint| taint.repels(tolerations)) {
-        Some(Obstacle::Tainted)
-    } else {
-        entry.is_unschedulable.then_some(Obstacle::VirtHandler)
-    }
 }
 
 /// Completes a sentence that starts with the node's name.

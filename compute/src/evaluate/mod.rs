@@ -43,6 +43,7 @@ pub(crate) use frozen::pinned;
 use frozen::{Frozen, Stored};
 use group::Group;
 pub use index::{Change, NodeIndex};
+pub(crate) use membership::OPTIONAL;
 pub use membership::{Membership, Verdict};
 pub use transition::{Transition, transitions};
 

@@ -11,6 +11,7 @@ use crate::class::{
     ClassSpec, ConditionStatus, ConditionType, CoreFraction, CpuType, Percent, SizingPolicy,
     VirtualMachineClass,
 };
+use crate::evaluate::OPTIONAL;
 use crate::feature::FeatureSet;
 use crate::host::Evidence;
 use crate::sizing::{Size, nearest, policy_for};
@@ -59,7 +60,7 @@ impl<'a> ClassCpu<'a> {
         let given = Selection::of(catalog, enabled, None, Evidence::Hypervisor, &exact).features;
         let require = (given | &model.require) - &model.disable;
         // To require invtsc would tie the VM to one TSC frequency.
-        let optional = &require & &FeatureSet::from_iter(["invtsc"]);
+        let optional = &require & &FeatureSet::from_iter([OPTIONAL]);
         let features = BTreeMap::from([
             (FeaturePolicy::Require, require - &optional),
             (FeaturePolicy::Optional, optional),

@@ -6,7 +6,7 @@ use super::applied::{Applied, clear_cpu};
 use super::{FeaturePolicy, InstanceSpec, Manifest, Refusal, VirtualMachineInstance};
 use crate::catalog::Catalog;
 use crate::class::VirtualMachineClass;
-use crate::evaluate::{Membership, NodeIndex, Verdict};
+use crate::evaluate::Membership;
 use crate::feature::FeatureSet;
 use crate::node::Node;
 
@@ -148,11 +148,11 @@ impl Adopter<'_> {
         if let Some(status) = whole {
             return status.available_nodes.len();
         }
-        // Any node that takes part shows whether the cluster runs virt-handler.
-        let index = NodeIndex::from_iter(self.nodes.first().map(|node| Node::clone(node)));
         let membership = Membership::of(class);
-        let is_in = |node: &&&Node| membership.verdict(node, &index) == Verdict::In;
-        self.nodes.iter().filter(is_in).count()
+        self.nodes
+            .iter()
+            .filter(|node| membership.admits(node))
+            .count()
     }
 
     /// What the guest is sure to have. Where that depends on the host, it is the node that the VM

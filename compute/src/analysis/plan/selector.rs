@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use crate::analysis::group::Group;
 use crate::baseline::Pool;
+use crate::evaluate::OPTIONAL;
 use crate::feature::FeatureSet;
 use crate::host::Host;
 use crate::labels::keys::{self, Prefix};
@@ -52,7 +53,7 @@ fn by_cpu(pool: &Pool, members: &[&Group], mut rivals: Vec<&Group>) -> Option<Se
     let key = |family: Prefix, name: &str| format!("{}{name}", family.spellings()[spelling]);
     // The class itself turns away those that lack one of its features.
     let mut demanded = pool.features.clone();
-    demanded.remove("invtsc");
+    demanded.remove(OPTIONAL);
     rivals.retain(|rival| {
         rival.vendor() == Some(vendor) && labelled(rival).is_some_and(|f| demanded.is_subset(f))
     });
