@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 /// few prefixes, so a [`NodeInterner`](crate::node::NodeInterner) can store each family once.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Labels {
-    /// Sorted by prefix.
+    /// Sorted by [`rank`].
     families: Vec<Arc<Family>>,
 }
 
@@ -26,6 +26,11 @@ pub(crate) struct Family {
 
 fn split_key(key: &str) -> (&str, &str) {
     key.split_at(key.find('/').map_or(0, |slash| slash + 1))
+}
+
+/// Orders prefixes by length first, which spares a search most comparisons of text.
+fn rank(prefix: &str) -> (usize, &str) {
+    (prefix.len(), prefix)
 }
 
 impl Family {
@@ -99,7 +104,9 @@ impl Labels {
     }
 
     pub(crate) fn family(&self, prefix: &str) -> Option<&Arc<Family>> {
-        let at = self.families.binary_search_by(|f| f.prefix().cmp(prefix));
+        let at = self
+            .families
+            .binary_search_by(|f| rank(f.prefix()).cmp(&rank(prefix)));
         self.families.get(at.ok()?)
     }
 
@@ -145,7 +152,8 @@ impl Packer {
     }
 
     fn finish(mut self) -> Labels {
-        self.runs.sort_by(|a, b| a.0.prefix.cmp(&b.0.prefix));
+        self.runs
+            .sort_by(|a, b| rank(&a.0.prefix).cmp(&rank(&b.0.prefix)));
         let runs = self.runs.chunk_by_mut(|a, b| a.0.prefix == b.0.prefix);
         let families = runs.map(|runs| match runs {
             [(family, true)] => Arc::new(std::mem::take(family)),
