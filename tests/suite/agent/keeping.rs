@@ -1,8 +1,8 @@
 use std::time::Instant;
 
 use super::*;
-use crate::support::cluster::{eventually, eventually_eq};
 use crate::support::installed::Container;
+use crate::support::wait::{eventually, eventually_eq};
 
 fn await_good_probe(agent: &Container) {
     let asked = Instant::now();

@@ -1,6 +1,6 @@
 use super::*;
 use crate::support::Run;
-use crate::support::cluster::eventually;
+use crate::support::wait::eventually;
 
 const FAKED: &str = "cpu-feature.node.kubevirt.io/amx-tile";
 const SKIP_NODE: &str = "node-labeller.kubevirt.io/skip-node";

@@ -228,7 +228,7 @@ fn works_as_a_kubectl_plugin() {
     let plugin = dir.path().join("kubectl-hostcap");
     std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_hostcap"), plugin).unwrap();
     let kubectl = |argument| {
-        let mut kubectl = Command::new(crate::support::cluster::tool("kubectl").get_program());
+        let mut kubectl = Command::new(crate::support::process::tool("kubectl").get_program());
         let path = format!(
             "{}:{}",
             dir.path().display(),

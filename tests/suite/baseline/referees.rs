@@ -9,8 +9,8 @@ use hostcap_compute::feature::canonical;
 use serde_json::{Map, Value, json};
 
 use super::{FLEET, export, pool};
-use crate::support::cluster::eventually;
 use crate::support::qemu::{Qemu, embedded_libvirt};
+use crate::support::wait::eventually;
 use crate::support::{Run, corpus, hostcap, names, read_json};
 
 const SET_BY_ACCELERATOR: &str = "hypervisor x2apic vme monitor acpi topoext svm npt lbrv svm-lock \

@@ -14,8 +14,10 @@ use std::io::Write;
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
-use crate::support::cluster::{CLASSES, Cluster, Process, eventually};
+use crate::support::cluster::{CLASSES, Cluster};
 use crate::support::installed::Installed;
+use crate::support::process::Process;
+use crate::support::wait::eventually;
 use crate::support::{Run, class, kubevirt, labels_of, list};
 
 const DEFAULT: &str = "virtualmachineclass.virtualization.deckhouse.io/is-default-class";

@@ -318,7 +318,7 @@ spec:
     let class = File::of(sized_class("host", &json!([])));
     let rendered = hostcap(["render", original.path(), "--class", class.path()]).exits(0);
     let read = |file: &File| {
-        let mut kubectl = crate::support::cluster::tool("kubectl");
+        let mut kubectl = crate::support::process::tool("kubectl");
         kubectl.args(["label", "--local", "a=b", "-o", "json", "-f", file.path()]);
         let mut spec = template(&Run::of(&mut kubectl).exits(0).json()).clone();
         spec["domain"] = spec["domain"]["cpu"]["dedicatedCpuPlacement"].take();

@@ -3,9 +3,10 @@
 use serde_json::{Value, json};
 
 use super::{FRACTION, add_classes, class, items, sized, start, template, text};
-use crate::support::cluster::{CLASSES, Cluster, NODES, eventually, eventually_eq};
+use crate::support::cluster::{CLASSES, Cluster, NODES};
 use crate::support::kubevirt::{VMS, vm};
 use crate::support::names;
+use crate::support::wait::{eventually, eventually_eq};
 
 const PODS: &str = "/api/v1/namespaces/default/pods";
 

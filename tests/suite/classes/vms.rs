@@ -3,8 +3,9 @@
 use serde_json::{Value, json};
 
 use super::{DEFAULT, FRACTION, File, add_classes, class, refused, sized, start, template};
-use crate::support::cluster::{CLASSES, Cluster, eventually};
+use crate::support::cluster::{CLASSES, Cluster};
 use crate::support::kubevirt::{INSTANCES, VMS, instance, vm};
+use crate::support::wait::eventually;
 
 #[test]
 #[ignore = "needs a cluster"]

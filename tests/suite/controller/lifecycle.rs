@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::{FROZEN, available, await_condition, await_event, await_nodes, class, status, writes};
-use crate::support::cluster::{CLASSES, CRD, CRDS, Cluster, NODES, eventually, eventually_eq};
+use crate::support::cluster::{CLASSES, CRD, CRDS, Cluster, NODES};
 use crate::support::installed::Installed;
+use crate::support::wait::{eventually, eventually_eq};
 use crate::support::{kubevirt, names};
 
 const SETTLE: Duration = Duration::from_secs(2);

@@ -7,8 +7,9 @@ mod statuses;
 use serde_json::Value;
 
 use crate::support::class;
-use crate::support::cluster::{CLASSES, Cluster, eventually, eventually_eq};
+use crate::support::cluster::{CLASSES, Cluster};
 use crate::support::names;
+use crate::support::wait::{eventually, eventually_eq};
 
 const FROZEN: &str = "hostcap.io/frozen";
 const AT_ONCE: [&str; 2] = ["controller.settle=0s", "webhooks.enabled=false"];

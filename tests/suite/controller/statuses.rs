@@ -8,8 +8,10 @@ use super::{
     AT_ONCE, FROZEN, available, await_condition, await_event, await_nodes, class, condition,
     status, statuses, writes,
 };
-use crate::support::cluster::{CLASSES, Cluster, NODES, Process, eventually, eventually_eq};
+use crate::support::cluster::{CLASSES, Cluster, NODES};
 use crate::support::installed::{Container, Installed, LEASE, LEASES};
+use crate::support::process::Process;
+use crate::support::wait::{eventually, eventually_eq};
 use crate::support::{names, read_json, repository};
 
 const FEATURE: &str = "cpu-feature.node.kubevirt.io/";

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::support::cluster::tool;
+use crate::support::process::tool;
 use crate::support::{Run, repository};
 
 /// Values that between them use every branch of the templates.

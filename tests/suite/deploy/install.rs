@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::{chart, privilege};
-use crate::support::cluster::{CLASSES, CRD, CRDS, Cluster, eventually, eventually_eq};
+use crate::support::cluster::{CLASSES, CRD, CRDS, Cluster};
 use crate::support::installed::{Container, Installed, http_get};
+use crate::support::wait::{eventually, eventually_eq};
 use crate::support::{Run, kubevirt, repository};
 
 const WEBHOOKS: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";

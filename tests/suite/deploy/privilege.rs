@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use crate::support::cluster::{CRDS, NODES, client_for, merge_patch, tool};
+use crate::support::cluster::{CRDS, NODES, client_for, merge_patch};
 use crate::support::installed::{Container, Installed, NAMESPACE};
+use crate::support::process::tool;
 use crate::support::{Run, names};
 
 /// `agent` is that of Node `a`.

@@ -8,10 +8,10 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::decode_base64;
-use crate::support::cluster::{
-    CLASSES, CRD, CRDS, Cluster, Process, eventually, free_address, tool,
-};
+use crate::support::cluster::{CLASSES, CRD, CRDS, Cluster};
 use crate::support::installed::{is_ready, metric};
+use crate::support::process::{Process, free_address, tool};
+use crate::support::wait::eventually;
 use crate::support::{Run, class};
 
 const SECRETS: &str = "/api/v1/namespaces/default/secrets";

@@ -14,8 +14,9 @@ use super::invariants::Judge;
 use super::proxy::{Fate, Record};
 use super::stage::Stage;
 use crate::support::Run;
-use crate::support::cluster::{CLASSES, NODES, eventually, eventually_eq};
+use crate::support::cluster::{CLASSES, NODES};
 use crate::support::installed::{LEASE, NAMESPACE, metric};
+use crate::support::wait::{eventually, eventually_eq};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Fault {

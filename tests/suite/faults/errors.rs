@@ -6,7 +6,8 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use super::kubeconfig;
-use crate::support::cluster::{CRD, free_address};
+use crate::support::cluster::CRD;
+use crate::support::process::free_address;
 use crate::support::{Run, command, hostcap};
 
 const COMMANDS: [&[&str]; 4] = [

@@ -8,7 +8,9 @@ use serde_json::Value;
 
 use super::decode_base64;
 use crate::support::Run;
-use crate::support::cluster::{Cluster, NODES, eventually, tool};
+use crate::support::cluster::{Cluster, NODES};
+use crate::support::process::tool;
+use crate::support::wait::eventually;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {

@@ -15,7 +15,8 @@ use std::net::SocketAddr;
 
 use serde_json::{Value, json};
 
-use crate::support::cluster::{Cluster, eventually_eq};
+use crate::support::cluster::Cluster;
+use crate::support::wait::eventually_eq;
 
 const OLD_CLASSES: &str = "/apis/virtualization.deckhouse.io/v1alpha2/virtualmachineclasses";
 

@@ -16,7 +16,8 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
-use crate::support::cluster::{Cluster, block_on};
+use crate::support::cluster::Cluster;
+use crate::support::wait::block_on;
 
 /// Lists come in pages this small, so that a fault can fall between two.
 const PAGE: &str = "limit=4";

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 
-use crate::support::cluster::block_on;
+use crate::support::wait::block_on;
 
 pub(super) struct Service {
     endpoints: watch::Sender<Vec<SocketAddr>>,

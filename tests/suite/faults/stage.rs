@@ -8,9 +8,11 @@ use serde_json::{Value, json};
 
 use super::proxy::Proxy;
 use super::service::Service;
-use crate::support::cluster::{Cluster, NODES, Process, eventually, free_address};
+use crate::support::cluster::{Cluster, NODES};
 use crate::support::installed::{Container, Installed, LEASE, LEASES, is_ready};
+use crate::support::process::{Process, free_address};
 use crate::support::repository;
+use crate::support::wait::eventually;
 
 /// The chart's timings are for people; these fit many faults in a minute.
 const QUICKLY: [&str; 3] = [

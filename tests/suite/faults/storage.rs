@@ -5,10 +5,10 @@ use serde_json::{Value, json};
 use super::proxy::{Fate, Proxy};
 use super::service::Service;
 use super::{OLD_CLASSES, create_class};
-use crate::support::cluster::{
-    CLASSES, CRD, CRDS, Cluster, Process, eventually, eventually_eq, free_address, tool,
-};
+use crate::support::cluster::{CLASSES, CRD, CRDS, Cluster};
 use crate::support::installed::{Container, Installed, http_get, is_ready, metric};
+use crate::support::process::{Process, free_address, tool};
+use crate::support::wait::{eventually, eventually_eq};
 use crate::support::{Run, class, command};
 
 const COUNT: usize = 12;

@@ -1,29 +1,24 @@
 //! A real etcd and kube-apiserver on loopback, started by `scripts/cluster`.
 
-use std::ffi::{OsStr, OsString};
-use std::fmt::Debug;
-use std::fs::{self, File};
+use std::ffi::OsStr;
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
-use std::sync::{LazyLock, mpsc};
-use std::time::{Duration, Instant};
+use std::process::Command;
 
 use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::core::Request;
 use serde_json::{Value, json};
 use tempfile::{NamedTempFile, TempDir};
-use tokio::runtime::Runtime;
 
+use super::process::{Process, tool};
+use super::wait::block_on;
 use super::{Run, repository};
 
 pub(crate) const NODES: &str = "/api/v1/nodes";
 pub(crate) const CLASSES: &str = "/apis/virtualization.deckhouse.io/v1alpha3/virtualmachineclasses";
 pub(crate) const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 pub(crate) const CRD: &str = "virtualmachineclasses.virtualization.deckhouse.io";
-
-/// Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Stopped and deleted on drop. Its helpers act as the admin.
 ///
@@ -239,28 +234,6 @@ fn script(scratch: &Path) -> Command {
     command
 }
 
-/// A program from `scripts/install-tools`, or else from `PATH`. It has no cluster.
-pub(crate) fn tool(program: &str) -> Command {
-    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
-    let home = || Path::new(&variable("HOME").unwrap()).join(".cache");
-    let cache = variable("XDG_CACHE_HOME").map_or_else(home, PathBuf::from);
-    let mut path = OsString::from(cache.join("hostcap/tools/bin:"));
-    path.push(variable("PATH").unwrap_or_default());
-    let mut command = Command::new(program);
-    command.current_dir(repository()).env("PATH", path);
-    command.env("KUBECONFIG", "/nonexistent/kubeconfig");
-    command.env_remove("KUBERNETES_SERVICE_HOST");
-    command
-}
-
-/// Runs a future for a test that is not async.
-pub(crate) fn block_on<T: Send + 'static>(future: impl Future<Output = T> + Send + 'static) -> T {
-    static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
-    let (sender, receiver) = mpsc::channel();
-    RUNTIME.spawn(async move { sender.send(future.await).is_ok() });
-    receiver.recv_timeout(PATIENCE).unwrap()
-}
-
 pub(crate) fn client_for(kubeconfig: &Path) -> kube::Client {
     let kubeconfig = Kubeconfig::read_from(kubeconfig).unwrap();
     block_on(async move {
@@ -293,97 +266,4 @@ pub(crate) fn merge_patch(
 fn send(client: &kube::Client, request: axum::http::Request<Vec<u8>>) -> kube::Result<Value> {
     let client = client.clone();
     block_on(async move { client.request(request).await })
-}
-
-/// A program in the background, killed on drop. Its log is shown if the test fails.
-pub(crate) struct Process {
-    child: Child,
-    log: NamedTempFile,
-}
-
-impl Process {
-    pub(crate) fn spawn(command: &mut Command) -> Self {
-        let log = NamedTempFile::with_prefix("hostcap-log-").unwrap();
-        let output = File::options().append(true).open(log.path()).unwrap();
-        command.stdin(Stdio::null());
-        command.stdout(output.try_clone().unwrap()).stderr(output);
-        let child = command.spawn().unwrap();
-        Self { child, log }
-    }
-
-    pub(crate) fn id(&self) -> u32 {
-        self.child.id()
-    }
-
-    /// Its stdout and stderr so far.
-    pub(crate) fn log(&self) -> String {
-        String::from_utf8_lossy(&fs::read(self.log.path()).unwrap()).into_owned()
-    }
-
-    #[track_caller]
-    pub(crate) fn wait_for_log(&self, text: &str) {
-        let what = format!("the log says {text:?}");
-        eventually(&what, || self.log().contains(text));
-    }
-
-    /// Sends a signal by name: `TERM`, `KILL`, `STOP`, `CONT`.
-    pub(crate) fn signal(&self, name: &str) {
-        let kill = ["-c", r#"kill -s "$0" "$1""#, name, &self.id().to_string()];
-        Run::of(Command::new("sh").args(kill)).exits(0);
-    }
-
-    pub(crate) fn is_running(&mut self) -> bool {
-        self.child.try_wait().unwrap().is_none()
-    }
-
-    /// Waits for it to end. There is no exit code if a signal ended it.
-    #[track_caller]
-    pub(crate) fn wait(&mut self) -> Option<i32> {
-        eventually("the process ends", || !self.is_running());
-        self.child.wait().unwrap().code()
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
-        if std::thread::panicking() {
-            eprintln!("--- log of process {}\n{}", self.id(), self.log());
-        }
-    }
-}
-
-#[track_caller]
-pub(crate) fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    assert!(poll(&mut holds), "timed out waiting until {what}");
-}
-
-/// Waits until `read` gives `expected`, and shows the last value if it never does.
-#[track_caller]
-pub(crate) fn eventually_eq<T: PartialEq<E> + Debug, E: Debug>(
-    mut read: impl FnMut() -> T,
-    expected: E,
-) {
-    if !poll(&mut || read() == expected) {
-        assert_eq!(read(), expected, "timed out waiting");
-    }
-}
-
-fn poll(holds: &mut dyn FnMut() -> bool) -> bool {
-    let started = Instant::now();
-    while !holds() {
-        if started.elapsed() > PATIENCE {
-            return false;
-        }
-        let pause = started.elapsed() / 4;
-        std::thread::sleep(pause.clamp(Duration::from_millis(20), Duration::from_millis(500)));
-    }
-    true
-}
-
-/// A loopback address that was free a moment ago, for a listener.
-pub(crate) fn free_address() -> std::net::SocketAddr {
-    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    listener.local_addr().unwrap()
 }

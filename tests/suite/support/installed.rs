@@ -11,7 +11,9 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::Run;
-use super::cluster::{Cluster, NODES, Process, eventually, free_address};
+use super::cluster::{Cluster, NODES};
+use super::process::{Process, free_address};
+use super::wait::eventually;
 
 pub(crate) const NAMESPACE: &str = "hostcap";
 pub(crate) const PODS: &str = "/api/v1/namespaces/hostcap/pods";

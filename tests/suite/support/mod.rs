@@ -3,7 +3,9 @@
 pub(crate) mod cluster;
 pub(crate) mod installed;
 pub(crate) mod kubevirt;
+pub(crate) mod process;
 pub(crate) mod qemu;
+pub(crate) mod wait;
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
