@@ -217,7 +217,7 @@ mod tests {
     use super::*;
     use crate::analysis::tests::fleet::as_node;
     use crate::baseline::tests::kvm;
-    use crate::evaluate::{Circumstances, NAME_BUDGET, evaluate};
+    use crate::evaluate::{Circumstances, NAME_BUDGET, NodeIndex, evaluate};
 
     /// Plans for a `host-model` VM, given a class of one node and a class of two.
     fn adopt(cpu: &Value, name_budget: usize) -> Adoption {

@@ -1,4 +1,5 @@
 mod discovery;
+mod index;
 mod properties;
 mod status;
 

@@ -108,16 +108,3 @@ fn check_nodes(class: &VirtualMachineClass, status: &ClassStatus, nodes: &NodeIn
         }
     }
 }
-
-#[test]
-fn an_unfinished_list_changes_nothing() {
-    let mut nodes = index([bare("a", &[]), bare("b", &[])]);
-    let listed = |nodes: &NodeIndex| nodes.nodes().map(|n| n.name.clone()).collect::<String>();
-    nodes.begin_list();
-    nodes.stage(bare("lost", &[]));
-    assert_eq!(listed(&nodes), "ab");
-    nodes.begin_list();
-    nodes.stage(bare("b", &[]));
-    nodes.finish_list();
-    assert_eq!(listed(&nodes), "b");
-}
