@@ -8,7 +8,8 @@ use super::index::Entry;
 use crate::host::Guest;
 use crate::selector::Selector;
 
-/// Each remembered test costs a byte for each node, and one trial for each change.
+/// Each remembered test costs a byte for each node, and one trial for each change. Past this
+/// many, most are of classes that are gone, so all are forgotten.
 const MOST_TESTS: usize = 512;
 
 /// A question about one node, whose answers the table remembers and keeps current.
@@ -120,9 +121,10 @@ impl Table {
         Some(self.entries.remove(at))
     }
 
-    /// Forgets the CPUs that no node has any more, and the tests, which may have no class left.
+    /// Forgets the CPUs that no node has any more.
     pub(super) fn sweep(&mut self) {
-        *self = Self::new(std::mem::take(&mut self.entries));
+        self.cpus = Cpus::default();
+        self.cpu_numbers = self.entries.iter().map(|e| self.cpus.number(e)).collect();
     }
 
     fn find(&self, name: &str) -> Result<usize, usize> {
