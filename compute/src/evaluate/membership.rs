@@ -30,6 +30,8 @@ struct Demands {
     tolerations: Vec<Toleration>,
     /// For `Discovery` alone.
     pool: Option<Selector>,
+    /// A `Features` class is asked to choose its model again, and waits for any node to choose from.
+    awaits_node: bool,
 }
 
 /// Whether a node is available to a class, or the first reason why not.
@@ -55,6 +57,7 @@ struct Part {
     as_member: Option<(Quantity, Quantity, Option<Obstacle>)>,
     /// Whether the class selects it, and whether its labels are stale.
     in_pool: Option<(bool, bool)>,
+    is_awaited: bool,
 }
 
 impl Membership {
@@ -62,12 +65,16 @@ impl Membership {
     /// no feature; [`evaluate`](super::evaluate) gives the membership that would follow from it.
     pub fn of(class: &VirtualMachineClass) -> Self {
         match Stored::of(class) {
-            Ok((spec, stored)) => Self::new(spec, stored.frozen()),
+            Ok((spec, stored)) => Self::new(class, spec, stored.frozen()),
             Err(problem) => Self(Err(problem)),
         }
     }
 
-    pub(super) fn new(spec: &ClassSpec, frozen: Option<&Frozen>) -> Self {
+    pub(super) fn new(
+        class: &VirtualMachineClass,
+        spec: &ClassSpec,
+        frozen: Option<&Frozen>,
+    ) -> Self {
         let listed = || spec.cpu.features.iter().collect();
         let mut features = frozen.map_or_else(listed, |frozen| frozen.features.clone());
         features.remove(OPTIONAL);
@@ -79,6 +86,8 @@ impl Membership {
             tolerations: spec.tolerations.clone(),
             pool: (spec.cpu.r#type == CpuType::Discovery)
                 .then(|| spec.cpu.discovery_selector().cloned().unwrap_or_default()),
+            awaits_node: spec.cpu.r#type == CpuType::Features
+                && frozen.is_some_and(|frozen| frozen.is_superseded(class)),
         }))
     }
 
@@ -161,11 +170,14 @@ impl Demands {
     }
 
     fn admits_cpu(&self, cpu: Option<&Guest>) -> bool {
-        let has_features = match cpu {
+        self.admits_features(cpu) && (self.model.as_ref()).is_none_or(|model| has_model(cpu, model))
+    }
+
+    fn admits_features(&self, cpu: Option<&Guest>) -> bool {
+        match cpu {
             Some(guest) => self.features.is_subset(&guest.features),
             None => self.features.is_empty(),
-        };
-        has_features && (self.model.as_ref()).is_none_or(|model| has_model(cpu, model))
+        }
     }
 
     fn part_of(&self, entry: &Entry) -> Part {
@@ -177,6 +189,7 @@ impl Demands {
             as_member: (is_selected && self.admits_cpu(cpu_of(node)))
                 .then(|| (size.cpu, size.memory, entry.obstacle(&self.tolerations))),
             in_pool: is_pooled.then(|| (is_selected, node.has_stale_labels())),
+            is_awaited: self.awaits_node && is_selected && self.admits_features(cpu_of(node)),
         }
     }
 }

@@ -143,19 +143,19 @@ fn live(
     circumstances: &Circumstances<'_>,
 ) -> (Evaluation, Vec<Finding>) {
     let catalog = circumstances.catalog;
-    let unfrozen = Membership::new(spec, None);
+    let unfrozen = Membership::new(class, spec, None);
     let pool = unfrozen.pool(nodes);
     let search = discovery::search(class, spec, stored.frozen(), &pool, circumstances);
     let mut frozen = search.found.as_ref().or(stored.frozen()).cloned();
-    let mut membership = Membership::new(spec, frozen.as_ref());
+    let mut membership = Membership::new(class, spec, frozen.as_ref());
     let available = membership.members(nodes);
     if spec.cpu.r#type == CpuType::Features && available.is_empty() && search.found.is_some() {
         // There is nothing to choose a model from, so an earlier choice stands.
         frozen = stored.frozen().cloned();
-        membership = Membership::new(spec, frozen.as_ref());
+        membership = Membership::new(class, spec, frozen.as_ref());
     } else if let Some(frozen) = frozen.as_mut().filter(|frozen| frozen.model_pending) {
         model::choose(frozen, spec.cpu.r#type, &available, &pool, catalog);
-        membership = Membership::new(spec, Some(frozen));
+        membership = Membership::new(class, spec, Some(frozen));
     }
 
     let enabled = match (spec.cpu.r#type, &frozen) {

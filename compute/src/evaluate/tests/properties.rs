@@ -3,7 +3,7 @@ use std::sync::LazyLock;
 use proptest::prelude::*;
 
 use super::*;
-use crate::class::PROFILE_ANNOTATION;
+use crate::class::{PROFILE_ANNOTATION, REDISCOVER_ANNOTATION};
 
 static CPUS: LazyLock<[Node; 7]> = LazyLock::new(|| {
     let kvm = ("hostcap.io/kvm", "true");
@@ -58,10 +58,10 @@ fn classes() -> Vec<VirtualMachineClass> {
 proptest! {
     #![proptest_config(crate::seeded(12))]
 
-    /// Each step removes a node, or changes one thing about it.
+    /// Each step removes a node, changes one thing about it, or asks for a rediscovery.
     #[test]
     fn skipping_unaffected_classes_loses_nothing(
-        steps in prop::collection::vec((0..4usize, 0..15usize), 40),
+        steps in prop::collection::vec((0..4usize, 0..16usize), 40),
     ) {
         let mut shapes = [0, 3, 0, 4].map(|cpu| (cpu, [true, true, false, false, false, false, false]));
         let (mut nodes, mut classes) = (NodeIndex::default(), classes());
@@ -71,10 +71,14 @@ proptest! {
             match step {
                 0..7 => shape.0 = step,
                 7..14 => shape.1[step - 7] ^= true,
+                14 => for class in &mut classes {
+                    annotate(class, REDISCOVER_ANNOTATION, name);
+                    reconcile(class, &nodes);
+                },
                 _ => {}
             }
             let change = match step {
-                14 => nodes.remove(name),
+                15 => nodes.remove(name),
                 _ => nodes.apply(shaped(name, *shape)),
             };
             let relisted: NodeIndex = nodes.nodes().cloned().collect();
@@ -85,8 +89,10 @@ proptest! {
                 let status = reconcile(class, &nodes);
                 prop_assert!(is_affected || *class == before);
                 prop_assert_eq!(&status_of(&before, &relisted, Catalog::builtin(), NOW), &status);
+                let may_move = before.metadata.annotation(REDISCOVER_ANNOTATION).is_some()
+                    && before.metadata.annotations != class.metadata.annotations;
                 let frozen = before.status.unwrap().cpu_model;
-                prop_assert!(frozen.is_none() || frozen == status.cpu_model);
+                prop_assert!(frozen.is_none() || may_move || frozen == status.cpu_model);
                 check_nodes(class, &status, &nodes);
             }
         }

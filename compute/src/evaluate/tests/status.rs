@@ -90,6 +90,20 @@ fn features_keep_their_model_but_not_another_classes() {
 }
 
 #[test]
+fn features_that_wait_to_choose_again_notice_a_node_without_their_model() {
+    let mut class = class(json!({"cpu": {"type": "Features", "features": ["aes"]}}));
+    assert_eq!(model(&reconcile(&mut class, &fleet())), "Penryn");
+    annotate(&mut class, crate::class::REDISCOVER_ANNOTATION, "1");
+    let mut nodes = index([]);
+    assert_eq!(model(&reconcile(&mut class, &nodes)), "Penryn");
+
+    let no_penryn = without(node("a", "Haswell", ""), &keys::CPU_MODEL.key("Penryn"));
+    let change = nodes.apply(no_penryn).unwrap();
+    assert!(Membership::of(&class).is_affected_by(&change));
+    assert_eq!(names(&reconcile(&mut class, &nodes)), "a");
+}
+
+#[test]
 fn virt_handler_anywhere_decides_who_takes_part() {
     let mut class = class(json!({"cpu": {"type": "Model", "model": "Haswell"}}));
     let mut nodes = index([node("a", "Haswell", ""), node("b", "Haswell", "")]);
