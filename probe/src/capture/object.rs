@@ -2,6 +2,7 @@
 
 use hostcap_compute::catalog::Catalog;
 use hostcap_compute::host::{Host, SCHEMA_VERSION};
+use hostcap_compute::labels::Labels;
 use hostcap_compute::node::Node;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -24,7 +25,7 @@ pub(super) enum Object {
 struct Markers {
     schema_version: Option<u64>,
     sources: Option<IgnoredAny>,
-    labels: Option<IgnoredAny>,
+    labels: Option<Labels>,
     lscpu: Option<IgnoredAny>,
     kvm_answers: Option<IgnoredAny>,
     metadata: Option<IgnoredAny>,

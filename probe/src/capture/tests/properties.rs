@@ -127,6 +127,7 @@ fn a_report_reads_back_as_it_was_written() {
     assert_eq!(host(report_as_yaml()), host(sample(SAMPLES[0])));
     let newer = report_as_yaml().replace("schemaVersion: 1", "schemaVersion: 2");
     assert_refused(newer, "schemaVersion 2");
+    assert_refused("{\"schemaVersion\": 1, \"labels\": [1]}", "expected a map");
     assert_refused("{\"schemaVersion\": 1}", "says nothing about its host");
     assert_refused(
         "{\"schemaVersion\": 1,\n\"cpu\": 7,\n\"arch\": \"\"}",
