@@ -4,20 +4,24 @@
 //! seventh of its code. `order.ld` puts that part together.
 
 use std::env;
+use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-fn main() {
+fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=link");
     let is = |name, value| env::var(name).is_ok_and(|found| found == value);
     if !is("PROFILE", "release") || !is("CARGO_CFG_TARGET_OS", "linux") {
-        return;
+        return Ok(());
     }
-    let order = Path::new(env!("CARGO_MANIFEST_DIR")).join("link/order.ld");
-    let order = format!("-T{}", order.display());
+    // Cargo follows a moved checkout only for paths under OUT_DIR.
+    let scratch = PathBuf::from(env::var_os("OUT_DIR").ok_or("OUT_DIR is not set")?);
+    std::fs::copy("link/order.ld", scratch.join("order.ld"))?;
+    std::fs::write(scratch.join("empty.rs"), "fn main() {}")?;
+    let order = format!("-T{}", scratch.join("order.ld").display());
     // No linker has to know these, and the binary is right without them.
     for option in [&order, "-Wl,--icf=all", "-Wl,-z,keep-text-section-prefix"] {
-        if links_with(option).unwrap_or(false) {
+        if links_with(option, &scratch).unwrap_or(false) {
             println!("cargo::rustc-link-arg-bins={option}");
         } else if option == order {
             println!(
@@ -25,17 +29,18 @@ fn main() {
             );
         }
     }
+    Ok(())
 }
 
 /// Whether an empty program links without a warning, given this build's linker and flags.
-fn links_with(option: &str) -> Option<bool> {
-    let scratch = PathBuf::from(env::var_os("OUT_DIR")?);
-    let source = scratch.join("empty.rs");
-    std::fs::write(&source, "fn main() {}").ok()?;
+fn links_with(option: &str, scratch: &Path) -> Option<bool> {
     let flags = env::var("CARGO_ENCODED_RUSTFLAGS").unwrap_or_default();
     let linker = env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}"));
     let mut rustc = Command::new(env::var_os("RUSTC")?);
-    rustc.arg(source).arg("--out-dir").arg(scratch);
+    rustc
+        .arg(scratch.join("empty.rs"))
+        .arg("--out-dir")
+        .arg(scratch);
     rustc.arg("--target").arg(env::var_os("TARGET")?);
     rustc.args(flags.split_terminator('\x1f')).args(linker);
     rustc.arg("-Clink-arg=-Wl,--fatal-warnings");
