@@ -66,7 +66,8 @@ enum Nodes {
 macro_rules! fleet_methods {
     ($args:ty, $paths:ident, $usage:literal) => {
         impl $args {
-            /// The hosts, sorted by name. Every Node is among them, whether or not it takes part.
+            /// The hosts, sorted by name. Nodes that take no part are among them, unless the
+            /// selector leaves no virt-handler to show that they take none.
             pub(crate) fn load(&self, context: &Context) -> Result<Vec<Host>> {
                 self.options.load(&self.$paths, $usage, Nodes::All, context)
             }
@@ -136,7 +137,7 @@ impl FleetOptions {
         offline.load(paths, "an INPUT", Nodes::TakingPart, context)
     }
 
-    /// The hosts of these inputs or of the cluster, whether or not they take part.
+    /// As [`FleetArgs::load`], for these inputs.
     pub(crate) fn load_every_node(
         &self,
         paths: &[PathBuf],
