@@ -6,8 +6,8 @@ use std::iter::zip;
 use std::sync::Arc;
 
 use super::index::Entry;
-use super::table::{Table, Test};
-use crate::feature::FeatureSet;
+use super::table::{Bits, Table, Test};
+use crate::feature::{FeatureSet, set_bits};
 use crate::host::{Guest, Vendor};
 use crate::prose::some_of;
 use crate::quantity::Quantity;
@@ -18,31 +18,28 @@ pub(super) const NAMED: usize = 10;
 
 pub(super) struct Group<'a> {
     table: &'a Table,
-    /// For each of the table's nodes, or empty if none belongs.
-    belongs: Vec<bool>,
-    len: OnceCell<usize>,
+    belongs: Bits,
     /// Each CPU of the nodes once, in no particular order.
     cpus: OnceCell<Vec<Option<&'a Guest>>>,
 }
 
 impl<'a> Group<'a> {
     pub(super) fn none(table: &'a Table) -> Self {
-        Self::new(table, Vec::new())
+        let mut belongs = Bits::default();
+        belongs.grow(table.entries().len(), false);
+        Self::new(table, belongs)
     }
 
     pub(super) fn passing(table: &'a Table, test: Test) -> Self {
-        Self::new(table, table.with_answers(test, <[bool]>::to_vec))
+        Self::new(table, table.with_answers(test, Bits::clone))
     }
 
-    fn new(table: &'a Table, mut belongs: Vec<bool>) -> Self {
-        if !belongs.iter().fold(false, |any, belongs| any | belongs) {
-            belongs.clear();
-        }
+    fn new(table: &'a Table, belongs: Bits) -> Self {
+        let cpus = OnceCell::new();
         Self {
             table,
             belongs,
-            len: OnceCell::new(),
-            cpus: OnceCell::new(),
+            cpus,
         }
     }
 
@@ -51,52 +48,53 @@ impl<'a> Group<'a> {
     }
 
     pub(super) fn that(&self, test: Test) -> Self {
-        self.answering(test, true)
+        self.narrowed(test, Bits::and)
     }
 
     pub(super) fn unless(&self, test: Test) -> Self {
-        self.answering(test, false)
+        self.narrowed(test, Bits::difference)
     }
 
-    fn answering(&self, test: Test, wanted: bool) -> Self {
-        (self.table).with_answers(test, |answers| {
-            self.narrowed(answers.iter().map(|answer| *answer == wanted))
-        })
+    fn narrowed(&self, test: Test, combine: fn(&mut Bits, &Bits) -> bool) -> Self {
+        let mut belongs = self.belongs.clone();
+        (self.table).with_answers(test, |answers| combine(&mut belongs, answers));
+        Self::new(self.table, belongs)
     }
 
     /// `test` is asked once for each CPU, however many nodes have it.
     pub(super) fn with_cpu(&self, test: impl Fn(Option<&Guest>) -> bool) -> Self {
         let passes: Vec<_> = self.table.cpus().map(test).collect();
-        match (passes.contains(&true), passes.contains(&false)) {
-            (false, _) => Self::none(self.table),
-            (true, false) => Self::new(self.table, self.belongs.clone()),
-            (true, true) => self.narrowed(self.table.cpu_numbers().iter().map(|&cpu| passes[cpu])),
+        // Whichever side has fewer CPUs is the one to look for.
+        let wanted = passes.iter().filter(|passes| **passes).count() * 2 < passes.len();
+        let mut group = match wanted {
+            true => Self::none(self.table),
+            false => Self::new(self.table, self.belongs.clone()),
+        };
+        if passes.contains(&wanted) {
+            for (at, &cpu) in self.table.cpu_numbers().iter().enumerate() {
+                if passes[cpu] == wanted {
+                    group.belongs.set(at, wanted && self.belongs[at]);
+                }
+            }
         }
-    }
-
-    fn narrowed(&self, stays: impl Iterator<Item = bool>) -> Self {
-        let belongs = zip(&self.belongs, stays).map(|(belongs, stays)| belongs & stays);
-        Self::new(self.table, belongs.collect())
+        group
     }
 
     pub(super) fn len(&self) -> usize {
-        *self
-            .len
-            .get_or_init(|| self.belongs.iter().filter(|belongs| **belongs).count())
+        self.belongs
+            .blocks()
+            .map(|block| block.count_ones() as usize)
+            .sum()
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.belongs.is_empty()
-    }
-
-    /// The nodes' items of one of the table's columns.
-    fn of<T>(&self, column: &'a [T]) -> impl Iterator<Item = &'a T> {
-        zip(&self.belongs, column).filter_map(|(belongs, item)| belongs.then_some(item))
+        self.belongs.none()
     }
 
     /// Sorted by name.
     pub(super) fn entries(&self) -> impl Iterator<Item = &'a Entry> {
-        self.of(self.table.entries())
+        let entries = self.table.entries();
+        set_bits(self.belongs.blocks()).map(|at| &entries[at])
     }
 
     pub(super) fn names(&self) -> impl Iterator<Item = &'a Arc<str>> {
@@ -111,9 +109,9 @@ impl<'a> Group<'a> {
     /// The most allocatable CPU and the most memory, each as its node writes it.
     pub(super) fn largest(&self) -> Option<[Quantity; 2]> {
         let (mut most, mut holders) = ([i128::MIN; 2], [None; 2]);
-        for (at, (belongs, sizes)) in zip(&self.belongs, self.table.sizes()).enumerate().rev() {
+        for (at, sizes) in self.table.sizes().iter().enumerate().rev() {
             for resource in 0..2 {
-                if sizes[resource] > most[resource] && *belongs {
+                if sizes[resource] > most[resource] && self.belongs[at] {
                     (most[resource], holders[resource]) = (sizes[resource], Some(at));
                 }
             }
@@ -125,7 +123,11 @@ impl<'a> Group<'a> {
     fn cpus(&self) -> &[Option<&'a Guest>] {
         self.cpus.get_or_init(|| {
             let mut is_present = vec![false; self.table.cpus().len()];
-            (self.of(self.table.cpu_numbers())).for_each(|&cpu| is_present[cpu] = true);
+            for (at, &cpu) in self.table.cpu_numbers().iter().enumerate() {
+                if !is_present[cpu] && self.belongs[at] {
+                    is_present[cpu] = true;
+                }
+            }
             let cpus = zip(is_present, self.table.cpus());
             cpus.filter_map(|(is_present, cpu)| is_present.then_some(cpu))
                 .collect()

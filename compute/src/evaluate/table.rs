@@ -2,15 +2,19 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
+use bit_vec::BitVec;
 use foldhash::HashMap;
 
 use super::index::Entry;
 use crate::host::Guest;
 use crate::selector::Selector;
 
-/// Each remembered test costs a byte for each node, and one trial for each change. Past this
+/// Each remembered test costs a bit for each node, and one trial for each change. Past this
 /// many, most are of classes that are gone, so all are forgotten.
 const MOST_TESTS: usize = 512;
+
+/// One for each node.
+pub(super) type Bits = BitVec<u64>;
 
 /// A question about one node, whose answers the table remembers and keeps current.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -30,7 +34,7 @@ pub(super) struct Table {
     cpu_numbers: Vec<usize>,
     /// Allocatable CPU and memory, in nanos.
     sizes: Vec<[i128; 2]>,
-    answers: Mutex<HashMap<Test, Vec<bool>>>,
+    answers: Mutex<HashMap<Test, Bits>>,
     cpus: Cpus,
 }
 
@@ -91,7 +95,7 @@ impl Table {
     }
 
     /// Lends out whether each node passes `test`.
-    pub(super) fn with_answers<T>(&self, test: Test, read: impl FnOnce(&[bool]) -> T) -> T {
+    pub(super) fn with_answers<T>(&self, test: Test, read: impl FnOnce(&Bits) -> T) -> T {
         let mut answers = self.answers.lock().unwrap_or_else(PoisonError::into_inner);
         if answers.len() >= MOST_TESTS && !answers.contains_key(&test) {
             answers.clear();
@@ -104,7 +108,10 @@ impl Table {
     pub(super) fn insert(&mut self, entry: Entry) -> Option<Entry> {
         let place = self.find(&entry.name);
         for (test, answers) in self.answers_mut() {
-            put(answers, place, test.passes(&entry));
+            match place {
+                Ok(at) => answers.set(at, test.passes(&entry)),
+                Err(at) => answers.insert(at, test.passes(&entry)),
+            }
         }
         put(&mut self.cpu_numbers, place, self.cpus.number(&entry));
         put(&mut self.sizes, place, allocatable(&entry));
@@ -131,7 +138,7 @@ impl Table {
         (self.entries).binary_search_by(|entry| (*entry.name).cmp(name))
     }
 
-    fn answers_mut(&mut self) -> &mut HashMap<Test, Vec<bool>> {
+    fn answers_mut(&mut self) -> &mut HashMap<Test, Bits> {
         (self.answers.get_mut()).unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -10,3 +10,4 @@ mod set;
 pub use level::Level;
 pub use names::canonical;
 pub use set::FeatureSet;
+pub(crate) use set::set_bits;

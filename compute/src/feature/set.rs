@@ -73,7 +73,7 @@ impl FeatureSet {
 
     /// The names, sorted bytewise.
     pub fn iter(&self) -> impl Iterator<Item = &str> {
-        let mut known = self.set_bits().map(name_of).peekable();
+        let mut known = set_bits(self.bits).map(name_of).peekable();
         let mut others = self.others.iter().map(|name| &**name).peekable();
         iter::from_fn(move || match (known.peek(), others.peek()) {
             (Some(a), Some(b)) if b < a => others.next(),
@@ -97,19 +97,6 @@ impl FeatureSet {
         all
     }
 
-    fn set_bits(&self) -> impl Iterator<Item = usize> {
-        self.bits
-            .into_iter()
-            .enumerate()
-            .flat_map(|(at, mut word)| {
-                iter::from_fn(move || {
-                    let bit = (word != 0).then(|| word.trailing_zeros() as usize)?;
-                    word &= word - 1;
-                    Some(at * 64 + bit)
-                })
-            })
-    }
-
     fn find_other(&self, name: &str) -> Result<usize, usize> {
         self.others.binary_search_by(|other| (**other).cmp(name))
     }
@@ -118,6 +105,17 @@ impl FeatureSet {
         self.others.sort();
         self.others.dedup();
     }
+}
+
+/// The positions of the ones, in order.
+pub(crate) fn set_bits(words: impl IntoIterator<Item = u64>) -> impl Iterator<Item = usize> {
+    words.into_iter().enumerate().flat_map(|(at, mut word)| {
+        iter::from_fn(move || {
+            let bit = (word != 0).then(|| word.trailing_zeros() as usize)?;
+            word &= word - 1;
+            Some(at * 64 + bit)
+        })
+    })
 }
 
 impl BitAndAssign<&Self> for FeatureSet {

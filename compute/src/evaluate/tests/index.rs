@@ -25,12 +25,13 @@ fn status(class: &VirtualMachineClass, nodes: &NodeIndex) -> ClassStatus {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(16))]
+    #![proptest_config(crate::seeded(4))]
 
     /// Nodes come, change and go anywhere in the order, while the index remembers the selectors.
+    /// There are enough to fill more than a word of bits.
     #[test]
     fn a_kept_index_agrees_with_a_plain_map(
-        steps in prop::collection::vec((0..30, 0..3usize, 0..4usize, 1..100i64), 150),
+        steps in prop::collection::vec((0..110, 0..3usize, 0..4usize, 1..100i64), 400),
     ) {
         let cpus: [&[&str]; 3] = [&["aes"], &["aes", "avx"], &["avx"]];
         let (mut nodes, mut plain) = (NodeIndex::default(), BTreeMap::new());
