@@ -3,11 +3,12 @@
 import json
 import os
 import re
+import statistics
 from collections.abc import Iterator
 from pathlib import Path
 
 import fleet
-from measure import Command, Cost, Row, Setup, costs, output
+from measure import Command, Cost, Row, Setup, costs, output, times
 
 ANALYSES = ("explain", "plan", "report")
 # Keeps the first node's label keys that every other node has.
@@ -69,14 +70,19 @@ def scaling(setup: Setup) -> Iterator[Row]:
     works = [("baseline", "`<cpu>` elements", elements), ("baseline", "Nodes as YAML", as_yaml)]
     works += [(name, "Nodes as JSON", as_json) for name in ("baseline", *ANALYSES)]
     for name, kind, files in works:
-        few, many, *reads = costs(
-            setup.runs, *(command(setup, name, file) for file in files), *(["wc", "-l", file] for file in files)
-        )
-        time, memory = many.seconds / few.seconds, many.mebibytes / few.mebibytes
+        small, large = (command(setup, name, file) for file in files)
+        few, many = costs(1, small, large)
+        ratios = sorted(growth(small, large) for _ in range(setup.runs))
+        time, memory = statistics.median(ratios), many.mebibytes / few.mebibytes
         work = f"`{name}` of {counts[1]:,} {kind} against {counts[0]:,}"
-        floor = reads[1].seconds / reads[0].seconds
-        result = f"{time:.1f}x the time (`wc -l`: {floor:.1f}x), {memory:.1f}x the memory"
+        result = f"{time:.1f}x the time ({ratios[0]:.1f} to {ratios[-1]:.1f}), {memory:.1f}x the memory"
         yield Row(work, str(many), str(few), result, "at most 10x each", max(time, memory) <= 10)
+
+
+def growth(small: Command, large: Command) -> float:
+    """One large run against ten small ones around it, so that both meet as much of the machine's noise."""
+    walls = [times(command)[0] for command in [small] * 5 + [large] + [small] * 5]
+    return walls.pop(5) / statistics.mean(walls)
 
 
 def against(work: str, ours: Cost, peer: Cost, goal: str, is_small_enough: bool) -> Row:
