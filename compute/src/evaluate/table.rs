@@ -26,7 +26,7 @@ pub(super) enum Test {
     IsUnverified,
 }
 
-/// The vectors all have one item for each node.
+/// The vectors and the answers all have one item for each node.
 #[derive(Debug, Default)]
 pub(super) struct Table {
     entries: Vec<Entry>,
