@@ -16,7 +16,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     // Cargo follows a moved checkout only for paths under OUT_DIR.
     let scratch = PathBuf::from(env::var_os("OUT_DIR").ok_or("OUT_DIR is not set")?);
-    std::fs::copy("link/order.ld", scratch.join("order.ld"))?;
+    std::fs::write(scratch.join("order.ld"), include_bytes!("order.ld"))?;
     std::fs::write(scratch.join("empty.rs"), "fn main() {}")?;
     let order = format!("-T{}", scratch.join("order.ld").display());
     // No linker has to know these, and the binary is right without them.
