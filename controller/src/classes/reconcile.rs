@@ -14,6 +14,7 @@ use hostcap_compute::evaluate::{
 use hostcap_compute::feature::FeatureSet;
 use tokio::time::Instant;
 
+use super::cache::Listing;
 use super::events::Outbox;
 use super::writes::{self, Written};
 use super::{Controller, now, users};
@@ -82,6 +83,10 @@ impl Reconciler<'_> {
         let progress = progress.filter(|progress| progress.uid == class.metadata.uid);
         let mut progress = progress.unwrap_or_else(|| Progress::new(&class));
         if progress.replaced == class.metadata.resource_version {
+            return Some(progress);
+        }
+        // This replica's watch may lag behind the last leader's, whose statuses it would then undo.
+        if !class.is_terminating() && !self.has_listed(|list| list.began >= self.leading_since) {
             return Some(progress);
         }
         let _timer = metrics.time_reconcile();
@@ -206,14 +211,20 @@ impl Reconciler<'_> {
     }
 
     /// A record is for ever, and a watch can lag behind the nodes that were labelled just before
-    /// the class was applied. So it takes a list that is newer than the class and than this term.
-    /// Without one this asks for it, and its end puts the class on the agenda again.
+    /// the class was applied. So it takes a recent list that is newer than the class.
     fn may_freeze(&self, class: &VirtualMachineClass) -> bool {
+        let edited = (self.controller.cache.read().classes.get(class.name())).map(|c| c.edited);
+        self.has_listed(|list| {
+            edited.is_some_and(|edited| list.began >= edited)
+                && list.ended.elapsed() < LIST_VOUCHES_FOR
+        })
+    }
+
+    /// Whether the last list of the nodes will do. If not, this asks for another, whose end puts
+    /// every class on the agenda again.
+    fn has_listed(&self, will_do: impl FnOnce(Listing) -> bool) -> bool {
         let view = self.controller.cache.read();
-        let edited = view.classes.get(class.name()).map(|cached| cached.edited);
-        let is_fresh = (view.node_list.zip(edited)).is_some_and(|(list, edited)| {
-            list.began >= edited.max(self.leading_since) && list.ended.elapsed() < LIST_VOUCHES_FOR
-        });
+        let is_fresh = view.node_list.is_some_and(will_do);
         if !is_fresh && !view.is_listing_nodes {
             self.controller.relist_nodes.notify_one();
         }

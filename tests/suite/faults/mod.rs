@@ -4,6 +4,7 @@ mod certificates;
 mod chaos;
 mod churn;
 mod errors;
+mod handover;
 mod history;
 mod invariants;
 mod proxy;

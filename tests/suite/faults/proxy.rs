@@ -34,6 +34,8 @@ pub(super) enum Fate {
     DropAnswer,
     /// No answer ever comes.
     Hang,
+    /// The answer begins, and nothing more comes: a watch that lags.
+    Stall,
 }
 
 type Rule = Box<dyn FnMut(&Method, &str) -> Fate + Send>;
@@ -146,6 +148,10 @@ async fn handle(shared: Arc<Shared>, request: Request<Incoming>) -> io::Result<R
         Fate::Refuse(code) => return Ok(refusal(code)),
         Fate::DropRequest => return Err(io::ErrorKind::ConnectionReset.into()),
         Fate::Hang => return std::future::pending().await,
+        Fate::Stall => {
+            let silence = stream::pending::<io::Result<Vec<u8>>>();
+            return Ok(Response::new(Body::from_stream(silence)));
+        }
         Fate::Pass | Fate::DropAnswer => {}
     }
 
