@@ -1,5 +1,7 @@
 //! What it would take to move an existing VM onto a class.
 
+use std::cmp::Reverse;
+
 use serde::Serialize;
 
 use super::applied::{Applied, clear_cpu};
@@ -82,10 +84,11 @@ impl Adopter<'_> {
                 format!("there is no class {l}")
             }));
         }
-        candidates.sort_by(|a, b| {
-            let larger_first = || self.node_count(b.class).cmp(&self.node_count(a.class));
-            a.rank().cmp(&b.rank()).then_with(larger_first)
-        });
+        candidates.sort_by_key(Candidate::rank);
+        // A count can visit every node, so it is made once, and only to break a tie.
+        for tied in candidates.chunk_by_mut(|a, b| a.rank() == b.rank()) {
+            tied.sort_by_cached_key(|candidate| Reverse(self.node_count(candidate.class)));
+        }
         let best = candidates.into_iter().find(|candidate| {
             let why = candidate.manifest.vm().template().why_no_node(self.nodes);
             // A VM that has its class has moved, wherever it can run just now.
