@@ -93,7 +93,7 @@ fn report(piece: &Piece, version: u64, markers: &Markers) -> Result<Host, String
     if piece.syntax == Syntax::Yaml && markers.sources.is_some() && markers.labels.is_none() {
         return Err(piece.fault("the report is truncated: it ends before its labels"));
     }
-    // Not as a `Report`: flattening its host takes twice as long, and loses the place of a fault.
+    // Not as a `Report`: flattening buffers the host, and loses the place of a fault.
     let host: Host = piece.parse()?;
     if host == Host::named(&host.name) {
         return Err(piece.fault("the report says nothing about its host"));
