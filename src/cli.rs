@@ -41,30 +41,74 @@ pub(crate) struct Cli {
     command: Command,
 }
 
+// Only the chosen command's flags are built, so its description has to stand here.
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 enum Command {
+    /// Show a stuck VM, its cure and a drain plan on a built-in fleet, with no cluster and no KVM
     Demo(Box<commands::demo::Args>),
+    /// Show what one host can give a guest
     Probe(Box<commands::probe::Args>),
+    /// Capture hosts and their VMs through your own ssh
     Collect(Box<commands::collect::Args>),
+    /// Compute the richest CPU model that runs on every host of each pool
     Baseline(Box<commands::baseline::Args>),
+    /// List the x86 CPU models, with the first QEMU, libvirt and Proxmox release that knows each
     Models(Box<commands::models::Args>),
+    /// Show which hosts cost a pool which features, why nodes are in a class, and what would change
     Explain(Box<commands::explain::Args>),
+    /// Divide a fleet into the pools that keep the most features
     Plan(Box<commands::plan::Args>),
+    /// Say whether a running VM can move from one host to others, and why not
+    ///
+    /// Without --vm, the VM has all that its first host offers, as with host-model, and that host's
+    /// address width and newest machine type. It has invtsc only with --keep invtsc.
     CanMigrate(Box<commands::can_migrate::Args>),
+    /// Say where VMs can start and move, and which a drain would strand
     Check(Box<commands::check::Args>),
+    /// Plan a maintenance: which hosts go down together, and where each of their VMs goes
     Drain(Box<commands::drain::Args>),
+    /// Compare two snapshots of a host or a fleet: what was lost, and what that breaks
     Diff(Box<commands::diff::Args>),
+    /// Write one self-contained HTML page about hosts and their VMs
     Report(Box<commands::report::Args>),
+    /// Print the status that the controller would give each VirtualMachineClass
     Class(Box<commands::class::Args>),
+    /// Say whether a VM size meets a class's sizing policy, and fits one of its nodes
+    ///
+    /// The verdict is the admission webhook's. The VM asks a node for all that its launcher pod
+    /// would. Nodes from files count as empty; with --cluster, what their pods request is taken off.
     Fit(Box<commands::fit::Args>),
+    /// Put a class on KubeVirt VM manifests, as the webhook would
+    ///
+    /// Given one class, every VM gets it. Given several, a VM gets the one that its hostcap.io/class
+    /// label names, or else the default. Other objects pass through. If any VM is refused, nothing is
+    /// printed and the exit status is 1.
     Render(Box<commands::render::Args>),
+    /// Plan moving existing KubeVirt VMs onto classes; it changes nothing
+    ///
+    /// The best class for a VM keeps its CPU vendor; then it has a CPU of its own rather than the
+    /// host's, so that the VM can migrate; then it loses the fewest features; then it has the most nodes.
     Adopt(Box<commands::adopt::Args>),
+    /// Keep one Node's labels true
     Agent(Box<commands::agent::Args>),
+    /// Keep every VirtualMachineClass's status true, and watch whether VMs can migrate
+    ///
+    /// It needs only a kubeconfig, or a pod's service account. Listeners, webhooks and leader election
+    /// are off until a flag turns them on.
     Controller(Box<commands::controller::Args>),
+    /// Print the VirtualMachineClass CustomResourceDefinition
+    ///
+    /// By itself it serves and stores v1alpha3, and needs no webhook. Told where the controller's
+    /// conversion webhook is, it serves v1alpha2 as well.
     Crd(Box<commands::crd::Args>),
+    /// Show the API versions in which classes are stored, and migrate them
     Storage(Box<commands::storage::Args>),
+    /// Print the JSON Schema of what a command prints with -o json
     Schema(Box<commands::schema::Args>),
+    /// Print a shell's completion script
     Completions(Box<commands::completions::Args>),
+    /// Print the manual page
     Man(Box<commands::man::Args>),
 }
 

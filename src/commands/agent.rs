@@ -24,7 +24,6 @@ Examples:
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Keep one Node's labels true
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, args_override_self = true)]
 pub(crate) struct Args {

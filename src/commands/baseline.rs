@@ -23,7 +23,6 @@ Examples:
   hostcap baseline captures/ --keep vmx --drop pku    allow nesting, hide protection keys
   hostcap baseline captures/ --guest rhel10           exit 1 and name the hosts that are too old";
 
-/// Compute the richest CPU model that runs on every host of each pool
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {

@@ -31,10 +31,6 @@ Examples:
 Exit status: 0 if every TO says yes or, with no TO, if any other host does; 1 for no and for
 unknown. --matrix exits 0.";
 
-/// Say whether a running VM can move from one host to others, and why not
-///
-/// Without --vm, the VM has all that its first host offers, as with host-model, and that host's
-/// address width and newest machine type. It has invtsc only with --keep invtsc.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, mut_arg("profile", |profile| profile.default_value("exact")))]
 pub(crate) struct Args {

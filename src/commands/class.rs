@@ -23,7 +23,6 @@ Examples:
 
 Exit status: 1 if a class is invalid; its Ready condition says why. A Pending class is no failure.";
 
-/// Print the status that the controller would give each VirtualMachineClass
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {

@@ -35,7 +35,6 @@ Passwords, keys and notes are taken out of the VMs' definitions.";
 /// The folder of the VMs, within that of the reports.
 const VM_FOLDER: &str = "vms";
 
-/// Capture hosts and their VMs through your own ssh
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {

@@ -10,7 +10,6 @@ Examples:
   hostcap completions bash > /etc/bash_completion.d/hostcap
   hostcap completions zsh > ~/.zfunc/_hostcap";
 
-/// Print a shell's completion script
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {

@@ -35,10 +35,6 @@ const ELECTION: &str = "Replicas";
 const WEBHOOKS: &str = "Webhooks";
 const CRD: &str = "The CRD";
 
-/// Keep every VirtualMachineClass's status true, and watch whether VMs can migrate
-///
-/// It needs only a kubeconfig, or a pod's service account. Listeners, webhooks and leader election
-/// are off until a flag turns them on.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, args_override_self = true)]
 #[command(group = ArgGroup::new("tls").args(["tls_secret", "tls_dir"]))]

@@ -15,10 +15,6 @@ Examples:
   hostcap crd --conversion-service hostcap/hostcap-webhook --ca-bundle ca.pem
   hostcap crd --conversion-url https://127.0.0.1:8443 --ca-bundle ca.pem --storage-version v1alpha2";
 
-/// Print the VirtualMachineClass CustomResourceDefinition
-///
-/// By itself it serves and stores v1alpha3, and needs no webhook. Told where the controller's
-/// conversion webhook is, it serves v1alpha2 as well.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {

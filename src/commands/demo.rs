@@ -46,7 +46,6 @@ const FLEET: [(&str, &str); 12] = embed!("fleet", ".json":
 /// The story is told with the first.
 const VMS: [(&str, &str); 3] = embed!("demo", ".yaml": "kubevirt" "libvirt" "proxmox");
 
-/// Show a stuck VM, its cure and a drain plan on a built-in fleet, with no cluster and no KVM
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {

@@ -32,7 +32,6 @@ Examples:
 
 Exit status: 1 if a host, a pool, a class or a VM lost something.";
 
-/// Compare two snapshots of a host or a fleet: what was lost, and what that breaks
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {

@@ -31,7 +31,6 @@ Examples:
 
 The command changes nothing. Exit status: 1 if a wave leaves a VM behind, or may.";
 
-/// Plan a maintenance: which hosts go down together, and where each of their VMs goes
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 #[command(mut_arg("selector", |flag| flag.help("Drain the hosts whose labels match, as in `zone=a,!spot`; the others take VMs")))]

@@ -25,11 +25,6 @@ Examples:
 const NODES_SHOWN: usize = 20;
 const LIVE_PODS: &str = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed";
 
-/// Say whether a VM size meets a class's sizing policy, and fits one of its nodes
-///
-/// The verdict is the admission webhook's. The VM asks a node for all that its launcher pod would.
-/// Nodes from files count as empty; with --cluster, what
-/// their pods request is taken off.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {

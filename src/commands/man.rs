@@ -13,7 +13,6 @@ Examples:
   hostcap man | man -l -
   hostcap man --out /usr/local/share/man/man1";
 
-/// Print the manual page
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {

@@ -24,7 +24,6 @@ Exit status: 1 if the stack does not know the model that is named.";
 /// The components that have a list of models.
 const COMPONENTS: [Component; 3] = [Component::Qemu, Component::Libvirt, Component::Proxmox];
 
-/// List the x86 CPU models, with the first QEMU, libvirt and Proxmox release that knows each
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {

@@ -22,7 +22,6 @@ Exit status: 1 if some hosts fit no pool.";
 
 const DEFAULT_POOLS: usize = 3;
 
-/// Divide a fleet into the pools that keep the most features
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {

@@ -27,11 +27,6 @@ Examples:
 /// How many documents are turned into YAML at a time.
 const BATCH: usize = 256;
 
-/// Put a class on KubeVirt VM manifests, as the webhook would
-///
-/// Given one class, every VM gets it. Given several, a VM gets the one that its hostcap.io/class
-/// label names, or else the default. Other objects pass through. If any VM is refused, nothing is
-/// printed and the exit status is 1.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {

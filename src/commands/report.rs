@@ -23,7 +23,6 @@ Examples:
   hostcap report fleet/ --out fleet.html             from what `collect` gathered
   hostcap report nodes.json --vms vms/ --drain node-3,node-4 --out change.html";
 
-/// Write one self-contained HTML page about hosts and their VMs
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {

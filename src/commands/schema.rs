@@ -23,7 +23,6 @@ Examples:
 A later release may add fields, and values to a list of names. `render` and `crd` print Kubernetes
 objects, whose schemas are those of their kinds.";
 
-/// Print the JSON Schema of what a command prints with -o json
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {

@@ -13,7 +13,6 @@ Examples:
   hostcap storage migrate --dry-run   what a migration would visit
   hostcap storage migrate             rewrite every class in the storage version";
 
-/// Show the API versions in which classes are stored, and migrate them
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {

@@ -88,39 +88,46 @@ fn finish(written: io::Result<()>) -> Result<()> {
 
 type Escape = fn(&str) -> Cow<str>;
 
-/// Standard output for a serializer, which writes each piece of text whole.
-struct Stream {
-    out: BufWriter<StdoutLock<'static>>,
+/// Standard output, with text escaped on its way. No write may end inside a character.
+struct EscapedStdout {
+    out: StdoutLock<'static>,
     escape: Escape,
     is_closed: bool,
 }
 
 /// Prints a document as it is serialized, since one with every VM's hosts can exceed memory.
-fn stream(escape: Escape, serialize: impl FnOnce(&mut Stream) -> Result<()>) -> Result<()> {
-    let mut stream = Stream {
-        out: BufWriter::with_capacity(1 << 16, io::stdout().lock()),
+fn stream(
+    escape: Escape,
+    serialize: impl FnOnce(&mut BufWriter<EscapedStdout>) -> Result<()>,
+) -> Result<()> {
+    let stdout = EscapedStdout {
+        out: io::stdout().lock(),
         escape,
         is_closed: false,
     };
+    // A serializer writes each piece of text whole, and a `BufWriter` never splits a write.
+    let mut stream = BufWriter::with_capacity(1 << 15, stdout);
     match serialize(&mut stream) {
-        Err(_) if stream.is_closed => Ok(()),
+        Err(_) if stream.get_ref().is_closed => Ok(()),
         Err(error) => Err(error.context("cannot write the result")),
         Ok(()) => finish(stream.flush()),
     }
 }
 
-impl Write for Stream {
-    fn write(&mut self, piece: &[u8]) -> io::Result<usize> {
-        let written = if piece.iter().all(|byte| matches!(byte, b' '..=b'~' | b'\n')) {
-            self.out.write_all(piece)
+impl Write for EscapedStdout {
+    fn write(&mut self, text: &[u8]) -> io::Result<usize> {
+        // Unlike `all`, a fold has no early exit, so it is vectorised.
+        let is_plain = |all: bool, byte: &u8| all & matches!(byte, b' '..=b'~' | b'\n');
+        let written = if text.iter().fold(true, is_plain) {
+            self.out.write_all(text)
         } else {
             self.out
-                .write_all((self.escape)(&String::from_utf8_lossy(piece)).as_bytes())
+                .write_all((self.escape)(&String::from_utf8_lossy(text)).as_bytes())
         };
         self.is_closed = written
             .as_ref()
             .is_err_and(|error| error.kind() == ErrorKind::BrokenPipe);
-        written.map(|()| piece.len())
+        written.map(|()| text.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -17,10 +17,6 @@ Examples:
   hostcap adopt --cluster --class planned.yaml             try classes before applying them
   kubectl get vm,vmi,pods -A -o yaml | hostcap adopt - --class classes.yaml --nodes fleet/";
 
-/// Plan moving existing KubeVirt VMs onto classes; it changes nothing
-///
-/// The best class for a VM keeps its CPU vendor; then it has a CPU of its own rather than the
-/// host's, so that the VM can migrate; then it loses the fewest features; then it has the most nodes.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {

@@ -26,7 +26,6 @@ Examples:
 
 Exit status: 1 if a VM is not known to start anywhere, or the drain would strand one.";
 
-/// Say where VMs can start and move, and which a drain would strand
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {

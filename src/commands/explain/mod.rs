@@ -33,7 +33,6 @@ Examples:
   hostcap explain --cluster --add offer.json       what a new host does to the model and classes
   hostcap explain fleet/ --add model:EPYC-Turin --vm vms/   how many VMs a purchase would take";
 
-/// Show which hosts cost a pool which features, why nodes are in a class, and what would change
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {

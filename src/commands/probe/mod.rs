@@ -30,7 +30,6 @@ Examples:
   hostcap probe --root /host -o labels      from a container
   hostcap probe domcapabilities.xml         another host's capture";
 
-/// Show what one host can give a guest
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
