@@ -10,6 +10,8 @@ use crate::vm::{Answer, Finding, Topic, Vm};
 /// Each shape of VM has its own lists of hosts, so only this many shapes times hosts are checked
 /// at once.
 const BATCH: usize = 20_000;
+/// Each VM has its own findings, so only this many are checked at once.
+const MOST_VMS: usize = 4096;
 
 /// The result of [`Fleet::migration_targets`].
 #[derive(Clone, Debug, Default)]
@@ -83,9 +85,14 @@ impl<'a> Fleet<'a> {
         let shapes = vms.chunk_by(|a, b| Arc::ptr_eq(&a.demands, &b.demands));
         let sizes: Vec<_> = shapes.map(<[Vm]>::len).collect();
         let (mut counts, mut rest) = (Vec::with_capacity(vms.len()), vms);
-        for sizes in sizes.chunks(BATCH.div_ceil(self.hosts().len().max(1))) {
-            let batch;
-            (batch, rest) = rest.split_at(sizes.iter().sum());
+        let batches = sizes
+            .chunks(BATCH.div_ceil(self.hosts().len().max(1)))
+            .flat_map(|sizes| {
+                let of_shapes;
+                (of_shapes, rest) = rest.split_at(sizes.iter().sum());
+                of_shapes.chunks(MOST_VMS)
+            });
+        for batch in batches {
             match self.check(batch, &CheckOptions::default()) {
                 Ok(check) => counts.extend(check.vms.iter().map(|vm| TargetCount::of(vm, self))),
                 // Only a VM whose host is not known can cause this.

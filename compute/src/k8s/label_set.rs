@@ -46,10 +46,9 @@ impl Hash for Cached {
 /// The labels under one prefix, sorted by name.
 #[derive(Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Family {
-    /// With its slash, or empty.
-    prefix: Box<str>,
-    /// Each name, then its value.
+    /// The prefix with its slash, and then each name and its value.
     text: String,
+    prefix_end: usize,
     /// Where each name and its value end in `text`.
     ends: Vec<[u32; 2]>,
 }
@@ -66,9 +65,17 @@ fn rank(prefix: &str) -> (usize, &str) {
 impl Family {
     fn new(prefix: &str) -> Self {
         Self {
-            prefix: prefix.into(),
-            ..Self::default()
+            text: prefix.to_owned(),
+            prefix_end: prefix.len(),
+            ends: Vec::new(),
         }
+    }
+
+    /// Most of a pod's families hold one label, so spare capacity would double their size.
+    fn finished(mut self) -> Arc<Self> {
+        self.text.shrink_to_fit();
+        self.ends.shrink_to_fit();
+        Arc::new(self)
     }
 
     /// Completes the label whose name ends `text`.
@@ -82,7 +89,7 @@ impl Family {
     }
 
     pub(crate) fn prefix(&self) -> &str {
-        &self.prefix
+        &self.text[..self.prefix_end]
     }
 
     /// Names, without the prefix, and values.
@@ -91,7 +98,9 @@ impl Family {
     }
 
     fn entry(&self, at: usize) -> (&str, &str) {
-        let start = at.checked_sub(1).map_or(0, |before| self.ends[before][1]) as usize;
+        let start = at
+            .checked_sub(1)
+            .map_or(self.prefix_end, |before| self.ends[before][1] as usize);
         let [name_end, end] = self.ends[at].map(|end| end as usize);
         (&self.text[start..name_end], &self.text[name_end..end])
     }
@@ -127,7 +136,7 @@ impl Labels {
     pub fn to_map(&self) -> BTreeMap<String, String> {
         let labels = self.families.iter().flat_map(|family| {
             let labels = family.iter();
-            labels.map(|(name, value)| (format!("{}{name}", family.prefix), value.to_owned()))
+            labels.map(|(name, value)| (format!("{}{name}", family.prefix()), value.to_owned()))
         });
         labels.collect()
     }
@@ -186,11 +195,11 @@ impl Packer {
 
     fn finish(mut self) -> Labels {
         self.runs
-            .sort_by(|a, b| rank(&a.0.prefix).cmp(&rank(&b.0.prefix)));
-        let runs = self.runs.chunk_by_mut(|a, b| a.0.prefix == b.0.prefix);
+            .sort_by(|a, b| rank(a.0.prefix()).cmp(&rank(b.0.prefix())));
+        let runs = self.runs.chunk_by_mut(|a, b| a.0.prefix() == b.0.prefix());
         let families = runs.map(|runs| match runs {
-            [(family, true)] => Arc::new(std::mem::take(family)),
-            _ => Arc::new(sorted(runs)),
+            [(family, true)] => std::mem::take(family).finished(),
+            _ => sorted(runs).finished(),
         });
         Labels {
             families: families.collect(),

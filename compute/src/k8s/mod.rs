@@ -2,6 +2,7 @@
 
 mod affinity;
 mod inter_pod;
+mod interner;
 mod label_set;
 mod label_syntax;
 mod metadata;
@@ -13,6 +14,7 @@ mod taint;
 
 pub(crate) use affinity::NodeSelectorTerm;
 pub(crate) use inter_pod::{PodProfile, PodTerm, PodTerms, SpreadConstraint};
+pub(crate) use interner::Interner;
 pub use label_set::Labels;
 pub(crate) use label_set::{Family, LabelMeaning};
 pub use label_syntax::{InvalidLabel, check_key, check_value};

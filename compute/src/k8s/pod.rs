@@ -1,6 +1,7 @@
 //! The little of a Pod that decides whether another fits beside it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::Deserialize;
 
@@ -16,7 +17,7 @@ pub struct Pod {
     /// `None` for a pod that is not bound yet, or has ended.
     pub(crate) node: Option<String>,
     /// What the scheduler sets aside for it, with its pod slot.
-    pub(crate) requests: Resources,
+    pub(crate) requests: Arc<Resources>,
     pub(crate) profile: PodProfile,
     /// It is being deleted. It still holds its room, but topology spread no longer counts it.
     pub(crate) is_terminating: bool,
@@ -32,7 +33,7 @@ pub(crate) struct Launcher {
     /// The VM's instance, as `namespace/name`.
     pub(crate) instance: String,
     /// Once a `host-model` guest has moved, only this remembers the CPU that it started with.
-    pub(crate) node_selector: BTreeMap<String, String>,
+    pub(crate) node_selector: Arc<BTreeMap<String, String>>,
 }
 
 /// Deserializes from a whole Namespace. Pod affinity can select namespaces by their labels.
@@ -240,7 +241,7 @@ impl From<WirePod> for Pod {
         let mut owners = metadata.owner_references.iter();
         Self {
             name: metadata.name,
-            requests: spec.requests(&status),
+            requests: Arc::new(spec.requests(&status)),
             node: spec.node_name.filter(|name| !has_ended && !name.is_empty()),
             profile: PodProfile::new(
                 namespace,
@@ -257,7 +258,7 @@ impl From<WirePod> for Pod {
                         Some(namespace) => format!("{namespace}/{name}"),
                         None => name,
                     },
-                    node_selector: spec.node_selector,
+                    node_selector: Arc::new(spec.node_selector),
                 })
             }),
         }

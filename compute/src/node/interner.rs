@@ -6,8 +6,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::Node;
 use super::decode::meaning_of;
-use crate::k8s::Family;
-use crate::k8s::LabelMeaning;
+use crate::k8s::{Family, Interner, LabelMeaning};
 use crate::node::keys;
 
 /// The label families that a [`LabelMeaning`] is read from, besides hostcap's own.
@@ -25,8 +24,8 @@ const CAPABILITY_PREFIXES: [keys::Prefix; 8] = [
 /// Makes like nodes share their labels, and one `Guest`.
 #[derive(Debug, Default)]
 pub struct NodeInterner {
-    families: HashSet<Arc<Family>>,
-    resource_names: HashSet<Arc<str>>,
+    families: Interner<Family>,
+    resource_names: Interner<str>,
     /// By the addresses of the families that they were read from, which `families` keeps alive.
     capabilities: HashMap<Vec<usize>, LabelMeaning>,
 }
@@ -35,10 +34,10 @@ impl NodeInterner {
     /// Replaces the node's label families and their meaning with equal shared ones.
     pub fn intern(&mut self, node: &mut Node) {
         for family in node.labels.families_mut() {
-            share(&mut self.families, family);
+            self.families.share(family);
         }
         for (name, _) in &mut node.allocatable.others {
-            share(&mut self.resource_names, name);
+            self.resource_names.share(name);
         }
         let prefixes = CAPABILITY_PREFIXES
             .into_iter()
@@ -53,9 +52,8 @@ impl NodeInterner {
 
     /// Forgets what no node uses any more.
     pub(crate) fn collect_garbage(&mut self) {
-        self.families.retain(|family| Arc::strong_count(family) > 1);
-        self.resource_names
-            .retain(|name| Arc::strong_count(name) > 1);
+        self.families.forget_unused();
+        self.resource_names.forget_unused();
         let alive: HashSet<_> = self.families.iter().map(address).collect();
         self.capabilities
             .retain(|families, _| families.iter().all(|f| alive.contains(f)));
@@ -64,15 +62,6 @@ impl NodeInterner {
 
 fn address(family: &Arc<Family>) -> usize {
     Arc::as_ptr(family).addr()
-}
-
-fn share<T: Eq + std::hash::Hash + ?Sized>(known: &mut HashSet<Arc<T>>, value: &mut Arc<T>) {
-    match known.get(value) {
-        Some(shared) => *value = shared.clone(),
-        None => {
-            known.insert(value.clone());
-        }
-    }
 }
 
 #[cfg(test)]
@@ -111,7 +100,7 @@ mod tests {
         drop((a, b));
         interner.collect_garbage();
         assert_eq!(
-            (interner.families.len(), interner.capabilities.len()),
+            (interner.families.iter().len(), interner.capabilities.len()),
             (2, 1)
         );
     }

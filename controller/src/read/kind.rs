@@ -10,12 +10,15 @@ use crate::client::Error;
 pub struct Kind {
     pub(crate) name: &'static str,
     pub(crate) path: &'static str,
-    /// Chosen so that a page takes a few megabytes.
+    /// Chosen so that a page takes a megabyte or two. A labelled Node has about 30 kB.
     pub(super) page_size: u32,
 }
 
 impl Kind {
-    pub(crate) const NODES: Self = Self::new("Node", "/api/v1/nodes");
+    pub(crate) const NODES: Self = Self {
+        page_size: 50,
+        ..Self::new("Node", "/api/v1/nodes")
+    };
     /// Pods.
     pub const PODS: Self = Self::new("Pod", "/api/v1/pods");
     /// KubeVirt's VirtualMachines.
@@ -89,7 +92,7 @@ impl Kind {
         Self {
             name,
             path,
-            page_size: 200,
+            page_size: 100,
         }
     }
 

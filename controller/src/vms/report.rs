@@ -39,7 +39,7 @@ impl Report {
         let instances = kinds().flat_map(|(_, objects)| objects.readable.values());
         let vms = snapshot
             .context
-            .running_vms(instances.map(Arc::as_ref), pods());
+            .running_vms(instances.map(|packed| packed.unpack()), pods());
         let fleet = Fleet::of_hosts(&hosts)
             .with_catalog(catalog)
             .with_pods(pods())
@@ -60,7 +60,10 @@ impl Report {
             }
             let stored = kinds().find_map(|(kind, objects)| {
                 let (key, instance) = objects.readable.get_key_value(vm.name.as_str())?;
-                Some((key.clone(), Some((*kind, instance.metadata.uid.clone()))))
+                Some((
+                    key.clone(),
+                    Some((*kind, instance.uid().map(str::to_owned))),
+                ))
             });
             let entry = stored.map(|(key, instance)| (key, VmReport { instance, targets }));
             report.vms.extend(entry);

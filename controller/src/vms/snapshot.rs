@@ -6,8 +6,8 @@ use std::sync::Arc;
 use hostcap_compute::k8s::{Namespace, Pod};
 use hostcap_compute::node::Node;
 use hostcap_compute::platform::kubevirt::{
-    ClusterContext, ContextKind, ContextObject, KubeVirt, NetworkAttachment, PersistentVolume,
-    VirtualMachineInstance, VolumeClaim,
+    ClusterContext, ContextKind, ContextObject, KubeVirt, NetworkAttachment, ObjectInterner,
+    PackedInstance, PersistentVolume, VolumeClaim,
 };
 use tokio::sync::watch;
 
@@ -22,7 +22,7 @@ const PLACED_PODS: &str = "spec.nodeName!=,status.phase!=Succeeded,status.phase!
 
 pub(super) struct Stores {
     /// KubeVirt's, then Deckhouse's.
-    pub(super) instances: [Store<VirtualMachineInstance>; 2],
+    pub(super) instances: [Store<PackedInstance>; 2],
     pub(super) configs: [Store<Box<KubeVirt>>; 2],
     pub(super) pods: Store<Pod>,
     pub(super) namespaces: Store<Namespace>,
@@ -38,25 +38,25 @@ pub(super) struct Stores {
 #[derive(Default)]
 pub(super) struct Snapshot {
     pub(super) nodes: Vec<Arc<Node>>,
-    pub(super) instances: Vec<(Kind, Objects<VirtualMachineInstance>)>,
+    pub(super) instances: Vec<(Kind, Objects<PackedInstance>)>,
     pub(super) pods: Objects<Pod>,
     pub(super) namespaces: Objects<Namespace>,
     pub(super) context: ClusterContext,
 }
 
-impl Slim for VirtualMachineInstance {
-    fn slim(&mut self) {
-        let metadata = &mut self.metadata;
-        (metadata.resource_version, metadata.generation) = (None, None);
-        (metadata.creation_timestamp, metadata.finalizers) = (None, Vec::new());
-        metadata
-            .annotations
-            .remove("kubectl.kubernetes.io/last-applied-configuration");
+impl Slim for PackedInstance {
+    fn intern(&mut self, interner: &mut ObjectInterner) {
+        interner.intern_instance(self);
+    }
+}
+
+impl Slim for Pod {
+    fn intern(&mut self, interner: &mut ObjectInterner) {
+        interner.intern_pod(self);
     }
 }
 
 impl Slim for Box<KubeVirt> {}
-impl Slim for Pod {}
 impl Slim for Namespace {}
 impl Slim for VolumeClaim {}
 impl Slim for PersistentVolume {}

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 
+use hostcap_compute::platform::kubevirt::ObjectInterner;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use tokio::sync::{Notify, watch};
@@ -36,8 +37,8 @@ pub(super) struct Objects<T> {
 
 /// An object of which a store keeps only what the judge reads.
 pub(super) trait Slim: DeserializeOwned + PartialEq {
-    /// Drops what changes without changing a verdict, where decoding has not done so already.
-    fn slim(&mut self) {}
+    /// Shares what it has in common with like objects.
+    fn intern(&mut self, _: &mut ObjectInterner) {}
 }
 
 pub(super) struct Store<T> {
@@ -45,6 +46,7 @@ pub(super) struct Store<T> {
     /// A field selector, which may be empty.
     fields: &'static str,
     objects: Mutex<Objects<T>>,
+    interner: Mutex<ObjectInterner>,
 }
 
 impl<T> Default for Objects<T> {
@@ -95,6 +97,7 @@ impl<T: Slim> Store<T> {
             kind,
             fields,
             objects: Mutex::default(),
+            interner: Mutex::default(),
         }
     }
 
@@ -177,7 +180,7 @@ impl<T: Slim> Store<T> {
     fn decode(&self, json: &RawValue, old: &Objects<T>) -> (Arc<str>, Option<Arc<T>>) {
         let key = key(json);
         let decoded = read::decode(json).map(|mut object: T| {
-            object.slim();
+            object.intern(&mut lock(&self.interner));
             object
         });
         match (decoded, old.readable.get_key_value(&key)) {

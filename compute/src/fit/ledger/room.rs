@@ -72,7 +72,7 @@ impl<'l> Room<'l> {
         let mut sizes = Vec::new();
         let number_of = |resident: &Resident<'l>| {
             let (live, next) = (resident.vm.live_demands(), &*resident.vm.demands);
-            let of_pod = resident.launcher.map(|pod| &pod.requests);
+            let of_pod = resident.launcher.map(|pod| &*pod.requests);
             let key = (&live.requests, &live.devices, &next.requests, of_pod);
             let kind = (live.platform, live.pins.is_empty());
             *numbers.entry((key, kind)).or_insert_with(|| {

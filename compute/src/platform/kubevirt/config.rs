@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
+use super::spec::Present;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use super::devices::Binding;
 use super::spec::{EvictionStrategy, Requirements, stated};
@@ -31,7 +31,7 @@ struct ConfigMetadata {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 struct Annotations {
     #[serde(rename = "alpha.kubevirt.io/EmulatorThreadCompleteToEvenParity")]
-    even_parity: Option<IgnoredAny>,
+    even_parity: Option<Present>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -61,7 +61,7 @@ pub(super) struct Configuration {
     #[serde(deserialize_with = "null_as_empty")]
     architecture_configuration: Architectures,
     #[serde(rename = "obsoleteCPUModels", deserialize_with = "null_as_empty")]
-    pub(super) obsolete_models: BTreeMap<String, IgnoredAny>,
+    pub(super) obsolete_models: BTreeMap<String, Present>,
     #[serde(rename = "developerConfiguration", deserialize_with = "null_as_empty")]
     pub(super) developer: DeveloperConfiguration,
     additional_guest_memory_overhead_ratio: Option<String>,
@@ -148,7 +148,7 @@ pub(super) struct NetworkConfiguration {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct BindingPlugin {
-    pub(super) migration: Option<IgnoredAny>,
+    pub(super) migration: Option<Present>,
     pub(super) sidecar_image: Option<String>,
     pub(super) compute_resource_overhead: Option<Requirements>,
 }
@@ -163,7 +163,7 @@ pub(super) struct Migrations {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct VmOptions {
-    disable_serial_console_log: Option<IgnoredAny>,
+    disable_serial_console_log: Option<Present>,
 }
 
 impl KubeVirt {

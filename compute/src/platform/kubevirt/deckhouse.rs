@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::spec::Present;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::context::{ClusterContext, ContextKind};
@@ -71,11 +71,11 @@ struct Spec {
     #[serde(deserialize_with = "null_as_empty")]
     topology_spread_constraints: Vec<SpreadConstraint>,
     #[serde(deserialize_with = "null_as_empty")]
-    block_device_refs: Vec<IgnoredAny>,
+    block_device_refs: Vec<Present>,
     #[serde(deserialize_with = "null_as_empty")]
-    usb_devices: Vec<IgnoredAny>,
+    usb_devices: Vec<Present>,
     #[serde(deserialize_with = "null_as_empty")]
-    gpus: Vec<IgnoredAny>,
+    gpus: Vec<Present>,
 }
 
 #[derive(Debug, Deserialize)]

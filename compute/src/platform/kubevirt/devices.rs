@@ -1,14 +1,14 @@
 //! The devices, networks and volumes of an instance's spec.
 
+use super::spec::Present;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use super::spec::{Switch, stated};
 use super::strange_fields;
 use crate::k8s::null_as_empty;
 
 /// `domain.devices`.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Devices {
     pub(super) host_devices: Option<Vec<HostDevice>>,
@@ -18,7 +18,7 @@ pub(super) struct Devices {
     #[serde(deserialize_with = "null_as_empty")]
     disks: Box<[Disk]>,
     #[serde(deserialize_with = "null_as_empty")]
-    pub(super) filesystems: Vec<IgnoredAny>,
+    pub(super) filesystems: Vec<Present>,
     pub(super) tpm: Option<Switch>,
     pub(super) autoattach_pod_interface: Option<bool>,
     pub(super) autoattach_graphics_device: Option<bool>,
@@ -31,23 +31,23 @@ pub(super) struct Devices {
 }
 
 /// A GPU or another device that is passed through.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct HostDevice {
     device_name: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
 struct Disk {
     lun: Option<Lun>,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
 struct Lun {
     reservation: Option<bool>,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(from = "WireInterface")]
 pub(super) struct Interface {
     /// That of its network.
@@ -57,7 +57,7 @@ pub(super) struct Interface {
 }
 
 /// How an interface is connected to its network.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Binding {
     Unset,
     Bridge,
@@ -74,43 +74,43 @@ struct WireInterface {
     #[serde(default)]
     name: String,
     model: Option<String>,
-    bridge: Option<IgnoredAny>,
-    masquerade: Option<IgnoredAny>,
-    sriov: Option<IgnoredAny>,
-    passt: Option<IgnoredAny>,
-    passt_binding: Option<IgnoredAny>,
+    bridge: Option<Present>,
+    masquerade: Option<Present>,
+    sriov: Option<Present>,
+    passt: Option<Present>,
+    passt_binding: Option<Present>,
     binding: Option<Named>,
 }
 
 /// A reference to an object by its name.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
 pub(super) struct Named {
     pub(super) name: String,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
 pub(super) struct Network {
     pub(super) name: String,
-    pub(super) pod: Option<IgnoredAny>,
+    pub(super) pod: Option<Present>,
     multus: Option<Multus>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Multus {
     network_name: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(from = "WireVolume")]
 pub(super) struct Volume {
     pub(super) name: String,
     pub(super) source: VolumeSource,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum VolumeSource {
     /// A PersistentVolumeClaim, or the DataVolume that makes the claim of its own name.
     Claim(String),
@@ -132,8 +132,8 @@ struct WireVolume {
     data_volume: Option<Named>,
     ephemeral: Option<Ephemeral>,
     host_disk: Option<HostDisk>,
-    container_disk: Option<IgnoredAny>,
-    downward_metrics: Option<IgnoredAny>,
+    container_disk: Option<Present>,
+    downward_metrics: Option<Present>,
 }
 
 #[derive(Default, Deserialize)]
@@ -202,7 +202,7 @@ impl Network {
     pub(super) fn of_pod() -> Self {
         Self {
             name: "default".to_owned(),
-            pod: Some(IgnoredAny),
+            pod: Some(Present),
             multus: None,
         }
     }

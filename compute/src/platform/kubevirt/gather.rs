@@ -1,5 +1,6 @@
 //! Joins a cluster's VMs, instances and pods, so that each VM is read once.
 
+use std::borrow::Borrow;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -43,17 +44,17 @@ impl ClusterContext {
     /// The instances that run on a node, as VMs. Those that ask the same of a host are neighbours.
     pub fn running_vms<'d>(
         &self,
-        instances: impl IntoIterator<Item = &'d VirtualMachineInstance>,
+        instances: impl IntoIterator<Item: Borrow<VirtualMachineInstance>>,
         pods: impl IntoIterator<Item = &'d Pod>,
     ) -> Vec<Vm> {
         let (launchers, mut interner) = (Launchers::among(pods), DemandsInterner::default());
         let mut shapes = HashMap::new();
-        let running = (instances.into_iter())
-            .filter(|instance| instance.node_name().is_some() && !instance.has_ended());
-        let read = running.map(|instance| {
+        let read = instances.into_iter().filter_map(|instance| {
+            let instance = instance.borrow();
+            instance.node_name()?;
             let mut vm = self.running_vm(instance, None, launchers.of(instance));
             interner.intern(&mut vm);
-            vm
+            Some(vm)
         });
         let mut vms: Vec<_> = read.collect();
         for vm in &vms {

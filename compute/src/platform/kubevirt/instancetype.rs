@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use super::spec::Present;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use super::InstanceSpec;
 use super::context::ObjectName;
@@ -30,7 +30,7 @@ pub struct InstancetypeSpec {
     host_devices: Option<Vec<HostDevice>>,
     launch_security: Option<LaunchSecurity>,
     io_threads: Option<IoThreads>,
-    io_threads_policy: Option<IgnoredAny>,
+    io_threads_policy: Option<Present>,
     #[serde(default, deserialize_with = "null_as_empty")]
     annotations: BTreeMap<String, String>,
 }
@@ -43,15 +43,15 @@ struct Cpu {
     #[serde(rename = "dedicatedCPUPlacement")]
     dedicated: Option<bool>,
     isolate_emulator_thread: Option<bool>,
-    numa: Option<IgnoredAny>,
-    realtime: Option<IgnoredAny>,
+    numa: Option<Present>,
+    realtime: Option<Present>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Memory {
     guest: Quantity,
-    max_guest: Option<IgnoredAny>,
+    max_guest: Option<Present>,
     hugepages: Option<Hugepages>,
     overcommit_percent: Option<u8>,
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use super::spec::Present;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use super::context::ObjectName;
 use super::devices::Binding;
@@ -94,7 +94,7 @@ struct Devices {
     #[serde(rename = "preferredAutoattachSerialConsole")]
     serial_console: Option<bool>,
     #[serde(rename = "preferredInterfaceMasquerade")]
-    masquerade: Option<IgnoredAny>,
+    masquerade: Option<Present>,
     #[serde(rename = "preferredInterfaceModel")]
     interface_model: Option<String>,
     #[serde(rename = "preferredTPM")]

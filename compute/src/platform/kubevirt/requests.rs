@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use serde::de::IgnoredAny;
+use super::spec::Present;
 
 use super::config::{BindingPlugin, Configuration};
 use super::devices::{Binding, Interface, VolumeSource};
@@ -202,7 +202,7 @@ impl Launch<'_> {
             0
         };
         let hooks = self.annotations.get(HOOK_SIDECARS);
-        let hooks = hooks.and_then(|list| serde_json::from_str::<Vec<IgnoredAny>>(list).ok());
+        let hooks = hooks.and_then(|list| serde_json::from_str::<Vec<Present>>(list).ok());
         let plugins = self
             .binding_plugins()
             .filter(|plugin| stated(&plugin.sidecar_image).is_some());

@@ -16,8 +16,19 @@ use crate::vm::FeaturePolicy;
 pub(super) const HOST_MODEL: &str = "host-model";
 pub(super) const HOST_PASSTHROUGH: &str = "host-passthrough";
 
+/// A field of which it matters only that it is there.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(from = "IgnoredAny")]
+pub(super) struct Present;
+
+impl From<IgnoredAny> for Present {
+    fn from(_: IgnoredAny) -> Self {
+        Self
+    }
+}
+
 /// `spec` of a VirtualMachineInstance, which is also `spec.template.spec` of a VirtualMachine.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct InstanceSpec {
     pub(super) architecture: Option<String>,
@@ -39,14 +50,14 @@ pub struct InstanceSpec {
     #[serde(deserialize_with = "null_as_empty")]
     pub(super) volumes: Box<[Volume]>,
     #[serde(deserialize_with = "null_as_empty")]
-    pub(super) resource_claims: Vec<IgnoredAny>,
+    pub(super) resource_claims: Vec<Present>,
     pub(super) liveness_probe: Option<Probe>,
     pub(super) readiness_probe: Option<Probe>,
     #[serde(flatten, deserialize_with = "strange_fields::of_spec")]
     pub(super) strange: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Domain {
     #[serde(deserialize_with = "null_as_empty")]
@@ -62,12 +73,12 @@ pub(super) struct Domain {
     #[serde(deserialize_with = "null_as_empty")]
     pub(super) devices: Devices,
     pub(super) io_threads: Option<IoThreads>,
-    pub(super) io_threads_policy: Option<IgnoredAny>,
+    pub(super) io_threads_policy: Option<Present>,
     #[serde(flatten, deserialize_with = "strange_fields::of_domain")]
     pub(super) strange: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct DomainCpu {
     pub(super) sockets: Option<u32>,
@@ -78,8 +89,8 @@ pub(super) struct DomainCpu {
     pub(super) features: Vec<CpuFeature>,
     pub(super) dedicated_cpu_placement: Option<bool>,
     pub(super) isolate_emulator_thread: Option<bool>,
-    pub(super) numa: Option<IgnoredAny>,
-    pub(super) realtime: Option<IgnoredAny>,
+    pub(super) numa: Option<Present>,
+    pub(super) realtime: Option<Present>,
     #[serde(flatten, deserialize_with = "strange_fields::of_cpu")]
     pub(super) strange: Vec<String>,
 }
@@ -91,31 +102,31 @@ pub(crate) struct CpuFeature {
     pub policy: FeaturePolicy,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Memory {
     pub(super) guest: Option<Quantity>,
-    pub(super) max_guest: Option<IgnoredAny>,
+    pub(super) max_guest: Option<Present>,
     pub(super) hugepages: Option<Hugepages>,
     pub(super) reserved_overhead: Option<Box<ReservedOverhead>>,
     #[serde(flatten, deserialize_with = "strange_fields::all")]
     pub(super) strange: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Hugepages {
     page_size: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct ReservedOverhead {
     pub(super) added_overhead: Option<Quantity>,
 }
 
 /// The requests and limits of a VM or a container.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Requirements {
     #[serde(deserialize_with = "null_as_empty")]
@@ -125,7 +136,7 @@ pub(super) struct Requirements {
     pub(super) overcommit_guest_overhead: Option<bool>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(from = "BTreeMap<String, Option<Quantity>>")]
 pub(super) struct Amounts {
     pub(super) cpu: Option<Quantity>,
@@ -134,7 +145,7 @@ pub(super) struct Amounts {
     pub(super) others: BTreeMap<String, Quantity>,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
 pub(super) struct Machine {
     pub(super) r#type: Option<String>,
 }
@@ -142,7 +153,7 @@ pub(super) struct Machine {
 /// The enlightenments, by their names in a VM.
 pub(super) type Hyperv = BTreeMap<String, Option<Switch>>;
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct DomainFeatures {
     #[serde(deserialize_with = "null_as_empty")]
@@ -153,41 +164,41 @@ pub(super) struct DomainFeatures {
 }
 
 /// A setting that is on unless it says otherwise.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 pub(super) struct Switch {
     enabled: Option<bool>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 pub(super) struct LaunchSecurity {
     sev: Option<Sev>,
-    snp: Option<IgnoredAny>,
-    tdx: Option<IgnoredAny>,
+    snp: Option<Present>,
+    tdx: Option<Present>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
 struct Sev {
     policy: Option<SevPolicy>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct SevPolicy {
     encrypted_state: Option<bool>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct IoThreads {
     pub(super) supplemental_pool_thread_count: Option<u32>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
 pub(super) struct Probe {
-    pub(super) exec: Option<IgnoredAny>,
+    pub(super) exec: Option<Present>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
 pub(super) enum EvictionStrategy {
     LiveMigrate,
     LiveMigrateIfPossible,
@@ -197,7 +208,7 @@ pub(super) enum EvictionStrategy {
 }
 
 /// The aliases are the names in Deckhouse's VirtualMachine.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Affinity {
     node_affinity: Option<NodeAffinity>,
@@ -215,14 +226,14 @@ pub(super) struct Affinity {
     pub(super) strange: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 struct NodeAffinity {
     #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
     required: Option<NodeTerms>,
 }
 
 /// A node has to meet any one of the terms.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct NodeTerms {
     #[serde(default, deserialize_with = "null_as_empty")]
