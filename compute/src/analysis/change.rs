@@ -11,7 +11,7 @@ use crate::cpu::{Arch, FeatureSet, Level, Vendor};
 use crate::fit::CpuCheck;
 use crate::fleet::{Group, groups};
 use crate::host::Host;
-use crate::vm::{Finding, GuestCpu, Platform, Topic, Verdict};
+use crate::vm::{Demands, Finding, GuestCpu, Topic, Verdict};
 
 /// What a change of hosts does to one pool.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
@@ -155,9 +155,8 @@ pub(super) fn pool_changes_between(
 fn earlier_cpu_verdict(catalog: &Catalog, old: &Pool, sides: [&Option<Vec<&Host>>; 2]) -> Verdict {
     let check = CpuCheck {
         catalog,
-        platform: &Platform::QEMU,
         cpu: &GuestCpu::of_pool(old),
-        demands: None,
+        demands: &Demands::default(),
     };
     let [before, after] = sides.map(|hosts| {
         let mut all = Verdict::default();

@@ -119,8 +119,7 @@ impl<'a> Fleet<'a> {
         let of_host = |host: &'a Host| {
             let mut uptake = Uptake::of(&host.name, &checked);
             if after.record(host).is_some_and(|record| record.hypothetical) {
-                let is_open =
-                    |cause: &&mut Cause| cause.finding.message.starts_with("unknown whether");
+                let is_open = |cause: &&mut Cause| cause.finding.wants_host_evidence;
                 for cause in uptake.causes.iter_mut().filter(is_open) {
                     "add a capture of a real machine of this kind"
                         .clone_into(&mut cause.finding.remedy);

@@ -10,7 +10,7 @@ use super::check::no_pods_given;
 use crate::fit::{Judge, Judged, Ledger, by_verdict};
 use crate::fleet::{Fleet, Group, GroupSummary, TooManyGroups};
 use crate::host::Host;
-use crate::vm::{Answer, Finding, Setting, Topic, Verdict, Vm};
+use crate::vm::{Answer, Finding, Topic, Verdict, Vm};
 
 /// A move that [`Fleet::can_migrate`] is asked about.
 #[derive(Clone, Debug)]
@@ -131,6 +131,9 @@ impl<'a> Fleet<'a> {
 
     /// By each host's name, what the rules between pods say of a VM that comes from `from`.
     fn pod_rules(&self, vm: &Vm, from: &Host) -> HashMap<&'a str, Verdict> {
+        if !self.has_pod_rules(std::slice::from_ref(vm)) {
+            return HashMap::new();
+        }
         let hosts: Vec<_> = self.hosts().collect();
         let source = hosts.iter().position(|host| std::ptr::eq(*host, from));
         let ledger = Ledger::new(self, &hosts, &[(vm, source)], 100);
@@ -183,7 +186,7 @@ impl<'a> Fleet<'a> {
             let cells = judge.cells().iter().zip(&columns);
             let mut own = cells.filter(|(_, column)| **column == Some(at));
             if own.all(|(cell, _)| cell.start.answer == Answer::No) {
-                let remedy = vm.demands.platform.set(Setting::CommonModel);
+                let remedy = vm.demands.common_model_remedy();
                 let finding = Finding::new(
                     Topic::Definition,
                     "the VM cannot start on the source",

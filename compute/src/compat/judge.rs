@@ -10,14 +10,13 @@ use crate::cpu::catalog::Catalog;
 use crate::fit::{CpuCheck, Judge, Judged, by_verdict};
 use crate::fleet::{Fleet, Group};
 use crate::host::Host;
-use crate::vm::{Demands, Finding, GuestCpu, Kind, Platform, Verdict, Vm};
+use crate::vm::{Demands, Finding, GuestCpu, Kind, Verdict, Vm};
 
 pub fn can_migrate(catalog: &Catalog, cpu: &GuestCpu, from: &Group, to: &Group) -> Verdict {
     let check = CpuCheck {
         catalog,
-        platform: &Platform::QEMU,
         cpu,
-        demands: None,
+        demands: &Demands::default(),
     };
     let mut verdict = check.migration(from, to);
     check.warn_of_clock(from, to, &mut verdict);

@@ -93,15 +93,14 @@ impl Offer<'_> {
     /// Whether the evidence lists the bits of the nesting that it offers. Older labels name `vmx`
     /// and none of its bits.
     pub(crate) fn shows_nesting_bits(&self) -> bool {
-        !self.features.contains("vmx") || self.features.iter().any(|name| name.starts_with("vmx-"))
+        !self.features.contains("vmx") || !(self.features & &Catalog::builtin().vmx_bits).is_empty()
     }
 
     /// The features of which this kind of evidence says nothing.
     pub(crate) fn hidden(&self, catalog: &Catalog) -> FeatureSet {
         let mut hidden = self.unknown.clone();
         if !self.shows_nesting_bits() {
-            let names = catalog.features().iter().map(|feature| &feature.name);
-            hidden.extend(names.filter(|name| name.starts_with("vmx-")));
+            hidden |= &(&catalog.vmx_bits - &catalog.unlisted);
         }
         hidden
     }

@@ -22,7 +22,7 @@ impl CpuCheck<'_> {
         let clash = target.clocks().iter().flatten().find_map(|tsc| {
             let hz = range
                 .into_iter()
-                .find(|hz| !keeps_frequency(self.platform, *tsc, *hz))?;
+                .find(|hz| !keeps_frequency(self.demands.platform, *tsc, *hz))?;
             Some((tsc, hz))
         });
         if let Some((tsc, hz)) = clash {
@@ -38,11 +38,16 @@ impl CpuCheck<'_> {
             verdict.block(Finding::new(
                 Topic::Tsc,
                 message,
-                self.platform.set(Setting::TscFrequency),
+                self.demands.platform.set(Setting::TscFrequency),
             ));
         } else if target.clocks().contains(&None) {
             let what = format!("a TSC that can run at {} Hz", range[0]);
-            verdict.need(Topic::Tsc, None, what, self.platform.gather_evidence);
+            verdict.need(
+                Topic::Tsc,
+                None,
+                what,
+                self.demands.platform.gather_evidence,
+            );
         }
     }
 
@@ -77,7 +82,7 @@ impl CpuCheck<'_> {
             verdict.warn(Finding::new(
                 Topic::Tsc,
                 "the host cannot keep the source's TSC frequency, so a guest with invtsc or Hyper-V re-enlightenment could not move",
-                self.platform.set(Setting::TscFrequency),
+                self.demands.platform.set(Setting::TscFrequency),
             ));
         }
     }

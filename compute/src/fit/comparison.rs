@@ -49,7 +49,7 @@ pub(super) fn warn_of_dropped(names: &Names, dropped: FeatureSet, verdict: &mut 
     let dropped = dropped - &possible.unwrap_or_default();
     if !dropped.is_empty() {
         let message = "it starts without features that the host lacks, as nothing enforces them";
-        let remedy = names.demands.platform.without(&dropped);
+        let remedy = names.demands.remedy_without(&dropped);
         verdict.warn(Finding::new(Topic::Features, message, remedy).naming(dropped));
     }
 }

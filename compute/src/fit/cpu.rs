@@ -1,14 +1,13 @@
 //! Whether a hypervisor can give a guest its CPU.
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
 
-use crate::cpu::catalog::{Catalog, Word, is_obsolete};
+use crate::cpu::catalog::{Catalog, is_obsolete};
 use crate::cpu::{Arch, Evidence, FeatureSet, Offer, has_models, is_patchable_on};
 use crate::fleet::{Group, LabelDoubt};
 use crate::host::{Host, Source};
 use crate::node::keys;
-use crate::vm::{Clock, Demands, Finding, GuestCpu, NodeRule, Platform, Setting, Topic, Verdict};
+use crate::vm::{Clock, Demands, Finding, GuestCpu, NodeRule, Setting, Topic, Verdict};
 
 /// QEMU gives a guest these whatever KVM reports.
 pub(super) const ALWAYS_ACCEPTED: [&str; 3] = ["ht", "hypervisor", "topoext"];
@@ -17,10 +16,9 @@ pub(super) const ALWAYS_ACCEPTED: [&str; 3] = ["ht", "hypervisor", "topoext"];
 #[derive(Clone, Copy)]
 pub(crate) struct CpuCheck<'c> {
     pub(crate) catalog: &'c Catalog,
-    pub(crate) platform: &'c Platform,
     pub(crate) cpu: &'c GuestCpu,
     /// The definition that the CPU comes from, for remedies that fit it.
-    pub(crate) demands: Option<&'c Demands>,
+    pub(crate) demands: &'c Demands,
 }
 
 impl CpuCheck<'_> {
@@ -81,7 +79,7 @@ impl CpuCheck<'_> {
 
     /// A finding that better evidence of a host would settle.
     pub(super) fn gap(&self, topic: Topic, message: impl Into<String>) -> Finding {
-        Finding::new(topic, message, self.platform.gather_evidence)
+        Finding::new(topic, message, self.demands.platform.gather_evidence)
     }
 
     fn check_features(&self, host: &Host, offer: Offer, verdict: &mut Verdict) {
@@ -105,8 +103,9 @@ impl CpuCheck<'_> {
             verdict.block(finding.naming(features));
         }
         for (topic, what, features) in by_register(catalog, unknown) {
-            let message = format!("unknown whether the host has {what}");
-            verdict.add_unknown(self.gap(topic, message).naming(features));
+            let remedy = self.demands.platform.gather_evidence;
+            let finding = Finding::unknown_whether_host_has(topic, what, remedy);
+            verdict.add_unknown(finding.naming(features));
         }
         let may_be_missing = &cpu.unknown - &accepted;
         let unseen = &may_be_missing & &offer.hidden(catalog);
@@ -150,10 +149,8 @@ impl CpuCheck<'_> {
         if features.iter().all(is_patchable) {
             return "update the host's microcode and kernel".to_owned();
         }
-        let remedy = self.platform.without(features);
-        let Some(demands) = self.demands else {
-            return remedy;
-        };
+        let remedy = self.demands.remedy_without(features);
+        let demands = self.demands;
         let needs_them = |rule: &NodeRule| match rule {
             NodeRule::Label(keys::CPU_MODEL, name) => (self.catalog.model(name))
                 .is_some_and(|model| !(self.catalog.demands(model) & features).is_empty()),
@@ -162,9 +159,9 @@ impl CpuCheck<'_> {
         let asked_for = features & &demands.cpu.require;
         if demands.placement.start.iter().any(needs_them) {
             // Nodes are selected by the model's label, whatever the VM turns off.
-            let common = self.platform.set(Setting::CommonModel);
+            let common = self.demands.common_model_remedy();
             format!("choose a model that does not need them: {common}")
-        } else if asked_for.is_empty() || remedy == self.platform.set(Setting::CommonModel) {
+        } else if asked_for.is_empty() || remedy == self.demands.common_model_remedy() {
             remedy
         } else {
             format!("{remedy}, and remove any other setting that asks for {asked_for}")
@@ -176,7 +173,7 @@ impl CpuCheck<'_> {
         if !forbidden.is_empty() {
             let remedy = format!(
                 "{} in place of forbidding",
-                self.platform.set(Setting::FeaturesOff(&forbidden))
+                self.demands.platform.set(Setting::FeaturesOff(&forbidden))
             );
             verdict.block(
                 Finding::new(Topic::Features, "the host has forbidden features", remedy)
@@ -235,8 +232,8 @@ impl CpuCheck<'_> {
         };
         let remedy = match holds {
             Some(true) => return needed,
-            Some(false) => self.platform.set(Setting::CommonModel),
-            None => self.platform.gather_evidence.to_owned(),
+            Some(false) => self.demands.common_model_remedy(),
+            None => self.demands.platform.gather_evidence.to_owned(),
         };
         verdict.need(Topic::Model, holds, format_args!("model {name}"), remedy);
         needed
@@ -247,7 +244,7 @@ impl CpuCheck<'_> {
             (Some(needed), Some(width)) if width < needed => verdict.block(Finding::new(
                 Topic::AddressWidth,
                 format!("the guest has {needed} physical address bits and the host {width}"),
-                self.platform.set(Setting::AddressBits(width)),
+                self.demands.platform.set(Setting::AddressBits(width)),
             )),
             (Some(needed), None) => {
                 let what = format!("{needed} physical address bits");
@@ -255,7 +252,7 @@ impl CpuCheck<'_> {
                     Topic::AddressWidth,
                     None,
                     what,
-                    self.platform.gather_evidence,
+                    self.demands.platform.gather_evidence,
                 );
             }
             _ => {}
@@ -281,11 +278,11 @@ fn is_newer_model(name: &str) -> bool {
 
 /// The features of newer releases, unless the evidence shows that it was decoded with them.
 fn undecoded(host: &Host, offer: Offer) -> FeatureSet {
-    static NEWER: LazyLock<FeatureSet> = LazyLock::new(|| Catalog::builtin().unlisted_features());
-    if is_named_by_libvirt(host) || !(&*NEWER & offer.features).is_empty() {
+    let newer = &Catalog::builtin().unlisted;
+    if is_named_by_libvirt(host) || !(newer & offer.features).is_empty() {
         FeatureSet::new()
     } else {
-        NEWER.clone()
+        newer.clone()
     }
 }
 
@@ -294,12 +291,7 @@ fn by_register(
     catalog: &Catalog,
     features: FeatureSet,
 ) -> impl Iterator<Item = (Topic, &'static str, FeatureSet)> {
-    let in_msr = |name: &&str| {
-        catalog
-            .feature(name)
-            .is_some_and(|f| matches!(f.word, Word::Msr(_)))
-    };
-    let bits: FeatureSet = features.iter().filter(in_msr).collect();
+    let bits = &features & &catalog.msr_bits;
     let parts = [
         (Topic::Features, "features", features - &bits),
         (Topic::MsrBits, "MSR bits", bits),

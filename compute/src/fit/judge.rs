@@ -12,7 +12,7 @@ use super::{CpuCheck, capacity, comparison, devices, hyperv, platform, review};
 use crate::cpu::Arch;
 use crate::fleet::{Fleet, Group, signature};
 use crate::host::{Host, kernel_series};
-use crate::vm::{Answer, Clock, Demands, Finding, GuestCpu, Setting, Topic, Verdict};
+use crate::vm::{Answer, Clock, Demands, Finding, GuestCpu, Topic, Verdict};
 
 /// Judges every VM with the same demands, on every host of a fleet.
 pub(crate) struct Judge<'j, 'a> {
@@ -259,9 +259,8 @@ impl<'j, 'a> Judge<'j, 'a> {
     fn cpu_check<'c>(&'c self, cpu: &'c GuestCpu) -> CpuCheck<'c> {
         CpuCheck {
             catalog: self.fleet.catalog(),
-            platform: self.demands.platform,
             cpu,
-            demands: Some(&self.demands),
+            demands: &self.demands,
         }
     }
 
@@ -281,7 +280,7 @@ impl<'j, 'a> Judge<'j, 'a> {
         Finding::new(
             Topic::Scheduler,
             "the scheduler may choose a host on which the guest cannot run",
-            self.demands.platform.set(Setting::CommonModel),
+            self.demands.common_model_remedy(),
         )
     }
 
@@ -300,17 +299,7 @@ impl<'j, 'a> Judge<'j, 'a> {
         }
     }
 
-    fn finish(&self, mut verdict: Verdict) -> Verdict {
-        if let Some(setting) = self.demands.model_override {
-            let common = self.demands.platform.set(Setting::CommonModel);
-            for finding in verdict
-                .blockers
-                .iter_mut()
-                .filter(|it| it.remedy.ends_with(&common))
-            {
-                finding.remedy += &format!(", after you remove {setting}");
-            }
-        }
+    fn finish(&self, verdict: Verdict) -> Verdict {
         if self.fleet.is_strict() {
             verdict.strict()
         } else {

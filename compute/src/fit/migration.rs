@@ -63,7 +63,8 @@ impl CpuCheck<'_> {
             let flag = FeatureSet::from_iter([ARCH_CAPABILITIES]);
             let message = "the host's QEMU accepts a running guest with this feature, but gives it to no new one on AMD";
             verdict.warn(
-                Finding::new(Topic::Hazard, message, self.platform.without(&flag)).naming(flag),
+                Finding::new(Topic::Hazard, message, self.demands.remedy_without(&flag))
+                    .naming(flag),
             );
         }
         if source.arch != target.arch {
@@ -136,7 +137,7 @@ impl CpuCheck<'_> {
         let has_choice = has_models(&from.first().arch);
         let finding = |detail| {
             let remedy = if has_choice {
-                self.platform.set(Setting::CommonModel)
+                self.demands.common_model_remedy()
             } else {
                 "use a host with the same CPU".to_owned()
             };
@@ -185,8 +186,12 @@ impl CpuCheck<'_> {
         if !moved.is_empty() {
             let message = "XSAVE stores the state of these at other offsets or sizes";
             verdict.block(
-                Finding::new(Topic::XsaveLayout, message, self.platform.without(&moved))
-                    .naming(moved),
+                Finding::new(
+                    Topic::XsaveLayout,
+                    message,
+                    self.demands.remedy_without(&moved),
+                )
+                .naming(moved),
             );
         }
     }
@@ -213,7 +218,7 @@ impl CpuCheck<'_> {
             format!(
                 "the guest's address width is not pinned, and it would go from a host of {from} bits to one of {to}"
             ),
-            self.platform.set(Setting::AddressBits(to)),
+            self.demands.platform.set(Setting::AddressBits(to)),
         );
         if to < DEFAULT_ADDRESS_BITS {
             verdict.add_unknown(finding);

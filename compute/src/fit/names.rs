@@ -76,7 +76,7 @@ impl Names<'_> {
             return self.check_model(model, verdict);
         };
         let platform = self.demands.platform;
-        let remedy = platform.set(Setting::CommonModel);
+        let remedy = self.demands.common_model_remedy();
         match self.support(Component::Proxmox, Name::Model(model)) {
             Support::Known => self.check_model(model, verdict),
             Support::Missing(_) => {
@@ -148,7 +148,7 @@ impl Names<'_> {
             let message = format!(
                 "the host's stack {verb} name features that the guest took from its first host"
             );
-            let without = self.demands.platform.without(&features);
+            let without = self.demands.remedy_without(&features);
             let remedy = format!("update the host's QEMU and libvirt, or {without}");
             Finding::new(Topic::Features, message, remedy).naming(features)
         };
@@ -171,7 +171,7 @@ impl Names<'_> {
             .blockers
             .iter()
             .any(|finding| finding.topic == Topic::Model);
-        let common_model = self.demands.platform.set(Setting::CommonModel);
+        let common_model = self.demands.common_model_remedy();
         match supports.max() {
             Some(Support::Missing(gap)) if !is_refused || gap.release.is_some() => {
                 let message = format!("model {model}: {}", self.cause(gap));
@@ -250,7 +250,7 @@ impl Names<'_> {
                 "in libvirt {libvirt}, model {} may still have features that the host lacks",
                 model.name
             );
-            let remedy = self.demands.platform.without(&lacking);
+            let remedy = self.demands.remedy_without(&lacking);
             verdict.add_unknown(Finding::new(Topic::Features, message, remedy).naming(lacking));
         }
     }

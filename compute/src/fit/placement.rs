@@ -5,7 +5,7 @@ use crate::host::Host;
 use crate::node::keys::{self, Prefix};
 use crate::node::{Node, Obstacle};
 use crate::text::some_of;
-use crate::vm::{Answer, Clock, Demands, Finding, NodeRule, Setting, Topic, Verdict};
+use crate::vm::{Answer, Clock, Demands, Finding, NodeRule, Topic, Verdict};
 
 /// The label families that follow from a host's CPU, and so are equal among like hosts.
 const CPU_FAMILIES: [Prefix; 5] = [
@@ -88,7 +88,7 @@ pub(super) fn check_cpu_labels<'r>(
     let certain = unmet.iter().filter(|rule| is_decided(rule, host));
     let names = some_of(certain.map(ToString::to_string), 8);
     if !names.is_empty() && verdict.answer != Answer::No {
-        let remedy = demands.platform.set(Setting::CommonModel);
+        let remedy = demands.common_model_remedy();
         verdict.block(Finding::new(
             Topic::Placement,
             format!("the node does not match {names}"),
@@ -120,7 +120,7 @@ pub(super) fn pin_without_host_model(demands: &Demands, first: &Host) -> Option<
         Finding::new(
             Topic::Model,
             "CPUModeLiveMigratable: it is host-model, and its node names no host model",
-            demands.platform.set(Setting::CommonModel),
+            demands.common_model_remedy(),
         )
     })
 }
@@ -158,7 +158,7 @@ pub(super) fn check_stale_rules(
         let remedy = format!(
             "{}; before that, {}",
             platform.cold_start,
-            platform.set(Setting::CommonModel)
+            demands.common_model_remedy()
         );
         verdict.block(Finding::new(Topic::Placement, message, remedy));
     }
@@ -196,7 +196,7 @@ pub(super) fn check_cluster_labels(demands: &Demands, host: &Host, verdict: &mut
             format!("the cluster counts the model {model} as obsolete"),
             format!(
                 "remove it from obsoleteCPUModels, or {}",
-                demands.platform.set(Setting::CommonModel)
+                demands.common_model_remedy()
             ),
         ));
     }

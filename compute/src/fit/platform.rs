@@ -74,14 +74,16 @@ impl CpuCheck<'_> {
                     .lifetime
                     .and_then(|life| life.removed)
                     .zip(own_qemu(hosts).or(gap.release));
-                let setting = self.platform.set(Setting::MachineType);
+                let setting = self.demands.platform.set(Setting::MachineType);
                 if was_removed.is_some_and(|(removed, release)| removed <= release) {
                     (Some(false), setting)
                 } else {
                     (Some(false), format!("update the host's QEMU, or {setting}"))
                 }
             }
-            Some(Support::Unsure(_)) | None => (None, self.platform.gather_evidence.to_owned()),
+            Some(Support::Unsure(_)) | None => {
+                (None, self.demands.platform.gather_evidence.to_owned())
+            }
         };
         verdict.need(
             Topic::MachineType,

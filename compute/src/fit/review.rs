@@ -46,7 +46,7 @@ pub(super) fn review(
     }
     findings.extend(by_hazard.into_iter().map(|(hazard, names)| {
         let message = format!("the guest has features that can break migration ({hazard})");
-        Finding::new(Topic::Hazard, message, demands.platform.without(&names)).naming(names)
+        Finding::new(Topic::Hazard, message, demands.remedy_without(&names)).naming(names)
     }));
     findings
 }
@@ -59,7 +59,7 @@ fn level_too_low(
 ) -> Option<Finding> {
     let cpu = running.model.as_deref().unwrap_or("its host's CPU");
     let level = Level::of(features);
-    let remedy = demands.platform.set(Setting::CommonModel);
+    let remedy = demands.common_model_remedy();
     if let Some(system) = demands
         .guest_system
         .filter(|system| !system.features().is_subset(features))
@@ -123,7 +123,7 @@ fn family_15(demands: &Demands, sources: &[&Group]) -> Option<Finding> {
         let message = format!(
             "on AMD, a CPU based on {model} reports family 15, so software may take it for an old Opteron and use instructions that it lacks"
         );
-        Finding::new(Topic::GuestCpu, message, demands.platform.set(Setting::CommonModel))
+        Finding::new(Topic::GuestCpu, message, demands.common_model_remedy())
     })
 }
 

@@ -87,6 +87,24 @@ impl Demands {
         }
     }
 
+    /// The instruction that gives the VM the model which its hosts have in common.
+    pub(crate) fn common_model_remedy(&self) -> String {
+        let remedy = self.platform.set(Setting::CommonModel);
+        match self.model_override {
+            Some(setting) => format!("{remedy}, after you remove {setting}"),
+            None => remedy,
+        }
+    }
+
+    /// How to do without features: by name if they are few, and else by another model.
+    pub(crate) fn remedy_without(&self, features: &FeatureSet) -> String {
+        if features.len() <= Setting::MOST_FEATURES {
+            self.platform.set(Setting::FeaturesOff(features))
+        } else {
+            self.common_model_remedy()
+        }
+    }
+
     /// The guest takes all that its first host offers, as with `host-model`.
     pub(crate) fn follow_host(&mut self) {
         self.host_cpu = Some(Options {

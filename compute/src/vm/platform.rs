@@ -94,20 +94,11 @@ impl Platform {
     pub(crate) fn set(&self, setting: Setting) -> String {
         (self.word)(setting)
     }
-
-    /// How to do without features: by name if they are few, and else by another model.
-    pub(crate) fn without(&self, features: &FeatureSet) -> String {
-        if features.len() <= Setting::MOST_FEATURES {
-            self.set(Setting::FeaturesOff(features))
-        } else {
-            self.set(Setting::CommonModel)
-        }
-    }
 }
 
 impl Setting<'_> {
     /// How many features a remedy spells out.
-    const MOST_FEATURES: usize = 6;
+    pub(super) const MOST_FEATURES: usize = 6;
 
     /// Each feature as a platform spells its setting.
     pub(crate) fn list(

@@ -109,6 +109,9 @@ pub struct Finding {
     pub features: FeatureSet,
     /// What to do about it, in the words of the VM's platform.
     pub remedy: String,
+    /// The host's evidence does not say whether it has what the VM needs.
+    #[serde(skip)]
+    pub(crate) wants_host_evidence: bool,
 }
 
 impl Finding {
@@ -118,6 +121,22 @@ impl Finding {
             message: message.into(),
             features: FeatureSet::new(),
             remedy: remedy.into(),
+            wants_host_evidence: false,
+        }
+    }
+
+    pub(crate) fn unknown_whether_host_has(
+        topic: Topic,
+        what: impl Display,
+        remedy: impl Into<String>,
+    ) -> Self {
+        Self {
+            wants_host_evidence: true,
+            ..Self::new(
+                topic,
+                format!("unknown whether the host has {what}"),
+                remedy,
+            )
         }
     }
 
@@ -231,10 +250,7 @@ impl Verdict {
                 format!("the host lacks {what}"),
                 remedy,
             )),
-            None => {
-                let message = format!("unknown whether the host has {what}");
-                self.add_unknown(Finding::new(topic, message, remedy));
-            }
+            None => self.add_unknown(Finding::unknown_whether_host_has(topic, what, remedy)),
         }
     }
 

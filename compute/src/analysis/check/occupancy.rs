@@ -22,9 +22,7 @@ pub(super) fn apply<'a>(
     default_host: Option<&'a str>,
     checked: &mut [Checked<'a>],
 ) -> Vec<Cause<'a>> {
-    let of_pods = fleet.pods().iter().map(|pod| &pod.profile);
-    let mut profiles = vms.iter().filter_map(|vm| vm.pod.as_deref()).chain(of_pods);
-    if drained.is_empty() && !profiles.any(|profile| profile.has_rules()) {
+    if drained.is_empty() && !fleet.has_pod_rules(vms) {
         return Vec::new();
     }
     let roster = Roster::new(fleet, vms, drained, default_host);
@@ -78,6 +76,15 @@ pub(super) fn apply<'a>(
     let unseen = unseen::find(fleet, &roster, &site);
     let on_drained = unseen.iter().filter(|unseen| unseen.host.is_some());
     Cause::gather(on_drained.map(|unseen| (unseen.vm, &unseen.finding)))
+}
+
+impl Fleet<'_> {
+    /// Whether any of these VMs, or any pod, has a rule about other pods.
+    pub(in crate::analysis) fn has_pod_rules(&self, vms: &[Vm]) -> bool {
+        let of_pods = self.pods().iter().map(|pod| &pod.profile);
+        let mut profiles = vms.iter().filter_map(|vm| vm.pod.as_deref()).chain(of_pods);
+        profiles.any(|profile| profile.has_rules())
+    }
 }
 
 /// The gap in a verdict on a VM that has rules about other pods.

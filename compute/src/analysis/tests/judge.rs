@@ -5,14 +5,14 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::fleet::{as_node, with_clock, with_machines, with_width};
-use super::{catalog, set};
-use crate::analysis::{CheckOptions, Checked, DiffOptions, Migration, Outcome, Update};
+use super::set;
+use crate::analysis::{CheckOptions, Checked, DiffOptions, Migration, Outcome};
 use crate::baseline::tests::{kvm, pool, silicon};
 use crate::baseline::{GuestSystem, Options};
 use crate::class::{ClassStatus, ConditionStatus, ConditionType, VirtualMachineClass};
 use crate::cpu::HypervisorCaps;
 use crate::fleet::Fleet;
-use crate::host::{Host, HostRecord};
+use crate::host::Host;
 use crate::platform::Definitions;
 use crate::vm::{Answer, Topic, Vm};
 
@@ -448,110 +448,4 @@ fn a_host_known_by_its_silicon_is_not_known_to_offer_what_kvm_adds() {
 fn the_machine_types_of_another_architectures_emulator_do_not_count() {
     let host = with_machines(kvm("a", "Haswell", ""), &["pc-q35-6.1", "virt-6.2"]);
     assert_eq!(pool(&[host]).machine_type.as_deref(), Some("pc-q35-6.1"));
-}
-
-#[test]
-fn one_hosts_update_is_carried_over_to_its_like_hosts() {
-    let node = |name, model, changes| as_node(&kvm(name, model, changes), &[]).into_host();
-    let hosts = [
-        node("a", "Haswell", ""),
-        node("b", "Haswell", ""),
-        node("c", "Skylake-Server", ""),
-    ];
-    let (fleet, updated) = (Fleet::of_hosts(&hosts), node("a", "Haswell", "-hle -rtm"));
-    let vms = [Vm::builder("tsx").model("Haswell").running_on("c").build()];
-    let options = DiffOptions {
-        vms: &vms,
-        ..DiffOptions::default()
-    };
-    let lost = |update: &Update| {
-        let after = fleet.after(update).unwrap();
-        let diff = Fleet::of_hosts(&hosts).diff(&Fleet::new(&after), &options);
-        let vm = &diff.vms[0];
-        assert_eq!(diff.causes[0].vms, ["tsx"]);
-        (
-            vm.no_longer_starts_on.iter().collect::<Vec<_>>().join(" "),
-            vm.broken,
-        )
-    };
-    assert_eq!(
-        lost(&Update {
-            samples: vec![&updated],
-            ..Update::default()
-        }),
-        ("a b".to_owned(), true)
-    );
-    assert_eq!(
-        lost(&Update {
-            lose: set("rtm"),
-            ..Update::default()
-        }),
-        ("a b c".to_owned(), true)
-    );
-    let stranger = node("x", "Haswell", "");
-    assert!(
-        fleet
-            .after(&Update {
-                samples: vec![&stranger],
-                ..Update::default()
-            })
-            .is_err()
-    );
-}
-
-#[test]
-fn a_lost_feature_takes_its_dependants_models_and_labels_along() {
-    let record = HostRecord::from(as_node(&kvm("a", "Skylake-Server", ""), &[]).into_host());
-    let poorer = record.without(&set("avx512f"), catalog());
-    for guest in [
-        poorer.guest.as_ref().unwrap(),
-        poorer.node.as_ref().unwrap().guest().unwrap(),
-    ] {
-        assert!(!guest.features.contains("avx512vl") && guest.features.contains("avx2"));
-        assert!(!guest.models.contains("Skylake-Server") && guest.models.contains("Haswell"));
-    }
-}
-
-#[test]
-fn a_newer_stack_takes_away_the_machine_types_that_it_removed() {
-    let hosts = [with_machines(
-        kvm("a", "Haswell", ""),
-        &["pc-q35-2.4", "pc-q35-7.2"],
-    )];
-    let update = Update {
-        stack: "qemu-11.1".parse().unwrap(),
-        ..Update::default()
-    };
-    let after = Fleet::of_hosts(&hosts).after(&update).unwrap();
-    let names: Vec<_> = after[0]
-        .machine_types
-        .iter()
-        .flat_map(|types| types.iter())
-        .map(|t| &t.name)
-        .collect();
-    assert_eq!(names, ["pc-q35-7.2"]);
-}
-
-#[test]
-fn an_added_host_counts_the_vms_that_it_would_take() {
-    let hosts = [
-        kvm("have", "Skylake-Server", ""),
-        kvm("offer", "Haswell", ""),
-    ];
-    let vms = ["Haswell", "Skylake-Server"]
-        .map(|model| Vm::builder(model).model(model).running_on("have").build());
-    let uptake = Fleet::of_hosts(&hosts[..1]).uptake(&Fleet::of_hosts(&hosts), &vms);
-    let [offer] = &uptake[..] else {
-        panic!("one added host")
-    };
-    assert_eq!(
-        (
-            offer.start.yes,
-            offer.start.no,
-            offer.moves.yes,
-            offer.moves.no
-        ),
-        (1, 1, 1, 1)
-    );
-    assert_eq!(offer.causes[0].vms, ["Skylake-Server"]);
 }

@@ -3,6 +3,7 @@ mod blame;
 mod class;
 mod diff;
 pub(crate) mod fleet;
+mod future;
 mod judge;
 mod migration;
 mod plan;

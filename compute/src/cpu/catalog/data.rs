@@ -131,16 +131,29 @@ pub struct Signature {
     pub steppings: Vec<u32>,
 }
 
-/// The names of the default stack, and those that newer releases add.
-pub(super) fn builtin_data() -> &'static [CatalogData; 2] {
-    static DATA: LazyLock<[CatalogData; 2]> = LazyLock::new(|| {
-        [include_str!("x86.json"), include_str!("x86_newer.json")]
-            .map(|text| serde_json::from_str(text).expect("the embedded catalog is valid"))
-    });
-    &DATA
+/// The catalog that is compiled into the program.
+pub(super) struct BuiltinData {
+    /// The names of the default stack come first, and then those that newer releases add.
+    pub(super) all: CatalogData,
+    pub(super) default_features: usize,
+    pub(super) default_models: usize,
 }
+
+pub(super) static BUILTIN_DATA: LazyLock<BuiltinData> = LazyLock::new(|| {
+    let [mut all, newer]: [CatalogData; 2] =
+        [include_str!("x86.json"), include_str!("x86_newer.json")]
+            .map(|text| serde_json::from_str(text).expect("the embedded catalog is valid"));
+    let (default_features, default_models) = (all.features.len(), all.models.len());
+    all.features.extend(newer.features);
+    all.models.extend(newer.models);
+    BuiltinData {
+        all,
+        default_features,
+        default_models,
+    }
+});
 
 /// Every built-in feature, of any release.
 pub(crate) fn builtin_features() -> impl Iterator<Item = &'static Feature> {
-    builtin_data().iter().flat_map(|data| &data.features)
+    BUILTIN_DATA.all.features.iter()
 }

@@ -22,8 +22,8 @@ impl Catalog {
                 }
             }
         }
-        let mut catalog = Self::new(map)?;
-        for feature in &catalog.features {
+        let mut catalog = Self::new(std::mem::take(&mut map.features).into(), &map)?;
+        for feature in catalog.features.iter() {
             let spellings = feature.aliases.iter().chain([&feature.name]);
             let aliases = spellings.map(|spelling| (fold(spelling), feature.name.clone()));
             catalog.loaded_aliases.extend(aliases);

@@ -11,9 +11,10 @@ mod releases;
 mod summary;
 mod well_formed;
 
+use std::borrow::Cow;
 use std::sync::{Arc, LazyLock};
 
-use data::builtin_data;
+use data::BUILTIN_DATA;
 pub(crate) use data::builtin_features;
 pub use data::{CatalogData, Difference, Feature, ModelData, Register, Signature, Word};
 use foldhash::{HashMap, HashMapExt};
@@ -31,7 +32,7 @@ pub struct Catalog {
     libvirt_version: String,
     qemu_version: String,
     /// The listed features come first.
-    features: Vec<Feature>,
+    features: Cow<'static, [Feature]>,
     listed_features: usize,
     feature_index: HashMap<String, usize>,
     /// The folded spellings that only a loaded CPU map knows, and libvirt's name for each.
@@ -41,7 +42,12 @@ pub struct Catalog {
     listed_models: usize,
     model_index: HashMap<String, usize>,
     accelerator: FeatureSet,
-    vmx_bits: FeatureSet,
+    /// Of any release, as is `msr_bits`.
+    pub(crate) vmx_bits: FeatureSet,
+    /// The features that live in model-specific registers.
+    pub(crate) msr_bits: FeatureSet,
+    /// The features after the listed ones.
+    pub(crate) unlisted: FeatureSet,
     stack: Stack,
     /// By host name; see `for_hosts`.
     pub(crate) host_stacks: HashMap<String, Arc<HostStack>>,
@@ -66,15 +72,12 @@ impl Catalog {
     /// The catalog compiled into the program.
     pub fn builtin() -> &'static Self {
         static BUILTIN: LazyLock<Catalog> = LazyLock::new(|| {
-            let [mut data, newer] = builtin_data().clone();
-            let (listed_features, listed_models) = (data.features.len(), data.models.len());
-            data.features.extend(newer.features);
-            data.models.extend(newer.models);
-            Catalog {
-                listed_features,
-                listed_models,
-                ..Catalog::new(data).expect("the embedded catalog is valid")
-            }
+            let data = &BUILTIN_DATA.all;
+            let catalog = Catalog::new(Cow::Borrowed(&data.features), data);
+            let mut catalog = catalog.expect("the embedded catalog is valid");
+            catalog.list_first_features(BUILTIN_DATA.default_features);
+            catalog.listed_models = BUILTIN_DATA.default_models;
+            catalog
         });
         &BUILTIN
     }
@@ -95,10 +98,11 @@ impl Catalog {
                 releases
                     .all(|(component, release)| component.support(release, name) == Support::Known)
             };
-            catalog.listed_features +=
-                move_to_front(&mut catalog.features[self.listed_features..], |f| {
-                    knows(Name::Feature(&f.name))
-                });
+            let added = move_to_front(
+                &mut catalog.features.to_mut()[self.listed_features..],
+                |f| knows(Name::Feature(&f.name)),
+            );
+            catalog.list_first_features(self.listed_features + added);
             catalog.listed_models +=
                 move_to_front(&mut catalog.models[self.listed_models..], |m| {
                     knows(Name::Model(&m.name))
@@ -119,42 +123,48 @@ impl Catalog {
         catalog
     }
 
+    fn list_first_features(&mut self, count: usize) {
+        self.listed_features = count;
+        self.unlisted = self.features[count..].iter().map(|f| &f.name).collect();
+    }
+
     /// The oldest releases that results must work on; empty where each host's evidence decides.
     pub fn stack(&self) -> &Stack {
         &self.stack
     }
 
-    fn new(data: CatalogData) -> Result<Self, MissingBase> {
-        let dependants = |parent: &str| -> FeatureSet {
-            let features = data.features.iter();
-            let needing = features.filter(|f| f.needs.iter().any(|need| need == parent));
-            needing.map(|f| &f.name).collect()
-        };
-        let mut accelerator = dependants("svm") | &model::SET_BY_ACCELERATOR;
+    /// A catalog of these features, with the versions and the models of `data`.
+    fn new(features: Cow<'static, [Feature]>, data: &CatalogData) -> Result<Self, MissingBase> {
+        let needs_svm = |feature: &&Feature| feature.needs.iter().any(|need| need == "svm");
+        let of_svm: FeatureSet = features.iter().filter(needs_svm).map(|f| &f.name).collect();
+        let mut accelerator = of_svm | &model::SET_BY_ACCELERATOR;
         accelerator.insert("topoext");
-        let names = data.features.iter().map(|f| &f.name);
+        let is_in_msr = |feature: &&Feature| matches!(feature.word, Word::Msr(_));
+        let names = features.iter().map(|f| &f.name);
         let mut catalog = Self {
             accelerator,
             vmx_bits: names.clone().filter(|n| n.starts_with("vmx-")).collect(),
+            msr_bits: features.iter().filter(is_in_msr).map(|f| &f.name).collect(),
+            unlisted: FeatureSet::new(),
             feature_index: names.cloned().zip(0..).collect(),
-            libvirt_version: data.libvirt,
-            qemu_version: data.qemu,
-            listed_features: data.features.len(),
+            libvirt_version: data.libvirt.clone(),
+            qemu_version: data.qemu.clone(),
+            listed_features: features.len(),
             listed_models: data.models.len(),
             loaded_aliases: HashMap::new(),
             stack: Stack::default(),
             host_stacks: HashMap::new(),
-            features: data.features,
+            features,
             models: Vec::with_capacity(data.models.len()),
             model_index: HashMap::with_capacity(data.models.len()),
         };
-        for model in data.models {
+        for model in &data.models {
             catalog.add_model(model)?;
         }
         Ok(catalog)
     }
 
-    fn add_model(&mut self, data: ModelData) -> Result<(), MissingBase> {
+    fn add_model(&mut self, data: &ModelData) -> Result<(), MissingBase> {
         let none = FeatureSet::new();
         let (base, base_nested) = match &data.base {
             None => (&none, &none),
@@ -170,15 +180,16 @@ impl Catalog {
         let model = Model {
             qemu: data
                 .qemu
+                .as_ref()
                 .map(|qemu| qemu.applied_to(&(&libvirt - &self.vmx_bits))),
             qemu_nested: data.qemu_nested.applied_to(base_nested),
             libvirt,
             removed: data.removed.iter().collect(),
-            name: data.name,
-            vendor: data.vendor,
-            signatures: data.signatures,
+            name: data.name.clone(),
+            vendor: data.vendor.clone(),
+            signatures: data.signatures.clone(),
             describes_guests: data.describes_guests,
-            alias_of: data.alias_of,
+            alias_of: data.alias_of.clone(),
         };
         self.model_index
             .insert(model.name.clone(), self.models.len());
@@ -204,8 +215,7 @@ impl Catalog {
     /// The features of newer releases, which [`Catalog::decode`] does not read. Evidence that was
     /// decoded with this catalog says nothing of them.
     pub fn unlisted_features(&self) -> FeatureSet {
-        let unlisted = self.features[self.listed_features..].iter();
-        unlisted.map(|feature| &feature.name).collect()
+        self.unlisted.clone()
     }
 
     /// Finds a feature of any release, under any of its spellings.
