@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, Result, ensure};
-use hostcap_compute::platform::Definitions;
+use anyhow::{Context as _, Result, anyhow, ensure};
 use hostcap_compute::platform::kubevirt::{ContextObject, VmManifest};
+use hostcap_compute::platform::{Definitions, VmObject};
+use hostcap_compute::text::fault::of_serde;
 use hostcap_controller::read;
 use hostcap_probe::input::walk;
 use serde::Deserialize;
@@ -47,7 +48,7 @@ pub(crate) fn kubevirt_manifests(
             file.objects(|object: Manifest<Value>| {
                 is_empty = false;
                 visit(&object, VmManifest::is_vm(&object.value));
-                add(object.value, &mut definitions).context(object.place)
+                add(object, &mut definitions)
             })
         })?;
         ensure!(!is_empty, "{}: it holds no object", path.display());
@@ -62,21 +63,21 @@ pub(crate) fn kubevirt_manifests(
     Ok(definitions)
 }
 
-fn add(object: Value, definitions: &mut Definitions) -> Result<()> {
-    match object["kind"].as_str().unwrap_or_default() {
-        _ if VmManifest::is_vm(&object) => {
-            definitions
-                .vms
-                .push(VmManifest::try_from(object)?.into_vm());
-        }
-        "VirtualMachineInstance" => definitions
-            .instances
-            .push(Deserialize::deserialize(object)?),
-        "Pod" => definitions.pods.push(Deserialize::deserialize(object)?),
-        kind if ContextObject::is_kind(kind) => {
-            definitions.context.add(Deserialize::deserialize(object)?);
-        }
-        _ => {}
+/// Reads only the kinds that bear on a KubeVirt VM, so that `render` can pass any other through.
+fn add(object: Manifest<Value>, definitions: &mut Definitions) -> Result<()> {
+    let (place, kind) = (object.place, object.kind.unwrap_or_default());
+    Definitions::check_kind(&place, &kind)?;
+    if VmManifest::is_vm(&object.value) {
+        let manifest = VmManifest::try_from(object.value).context(place)?;
+        definitions.vms.push(manifest.into_vm());
+    } else if matches!(&*kind, "VirtualMachineInstance" | "Pod") || ContextObject::is_kind(&kind) {
+        let object = VmObject::deserialize(object.value).map_err(|error| {
+            anyhow!(
+                "{place}: {}",
+                of_serde(&error.to_string(), "a field of this object")
+            )
+        })?;
+        definitions.add_manifest(&place, object)?;
     }
     Ok(())
 }

@@ -94,6 +94,7 @@ impl Reader {
     }
 
     fn add_object(&mut self, object: Manifest<VmObject>) -> Result<()> {
+        Definitions::check_kind(&object.place, &object.kind.unwrap_or_default())?;
         if !self.definitions.add_manifest(&object.place, object.value)? {
             self.ignored += 1;
             self.first_ignored.get_or_insert(object.place);

@@ -28,7 +28,7 @@ pub use status_fields::{
 #[doc(hidden)]
 pub use crate::compat::class::*;
 use crate::k8s;
-use crate::text::reword_unknown_name;
+use crate::text::fault::of_serde;
 
 /// The API group of classes.
 pub const GROUP: &str = "virtualization.deckhouse.io";
@@ -177,13 +177,11 @@ impl From<WireClass> for VirtualMachineClass {
     fn from(mut wire: WireClass) -> Self {
         drop_nulls(&mut wire.spec);
         let spec = serde_path_to_error::deserialize(&wire.spec).map_err(|error| {
+            let cause = of_serde(&error.inner().to_string(), "that field");
             match (error.path().iter().len(), wire.spec.is_null()) {
                 (_, true) => InvalidClass::new("spec", "it is missing"),
-                (0, _) => InvalidClass::new("spec", error.inner()),
-                _ => InvalidClass::new(
-                    format!("spec.{}", error.path()),
-                    reword_unknown_name(&error.inner().to_string()),
-                ),
+                (0, _) => InvalidClass::new("spec", cause),
+                _ => InvalidClass::new(format!("spec.{}", error.path()), cause),
             }
         });
         let mut unknown_fields = Vec::new();
@@ -302,7 +300,11 @@ mod tests {
         let near = json!({"matchExpressions": [{"key": "a", "operator": "Near"}]});
         for (spec, place) in [
             (json!(null), "spec: it is missing"),
-            (json!({}), "spec: missing field `cpu`"),
+            (json!({}), "spec: the object has no cpu"),
+            (
+                json!({"cpu": host, "tolerations": "all"}),
+                "spec.tolerations: the value in that field must be a list",
+            ),
             (json!({"cpu": {"type": "Best"}}), "spec.cpu.type: "),
             (json!({"cpu": {"type": "Model"}}), "spec.cpu.model: "),
             (

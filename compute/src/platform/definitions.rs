@@ -16,6 +16,16 @@ use crate::host::VmInventory;
 use crate::k8s::{Namespace, Pod};
 use crate::vm::Vm;
 
+/// The kinds of object that stand for a VM.
+const VM_KINDS: [&str; 6] = [
+    "VirtualMachine",
+    "VirtualMachineInstance",
+    "VirtualMachinePool",
+    "VirtualMachineInstanceReplicaSet",
+    "ProxmoxMachine",
+    "ProxmoxMachineTemplate",
+];
+
 /// A Kubernetes object of any kind. Those that say nothing of a VM are ignored.
 #[derive(Debug, Deserialize)]
 pub struct VmObject(Object);
@@ -75,6 +85,9 @@ pub struct Definitions {
     pub context: ClusterContext,
     /// Every instance of the cluster is here, so a VirtualMachine without one does not run.
     pub has_all_instances: bool,
+    /// A manifest gave the KubeVirt object. One manifest may replace a cluster's own.
+    has_config_manifest: bool,
+    interner: kubevirt::ObjectInterner,
     deckhouse_vms: Vec<kubevirt::DeckhouseVm>,
     wrapped_vms: Vec<kubevirt::WrappedVm>,
     /// The VMs that no other file completes.
@@ -141,6 +154,23 @@ impl Definitions {
         !self.collected.is_empty()
     }
 
+    /// Refuses a kind that is one slip away from a VM's, since that VM would go unjudged.
+    pub fn check_kind(place: &str, kind: &str) -> Result<(), InvalidDefinition> {
+        let lower = kind.to_lowercase();
+        let is_slip_for = |known: &&str| {
+            *known != kind
+                && known.len().abs_diff(kind.len()) <= 1
+                && strsim::osa_distance(&known.to_lowercase(), &lower) <= 1
+        };
+        VM_KINDS
+            .into_iter()
+            .find(is_slip_for)
+            .map_or(Ok(()), |meant| {
+                let cause = format!("there is no kind {kind}; did you mean {meant}?");
+                Err(InvalidDefinition::new(place, cause))
+            })
+    }
+
     /// Returns `false` for an object of a kind that says nothing of a VM.
     pub fn add_manifest(
         &mut self,
@@ -167,11 +197,14 @@ impl Definitions {
                 }
                 self.wrapped_vms.extend(vms);
             }
-            Object::KubeVirt(it) if context.contradicts(&it) => {
+            Object::KubeVirt(it) if self.has_config_manifest && context.contradicts(&it) => {
                 let cause = "an earlier KubeVirt object has another configuration; give only the cluster's own";
                 return Err(at_place(cause.to_owned()));
             }
-            Object::KubeVirt(it) => context.add(ContextObject::Config(it)),
+            Object::KubeVirt(it) => {
+                self.has_config_manifest = true;
+                context.add(ContextObject::Config(it));
+            }
             Object::VirtualMachineClusterInstancetype(it) => {
                 context.add(ContextObject::ClusterInstancetype(it))
             }
@@ -190,7 +223,10 @@ impl Definitions {
             }
             Object::VirtualMachineClass(it) => context.add(ContextObject::Class(it)),
             Object::VirtualMachineInstance(instance) => self.instances.push(*instance),
-            Object::Pod(pod) => self.pods.push(*pod),
+            Object::Pod(mut pod) => {
+                self.interner.intern_pod(&mut pod);
+                self.pods.push(*pod);
+            }
             Object::Namespace(namespace) => self.namespaces.push(namespace),
             Object::ProxmoxMachine(machine) => self
                 .proxmox

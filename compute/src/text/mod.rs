@@ -1,5 +1,8 @@
 //! Wording that messages share.
 
+#[doc(hidden)]
+pub mod fault;
+
 /// `1 host`, `2 hosts`, `3 classes`.
 pub fn count(number: usize, noun: &str) -> String {
     match number {
@@ -41,15 +44,4 @@ pub fn shortened(mut text: String, limit: usize) -> String {
         text.push_str("...");
     }
     text
-}
-
-/// Rewords serde's ``unknown variant `x`, expected one of `a`, `b` `` as `x is not one of a, b`.
-/// Any other message stays as it is.
-pub fn reword_unknown_name(message: &str) -> String {
-    let found = ["unknown variant ", "unknown field "].map(|words| message.split_once(words));
-    let Some((before, rest)) = found.into_iter().flatten().next() else {
-        return message.to_owned();
-    };
-    let rest = rest.replace("``, ", "").replace('`', "");
-    format!("{before}{}", rest.replacen(", expected ", " is not ", 1))
 }

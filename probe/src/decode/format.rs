@@ -148,6 +148,12 @@ fn lookalike(start: &str, syntax: Option<Syntax>) -> Option<String> {
     {
         return Some((*refusal).to_owned());
     }
+    let section = line
+        .strip_prefix('[')
+        .and_then(|rest| rest.trim_end().strip_suffix(']'));
+    if section.is_some_and(|name| name.starts_with(char::is_alphabetic)) {
+        return Some("it seems to be an INI file, such as Ansible's inventory; `hostcap collect HOST...` captures hosts by name".into());
+    }
     if matches!(syntax, Some(Syntax::Json | Syntax::Xml)) {
         return None;
     }

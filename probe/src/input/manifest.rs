@@ -21,6 +21,8 @@ pub struct Manifest<T> {
     pub value: T,
     /// Where the object starts, as in `classes.yaml, line 12`.
     pub place: String,
+    /// Its `kind`, which the items of some lists leave out.
+    pub kind: Option<String>,
 }
 
 /// The fields that tell a list from an object, and one kind of object from another.
@@ -191,11 +193,13 @@ impl<'a> ObjectReader<'a> {
                 return Ok(());
             }
         }
+        let key = piece.parse::<ObjectKey>();
+        let kind = key.as_ref().ok().and_then(|key| key.kind.clone());
         if let Some(seen) = &mut self.seen
             && let key @ ObjectKey {
                 metadata: Some(Metadata { name: Some(_), .. }),
                 ..
-            } = piece.parse()?
+            } = key?
             && !seen.insert(key)
         {
             return Ok(());
@@ -203,6 +207,7 @@ impl<'a> ObjectReader<'a> {
         objects.push(Manifest {
             value: piece.parse_as_kubectl()?,
             place: format!("{file}, line {}", piece.line),
+            kind,
         });
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use hostcap_compute::analysis::{Check, Checked, HostList, Move, Outcome, Problem, Summary};
 use hostcap_compute::fit::Judged;
 use hostcap_compute::text::{count, some_of};
-use hostcap_compute::vm::{Answer, EvictionEffect};
+use hostcap_compute::vm::{Answer, EvictionEffect, Kind};
 
 use crate::output::Page;
 use crate::output::verdict::{
@@ -217,12 +217,23 @@ fn row(vm: &Checked) -> [String; 6] {
     };
     [
         vm.name.to_owned(),
-        vm.kind.to_string(),
+        kind_in_words(vm.kind),
         vm.host.unwrap_or("-").to_owned(),
         vm.starts_on.len().to_string(),
         moves,
         outcome(vm).to_owned(),
     ]
+}
+
+/// A Kubernetes object goes by its kind, and any other VM by its platform's word for it.
+fn kind_in_words(kind: Kind) -> String {
+    match kind {
+        Kind::LibvirtDomain => "libvirt domain".to_owned(),
+        Kind::ProxmoxVm => "Proxmox VM".to_owned(),
+        Kind::NovaConfig => "nova.conf".to_owned(),
+        Kind::Described => "VM".to_owned(),
+        _ => kind.to_string(),
+    }
 }
 
 fn outcome(vm: &Checked) -> &'static str {
@@ -252,7 +263,7 @@ fn write_particulars(page: &mut Page, vm: &Checked) {
     page.heading(format_args!(
         "{} ({}){place}{}",
         vm.name,
-        vm.kind,
+        kind_in_words(vm.kind),
         outcome.unwrap_or_default()
     ));
     page.field("starts on", listed(&vm.starts_on, Some(vm.can_start)));

@@ -120,7 +120,7 @@ fn a_mistyped_kind_is_not_passed_over_in_silence() {
     let mistyped = save(
         scratch.path(),
         "vm.yaml",
-        "kind: Virtualmachine\nmetadata: {name: a}\n",
+        "kind: VM\nmetadata: {name: a}\n",
     );
     let run = run(format!(
         "check {} fixtures/vms/db.xml --nodes {FLEET}",

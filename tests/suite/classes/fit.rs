@@ -48,7 +48,7 @@ fn bad_input_is_named() {
 
     let with = |class| hostcap(["fit", File::of(class).path(), "--cores=1", "--memory=1Gi"]);
     with(sized_class("a", &json!([{"cores": {"min": 1}}])))
-        .fails_with("spec.sizingPolicies[0].cores: missing field `max`");
+        .fails_with("spec.sizingPolicies[0].cores: the object has no max");
     let misspelt = json!({"cpu": {"type": "Host"}, "sizingPolicy": [{"cores": {"min": 2}}]});
     let warning = with(class("a", misspelt)).exits(0).stderr;
     assert!(

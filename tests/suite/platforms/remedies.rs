@@ -104,3 +104,42 @@ fn values_that_the_platform_would_refuse_are_named() {
         check_text(file, text, "icelake-1").fails_with(cause);
     }
 }
+
+#[test]
+fn every_reader_of_vms_refuses_a_misspelt_kind_and_two_configurations() {
+    let vm = |kind: &str, name: &str| {
+        let head = format!("apiVersion: kubevirt.io/v1\nkind: {kind}\nmetadata: {{name: {name}}}");
+        format!("{head}\nspec: {{template: {{spec: {{}}}}}}\n---\n")
+    };
+    let config =
+        |model| format!("kind: KubeVirt\nspec: {{configuration: {{cpuModel: {model}}}}}\n---\n");
+    let class = "kind: VirtualMachineClass\nmetadata: {name: c}\nspec: {cpu: {type: Host}}\n";
+    let slip = |kind| (vm(kind, "b"), "did you mean VirtualMachine?");
+    for (more, cause) in [
+        slip("VirtualMachin"),
+        slip("virtualmachine"),
+        slip("VirtualMachines"),
+        slip("VirtaulMachine"),
+        (config("EPYC") + &config("Nehalem"), "another configuration"),
+    ] {
+        let vms = vm("VirtualMachine", "a") + &more;
+        let folder = Folder::with(&[("vms.yaml", &vms), ("class.yaml", class)])
+            .with_hosts(&pair("icelake-1", json!({})));
+        for command in [
+            "check vms.yaml --nodes hosts",
+            "adopt vms.yaml --class class.yaml --nodes hosts",
+            "render vms.yaml --class class.yaml --nodes hosts",
+            "baseline hosts --vms vms.yaml",
+        ] {
+            folder.run(command).fails_with(cause);
+        }
+    }
+}
+
+#[test]
+fn a_kind_that_only_resembles_a_vms_is_passed_over() {
+    let snapshot = "---\nkind: VirtualMachineSnapshot\nmetadata: {name: s}\n";
+    let vm = kubevirt("", "{domain: {memory: {guest: 1Gi}}}");
+    let run = check_text("a.yaml", &(vm + snapshot), "icelake-1");
+    assert_eq!(run.exits(0).json()["summary"]["vms"], 1);
+}

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use quick_xml::errors::IllFormedError;
 use quick_xml::events::Event;
-use quick_xml::{DeError, Error, Reader};
+use quick_xml::{DeError, Reader};
 
 use super::xml::Domain;
 use crate::platform::problem::Problem;
+use crate::text::fault::of_xml;
 
 /// The children of each element that are read, or that need nothing of a host. The children of any
 /// other element belong to their parent.
@@ -74,7 +74,7 @@ pub(super) fn domains(text: &str) -> Result<Vec<Found>, Problem> {
         let problem = |cause: String| Problem::at_byte(text, before, cause);
         match reader
             .read_event()
-            .map_err(|error| problem(describe(&error.into())))?
+            .map_err(|error| problem(of_xml(&error.into())))?
         {
             Event::Start(tag) => {
                 let name = tag.local_name().as_ref().to_owned();
@@ -101,7 +101,7 @@ pub(super) fn domains(text: &str) -> Result<Vec<Found>, Problem> {
                 if let Some((name, _)) = open.pop().filter(|_| open.is_empty()) {
                     let xml = text.get(offset..position(&reader)).unwrap_or_default();
                     let domain = decode(&name, xml)
-                        .map_err(|error| Problem::at_byte(text, offset, describe(&error)))?;
+                        .map_err(|error| Problem::at_byte(text, offset, of_xml(&error)))?;
                     let unknown_elements = std::mem::take(&mut unknown_elements);
                     found.push(Found {
                         domain,
@@ -159,29 +159,4 @@ fn other_document(root: &str) -> String {
         _ => "not a domain",
     };
     format!("<{root}> is {seems}; `virsh dumpxml NAME` prints what is needed")
-}
-
-/// A fault in the user's terms.
-fn describe(error: &DeError) -> String {
-    match error {
-        DeError::InvalidXml(Error::IllFormed(IllFormedError::MismatchedEndTag {
-            expected,
-            found,
-        })) => {
-            format!("<{expected}> is closed by </{found}>")
-        }
-        DeError::InvalidXml(Error::Syntax(_)) => {
-            "the XML is truncated, or a tag lacks its > or a quote".to_owned()
-        }
-        DeError::InvalidXml(
-            Error::Escape(_) | Error::IllFormed(IllFormedError::UnclosedReference),
-        ) => "the XML has an & that starts no known entity".to_owned(),
-        DeError::InvalidXml(Error::InvalidAttr(_)) => {
-            "an attribute of this domain is repeated, or lacks its value or its straight quotes"
-                .to_owned()
-        }
-        DeError::DuplicateField(name) => format!("<{name}> occurs twice in this domain"),
-        DeError::MixedContent(name) => format!("<{name}> stands where this domain needs text"),
-        _ => "the XML is not well-formed".to_owned(),
-    }
 }

@@ -139,6 +139,7 @@ fn a_refusal_says_what_the_text_is_and_what_to_run() {
             "kvm-1 | CHANGED | rc=0 >>\nArchitecture: x86_64\n",
             "Ansible",
         ),
+        ("[hypervisors]\nkvm-1\nkvm-2\n", "an INI file"),
         ("<!DOCTYPE html>\n<html></html>", "a web page"),
     ] {
         assert_refused(text, cause);

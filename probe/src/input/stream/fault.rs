@@ -1,8 +1,7 @@
 //! What the JSON, YAML and XML libraries find wrong, said in the user's terms.
 
-use hostcap_compute::text::reword_unknown_name;
+use hostcap_compute::text::fault::{self, missing, of_serde, wrong_value};
 use quick_xml::DeError;
-use quick_xml::errors::IllFormedError;
 use serde_json::error::Category;
 use serde_saphyr::budget::BudgetBreach;
 
@@ -111,76 +110,8 @@ pub(super) fn of_yaml(error: &serde_saphyr::Error, line: &str, is_first: bool) -
 
 /// The cause of a fault in XML, without its place.
 pub(super) fn of_xml(error: &DeError) -> String {
-    use quick_xml::Error;
-
     match error {
-        DeError::InvalidXml(Error::IllFormed(IllFormedError::MismatchedEndTag {
-            expected,
-            found,
-        })) => {
-            format!("<{expected}> is closed by </{found}>")
-        }
-        DeError::InvalidXml(Error::IllFormed(IllFormedError::MissingEndTag(_)))
-        | DeError::UnexpectedEof => "the XML is truncated".to_owned(),
-        DeError::InvalidXml(
-            Error::Escape(_) | Error::IllFormed(IllFormedError::UnclosedReference),
-        ) => "the XML has an & that starts no known entity".to_owned(),
-        DeError::InvalidXml(Error::InvalidAttr(_)) => {
-            "an attribute is repeated, or lacks its value or its quotes".to_owned()
-        }
-        DeError::DuplicateField(name) => format!("<{name}> occurs twice"),
-        DeError::MixedContent(name) => format!("<{name}> stands where text is needed"),
         DeError::TooDeeplyNested(_) => too_deep(),
-        _ => "the XML is not well-formed".to_owned(),
+        _ => fault::of_xml(error),
     }
-}
-
-/// serde hands a format the faults of a value only as text, so they are told apart by their first
-/// words. Any other message comes from one of hostcap's own types, and stays as it is.
-fn of_serde(message: &str, near: &str) -> String {
-    // hostcap's own types put a field's path first, which says more than any line.
-    if let Some((path, rest)) = message.split_once(": ").filter(|(path, _)| is_path(path)) {
-        return format!("{path}: {}", of_serde(rest, "that field"));
-    }
-    let plain = message.replace('`', "");
-    if message.starts_with("invalid type: ") || message.starts_with("invalid value: ") {
-        wrong_value(
-            message.rsplit(", expected ").next().unwrap_or_default(),
-            near,
-        )
-    } else if message.starts_with("invalid length ") || message.starts_with("data did not match") {
-        wrong_value("", near)
-    } else if let Some(field) = plain.strip_prefix("missing field ") {
-        missing(field)
-    } else if let Some(field) = plain.strip_prefix("duplicate field ") {
-        format!("{field} occurs twice")
-    } else {
-        reword_unknown_name(message)
-    }
-}
-
-fn is_path(text: &str) -> bool {
-    let mut parts = text.split(['.', '[']);
-    !text.contains(' ') && matches!(parts.next(), Some("metadata" | "spec" | "status"))
-}
-
-/// `expected` is in the words of serde, of the YAML library, or of one of hostcap's own types.
-fn wrong_value(expected: &str, near: &str) -> String {
-    let is_integer =
-        expected.starts_with(['i', 'u']) && expected.ends_with(|c: char| c.is_ascii_digit());
-    let needed = match expected {
-        _ if is_integer || expected == "usize" => "a whole number in range",
-        _ if expected.starts_with("struct ") => "an object",
-        "a map" | "mapping start" => "an object",
-        "a sequence" | "sequence start" => "a list",
-        "a string" | "string scalar" => "text",
-        "a boolean" | "boolean" => "true or false",
-        _ if expected.starts_with("a ") || expected.starts_with("an ") => expected,
-        _ => return format!("the value in {near} has the wrong form"),
-    };
-    format!("the value in {near} must be {needed}")
-}
-
-fn missing(field: &str) -> String {
-    format!("the object has no {field}")
 }
