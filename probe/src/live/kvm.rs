@@ -12,13 +12,13 @@ use crate::decode::kvm::Reply;
 /// The only version that KVM's interface has had since it became stable.
 const API_VERSION: i32 = 12;
 
-/// Asks the device under `root`.
-pub(crate) fn ask(root: &Path) -> Reply {
+/// Asks the device under `root`. The TSC frequency, which takes a VM, is read only `with_tsc`.
+pub(crate) fn ask(root: &Path, with_tsc: bool) -> Reply {
     let Ok(path) = CString::new(root.join("dev/kvm").as_os_str().as_bytes()) else {
         return Reply::Failed("its path has a NUL byte".to_owned());
     };
     match Kvm::new_with_path(path).map_err(|error| error.errno()) {
-        Ok(kvm) if kvm.get_api_version() == API_VERSION => questions::ask(&kvm),
+        Ok(kvm) if kvm.get_api_version() == API_VERSION => questions::ask(&kvm, with_tsc),
         Ok(_) => Reply::Failed("it is not a KVM device".to_owned()),
         Err(libc::EACCES | libc::EPERM) => Reply::Denied,
         // Distributions create the device at boot, before it is known whether a driver will load.
@@ -48,7 +48,7 @@ pub(super) fn create_vm(kvm: &Kvm) -> Result<kvm_ioctls::VmFd, kvm_ioctls::Error
 
 #[cfg(not(target_arch = "x86_64"))]
 mod questions {
-    pub(super) fn ask(_: &super::Kvm) -> super::Reply {
+    pub(super) fn ask(_: &super::Kvm, _: bool) -> super::Reply {
         super::Reply::Opened
     }
 }
@@ -72,13 +72,13 @@ mod questions {
 
     vmm_sys_util::ioctl_io_nr!(KVM_GET_TSC_KHZ, KVMIO, 0xa3);
 
-    pub(super) fn ask(kvm: &Kvm) -> Reply {
+    pub(super) fn ask(kvm: &Kvm, with_tsc: bool) -> Reply {
         let mut answers = match answers(kvm) {
             Ok(answers) => answers,
             Err(cause) => return Reply::Failed(cause),
         };
-        let tsc = tsc_khz(kvm);
-        answers.tsc_khz = tsc.ok();
+        let tsc = with_tsc.then(|| tsc_khz(kvm)).transpose();
+        answers.tsc_khz = tsc.unwrap_or_default();
         Reply::Answered(Box::new(answers), tsc.err().map(|error| error.to_string()))
     }
 

@@ -14,8 +14,8 @@ use crate::decode::system::{self, Files, Known};
 
 pub(super) fn probe(root: &Path, catalog: &Catalog) -> Result<HostRecord, Error> {
     let files = Mounted(root);
-    let (mut record, reply) = read_and_ask_kvm(&files, catalog)?;
-    reply.add_to(&mut record.host, &files.display("dev/kvm"), catalog);
+    let mut record = without_kvm(&files, catalog)?;
+    ask_kvm(root, &record).add_to(&mut record.host, &files.display("dev/kvm"), catalog);
     #[cfg(target_arch = "aarch64")]
     if record.kvm.device.is_present() {
         super::kvm_arm64::add_to(&mut record, root);
@@ -25,8 +25,8 @@ pub(super) fn probe(root: &Path, catalog: &Catalog) -> Result<HostRecord, Error>
 
 pub(super) fn record_kvm(root: &Path, catalog: &Catalog) -> Result<KvmAnswers, Error> {
     let files = Mounted(root);
-    let (host, reply) = read_and_ask_kvm(&files, catalog)?;
-    match reply {
+    let host = without_kvm(&files, catalog)?;
+    match ask_kvm(root, &host) {
         Reply::Answered(mut answers, _) => {
             answers.add_silicon_features(&host.cpu);
             Ok(*answers)
@@ -42,22 +42,9 @@ pub(super) fn record_kvm(root: &Path, catalog: &Catalog) -> Result<KvmAnswers, E
     }
 }
 
-/// KVM is asked while the files are read, since making and closing a VM takes about as long.
-fn read_and_ask_kvm(files: &Mounted, catalog: &Catalog) -> Result<(HostRecord, Reply), Error> {
-    std::thread::scope(|scope| {
-        let ask = || kvm::ask(files.0);
-        let asking = std::thread::Builder::new().spawn_scoped(scope, ask);
-        let record = without_kvm(files, catalog)?;
-        let answered = asking.ok().and_then(|thread| thread.join().ok());
-        let mut reply = answered.unwrap_or_else(ask);
-        // Like libvirt, the probe gives no frequency for a counter that changes speed.
-        if let Reply::Answered(answers, tsc_failure) = &mut reply
-            && !record.cpu.features.contains("invtsc")
-        {
-            (answers.tsc_khz, *tsc_failure) = (None, None);
-        }
-        Ok((record, reply))
-    })
+/// Asks KVM. Like libvirt, it reads no frequency for a counter that changes speed.
+fn ask_kvm(root: &Path, host: &Host) -> Reply {
+    kvm::ask(root, host.cpu.features.contains("invtsc"))
 }
 
 fn known() -> Known {
