@@ -5,13 +5,24 @@ use std::sync::Arc;
 
 use super::Profile;
 use crate::cpu::catalog::{Catalog, Model, is_obsolete};
-use crate::cpu::{Evidence, FeatureSet, HypervisorCaps, Withheld};
+use crate::cpu::{Evidence, FeatureSet, HypervisorCaps, Vendor, Withheld};
 use crate::host::{Host, HostRecord};
 
 /// What QEMU or KVM can give a guest on a CPU that lacks it, beside the bits of an MSR.
 const EMULATED: &str = "amd-no-ssb amd-ssbd amd-stibp arat arch-capabilities cmp_legacy hypervisor \
     ibpb ibpb-brtype ibrs lfence-always-serializing null-sel-clr-base overflow-recov sbpb spec-ctrl \
     srso-no ssbd stibp succor svme-addr-chk tsc-deadline tsc_adjust umip virt-ssbd x2apic";
+
+/// KVM makes up each vendor's speculation controls only on the other's CPUs.
+fn is_vendors_own(feature: &str, vendor: Option<&Vendor>) -> bool {
+    match feature {
+        "spec-ctrl" | "ssbd" | "stibp" => vendor == Some(&Vendor::Intel),
+        "amd-ssbd" | "amd-stibp" | "ibpb" | "ibrs" => {
+            matches!(vendor, Some(Vendor::Amd | Vendor::Hygon))
+        }
+        _ => false,
+    }
+}
 
 /// One host for each distinct body of evidence. Readers share that among like hosts.
 pub(super) struct HostKinds<'a>(Vec<&'a Host>);
@@ -124,6 +135,9 @@ impl<'a> HostKinds<'a> {
         if !unknown.is_empty() {
             let may_be = |name: &&str| {
                 EMULATED.split(' ').any(|emulated| emulated == *name)
+                    && !unknown
+                        .iter()
+                        .all(|host| is_vendors_own(name, host.vendor()))
                     || catalog
                         .feature(name)
                         .is_some_and(|f| f.needs.iter().any(|n| n == "arch-capabilities"))

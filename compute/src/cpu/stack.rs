@@ -188,6 +188,15 @@ impl Stack {
         }
     }
 
+    /// Raises Proxmox to the first release that came with this stack's QEMU, or drops it if none did.
+    pub(crate) fn with_proxmox_for_its_qemu(mut self) -> Self {
+        if let Some((proxmox, qemu)) = self.proxmox.zip(self.qemu) {
+            let first = QEMU_OF_PROXMOX.iter().find(|(_, shipped)| *shipped >= qemu);
+            self.proxmox = first.map(|(first, _)| proxmox.max(*first));
+        }
+        self
+    }
+
     /// This stack with `component` at `release`.
     #[must_use]
     pub fn with(mut self, component: Component, release: Release) -> Self {

@@ -172,3 +172,33 @@ fn labels_that_start_beyond_penryn_still_reach_a_built_in_type() {
     let text = export(Target::Proxmox, &pool(&[host])).text;
     assert!(text.contains("Best built-in type: x86-64-v3 "), "{text}");
 }
+
+#[test]
+fn the_oldest_proxmox_is_one_that_came_with_the_qemu_for_the_flags() {
+    let accepted_by = |changes| {
+        let pool = pool(&[kvm("a", "SapphireRapids", changes)]);
+        export(Target::Proxmox, &pool).accepted_by.to_string()
+    };
+    assert_eq!(accepted_by(""), "QEMU 8.0, Proxmox VE 8.0");
+    assert_eq!(accepted_by("+bhi-ctrl"), "QEMU 9.2, Proxmox VE 8.4");
+}
+
+#[test]
+fn a_default_model_states_its_oldest_releases() {
+    let export = export(Target::KubevirtConfig, &pool(&[kvm("a", "EPYC-Genoa", "")]));
+    assert_eq!(export.accepted_by.to_string(), "QEMU 8.1, libvirt 9.8");
+}
+
+#[test]
+fn a_label_that_an_erratum_would_take_away_is_warned_of() {
+    for target in [Target::Kubevirt, Target::Vmclass, Target::KubevirtConfig] {
+        let is_warned = |model| {
+            let warnings = export(target, &pool(&[silicon("a", model, "")])).warnings;
+            warnings.iter().any(|it| it.contains("hides rdseed"))
+        };
+        assert!(
+            is_warned("EPYC-Turin") && !is_warned("EPYC-Genoa"),
+            "{target}"
+        );
+    }
+}

@@ -116,8 +116,8 @@ fn untold_features(catalog: &Catalog, model: &Model) -> FeatureSet {
     };
     let is_told = |feature: &Feature| {
         catalog.generation_features().contains(&feature.name)
-            // A model without TSX stands for a host without it.
-            || Hazard::of(&feature.name, None) == Some(Hazard::Tsx)
+            // A model without TSX stands for a host without it. `tsx-ctrl` comes with microcode.
+            || Hazard::of(&feature.name, None) == Some(Hazard::Tsx) && feature.name != "tsx-ctrl"
             || feature.needs.iter().chain([&feature.name]).any(|name| name == others_nesting)
     };
     let untold = catalog
@@ -165,6 +165,7 @@ mod tests {
         assert!(turin.models.contains("EPYC-Turin") && turin.models.contains("EPYC-Milan"));
         assert!(turin.features.contains("prefetchi") && turin.unknown.contains("virt-ssbd"));
         assert!(!turin.features.contains("amx-tile") && !turin.unknown.contains("amx-tile"));
+        assert!(guest("GraniteRapids").unknown.contains("tsx-ctrl"));
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 pub(crate) use crate::baseline::Definition;
-use crate::baseline::{BaseUse, ModelKind, Pool};
+use crate::baseline::{BaseUse, LeftOut, LeftOutReason, ModelKind, Pool};
 use crate::cpu::catalog::{Catalog, Model};
 use crate::cpu::{Component, Stack};
 use crate::k8s::Selector;
@@ -101,10 +101,31 @@ impl<'a> Writer<'a> {
         definition
     }
 
+    /// A node loses a model's label with any of the model's features, even one that VMs turn off.
+    pub(crate) fn warn_of_errata_in_label(&mut self, base: &Model) {
+        let demands = self.catalog.demands(base);
+        for LeftOut {
+            feature, reason, ..
+        } in &self.pool().left_out
+        {
+            if demands.contains(feature)
+                && matches!(reason, LeftOutReason::Withheld(why) if why.is_erratum())
+            {
+                self.warn(format!(
+                    "a node whose kernel hides {feature} has no label for {}, and takes none of \
+                     these VMs; update the hosts' microcode before their kernels",
+                    base.name
+                ));
+            }
+        }
+    }
+
     /// Records the oldest release of each of `components` that knows the names of `definition`.
     pub(crate) fn note_releases(&mut self, definition: &Definition, components: &[Component]) {
         if self.pool().is_x86() {
-            self.accepted_by = definition.accepted_by(components);
+            self.accepted_by = definition
+                .accepted_by(components)
+                .with_proxmox_for_its_qemu();
         }
     }
 

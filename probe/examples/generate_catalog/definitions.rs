@@ -25,6 +25,11 @@ fn builds_on(feature: &str) -> Option<&'static str> {
         "avx2" | "f16c" | "fma" | "fma4" | "sha512" | "sm3" | "sm4" | "xop" => "avx",
         "vaes" | "vpclmulqdq" => "avx",
         "avx512f" => "avx2",
+        // As in Linux's `cpuid-deps.c`, by which a guest hides the one without the other.
+        "avx512-bf16" | "avx512-vp2intersect" | "avx512bitalg" | "avx512vbmi2" | "avx512vnni" => {
+            "avx512vl"
+        }
+        "avx512-fp16" => "avx512bw",
         "amx-tile" => "xfd",
         "tsx-ldtrk" => "rtm",
         "apxf" => "xsave",

@@ -476,6 +476,20 @@ fn an_older_cpu_map_gives_only_its_own_names() {
 }
 
 #[test]
+#[ignore = "needs the corpus and Debian 12's libvirt"]
+fn corpus_captures_of_a_model_that_an_older_cpu_map_lacks_keep_their_features() {
+    let folder = fetched_stack("debian-12").join("usr/share/libvirt/cpu_map");
+    for capture in ["more/cpus/amd-turin.xml", "cpus/amd-rome.xml"] {
+        let (file, folder) = (corpus(capture), folder.to_str().unwrap());
+        let file = file.to_str().unwrap();
+        let [by_map, by_stack] = [["--cpu-map", folder], ["--stack", "libvirt-9.0"]]
+            .map(|[flag, value]| super::pool(&[file, flag, value]));
+        assert_eq!(by_map["level"], by_stack["level"], "{capture}");
+        assert_eq!(by_map["model"], by_stack["model"], "{capture}");
+    }
+}
+
+#[test]
 #[ignore = "needs the corpus"]
 fn corpus_cpus_of_a_newer_stack_get_their_own_models() {
     let turin = [vec![corpus("more/cpus/amd-turin.cpuid")]];

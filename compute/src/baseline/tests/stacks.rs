@@ -225,3 +225,34 @@ fn the_library_refuses_what_the_command_line_does() {
     request.options.keep = set("avx521f");
     assert!(error(&request).contains("did you mean avx512f?"));
 }
+
+#[test]
+fn an_old_nova_keeps_the_speculation_controls_of_the_hosts_own_vendor() {
+    for (model, own, others) in [
+        ("Cascadelake-Server", "spec-ctrl", "ibpb"),
+        ("EPYC-Milan", "ibpb", "spec-ctrl"),
+    ] {
+        let mut host = kvm("a", model, &format!("+{own} +{others}"));
+        Arc::make_mut(&mut host.cpu).features = FeatureSet::new();
+        let features = pool_on("nova-26", &[host]).features;
+        assert!(
+            features.contains(own) && !features.contains(others),
+            "{model}"
+        );
+    }
+}
+
+#[test]
+fn avx512_extensions_go_with_the_vector_lengths_and_widths_that_they_need() {
+    let hosts = [kvm("a", "SapphireRapids", "")];
+    for (dropped, lost, kept) in [
+        ("avx512vl", "avx512vnni", "avx512dq"),
+        ("avx512bw", "avx512-fp16", "avx512vl"),
+    ] {
+        let features = pool_with(&hosts, &overriding("", dropped)).features;
+        assert!(
+            !features.contains(lost) && features.contains(kept),
+            "{dropped}"
+        );
+    }
+}

@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::cpu::FeatureSet;
 use crate::cpu::catalog::{Catalog, Model};
 use crate::node::keys;
-use crate::platform::writer::{Writer, Written, yaml};
+use crate::platform::writer::{Definition, Writer, Written, yaml};
 use crate::text::some_of;
 
 /// How many features it takes to make up for one that should have been left out.
@@ -60,6 +60,14 @@ fn x86_model(writer: &mut Writer) -> Result<String, String> {
     let model = best_default(catalog, usable, unwanted).ok_or(
         "these hosts share no model that KubeVirt labels nodes with, so no VM would be scheduled",
     )?;
+    writer.warn_of_errata_in_label(model);
+    let bare = Definition {
+        model: model.name.clone(),
+        require: FeatureSet::new(),
+        disable: FeatureSet::new(),
+        features: catalog.demands(model),
+    };
+    writer.for_libvirt(bare);
     let (name, kept) = (&model.name, unwanted(model));
     if !kept.is_empty() {
         writer.warn(format!(

@@ -135,6 +135,7 @@ fn definition(writer: &mut Writer) -> Result<Definition, String> {
             base.name, nearest.name
         ));
     }
+    writer.warn_of_errata_in_label(base);
     let definition = writer.rebased(base, BaseUse::AsIs);
     Ok(writer.for_libvirt(definition))
 }

@@ -94,6 +94,7 @@ fn comparison(writer: &mut Writer, definition: &Definition) -> String {
             {
                 writer.warn(format!(
                     "flags that KVM may only emulate are left out for this Nova; to have them, \
+                     add each host's `virsh capabilities`, which shows those of its own CPU, or \
                      set {WORKAROUNDS}, and export for the QEMU and libvirt alone"
                 ));
             }

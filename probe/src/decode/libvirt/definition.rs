@@ -160,7 +160,9 @@ impl<'a> Expander<'a> {
 
     fn expand_x86(&self, cpu: &Definition, side: Side) -> Expansion {
         let listed = (&cpu.plain | &cpu.require) - &cpu.disable;
-        let Some(model) = cpu.model.as_ref().and_then(|m| self.catalog.model(m)) else {
+        // An older CPU map limits the names of results, and not which captures can be read.
+        let find = |name| self.catalog.model(name).or(Catalog::builtin().model(name));
+        let Some(model) = cpu.model.as_deref().and_then(find) else {
             let open = unknown::every_feature(self.catalog) - &cpu.disable;
             return Expansion {
                 unknown: unknown::narrowed(self.catalog, &listed, open),
