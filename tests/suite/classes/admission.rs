@@ -74,7 +74,10 @@ fn bad_requests_affect_only_themselves(cluster: &Installed) {
         ("/validate-class", "VirtualMachineClass"),
         ("/mutate-vm", "VirtualMachine"),
     ] {
-        let unreadable = (File::of(review(kind, odd.clone())), "spec: invalid type");
+        let unreadable = (
+            File::of(review(kind, odd.clone())),
+            "spec: the value in that field must be an object",
+        );
         for (body, cause) in bodies.iter().chain([&unreadable]) {
             let response = post(path, body);
             assert_eq!(response["allowed"], false);
