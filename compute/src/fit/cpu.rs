@@ -7,7 +7,9 @@ use crate::cpu::{Arch, Evidence, FeatureSet, Offer, has_models, is_patchable_on}
 use crate::fleet::{Group, LabelDoubt};
 use crate::host::{Host, Source};
 use crate::node::keys;
-use crate::vm::{Clock, Demands, Finding, GuestCpu, NodeRule, Setting, Topic, Verdict};
+use crate::vm::{
+    Clock, Demands, Finding, GuestCpu, ModelOverride, NodeRule, Setting, Topic, Verdict,
+};
 
 /// QEMU gives a guest these whatever KVM reports.
 pub(super) const ALWAYS_ACCEPTED: [&str; 3] = ["ht", "hypervisor", "topoext"];
@@ -68,6 +70,7 @@ impl CpuCheck<'_> {
             ));
         }
         self.check_address_width(host, &mut verdict);
+        self.check_address_space(host, &mut verdict);
         if let Clock::FixedHz(hz) = cpu.clock {
             self.check_clock([hz, hz], target, &mut verdict);
         }
@@ -149,8 +152,13 @@ impl CpuCheck<'_> {
         if features.iter().all(is_patchable) {
             return "update the host's microcode and kernel".to_owned();
         }
-        let remedy = self.demands.remedy_without(features);
         let demands = self.demands;
+        if demands.has_vmx_for_evmcs && features.contains("vmx") {
+            let (name, on) = ("evmcs", false);
+            let setting = demands.platform.set(Setting::Hyperv { name, on });
+            return format!("{setting}, since it turns vmx on whatever the CPU's features say");
+        }
+        let remedy = demands.remedy_without(features);
         let needs_them = |rule: &NodeRule| match rule {
             NodeRule::Label(keys::CPU_MODEL, name) => (self.catalog.model(name))
                 .is_some_and(|model| !(self.catalog.demands(model) & features).is_empty()),
@@ -161,7 +169,10 @@ impl CpuCheck<'_> {
             // Nodes are selected by the model's label, whatever the VM turns off.
             let common = self.demands.common_model_remedy();
             format!("choose a model that does not need them: {common}")
-        } else if asked_for.is_empty() || remedy == self.demands.common_model_remedy() {
+        } else if asked_for.is_empty()
+            || demands.model_override == Some(ModelOverride::QemuArguments)
+            || remedy == self.demands.common_model_remedy()
+        {
             remedy
         } else {
             format!("{remedy}, and remove any other setting that asks for {asked_for}")

@@ -131,9 +131,31 @@ impl<'j, 'a> Judge<'j, 'a> {
             .into_iter()
             .map(|at| &self.fleet.groups()[at])
             .collect();
+        let of_source = first.and_then(|first| self.unfit_source(first.first()));
         let first = first.map(|first| [first]);
         let sources = first.as_ref().map_or(&usable[..], |first| first);
-        review::review(self.fleet.catalog(), &self.demands, sources, &usable)
+        let mut warnings = review::review(self.fleet.catalog(), &self.demands, sources, &usable);
+        warnings.extend(of_source);
+        warnings
+    }
+
+    /// The warning for a VM that is said to run on a host which cannot give it its CPU.
+    fn unfit_source(&self, source: &Host) -> Option<Finding> {
+        let holds = |cell: &&Cell| {
+            let hosts = cell.hosts.hosts();
+            hosts
+                .binary_search_by_key(&&source.name, |host| &host.name)
+                .is_ok()
+        };
+        let mut blockers = self.cells.iter().find(holds)?.start.blockers.iter();
+        let cause = blockers.find(|finding| finding.topic <= Topic::MsrBits)?;
+        Some(Finding {
+            message: format!(
+                "it would not start on the host that it runs on, so it may have another CPU than was judged; {}",
+                cause.message
+            ),
+            ..cause.clone()
+        })
     }
 
     fn cells_of(&self, at: usize, group: &Group<'a>) -> Vec<Cell<'a>> {

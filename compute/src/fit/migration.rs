@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::CpuCheck;
+use super::address_space::DEFAULT_ADDRESS_BITS;
 use super::names::stack_of;
 use super::platform::{MACHINE_TYPE_UNCHECKED, own_qemu, resolve_machine_type};
 use crate::cpu::catalog::{Catalog, Word, qemu_of_machine};
@@ -11,9 +12,6 @@ use crate::fleet::{Group, LabelDoubt};
 use crate::host::{Host, leaks_pkru};
 use crate::text::some_of;
 use crate::vm::{Finding, Setting, Topic, Verdict};
-
-/// QEMU's address width for a guest that names none.
-const DEFAULT_ADDRESS_BITS: u8 = 40;
 
 const ARCH_CAPABILITIES: &str = "arch-capabilities";
 

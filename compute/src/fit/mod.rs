@@ -5,7 +5,7 @@
 //!
 //! | Part | Asks |
 //! |---|---|
-//! | `cpu`, `comparison`, `clock` | Can the hypervisor give this CPU? |
+//! | `cpu`, `comparison`, `clock`, `address_space` | Can the hypervisor give this CPU? |
 //! | `platform`, `names`, `hyperv`, `devices` | Does this stack accept the definition: its names, machine type, encryption, devices? |
 //! | `placement` | Will the scheduler put the VM there? |
 //! | `capacity` | Would the empty host have room? |
@@ -14,6 +14,7 @@
 //! `migration` adds what a source and a target must have in common, and `review` warns of a CPU
 //! that runs but serves its guest badly.
 
+mod address_space;
 mod arm;
 mod capacity;
 mod clock;

@@ -3,7 +3,9 @@
 use crate::cpu::catalog::Catalog;
 use crate::cpu::{Arch, FeatureSet, INVTSC};
 use crate::text::shortened;
-use crate::vm::{Clock, CpuComparison, Demands, Device, Finding, GuestCpu, Setting, Topic};
+use crate::vm::{
+    Clock, CpuComparison, Demands, Device, Finding, GuestCpu, ModelOverride, Setting, Topic,
+};
 
 /// Options that take no value and need nothing of a host.
 const PLAIN_SWITCHES: [&str; 10] = [
@@ -140,7 +142,7 @@ impl QemuArguments<'_> {
         }
         if let Some(value) = cpu {
             self.replace_cpu(value);
-            self.demands.model_override = Some("`-cpu` from its QEMU arguments");
+            self.demands.model_override = Some(ModelOverride::QemuArguments);
         }
     }
 

@@ -7,6 +7,7 @@ use super::{
     StackDemands, Topic, Verdict,
 };
 use crate::baseline::{GuestSystem, Options, Profile};
+use crate::cpu::catalog::Catalog;
 use crate::cpu::{Arch, FeatureSet, INVTSC};
 use crate::host::MappingKind;
 use crate::node::keys;
@@ -17,7 +18,9 @@ pub(crate) struct Demands {
     /// What the definition states of the CPU.
     pub(crate) cpu: GuestCpu,
     /// The setting that decides the model, and wins over the place where a remedy would set one.
-    pub(crate) model_override: Option<&'static str>,
+    pub(crate) model_override: Option<ModelOverride>,
+    /// The platform requires `vmx` because Hyper-V's `evmcs` is on.
+    pub(crate) has_vmx_for_evmcs: bool,
     /// Other CPUs that a host must be able to run as well.
     pub(crate) companions: Vec<GuestCpu>,
     /// The architecture is only the platform's usual one. A fleet without such a host has another.
@@ -57,6 +60,14 @@ pub(crate) struct Demands {
     pub(crate) stands_for_any: bool,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum ModelOverride {
+    /// The VM can still add features to the instancetype's model.
+    Instancetype,
+    /// A `-cpu` replaces the features too.
+    QemuArguments,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Encryption {
     Sev,
@@ -90,18 +101,24 @@ impl Demands {
     /// The instruction that gives the VM the model which its hosts have in common.
     pub(crate) fn common_model_remedy(&self) -> String {
         let remedy = self.platform.set(Setting::CommonModel);
-        match self.model_override {
-            Some(setting) => format!("{remedy}, after you remove {setting}"),
-            None => remedy,
-        }
+        let setting = match self.model_override {
+            Some(ModelOverride::Instancetype) => "the model of its instancetype",
+            Some(ModelOverride::QemuArguments) => "`-cpu` from its QEMU arguments",
+            None => return remedy,
+        };
+        format!("{remedy}, after you remove {setting}")
     }
 
     /// How to do without features: by name if they are few, and else by another model.
     pub(crate) fn remedy_without(&self, features: &FeatureSet) -> String {
-        if features.len() <= Setting::MOST_FEATURES {
-            self.platform.set(Setting::FeaturesOff(features))
-        } else {
+        if features.len() > Setting::MOST_FEATURES {
             self.common_model_remedy()
+        } else if self.model_override == Some(ModelOverride::QemuArguments) {
+            let off = |name: &str| format!(",-{}", Catalog::builtin().qemu_name(name));
+            let flags = Setting::list(features, "", off);
+            format!("append `{flags}` to `-cpu` in its QEMU arguments")
+        } else {
+            self.platform.set(Setting::FeaturesOff(features))
         }
     }
 
@@ -148,6 +165,12 @@ impl Demands {
             "NoTSCFrequencyNotLiveMigratable: Hyper-V re-enlightenment needs a TSC frequency, and none is known"
         };
         self.pin(Topic::Tsc, why, self.platform.set(Setting::TscFrequency));
+    }
+
+    /// Records why the platform refuses the definition on any host.
+    pub(crate) fn refuse(&mut self, why: impl Into<String>, remedy: impl Into<String>) {
+        self.remarks
+            .block(Finding::new(Topic::Definition, why, remedy));
     }
 
     /// Records something that the definition asks for and hostcap does not understand.

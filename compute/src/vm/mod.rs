@@ -18,7 +18,7 @@ pub use builder::VmBuilder;
 pub(crate) use cpu::FeaturePolicy;
 pub use cpu::{Clock, GuestCpu};
 pub use definition::{Kind, Vm};
-pub(crate) use demands::{Demands, Device, Encryption};
+pub(crate) use demands::{Demands, Device, Encryption, ModelOverride};
 pub use eviction::{Evicted, Eviction, EvictionEffect};
 pub use interner::DemandsInterner;
 pub(crate) use placement::{HostPattern, NodeRule, Placement};

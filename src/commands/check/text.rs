@@ -88,6 +88,8 @@ pub(crate) fn write_check(
                 CAUSES_SHOWN,
             );
         }
+        let doubts = check.unknown_starts_of_stuck_vms();
+        write_causes(page, "Also not known to start", doubts.iter(), CAUSES_SHOWN);
         write_causes(page, "Evictions", check.evictions().iter(), CAUSES_SHOWN);
         write_causes(page, "Warnings", check.warnings().iter(), WARNINGS_SHOWN);
     }
@@ -213,13 +215,17 @@ fn row(vm: &Checked) -> [String; 6] {
     let reach = || vm.moves.iter().map(|route| route.to.len());
     let moves = match (reach().min(), reach().max()) {
         (Some(least), Some(most)) if least < most => format!("{least} to {most}"),
+        _ if vm.can_move == Some(Answer::Unknown) => "unknown".to_owned(),
         (_, most) => most.unwrap_or(0).to_string(),
     };
     [
         vm.name.to_owned(),
         kind_in_words(vm.kind),
         vm.host.unwrap_or("-").to_owned(),
-        vm.starts_on.len().to_string(),
+        match vm.can_start {
+            Answer::Unknown => "unknown".to_owned(),
+            _ => vm.starts_on.len().to_string(),
+        },
         moves,
         outcome(vm).to_owned(),
     ]

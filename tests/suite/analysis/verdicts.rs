@@ -117,11 +117,7 @@ fn check_reads_every_format_and_finds_the_stranded() {
 #[test]
 fn a_mistyped_kind_is_not_passed_over_in_silence() {
     let scratch = tempfile::tempdir().unwrap();
-    let mistyped = save(
-        scratch.path(),
-        "vm.yaml",
-        "kind: VM\nmetadata: {name: a}\n",
-    );
+    let mistyped = save(scratch.path(), "vm.yaml", "kind: VM\nmetadata: {name: a}\n");
     let run = run(format!(
         "check {} fixtures/vms/db.xml --nodes {FLEET}",
         mistyped.display()

@@ -71,6 +71,11 @@ fn a_node_needs_room_for_the_overhead_and_an_unknown_one_is_no_yes() {
     on(node.clone(), "7Gi").exits(0);
     let full = on(node.clone(), "8Gi").exits(1).json();
     assert_eq!(full["nodes"][0]["obstacle"], "too little memory");
+    assert!(
+        full["nodes"][0]["remedy"]
+            .to_string()
+            .contains("when it is empty")
+    );
     node["metadata"]["annotations"] = json!({"node-labeller.kubevirt.io/skip-node": "true"});
     let unknown = on(node, "1Gi").exits(1).json();
     assert_eq!(

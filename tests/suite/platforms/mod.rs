@@ -6,6 +6,7 @@ mod libvirt;
 mod nova;
 mod proxmox;
 mod referees;
+mod refusals;
 mod remedies;
 mod stacks;
 

@@ -143,3 +143,21 @@ fn a_kind_that_only_resembles_a_vms_is_passed_over() {
     let run = check_text("a.yaml", &(vm + snapshot), "icelake-1");
     assert_eq!(run.exits(0).json()["summary"]["vms"], 1);
 }
+
+#[test]
+fn a_remedy_names_the_setting_that_would_override_any_other() {
+    let by_arguments = "cpu: kvm64\nargs: -cpu Skylake-Server,enforce\n";
+    let flags = remedy("100.conf", by_arguments, "icelake-1");
+    assert_eq!(flags, "append `,-hle,-rtm` to `-cpu` in its QEMU arguments");
+    let mended = by_arguments.replace("enforce", "enforce,-hle,-rtm");
+    check_text("100.conf", &mended, "icelake-1").exits(0);
+
+    let evmcs = "{domain: {cpu: {model: EPYC}, features: {hyperv: {evmcs: {}}}}}";
+    let setting = remedy("a.yaml", &kubevirt("", evmcs), "milan-1");
+    assert!(
+        setting.starts_with("set domain.features.hyperv.evmcs.enabled to false"),
+        "{setting}"
+    );
+    let mended = evmcs.replace("{}", "{enabled: false}");
+    check_text("a.yaml", &kubevirt("", &mended), "milan-1").exits(0);
+}

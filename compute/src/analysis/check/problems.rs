@@ -80,6 +80,14 @@ impl<'a> Check<'a> {
         problems.collect()
     }
 
+    /// Why VMs that cannot move are not known to start either. [`Self::problems`] has only the worse.
+    pub fn unknown_starts_of_stuck_vms(&self) -> Vec<Cause<'a>> {
+        let is_both =
+            |vm: &&Checked| (vm.outcome, vm.can_start) == (Outcome::CannotMove, Answer::Unknown);
+        let vms = self.vms.iter().filter(is_both);
+        Cause::gather(vms.filter_map(|vm| Some((vm.name, nearest_miss(&vm.refused, None)?))))
+    }
+
     /// The warnings of all VMs, with the most common first.
     pub fn warnings(&self) -> Vec<Cause<'a>> {
         Cause::gather(

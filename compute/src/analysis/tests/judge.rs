@@ -186,7 +186,7 @@ fn a_vm_too_large_for_an_empty_host_does_not_start_there() {
     );
     assert_eq!(starts(&kubevirt(json!({"cpu": {"cores": 900}}))), "");
     let (vm, unmeasured) = (
-        Vm::builder("vm").memory_bytes(1 << 50).build(),
+        Vm::builder("vm").memory_bytes(512 << 30).build(),
         [kvm("a", "EPYC", "")],
     );
     assert!(

@@ -57,6 +57,7 @@ impl Launch<'_> {
             }
             demands.apply_policy(&feature.name, feature.policy);
         }
+        demands.has_vmx_for_evmcs = spec.has_hyperv("evmcs");
         demands.vcpus = Some(spec.cores());
         demands.has_threaded_sockets = spec.has_threaded_sockets();
     }

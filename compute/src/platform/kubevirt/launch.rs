@@ -9,7 +9,7 @@ use super::config::Configuration;
 use super::context::{ClusterContext, ContextKind};
 use super::devices::{Binding, Interface, Network};
 use super::matcher::{ExpandError, Failure};
-use super::spec::{HOST_MODEL, HOST_PASSTHROUGH, Machine, Switch};
+use super::spec::{HOST_MODEL, HOST_PASSTHROUGH, Machine, Switch, is_on};
 use super::wire::Dialect;
 use super::{CpuFeature, InstanceSpec, PreferenceSpec, VirtualMachine, VirtualMachineInstance};
 use crate::cpu::Arch;
@@ -285,6 +285,27 @@ impl<'c> Launch<'c> {
             self.refuse(
                 "on arm64 the only CPU model is host-passthrough",
                 "remove domain.cpu.model, or set it to host-passthrough",
+            );
+        }
+        let domain = &self.spec.domain;
+        let most_sockets = domain.cpu.max_sockets.filter(|most| *most > 0);
+        let has_too_many = most_sockets.is_some() && domain.cpu.sockets > most_sockets;
+        // A missing preference may turn SMM on, and a confidential guest has firmware of its own.
+        let lacks_smm = self.spec.has_secure_boot()
+            && !is_on(domain.features.smm)
+            && arch == Arch::X86_64
+            && domain.launch_security.is_none()
+            && self.failures.is_empty();
+        if has_too_many {
+            self.refuse(
+                "it has more sockets than its maxSockets",
+                "raise domain.cpu.maxSockets, or remove it",
+            );
+        }
+        if lacks_smm {
+            self.refuse(
+                "its EFI has Secure Boot, which needs SMM",
+                "add `smm: {}` to domain.features, or set domain.firmware.bootloader.efi.secureBoot to false",
             );
         }
         // The rest rests on the configuration, whose own finding names the missing permission.

@@ -106,6 +106,7 @@ struct Devices {
 struct Features {
     #[serde(deserialize_with = "null_as_empty")]
     preferred_hyperv: Hyperv,
+    preferred_smm: Option<Switch>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -194,6 +195,7 @@ impl PreferenceSpec {
             let own = domain.features.hyperv.entry(name.clone()).or_default();
             *own = own.or(*switch);
         }
+        domain.features.smm = domain.features.smm.or(self.features.preferred_smm);
         let (own, preferred) = (&mut domain.devices, &self.devices);
         own.tpm = own.tpm.or(preferred.tpm);
         own.autoattach_graphics_device = own.autoattach_graphics_device.or(preferred.graphics);

@@ -13,7 +13,7 @@ use super::{APPLIED_ANNOTATION, InstanceSpec, VirtualMachine, VirtualMachineInst
 use crate::baseline::GuestSystem;
 use crate::k8s::{Metadata, Pod, PodProfile};
 use crate::node::keys::{self, Prefix};
-use crate::vm::{Clock, Demands, Finding, Kind, NodeRule, Resource, Topic, Vm};
+use crate::vm::{Clock, Demands, Finding, Kind, ModelOverride, NodeRule, Resource, Topic, Vm};
 
 /// The annotations and labels whose values can name a guest's system, the most specific first.
 const SYSTEM_KEYS: [&str; 4] = [
@@ -134,7 +134,7 @@ impl Launch<'_> {
         demands.guest_system = self.guest_system(vm);
         let instancetype = self.context.find_instancetype(vm).ok().flatten();
         let names_model = instancetype.is_some_and(|it| it.model().is_some());
-        demands.model_override = names_model.then_some("the model of its instancetype");
+        demands.model_override = names_model.then_some(ModelOverride::Instancetype);
         let same_networks =
             running.filter(|(instance, _)| instance.spec.networks == self.spec.networks);
         self.add_network_devices(&mut demands, same_networks.and_then(|(_, pod)| pod));

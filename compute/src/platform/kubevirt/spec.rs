@@ -68,6 +68,8 @@ pub(super) struct Domain {
     pub(super) resources: Requirements,
     pub(super) machine: Option<Machine>,
     #[serde(deserialize_with = "null_as_empty")]
+    firmware: Firmware,
+    #[serde(deserialize_with = "null_as_empty")]
     pub(super) features: DomainFeatures,
     pub(super) launch_security: Option<LaunchSecurity>,
     #[serde(deserialize_with = "null_as_empty")]
@@ -82,6 +84,7 @@ pub(super) struct Domain {
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct DomainCpu {
     pub(super) sockets: Option<u32>,
+    pub(super) max_sockets: Option<u32>,
     pub(super) cores: Option<u32>,
     pub(super) threads: Option<u32>,
     pub(super) model: Option<String>,
@@ -91,7 +94,7 @@ pub(super) struct DomainCpu {
     pub(super) isolate_emulator_thread: Option<bool>,
     pub(super) numa: Option<Present>,
     pub(super) realtime: Option<Present>,
-    #[serde(flatten, deserialize_with = "strange_fields::of_cpu")]
+    #[serde(flatten, deserialize_with = "strange_fields::all")]
     pub(super) strange: Vec<String>,
 }
 
@@ -150,6 +153,22 @@ pub(super) struct Machine {
     pub(super) r#type: Option<String>,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+struct Firmware {
+    bootloader: Option<Bootloader>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+struct Bootloader {
+    efi: Option<Efi>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Efi {
+    secure_boot: Option<bool>,
+}
+
 /// The enlightenments, by their names in a VM.
 pub(super) type Hyperv = BTreeMap<String, Option<Switch>>;
 
@@ -159,6 +178,7 @@ pub(super) struct DomainFeatures {
     #[serde(deserialize_with = "null_as_empty")]
     pub(super) hyperv: Hyperv,
     hyperv_passthrough: Option<Switch>,
+    pub(super) smm: Option<Switch>,
     #[serde(flatten, deserialize_with = "strange_fields::of_features")]
     pub(super) strange: Vec<String>,
 }
@@ -343,6 +363,12 @@ impl InstanceSpec {
 
     pub(crate) fn has_hyperv_passthrough(&self) -> bool {
         is_on(self.domain.features.hyperv_passthrough)
+    }
+
+    /// EFI has Secure Boot unless it says otherwise.
+    pub(super) fn has_secure_boot(&self) -> bool {
+        let efi = self.domain.firmware.bootloader.and_then(|it| it.efi);
+        efi.is_some_and(|efi| efi.secure_boot != Some(false))
     }
 
     /// Whether KubeVirt fixes the TSC frequency when the VM starts.

@@ -21,12 +21,11 @@ macro_rules! all_but {
 
 all_but!(of_spec: "accessCredentials dnsConfig dnsPolicy hostname priorityClassName \
     serviceAccountName startStrategy subdomain terminationGracePeriodSeconds utilityVolumes");
-all_but!(of_domain: "chassis clock firmware rebootPolicy");
-all_but!(of_cpu: "maxSockets");
+all_but!(of_domain: "chassis clock rebootPolicy");
 all_but!(of_devices: "autoattachInputDevice autoattachMemBalloon blockMultiQueue clientPassthrough \
     disableHotplug downwardMetrics inputs networkInterfaceMultiqueue panicDevices rng sound \
     useVirtioTransitional video watchdog");
-all_but!(of_features: "acpi apic kvm pvspinlock smm");
+all_but!(of_features: "acpi apic kvm pvspinlock");
 all_but!(all: "");
 
 impl InstanceSpec {

@@ -6,6 +6,7 @@ pub(crate) mod export;
 mod memory;
 pub(crate) mod nova_export;
 mod rules;
+mod vcpus;
 mod xml;
 
 use document::Found;
@@ -15,10 +16,10 @@ pub(crate) use rules::LIBVIRT;
 
 use super::libvirt_cpu::{Check, LibvirtCpu, Match, Mode};
 use super::problem::Problem;
-use super::qemu_arguments::{QemuArguments, number_span};
+use super::qemu_arguments::QemuArguments;
 use crate::baseline::GuestSystem;
 use crate::cpu::{Arch, Component, INVTSC, Release};
-use crate::vm::{BoundTo, Clock, Demands, Encryption, FeaturePolicy, Finding, Kind, Topic, Vm};
+use crate::vm::{Clock, Demands, Encryption, FeaturePolicy, Finding, Kind, Topic, Vm};
 
 const MODES: [(&str, Mode); 4] = [
     ("custom", Mode::Custom),
@@ -74,7 +75,7 @@ fn vm_of(found: &Found) -> Result<Vm, String> {
     };
     demands.cpu.machine_type = domain.os.r#type.machine.clone();
     read_cpu(&domain.cpu, &mut demands)?;
-    read_vcpus(domain, &mut demands)?;
+    vcpus::read(domain, &mut demands)?;
     read_clock(domain, &mut demands)?;
     domain
         .features
@@ -115,11 +116,7 @@ fn read_cpu(cpu: &Cpu, demands: &mut Demands) -> Result<(), String> {
         let name = feature.name.as_deref().ok_or("a <feature> has no name")?;
         if element.features.iter().any(|(earlier, _)| *earlier == name) {
             let message = format!("libvirt refuses a <cpu> that names {name} twice");
-            demands.remarks.block(Finding::new(
-                Topic::Definition,
-                message,
-                "remove one of the two",
-            ));
+            demands.refuse(message, "remove one of the two");
         }
         let policy = choice("the policy of a <feature>", &feature.policy, &POLICIES)?;
         element
@@ -167,35 +164,6 @@ fn read_address_width(width: &AddressWidth, demands: &mut Demands) -> Result<(),
     demands
         .stack
         .need_release(setting, Component::Libvirt, since);
-    Ok(())
-}
-
-fn read_vcpus(domain: &Domain, demands: &mut Demands) -> Result<(), String> {
-    let (topology, tune) = (&domain.cpu.topology, &domain.cputune);
-    for count in [&topology.dies, &topology.cores, &topology.threads] {
-        demands.has_threaded_sockets |= number::<u32>("a count of <topology>", count)? > Some(1);
-    }
-    if let Some(vcpu) = &domain.vcpu {
-        demands.vcpus = number("<vcpu>", &vcpu.count)?;
-    }
-    let pins = tune
-        .vcpupin
-        .iter()
-        .chain(&tune.emulatorpin)
-        .chain(&tune.iothreadpin);
-    let sets = pins.map(|pin| ("<cputune>", &pin.cpuset));
-    for (setting, set) in sets.chain(
-        domain
-            .vcpu
-            .iter()
-            .map(|vcpu| ("the cpuset of <vcpu>", &vcpu.cpuset)),
-    ) {
-        if let Some(set) = set {
-            let span = number_span(set)
-                .ok_or_else(|| format!("{set:?} is not a list of CPUs, such as 0-3,8"))?;
-            demands.stack.bind(setting, BoundTo::Cpu, span);
-        }
-    }
     Ok(())
 }
 

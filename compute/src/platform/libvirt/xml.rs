@@ -67,7 +67,7 @@ elements! {
         maxphysaddr: Option<AddressWidth>, numa: Numa
     }
     Feature { name: "@name", policy: "@policy" }
-    Topology { dies: "@dies", cores: "@cores", threads: "@threads" }
+    Topology { sockets: "@sockets", dies: "@dies", clusters: "@clusters", cores: "@cores", threads: "@threads" }
     AddressWidth { mode: "@mode", bits: "@bits", limit: "@limit" }
     Numa { ; cell: Vec<Cell> }
     Cell { id: "@id", memory: "@memory", unit: "@unit" }
@@ -77,7 +77,7 @@ elements! {
         ; hostdev: Vec<Device>, interface: Vec<Device>, disk: Vec<Device>, filesystem: Vec<Device>,
         shmem: Vec<Device>, input: Vec<Device>, tpm: Vec<Device>, memory: Vec<Device>, serial: Vec<Device>,
         parallel: Vec<Device>, smartcard: Vec<Device>, video: Vec<Device>, graphics: Vec<Device>,
-        crypto: Vec<Device>
+        crypto: Vec<Device>, iommu: Vec<Device>
     }
     Device {
         kind: "@type", name: "@name", mode: "@mode", managed: "@managed", role: "@role", model_name: "@model";
@@ -85,7 +85,8 @@ elements! {
         teaming: Vec<Part>, gl: Vec<Part>, transient: Vec<IgnoredAny>
     }
     Part {
-        kind: "@type", dev: "@dev", bus: "@bus", model: "@model", enable: "@enable", accel3d: "@accel3d";
+        kind: "@type", dev: "@dev", bus: "@bus", model: "@model", enable: "@enable", accel3d: "@accel3d",
+        eim: "@eim";
         address: Vec<PciAddress>, acceleration: Vec<Part>
     }
     PciAddress { domain: "@domain", bus: "@bus", slot: "@slot", function: "@function" }

@@ -20,7 +20,7 @@ const PLAIN_SETTINGS: &str = "acpi agent allow-ksm audio autostart balloon boot 
     ciupgrade ciuser cpulimit cpuunits description digest freeze hookscript hotplug ipconfig keephugepages \
     keyboard localtime meta migrate_downtime migrate_speed name nameserver net onboot parent protection reboot \
     rng running-nets-host-mtu scsihw searchdomain shares smbios snapstate snaptime spice_enhancements sshkeys \
-    startdate startup tablet tags tdf template vcpus vmgenid vmstatestorage watchdog";
+    startdate startup tablet tags tdf template vmgenid vmstatestorage watchdog";
 
 /// The settings of a VM that bear on where it can run.
 #[derive(Clone, Debug)]
@@ -29,6 +29,8 @@ pub(super) struct Settings {
     pub(super) cpu: CpuOption,
     pub(super) cores: u32,
     pub(super) sockets: u32,
+    /// How many of the vCPUs are plugged in.
+    pub(super) plugged_vcpus: Option<u32>,
     pub(super) memory_mib: u64,
     /// In MiB; 0 for any size.
     pub(super) hugepage_mib: Option<u64>,
@@ -54,6 +56,7 @@ impl Default for Settings {
             cpu: CpuOption::default(),
             cores: 1,
             sockets: 1,
+            plugged_vcpus: None,
             memory_mib: 512,
             hugepage_mib: None,
             numa: false,
@@ -150,6 +153,7 @@ impl Settings {
                 self.running_machine = property(value, "type", "type").map(str::to_owned)
             }
             "smp" | "sockets" => self.sockets = count()?,
+            "vcpus" => self.plugged_vcpus = Some(count()?),
             "vga" => {
                 self.has_vnc_clipboard =
                     properties(value, "type").any(|pair| pair == ("clipboard", "vnc"));
@@ -185,19 +189,20 @@ impl Settings {
         demands
             .requests
             .add(resource, self.memory_mib.saturating_mul(MIB));
-        let mut refuse = |why: &str, remedy: &str| {
-            demands
-                .remarks
-                .block(Finding::new(Topic::Definition, why, remedy))
-        };
+        if self.plugged_vcpus > demands.vcpus {
+            demands.refuse(
+                "QEMU refuses more `vcpus:` than `cores:` times `sockets:`",
+                "lower `vcpus:`, or remove it",
+            );
+        }
         if pages.is_some() && !self.numa {
-            refuse("Proxmox refuses hugepages without numa", "set `numa: 1`");
+            demands.refuse("Proxmox refuses hugepages without numa", "set `numa: 1`");
         }
         if self
             .hugepage_mib
             .is_some_and(|size| size > 0 && !self.memory_mib.is_multiple_of(size))
         {
-            refuse(
+            demands.refuse(
                 "Proxmox refuses memory that is no multiple of the size of its hugepages",
                 "change `memory:` or `hugepages:`",
             );

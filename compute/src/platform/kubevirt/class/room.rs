@@ -133,10 +133,14 @@ impl NodeRoom {
                 Resource::Memory => "too little memory".to_owned(),
                 other => format!("no room for {}", other.describe(amount)),
             };
-            let remedy = format!(
-                "free {} there, or make the VM smaller",
-                resource.describe(amount)
-            );
+            let remedy = if capacity(host, resource).is_some_and(|all| all < amount) {
+                "make the VM smaller, or add a node that has enough when it is empty".to_owned()
+            } else {
+                format!(
+                    "free {} there, or make the VM smaller",
+                    resource.describe(amount)
+                )
+            };
             Finding::new(Topic::Capacity, message, remedy)
         });
         let [cpu, memory] = [&Resource::Cpu, &Resource::Memory].map(free);
