@@ -19,7 +19,7 @@ JQ_INTERSECTION = """
 
 
 def probe(setup: Setup) -> Iterator[Row]:
-    work, goal = "`probe -o json` against `virsh domcapabilities`", "10x faster, 1/3 of the memory"
+    work, goal = "`probe -o json` against `virsh domcapabilities`", "10x faster"
     if not os.access("/dev/kvm", os.R_OK | os.W_OK):
         yield Row(work, "", "", "not measured: needs /dev/kvm", goal, None)
         return
@@ -29,7 +29,9 @@ def probe(setup: Setup) -> Iterator[Row]:
     (root / "etc/qemu.conf").write_text(as_root + 'stdio_handler="file"\n')
     virsh = ["virsh", "-c", f"qemu:///embed?root={root}", "domcapabilities", "--virttype", "kvm"]
     ours, peer = costs(setup.runs * 4, [setup.hostcap, "probe", "-o", "json"], virsh)
-    yield against(work, ours, peer, goal, ours.mebibytes * 3 <= peer.mebibytes)
+    row = against(work, ours, peer, goal, is_small_enough=True)
+    yield row
+    yield replace(row, work="The same, for memory", goal="1/3 of the memory", met=ours.mebibytes * 3 <= peer.mebibytes)
 
 
 def xml(setup: Setup) -> Iterator[Row]:
