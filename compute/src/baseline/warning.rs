@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::{LeftOutReason, MitigationGaps, ModelKind, Options, Pool, limits};
 use crate::cpu::catalog::Catalog;
 use crate::cpu::{Evidence, FeatureSet, Hazard};
-use crate::host::{Fact, Host, HostRecord, kernel_series, leaks_pkru};
+use crate::host::{Fact, Host, HostRecord, Source, kernel_series, leaks_pkru};
 use crate::text::some_of;
 
 const NAMES_SHOWN: usize = 4;
@@ -108,6 +108,17 @@ pub(super) fn about_mixed_hosts() -> Warning {
                   migrate; split them into pools first"
             .to_owned(),
     }
+}
+
+/// Whether the features of libvirt's host model are missing from the evidence, for want of its definition.
+fn has_unexpanded_host_model(host: &Host, catalog: &Catalog) -> bool {
+    let guest = host
+        .guest
+        .as_ref()
+        .filter(|it| !it.features.contains("fpu"));
+    let model = guest.and_then(|guest| guest.host_model.as_ref());
+    host.sources.contains(&Source::LibvirtDomainCapabilities)
+        && model.is_some_and(|model| catalog.model(&model.name).is_none())
 }
 
 impl Review<'_> {
@@ -236,6 +247,16 @@ impl Review<'_> {
                 ),
             );
         }
+        self.warn_of_hosts(
+            WarningKind::UnknownNames,
+            |host| pool.is_x86() && has_unexpanded_host_model(host, catalog),
+            |hosts| {
+                format!(
+                    "libvirt describes {hosts} by a model that the catalog lacks, so the result \
+                     may be far poorer than the hosts; pass that libvirt's CPU map with --cpu-map DIR"
+                )
+            },
+        );
     }
 
     fn mitigations(&mut self) {

@@ -504,3 +504,17 @@ fn corpus_cpus_of_a_newer_stack_get_their_own_models() {
         assert_eq!(parse(&export).0, model, "{stack}");
     }
 }
+
+#[test]
+fn a_host_model_beyond_the_catalog_is_named_as_the_cause_of_a_poor_result() {
+    let capture = repository().join("fixtures/captures/domcapabilities.xml");
+    let capture = std::fs::read_to_string(capture).unwrap();
+    for (model, is_warned) in [("EPYC-Future", true), ("EPYC-Milan", false)] {
+        let text = capture.replace("'forbid'>EPYC-Milan<", &format!("'forbid'>{model}<"));
+        let file = tempfile::Builder::new().suffix(".xml").tempfile().unwrap();
+        std::fs::write(&file, text).unwrap();
+        let warnings = super::pool(&[file.path().to_str().unwrap()])["warnings"].to_string();
+        let cause = "by a model that the catalog lacks";
+        assert_eq!(warnings.contains(cause), is_warned, "{warnings}");
+    }
+}
