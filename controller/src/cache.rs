@@ -1,6 +1,6 @@
 //! This replica's view of the cluster.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use hostcap_compute::class::VirtualMachineClass;
@@ -16,10 +16,14 @@ pub(crate) struct Cache {
     node_changes: watch::Sender<bool>,
 }
 
+type NodeNames = Arc<Vec<Arc<str>>>;
+
 #[derive(Debug, Default)]
 pub(crate) struct CacheContents {
     pub(crate) nodes: NodeIndex,
     pub(crate) classes: BTreeMap<String, CachedClass>,
+    /// Each distinct `availableNodes` once, since most classes list the same nodes.
+    available_nodes: HashSet<NodeNames>,
     /// The last complete list of the nodes, which are listed after the classes.
     pub(crate) node_list: Option<ListTimes>,
     pub(crate) is_listing_nodes: bool,
@@ -33,10 +37,26 @@ pub(crate) struct ListTimes {
 
 #[derive(Debug)]
 pub(crate) struct CachedClass {
-    pub(crate) class: Arc<VirtualMachineClass>,
+    /// Without its status's `availableNodes`.
+    class: Arc<VirtualMachineClass>,
+    available_nodes: NodeNames,
     membership: Membership,
     /// When its spec and annotations were first seen as they are.
     pub(crate) edited: Instant,
+}
+
+impl CachedClass {
+    pub(crate) fn name(&self) -> &str {
+        self.class.name()
+    }
+
+    fn whole(&self) -> VirtualMachineClass {
+        let mut class = VirtualMachineClass::clone(&self.class);
+        if let Some(status) = &mut class.status {
+            status.available_nodes = self.available_nodes.to_vec();
+        }
+        class
+    }
 }
 
 impl Cache {
@@ -45,20 +65,15 @@ impl Cache {
         self.read().node_list.is_some()
     }
 
-    pub(crate) fn class(&self, name: &str) -> Option<Arc<VirtualMachineClass>> {
-        self.read()
-            .classes
-            .get(name)
-            .map(|cached| cached.class.clone())
+    pub(crate) fn class(&self, name: &str) -> Option<VirtualMachineClass> {
+        self.read().classes.get(name).map(CachedClass::whole)
     }
 
-    /// Sorted by name.
-    pub(crate) fn classes(&self) -> Vec<Arc<VirtualMachineClass>> {
-        self.read()
-            .classes
-            .values()
-            .map(|c| c.class.clone())
-            .collect()
+    /// The classes that are marked as the default, sorted by name.
+    pub(crate) fn default_classes(&self) -> Vec<VirtualMachineClass> {
+        let view = self.read();
+        let defaults = view.classes.values().filter(|c| c.class.is_default());
+        defaults.map(CachedClass::whole).collect()
     }
 
     /// Updates wait while `read` runs, so it must not call the cache again.
@@ -94,9 +109,12 @@ impl Cache {
 impl CacheContents {
     /// Makes `class` ready to be stored, sharing what it can with what is stored already.
     pub(crate) fn prepare(&mut self, mut class: VirtualMachineClass) -> CachedClass {
-        if let Some(status) = &mut class.status {
-            self.nodes.share_names(&mut status.available_nodes);
-        }
+        let membership = Membership::of(&class);
+        let listed = class
+            .status
+            .as_mut()
+            .map(|s| std::mem::take(&mut s.available_nodes));
+        let available_nodes = self.share(listed.unwrap_or_default());
         let unedited = self.classes.get(class.name()).filter(|old| {
             let (old, new) = (&old.class.metadata, &class.metadata);
             old.uid == new.uid
@@ -104,12 +122,25 @@ impl CacheContents {
                 && old.annotations == new.annotations
         });
         CachedClass {
-            membership: Membership::of(&class),
+            membership,
+            available_nodes,
             edited: unedited.map_or_else(Instant::now, |old| old.edited),
             class: unedited
                 .filter(|old| *old.class == class)
                 .map_or_else(|| Arc::new(class), |old| old.class.clone()),
         }
+    }
+
+    fn share(&mut self, mut names: Vec<Arc<str>>) -> NodeNames {
+        if let Some(known) = self.available_nodes.get(&names) {
+            return known.clone();
+        }
+        self.available_nodes
+            .retain(|known| Arc::strong_count(known) > 1);
+        self.nodes.share_names(&mut names);
+        let names = Arc::new(names);
+        self.available_nodes.insert(names.clone());
+        names
     }
 
     pub(crate) fn affected_by<'a>(
@@ -160,5 +191,46 @@ impl Cache {
 
     pub(crate) fn age_node_list(&self, age: std::time::Duration) {
         self.write().node_list.as_mut().unwrap().ended -= age;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn listing(name: &str, nodes: &[&str]) -> Value {
+        json!({
+            "apiVersion": "virtualization.deckhouse.io/v1alpha3",
+            "kind": "VirtualMachineClass",
+            "metadata": {"name": name},
+            "spec": {"cpu": {"type": "Host"}},
+            "status": {"phase": "Ready", "availableNodes": nodes},
+        })
+    }
+
+    #[test]
+    fn classes_that_share_their_nodes_come_back_whole_and_change_apart() {
+        let cache = Cache::default();
+        let whole = |class| serde_json::from_value::<VirtualMachineClass>(class).ok();
+        cache.put_class(listing("a", &["n1", "n2"]));
+        cache.put_class(listing("b", &["n1", "n2"]));
+        assert_eq!(cache.read().available_nodes.len(), 1);
+
+        cache.put_class(listing("a", &["n2"]));
+        assert_eq!(cache.class("a"), whole(listing("a", &["n2"])));
+        assert_eq!(cache.class("b"), whole(listing("b", &["n1", "n2"])));
+        let status = cache.class("b").unwrap().status.unwrap();
+        assert_eq!(status.available_nodes.len(), 2);
+    }
+
+    #[test]
+    fn lists_that_no_class_has_any_more_are_dropped() {
+        let cache = Cache::default();
+        for number in 0..10 {
+            cache.put_class(listing("a", &[&format!("n{number}")]));
+        }
+        assert_eq!(cache.read().available_nodes.len(), 2);
     }
 }

@@ -151,7 +151,7 @@ async fn classes(controller: &Controller, listed: &Notify) -> Infallible {
     let handle = |event: WatchEvent<'_>| match event {
         WatchEvent::ListBegun => staged.clear(),
         WatchEvent::Listed(object) => {
-            staged.extend(prepare(object).map(|new| (new.class.name().to_owned(), new)));
+            staged.extend(prepare(object).map(|new| (new.name().to_owned(), new)));
         }
         WatchEvent::ListDone => {
             change_classes(controller, |classes| {

@@ -56,13 +56,13 @@ impl Sources {
         let get = read::get(&self.client, Kind::CLASSES.path, name);
         match promptly("the class", get).await {
             Ok(found) => Ok(Arc::new(found.ok_or_else(missing)?)),
-            Err(failure) => self.cache.class(name).ok_or(failure),
+            Err(failure) => self.cache.class(name).map(Arc::new).ok_or(failure),
         }
     }
 
     pub(super) async fn default_class(&self) -> Result<Arc<VirtualMachineClass>, Refusal> {
-        let cached = self.cache.classes();
-        if let Ok(class) = default_class(cached.iter().map(Arc::as_ref))
+        let cached = self.cache.default_classes();
+        if let Ok(class) = default_class(&cached)
             && let Ok(class) = self.class(class.name()).await
             && class.is_default()
         {
