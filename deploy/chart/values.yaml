@@ -86,7 +86,7 @@ controller:
   podAnnotations: {}
   resources:
     requests: {cpu: 20m, memory: 64Mi}
-    # The VM watch takes about 5 KiB for each running VM.
+    # The VM watch takes about 6 KiB for each running VM.
     limits: {memory: 512Mi}
 
 webhooks:
