@@ -23,7 +23,10 @@ fn needs_kvm_alone_to_say_what_libvirt_and_qemu_say() {
 
     let both = probe(&["--libvirt", &uri, "--libvirt-timeout", "300"]);
     assert!(names(&both["sources"]).contains("libvirtDomainCapabilities"));
-    assert_eq!(notes(&both, "disagreement"), [""; 0]);
+    // Linux withdraws broken features, such as `rdseed` on Zen 5. That is no dispute with libvirt.
+    let mut disagreements = notes(&both, "disagreement");
+    disagreements.retain(|it| !it.starts_with("CPUID shows CPU features that the kernel does not"));
+    assert_eq!(disagreements, [""; 0]);
     assert!(names(&ours["guest"]["features"]).contains("lm"));
     assert_eq!(ours["guest"], both["guest"]);
     assert_eq!(ours["tsc"], both["tsc"]);
