@@ -5,6 +5,7 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use hostcap_compute::class::VirtualMachineClass;
 use hostcap_compute::class::status::{Membership, NodeChange, NodeIndex};
+use hostcap_compute::platform::kubevirt::default_class;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -69,11 +70,11 @@ impl Cache {
         self.read().classes.get(name).map(CachedClass::whole)
     }
 
-    /// The classes that are marked as the default, sorted by name.
-    pub(crate) fn default_classes(&self) -> Vec<VirtualMachineClass> {
+    /// `None` unless exactly one class is the default.
+    pub(crate) fn default_class_name(&self) -> Option<String> {
         let view = self.read();
-        let defaults = view.classes.values().filter(|c| c.class.is_default());
-        defaults.map(CachedClass::whole).collect()
+        let class = default_class(view.classes.values().map(|cached| &*cached.class));
+        class.ok().map(|class| class.name().to_owned())
     }
 
     /// Updates wait while `read` runs, so it must not call the cache again.

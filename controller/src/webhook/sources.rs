@@ -43,7 +43,7 @@ impl Sources {
 
     /// From the API server, since one `kubectl apply` may change a class and then its VMs. The
     /// cache stands in if that fails.
-    pub(super) async fn class(&self, name: &str) -> Result<Arc<VirtualMachineClass>, Refusal> {
+    pub(super) async fn class(&self, name: &str) -> Result<VirtualMachineClass, Refusal> {
         let missing = || {
             Refusal(format!(
                 "there is no class {name:?}, which {CLASS_LABEL} names"
@@ -55,20 +55,19 @@ impl Sources {
         }
         let get = read::get(&self.client, Kind::CLASSES.path, name);
         match promptly("the class", get).await {
-            Ok(found) => Ok(Arc::new(found.ok_or_else(missing)?)),
-            Err(failure) => self.cache.class(name).map(Arc::new).ok_or(failure),
+            Ok(found) => found.ok_or_else(missing),
+            Err(failure) => self.cache.class(name).ok_or(failure),
         }
     }
 
-    pub(super) async fn default_class(&self) -> Result<Arc<VirtualMachineClass>, Refusal> {
-        let cached = self.cache.default_classes();
-        if let Ok(class) = default_class(&cached)
-            && let Ok(class) = self.class(class.name()).await
+    pub(super) async fn default_class(&self) -> Result<VirtualMachineClass, Refusal> {
+        if let Some(name) = self.cache.default_class_name()
+            && let Ok(class) = self.class(&name).await
             && class.is_default()
         {
             return Ok(class);
         }
-        Ok(Arc::new(default_class(&self.classes().await?)?.clone()))
+        default_class(&self.classes().await?).cloned()
     }
 
     /// From the API server, since the cache may lack a class that was just made the default.

@@ -66,7 +66,7 @@ async fn admit(
         .replacing(old.as_ref())
         .running(!matches!(instance, Ok(None)));
     let edit = match &class {
-        Some(class) => assignment.put(class.as_deref().map_err(Refusal::clone))?,
+        Some(class) => assignment.put(class.as_ref().map_err(Refusal::clone))?,
         None => assignment.release()?,
     };
     let mut findings = edit.all_warnings();
@@ -80,7 +80,7 @@ async fn admit(
     }
     match sources.hosts() {
         Some(hosts) => {
-            let class = class.as_ref().and_then(|class| class.as_deref().ok());
+            let class = class.as_ref().and_then(|class| class.as_ref().ok());
             let fleet = Fleet::of_hosts(&hosts).with_catalog(sources.catalog);
             findings.extend(fleet.review_start(&context, &edit.vm, class));
         }
