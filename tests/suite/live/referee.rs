@@ -23,9 +23,11 @@ fn needs_kvm_alone_to_say_what_libvirt_and_qemu_say() {
 
     let both = probe(&["--libvirt", &uri, "--libvirt-timeout", "300"]);
     assert!(names(&both["sources"]).contains("libvirtDomainCapabilities"));
-    // Linux withdraws broken features, such as `rdseed` on Zen 5. That is no dispute with libvirt.
+    // Linux hides `rdseed` on Zen 5 and `xsaves` on Zen 1 and 2. That is no dispute with libvirt.
+    let errata = ["rdseed", "xsaves"]
+        .map(|name| format!("CPUID shows CPU features that the kernel does not: {name}"));
     let mut disagreements = notes(&both, "disagreement");
-    disagreements.retain(|it| !it.starts_with("CPUID shows CPU features that the kernel does not"));
+    disagreements.retain(|it| !errata.contains(it));
     assert_eq!(disagreements, [""; 0]);
     assert!(names(&ours["guest"]["features"]).contains("lm"));
     assert_eq!(ours["guest"], both["guest"]);
