@@ -3,7 +3,7 @@ use std::process::Command;
 use serde_json::json;
 
 use super::{FLEET, export, pool};
-use crate::support::{Run, command, hostcap, names};
+use crate::support::{Run, command, hostcap, names, repository};
 
 #[test]
 fn demo_shows_models_blame_and_classes_from_any_folder() {
@@ -240,4 +240,18 @@ fn works_as_a_kubectl_plugin() {
     };
     assert!(kubectl("demo").contains("EPYC-Rome"));
     assert!(kubectl("--help").contains("Usage: kubectl hostcap"));
+}
+
+#[test]
+fn a_host_model_beyond_the_catalog_is_named_as_the_cause_of_a_poor_result() {
+    let capture = repository().join("fixtures/captures/domcapabilities.xml");
+    let capture = std::fs::read_to_string(capture).unwrap();
+    for (model, is_warned) in [("EPYC-Future", true), ("EPYC-Milan", false)] {
+        let text = capture.replace("'forbid'>EPYC-Milan<", &format!("'forbid'>{model}<"));
+        let file = tempfile::Builder::new().suffix(".xml").tempfile().unwrap();
+        std::fs::write(&file, text).unwrap();
+        let warnings = pool(&[file.path().to_str().unwrap()])["warnings"].to_string();
+        let cause = "by a model that the catalog lacks";
+        assert_eq!(warnings.contains(cause), is_warned, "{warnings}");
+    }
 }

@@ -1,5 +1,6 @@
 //! `baseline`, its exports and `demo`.
 
+mod catalog;
 mod command_line;
 mod guide;
 mod models;

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use hostcap_compute::Fleet;
 use hostcap_compute::baseline::{Floor, Pool, PoolRequest, Profile};
-use hostcap_compute::cpu::catalog::{Catalog, Name, Support};
+use hostcap_compute::cpu::catalog::Catalog;
 use hostcap_compute::cpu::{Stack, canonical};
 use hostcap_compute::export::{Export, Subject, Target};
 use hostcap_probe::capture::Reader;
@@ -140,7 +140,7 @@ fn parse(export: &Export) -> (String, BTreeMap<String, bool>) {
     }
 }
 
-fn canonical_names(list: &Value) -> BTreeSet<String> {
+pub(super) fn canonical_names(list: &Value) -> BTreeSet<String> {
     names(list)
         .iter()
         .map(|name| canonical(name).to_owned())
@@ -193,58 +193,6 @@ fn corpus_fleets_use_only_the_names_of_each_release() {
     assert_eq!(releases, 15);
 }
 
-/// The catalog knows exactly `models` and `features` in this release.
-fn assert_catalog_agrees(
-    stack: &str,
-    models: &BTreeSet<String>,
-    features: Option<&BTreeSet<String>>,
-) {
-    let (component, release) = stack.parse::<Stack>().unwrap().releases().last().unwrap();
-    let knows = |name| component.support(release, name) == Support::Known;
-    let catalog = Catalog::builtin();
-    for model in catalog
-        .every_model()
-        .iter()
-        .map(|model| &model.name)
-        .chain(models)
-    {
-        assert_eq!(
-            knows(Name::Model(model)),
-            models.contains(model),
-            "{stack}: {model}"
-        );
-    }
-    let Some(features) = features else { return };
-    let newer = catalog.unlisted_features();
-    let catalogued = catalog
-        .features()
-        .iter()
-        .map(|feature| feature.name.as_str())
-        .chain(newer.iter());
-    for feature in catalogued.chain(features.iter().map(String::as_str)) {
-        assert_eq!(
-            knows(Name::Feature(feature)),
-            features.contains(feature),
-            "{stack}: {feature}"
-        );
-    }
-}
-
-#[test]
-#[ignore = "needs the corpus"]
-fn corpus_lists_of_each_release_are_the_catalogs() {
-    for (program, releases) in read_json(corpus("stacks.json")).as_object().unwrap() {
-        for (release, known) in releases.as_object().unwrap() {
-            let features = known.get("features").map(canonical_names);
-            assert_catalog_agrees(
-                &format!("{program}-{release}"),
-                &names(&known["models"]),
-                features.as_ref(),
-            );
-        }
-    }
-}
-
 /// Debian 12's QEMU or virsh, or the installed one, which is Debian 13's release.
 fn program(stack: &str, name: &str) -> PathBuf {
     match stack {
@@ -253,43 +201,9 @@ fn program(stack: &str, name: &str) -> PathBuf {
     }
 }
 
-fn qemu_of(stack: &str) -> Qemu {
+pub(super) fn qemu_of(stack: &str) -> Qemu {
     let program = program(stack, "qemu-system-x86_64");
     Qemu::start_program(&program, &["-machine", "none", "-accel", "tcg"]).unwrap()
-}
-
-#[test]
-#[ignore = "needs QEMU and libvirt of Debian 12 and 13"]
-fn the_catalog_knows_what_the_real_programs_do() {
-    for (stack, qemu_release, libvirt_release, root) in [
-        (
-            "debian-12",
-            "qemu-7.2",
-            "libvirt-9.0",
-            fetched_stack("debian-12"),
-        ),
-        ("debian-13", "qemu-10.0", "libvirt-11.3", PathBuf::from("/")),
-    ] {
-        let mut qemu = qemu_of(stack);
-        let definitions = qemu.call("query-cpu-definitions", json!({}));
-        let models = definitions
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|model| model["name"].clone());
-        // Stable updates of QEMU add flags and this one model, which the release as such lacks.
-        let models = models.filter(|name| name != "YongFeng-v2");
-        assert_catalog_agrees(qemu_release, &names(&models.collect()), None);
-
-        let map = hostcap_probe::cpu_map::read(&root.join("usr/share/libvirt/cpu_map")).unwrap();
-        let models = map.models.into_iter().map(|model| model.name).collect();
-        let features = map
-            .features
-            .into_iter()
-            .map(|feature| feature.name)
-            .collect();
-        assert_catalog_agrees(libvirt_release, &models, Some(&features));
-    }
 }
 
 /// The flags that need a CPUID leaf which QEMU may not reach, by the vendors' manuals.
@@ -502,19 +416,5 @@ fn corpus_cpus_of_a_newer_stack_get_their_own_models() {
         let pools = Pools::of(&turin, stack, &[Profile::Safe]);
         let (_, export) = pools.exports(target).next().unwrap();
         assert_eq!(parse(&export).0, model, "{stack}");
-    }
-}
-
-#[test]
-fn a_host_model_beyond_the_catalog_is_named_as_the_cause_of_a_poor_result() {
-    let capture = repository().join("fixtures/captures/domcapabilities.xml");
-    let capture = std::fs::read_to_string(capture).unwrap();
-    for (model, is_warned) in [("EPYC-Future", true), ("EPYC-Milan", false)] {
-        let text = capture.replace("'forbid'>EPYC-Milan<", &format!("'forbid'>{model}<"));
-        let file = tempfile::Builder::new().suffix(".xml").tempfile().unwrap();
-        std::fs::write(&file, text).unwrap();
-        let warnings = super::pool(&[file.path().to_str().unwrap()])["warnings"].to_string();
-        let cause = "by a model that the catalog lacks";
-        assert_eq!(warnings.contains(cause), is_warned, "{warnings}");
     }
 }
