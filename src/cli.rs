@@ -1,9 +1,11 @@
 //! The command line's top level.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches};
+use hostcap_compute::fleet::{Assumed, UnknownAssumption};
 
 use crate::cluster::ClusterArgs;
 use crate::context::Context;
@@ -33,6 +35,18 @@ pub(crate) struct Cli {
         display_order = 900
     )]
     cpu_map: Option<PathBuf>,
+
+    /// Vouch for what nothing shows: that the hosts reach the same disks (storage), have the same
+    /// networks (networks), and that no rule of the cluster is in the way (cluster)
+    #[arg(
+        long,
+        global = true,
+        value_name = "FACTS",
+        env = "HOSTCAP_ASSUME",
+        value_parser = assumptions,
+        display_order = 899
+    )]
+    assume: Vec<BTreeSet<Assumed>>,
 
     #[command(flatten)]
     cluster: ClusterArgs,
@@ -112,6 +126,12 @@ enum Command {
     Man(Box<commands::man::Args>),
 }
 
+/// A list with commas. An empty one assumes nothing, so that `--assume ''` undoes the variable.
+fn assumptions(list: &str) -> Result<BTreeSet<Assumed>, UnknownAssumption> {
+    let words = list.split(',').filter(|word| !word.trim().is_empty());
+    words.map(str::parse).collect()
+}
+
 impl Cli {
     /// Parses the arguments, or exits with help or a usage error.
     pub(crate) fn from_environment() -> Self {
@@ -139,7 +159,8 @@ impl Cli {
 
     pub(crate) fn run(self) -> Result<Outcome> {
         self.cluster.choose();
-        let context = Context::new(self.cpu_map.as_deref())?;
+        let assumed = self.assume.into_iter().flatten().collect();
+        let context = Context::new(self.cpu_map.as_deref(), assumed)?;
         match self.command {
             Command::Demo(args) => commands::demo::run(*args, &context),
             Command::Probe(args) => commands::probe::run(*args, &context),

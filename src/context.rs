@@ -1,21 +1,27 @@
 //! What the global flags resolve to.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context as _, Result};
+use hostcap_compute::Fleet;
 use hostcap_compute::cpu::catalog::Catalog;
+use hostcap_compute::fleet::Assumed;
+use hostcap_compute::host::HostRecord;
 
 #[derive(Clone)]
 pub(crate) struct Context {
     loaded: Option<&'static Catalog>,
+    pub(crate) assumed: BTreeSet<Assumed>,
 }
 
 impl Context {
-    pub(crate) fn new(cpu_map: Option<&Path>) -> Result<Self> {
+    pub(crate) fn new(cpu_map: Option<&Path>, assumed: BTreeSet<Assumed>) -> Result<Self> {
         let loaded = cpu_map.map(hostcap_probe::cpu_map::load).transpose();
         let loaded = loaded.context("cannot read the CPU map")?;
         Ok(Self {
             loaded: loaded.map(|catalog| &*Box::leak(Box::new(catalog))),
+            assumed,
         })
     }
 
@@ -24,6 +30,13 @@ impl Context {
         let mut context = self.clone();
         context.loaded = Some(Box::leak(Box::new(catalog)));
         context
+    }
+
+    /// A fleet of these hosts, under the global flags.
+    pub(crate) fn fleet<'a>(&self, hosts: impl IntoIterator<Item = &'a HostRecord>) -> Fleet<'a> {
+        Fleet::new(hosts)
+            .with_catalog(self.catalog())
+            .assuming(self.assumed.iter().copied())
     }
 
     pub(crate) fn catalog(&self) -> &'static Catalog {

@@ -129,8 +129,8 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         .transpose()?;
     let targets = args.nodes.options().read_files(to, context)?;
     let chosen: Vec<&Host> = targets.fleet(context)?.hosts().collect();
-    let fleet = Fleet::new(targets.records.iter().chain([&from]).chain(&first))
-        .with_catalog(context.catalog())
+    let fleet = context
+        .fleet(targets.records.iter().chain([&from]).chain(&first))
         .with_workloads(&workloads);
     let migration = Migration::from(&from)
         .started_on(first.as_ref().unwrap_or(&from))

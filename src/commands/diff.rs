@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use hostcap_compute::Fleet;
 use hostcap_compute::analysis::{Capabilities, Diff, DiffOptions, FleetDiff, HostChange, Update};
 use hostcap_compute::cpu::Stack;
 use hostcap_compute::text::{count, some_of};
@@ -133,7 +132,7 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
             update.samples = samples.hosts().collect();
         }
         supposed = after.as_ref().unwrap_or(&before).after(&update)?;
-        after = Some(Fleet::new(&supposed).with_catalog(catalog));
+        after = Some(context.fleet(&supposed).with_catalog(catalog));
     }
     let after = after.as_ref().unwrap_or(&before);
     let mut options = DiffOptions::default();

@@ -2,7 +2,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use hostcap_compute::Fleet;
 use hostcap_compute::class::{FROZEN_ANNOTATION, VirtualMachineClass};
 use hostcap_compute::platform::kubevirt::{
     CLASS_LABEL, Edit, Refusal, Rendered, VirtualMachine, VmSet, default_class,
@@ -83,7 +82,7 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         .transpose()?;
     let fleet = match &hosts {
         Some(hosts) => hosts.fleet(context)?,
-        None => Fleet::new([]).with_catalog(context.catalog()),
+        None => context.fleet([]),
     };
     let index = fleet.node_index();
     let mut classes = input::classes(&args.class)?;

@@ -185,7 +185,7 @@ impl Hosts {
 
     /// As `fleet`, for a command that reports on the other Nodes too.
     pub(crate) fn quiet_fleet(&self, context: &Context) -> Result<Fleet<'_>> {
-        let fleet = Fleet::new(&self.records).with_catalog(context.catalog());
+        let fleet = context.fleet(&self.records);
         let Some(selector) = &self.selector else {
             return Ok(fleet);
         };

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
 
-use super::{Group, groups, is_virtualization_host, runs_virt_handler};
+use super::{Assumed, Gap, Group, groups, is_virtualization_host, runs_virt_handler};
 use crate::cpu::Stack;
 use crate::cpu::catalog::Catalog;
 use crate::host::{Host, HostRecord};
@@ -33,6 +33,8 @@ pub struct Fleet<'a> {
     /// Of all schedulable hosts, with the name of the one that has it.
     lowest_tsc: Option<(u64, &'a str)>,
     is_strict: bool,
+    assumed: BTreeSet<Assumed>,
+    gaps: &'a [Gap],
     pods: Vec<&'a Pod>,
     namespaces: Vec<&'a Namespace>,
     /// The hosts whose VMs were collected, if those of any were.
@@ -118,6 +120,8 @@ impl<'a> Fleet<'a> {
             others,
             has_virt_handler,
             is_strict: false,
+            assumed: BTreeSet::new(),
+            gaps: &[],
             pods: Vec::new(),
             namespaces: Vec::new(),
             collected: None,
@@ -163,6 +167,35 @@ impl<'a> Fleet<'a> {
         self
     }
 
+    /// Takes these kinds of fact to hold wherever nothing shows them.
+    #[must_use]
+    pub fn assuming(mut self, assumed: impl IntoIterator<Item = Assumed>) -> Self {
+        self.assumed.extend(assumed);
+        self
+    }
+
+    /// What the user vouches for, sorted.
+    pub fn assumed(&self) -> Vec<Assumed> {
+        self.assumed.iter().copied().collect()
+    }
+
+    pub(crate) fn assumes(&self, kind: Assumed) -> bool {
+        self.assumed.contains(&kind)
+    }
+
+    /// Gives what the readers could not see.
+    #[must_use]
+    pub fn with_gaps(mut self, gaps: &'a [Gap]) -> Self {
+        self.gaps = gaps;
+        self
+    }
+
+    /// The gaps that no assumption fills.
+    pub(crate) fn gaps(&self) -> impl Iterator<Item = &'a Gap> {
+        let is_open = |gap: &&Gap| !gap.filled_by.is_some_and(|kind| self.assumes(kind));
+        self.gaps.iter().filter(is_open)
+    }
+
     /// Keeps the hosts whose labels match. A capture has the labels that the agent would give it.
     #[must_use]
     pub fn select(self, selector: &Selector) -> Self {
@@ -199,6 +232,8 @@ impl<'a> Fleet<'a> {
             has_virt_handler: self.has_virt_handler,
             lowest_tsc: self.lowest_tsc,
             is_strict: self.is_strict,
+            assumed: self.assumed.clone(),
+            gaps: self.gaps,
             groups: OnceLock::new(),
             places: OnceLock::new(),
         }

@@ -1,9 +1,13 @@
 //! Hosts taken together: who takes part, and which hosts are alike.
 
+mod assumed;
+mod gap;
 mod group;
 mod hosts;
 mod membership;
 
+pub use assumed::{Assumed, UnknownAssumption};
+pub use gap::Gap;
 pub use group::{Group, GroupSummary, distinct_names, groups};
 pub(crate) use group::{names_in, signature};
 pub use hosts::{Fleet, TooManyGroups, UnknownHost};

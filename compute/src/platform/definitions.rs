@@ -11,7 +11,7 @@ use super::problem::{InvalidDefinition, Problem};
 use super::proxmox::{self, capi};
 use super::{collected, format, libvirt, nova};
 use crate::class::VirtualMachineClass;
-use crate::fleet::Fleet;
+use crate::fleet::{Fleet, Gap};
 use crate::host::VmInventory;
 use crate::k8s::{Namespace, Pod};
 use crate::vm::Vm;
@@ -85,6 +85,8 @@ pub struct Definitions {
     pub context: ClusterContext,
     /// Every instance of the cluster is here, so a VirtualMachine without one does not run.
     pub has_all_instances: bool,
+    /// What the readers could not see.
+    pub gaps: Vec<Gap>,
     /// A manifest gave the KubeVirt object. One manifest may replace a cluster's own.
     has_config_manifest: bool,
     interner: kubevirt::ObjectInterner,
@@ -110,6 +112,8 @@ pub struct Workloads {
     pub namespaces: Vec<Namespace>,
     /// By a VM's name, where its VirtualMachine or libvirt domain is written.
     pub places: HashMap<String, String>,
+    /// What the readers could not see.
+    pub gaps: Vec<Gap>,
     collected: BTreeSet<String>,
 }
 
@@ -121,6 +125,7 @@ impl<'a> Fleet<'a> {
         self.collected = Some(&workloads.collected).filter(|hosts| !hosts.is_empty());
         self.with_pods(&workloads.pods)
             .with_namespaces(&workloads.namespaces)
+            .with_gaps(&workloads.gaps)
     }
 }
 
@@ -275,6 +280,7 @@ impl Definitions {
             pods: self.pods,
             namespaces: self.namespaces,
             places: self.places,
+            gaps: self.gaps,
             collected: self.collected,
         })
     }

@@ -74,7 +74,7 @@ pub(super) fn apply<'a>(
     }
     // A VM without a host has been judged from every host that it may be on.
     let unseen = unseen::find(fleet, &roster, &site);
-    let on_drained = unseen.iter().filter(|unseen| unseen.host.is_some());
+    let on_drained = unseen.iter().filter(|unseen| !unseen.is_unplaced_vm);
     Cause::gather(on_drained.map(|unseen| (unseen.vm, &unseen.finding)))
 }
 

@@ -15,6 +15,8 @@ pub(in crate::analysis) struct Unseen<'a> {
     /// `None` if it may be on any host.
     pub(in crate::analysis) host: Option<usize>,
     pub(in crate::analysis) finding: Finding,
+    /// It is one of the given VMs, whose host is not known.
+    pub(in crate::analysis) is_unplaced_vm: bool,
 }
 
 pub(in crate::analysis) fn find<'a>(
@@ -26,6 +28,7 @@ pub(in crate::analysis) fn find<'a>(
     found.extend(of_stray_pods(roster, &site.other_pods(fleet)));
     found.extend(in_flight(roster));
     found.extend(namesakes(roster));
+    found.extend(of_gaps(fleet, roster));
     let unread = roster
         .drained
         .clone()
@@ -51,8 +54,30 @@ impl<'a> Unseen<'a> {
             vm,
             host: Some(host),
             finding: Finding::new(Topic::Evidence, why, remedy),
+            is_unplaced_vm: false,
         }
     }
+}
+
+/// What the readers could not see of the cluster, or of a drained host.
+fn of_gaps<'a>(fleet: &Fleet<'a>, roster: &Roster<'a>) -> Vec<Unseen<'a>> {
+    let drained: BTreeMap<_, _> = (roster.drained.clone())
+        .map(|host| (roster.name(host), host))
+        .collect();
+    let found = fleet.gaps().filter_map(|gap| {
+        let host = match gap.host.as_deref() {
+            Some(name) => Some(*drained.get(name)?),
+            None if drained.is_empty() => return None,
+            None => None,
+        };
+        Some(Unseen {
+            vm: &gap.subject,
+            host,
+            finding: Finding::new(Topic::Evidence, &gap.cause, &gap.remedy),
+            is_unplaced_vm: false,
+        })
+    });
+    found.collect()
 }
 
 /// The VMs that are migrating to a drained host, or from one.
@@ -130,6 +155,7 @@ fn without_host<'a>(roster: &Roster<'a>) -> Vec<Unseen<'a>> {
             vm: &vm.name,
             host: None,
             finding: Finding::new(Topic::Evidence, why, remedy),
+            is_unplaced_vm: true,
         });
     }
     found
