@@ -1,6 +1,7 @@
 //! Collects a host and its VMs through a script. The script goes to the host's `sh` on standard
 //! input, over SSH or on this machine, so nothing is installed or written there.
 
+mod address;
 mod destination;
 mod host;
 mod inventory;

@@ -2,23 +2,25 @@
 
 use std::collections::BTreeMap;
 
-use quick_xml::events::{BytesStart, Event};
+use quick_xml::escape::unescape;
+use quick_xml::events::{BytesStart, BytesText, Event};
 use quick_xml::{Reader, Writer, XmlVersion};
 use serde_json::Value;
 
-/// What stands in place of a value that was taken out.
-const REMOVED: &str = "removed";
+use super::address::{REMOVED, names_a_secret, without_credentials, without_query};
 
 /// Proxmox settings that hold credentials or free text. Cloud-init reads `smbios1` too.
 const SECRET_SETTINGS: [&str; 5] = ["cipassword", "ciuser", "description", "smbios1", "sshkeys"];
 
 /// Elements of a domain that hold free text, or data that is handed to the guest or to a server.
-const SECRET_ELEMENTS: [&str; 10] = [
+const SECRET_ELEMENTS: [&str; 12] = [
+    "bootloader_args",
     "cmdline",
     "cookies",
     "description",
     "dhCert",
     "env",
+    "hostData",
     "initarg",
     "initenv",
     "session",
@@ -26,18 +28,16 @@ const SECRET_ELEMENTS: [&str; 10] = [
     "title",
 ];
 
-/// QEMU options that describe the CPU, memory or machine, and whose values stay whole.
-const HARDWARE_OPTIONS: [&str; 9] = [
-    "M",
-    "accel",
-    "cpu",
-    "m",
-    "machine",
-    "numa",
-    "overcommit",
-    "rtc",
-    "smp",
-];
+/// The settings that may follow a disk's address in a Proxmox file. `*` ends a family of them.
+const DRIVE_SETTINGS: &str = "aio backup bps* cache detect_zeroes discard format iops* iothread mbps* \
+    media queues replicate rerror ro scsiblock serial shared size snapshot ssd werror wwn";
+
+/// The namespace under which CloudStack marks its domains. Its older releases leave only the name of
+/// their product in `<sysinfo>`.
+const CLOUDSTACK: &str = "http://cloudstack.apache.org/instance";
+
+/// QEMU options that describe the CPU or memory, and whose values stay whole.
+const HARDWARE_OPTIONS: [&str; 7] = ["accel", "cpu", "m", "numa", "overcommit", "rtc", "smp"];
 /// QEMU options whose first word names a kind of device or backend.
 const KIND_OPTIONS: [&str; 9] = [
     "audiodev", "chardev", "device", "display", "fsdev", "netdev", "nic", "object", "vga",
@@ -76,31 +76,31 @@ pub(super) fn proxmox_config(text: &str) -> String {
         let key = key.trim();
         if key == "args" {
             kept += &format!("args: {}\n", proxmox_args(value.trim()));
-        } else if !SECRET_SETTINGS.contains(&key) && !names_a_secret(key) {
-            kept += &without_login(line);
+        } else if key.starts_with('[') || !(SECRET_SETTINGS.contains(&key) || names_a_secret(key)) {
+            kept += &proxmox_setting(line);
             kept.push('\n');
         }
     }
     kept
 }
 
-/// Whether a setting or attribute that hostcap does not know is named like a credential.
-fn names_a_secret(name: &str) -> bool {
-    !name.starts_with('[')
-        && ["passw", "secret", "token"]
-            .iter()
-            .any(|word| name.contains(word))
-}
-
-/// Takes `user:password@` out of a URL.
-fn without_login(text: &str) -> String {
-    match text
-        .split_once("://")
-        .and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once('@')?.1)))
+/// A password may hold a comma, so all that stands before a disk's known settings is its address.
+fn proxmox_setting(line: &str) -> String {
+    let is_drive_setting = |property: &str| {
+        let key = property.split_once('=').map_or("", |(key, _)| key);
+        DRIVE_SETTINGS.split_whitespace().any(|known| {
+            let family = known.strip_suffix('*');
+            family.map_or(key == known, |family| key.starts_with(family))
+        })
+    };
+    let mut address = line;
+    while let Some((before, last)) = address.rsplit_once(',')
+        && is_drive_setting(last)
+        && !last.contains(['@', '&'])
     {
-        Some((scheme, rest)) => format!("{scheme}://{rest}"),
-        None => text.to_owned(),
+        address = before;
     }
+    without_credentials(address) + &line[address.len()..]
 }
 
 fn proxmox_args(text: &str) -> String {
@@ -128,7 +128,8 @@ struct QemuArguments {
 impl QemuArguments {
     /// What may be stored of the next argument.
     fn keep(&mut self, argument: &str) -> String {
-        if argument.starts_with('-') && is_word(argument) {
+        let is_free_text = self.option.as_deref() == Some("append");
+        if argument.starts_with('-') && is_word(argument) && !is_free_text {
             self.option = Some(argument.trim_start_matches('-').to_owned());
             return argument.to_owned();
         }
@@ -146,11 +147,13 @@ impl QemuArguments {
         }
         // Two commas are one comma within a value.
         let argument = argument.replace(",,", "\0");
+        let is_machine = matches!(&*option, "M" | "machine");
         let properties =
             argument
                 .split(',')
                 .enumerate()
                 .map(|(at, property)| match property.split_once('=') {
+                    _ if is_machine && describes_machine(property) => property.to_owned(),
                     Some((key, value)) if is_word(key) && stays(key, value) => property.to_owned(),
                     Some((key, _)) if is_word(key) => format!("{key}={REMOVED}"),
                     None if at == 0 && KIND_OPTIONS.contains(&&*option) && is_word(property) => {
@@ -160,6 +163,12 @@ impl QemuArguments {
                 });
         Vec::from_iter(properties).join(",")
     }
+}
+
+/// Whether a property of `-machine` is a plain setting. `append` is the kernel's command line.
+fn describes_machine(property: &str) -> bool {
+    let (key, value) = property.split_once('=').unwrap_or(("type", property));
+    key != "append" && !names_a_secret(key) && is_word(key) && value.split(['+', ':']).all(is_word)
 }
 
 fn stays(key: &str, value: &str) -> bool {
@@ -178,7 +187,8 @@ pub(super) struct Domain {
     pub(super) xml: String,
 }
 
-/// Copies a domain's XML without its secrets; `None` unless it is one whole `<domain>`.
+/// Copies a domain's XML without its secrets; `None` unless it is one whole `<domain>`. Each program
+/// that attached metadata keeps one empty element, whose namespace shows who manages the domain.
 pub(super) fn domain(xml: &str) -> Option<Domain> {
     #[derive(serde::Deserialize)]
     struct Named {
@@ -187,13 +197,26 @@ pub(super) fn domain(xml: &str) -> Option<Domain> {
 
     let (mut reader, mut writer) = (Reader::from_str(xml.trim()), Writer::new(Vec::new()));
     let (mut arguments, mut open) = (QemuArguments::default(), Vec::new());
+    // An entity splits a text into several events.
+    let (mut text, mut is_of_cloudstack) = (String::new(), false);
     loop {
+        let is_in_metadata = open.last().is_some_and(|parent| parent == "metadata");
+        // libosinfo's name of the guest's OS stays whole.
+        let is_mark = |tag: &BytesStart| is_in_metadata && tag.local_name().as_ref() != "libosinfo";
         let event = match reader.read_event().ok()? {
-            Event::Start(tag) if is_secret_element(&tag, open.last()) => {
+            Event::Start(tag) if is_mark(&tag) => {
                 reader.read_to_end(tag.name()).ok()?;
+                Event::Empty(mark(&tag)?)
+            }
+            Event::Empty(tag) if is_mark(&tag) => Event::Empty(mark(&tag)?),
+            Event::Start(tag) if is_secret_element(&tag) => {
+                let span = reader.read_to_end(tag.name()).ok()?;
+                let [start, end] = [span.start, span.end].map(usize::try_from);
+                is_of_cloudstack |= tag.name().as_ref() == "sysinfo"
+                    && names_cloudstack(xml.trim().get(start.ok()?..end.ok()?)?);
                 continue;
             }
-            Event::Empty(tag) if is_secret_element(&tag, open.last()) => continue,
+            Event::Empty(tag) if is_secret_element(&tag) => continue,
             Event::Start(tag) => {
                 open.push(tag.name().as_ref().to_owned());
                 Event::Start(without_secret_attributes(&tag, &mut arguments)?)
@@ -205,24 +228,61 @@ pub(super) fn domain(xml: &str) -> Option<Domain> {
             }
             Event::Eof => return None,
             _ if open.is_empty() => return None,
-            Event::Comment(_) | Event::PI(_) => continue,
-            event => event,
+            Event::Text(part) if !is_in_metadata => {
+                text += &part;
+                continue;
+            }
+            Event::CData(part) if !is_in_metadata => {
+                text += &part;
+                continue;
+            }
+            Event::GeneralRef(name) if !is_in_metadata => {
+                text += &unescape(&format!("&{};", &*name)).ok()?;
+                continue;
+            }
+            _ => continue,
         };
+        let kept = without_credentials(&std::mem::take(&mut text));
+        writer
+            .write_event(Event::Text(BytesText::new(&kept)))
+            .ok()?;
         writer.write_event(event).ok()?;
         if open.is_empty() {
             break;
         }
     }
-    let xml = String::from_utf8(writer.into_inner()).ok()? + "\n";
+    let mut xml = String::from_utf8(writer.into_inner()).ok()? + "\n";
+    if is_of_cloudstack && !xml.contains(CLOUDSTACK) {
+        let mark = format!(r#"<cloudstack:instance xmlns:cloudstack="{CLOUDSTACK}"/>"#);
+        match xml.find("</metadata>") {
+            Some(at) => xml.insert_str(at, &mark),
+            None => xml.insert_str(xml.rfind("</")?, &format!("<metadata>{mark}</metadata>")),
+        }
+    }
     let Named { name } = quick_xml::de::from_str(&xml).ok()?;
     xml.starts_with("<domain").then_some(Domain { name, xml })
 }
 
-/// Of the metadata that other programs attach, only libosinfo's name of the guest's OS stays.
-fn is_secret_element(tag: &BytesStart, parent: Option<&String>) -> bool {
-    let name = tag.local_name();
-    SECRET_ELEMENTS.contains(&name.as_ref())
-        || (parent.is_some_and(|parent| parent == "metadata") && name.as_ref() != "libosinfo")
+fn is_secret_element(tag: &BytesStart) -> bool {
+    SECRET_ELEMENTS.contains(&tag.local_name().as_ref())
+}
+
+/// Whether the content of `<sysinfo>` has an entry that is CloudStack's name for its product.
+fn names_cloudstack(sysinfo: &str) -> bool {
+    sysinfo.contains(">CloudStack KVM Hypervisor</entry>")
+}
+
+/// A child of `<metadata>` with nothing but its name and its namespaces.
+fn mark(tag: &BytesStart) -> Option<BytesStart<'static>> {
+    let mut kept = BytesStart::new(tag.name().as_ref().to_owned());
+    for attribute in tag.attributes() {
+        let attribute = attribute.ok()?;
+        if attribute.key.as_namespace_binding().is_some() {
+            let namespace = attribute.normalized_value(XmlVersion::Implicit1_0).ok()?;
+            kept.push_attribute((attribute.key.0, without_credentials(&namespace).as_str()));
+        }
+    }
+    Some(kept)
 }
 
 fn without_secret_attributes(
@@ -237,10 +297,13 @@ fn without_secret_attributes(
             attribute.normalized_value(XmlVersion::Implicit1_0).ok()?,
         );
         let value = match (tag.local_name().as_ref(), key) {
+            _ if attribute.key.as_namespace_binding().is_some() => without_credentials(&value),
             _ if names_a_secret(key) || key == "query" => continue,
             ("arg", "value") => arguments.keep(&value),
             ("property", "value") if !stays("", &value) => REMOVED.to_owned(),
-            _ => without_login(&value),
+            ("source", "name") => without_query(&without_credentials(&value)).to_owned(),
+            ("host", "name") => value.rsplit('@').next().unwrap_or_default().to_owned(),
+            _ => without_credentials(&value),
         };
         kept.push_attribute((key, value.as_str()));
     }
@@ -287,11 +350,75 @@ mod tests {
         assert_eq!(kept.name, "a&b");
         assert_eq!(
             kept.xml.replace('"', "'"),
-            "<domain><name>a&amp;b</name><metadata><o:libosinfo><o:os id='rhel9'/></o:libosinfo></metadata>\
+            "<domain><name>a&amp;b</name><metadata><x:y/><o:libosinfo><o:os id='rhel9'/></o:libosinfo></metadata>\
              <os></os><graphics type='vnc'/><source></source><qemu:commandline><qemu:arg value='-cpu'/>\
              <qemu:arg value='EPYC,-svm'/><qemu:arg value='-fw_cfg'/><qemu:arg value='name=removed,string=removed'/>\
              </qemu:commandline></domain>\n"
         );
         assert!((0..xml.len()).all(|length| domain(&xml[..length]).is_none()));
+    }
+
+    fn kept_of(body: &str) -> String {
+        let kept = domain(&format!("<domain><name>a</name>{body}</domain>")).unwrap();
+        let body = kept.xml.trim().replace('"', "'");
+        body.replace("<domain><name>a</name>", "")
+            .replace("</domain>", "")
+    }
+
+    #[test]
+    fn a_domain_keeps_the_mark_of_its_owner() {
+        for (given, kept) in [
+            (
+                "<metadata><nova:instance xmlns:nova='http://openstack.org/xmlns/libvirt/nova/1.1' k='hunter2'>\
+                 <nova:name>hunter2</nova:name></nova:instance>hunter2</metadata>",
+                "<metadata><nova:instance xmlns:nova='http://openstack.org/xmlns/libvirt/nova/1.1'/></metadata>",
+            ),
+            (
+                "<metadata xmlns:ovirt-vm='http://ovirt.org/vm/1.0'><ovirt-vm:vm>hunter2</ovirt-vm:vm></metadata>",
+                "<metadata xmlns:ovirt-vm='http://ovirt.org/vm/1.0'><ovirt-vm:vm/></metadata>",
+            ),
+            (
+                "<metadata><kubevirt xmlns='http://kubevirt.io'><uid>hunter2</uid></kubevirt></metadata>",
+                "<metadata><kubevirt xmlns='http://kubevirt.io'/></metadata>",
+            ),
+            (
+                "<sysinfo><system><entry name='product'>CloudStack KVM Hypervisor</entry>\
+                 <entry name='serial'>hunter2</entry></system></sysinfo>",
+                "<metadata><cloudstack:instance xmlns:cloudstack='http://cloudstack.apache.org/instance'/></metadata>",
+            ),
+        ] {
+            assert_eq!(kept_of(given), kept);
+        }
+    }
+
+    #[test]
+    fn a_disks_address_loses_its_keys_and_tokens() {
+        assert_eq!(
+            kept_of(
+                "<source protocol='https' name='/a.iso?sig=hunter2'><host name='me:hunter2@web'/></source>\
+                 <source protocol='rbd' name='pool/a:id=me:key=hunter2=='/>\
+                 <kernel>https://web/k?a=1&amp;sig=hunter2</kernel>"
+            ),
+            "<source protocol='https' name='/a.iso'><host name='web'/></source>\
+             <source protocol='rbd' name='pool/a:id=me'/><kernel>https://web/k</kernel>"
+        );
+        assert_eq!(
+            proxmox_config(
+                "ide2: https://web/a.iso?sig=x,hunter2,media=cdrom,size=1G\n\
+                 scsi0: rbd:pool/a:key=hunter2==:id=me,iops_rd=5\nscsi1: secrets:vm-1-disk-0,size=1G\n"
+            ),
+            "ide2: https://web/a.iso,media=cdrom,size=1G\nscsi0: rbd:pool/a,iops_rd=5\n\
+             scsi1: secrets:vm-1-disk-0,size=1G\n"
+        );
+    }
+
+    #[test]
+    fn a_machine_loses_its_kernels_command_line() {
+        let kept =
+            proxmox_config("args: -M q35+pve0,append=a,,pw=hunter2,smm=on -append -hunter2\n");
+        assert_eq!(
+            shlex::split(&kept).unwrap().join(" "),
+            "args: -M q35+pve0,append=removed,smm=on -append removed"
+        );
     }
 }
