@@ -35,7 +35,7 @@ spec:
   ignoreDifferences:
     - group: admissionregistration.k8s.io
       kind: ValidatingWebhookConfiguration
-      jqPathExpressions: [".webhooks[]?.clientConfig.caBundle"]
+      jqPathExpressions: [".webhooks[]?.clientConfig.caBundle", ".webhooks[]?.rules"]
     - group: admissionregistration.k8s.io
       kind: MutatingWebhookConfiguration
       jqPathExpressions: [".webhooks[]?.clientConfig.caBundle"]

@@ -26,16 +26,15 @@ spec:
     - jsonPath: .*['cpu.model','cpuModel.name']
       name: Model
       type: string
+    - jsonPath: .status.conditions[?(@.type=="MigrationSafe")].status
+      name: MigrationSafe
+      type: string
     - jsonPath: >-
         .metadata.annotations.virtualmachineclass\.virtualization\.deckhouse\.io/is-default-class
       name: IsDefault
       type: string
     - jsonPath: .status.conditions[?(@.type=="Schedulable")].status
       name: Schedulable
-      priority: 1
-      type: string
-    - jsonPath: .status.conditions[?(@.type=="MigrationSafe")].status
-      name: MigrationSafe
       priority: 1
       type: string
     - jsonPath: .status.conditions[?(@.type=="Drifted")].status
@@ -217,7 +216,9 @@ spec:
                         type: boolean
                       type: array
                     defaultCoreFraction:
-                      description: The fraction of a VM that states none. Unset means 100%, if that is allowed.
+                      description: >-
+                        The fraction of a VM that states none. Unset means Auto, or 100% if fractions
+                        are listed.
                       maxLength: 4
                       pattern: ^(([1-9][0-9]?|100)%|Auto)$
                       type: string
@@ -367,6 +368,13 @@ spec:
                   name:
                     description: As the nodes' cpu-model labels spell it.
                     type: string
+                  optional:
+                    description: >-
+                      The mitigations that only one vendor's nodes have. The guest gets them on those
+                      nodes.
+                    items:
+                      type: string
+                    type: array
                   require:
                     description: What the guest gets beyond the model.
                     items:

@@ -38,7 +38,7 @@ def rows(setup: Setup) -> Iterator[Row]:
         scheduler = scheduler_mebibytes(api)
 
         started: list[float] = []
-        with api.hostcap(setup.hostcap, "controller") as controller:
+        with api.hostcap(setup.hostcap, "controller", "--settle=0") as controller:
             with stopwatch(started):
                 wait_until("every class has a status", lambda: controller.metric(WRITES) >= CLASS_COUNT)
             statuses = checked_statuses(bench)
@@ -46,7 +46,7 @@ def rows(setup: Setup) -> Iterator[Row]:
         yield start_up(bench, started[0], statuses)
         floor = bare_node_changes(api, statuses)
 
-        with api.hostcap(setup.hostcap, "controller") as controller:
+        with api.hostcap(setup.hostcap, "controller", "--settle=0") as controller:
             wait_until("every class is evaluated", lambda: controller.metric(EVALUATIONS) >= CLASS_COUNT)
             yield one_change(api, controller, statuses, floor)
             yield from irrelevant_updates(bench, controller)
@@ -78,7 +78,8 @@ def classes() -> Iterator[Json]:
         yield {
             "apiVersion": "virtualization.deckhouse.io/v1alpha3",
             "kind": "VirtualMachineClass",
-            "metadata": {"name": f"class-{number:03}"},
+            # Only this profile freezes a pool of several vendors.
+            "metadata": {"name": f"class-{number:03}", "annotations": {"hostcap.io/profile": "exact"}},
             "spec": specs[number % len(specs)],
         }
 

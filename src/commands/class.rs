@@ -130,6 +130,7 @@ fn cpu(page: &mut Page, status: &ClassStatus) {
     match &status.cpu_model {
         Some(model) => {
             features("Require", &model.require);
+            features("Optional", &model.optional);
             features("Disable", &model.disable);
         }
         None => features("Enabled", &status.cpu_features.enabled),

@@ -43,7 +43,7 @@ const CRD: &str = "The CRD";
     .requires_all(["manage_crd", "webhook_listen"]))]
 pub(crate) struct Args {
     /// Freeze a Discovery class only once its features have held for this long
-    #[arg(long, value_name = "DURATION", default_value = "0", value_parser = parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = parse_duration)]
     settle: Duration,
 
     /// Run even where Deckhouse owns the CRD, and so writes the statuses too
@@ -113,7 +113,8 @@ pub(crate) struct Args {
     #[arg(long, value_name = "DIR", requires = "webhook_listen", help_heading = WEBHOOKS)]
     tls_dir: Option<PathBuf>,
 
-    /// Keep the CA bundle in this ValidatingWebhookConfiguration; may be repeated
+    /// Keep the CA bundle in this ValidatingWebhookConfiguration, and the rule of its class webhook
+    /// unless Deckhouse owns the CRD; may be repeated
     #[arg(long, value_name = "NAME", requires = "webhook_listen", help_heading = WEBHOOKS)]
     validating_webhook: Vec<String>,
 

@@ -87,18 +87,18 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         core_fraction: args.core_fraction,
         dedicated_cores: args.dedicated_cores,
     };
-    let size = asked.defaulted(policies);
+    let (size, nodes) = if args.nodes.is_given() {
+        let (size, nodes) = args.room(class.clone(), asked, context)?;
+        (size, Some(nodes))
+    } else {
+        (asked.defaulted(policies), None)
+    };
     let mut violations = size.violations(policies);
     let (mut answer, nearest) = if violations.is_empty() {
         (Answer::Yes, Vec::new())
     } else {
         (Answer::No, sizing::nearest(policies, asked))
     };
-    let nodes = args
-        .nodes
-        .is_given()
-        .then(|| args.room(class.clone(), size, context));
-    let nodes = nodes.transpose()?;
     if let Some(nodes) = &nodes {
         let best = nodes.iter().map(|node| node.answer).min();
         answer = answer.max(best.unwrap_or(Answer::No));
@@ -143,12 +143,13 @@ impl Args {
             .ok_or_else(|| anyhow!("{file} has no class of that name, only {names}"))
     }
 
+    /// The size as it is defaulted on these nodes, and each node's answer to it.
     fn room(
         &self,
         mut class: VirtualMachineClass,
-        size: Size,
+        asked: Size,
         context: &Context,
-    ) -> Result<Vec<NodeRoom>> {
+    ) -> Result<(Size, Vec<NodeRoom>)> {
         let hosts = self.nodes.read(context)?;
         let (pods, cluster): (Vec<Pod>, _) = if self.nodes.is_cluster() {
             block_on(async {
@@ -161,7 +162,8 @@ impl Args {
         };
         let fleet = hosts.quiet_fleet(context)?.with_pods(&pods);
         class.status = Some(fleet.class_status(&class, ""));
-        Ok(fleet.room(&cluster, &class, size)?)
+        let size = fleet.defaulted_size(asked, &class.spec()?.sizing_policies);
+        Ok((size, fleet.room(&cluster, &class, size)?))
     }
 }
 

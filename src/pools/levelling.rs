@@ -54,9 +54,9 @@ impl LevellingArgs {
 /// The ranking on standard error, beside an export.
 pub(crate) fn note_levelling(levelling: &Levelling) {
     for candidate in &levelling.candidates {
-        let [model, nodes, _, _, restarts, losing, stranded] = row(candidate);
+        let [model, nodes, _, _, restarts, losing, undefended, stranded] = row(candidate);
         output::note(format_args!(
-            "cpuModel {model}: nodes {nodes}, restarts {restarts}, VMs losing features {losing}, VMs that cannot start {stranded}"
+            "cpuModel {model}: nodes {nodes}, restarts {restarts}, VMs losing features {losing}, mitigations: {undefended}, VMs that cannot start {stranded}"
         ));
     }
     output::note(rollout_headline(&levelling.rollout));
@@ -75,6 +75,7 @@ pub(crate) fn write_levelling(page: &mut Page, levelling: &Levelling) {
         "FEATURES",
         "RESTARTS",
         "VMS LOSING",
+        "MITIGATIONS",
         "CANNOT START",
     ];
     page.table(header, levelling.candidates.iter().map(row));
@@ -98,6 +99,7 @@ pub(crate) fn write_levelling(page: &mut Page, levelling: &Levelling) {
             );
         }
     }
+    write_lost_mitigations(page, &levelling.candidates);
     if levelling.unknown > 0 {
         let vms = count(levelling.unknown, "VM");
         page.wrapped("  - ", format_args!("Not counted: {vms} whose instancetype or preference is missing or conflicts; `hostcap check` names them."));
@@ -109,7 +111,22 @@ pub(crate) fn write_levelling(page: &mut Page, levelling: &Levelling) {
     );
 }
 
-fn row(candidate: &ModelCandidate) -> [String; 7] {
+/// What even the best named model takes from guests, and the way to keep it.
+fn write_lost_mitigations(page: &mut Page, candidates: &[ModelCandidate]) {
+    let best = candidates.iter().find(|c| c.features.is_some());
+    if let Some(best) = best.filter(|best| best.vms_losing_mitigations > 0) {
+        let vms = count(best.vms_losing_mitigations, "VM");
+        page.wrapped(
+            "  - ",
+            format_args!(
+                "Even {} takes mitigations from {vms}: {}. A class keeps those that all its nodes have; `-o vmclass` prints one.",
+                best.model, best.loses_mitigations
+            ),
+        );
+    }
+}
+
+fn row(candidate: &ModelCandidate) -> [String; 8] {
     let present = if candidate.present { " (now)" } else { "" };
     let unknown = match candidate.unknown {
         0 => String::new(),
@@ -126,6 +143,10 @@ fn row(candidate: &ModelCandidate) -> [String; 7] {
             .map_or("-".to_owned(), |features| features.to_string()),
         candidate.restarts.to_string(),
         candidate.vms_losing_features.to_string(),
+        match candidate.vms_losing_mitigations {
+            0 => "kept".to_owned(),
+            vms => format!("{vms} lose"),
+        },
         format!("{}{unknown}", candidate.cannot_start),
     ]
 }

@@ -316,7 +316,7 @@ fn differences(
     if stored.is_cut() {
         ours.retain(|name| Some(name) <= listed.last());
     }
-    let is_deckhouse = nodes.nodes().any(|node| has_deckhouse_labels(node));
+    let is_deckhouse = nodes.nodes().any(|node| node.has_deckhouse_labels());
     let mut by_cause = BTreeMap::<_, Vec<_>>::new();
     for name in listed.symmetric_difference(&ours) {
         let why = match nodes.get(name) {
@@ -338,12 +338,6 @@ fn differences(
         .into_iter()
         .map(|((listed, why), hosts)| Difference { hosts, listed, why })
         .collect()
-}
-
-fn has_deckhouse_labels(node: &Node) -> bool {
-    [keys::CPU_FEATURE, keys::CPU_MODEL]
-        .iter()
-        .any(|family| node.labels.family(family.deckhouse).is_some())
 }
 
 /// Why the stored status may say the opposite of `verdict`.
@@ -383,7 +377,7 @@ fn cause(
         MembershipVerdict::In if lacks_invtsc => {
             "Deckhouse demands invtsc of a node, although VMs ask for it as optional"
         }
-        MembershipVerdict::In if is_deckhouse && !has_deckhouse_labels(node) => {
+        MembershipVerdict::In if is_deckhouse && !node.has_deckhouse_labels() => {
             "Deckhouse ignores labels in KubeVirt's spelling"
         }
         MembershipVerdict::TakesNoPart => {

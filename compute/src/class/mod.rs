@@ -42,7 +42,7 @@ pub const FINALIZER: &str = "virtualization.deckhouse.io/vm-cleanup";
 /// Annotation: `true` on the class of VMs that name none.
 pub const DEFAULT_ANNOTATION: &str =
     "virtualmachineclass.virtualization.deckhouse.io/is-default-class";
-/// Annotation: `safe` leaves what breaks migration out of a discovery.
+/// Annotation: `exact` keeps in a discovery what can break migration. The default is `safe`.
 pub(crate) const PROFILE_ANNOTATION: &str = "hostcap.io/profile";
 /// Annotation: a new value makes the controller discover again.
 pub(crate) const REDISCOVER_ANNOTATION: &str = "hostcap.io/rediscover";

@@ -85,7 +85,7 @@ pub struct SizingPolicy {
     /// The allowed shares of each core. Empty allows any.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub core_fractions: Vec<Percent>,
-    /// The fraction of a VM that states none. Unset means 100%, if that is allowed.
+    /// The fraction of a VM that states none. Unset means Auto, or 100% if fractions are listed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub default_core_fraction: Option<CoreFraction>,
     /// The allowed values of a VM's dedicatedCpuPlacement. Empty allows both.

@@ -67,6 +67,9 @@ pub struct CpuModel {
     /// What the model has and the guest does not get.
     #[serde(default, skip_serializing_if = "FeatureSet::is_empty")]
     pub disable: FeatureSet,
+    /// The mitigations that only one vendor's nodes have. The guest gets them on those nodes.
+    #[serde(default, skip_serializing_if = "FeatureSet::is_empty")]
+    pub optional: FeatureSet,
 }
 
 /// For types Discovery and Features.

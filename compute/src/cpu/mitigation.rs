@@ -7,6 +7,21 @@ pub(crate) fn is_mitigation(feature: &str) -> bool {
     protects_against(feature).is_some()
 }
 
+/// The mitigations among `features` that a guest defends itself with. The other flags only tell it
+/// that a defence is not needed, so without them it is slower and no less safe.
+pub(crate) fn defences(features: &FeatureSet) -> FeatureSet {
+    let is_hint = |flag: &str| {
+        flag.ends_with("-no") || matches!(flag, "skip-l1dfl-vmentry" | "stibp-always-on")
+    };
+    let flags = features.iter();
+    flags.filter(|f| is_mitigation(f) && !is_hint(f)).collect()
+}
+
+/// Whether a guest with `features` has the barrier against Spectre v2, in either vendor's spelling.
+pub(crate) fn has_spectre_v2_defence(features: &FeatureSet) -> bool {
+    features.contains("spec-ctrl") || features.contains("ibpb")
+}
+
 /// Whether a microcode and kernel update can give the mitigation `flag` to a CPU of this vendor
 /// that has `features`.
 pub fn is_patchable_on(flag: &str, vendor: Option<&Vendor>, features: &FeatureSet) -> bool {

@@ -26,7 +26,7 @@ pub use identity::{Arch, Vendor};
 pub use level::Level;
 pub use machine_type::MachineType;
 pub(crate) use machine_type::{newest_machine_type, versioned_machine_types};
-pub(crate) use mitigation::is_mitigation;
+pub(crate) use mitigation::{defences, has_spectre_v2_defence, is_mitigation};
 pub use mitigation::{is_patchable_on, protects_against};
 pub use silicon::{Cpu, Tsc, XsaveComponent};
 pub use stack::{Component, HostStack, InvalidStack, Release, Stack};

@@ -152,6 +152,13 @@ impl Node {
             || spellings.any(|prefix| self.labels.family(prefix).is_some())
     }
 
+    /// Whether its CPU labels are in Deckhouse's spelling.
+    pub(crate) fn has_deckhouse_labels(&self) -> bool {
+        [keys::CPU_FEATURE, keys::CPU_MODEL]
+            .iter()
+            .any(|family| self.labels.family(family.deckhouse).is_some())
+    }
+
     /// Whether the agent's labels predate the node's latest boot.
     pub(crate) fn has_stale_labels(&self) -> bool {
         matches!((&self.boot_id, &self.probed_boot_id), (Some(now), Some(then)) if now != then)

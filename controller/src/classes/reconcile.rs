@@ -193,6 +193,7 @@ impl Reconciler<'_> {
         context.default_classes = &defaults;
         context.record_refusal = progress.freezer.refusal();
         context.name_budget = progress.name_budget(class);
+        context.settle_time = settings.settle;
         context.settled = match &progress.settling {
             _ if settings.settle.is_zero() => Settled::Any,
             Some((held, since)) if since.elapsed() >= settings.settle => Settled::Only(held),

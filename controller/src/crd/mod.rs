@@ -10,6 +10,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceSubresourceStatus, CustomResourceSubresources, CustomResourceValidation,
     ServiceReference, WebhookClientConfig, WebhookConversion,
 };
+use kube::Resource;
 use kube::core::ObjectMeta;
 
 pub(crate) const NAME: &str = "virtualmachineclasses.virtualization.deckhouse.io";
@@ -72,8 +73,8 @@ pub fn definition(conversion: Option<&Conversion>) -> CustomResourceDefinition {
 }
 
 /// Whether Deckhouse installed the CRD, and so has a controller of its own for it.
-pub(crate) fn is_owned_by_deckhouse(crd: &CustomResourceDefinition) -> bool {
-    let labels = crd.metadata.labels.as_ref();
+pub(crate) fn is_owned_by_deckhouse(crd: &impl Resource) -> bool {
+    let labels = crd.meta().labels.as_ref();
     labels
         .and_then(|labels| labels.get("heritage"))
         .is_some_and(|owner| owner == "deckhouse")
@@ -139,13 +140,13 @@ fn columns() -> Vec<CustomResourceColumnDefinition> {
         json_path: path.to_owned(),
         ..CustomResourceColumnDefinition::default()
     };
+    let condition = |name: &str| {
+        let path = format!(".status.conditions[?(@.type==\"{name}\")].status");
+        column(name, "string", &path)
+    };
     let wide = |name: &str| CustomResourceColumnDefinition {
         priority: Some(1),
-        ..column(
-            name,
-            "string",
-            &format!(".status.conditions[?(@.type==\"{name}\")].status"),
-        )
+        ..condition(name)
     };
     let is_default = DEFAULT_ANNOTATION.replace('.', "\\.");
     let is_default = format!(".metadata.annotations.{is_default}");
@@ -154,9 +155,9 @@ fn columns() -> Vec<CustomResourceColumnDefinition> {
         column("Type", "string", ".spec.cpu.type"),
         // A column shows its first match, and a class has at most one of the two.
         column("Model", "string", ".*['cpu.model','cpuModel.name']"),
+        condition("MigrationSafe"),
         column("IsDefault", "string", &is_default),
         wide("Schedulable"),
-        wide("MigrationSafe"),
         wide("Drifted"),
         column("Age", "date", ".metadata.creationTimestamp"),
     ]

@@ -1,6 +1,7 @@
 //! One controller process, from start-up to its last write.
 
 mod apply;
+mod class_rule;
 mod cleanup;
 mod https;
 mod install;
@@ -16,6 +17,7 @@ use kube::Api;
 use tokio::time::{sleep, timeout};
 
 pub use self::apply::{ClassManifest, apply_classes};
+use self::class_rule::ClassRule;
 pub use self::cleanup::{Cleanup, clean_up};
 use self::https::Https;
 pub use self::install::ManagedCrd;
@@ -102,8 +104,16 @@ impl Replica {
             .webhooks
             .is_some()
             .then(|| readiness.gate("certificates"));
+        let class_rule = self.webhooks.as_ref().map(|webhooks| ClassRule {
+            client,
+            configurations: &webhooks.trusting.validating_webhooks,
+        });
         let start = async {
-            match self.check_crd(client).await {
+            let checked = self.check_crd(client).await;
+            if let (Some(rule), Ok(()) | Err(Error::OwnedByDeckhouse)) = (&class_rule, &checked) {
+                rule.set_at_start().await;
+            }
+            match checked {
                 Ok(()) => Ok((true, self.start(client, cache.clone(), metrics).await?)),
                 Err(
                     cause
@@ -169,7 +179,14 @@ impl Replica {
                 None => pending().await,
             }
         };
+        let keep_class_rule = async {
+            match &class_rule {
+                Some(rule) => rule.keep().await,
+                None => pending().await,
+            }
+        };
         tokio::select! {
+            never = keep_class_rule => match never {},
             never = watch_vms => match never {},
             _ = async { tokio::join!(serve, lead, rotate) } => Ok(()),
             never = keep_cache => match never {},

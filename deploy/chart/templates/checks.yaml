@@ -7,7 +7,7 @@
 {{- end }}
 {{- end }}
 
-{{- /* The controller would not start there, and its webhook would block Deckhouse's classes. */}}
+{{- /* The controller would not start there. */}}
 {{- $crd := lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" (include "hostcap.crd" .) }}
 {{- $isDeckhouses := eq (dig "metadata" "labels" "heritage" "" $crd) "deckhouse" }}
 {{- $onlyWatches := and (include "hostcap.watchesVms" .) (not .Values.webhooks.enabled) }}

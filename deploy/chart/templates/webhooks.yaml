@@ -22,12 +22,7 @@ metadata:
 webhooks:
   - name: classes.hostcap.io
     {{- include "hostcap.webhook" (list . "/validate-class") | nindent 4 }}
-    rules:
-      - apiGroups: [virtualization.deckhouse.io]
-        apiVersions: [v1alpha3]
-        resources: [virtualmachineclasses]
-        operations: [CREATE, UPDATE]
-        scope: Cluster
+    # The controller fills in the rules, and only where the classes are not Deckhouse's.
     matchConditions:
       # Finalizers and the frozen record can be written while no replica answers.
       - name: changes-what-is-checked

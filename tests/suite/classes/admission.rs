@@ -20,7 +20,7 @@ fn classes_are_validated_and_converted() {
     the_schema_ties_each_field_to_its_type(&cluster);
     the_webhook_refuses_and_warns(&cluster);
     a_round_trip_loses_nothing(&cluster);
-    the_columns_show_type_and_model(&cluster);
+    the_columns_show_type_model_and_safety(&cluster);
 
     drop(controller);
     cluster.patch(
@@ -212,14 +212,14 @@ fn a_round_trip_loses_nothing(cluster: &Cluster) {
     }
 }
 
-fn the_columns_show_type_and_model(cluster: &Cluster) {
+fn the_columns_show_type_model_and_safety(cluster: &Cluster) {
     let model = cluster.get(CLASSES, "found")["status"]["cpuModel"]["name"].take();
     let table = cluster.kubectl(["get", "vmclass"]).exits(0).stdout;
     let table = table.split_whitespace().collect::<Vec<_>>().join(" ");
     for row in [
-        "NAME PHASE TYPE MODEL ISDEFAULT AGE",
-        " Host true ",
-        &format!(" found Ready Discovery {} ", text(&model)),
+        "NAME PHASE TYPE MODEL MIGRATIONSAFE ISDEFAULT AGE",
+        " Host False true ",
+        &format!(" found Ready Discovery {} True ", text(&model)),
         " Model Skylake-Sever ",
     ] {
         assert!(table.contains(row), "no {row:?} in {table}");

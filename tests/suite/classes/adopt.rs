@@ -2,7 +2,7 @@ use hostcap_compute::cpu::catalog::Catalog;
 use serde_json::{Value, json};
 
 use super::world::{World, migratable, node, read};
-use super::{File, class, items, list, sized, text};
+use super::{File, class, items, list, sized, text, whole_cores};
 use crate::support::kubevirt::{instance, vm};
 use crate::support::{hostcap, names};
 
@@ -142,8 +142,10 @@ fn an_exported_class_leaves_the_request_and_another_says_that_it_does_not() {
         ])
         .exits(0)
     };
-    let bare = File::of(model_class("milan", "EPYC-Milan"));
-    let plan = adopt(&bare, "-ojson").json();
+    let mut stating = model_class("milan", "EPYC-Milan");
+    stating["spec"]["sizingPolicies"] = whole_cores();
+    let stating = File::of(stating);
+    let plan = adopt(&stating, "-ojson").json();
     assert_eq!(
         plan["vms"][0]["cpuRequest"],
         json!({"from": "200m", "to": "2"})
@@ -153,7 +155,7 @@ fn an_exported_class_leaves_the_request_and_another_says_that_it_does_not() {
         json!(["the CPU request changes"])
     );
     assert_eq!(plan["summary"]["changesRequest"], 1);
-    assert!(adopt(&bare, "-otext").stdout.contains("from 200m to 2"));
+    assert!(adopt(&stating, "-otext").stdout.contains("from 200m to 2"));
 
     let exported = hostcap(["baseline", "fixtures/fleet", "--vendor=AMD", "-ovmclass"]).exits(0);
     let plan = adopt(&File::of(exported.stdout), "-ojson").json()["vms"][0].take();
@@ -165,6 +167,26 @@ fn an_exported_class_leaves_the_request_and_another_says_that_it_does_not() {
         text(&plan["restartReasons"][0]).contains("changes from EPYC-Milan to EPYC-Rome"),
         "{plan}"
     );
+}
+
+#[test]
+fn a_class_that_keeps_a_mitigation_beats_one_that_keeps_more_features() {
+    let mut own = migratable(sized(1, "1Gi"));
+    own["domain"]["cpu"]["model"] = json!("Broadwell-noTSX-IBRS");
+    let vms = File::of(vm("a", None, own));
+    let classes = File::of(list([
+        model_class("richer", "Broadwell-noTSX"),
+        model_class("defended", "IvyBridge-IBRS"),
+    ]));
+    let run = hostcap([
+        "adopt",
+        vms.path(),
+        "-ojson",
+        "--class",
+        classes.path(),
+        FLEET[1],
+    ]);
+    assert_eq!(run.exits(0).json()["vms"][0]["class"], "defended");
 }
 
 #[test]

@@ -186,7 +186,8 @@ fn random_class(rng: &mut Rng, hosts: &[&str]) -> Value {
         _ => json!({"type": "Discovery", "discovery": {"nodeSelector": some(rng)}}),
     };
     let selector = if rng.bool() { some(rng) } else { json!({}) };
-    class("c", json!({"cpu": cpu, "nodeSelector": selector}))
+    // Only this profile freezes a pool of several vendors.
+    crate::support::exact(class("c", json!({"cpu": cpu, "nodeSelector": selector})))
 }
 
 type Answers = BTreeMap<String, Answer>;

@@ -41,11 +41,24 @@ fn sizing_cases() -> Vec<Case> {
         size: json!({"cores": case["cores"], "memory": "1Gi"}),
         allowed: !case["coreFraction"].is_null(),
         violations: None,
-        fraction: case["coreFraction"].clone(),
+        // Deckhouse gives 100% where the class states no fraction, and hostcap leaves the request.
+        fraction: match states_no_fraction(case) {
+            true => json!("Auto"),
+            false => case["coreFraction"].clone(),
+        },
     });
     let cases: Vec<_> = sized.chain(defaulted).collect();
     assert!(cases.len() >= 80);
     cases
+}
+
+fn states_no_fraction(case: &Value) -> bool {
+    let policies = items(&case["policies"]);
+    let is_silent = |policy: &Value| {
+        let listed = policy["coreFractions"].as_array();
+        listed.is_none_or(Vec::is_empty) && policy["defaultCoreFraction"].is_null()
+    };
+    case["coreFraction"] == "100%" && policies.iter().all(is_silent)
 }
 
 #[test]

@@ -32,10 +32,25 @@ fn only_the_nodes_of_the_class_have_room() {
     let small = on_fleet("--cores 2 --memory 4Gi").exits(0).json();
     let names: Vec<_> = items(&small["nodes"]).iter().map(|n| &n["name"]).collect();
     assert_eq!(names, ["genoa-1", "milan-1", "milan-2"]);
-    assert_eq!(small["cpuRequest"], "2");
+    assert!(small["cpuRequest"].is_null() && small["coreFraction"] == "Auto");
+    let whole = on_fleet("--cores 2 --memory 4Gi --core-fraction 100%");
+    assert_eq!(whole.exits(0).json()["cpuRequest"], "2");
     let huge = on_fleet("--cores 2 --memory 1Pi").exits(1).json();
     assert_eq!(huge["violations"][0]["rule"], "noNode");
     assert_eq!(huge["nodes"][0]["obstacle"], "too little memory");
+}
+
+#[test]
+fn deckhouse_requests_whole_cores_where_no_fraction_is_stated() {
+    let theirs = node("milan-1").to_string();
+    let theirs = theirs.replace(".node.kubevirt.io/", ".node.virtualization.deckhouse.io/");
+    let nodes = File::of(theirs);
+    let flags = "--name milan --cores 2 --memory 4Gi -o json --nodes";
+    let answer = fit(&format!("{flags} {}", nodes.path())).json();
+    assert_eq!(
+        [&answer["coreFraction"], &answer["cpuRequest"]],
+        ["100%", "2"]
+    );
 }
 
 #[test]

@@ -95,3 +95,59 @@ fn models_are_ranked_with_their_costs_and_a_rollout_is_counted() {
         "{page}"
     );
 }
+
+/// The ranking for one VM that runs as `model` on the first of these hosts.
+fn ranking(hosts: &[&str], present: &str, model: &str) -> Vec<Value> {
+    let nodes = File::of(list(hosts.iter().map(|host| node(host))));
+    let defined = vm("a", None, migratable(sized(2, "2Gi")));
+    let mut running = instance(&defined, hosts[0]);
+    running["spec"]["domain"]["cpu"]["model"] = json!(model);
+    let kubevirt = json!({
+        "apiVersion": "kubevirt.io/v1", "kind": "KubeVirt", "metadata": {"name": "kubevirt"},
+        "spec": {"configuration": {"cpuModel": present}},
+    });
+    let vms = File::of(list([kubevirt, defined, running]));
+    let run = hostcap(["baseline", nodes.path(), "--vms", vms.path(), "-ojson"]).exits(0);
+    items(&run.json()["levelling"]["candidates"]).to_vec()
+}
+
+#[test]
+fn covering_more_nodes_never_outweighs_a_mitigation() {
+    const SKYLAKE: &str = "Skylake-Server-noTSX-IBRS";
+    const CASCADELAKE: &str = "Cascadelake-Server-noTSX";
+    let hosts = ["cascadelake-1", "broadwell-1", "milan-1"];
+    for (present, model, best) in [
+        (SKYLAKE, SKYLAKE, "Broadwell-noTSX-IBRS"),
+        (CASCADELAKE, CASCADELAKE, "Cascadelake-Server"),
+        (CASCADELAKE, "host-model", "Cascadelake-Server"),
+        (SKYLAKE, "host-model", "Broadwell-noTSX-IBRS"),
+        ("Broadwell-noTSX", SKYLAKE, "Broadwell-noTSX-IBRS"),
+        ("host-model", "host-model", "host-model"),
+    ] {
+        let ranked = ranking(&hosts, present, model);
+        let first = text(&ranked[0]["model"]);
+        assert!(first.starts_with(best), "{present}, {model}: {first}");
+        let widest = ranked
+            .iter()
+            .find(|c| c["model"] == "Broadwell-noTSX")
+            .unwrap();
+        assert_eq!([&widest["nodes"], &widest["vmsLosingMitigations"]], [3, 1]);
+        assert!(names(&widest["losesMitigations"]).contains("spec-ctrl"));
+    }
+}
+
+#[test]
+fn a_model_without_spectre_flags_is_not_first_even_if_no_guest_has_them() {
+    let ranked = ranking(&["broadwell-1", "milan-1"], "Westmere", "Westmere");
+    assert_eq!(ranked[0]["vmsLosingMitigations"], 0);
+    assert_eq!(ranked[0]["nodes"], 1);
+}
+
+#[test]
+fn the_patch_names_the_mitigations_that_only_a_class_keeps() {
+    let export = |format| hostcap(["baseline", "fixtures/fleet/icelake-1.json", format]).exits(0);
+    let warnings = export("-okubevirt-config").stderr;
+    assert!(warnings.contains("md-clear"), "{warnings}");
+    let class = export("-ovmclass").stdout;
+    assert!(class.contains("- md-clear") && !class.contains("sizingPolicies"));
+}

@@ -68,6 +68,11 @@ impl File {
     }
 }
 
+/// Sizing policies that allow any size, and give each VM a request of whole cores.
+fn whole_cores() -> Value {
+    json!([{"cores": {"min": 1, "max": 1024}, "defaultCoreFraction": "100%"}])
+}
+
 #[track_caller]
 fn refused(run: Run, cause: &str) {
     let run = run.exits(1);

@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 
 use super::{DEFAULT, FRACTION, File, class, items, list, refused, sized, sized_class, template};
 use crate::support::kubevirt::{instancetype, vm};
-use crate::support::{Run, hostcap, names};
+use crate::support::{Run, exact, hostcap, names};
 
 fn render(vm: &Value, class: &Value) -> Run {
     let (vm, class) = (File::of(vm), File::of(class));
@@ -23,10 +23,8 @@ fn on_fleet(vm: &Value, class: &Value) -> Run {
 
 fn amd() -> Value {
     let amd = json!({"matchLabels": {"cpu-vendor.node.kubevirt.io/AMD": "true"}});
-    class(
-        "amd",
-        json!({"cpu": {"type": "Discovery", "discovery": {"nodeSelector": amd}}}),
-    )
+    let cpu = json!({"type": "Discovery", "discovery": {"nodeSelector": amd}});
+    exact(class("amd", json!({"cpu": cpu})))
 }
 
 fn exists(key: &str) -> Value {
@@ -185,15 +183,25 @@ fn the_cpu_request_follows_the_fraction() {
     let open = sized_class("open", &json!([]));
     let policy = json!({"cores": {"min": 1, "max": 8}, "coreFractions": ["10%", "50%"], "defaultCoreFraction": "10%"});
     let listed = sized_class("listed", &json!([policy]));
+    let sized = sized_class("sized", &json!([{"cores": {"min": 1, "max": 8}}]));
     let four = json!({"cores": 4});
     let dedicated = json!({"cores": 4, "dedicatedCpuPlacement": true});
     let asks = |cpu: &str| json!({"requests": {"cpu": cpu}});
     let limit = |cpu: &str| json!({"limits": {"cpu": cpu}});
     for (class, cpu, resources, fraction, expected) in [
-        (&open, &four, json!({}), None, Ok(json!("4"))),
+        (&open, &four, json!({}), None, Ok(json!(null))),
+        (&open, &four, json!({}), Some("100%"), Ok(json!("4"))),
+        (&sized, &four, json!({}), None, Ok(json!(null))),
         (&open, &four, json!({}), Some("Auto"), Ok(json!(null))),
         (&open, &four, asks("123m"), None, Ok(json!("123m"))),
-        (&open, &four, limit("2"), None, Err("limits.cpu is 2")),
+        (&open, &four, limit("2"), None, Ok(json!(null))),
+        (
+            &open,
+            &four,
+            limit("2"),
+            Some("100%"),
+            Err("limits.cpu is 2"),
+        ),
         (
             &open,
             &four,
@@ -253,6 +261,45 @@ fn the_cpu_request_follows_the_fraction() {
             Err(cause) => refused(run, cause),
         }
     }
+}
+
+#[test]
+fn an_applied_request_stays_until_something_states_a_fraction() {
+    let defaulting = |name, fraction| {
+        let policy = json!({"cores": {"min": 1, "max": 8}, "defaultCoreFraction": fraction});
+        sized_class(name, &json!([policy]))
+    };
+    let request = |vm: &Value, class: &Value| {
+        let rendered = render(vm, class).exits(0).json();
+        template(&rendered)["domain"]["resources"]["requests"]["cpu"].clone()
+    };
+    let own = vm("a", None, json!({"domain": {"cpu": {"cores": 4}}}));
+    let mut applied = render(&own, &defaulting("c", "100%")).exits(0).json();
+    let silent = sized_class("c", &json!([]));
+    assert_eq!(render(&applied, &silent).exits(0).json(), applied);
+    assert_eq!(request(&applied, &silent), "4");
+    assert_eq!(request(&applied, &defaulting("c", "50%")), "2");
+    assert_eq!(request(&applied, &defaulting("c", "Auto")), Value::Null);
+    applied["metadata"]["annotations"][FRACTION] = json!("Auto");
+    assert_eq!(request(&applied, &silent), Value::Null);
+}
+
+#[test]
+fn a_vm_of_a_class_across_vendors_asks_for_intels_mitigations_as_optional() {
+    let class = exact(class("any", json!({"cpu": {"type": "Discovery"}})));
+    let [class, vm] = [class, vm("a", None, json!({}))].map(File::of);
+    let (class, nodes) = (class.path(), "--nodes=fixtures/fleet");
+    let rendered = hostcap(["render", vm.path(), "--class", class, nodes, "-ojson"]);
+    let rendered = rendered.exits(0).json();
+    let features = template(&rendered)["domain"]["cpu"]["features"].as_array();
+    let has = |name, policy| {
+        features
+            .unwrap()
+            .contains(&json!({"name": name, "policy": policy}))
+    };
+    assert!(has("spec-ctrl", "optional") && has("ssbd", "require"));
+    // One Intel host lacks it, so a guest that had it could not move there.
+    assert!(!has("md-clear", "optional"));
 }
 
 #[test]

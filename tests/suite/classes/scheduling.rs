@@ -107,8 +107,10 @@ fn the_pod_of_a_mutated_vm_runs_on_the_nodes_of_its_class_alone() {
 
     // The pod of the class `model` holds 2 of the 16 CPUs of its only node, and a launcher's console
     // container asks for a little beyond the VM's cores.
-    let fit =
-        |cores| cluster.hostcap(["fit", "model", "--cluster", "--memory=1Gi", "-ojson", cores]);
+    let fit = |cores| {
+        let size = ["--memory=1Gi", "--core-fraction=100%", cores];
+        cluster.hostcap(["fit", "model", "--cluster", "-ojson"].iter().chain(&size))
+    };
     assert_eq!(
         fit("--cores=13").exits(0).json()["nodes"][0]["freeCpu"],
         "14"

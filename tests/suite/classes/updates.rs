@@ -6,7 +6,7 @@ use hostcap_compute::vm::Answer;
 use serde_json::{Value, json};
 
 use super::world::{World, migratable, node};
-use super::{FRACTION, class, sized, template};
+use super::{FRACTION, class, sized, template, whole_cores};
 use crate::support::kubevirt::{instance, instancetype, vm};
 
 const APPLIED: &str = "hostcap.io/applied";
@@ -187,8 +187,10 @@ fn an_arm64_vm_gets_no_model_that_kubevirt_would_refuse_at_its_start() {
 fn a_hotplug_keeps_the_request_and_the_cpu_until_the_vm_is_stopped() {
     const SOCKETS: &str = "/spec/template/spec/domain/cpu/sockets";
     let mut world = world();
-    let features =
-        |names: Value| class("c", json!({"cpu": {"type": "Features", "features": names}}));
+    let features = |names: Value| {
+        let cpu = json!({"type": "Features", "features": names});
+        class("c", json!({"cpu": cpu, "sizingPolicies": whole_cores()}))
+    };
     let [class, edited] =
         [json!(["aes"]), json!(["aes", "avx2"])].map(|names| world.class(&features(names)));
     let own = json!({"domain": {"cpu": {"sockets": 2}, "memory": {"guest": "2Gi"}}});
@@ -258,7 +260,7 @@ fn a_hotplug_keeps_the_request_and_the_cpu_until_the_vm_is_stopped() {
 #[test]
 fn a_vm_that_leaves_its_class_by_a_replacement_keeps_the_model_that_it_pins() {
     let world = world();
-    let class = westmere(&world, json!({}));
+    let class = westmere(&world, json!({"sizingPolicies": whole_cores()}));
     let stored = world
         .admit(&vm("a", Some("c"), sized(1, "1Gi")), None, Some(&class))
         .unwrap()
@@ -289,6 +291,29 @@ fn a_vm_that_leaves_its_class_by_a_replacement_keeps_the_model_that_it_pins() {
         *template(&leaves(with(&stored, "/metadata/annotations", json!({})))),
         sized(1, "1Gi")
     );
+}
+
+#[test]
+fn an_applied_request_outlives_the_default_that_gave_it_but_not_the_vms_annotation() {
+    let world = world();
+    let stating = westmere(&world, json!({"sizingPolicies": whole_cores()}));
+    let silent = westmere(&world, json!({}));
+    let admit = |vm: &Value, old, class| world.admit(vm, old, Some(class)).unwrap().manifest;
+    let own = vm("a", Some("c"), sized(2, "1Gi"));
+    assert!(request(&admit(&own, None, &silent)).is_null());
+
+    let stored = admit(&own, None, &stating);
+    assert_eq!(request(&stored), "2");
+    // The first is a patch, and the second a replacement with the original manifest.
+    for update in [&stored, &own] {
+        assert_eq!(admit(update, Some(&stored), &silent), stored);
+    }
+
+    let mut annotated = own.clone();
+    annotated["metadata"]["annotations"] = json!({FRACTION: "50%"});
+    let halved = admit(&annotated, None, &silent);
+    assert_eq!(request(&halved), "1");
+    assert!(request(&admit(&own, Some(&halved), &silent)).is_null());
 }
 
 #[test]

@@ -3,7 +3,9 @@
 use serde_json::{Value, json};
 
 use super::world::{launcher, migratable, node};
-use super::{DEFAULT, FRACTION, File, add_classes, class, refused, sized, start, template};
+use super::{
+    DEFAULT, FRACTION, File, add_classes, class, refused, sized, start, template, whole_cores,
+};
 use crate::support::cluster::{CLASSES, Cluster};
 use crate::support::instances::host_model_selector;
 use crate::support::kubevirt::{INSTANCES, VMS, instance, instancetype, vm};
@@ -23,6 +25,7 @@ fn a_vm_follows_its_class_and_can_always_be_stopped() {
                 "cpu": {"type": "Model", "model": "Westmere"},
                 "nodeSelector": {"matchExpressions": [expression]},
                 "tolerations": [{"key": name, "operator": "Exists"}],
+                "sizingPolicies": whole_cores(),
             }),
         )
     };
@@ -275,7 +278,7 @@ fn an_edited_class_refuses_only_a_new_size(cluster: &Cluster) {
         cluster,
         "large",
         in_template(sized(6, "8Gi")),
-        "try 4 cores at 100%, 8Gi",
+        "try 4 cores at Auto, 8Gi",
     );
 
     // Any update of the template brings in an edit of the class.

@@ -66,6 +66,7 @@ fn discovery_waits_for_nodes_and_then_settles(cluster: &Cluster) {
     let labelled = Instant::now();
     let poorer = labels(&["aes", "popcnt"]);
     cluster.patch(NODES, "joining", json!({"metadata": {"labels": poorer}}));
+    await_condition(cluster, "found", "Discovered", "stayed the same for 2s");
     await_condition(cluster, "found", "Discovered", "True");
     assert!(labelled.elapsed() >= SETTLE);
     let enabled = &status(cluster, "found")["cpuFeatures"]["enabled"];

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{FROZEN, available, class, condition};
 use crate::support::qemu::Qemu;
-use crate::support::{Run, hostcap, names, read_json, repository};
+use crate::support::{Run, exact, hostcap, names, read_json, repository};
 
 fn evaluate(classes: &str, nodes: &[&str]) -> Run {
     let file = tempfile::NamedTempFile::with_suffix(".yaml").unwrap();
@@ -21,7 +21,7 @@ fn evaluate(classes: &str, nodes: &[&str]) -> Run {
 }
 
 fn discovery() -> String {
-    class("any", json!({"cpu": {"type": "Discovery"}})).to_string()
+    exact(class("any", json!({"cpu": {"type": "Discovery"}}))).to_string()
 }
 
 #[test]

@@ -12,7 +12,7 @@ use crate::support::cluster::{CLASSES, Cluster, NODES};
 use crate::support::installed::{Container, Installed, LEASE, LEASES};
 use crate::support::process::Process;
 use crate::support::wait::{eventually, eventually_eq};
-use crate::support::{names, read_json, repository};
+use crate::support::{exact, names, read_json, repository};
 
 const FEATURE: &str = "cpu-feature.node.kubevirt.io/";
 const INTEL: &str = "broadwell-1 icelake-1";
@@ -49,6 +49,7 @@ fn classes() -> Vec<Value> {
         ("passthrough", json!({"type": "HostPassthrough"}), &intel),
     ]
     .map(|(name, cpu, nodes)| class(name, json!({"cpu": cpu, "nodeSelector": nodes})))
+    .map(exact)
     .into()
 }
 

@@ -230,3 +230,14 @@ fn the_workflows_and_scripts_lint() {
     };
     Run::of(tool("shellcheck").args(files("scripts").filter(is_shell))).exits(0);
 }
+
+#[test]
+fn the_binary_waits_as_long_for_a_discovery_as_the_chart() {
+    let values: Value = serde_saphyr::from_str(&read("deploy/chart/values.yaml")).unwrap();
+    let help = crate::support::hostcap(["controller", "--help"])
+        .exits(0)
+        .stdout;
+    let after_flag = help.split_once("--settle").unwrap().1;
+    let default = after_flag.split_once("[default:").unwrap().1.trim_start();
+    assert!(default.starts_with(values["controller"]["settle"].as_str().unwrap()));
+}

@@ -2,6 +2,7 @@
 
 mod argocd;
 mod chart;
+mod deckhouse;
 mod install;
 mod openshift;
 mod privilege;

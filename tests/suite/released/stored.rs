@@ -77,6 +77,19 @@ fn a_frozen_class_keeps_its_cpu_on_hosts_that_would_give_it_a_richer_one() {
 }
 
 #[test]
+fn a_class_that_was_frozen_with_its_hazards_stays_ready() {
+    let before = stored("classes.json")["items"][0].take();
+    assert!(before["metadata"]["annotations"]["hostcap.io/profile"].is_null());
+    let file = saved(&before);
+    let path = file.path().to_str().unwrap();
+    let read = hostcap(["class", path, "-ojson", "--nodes", FLEET]).exits(0);
+    let after = read.json()["items"][0].take();
+    assert_eq!(frozen_record(&after), frozen_record(&before));
+    assert_eq!(after["status"]["phase"], "Ready");
+    assert!(names(&after["status"]["cpuFeatures"]["enabled"]).contains("invtsc"));
+}
+
+#[test]
 fn all_that_a_class_applied_to_a_vm_can_be_taken_back() {
     let plain = saved(&class("plain", json!({"cpu": {"type": "Host"}})));
     let moved_to_plain = |name: &str| {

@@ -133,3 +133,9 @@ pub(crate) fn names(list: &Value) -> BTreeSet<String> {
         .map(|name| name.as_str().unwrap().to_owned())
         .collect()
 }
+
+/// The class with the profile `exact`, so that a discovery keeps hazards and may span vendors.
+pub(crate) fn exact(mut class: Value) -> Value {
+    class["metadata"]["annotations"]["hostcap.io/profile"] = "exact".into();
+    class
+}

@@ -26,7 +26,8 @@ fn account(class: &VirtualMachineClass, nodes: &NodeIndex) -> ClassAccount {
 
 #[test]
 fn a_frozen_class_that_no_node_fits_is_reported_with_what_each_lacks() {
-    let discovery = class(json!({"cpu": {"type": "Discovery"}}), Value::Null);
+    let mut discovery = class(json!({"cpu": {"type": "Discovery"}}), Value::Null);
+    (discovery.metadata.annotations).insert("hostcap.io/profile".into(), "exact".into());
     let (before, after) = (
         nodes(&[("a", ""), ("b", "")]),
         nodes(&[("a", "-hle -rtm"), ("b", "-rtm"), ("c", "-rtm")]),

@@ -14,7 +14,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 pub(crate) use validate::{faults, idle_steps};
 
-use crate::class::{CoreFraction, CoreRange, Percent, SizingPolicy};
+use crate::class::{CoreFraction, Percent, SizingPolicy};
 use crate::k8s::Quantity;
 use crate::text::{count, some_of};
 
@@ -73,14 +73,16 @@ pub enum Rule {
 }
 
 impl Size {
-    /// With the fraction that the policies give a VM that states none, if they give one.
+    /// With the fraction that the policies give a VM that states none, if they give one. Policies
+    /// that state no fraction give `Auto`, which leaves the request to KubeVirt.
     pub fn defaulted(self, policies: &[SizingPolicy]) -> Self {
         let full = CoreFraction::Fixed(Percent::FULL);
         let default = match policy_for(policies, self.cores) {
             // A dedicated core is a whole one.
             _ if self.dedicated_cores == Some(true) => Some(full),
+            _ if state_no_fraction(policies, self.cores) => Some(CoreFraction::Auto),
             Some(policy) => (policy.default_core_fraction).or(allows(policy, full).then_some(full)),
-            None => policies.is_empty().then_some(full),
+            None => None,
         };
         Self {
             core_fraction: self.core_fraction.or(default),
@@ -233,21 +235,11 @@ pub(crate) fn allow_any_size(policies: &[SizingPolicy]) -> bool {
     })
 }
 
-impl SizingPolicy {
-    /// A policy that allows any size, and leaves each VM's CPU request as it is.
-    pub fn leaving_requests() -> Self {
-        Self {
-            cores: CoreRange {
-                min: 1,
-                max: MAX_CORES,
-                step: None,
-            },
-            core_fractions: Vec::new(),
-            default_core_fraction: Some(CoreFraction::Auto),
-            dedicated_cores: Vec::new(),
-            memory: None,
-        }
-    }
+/// Whether the policies allow this many cores, and neither list a fraction for them nor name a default.
+pub(crate) fn state_no_fraction(policies: &[SizingPolicy], cores: u32) -> bool {
+    policy_for(policies, cores).map_or(policies.is_empty(), |policy| {
+        policy.core_fractions.is_empty() && policy.default_core_fraction.is_none()
+    })
 }
 
 pub(crate) fn policy_for(policies: &[SizingPolicy], cores: u32) -> Option<&SizingPolicy> {

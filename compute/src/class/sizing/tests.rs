@@ -51,7 +51,7 @@ fn a_maximum_that_misses_the_other_grid_is_passed_over() {
     let memory = json!({"min": "4Gi", "max": "22Gi", "step": "2Gi", "perCore": per_core});
     let policies = policies(json!([{"cores": {"min": 3, "max": 4}, "memory": memory}]));
     let near = nearest(&policies, size(3, "21Gi", ""));
-    assert_eq!(near, [size(3, "6Gi", "100%")]);
+    assert_eq!(near, [size(3, "6Gi", "Auto")]);
 }
 
 #[test]
@@ -60,7 +60,7 @@ fn a_step_of_one_byte_over_exbibytes_is_answered() {
     let policies = policies(json!([{"cores": {"min": 1, "max": 1024}, "memory": memory}]));
     assert_eq!(size(1024, "6Ei", "").violations(&policies), []);
     let near = nearest(&policies, size(u32::MAX, "9Ei", ""));
-    assert_eq!(near, [size(1024, "7Ei", "100%")]);
+    assert_eq!(near, [size(1024, "7Ei", "Auto")]);
 }
 
 #[test]

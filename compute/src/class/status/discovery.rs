@@ -10,6 +10,7 @@ use crate::class::{ClassSpec, ConditionReason, CpuType, PROFILE_ANNOTATION, Virt
 use crate::cpu::Withheld;
 use crate::cpu::catalog::Catalog;
 use crate::cpu::{Evidence, FeatureSet, HypervisorCaps};
+use crate::node::keys::CPU_VENDOR;
 use crate::text::some_of;
 
 const EMPTY_POOL: &str = "The discovery pool has no virtualization host with CPU labels.";
@@ -53,7 +54,11 @@ pub(super) fn search(
             Settled::Only(held) if *held == features => Ok(features),
             _ => Err((
                 ConditionReason::Settling,
-                "The pool's features have not held for long enough yet.".to_owned(),
+                format!(
+                    "The CPU is frozen once the pool's features have stayed the same for {:?}, \
+                     so that nodes which are still joining count.",
+                    context.settle_time
+                ),
             )),
         }
     });
@@ -87,13 +92,7 @@ fn discover(
     if !waits.is_empty() {
         return Err((ConditionReason::WaitingForNodes, waits.join(" ")));
     }
-    let vendors = pool.vendors();
-    if profile == Some(Profile::Safe) && vendors.len() > 1 {
-        let vendors = some_of(vendors.iter().map(|vendor| vendor.as_str()), NAMED);
-        let why = format!(
-            "The safe profile needs one vendor, and the pool has {vendors}; \
-             narrow cpu.discovery.nodeSelector."
-        );
+    if let Some(why) = mixed_vendors(profile, pool) {
         return Err((ConditionReason::MixedVendors, why));
     }
     let features = select(&pool.common(), profile, pool, catalog);
@@ -102,6 +101,22 @@ fn discover(
         return Err((ConditionReason::DiscoveryFailed, why));
     }
     Ok(features)
+}
+
+/// Why the safe profile has no CPU for this pool. The remedy is a new class, since `spec.cpu`
+/// cannot be edited.
+fn mixed_vendors(profile: Profile, pool: &NodeSet<'_>) -> Option<String> {
+    let vendors = pool.vendors();
+    if profile != Profile::Safe || vendors.len() < 2 {
+        return None;
+    }
+    let label = CPU_VENDOR.key(vendors.last()?.as_str());
+    let vendors = some_of(vendors.iter().map(|vendor| vendor.as_str()), NAMED);
+    Some(format!(
+        "VMs cannot migrate between vendors, and the pool has {vendors}. Create a class for each \
+         vendor, with a label such as {label}=true in cpu.discovery.nodeSelector, or annotate \
+         this one {PROFILE_ANNOTATION}=exact to span them."
+    ))
 }
 
 fn unlabelled(pool: &NodeSet<'_>) -> Option<String> {
@@ -118,21 +133,18 @@ fn stale(pool: &NodeSet<'_>) -> Option<String> {
     Some(format!("The labels predate the last boot on {names}."))
 }
 
-fn profile(class: &VirtualMachineClass) -> Result<Option<Profile>, String> {
+fn profile(class: &VirtualMachineClass) -> Result<Profile, String> {
     let text = class.metadata.annotation(PROFILE_ANNOTATION);
-    (text.map(str::parse).transpose())
+    text.map_or(Ok(Profile::Safe), str::parse)
         .map_err(|cause| format!("Annotation {PROFILE_ANNOTATION}: {cause}."))
 }
 
 fn select(
     common: &FeatureSet,
-    profile: Option<Profile>,
+    profile: Profile,
     pool: &NodeSet<'_>,
     catalog: &Catalog,
 ) -> FeatureSet {
-    let Some(profile) = profile else {
-        return common.clone();
-    };
     let options = Options {
         profile,
         ..Options::default()
@@ -179,19 +191,31 @@ pub(super) fn drift(
     if let Some(why) = unlabelled(pool) {
         return ConditionDraft::unknown(Drifted, ConditionReason::WaitingForNodes, why);
     }
-    let offered = match profile(class) {
-        Ok(profile) => select(&common.unwrap_or_default(), profile, pool, catalog),
+    let profile = match profile(class) {
+        Ok(profile) => profile,
         Err(why) => return ConditionDraft::unknown(Drifted, ConditionReason::DiscoveryFailed, why),
     };
+    let offered = select(&common.unwrap_or_default(), profile, pool, catalog);
+    let obstacle = mixed_vendors(profile, pool);
+    let drifted = |reason, change: String, gain: &str| {
+        let message = match &obstacle {
+            Some(obstacle) => format!("{change}. {obstacle}"),
+            None => format!("{change}; rediscover to {gain}."),
+        };
+        ConditionDraft::yes(Drifted, reason, message)
+    };
+    // A class that names no profile may have been frozen whole, as Deckhouse does it. That is no
+    // drift, and `MigrationSafe` names its hazards.
+    let names_profile = class.metadata.annotation(PROFILE_ANNOTATION).is_some();
     let differing = |from: &FeatureSet, less| Some(from - less).filter(|set| !set.is_empty());
-    if let Some(unwanted) = differing(&frozen.features, &offered) {
+    if let Some(unwanted) = differing(&frozen.features, &offered).filter(|_| names_profile) {
         let unwanted = some_of(unwanted.iter(), NAMED);
-        let message = format!("The profile leaves out {unwanted}; rediscover to apply it.");
-        ConditionDraft::yes(Drifted, ConditionReason::ProfileChanged, message)
+        let change = format!("The profile leaves out {unwanted}");
+        drifted(ConditionReason::ProfileChanged, change, "apply it")
     } else if let Some(gained) = differing(&offered, &frozen.features) {
         let gained = some_of(gained.iter(), NAMED);
-        let message = format!("The pool now also gives {gained}; rediscover to enable that.");
-        ConditionDraft::yes(Drifted, ConditionReason::FeaturesGained, message)
+        let change = format!("The pool now also gives {gained}");
+        drifted(ConditionReason::FeaturesGained, change, "enable that")
     } else {
         ConditionDraft::no(Drifted, ConditionReason::PoolUnchanged, "")
     }

@@ -36,7 +36,7 @@ pub(super) fn safety(
             "Nothing is frozen yet.",
         );
     }
-    let unlike = unlike_hosts(spec, available);
+    let unlike = unlike_hosts(spec, available).or_else(|| uneven_defences(status, available));
     // Where the labels show such a difference already, the judge would only repeat it.
     let is_plain = unlike.is_some() || available.vendors().len() > 1;
     let verdict = if is_plain {
@@ -100,6 +100,21 @@ fn unlike_hosts(spec: &ClassSpec, available: &NodeSet<'_>) -> Option<String> {
         format!("A VM takes its first node's CPU, and the nodes differ in {differing}.")
     };
     (!differing.is_empty()).then(message)
+}
+
+/// Optional features select no node, so one that lacks them can join the class after it is frozen.
+fn uneven_defences(status: &ClassStatus, available: &NodeSet<'_>) -> Option<String> {
+    let optional = &status.cpu_model.as_ref()?.optional;
+    if optional.is_empty() {
+        return None;
+    }
+    available.by_vendor().find_map(|nodes| {
+        let given = FeatureSet::union(nodes.guests().map(|guest| &guest.features)) & optional;
+        let lacking = nodes.with_cpu(|cpu| cpu.is_some_and(|g| !given.is_subset(&g.features)));
+        let names = lacking.some_names()?;
+        let uneven = given - &nodes.common();
+        Some(format!("Guests that got {uneven} cannot move to {names}."))
+    })
 }
 
 fn unverified(available: &NodeSet<'_>) -> Option<String> {

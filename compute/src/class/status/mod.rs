@@ -36,6 +36,7 @@ mod transition;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use conditions::ConditionDraft;
 pub(crate) use frozen::pinned;
@@ -67,6 +68,8 @@ pub struct EvalContext<'a> {
     pub now: &'a str,
     /// Which result of a discovery may be frozen.
     pub settled: Settled<'a>,
+    /// How long a result must hold to count as settled, for the message of a class that waits.
+    pub settle_time: Duration,
     /// The VMs of a terminating class, sorted. `None` leaves `InUse` as it is.
     pub users: Option<&'a [String]>,
     /// How many bytes the names in `availableNodes` may take.
@@ -113,6 +116,7 @@ impl<'a> EvalContext<'a> {
             catalog,
             now,
             settled: Settled::Any,
+            settle_time: Duration::ZERO,
             users: None,
             name_budget: NAME_BUDGET,
             record_refusal: None,

@@ -8,7 +8,7 @@ use super::node_set::{NAMED, NodeSet};
 use crate::baseline::{BaseTarget, BaseUse, Selection, least_base_for, s390x_age, unlisted_base};
 use crate::class::{ConditionReason, ConditionType, CpuModel, CpuType};
 use crate::cpu::catalog::{Catalog, Model, is_obsolete};
-use crate::cpu::{FeatureSet, HypervisorCaps, INVTSC, Withheld};
+use crate::cpu::{FeatureSet, HypervisorCaps, INVTSC, Withheld, defences};
 use crate::text::some_of;
 
 /// Settles the record's model, if every available node says which models it runs.
@@ -96,8 +96,17 @@ fn closest(
     Some(CpuModel {
         name: base.name.clone(),
         require: adjustment.require & &wanted,
+        optional: Selection::within_reach(catalog, base, &vendors_own_defences(available))
+            - &adjustment.disable,
         disable: adjustment.disable,
     })
+}
+
+/// The defences that all nodes of one vendor have and another vendor's lack, such as Intel's
+/// `spec-ctrl` and `md-clear`. A guest stays on one vendor until it stops, so it can have them there.
+fn vendors_own_defences(available: &NodeSet<'_>) -> FeatureSet {
+    let each = available.by_vendor().map(|nodes| defences(&nodes.common()));
+    each.fold(FeatureSet::new(), |all, own| all | &own) - &available.common()
 }
 
 /// The CPU of a `Features` class: at least `wanted`, on a base that suits those features.
@@ -109,7 +118,7 @@ fn least_demanding(names: &[&str], wanted: FeatureSet, catalog: &Catalog) -> Opt
     Some(CpuModel {
         name: base.name.clone(),
         require: catalog.adjust(base, &wanted).require,
-        disable: FeatureSet::new(),
+        ..CpuModel::default()
     })
 }
 
@@ -118,7 +127,7 @@ fn undescribed(name: &str, wanted: FeatureSet) -> CpuModel {
     CpuModel {
         name: name.to_owned(),
         require: wanted,
-        disable: FeatureSet::new(),
+        ..CpuModel::default()
     }
 }
 

@@ -108,6 +108,13 @@ impl<'a> NodeSet<'a> {
             .unwrap_or_default()
     }
 
+    /// The nodes of each vendor. VMs migrate only within one of these.
+    pub(super) fn by_vendor(&self) -> impl Iterator<Item = Self> {
+        self.vendors().into_iter().map(|vendor| {
+            self.with_cpu(|cpu| cpu.is_some_and(|guest| guest.vendor.as_ref() == Some(vendor)))
+        })
+    }
+
     pub(super) fn vendors(&self) -> BTreeSet<&'a Vendor> {
         self.guests()
             .filter_map(|guest| guest.vendor.as_ref())

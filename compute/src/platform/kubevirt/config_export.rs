@@ -1,11 +1,12 @@
 //! A patch of the KubeVirt object that sets the model of every VM that names none.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use crate::cpu::FeatureSet;
 use crate::cpu::catalog::{Catalog, Model};
+use crate::cpu::{FeatureSet, defences, protects_against};
 use crate::node::keys;
 use crate::platform::writer::{Definition, Writer, Written, yaml};
 use crate::text::some_of;
@@ -13,17 +14,24 @@ use crate::text::some_of;
 /// How many features it takes to make up for one that should have been left out.
 const COST_OF_UNWANTED: usize = 4;
 
-/// The best of `models` to be used bare, with no feature added or turned off: the richest, less a
-/// cost for its `unwanted` features. Of equals it is one whose name has no version.
+/// The best of `models` to be used bare, with no feature added or turned off: of those that
+/// defend against the most attacks, the richest, less a cost for its `unwanted` features. Of equals
+/// it is one whose name has no version.
 pub(super) fn best_default<'a>(
     catalog: &Catalog,
     models: impl IntoIterator<Item = &'a Model>,
     unwanted: impl Fn(&Model) -> FeatureSet,
 ) -> Option<&'a Model> {
     models.into_iter().min_by_key(|model| {
-        let cost = COST_OF_UNWANTED * unwanted(model).len();
-        let worth = catalog.demands(model).len().saturating_sub(cost);
-        (Reverse(worth), model.is_versioned(), &model.name)
+        let (features, unwanted) = (catalog.demands(model), unwanted(model));
+        let worth = (features.len()).saturating_sub(COST_OF_UNWANTED * unwanted.len());
+        let flags = defences(&(features - &unwanted));
+        let attacks: BTreeSet<_> = flags.iter().filter_map(protects_against).collect();
+        (
+            Reverse((attacks.len(), worth)),
+            model.is_versioned(),
+            &model.name,
+        )
     })
 }
 
@@ -75,6 +83,13 @@ fn x86_model(writer: &mut Writer) -> Result<String, String> {
         ));
     }
     let lost = &pool.features - &catalog.demands(model) - catalog.accelerator_features();
+    let undefended = defences(&lost);
+    if !undefended.is_empty() {
+        writer.warn(format!(
+            "no bare model has the mitigations {undefended}; `-o vmclass` keeps them"
+        ));
+    }
+    let lost = lost - &undefended;
     if !lost.is_empty() {
         writer.warn(format!(
             "cpuModel carries no features, so guests go without {}; a class gives those too",

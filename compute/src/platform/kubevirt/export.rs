@@ -82,8 +82,6 @@ pub(crate) fn write_class(writer: &mut Writer) -> Result<Written, String> {
     let is_features = cpu.r#type == CpuType::Features;
     let spec = ClassSpec {
         node_selector: selector.clone(),
-        // Without a policy, each VM would request whole cores: ten times KubeVirt's default.
-        sizing_policies: vec![crate::class::SizingPolicy::leaving_requests()],
         ..ClassSpec::new(cpu)
     };
     let mut class = VirtualMachineClass::new(writer.subject.name, spec);
@@ -92,6 +90,7 @@ pub(crate) fn write_class(writer: &mut Writer) -> Result<Written, String> {
             name: definition.model.clone(),
             require: definition.require.clone(),
             disable: definition.disable.clone(),
+            ..CpuModel::default()
         };
         let record = pinned(features.clone(), model);
         class

@@ -13,8 +13,9 @@ use super::vm_set::Member;
 use super::{ClusterContext, VmSet};
 use crate::baseline::{Options, Selection};
 use crate::cpu::catalog::Model;
-use crate::cpu::{Arch, Evidence, FeatureSet, Level, Vendor};
+use crate::cpu::{Arch, Evidence, FeatureSet, Level, Vendor, defences, has_spectre_v2_defence};
 use crate::fleet::{Fleet, Group};
+use crate::host::Host;
 use crate::vm::Answer;
 
 /// The result of [`Fleet::levelling`].
@@ -30,8 +31,8 @@ pub struct Levelling {
     pub following: usize,
     /// The VMs that may follow it, but whose instancetype or preference is missing or conflicts.
     pub unknown: usize,
-    /// The best first: by the nodes covered, then the features kept, then the restarts needed. The
-    /// present default is among them.
+    /// The best first: by the mitigations kept, then the nodes covered, the features kept and the
+    /// restarts needed. The present default is among them.
     pub candidates: Vec<ModelCandidate>,
     /// How far the present default has reached the VMs that follow it.
     pub rollout: Rollout,
@@ -66,6 +67,16 @@ pub struct ModelCandidate {
     pub vms_losing_features: usize,
     /// Every feature that one of them would lose.
     pub loses: FeatureSet,
+    /// The VMs that would lose a flag with which they defend against speculative execution.
+    pub vms_losing_mitigations: usize,
+    /// Every such flag that one of them would lose.
+    pub loses_mitigations: FeatureSet,
+    /// The VMs that would lose a mitigation which the present default keeps.
+    #[serde(skip)]
+    vms_worse_than_present: usize,
+    /// The model gives guests no defence against Spectre v2, and so none to future VMs either.
+    #[serde(skip)]
+    is_open_to_spectre: bool,
 }
 
 /// The progress of the present default among the VMs that follow it.
@@ -88,6 +99,8 @@ struct Followers<'v> {
     first: Member<'v>,
     count: usize,
     features: Option<FeatureSet>,
+    /// What they get at their next start if the default stays.
+    next_features: Option<FeatureSet>,
 }
 
 impl Fleet<'_> {
@@ -141,9 +154,12 @@ impl Fleet<'_> {
             candidate
         });
         levelling.candidates = candidates.collect();
-        // A host mode levels nothing, however many nodes take it.
         levelling.candidates.sort_by_key(|c| {
             (
+                c.vms_losing_mitigations,
+                // A guest that has its host's CPU loses some mitigation with any bare model.
+                (c.is_open_to_spectre, c.vms_worse_than_present),
+                // A host mode levels nothing, however many nodes take it.
                 c.features.is_none(),
                 Reverse((c.nodes, c.features)),
                 c.restarts,
@@ -169,10 +185,15 @@ impl Fleet<'_> {
                     first: *member,
                     count: 0,
                     features: self.present_features(context, *member, &defined, &starts),
+                    next_features: self.next_features(&defined, &starts, self.host_of(*member)),
                 });
             followers.count += 1;
         }
         (starts.answer(None), alike.into_values().collect())
+    }
+
+    fn host_of(&self, member: Member) -> Option<&Host> {
+        self.find(member.node_name()?)
     }
 
     fn add_costs(
@@ -185,12 +206,8 @@ impl Fleet<'_> {
         let Some(any) = alike.first() else { return };
         let vm = context.vm(any.first.vm);
         let starts = self.starts(&vm);
-        for Followers {
-            first,
-            count,
-            features,
-        } in alike
-        {
+        for followers in alike {
+            let Followers { first, count, .. } = followers;
             match starts.answer(None) {
                 Answer::No if starts_today != Answer::No => candidate.cannot_start += count,
                 Answer::Unknown => candidate.unknown += count,
@@ -199,12 +216,12 @@ impl Fleet<'_> {
             if running_model(*first).is_some_and(|model| model != candidate.model) {
                 candidate.restarts += count;
             }
-            let source = first.node_name().and_then(|name| self.find(name));
-            let gets = self.next_features(&vm, &starts, source);
-            let lost = features.as_ref().zip(gets).map(|(has, gets)| has - &gets);
-            if let Some(lost) = lost.filter(|lost| !lost.is_empty()) {
-                candidate.vms_losing_features += count;
-                candidate.loses |= &lost;
+            // A VM that no node would take is still judged by the model, so that it gains no rank.
+            let bare =
+                || (self.catalog().model(&candidate.model)).map(|m| self.catalog().demands(m));
+            let gets = self.next_features(&vm, &starts, self.host_of(*first));
+            if let Some(gets) = gets.or_else(bare) {
+                candidate.add_losses(followers, &gets);
             }
         }
     }
@@ -266,11 +283,29 @@ impl Fleet<'_> {
             vendors: covered().filter_map(Group::vendor).cloned().collect(),
             level: features.as_ref().and_then(Level::of),
             features: features.as_ref().map(FeatureSet::len),
+            is_open_to_spectre: (features.as_ref()).is_some_and(|f| !has_spectre_v2_defence(f)),
             hazards: model
                 .map(|model| self.hazards_of(model, options))
                 .unwrap_or_default(),
             ..ModelCandidate::default()
         }
+    }
+}
+
+impl ModelCandidate {
+    fn add_losses(&mut self, followers: &Followers, gets: &FeatureSet) {
+        let Some(has) = &followers.features else {
+            return;
+        };
+        let vms_if = |holds: bool| if holds { followers.count } else { 0 };
+        let lost = has - gets;
+        let undefended = defences(&lost);
+        let kept_today = followers.next_features.as_ref().unwrap_or(has);
+        self.vms_losing_features += vms_if(!lost.is_empty());
+        self.vms_losing_mitigations += vms_if(!undefended.is_empty());
+        self.vms_worse_than_present += vms_if(!(&undefended & kept_today).is_empty());
+        self.loses |= &lost;
+        self.loses_mitigations |= &undefended;
     }
 }
 

@@ -233,7 +233,7 @@ fn class<'a>() {
     literal!(class::CpuFeatures { enabled: feature::FeatureSet, not_enabled_common: feature::FeatureSet });
     implements!(class::CpuFeatures: Clone, Debug, Default, Deserialize<'static>, Eq, JsonSchema, Send, Serialize, Sync);
     let _: fn(&class::CpuFeatures) -> bool = class::CpuFeatures::is_empty;
-    literal!(class::CpuModel { name: String, require: feature::FeatureSet, disable: feature::FeatureSet });
+    literal!(class::CpuModel { name: String, require: feature::FeatureSet, disable: feature::FeatureSet, optional: feature::FeatureSet });
     implements!(class::CpuModel: Clone, Debug, Default, Deserialize<'static>, Eq, Hash, JsonSchema, Send, Serialize, Sync);
     variants!(class::Phase { Pending, Ready, Terminating });
     implements!(class::Phase: Copy, Debug, Default, Deserialize<'static>, Display, Eq, Hash, JsonSchema, Send, Serialize, Sync);

@@ -141,13 +141,14 @@ fn only_a_result_that_has_held_is_frozen() {
     let attempt = |nodes: &NodeIndex, settled| {
         let context = EvalContext {
             settled,
+            settle_time: Duration::from_secs(60),
             ..context()
         };
         evaluate(&discovery(), nodes, &context)
     };
     let (half, whole) = (index([new()]), index([new(), old()]));
     let first = attempt(&half, Settled::None);
-    assert_condition(&first.status, Discovered, "False Settling", "");
+    assert_condition(&first.status, Discovered, "False Settling", "same for 60s");
     let held = first.candidate.unwrap();
     assert!(attempt(&whole, Settled::Only(&held)).record.is_none());
     assert!(attempt(&half, Settled::Only(&held)).record.is_some());
@@ -155,7 +156,7 @@ fn only_a_result_that_has_held_is_frozen() {
 
 #[test]
 fn invtsc_is_enabled_but_filters_no_node() {
-    let mut class = discovery();
+    let mut class = exact_discovery();
     let status = reconcile(&mut class, &index([node("a", "Haswell-noTSX", "+invtsc")]));
     assert!(status.cpu_features.enabled.contains("invtsc"));
     assert!(
@@ -199,7 +200,7 @@ fn the_safe_profile_leaves_out_hazards_and_refuses_mixed_vendors() {
 
 #[test]
 fn a_profile_set_later_waits_for_a_rediscovery() {
-    let (mut class, nodes) = (discovery(), index([node("tsx", "Haswell", "")]));
+    let (mut class, nodes) = (exact_discovery(), index([node("tsx", "Haswell", "")]));
     reconcile(&mut class, &nodes);
     annotate(&mut class, PROFILE_ANNOTATION, "safe");
     let status = reconcile(&mut class, &nodes);

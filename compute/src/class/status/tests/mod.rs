@@ -1,5 +1,6 @@
 mod discovery;
 mod index;
+mod profiles;
 mod properties;
 mod status;
 mod well_formed;
@@ -8,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::baseline::tests::kvm;
-use crate::class::FROZEN_ANNOTATION;
+use crate::class::{FROZEN_ANNOTATION, PROFILE_ANNOTATION};
 use crate::labels::{LabelOptions, kubevirt_labels};
 use crate::node::{Node, keys};
 
@@ -49,6 +50,12 @@ fn class(spec: Value) -> VirtualMachineClass {
 
 fn discovery() -> VirtualMachineClass {
     class(json!({"cpu": {"type": "Discovery"}}))
+}
+
+fn exact_discovery() -> VirtualMachineClass {
+    let mut class = discovery();
+    annotate(&mut class, PROFILE_ANNOTATION, "exact");
+    class
 }
 
 fn annotate(class: &mut VirtualMachineClass, key: &str, value: &str) {

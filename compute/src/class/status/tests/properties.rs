@@ -3,7 +3,7 @@ use std::sync::LazyLock;
 use proptest::prelude::*;
 
 use super::*;
-use crate::class::{PROFILE_ANNOTATION, REDISCOVER_ANNOTATION};
+use crate::class::REDISCOVER_ANNOTATION;
 
 static CPUS: LazyLock<[Node; 7]> = LazyLock::new(|| {
     let kvm = ("hostcap.io/kvm", "true");
@@ -50,9 +50,10 @@ fn classes() -> Vec<VirtualMachineClass> {
         json!({"type": "Discovery", "discovery": pool}),
     ];
     let zoned = |cpu| class(json!({"cpu": cpu, "nodeSelector": {"matchLabels": {"zone": "true"}}}));
-    let mut safe = discovery();
-    annotate(&mut safe, PROFILE_ANNOTATION, "safe");
-    cpus.into_iter().map(zoned).chain([safe]).collect()
+    cpus.into_iter()
+        .map(zoned)
+        .chain([discovery(), exact_discovery()])
+        .collect()
 }
 
 proptest! {

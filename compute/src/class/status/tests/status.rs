@@ -217,7 +217,7 @@ fn a_list_over_the_budget_is_cut_and_says_so() {
         name_budget: r#""haswell","icelake","#.len(),
         ..context()
     };
-    let evaluation = evaluate(&discovery(), &fleet(), &tight);
+    let evaluation = evaluate(&exact_discovery(), &fleet(), &tight);
     assert_eq!(names(&evaluation.status), "haswell icelake");
     assert_eq!(evaluation.available, 3);
     assert_condition(&evaluation.status, Ready, "True", "first 2 of 3");

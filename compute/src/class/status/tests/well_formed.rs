@@ -25,7 +25,6 @@ fn a_features_class_gets_a_base_that_suits_its_features() {
 #[test]
 fn discovery_keeps_amx_on_a_base_that_describes_it_or_not_at_all() {
     let mut class = discovery();
-    annotate(&mut class, "hostcap.io/profile", "safe");
     let status = reconcile(&mut class, &index([node("a", "SapphireRapids", "")]));
     assert_eq!(model(&status), "SapphireRapids");
     assert!(status.cpu_model.unwrap().disable.contains("rtm"));

@@ -7,7 +7,7 @@ use super::applied::Applied;
 use super::fields::plain;
 use super::terms::{AddedExpression, term_keys};
 use crate::baseline::{Options, Profile, Selection};
-use crate::class::sizing::{Size, allow_any_size, nearest, policy_for};
+use crate::class::sizing::{Size, allow_any_size, nearest, policy_for, state_no_fraction};
 use crate::class::{
     ClassSpec, ConditionStatus, ConditionType, CoreFraction, CpuType, Percent, SizingPolicy,
     VirtualMachineClass,
@@ -91,7 +91,7 @@ impl<'a> ClassCpu<'a> {
         let optional = &require & &FeatureSet::from_iter([INVTSC]);
         let features = BTreeMap::from([
             (FeaturePolicy::Require, require - &optional),
-            (FeaturePolicy::Optional, optional),
+            (FeaturePolicy::Optional, optional | &model.optional),
             (FeaturePolicy::Disable, model.disable.clone()),
         ]);
         let model = &model.name;
@@ -210,7 +210,15 @@ impl<'a> Additions<'a> {
     }
 
     /// Checks the VM's size, and sets its CPU request unless that is to stay as it is.
-    pub(super) fn add_size(&mut self, policies: &[SizingPolicy], keeps_request: bool) {
+    ///
+    /// `carried` is the fraction of a request that this class gave the VM earlier. It holds where
+    /// neither the VM nor the class states one.
+    pub(super) fn add_size(
+        &mut self,
+        policies: &[SizingPolicy],
+        keeps_request: bool,
+        carried: Option<CoreFraction>,
+    ) {
         let stated = self.own.metadata.annotation(FRACTION_ANNOTATION);
         let fraction = match stated.map(str::parse).transpose() {
             Ok(fraction) => fraction,
@@ -223,9 +231,12 @@ impl<'a> Additions<'a> {
             return self.check_instancetype(policies, fraction);
         }
         let own = self.own.template();
+        let carried = carried.filter(|_| {
+            state_no_fraction(policies, own.cores()) && own.dedicated_cores() != Some(true)
+        });
         let size = match fraction {
             None if keeps_request => size_of(own, Some(CoreFraction::Auto)),
-            None => size_of(own, fraction_of_request(own, policies)),
+            None => size_of(own, fraction_of_request(own, policies).or(carried)),
             stated => size_of(own, stated),
         };
         let size = size.defaulted(policies);

@@ -198,7 +198,13 @@ impl<'a> Assignment<'a> {
         let mut additions = Additions::new(own, class.name(), self.context);
         additions.add_cpu(ClassCpu::of(class, spec, self.catalog)?);
         additions.add_placement(spec);
-        additions.add_size(&spec.sizing_policies, hotplug.is_some());
+        let earlier = before.map_or(recorded, |before| &before.applied);
+        // A fraction that came from the VM's annotation goes when the annotation does.
+        let was_annotated =
+            before.is_some_and(|b| b.own.metadata.annotation(FRACTION_ANNOTATION).is_some());
+        let carries = is_member && !was_annotated && earlier.cpu_request.is_some();
+        let carried = earlier.core_fraction.filter(|_| carries);
+        additions.add_size(&spec.sizing_policies, hotplug.is_some(), carried);
         let Additions {
             mut applied,
             mut conflicts,
@@ -229,7 +235,6 @@ impl<'a> Assignment<'a> {
                 findings: conflicts,
             });
         }
-        let earlier = before.map_or(recorded, |before| &before.applied);
         if let Some(before) = hotplug {
             applied.hold_cpu(earlier);
             applied.request_held &=

@@ -9,9 +9,9 @@ use serde_json::json;
 use super::Refusal;
 use super::additions::{Additions, ClassCpu};
 use super::manifest::read_vm;
-use crate::class::sizing::Size;
+use crate::class::sizing::{Size, state_no_fraction};
 use crate::class::status::Membership;
-use crate::class::{Phase, VirtualMachineClass};
+use crate::class::{CoreFraction, Percent, Phase, SizingPolicy, VirtualMachineClass};
 use crate::fit::{Judge, capacity};
 use crate::fleet::Fleet;
 use crate::host::Host;
@@ -43,6 +43,21 @@ pub struct NodeRoom {
 }
 
 impl Fleet<'_> {
+    /// The size with the fraction that a VM gets on these nodes. Where neither states one,
+    /// Deckhouse requests whole cores, unlike our webhook.
+    pub fn defaulted_size(&self, size: Size, policies: &[SizingPolicy]) -> Size {
+        let is_whole = state_no_fraction(policies, size.cores)
+            && self
+                .hosts()
+                .any(|host| self.node(host).has_deckhouse_labels());
+        let whole = is_whole.then_some(CoreFraction::Fixed(Percent::FULL));
+        let size = Size {
+            core_fraction: size.core_fraction.or(whole),
+            ..size
+        };
+        size.defaulted(policies)
+    }
+
     /// Says for each node of a class, which must have its status, whether a VM of this size could
     /// start there beside the [fleet's pods](Self::with_pods). The VM asks for all that its
     /// launcher pod would, with KubeVirt's memory overhead.

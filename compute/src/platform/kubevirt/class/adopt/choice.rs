@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use super::offer::{Offer, Offers, Terms};
 use super::{NextStep, VmAdoption, vendors_of};
-use crate::cpu::{FeatureSet, Vendor, canonical};
+use crate::cpu::{FeatureSet, Vendor, canonical, defences};
 use crate::host::Host;
 use crate::platform::kubevirt::class::review::{
     PlacementChange, PlacementEffect, new_placement, unknown_source,
@@ -119,6 +119,7 @@ impl<'o, 'a> Candidate<'o, 'a> {
             self.leaves_vendor.is_some(),
             terms.is_none(),
             follows_host,
+            (self.loses.as_ref()).map_or(usize::MAX, |lost| defences(lost).len()),
             self.loses.as_ref().map_or(usize::MAX, FeatureSet::len),
             Reverse(terms.map(|terms| terms.starts.count(Answer::Yes))),
         )
