@@ -16,7 +16,9 @@ use serde::Serialize;
 use crate::Outcome;
 use crate::context::Context;
 use crate::input::{self, NodesArgs};
-use crate::output::verdict::{HOSTS_SHOWN, write_findings, write_not_checked, write_obstacles};
+use crate::output::verdict::{
+    HOSTS_SHOWN, assuming, write_findings, write_not_checked, write_obstacles,
+};
 use crate::output::{self, Format, Page};
 use crate::pools::{ProfileArgs, StackArgs};
 
@@ -234,7 +236,10 @@ impl OneMove<'_> {
         };
         page.verdict(
             self.result.answer,
-            format_args!("{word}: {vm} {can} from {} to {whither}.", self.result.from),
+            assuming(
+                format_args!("{word}: {vm} {can} from {} to {whither}.", self.result.from),
+                &self.result.assumed,
+            ),
         );
         for Judged { hosts, verdict, .. } in &self.result.targets {
             if total > 1 {
@@ -271,10 +276,16 @@ fn describe_matrix(page: &mut Page, matrix: &Matrix) {
     let verdicts = || matrix.verdicts.iter().flatten();
     let yes = verdicts().filter(|verdict| verdict.is_yes()).count();
     let groups = count(matrix.groups.len(), "group");
-    page.line(format_args!(
-        "{yes} of {} between {groups} of like hosts can migrate.",
-        count(verdicts().count(), "direction")
-    ));
+    page.wrapped(
+        "",
+        assuming(
+            format_args!(
+                "{yes} of {} between {groups} of like hosts can migrate.",
+                count(verdicts().count(), "direction")
+            ),
+            &matrix.assumed,
+        ),
+    );
     page.line("From the row to the column: y yes, ! yes with a warning, ? unknown, - no.");
     page.gap();
     let width = matrix.groups.len().to_string().len();

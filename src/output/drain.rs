@@ -99,7 +99,7 @@ pub(crate) fn headline(drain: &Drain) -> String {
         _ => count(summary.hosts, "host"),
     };
     let left = count(summary.blocked, "VM");
-    match drain.answer {
+    let answer = match drain.answer {
         Answer::Yes => format!("{hosts} can be drained in {size}."),
         Answer::No => {
             format!(
@@ -112,7 +112,8 @@ pub(crate) fn headline(drain: &Drain) -> String {
         Answer::Unknown => format!(
             "No plan was found that drains {hosts} fully. The one below takes {size}, and may leave {left} behind."
         ),
-    }
+    };
+    super::verdict::assuming(answer, &drain.assumed)
 }
 
 fn write_refusers(page: &mut Page, blocked: &Blocked) {

@@ -1,9 +1,11 @@
 //! Verdicts and changes, as the commands that analyse a fleet word them.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
 use hostcap_compute::analysis::{Cause, ClassChange, NodeMembership, PoolChange};
 use hostcap_compute::fit::Judged;
+use hostcap_compute::fleet::Assumed;
 use hostcap_compute::text::{count, some_of};
 use hostcap_compute::vm::{Answer, Finding, Topic, Verdict};
 
@@ -28,13 +30,23 @@ pub(crate) fn write_obstacles(page: &mut Page, verdict: &Verdict) {
             findings.iter().map(|finding| finding.naming_up_to(shown)),
         );
     }
-    // Beside another vendor, no other remedy helps.
-    let findings = verdict
-        .obstacles()
-        .filter(|finding| !is_foreign || finding.topic == Topic::Vendor);
-    let mut remedies: Vec<_> = findings.map(|finding| &finding.remedy).collect();
-    remedies.dedup();
-    page.list("remedy", remedies);
+    let to_mend = verdict.obstacles_to_mend();
+    page.list("remedy", to_mend.iter().map(|finding| &finding.remedy));
+}
+
+/// A headline with what its answer takes on the user's word.
+pub(crate) fn assuming(headline: impl Display, assumed: &[Assumed]) -> String {
+    let clauses = Vec::from_iter(assumed.iter().map(|kind| kind.clause()));
+    match clauses.split_last() {
+        None => headline.to_string(),
+        Some((only, [])) => format!("{headline} This assumes that {only}."),
+        Some((last, others)) => {
+            format!(
+                "{headline} This assumes that {}, and that {last}.",
+                others.join(", that ")
+            )
+        }
+    }
 }
 
 /// Hosts that do not take a VM, for causes that read the same.
@@ -50,7 +62,7 @@ pub(crate) fn refusals_in_words<'a>(refusals: &[Judged<'a>]) -> Vec<WordedRefusa
     let mut by_wording = BTreeMap::<_, Vec<&str>>::new();
     for Judged { hosts, verdict, .. } in refusals {
         // Beside another vendor or architecture, the rest is noise.
-        let decisive = (verdict.blockers.iter()).find(|finding| finding.topic <= Topic::Vendor);
+        let decisive = (verdict.blockers.iter()).find(|finding| finding.topic.is_make_of_cpu());
         let findings =
             (verdict.obstacles()).filter(|finding| decisive.is_none_or(|only| only == *finding));
         let causes: Vec<_> = findings.map(|finding| finding.naming_up_to(4)).collect();
@@ -116,7 +128,7 @@ pub(crate) fn write_not_checked<'r>(page: &mut Page, gaps: impl IntoIterator<Ite
         merged
             .entry(&gap.message)
             .or_insert_with(|| gap.clone())
-            .features |= &gap.features;
+            .absorb(gap);
     }
     page.gap();
     page.heading("Not checked");

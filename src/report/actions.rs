@@ -58,7 +58,7 @@ fn solve(Problem { outcome, cause, .. }: &Problem) -> Action {
             Outcome::Unknown | Outcome::Ok => format!("{vms} may be unable to start or move"),
         },
         cause: format!("{} This concerns {names}", sentence(plain)),
-        remedy: cause.finding.remedy.clone(),
+        remedy: cause.finding.remedy.to_string(),
     }
 }
 

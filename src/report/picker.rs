@@ -109,11 +109,16 @@ impl<'a> Builder<'a> {
             let rules = rules.collect();
             refused.push(self.lists.number(rules));
         }
-        let in_words =
-            |it: &Finding| format!("{} {}", sentence(&it.naming_up_to(6)), sentence(&it.remedy));
+        let in_words = |it: &Finding| {
+            format!(
+                "{} {}",
+                sentence(&it.naming_up_to(6)),
+                sentence(&it.remedy.to_string())
+            )
+        };
         let notes = [
             cpu_of(vm),
-            checked.cause().map(in_words).unwrap_or_default(),
+            checked.cause().as_ref().map(in_words).unwrap_or_default(),
         ];
         let notes = notes
             .into_iter()

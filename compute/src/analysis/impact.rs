@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::{Cause, Checked, HostList};
 use crate::fit::Judged;
-use crate::fleet::Fleet;
+use crate::fleet::{Assumed, Fleet};
 use crate::host::Host;
 use crate::vm::{Answer, Finding, Kind, Topic, Vm};
 
@@ -40,6 +40,8 @@ pub struct HarmedVm<'a> {
 pub struct Uptake<'a> {
     /// The added host.
     pub host: &'a str,
+    /// What the user vouched for.
+    pub assumed: Vec<Assumed>,
     /// The answers of all VMs to a start there.
     pub start: Tally,
     /// The answers of the VMs that run on a known host to a move there.
@@ -66,8 +68,11 @@ type Loss<'a> = (HostList<'a>, BTreeSet<Finding>);
 impl<'a> Fleet<'a> {
     /// The VMs that can use fewer hosts of `after` than of this fleet.
     pub(crate) fn harmed_vms(&self, after: &Self, vms: &'a [Vm]) -> Vec<HarmedVm<'a>> {
-        let [before, after] =
-            [self, after].map(|fleet| fleet.check_since(self, vms, &BTreeSet::new(), None));
+        let [before, after] = [self, after].map(|fleet| {
+            fleet
+                .for_comparison()
+                .check_since(self, vms, &BTreeSet::new(), None)
+        });
         // Like VMs share their lists, so each pair of lists is compared once.
         let mut losses = HashMap::new();
         let mut harmed = Vec::new();
@@ -118,11 +123,11 @@ impl<'a> Fleet<'a> {
         let added = after.hosts().filter(|host| self.find(&host.name).is_none());
         let of_host = |host: &'a Host| {
             let mut uptake = Uptake::of(&host.name, &checked);
+            uptake.assumed = after.assumed();
             if after.record(host).is_some_and(|record| record.hypothetical) {
                 let is_open = |cause: &&mut Cause| cause.finding.wants_host_evidence;
                 for cause in uptake.causes.iter_mut().filter(is_open) {
-                    "add a capture of a real machine of this kind"
-                        .clone_into(&mut cause.finding.remedy);
+                    cause.finding.remedy = "add a capture of a real machine of this kind".into();
                 }
             }
             uptake
@@ -143,6 +148,7 @@ impl<'a> Uptake<'a> {
         }
         Self {
             host,
+            assumed: Vec::new(),
             start,
             moves,
             causes: Cause::gather(causes),
@@ -152,7 +158,7 @@ impl<'a> Uptake<'a> {
 
 impl Tally {
     /// Counts one VM, and returns the main cause of its refusal.
-    fn count<'j>(&mut self, refusal: Option<&'j Judged>) -> Option<&'j Finding> {
+    fn count(&mut self, refusal: Option<&Judged>) -> Option<Finding> {
         match refusal.map_or(Answer::Yes, |judged| judged.verdict.answer) {
             Answer::Yes => self.yes += 1,
             Answer::Unknown => self.unknown += 1,

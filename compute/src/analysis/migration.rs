@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::check::no_pods_given;
 use crate::fit::{Judge, Judged, Ledger, by_verdict};
-use crate::fleet::{Fleet, Group, GroupSummary, TooManyGroups};
+use crate::fleet::{Assumed, Fleet, Group, GroupSummary, TooManyGroups};
 use crate::host::Host;
 use crate::vm::{Answer, Finding, Topic, Verdict, Vm};
 
@@ -28,6 +28,8 @@ pub struct Migration<'a> {
 pub struct Destinations<'a> {
     /// The worst answer of the named targets or, if none was named, the best of any other host.
     pub answer: Answer,
+    /// What the user vouched for.
+    pub assumed: Vec<Assumed>,
     /// The host that the VM runs on.
     pub from: &'a str,
     /// The host whose CPU the VM started with.
@@ -42,6 +44,8 @@ pub struct Destinations<'a> {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Matrix<'a> {
+    /// What the user vouched for.
+    pub assumed: Vec<Assumed>,
     /// The groups of like hosts.
     pub groups: Vec<GroupSummary<'a>>,
     /// `verdicts[from][to]`, each the worst of any pair of those groups' hosts.
@@ -118,6 +122,7 @@ impl<'a> Fleet<'a> {
         };
         Destinations {
             answer: answer.unwrap_or(Answer::No),
+            assumed: self.assumed(),
             from: &from.name,
             started_on: &started_on.name,
             warnings: if vm.demands.stands_for_any {
@@ -198,6 +203,7 @@ impl<'a> Fleet<'a> {
             row
         };
         Matrix {
+            assumed: self.assumed(),
             groups: groups.iter().map(Group::summary).collect(),
             verdicts: groups.par_iter().enumerate().map(row).collect(),
         }

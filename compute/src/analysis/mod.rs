@@ -26,8 +26,8 @@ pub use diff::{Capabilities, Delta, Diff, HostChange};
 pub use plan::{Plan, PlanError, PlannedPool, PoolSummary, Request, Step, TooFewPools, plan};
 
 pub use check::{
-    Cause, Check, CheckError, CheckOptions, Checked, KeptOff, Move, Outcome, Problem, Stranded,
-    Summary,
+    Cause, Check, CheckError, CheckOptions, Checked, FailOn, KeptOff, Move, Outcome, Problem,
+    Stranded, Summary,
 };
 pub use drain::{
     Blocked, Drain, DrainError, DrainOptions, DrainSummary, HostRoom, PlannedMove, Refusers,

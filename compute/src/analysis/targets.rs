@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::check::{NO_OTHER_HOST, nearest_miss};
+use super::check::why_stuck;
 use super::{CheckOptions, Checked};
 use crate::fleet::Fleet;
-use crate::vm::{Answer, Finding, Topic, Vm};
+use crate::vm::{Answer, Finding, Remedy, Topic, Vm};
 
 /// Each shape of VM has its own lists of hosts, so only this many shapes times hosts are checked
 /// at once.
@@ -37,7 +37,7 @@ pub struct TargetCount {
 
 impl TargetCount {
     /// For a VM that could not be judged, and may fit any of so many `hosts`.
-    pub fn unjudged(hosts: usize, why: impl Into<String>, remedy: impl Into<String>) -> Self {
+    pub fn unjudged(hosts: usize, why: impl Into<String>, remedy: impl Into<Remedy>) -> Self {
         Self {
             known: 0,
             unknown: hosts.max(1),
@@ -64,11 +64,7 @@ impl TargetCount {
             .filter(|j| j.verdict.answer == Answer::Unknown);
         let others = |hosts: &[&str]| hosts.len() - usize::from(hosts.binary_search(&host).is_ok());
         let known = vm.moves.iter().map(|route| route.to.len()).sum();
-        let cause = || {
-            let pin = vm.not_migratable.first();
-            let cause = pin.or_else(|| nearest_miss(blocked, vm.host));
-            Box::new(cause.unwrap_or(&NO_OTHER_HOST).clone())
-        };
+        let cause = || Box::new(why_stuck(blocked, vm.host, &vm.not_migratable));
         Self {
             known,
             unknown: undecided.map(|judged| others(&judged.hosts)).sum(),

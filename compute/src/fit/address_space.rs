@@ -3,7 +3,7 @@
 use super::CpuCheck;
 use crate::cpu::Arch;
 use crate::host::Host;
-use crate::vm::{Finding, Resource, Setting, Topic, Verdict};
+use crate::vm::{Change, Finding, Resource, Topic, Verdict};
 
 /// QEMU's address width for a guest that names none.
 pub(super) const DEFAULT_ADDRESS_BITS: u8 = 40;
@@ -44,12 +44,8 @@ impl CpuCheck<'_> {
             let message =
                 format!("the VM's memory needs {needed} physical address bits, and {has}");
             let [wider, smaller] =
-                [Setting::AddressBits(needed), Setting::SmallerSize].map(|it| platform.set(it));
-            Finding::new(
-                Topic::AddressWidth,
-                message,
-                format!("{wider}, or {smaller}"),
-            )
+                [Change::AddressBits(needed), Change::SmallerSize].map(|it| demands.remedy(it));
+            Finding::new(Topic::AddressWidth, message, wider.or(smaller))
         };
         match self.cpu.physical_address_bits.or(demands.host_width_limit) {
             Some(bits) if bits < needed => verdict.block(finding(format!("its CPU has {bits}"))),

@@ -3,7 +3,7 @@
 use crate::host::{Host, Hugepages, Source};
 use crate::k8s::Quantity;
 use crate::node::keys;
-use crate::vm::{Demands, Finding, Resource, Setting, Topic, Verdict};
+use crate::vm::{Change, Demands, Finding, Remedy, Resource, Topic, Verdict};
 
 /// The kubelet's default for `maxPods`.
 const DEFAULT_MAX_PODS: u64 = 110;
@@ -144,7 +144,7 @@ pub(super) fn check_host(demands: &Demands, host: &Host, verdict: &mut Verdict) 
                     "the VM has {vcpus} vCPUs, and {} allows no more than the host has CPUs",
                     demands.platform.name
                 ),
-                demands.platform.set(Setting::SmallerSize),
+                demands.remedy(Change::SmallerSize),
             )),
             Some(_) => {}
             None => note_unknown(demands, &Resource::Cpu, 0, verdict),
@@ -171,7 +171,7 @@ fn check_allocation(
 ) {
     if capacity(host, &Resource::Memory).is_some_and(|memory| memory < bytes) {
         let what = format!("the memory to make {}", resource.describe(bytes));
-        let remedy = demands.platform.set(Setting::SmallerSize);
+        let remedy = demands.remedy(Change::SmallerSize);
         return verdict.need(Topic::Hugepages, Some(false), what, remedy);
     }
     verdict.add_not_checked(Finding::new(
@@ -213,18 +213,18 @@ pub(crate) fn topic_of(resource: &Resource) -> Topic {
     }
 }
 
-fn remedy_for(demands: &Demands, resource: &Resource) -> String {
+fn remedy_for(demands: &Demands, resource: &Resource) -> Remedy {
     match resource {
-        Resource::Cpu | Resource::Memory => demands.platform.set(Setting::SmallerSize),
+        Resource::Cpu | Resource::Memory => demands.remedy(Change::SmallerSize),
         Resource::Hugepages(_) | Resource::NumaHugepages { .. } => {
             "reserve more with hugepagesz= and hugepages= on the host's kernel command line"
-                .to_owned()
+                .into()
         }
-        Resource::Pods => "raise the kubelet's maxPods".to_owned(),
-        Resource::EphemeralStorage => "give the kubelet a larger disk".to_owned(),
+        Resource::Pods => "raise the kubelet's maxPods".into(),
+        Resource::EphemeralStorage => "give the kubelet a larger disk".into(),
         Resource::Extended(name) if keys::DEVICES.strip(name).is_some() => {
-            "load the device's kernel module on the node, and see the log of virt-handler's pod there".to_owned()
+            "load the device's kernel module on the node, and see the log of virt-handler's pod there".into()
         }
-        Resource::Extended(name) => format!("run the device plugin that offers {name} on the node"),
+        Resource::Extended(name) => format!("run the device plugin that offers {name} on the node").into(),
     }
 }

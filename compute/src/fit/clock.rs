@@ -3,11 +3,29 @@
 use super::CpuCheck;
 use crate::cpu::{Arch, Tsc};
 use crate::fleet::Group;
-use crate::vm::{Clock, Finding, Platform, Setting, Topic, Verdict};
+use crate::vm::{Change, Clock, Finding, Platform, Topic, Verdict};
 
 /// Whether a guest whose TSC runs at `hz` can run on a host with this TSC.
 pub(super) fn keeps_frequency(platform: &Platform, tsc: Tsc, hz: u64) -> bool {
     tsc.can_run(hz) || tsc.scalable && platform.scales_tsc_up
+}
+
+/// The lowest frequency that a definition could fix and all of these hosts run, if there is one.
+pub(super) fn common_frequency(platform: &Platform, groups: &[Group]) -> Option<u64> {
+    let clocks = groups.iter().flat_map(Group::clocks).copied();
+    let clocks: Vec<_> = clocks
+        .collect::<Option<_>>()
+        .filter(|_| platform.fixes_tsc)?;
+    let suits_all = |hz: &u64| {
+        clocks
+            .iter()
+            .all(|tsc| keeps_frequency(platform, *tsc, *hz))
+    };
+    clocks
+        .iter()
+        .map(|tsc| tsc.frequency_hz)
+        .filter(suits_all)
+        .min()
 }
 
 /// The slowest and the fastest TSC of a group, if all are known.
@@ -38,7 +56,7 @@ impl CpuCheck<'_> {
             verdict.block(Finding::new(
                 Topic::Tsc,
                 message,
-                self.demands.platform.set(Setting::TscFrequency),
+                self.demands.remedy(Change::FreeTsc),
             ));
         } else if target.clocks().contains(&None) {
             let what = format!("a TSC that can run at {} Hz", range[0]);
@@ -82,7 +100,7 @@ impl CpuCheck<'_> {
             verdict.warn(Finding::new(
                 Topic::Tsc,
                 "the host cannot keep the source's TSC frequency, so a guest with invtsc or Hyper-V re-enlightenment could not move",
-                self.demands.platform.set(Setting::TscFrequency),
+                self.demands.remedy(Change::FreeTsc),
             ));
         }
     }

@@ -6,7 +6,7 @@ use super::names::Names;
 use crate::cpu::catalog::Catalog;
 use crate::cpu::{FeatureSet, Stack, Vendor};
 use crate::host::{Fact, Host, Source};
-use crate::vm::{Demands, Finding, GuestCpu, Setting, SiliconRule, Topic, Verdict};
+use crate::vm::{Change, Demands, Finding, GuestCpu, SiliconRule, Topic, Verdict};
 
 /// The most address bits that AMD's memory encryption is known to take from the kernel's count.
 const BITS_TAKEN_BY_SME: u8 = 6;
@@ -49,7 +49,7 @@ pub(super) fn warn_of_dropped(names: &Names, dropped: FeatureSet, verdict: &mut 
     let dropped = dropped - &possible.unwrap_or_default();
     if !dropped.is_empty() {
         let message = "it starts without features that the host lacks, as nothing enforces them";
-        let remedy = names.demands.remedy_without(&dropped);
+        let remedy = names.demands.remedy_without(names.catalog, &dropped);
         verdict.warn(Finding::new(Topic::Features, message, remedy).naming(dropped));
     }
 }
@@ -105,7 +105,9 @@ fn check_silicon(names: &Names, rule: &SiliconRule, host: &Host, verdict: &mut V
         return;
     }
     let message = format!("{program} compares with the host's own CPU, which lacks features");
-    let finding = Finding::new(Topic::Features, message, rule.remedy).naming(lacking);
+    let without = || names.demands.remedy_without(names.catalog, &lacking);
+    let remedy = rule.workaround.map_or_else(without, Into::into);
+    let finding = Finding::new(Topic::Features, message, remedy).naming(lacking);
     if applies.is_some() {
         verdict.block(finding);
     } else {
@@ -125,7 +127,7 @@ fn check_kernel_width(demands: &Demands, host: &Host, verdict: &mut Verdict) {
         verdict.block(Finding::new(
             Topic::AddressWidth,
             format!("the guest has {pinned} physical address bits, and libvirt allows only the {width} that the host's kernel shows"),
-            demands.platform.set(Setting::AddressBits(width)),
+            demands.remedy(Change::AddressBits(width)),
         ));
     } else if may_be_lowered && pinned.saturating_add(BITS_TAKEN_BY_SME) > width {
         verdict.add_not_checked(Finding::new(

@@ -6,10 +6,7 @@ use crate::cpu::catalog::{Catalog, is_obsolete};
 use crate::cpu::{Arch, Evidence, FeatureSet, Offer, has_models, is_patchable_on};
 use crate::fleet::{Group, LabelDoubt};
 use crate::host::{Host, Source};
-use crate::node::keys;
-use crate::vm::{
-    Clock, Demands, Finding, GuestCpu, ModelOverride, NodeRule, Setting, Topic, Verdict,
-};
+use crate::vm::{Change, Clock, Demands, Finding, GuestCpu, Remedy, Topic, Verdict};
 
 /// QEMU gives a guest these whatever KVM reports.
 pub(super) const ALWAYS_ACCEPTED: [&str; 3] = ["ht", "hypervisor", "topoext"];
@@ -147,45 +144,45 @@ impl CpuCheck<'_> {
         }
     }
 
-    fn remedy_for_lack(&self, features: &FeatureSet, host: &Host, offer: Offer) -> String {
-        let is_patchable = |name| is_patchable_on(name, host.vendor(), offer.features);
-        if features.iter().all(is_patchable) {
-            return "update the host's microcode and kernel".to_owned();
-        }
+    /// A mitigation that an update brings is never one to turn off.
+    fn remedy_for_lack(&self, features: &FeatureSet, host: &Host, offer: Offer) -> Remedy {
         let demands = self.demands;
-        if demands.has_vmx_for_evmcs && features.contains("vmx") {
-            let (name, on) = ("evmcs", false);
-            let setting = demands.platform.set(Setting::Hyperv { name, on });
-            return format!("{setting}, since it turns vmx on whatever the CPU's features say");
+        let update = "update the host's microcode and kernel";
+        let is_for_good = |name: &&str| !is_patchable_on(name, host.vendor(), offer.features);
+        let mut for_good: FeatureSet = features.iter().filter(is_for_good).collect();
+        let mut steps = Vec::from_iter((for_good != *features).then(|| Remedy::from(update)));
+        if demands.has_vmx_for_evmcs && for_good.contains("vmx") {
+            // The platform turns vmx on for evmcs, whatever the CPU's features say.
+            let (name, on) = ("evmcs".to_owned(), false);
+            steps.push(demands.remedy(Change::Hyperv { name, on }));
+            for_good = for_good
+                .iter()
+                .filter(|name| !name.starts_with("vmx"))
+                .collect();
         }
-        let remedy = demands.remedy_without(features);
-        let needs_them = |rule: &NodeRule| match rule {
-            NodeRule::Label(keys::CPU_MODEL, name) => (self.catalog.model(name))
-                .is_some_and(|model| !(self.catalog.demands(model) & features).is_empty()),
-            _ => false,
-        };
-        let asked_for = features & &demands.cpu.require;
-        if demands.placement.start.iter().any(needs_them) {
-            // Nodes are selected by the model's label, whatever the VM turns off.
-            let common = self.demands.common_model_remedy();
-            format!("choose a model that does not need them: {common}")
-        } else if asked_for.is_empty()
-            || demands.model_override == Some(ModelOverride::QemuArguments)
-            || remedy == self.demands.common_model_remedy()
-        {
-            remedy
-        } else {
-            format!("{remedy}, and remove any other setting that asks for {asked_for}")
+        if !for_good.is_empty() {
+            let mut without = demands.remedy_without(self.catalog, &for_good);
+            // A passed-through CPU needs its own part, whatever it turns off.
+            if demands.cpu.passthrough && without.change().is_some() {
+                without = demands.common_model_remedy();
+            }
+            if without.change() == Some(&Change::CommonModel) {
+                steps.retain(|step| step.change().is_some());
+            }
+            steps.push(without);
         }
+        steps
+            .into_iter()
+            .rev()
+            .reduce(Remedy::and)
+            .unwrap_or(update.into())
     }
 
     fn check_forbidden(&self, offer: Offer, verdict: &mut Verdict) {
         let forbidden = &self.cpu.forbid & offer.features;
         if !forbidden.is_empty() {
-            let remedy = format!(
-                "{} in place of forbidding",
-                self.demands.platform.set(Setting::FeaturesOff(&forbidden))
-            );
+            let remedy = self.demands.remedy(Change::FeaturesOff(forbidden.clone()));
+            let remedy = remedy.and("remove the setting that forbids them");
             verdict.block(
                 Finding::new(Topic::Features, "the host has forbidden features", remedy)
                     .naming(forbidden),
@@ -244,7 +241,7 @@ impl CpuCheck<'_> {
         let remedy = match holds {
             Some(true) => return needed,
             Some(false) => self.demands.common_model_remedy(),
-            None => self.demands.platform.gather_evidence.to_owned(),
+            None => self.demands.platform.gather_evidence.into(),
         };
         verdict.need(Topic::Model, holds, format_args!("model {name}"), remedy);
         needed
@@ -255,7 +252,12 @@ impl CpuCheck<'_> {
             (Some(needed), Some(width)) if width < needed => verdict.block(Finding::new(
                 Topic::AddressWidth,
                 format!("the guest has {needed} physical address bits and the host {width}"),
-                self.demands.platform.set(Setting::AddressBits(width)),
+                // Not every platform can pin the width of a CPU that is passed through.
+                if self.demands.cpu.passthrough && has_models(&host.arch) {
+                    self.demands.common_model_remedy()
+                } else {
+                    self.demands.remedy(Change::AddressBits(width))
+                },
             )),
             (Some(needed), None) => {
                 let what = format!("{needed} physical address bits");

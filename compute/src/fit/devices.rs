@@ -2,8 +2,9 @@
 
 use std::fmt;
 
+use crate::fleet::Fleet;
 use crate::host::{Fact, Host, HostRecord, MappingKind, ProxmoxNode, ResourceMapping};
-use crate::vm::{BoundTo, Demands, Device, Finding, Topic, Verdict};
+use crate::vm::{BoundTo, Demands, Device, Finding, Topic, Unshown, Verdict};
 
 /// Checks what a start and an incoming migration both need.
 pub(super) fn check_host(
@@ -37,7 +38,11 @@ pub(super) fn check_host(
 }
 
 /// Checks what keeps a running guest from arriving, although it could start on the host.
-pub(super) fn check_arrival(demands: &Demands, record: Option<&HostRecord>) -> Verdict {
+pub(super) fn check_arrival(
+    fleet: &Fleet,
+    demands: &Demands,
+    record: Option<&HostRecord>,
+) -> Verdict {
     let mut verdict = Verdict::default();
     for device in demands.devices.keys() {
         if let Device::Mapped {
@@ -50,29 +55,35 @@ pub(super) fn check_arrival(demands: &Demands, record: Option<&HostRecord>) -> V
             verdict.block(Finding::new(
                 Topic::Devices,
                 format!("mapping {name} is not live-migration-capable"),
-                "if the device's driver can migrate, set that option on the mapping; else move the VM while it is stopped",
-            ));
+                "shut the VM down for the maintenance, or set that option on the mapping if the device's driver can migrate",
+            ).binding());
         }
     }
     let storages = node_of(record).and_then(|node| node.storages.as_ref());
+    let mut unshown = unshown_storages(demands, record);
     for volume in &demands.stack.volumes {
-        let storage =
-            storages.and_then(|all| all.iter().find(|storage| storage.name == volume.storage));
-        match storage.map(|storage| storage.shared) {
-            Some(true) => {}
-            Some(false) => verdict.merge(&volume.if_local),
-            None if storages.is_some() => {}
-            None if volume.seems_local => verdict.merge(&volume.if_local),
-            None => {
-                let message = format!("whether storage {} is shared", volume.storage);
-                let gap = Finding::new(Topic::Storage, message, demands.platform.gather_evidence);
-                if !verdict.not_checked.contains(&gap) {
-                    verdict.add_not_checked(gap);
-                }
-            }
+        let name = &volume.storage;
+        let storage = storages.and_then(|all| all.iter().find(|storage| storage.name == *name));
+        let is_local = storage.map_or(storages.is_none() && volume.seems_local, |it| !it.shared);
+        if is_local {
+            verdict.merge(&volume.if_local);
+            unshown.extend(&volume.unshown_if_local);
         }
     }
+    verdict.merge(&unshown.on_move(|kind| fleet.assumes(kind)));
     verdict
+}
+
+/// The VM's storages, if nothing shows which ones the host has.
+pub(super) fn unshown_storages(demands: &Demands, record: Option<&HostRecord>) -> Unshown {
+    let mut unshown = Unshown::default();
+    if node_of(record).is_none_or(|node| node.storages.is_none()) {
+        for volume in &demands.stack.volumes {
+            let look = demands.platform.gather_evidence;
+            unshown.add_storage("the host has its storages", &volume.storage, look);
+        }
+    }
+    unshown
 }
 
 fn check_bindings(demands: &Demands, host: &Host, verdict: &mut Verdict) {

@@ -3,7 +3,7 @@
 use crate::cpu::Vendor;
 use crate::host::Host;
 use crate::text::some_of;
-use crate::vm::{Demands, Finding, Setting, Topic, Verdict};
+use crate::vm::{Change, Demands, Finding, Remedy, Topic, Verdict};
 
 /// Each enlightenment without its `hv-`, the name under which a host's evidence lists it, and the
 /// enlightenments that QEMU refuses it without.
@@ -34,7 +34,10 @@ pub(super) fn check(demands: &Demands, host: &Host, verdict: &mut Verdict) {
     let flags = demands.stack.paravirtual.iter();
     let wanted: Vec<_> = flags.filter_map(|flag| flag.strip_prefix("hv-")).collect();
     let offered = host.guest.as_ref().and_then(|guest| guest.hyperv.as_ref());
-    let set = |name, on| demands.platform.set(Setting::Hyperv { name, on });
+    let set = |name: &str, on| {
+        let name = name.to_owned();
+        demands.remedy(Change::Hyperv { name, on })
+    };
     let mut unchecked = Vec::new();
     for &name in &wanted {
         let known = ENLIGHTENMENTS.iter().find(|(known, ..)| *known == name);
@@ -57,7 +60,7 @@ pub(super) fn check(demands: &Demands, host: &Host, verdict: &mut Verdict) {
         match offered.zip(listed_as) {
             Some((offered, listed_as)) if offered.contains(listed_as) => {}
             Some(_) => {
-                let remedy = format!("update the host's kernel, or {}", set(name, false));
+                let remedy = Remedy::from("update the host's kernel").or(set(name, false));
                 verdict.need(
                     Topic::Features,
                     Some(false),

@@ -4,15 +4,16 @@ use std::borrow::Cow;
 
 use rayon::prelude::*;
 
-use super::clock::keeps_frequency;
+use super::clock::{common_frequency, keeps_frequency};
 use super::names::{Names, Unnamed};
 use super::placement::{self, Rules};
 use super::platform::MACHINE_TYPE_UNCHECKED;
 use super::{CpuCheck, capacity, comparison, devices, hyperv, platform, review};
 use crate::cpu::Arch;
-use crate::fleet::{Fleet, Group, signature};
+use crate::fleet::{Fleet, Group, names_in, signature};
 use crate::host::{Host, kernel_series};
-use crate::vm::{Answer, Clock, Demands, Finding, GuestCpu, Topic, Verdict};
+use crate::text::some_of;
+use crate::vm::{Answer, Change, Clock, Demands, Finding, GuestCpu, Platform, Topic, Verdict};
 
 /// Judges every VM with the same demands, on every host of a fleet.
 pub(crate) struct Judge<'j, 'a> {
@@ -53,6 +54,10 @@ impl<'j, 'a> Judge<'j, 'a> {
         &self.cells
     }
 
+    pub(crate) fn platform(&self) -> &'static Platform {
+        self.demands.platform
+    }
+
     /// Why the VM cannot be live-migrated, whatever the hosts.
     pub(crate) fn pins(&self) -> &[Finding] {
         &self.demands.pins
@@ -74,6 +79,12 @@ impl<'j, 'a> Judge<'j, 'a> {
         };
         let stale = placement::stale_rules(demands, &own, from.first());
         let pin = placement::pin_without_host_model(demands, first.first());
+        let mut of_source = placement::check_source(demands, from.first(), || {
+            let starting = self.cells.iter().filter(|cell| cell.start.is_yes());
+            some_of(names_in(starting.map(|cell| &cell.hosts)), 3)
+        });
+        of_source.merge(&demands.migration_remarks);
+        of_source.merge(&demands.unshown.on_move(|kind| fleet.assumes(kind)));
         let verdict = |to: &Cell| {
             let host = to.hosts.first();
             let mut verdict = check.migration(from, &to.hosts);
@@ -112,7 +123,7 @@ impl<'j, 'a> Judge<'j, 'a> {
                 verdict.warn(self.blind_choice());
             }
             verdict.merge(&to.arrival);
-            verdict.merge(&demands.migration_remarks);
+            verdict.merge(&of_source);
             pins.for_each(|pin| verdict.block(pin.clone()));
             self.finish(verdict)
         };
@@ -148,7 +159,7 @@ impl<'j, 'a> Judge<'j, 'a> {
                 .is_ok()
         };
         let mut blockers = self.cells.iter().find(holds)?.start.blockers.iter();
-        let cause = blockers.find(|finding| finding.topic <= Topic::MsrBits)?;
+        let cause = blockers.find(|finding| finding.topic.is_instruction_set())?;
         Some(Finding {
             message: format!(
                 "it would not start on the host that it runs on, so it may have another CPU than was judged; {}",
@@ -184,7 +195,7 @@ impl<'j, 'a> Judge<'j, 'a> {
             (
                 self.cpu_variant(host),
                 verdict,
-                devices::check_arrival(demands, record),
+                devices::check_arrival(fleet, demands, record),
                 unmet,
             )
         };
@@ -210,7 +221,10 @@ impl<'j, 'a> Judge<'j, 'a> {
             common.merge(&of_stack);
             common.merge(&demands.remarks);
             start.merge(&common);
-            start_rules.word(&unmet_at_start, &mut start);
+            let mut unshown = devices::unshown_storages(demands, fleet.record(host));
+            unshown.extend(&demands.unshown);
+            start.merge(&unshown.on_start(|kind| fleet.assumes(kind)));
+            start_rules.word(demands, &unmet_at_start, &mut start);
             if demands.cpu.machine_type.is_some() && !self.knows_machine_types() {
                 let remedy = demands.platform.gather_evidence;
                 start.add_not_checked(Finding::new(
@@ -219,7 +233,7 @@ impl<'j, 'a> Judge<'j, 'a> {
                     remedy,
                 ));
             }
-            target_rules.word(&unmet_as_target, &mut common);
+            target_rules.word(demands, &unmet_as_target, &mut common);
             common.merge(&on_arrival);
             cells.push(Cell {
                 unnamed: names.unnamed(),
@@ -286,14 +300,17 @@ impl<'j, 'a> Judge<'j, 'a> {
         }
     }
 
-    /// Says where a frequency came from that the definition does not name.
+    /// Says where a frequency came from that the definition does not name, and which would do.
     fn explain_clock(&self, verdict: &mut Verdict) {
-        if let Some(origin) = &self.demands.clock_origin {
-            let of_clock = verdict
-                .blockers
-                .iter_mut()
-                .filter(|finding| finding.topic == Topic::Tsc);
-            of_clock.for_each(|finding| finding.message += &format!("; {origin}"));
+        let of_clock = verdict
+            .blockers
+            .iter_mut()
+            .filter(|it| it.topic == Topic::Tsc);
+        for finding in of_clock {
+            if let Some(origin) = &self.demands.clock_origin {
+                finding.message += &format!("; {origin}");
+            }
+            offer_frequency(self.fleet, &self.demands, finding);
         }
     }
 
@@ -315,7 +332,7 @@ impl<'j, 'a> Judge<'j, 'a> {
                 finding
                     .message
                     .insert_str(0, &format!("the host must also run {model}, and "));
-                finding.remedy = format!("list {model} only on the hosts that run it");
+                finding.remedy = format!("list {model} only on the hosts that run it").into();
             }
             verdict.merge(&own);
         }
@@ -351,5 +368,24 @@ fn in_fleet<'d>(demands: &'d Demands, fleet: &Fleet) -> Cow<'d, Demands> {
             None => demands.pin_without_tsc_frequency(),
         }
     }
+    // Where the platform chooses the frequency, it has already tried the one that could do.
+    let has_free_tsc_pin = demands.pins.iter().any(|pin| pin.topic == Topic::Tsc);
+    if has_free_tsc_pin && demands.platform.runs_host_stack {
+        let mut pins = demands.pins.clone();
+        pins.iter_mut()
+            .for_each(|pin| offer_frequency(fleet, &demands, pin));
+        demands.to_mut().pins = pins;
+    }
     demands
+}
+
+/// Lets a guest keep its invariant TSC, if one frequency suits all hosts.
+fn offer_frequency(fleet: &Fleet, demands: &Demands, finding: &mut Finding) {
+    if finding.remedy.change() == Some(&Change::FreeTsc)
+        && let Some(hz) = common_frequency(demands.platform, fleet.groups())
+    {
+        finding.remedy = demands
+            .remedy(Change::TscFrequency(hz))
+            .or(finding.remedy.clone());
+    }
 }

@@ -9,7 +9,7 @@ use crate::vm::Verdict;
 
 /// What no evidence of hosts can settle, and so no verdict covers.
 pub const NEVER_CHECKED: [&str; 4] = [
-    "virtio features, device models and whether the rest of a definition is valid",
+    "virtio features, device models, the paths of emulators and firmware, and whether the rest of a definition is valid",
     "vCPU limits taken from the host",
     "faults of single QEMU, libvirt and firmware versions",
     "whether storage and networks work and, outside a drain, free capacity",

@@ -11,7 +11,7 @@ use crate::cpu::{Arch, FeatureSet, Hazard, XsaveComponent, has_models};
 use crate::fleet::{Group, LabelDoubt};
 use crate::host::{Host, leaks_pkru};
 use crate::text::some_of;
-use crate::vm::{Finding, Setting, Topic, Verdict};
+use crate::vm::{Change, Finding, Topic, Verdict};
 
 const ARCH_CAPABILITIES: &str = "arch-capabilities";
 
@@ -61,8 +61,12 @@ impl CpuCheck<'_> {
             let flag = FeatureSet::from_iter([ARCH_CAPABILITIES]);
             let message = "the host's QEMU accepts a running guest with this feature, but gives it to no new one on AMD";
             verdict.warn(
-                Finding::new(Topic::Hazard, message, self.demands.remedy_without(&flag))
-                    .naming(flag),
+                Finding::new(
+                    Topic::Hazard,
+                    message,
+                    self.demands.remedy_without(self.catalog, &flag),
+                )
+                .naming(flag),
             );
         }
         if source.arch != target.arch {
@@ -137,7 +141,7 @@ impl CpuCheck<'_> {
             let remedy = if has_choice {
                 self.demands.common_model_remedy()
             } else {
-                "use a host with the same CPU".to_owned()
+                "use a host with the same CPU".into()
             };
             Finding::new(
                 Topic::Model,
@@ -187,7 +191,7 @@ impl CpuCheck<'_> {
                 Finding::new(
                     Topic::XsaveLayout,
                     message,
-                    self.demands.remedy_without(&moved),
+                    self.demands.remedy_without(self.catalog, &moved),
                 )
                 .naming(moved),
             );
@@ -216,7 +220,7 @@ impl CpuCheck<'_> {
             format!(
                 "the guest's address width is not pinned, and it would go from a host of {from} bits to one of {to}"
             ),
-            self.demands.platform.set(Setting::AddressBits(to)),
+            self.demands.remedy(Change::AddressBits(to)),
         );
         if to < DEFAULT_ADDRESS_BITS {
             verdict.add_unknown(finding);

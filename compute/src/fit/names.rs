@@ -7,7 +7,7 @@ use crate::cpu::catalog::{Catalog, Gap, Name, Support};
 use crate::cpu::{Arch, Component, FeatureSet, HostStack, Release, Stack};
 use crate::fleet::Group;
 use crate::host::Source;
-use crate::vm::{Answer, Demands, Finding, GuestCpu, Setting, Topic, Verdict};
+use crate::vm::{Answer, Change, Demands, Finding, GuestCpu, Remedy, Topic, Verdict};
 
 /// The stack of like hosts, as it reads one VM's names. Only x86 names are catalogued.
 #[derive(Clone, Copy)]
@@ -148,8 +148,8 @@ impl Names<'_> {
             let message = format!(
                 "the host's stack {verb} name features that the guest took from its first host"
             );
-            let without = self.demands.remedy_without(&features);
-            let remedy = format!("update the host's QEMU and libvirt, or {without}");
+            let without = self.demands.remedy_without(self.catalog, &features);
+            let remedy = Remedy::from("update the host's QEMU and libvirt").or(without);
             Finding::new(Topic::Features, message, remedy).naming(features)
         };
         if !certain.is_empty() {
@@ -250,7 +250,7 @@ impl Names<'_> {
                 "in libvirt {libvirt}, model {} may still have features that the host lacks",
                 model.name
             );
-            let remedy = self.demands.remedy_without(&lacking);
+            let remedy = self.demands.remedy_without(self.catalog, &lacking);
             verdict.add_unknown(Finding::new(Topic::Features, message, remedy).naming(lacking));
         }
     }
@@ -266,11 +266,11 @@ impl Names<'_> {
             };
             match self.support(Component::Qemu, Name::Feature(flag)) {
                 Support::Known => {}
-                Support::Unsure(gap) => verdict.add_unknown(finding(gap, self.settle())),
+                Support::Unsure(gap) => verdict.add_unknown(finding(gap, self.settle().into())),
                 Support::Missing(gap) => {
                     verdict.block(finding(
                         gap,
-                        update_or(gap, format!("take {flag} out of the VM")),
+                        update_or(gap, format!("take {flag} out of the VM").into()),
                     ));
                 }
             }
@@ -292,7 +292,7 @@ impl Names<'_> {
         if let (Some(Support::Known), Support::Missing(gap)) =
             (own, Component::Qemu.support(qemu, name))
         {
-            let remedy = self.demands.platform.set(Setting::MachineType);
+            let remedy = self.demands.remedy(Change::MachineType);
             verdict.block(Finding::new(
                 Topic::MachineType,
                 format!("machine type {machine}: {gap}"),
@@ -424,13 +424,11 @@ impl Names<'_> {
 }
 
 /// An update helps only if some release has the name.
-fn update_or(gap: Gap, otherwise: String) -> String {
+fn update_or(gap: Gap, otherwise: Remedy) -> Remedy {
     match gap.lifetime {
         Some(life) if life.removed.is_none() => {
-            format!(
-                "update the host to {}, or {otherwise}",
-                gap.component.titled(life.since)
-            )
+            let release = gap.component.titled(life.since);
+            Remedy::from(format!("update the host to {release}")).or(otherwise)
         }
         _ => otherwise,
     }

@@ -139,19 +139,8 @@ impl<'a> Outlook<'a> {
 impl LikeHosts<'_> {
     /// The first findings behind the answer, as one that names the host.
     fn cause(&self, host: &Host) -> Option<Finding> {
-        let Verdict {
-            blockers,
-            undecided,
-            ..
-        } = &self.verdict;
-        let findings = if blockers.is_empty() {
-            undecided
-        } else {
-            blockers
-        };
-        let first = findings.first()?;
-        let told: Vec<_> = findings.iter().take(2).map(|f| f.naming_up_to(3)).collect();
-        let message = format!("on {}, {}", host.name, told.join(", and "));
-        Some(Finding::new(first.topic, message, &first.remedy))
+        let cause = self.verdict.main_obstacle()?;
+        let message = format!("on {}, {}", host.name, cause.naming_up_to(3));
+        Some(Finding::new(cause.topic, message, cause.remedy))
     }
 }

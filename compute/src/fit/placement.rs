@@ -5,7 +5,9 @@ use crate::host::Host;
 use crate::node::keys::{self, Prefix};
 use crate::node::{Node, Obstacle};
 use crate::text::some_of;
-use crate::vm::{Answer, Clock, Demands, Finding, NodeRule, Topic, Verdict};
+use crate::vm::{Answer, Change, Clock, Demands, Finding, NodeRule, Remedy, Topic, Verdict};
+
+const DESCRIBE_NODE: &str = "see `kubectl describe node` for the cause";
 
 /// The label families that follow from a host's CPU, and so are equal among like hosts.
 const CPU_FAMILIES: [Prefix; 5] = [
@@ -50,14 +52,14 @@ impl<'r> Rules<'r> {
             .collect()
     }
 
-    pub(super) fn word(&self, unmet: &[Unmet], verdict: &mut Verdict) {
+    pub(super) fn word(&self, demands: &Demands, unmet: &[Unmet], verdict: &mut Verdict) {
         for &(at, is_certain) in unmet {
             let rule = self.of_node[at];
             if is_certain {
                 verdict.block(Finding::new(
                     Topic::Placement,
                     format!("the node does not match {rule}"),
-                    remedy_for(rule),
+                    remedy_for(demands, rule),
                 ));
             } else {
                 verdict.add_unknown(Finding::new(
@@ -122,6 +124,7 @@ pub(super) fn pin_without_host_model(demands: &Demands, first: &Host) -> Option<
             "CPUModeLiveMigratable: it is host-model, and its node names no host model",
             demands.common_model_remedy(),
         )
+        .binding()
     })
 }
 
@@ -155,11 +158,7 @@ pub(super) fn check_stale_rules(
         let message = format!(
             "its Pod has a stale selector, which its own node does not match either: {names}"
         );
-        let remedy = format!(
-            "{}; before that, {}",
-            platform.cold_start,
-            demands.common_model_remedy()
-        );
+        let remedy = demands.common_model_remedy().and(platform.cold_start);
         verdict.block(Finding::new(Topic::Placement, message, remedy));
     }
 }
@@ -194,12 +193,42 @@ pub(super) fn check_cluster_labels(demands: &Demands, host: &Host, verdict: &mut
         verdict.block(Finding::new(
             Topic::Placement,
             format!("the cluster counts the model {model} as obsolete"),
-            format!(
-                "remove it from obsoleteCPUModels, or {}",
-                demands.common_model_remedy()
-            ),
+            demands.common_model_remedy(),
         ));
     }
+}
+
+/// What keeps a guest from leaving a node whose kubelet or virt-handler does not answer.
+/// `restarts_on` lists the other hosts on which it could start.
+pub(super) fn check_source(
+    demands: &Demands,
+    source: &Host,
+    restarts_on: impl FnOnce() -> String,
+) -> Verdict {
+    let mut verdict = Verdict::default();
+    match source
+        .node
+        .as_ref()
+        .filter(|_| demands.placement.tolerations.is_some())
+    {
+        Some(node) if !node.ready => {
+            let restart = match restarts_on() {
+                hosts if hosts.is_empty() => "no other node is known to start the VM".to_owned(),
+                hosts => format!("a VirtualMachine can then start again on {hosts}"),
+            };
+            let remedy =
+                format!("bring the node back, or power it off and delete its Node; {restart}");
+            let message = "its node is not ready, and a live migration needs its source";
+            verdict.block(Finding::new(Topic::NodeState, message, remedy).binding());
+        }
+        Some(node) if node.is_marked_unschedulable() => verdict.add_unknown(Finding::new(
+            Topic::NodeState,
+            "the virt-handler of its node, which a live migration needs, may be down",
+            "see the log of virt-handler's pod on that node",
+        )),
+        _ => {}
+    }
+    verdict
 }
 
 /// Checks what keeps new pods off a node: its readiness, a cordon, taints and virt-handler.
@@ -208,48 +237,54 @@ pub(super) fn check_node_state(demands: &Demands, host: &Host, verdict: &mut Ver
         return;
     };
     let mut refuse =
-        |why: &str, remedy: &str| verdict.block(Finding::new(Topic::NodeState, why, remedy));
+        |why: &str, remedy: Remedy| verdict.block(Finding::new(Topic::NodeState, why, remedy));
     for obstacle in node.obstacles(tolerations) {
         match obstacle {
-            Obstacle::NotReady => refuse(
-                "the node is not ready",
-                "see `kubectl describe node` for the cause",
+            Obstacle::NotReady => refuse("the node is not ready", DESCRIBE_NODE.into()),
+            Obstacle::Cordoned => refuse(
+                "the node is cordoned",
+                "run `kubectl uncordon` on it, once its maintenance is over".into(),
             ),
-            Obstacle::Cordoned => refuse("the node is cordoned", "run `kubectl uncordon` on it"),
             Obstacle::Tainted => {
                 for taint in node.repelling_taints(tolerations) {
                     let key = &taint.key;
-                    refuse(
-                        &format!("the VM does not tolerate the taint {key}"),
-                        &format!(
-                            "add `{{key: {key}, operator: Exists}}` to the VM's tolerations, or remove the taint"
-                        ),
-                    );
+                    // Kubernetes and KubeVirt set their own taints on a node that is unfit or drained.
+                    let remedy = if is_reserved(key) {
+                        DESCRIBE_NODE.into()
+                    } else {
+                        demands.remedy(Change::Tolerate(key.clone()))
+                    };
+                    refuse(&format!("the VM does not tolerate the taint {key}"), remedy);
                 }
             }
             Obstacle::VirtHandler => refuse(
                 "virt-handler says that the node is not schedulable",
-                "see the log of virt-handler's pod on the node",
+                "see the log of virt-handler's pod on the node".into(),
             ),
         }
     }
 }
 
-fn remedy_for(rule: &NodeRule) -> String {
+/// Whether a taint's key is in a domain of Kubernetes or KubeVirt.
+fn is_reserved(key: &str) -> bool {
+    let domain = key.split_once('/').map_or("", |(domain, _)| domain);
+    ["kubernetes.io", "k8s.io", "kubevirt.io"]
+        .iter()
+        .any(|own| domain.ends_with(own))
+}
+
+/// No remedy labels a node: a label states a fact, on which other workloads rely as well.
+fn remedy_for(demands: &Demands, rule: &NodeRule) -> Remedy {
     match rule {
-        NodeRule::Selector(key, value) => {
-            format!("label the node {key}={value}, or change the VM's nodeSelector")
-        }
-        NodeRule::Affinity(_) => "label the node to match, or change the node affinity".to_owned(),
-        NodeRule::VolumeAffinity(_) => "move the disk to storage that the node reaches".to_owned(),
-        NodeRule::Name(setting, _) => format!("change {setting}"),
+        NodeRule::Selector(key, _) => demands.remedy(Change::RemoveSelector(key.clone())),
+        NodeRule::Affinity(_) => demands.remedy(Change::WidenAffinity),
+        NodeRule::VolumeAffinity(_) => "move the disk to storage that the node reaches".into(),
+        NodeRule::Name(setting, _) => format!("change {setting}").into(),
         NodeRule::Label(_, name) if name == "cpumanager" => {
-            "set the kubelet's cpuManagerPolicy to static, or remove dedicatedCpuPlacement"
-                .to_owned()
+            "set the kubelet's cpuManagerPolicy to static, or remove dedicatedCpuPlacement".into()
         }
-        _ => {
-            "use a node that KubeVirt labels so, or remove the setting that asks for it".to_owned()
-        }
+        NodeRule::NoLabel(keys::LABELLER, _) => demands.common_model_remedy(),
+        _ => "use a node that KubeVirt labels so, or remove the setting that asks for it".into(),
     }
 }
 

@@ -7,7 +7,7 @@ use crate::cpu::catalog::{Catalog, Name, Support, qemu_of_machine};
 use crate::cpu::{self, Arch, Component, Release, versioned_machine_types};
 use crate::fleet::Group;
 use crate::host::{Fact, Host};
-use crate::vm::{Demands, Encryption, Finding, GuestCpu, Setting, Topic, Verdict};
+use crate::vm::{Change, Demands, Encryption, Finding, GuestCpu, Remedy, Topic, Verdict};
 
 pub(super) const MACHINE_TYPE_UNCHECKED: &str =
     "the machine type: the guest's or the hosts' are not known";
@@ -37,7 +37,7 @@ pub(super) fn check_move(
     if let Some((oldest, finding)) = &demands.stack.migrates_from_machine {
         match cpu.machine_type.as_deref().and_then(qemu_of_machine) {
             Some(version) if version >= *oldest => {}
-            Some(_) => verdict.block(finding.clone()),
+            Some(_) => verdict.block(finding.clone().binding()),
             None => verdict.add_unknown(finding.clone()),
         }
     }
@@ -74,16 +74,17 @@ impl CpuCheck<'_> {
                     .lifetime
                     .and_then(|life| life.removed)
                     .zip(own_qemu(hosts).or(gap.release));
-                let setting = self.demands.platform.set(Setting::MachineType);
+                let setting = self.demands.remedy(Change::MachineType);
                 if was_removed.is_some_and(|(removed, release)| removed <= release) {
                     (Some(false), setting)
                 } else {
-                    (Some(false), format!("update the host's QEMU, or {setting}"))
+                    (
+                        Some(false),
+                        Remedy::from("update the host's QEMU").or(setting),
+                    )
                 }
             }
-            Some(Support::Unsure(_)) | None => {
-                (None, self.demands.platform.gather_evidence.to_owned())
-            }
+            Some(Support::Unsure(_)) | None => (None, self.demands.platform.gather_evidence.into()),
         };
         verdict.need(
             Topic::MachineType,

@@ -6,7 +6,7 @@ use super::platform::newest_machine_type;
 use crate::cpu::catalog::Catalog;
 use crate::cpu::{FeatureSet, Hazard, Level, Vendor, hazards};
 use crate::fleet::Group;
-use crate::vm::{Demands, Finding, GuestCpu, Setting, Topic};
+use crate::vm::{Change, Demands, Finding, GuestCpu, Topic};
 
 /// QEMU's generic 64-bit models, which report CPU family 15.
 const FAMILY_15: [&str; 2] = ["kvm64", "qemu64"];
@@ -46,7 +46,12 @@ pub(super) fn review(
     }
     findings.extend(by_hazard.into_iter().map(|(hazard, names)| {
         let message = format!("the guest has features that can break migration ({hazard})");
-        Finding::new(Topic::Hazard, message, demands.remedy_without(&names)).naming(names)
+        Finding::new(
+            Topic::Hazard,
+            message,
+            demands.remedy_without(catalog, &names),
+        )
+        .naming(names)
     }));
     findings
 }
@@ -110,7 +115,7 @@ fn missing_prerequisites(
         Finding::new(
             Topic::GuestCpu,
             message,
-            demands.platform.set(Setting::FeaturesOn(&missing)),
+            demands.remedy(Change::FeaturesOn(missing)),
         )
         .naming(useless)
     })

@@ -34,6 +34,16 @@ pub(crate) fn signature(host: &Host) -> Option<Signature> {
     Some((host.cpu.family, host.cpu.model?, host.cpu.stepping))
 }
 
+/// What a move away from a host depends on, and like hosts can differ in: the very part, which a
+/// passed-through CPU is, and whether a Node's kubelet and virt-handler answer.
+pub(crate) fn as_source(host: &Host) -> impl Ord + use<> {
+    let state = host
+        .node
+        .as_ref()
+        .map(|node| (node.ready, node.is_marked_unschedulable()));
+    (signature(host), state)
+}
+
 /// A group as results name it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[non_exhaustive]

@@ -27,6 +27,8 @@ pub struct Fleet<'a> {
     catalog: Cow<'a, Catalog>,
     /// Sorted by name.
     members: Vec<Member<'a>>,
+    /// The hosts that a selector took out. VMs may still run on them.
+    unselected: Vec<Member<'a>>,
     /// The Nodes that are no virtualization hosts, sorted by name.
     others: Vec<&'a Host>,
     has_virt_handler: bool,
@@ -117,6 +119,7 @@ impl<'a> Fleet<'a> {
             catalog: Cow::Borrowed(Catalog::builtin()),
             lowest_tsc: clocks.min(),
             members,
+            unselected: Vec::new(),
             others,
             has_virt_handler,
             is_strict: false,
@@ -174,6 +177,12 @@ impl<'a> Fleet<'a> {
         self
     }
 
+    /// The fleet for a comparison of before and after. A disk or a network that nothing shows is
+    /// the same on both sides, and would hide what the change itself takes from a VM.
+    pub(crate) fn for_comparison(&self) -> Self {
+        self.clone().assuming([Assumed::Storage, Assumed::Networks])
+    }
+
     /// What the user vouches for, sorted.
     pub fn assumed(&self) -> Vec<Assumed> {
         self.assumed.iter().copied().collect()
@@ -206,7 +215,8 @@ impl<'a> Fleet<'a> {
     /// frequency, stays as it was.
     #[must_use]
     pub fn retain(mut self, keep: impl Fn(&Host) -> bool) -> Self {
-        self.members.retain(|member| keep(member.host));
+        let unselected = self.members.extract_if(.., |member| !keep(member.host));
+        self.unselected.extend(unselected);
         self.others.retain(|host| keep(host));
         (self.groups, self.places) = Default::default();
         self
@@ -225,6 +235,7 @@ impl<'a> Fleet<'a> {
         Fleet {
             catalog: Cow::Borrowed(&self.catalog),
             members: self.members.clone(),
+            unselected: self.unselected.clone(),
             others: self.others.clone(),
             pods: self.pods.clone(),
             namespaces: self.namespaces.clone(),
@@ -312,6 +323,12 @@ impl<'a> Fleet<'a> {
             }
             all
         })
+    }
+
+    /// The groups of the hosts that a selector took out.
+    pub(crate) fn unselected_groups(&self) -> Vec<Group<'a>> {
+        let hosts = self.unselected.iter().map(|it| (it.host, it.record));
+        Self::of_members(hosts, false).groups().to_vec()
     }
 
     /// A group of one host, with its record if it is of this fleet.

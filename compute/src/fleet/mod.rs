@@ -9,7 +9,7 @@ mod membership;
 pub use assumed::{Assumed, UnknownAssumption};
 pub use gap::Gap;
 pub use group::{Group, GroupSummary, distinct_names, groups};
-pub(crate) use group::{names_in, signature};
+pub(crate) use group::{as_source, names_in, signature};
 pub use hosts::{Fleet, TooManyGroups, UnknownHost};
 pub(crate) use membership::LabelDoubt;
 pub use membership::{is_virtualization_host, runs_virt_handler};

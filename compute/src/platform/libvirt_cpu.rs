@@ -117,7 +117,7 @@ impl LibvirtCpu<'_> {
             component: Component::Libvirt,
             until: only_disables.then_some(COMPARES_USABLE_MODELS_UNTIL),
             features: FeatureSet::from_iter(["svm"]),
-            remedy: "turn svm off in the VM's CPU, as libvirt's definition of this model has it",
+            workaround: None,
         })
     }
 }

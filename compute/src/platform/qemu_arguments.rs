@@ -3,9 +3,7 @@
 use crate::cpu::catalog::Catalog;
 use crate::cpu::{Arch, FeatureSet, INVTSC};
 use crate::text::shortened;
-use crate::vm::{
-    Clock, CpuComparison, Demands, Device, Finding, GuestCpu, ModelOverride, Setting, Topic,
-};
+use crate::vm::{Change, Clock, CpuComparison, Demands, Device, Finding, GuestCpu, Origin, Topic};
 
 /// Options that take no value and need nothing of a host.
 const PLAIN_SWITCHES: [&str; 10] = [
@@ -142,7 +140,7 @@ impl QemuArguments<'_> {
         }
         if let Some(value) = cpu {
             self.replace_cpu(value);
-            self.demands.model_override = Some(ModelOverride::QemuArguments);
+            self.demands.origins.cpu = Origin::QemuArguments;
         }
     }
 
@@ -331,7 +329,7 @@ impl Demands {
         };
         if self.cpu.clock == Clock::Free {
             let why = format!("it has {feature}, and no fixed TSC frequency");
-            self.pin(Topic::Tsc, why, self.platform.set(Setting::TscFrequency));
+            self.pin(Topic::Tsc, why, self.remedy(Change::FreeTsc));
         }
     }
 }

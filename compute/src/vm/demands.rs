@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    FeaturePolicy, Finding, GuestCpu, NodeRule, Placement, Platform, Resources, Setting,
-    StackDemands, Topic, Verdict,
+    Change, Edit, FeaturePolicy, Finding, GuestCpu, NodeRule, Origin, Placement, Platform, Remedy,
+    Resources, StackDemands, Topic, Unshown, Verdict,
 };
 use crate::baseline::{GuestSystem, Options, Profile};
 use crate::cpu::catalog::Catalog;
@@ -17,8 +17,7 @@ pub(crate) struct Demands {
     pub(crate) platform: &'static Platform,
     /// What the definition states of the CPU.
     pub(crate) cpu: GuestCpu,
-    /// The setting that decides the model, and wins over the place where a remedy would set one.
-    pub(crate) model_override: Option<ModelOverride>,
+    pub(crate) origins: Origins,
     /// The platform requires `vmx` because Hyper-V's `evmcs` is on.
     pub(crate) has_vmx_for_evmcs: bool,
     /// Other CPUs that a host must be able to run as well.
@@ -50,6 +49,7 @@ pub(crate) struct Demands {
     pub(crate) devices: BTreeMap<Device, u32>,
     pub(crate) stack: StackDemands,
     pub(crate) placement: Placement,
+    pub(crate) unshown: Unshown,
     /// Why it cannot be live-migrated, whatever the hosts.
     pub(crate) pins: Vec<Finding>,
     /// What the definition itself adds to every verdict.
@@ -60,12 +60,13 @@ pub(crate) struct Demands {
     pub(crate) stands_for_any: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum ModelOverride {
-    /// The VM can still add features to the instancetype's model.
-    Instancetype,
-    /// A `-cpu` replaces the features too.
-    QemuArguments,
+/// Where the settings come from that remedies change.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Origins {
+    pub(crate) cpu: Origin,
+    pub(crate) placement: Origin,
+    /// The keys of the node selector that the cluster gives every VM.
+    pub(crate) cluster_selectors: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -90,6 +91,13 @@ pub(crate) enum Device {
     Unseen(String),
 }
 
+impl Origins {
+    /// Records that the VM has a class, which gives it its CPU and may place it.
+    pub(crate) fn belong_to_class(&mut self) {
+        (self.cpu, self.placement) = (Origin::Class, Origin::Class);
+    }
+}
+
 impl Demands {
     pub(crate) fn on(platform: &'static Platform) -> Self {
         Self {
@@ -98,27 +106,57 @@ impl Demands {
         }
     }
 
-    /// The instruction that gives the VM the model which its hosts have in common.
-    pub(crate) fn common_model_remedy(&self) -> String {
-        let remedy = self.platform.set(Setting::CommonModel);
-        let setting = match self.model_override {
-            Some(ModelOverride::Instancetype) => "the model of its instancetype",
-            Some(ModelOverride::QemuArguments) => "`-cpu` from its QEMU arguments",
-            None => return remedy,
+    /// The remedy that makes a change, in the place that the changed setting comes from.
+    pub(crate) fn remedy(&self, change: Change) -> Remedy {
+        let origins = &self.origins;
+        let origin = match &change {
+            Change::RemoveSelector(key) if origins.cluster_selectors.contains(key) => {
+                Origin::Cluster
+            }
+            Change::RemoveSelector(_) | Change::WidenAffinity => origins.placement,
+            _ => origins.cpu,
         };
-        format!("{remedy}, after you remove {setting}")
+        let platform = self.platform;
+        Edit {
+            change,
+            origin,
+            platform,
+        }
+        .into()
     }
 
-    /// How to do without features: by name if they are few, and else by another model.
-    pub(crate) fn remedy_without(&self, features: &FeatureSet) -> String {
-        if features.len() > Setting::MOST_FEATURES {
-            self.common_model_remedy()
-        } else if self.model_override == Some(ModelOverride::QemuArguments) {
-            let off = |name: &str| format!(",-{}", Catalog::builtin().qemu_name(name));
-            let flags = Setting::list(features, "", off);
-            format!("append `{flags}` to `-cpu` in its QEMU arguments")
-        } else {
-            self.platform.set(Setting::FeaturesOff(features))
+    /// The remedy that gives the VM the model which its hosts have in common.
+    pub(crate) fn common_model_remedy(&self) -> Remedy {
+        self.remedy(Change::CommonModel)
+    }
+
+    /// How to do without features: by name if that is enough and they are few, and else by another
+    /// model.
+    pub(crate) fn remedy_without(&self, catalog: &Catalog, features: &FeatureSet) -> Remedy {
+        let needs_them = |system: &GuestSystem| !(system.features() & features).is_empty();
+        if let Some(system) = self.guest_system.filter(needs_them) {
+            let system = system.title();
+            return format!("use a newer host, as {system} does not boot without them").into();
+        }
+        // A scheduler selects the labels of a model, whatever the VM turns off.
+        let selects_them = |rule: &NodeRule| match rule {
+            NodeRule::Label(keys::CPU_MODEL, name) => (catalog.model(name))
+                .is_some_and(|model| !(catalog.demands(model) & features).is_empty()),
+            // A host-model pod has this rule, and its targets select the first node's whole model.
+            NodeRule::NoLabel(keys::LABELLER, _) => self.host_cpu.is_some(),
+            _ => false,
+        };
+        if features.len() > Change::MOST_FEATURES || self.placement.start.iter().any(selects_them) {
+            return self.common_model_remedy();
+        }
+        let remedy = self.remedy(Change::FeaturesOff(features.clone()));
+        let asked_for = features & &self.cpu.require;
+        match self.origins.cpu {
+            Origin::QemuArguments | Origin::Class => remedy,
+            _ if asked_for.is_empty() => remedy,
+            _ => remedy.and(format!(
+                "remove any other setting that asks for {asked_for}"
+            )),
         }
     }
 
@@ -150,8 +188,8 @@ impl Demands {
     }
 
     /// Records why the VM cannot be live-migrated.
-    pub(crate) fn pin(&mut self, topic: Topic, why: impl Into<String>, remedy: impl Into<String>) {
-        let finding = Finding::new(topic, why, remedy);
+    pub(crate) fn pin(&mut self, topic: Topic, why: impl Into<String>, remedy: impl Into<Remedy>) {
+        let finding = Finding::new(topic, why, remedy).binding();
         if !self.pins.contains(&finding) {
             self.pins.push(finding);
         }
@@ -164,17 +202,17 @@ impl Demands {
         } else {
             "NoTSCFrequencyNotLiveMigratable: Hyper-V re-enlightenment needs a TSC frequency, and none is known"
         };
-        self.pin(Topic::Tsc, why, self.platform.set(Setting::TscFrequency));
+        self.pin(Topic::Tsc, why, self.remedy(Change::FreeTsc));
     }
 
     /// Records why the platform refuses the definition on any host.
-    pub(crate) fn refuse(&mut self, why: impl Into<String>, remedy: impl Into<String>) {
+    pub(crate) fn refuse(&mut self, why: impl Into<String>, remedy: impl Into<Remedy>) {
         self.remarks
             .block(Finding::new(Topic::Definition, why, remedy));
     }
 
     /// Records something that the definition asks for and hostcap does not understand.
-    pub(crate) fn add_unknown(&mut self, why: impl Into<String>, remedy: impl Into<String>) {
+    pub(crate) fn add_unknown(&mut self, why: impl Into<String>, remedy: impl Into<Remedy>) {
         self.remarks
             .add_unknown(Finding::new(Topic::Definition, why, remedy));
     }

@@ -10,7 +10,9 @@ mod eviction;
 mod interner;
 mod placement;
 mod platform;
+mod remedy;
 mod stack;
+mod unshown;
 mod verdict;
 
 pub(crate) use crate::k8s::{Resource, Resources};
@@ -18,12 +20,15 @@ pub use builder::VmBuilder;
 pub(crate) use cpu::FeaturePolicy;
 pub use cpu::{Clock, GuestCpu};
 pub use definition::{Kind, Vm};
-pub(crate) use demands::{Demands, Device, Encryption, ModelOverride};
+pub(crate) use demands::{Demands, Device, Encryption};
 pub use eviction::{Evicted, Eviction, EvictionEffect};
 pub use interner::DemandsInterner;
 pub(crate) use placement::{HostPattern, NodeRule, Placement};
-pub(crate) use platform::{Platform, Setting};
+pub(crate) use platform::Platform;
+pub use remedy::Remedy;
+pub(crate) use remedy::{Action, Change, Edit, Origin};
 pub(crate) use stack::{BoundTo, CpuComparison, SiliconRule, StackDemands, Volume};
+pub(crate) use unshown::Unshown;
 pub use verdict::{Answer, Finding, Topic, Verdict};
 
 #[doc(hidden)]

@@ -1,8 +1,10 @@
 //! What the judge has to know of the platform that runs a VM. Each platform fills one of these in.
 
+use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
 
-use crate::cpu::{Component, FeatureSet};
+use super::Change;
+use crate::cpu::Component;
 
 /// A platform's rules where platforms differ, and its words for remedies.
 #[derive(Debug)]
@@ -10,6 +12,8 @@ pub(crate) struct Platform {
     pub(crate) name: &'static str,
     /// A host that scales its TSC also runs a guest whose TSC is faster than its own.
     pub(crate) scales_tsc_up: bool,
+    /// A definition can state the frequency of its guest's TSC.
+    pub(crate) fixes_tsc: bool,
     /// QEMU runs with `enforce`, so it refuses a host that lacks one of a model's nesting bits.
     /// Otherwise the guest starts with those that its host has.
     pub(crate) enforces_cpu: bool,
@@ -29,29 +33,8 @@ pub(crate) struct Platform {
     pub(crate) gather_evidence: &'static str,
     /// How to give a running VM a changed definition.
     pub(crate) cold_start: &'static str,
-    /// The instruction that makes a setting, such as ``set `cpu: EPYC` ``.
-    pub(crate) word: fn(Setting) -> String,
-}
-
-/// A change to a VM's definition that a remedy asks for.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Setting<'a> {
-    /// The model that `hostcap baseline` finds for the hosts.
-    CommonModel,
-    FeaturesOn(&'a FeatureSet),
-    FeaturesOff(&'a FeatureSet),
-    AddressBits(u8),
-    /// A TSC frequency that every host can run.
-    TscFrequency,
-    /// A machine type that every host has.
-    MachineType,
-    /// A Hyper-V enlightenment, by QEMU's name without its `hv-`.
-    Hyperv {
-        name: &'a str,
-        on: bool,
-    },
-    /// Less CPU or memory.
-    SmallerSize,
+    /// The instruction that makes a change, such as ``set `cpu: EPYC` ``.
+    pub(crate) word: fn(&Change) -> String,
 }
 
 impl Platform {
@@ -59,6 +42,7 @@ impl Platform {
     pub(crate) const QEMU: Self = Self {
         name: "QEMU",
         scales_tsc_up: false,
+        fixes_tsc: true,
         enforces_cpu: true,
         uses_libvirt: false,
         components: &[Component::Qemu],
@@ -68,49 +52,26 @@ impl Platform {
         default_machine_type: None,
         gather_evidence: "capture the host with `hostcap collect`, or with `hostcap probe -o json`",
         cold_start: "stop the VM and start it again",
-        word: |setting| match setting {
-            Setting::CommonModel => {
-                "give the VM the model that `hostcap baseline` finds".to_owned()
-            }
-            Setting::FeaturesOn(set) => {
-                format!("turn on {}", Setting::list(set, ", ", str::to_owned))
-            }
-            Setting::FeaturesOff(set) => {
-                format!("turn off {}", Setting::list(set, ", ", str::to_owned))
-            }
-            Setting::AddressBits(bits) => format!("pin `phys-bits={bits}`"),
-            Setting::TscFrequency => {
-                "pin the TSC frequency that `hostcap baseline` finds".to_owned()
-            }
-            Setting::MachineType => "pin the machine type that `hostcap baseline` finds".to_owned(),
-            Setting::Hyperv { name, on } => {
-                format!("turn {} hv-{name}", if on { "on" } else { "off" })
-            }
-            Setting::SmallerSize => "make the VM smaller".to_owned(),
-        },
+        word,
     };
-
-    /// The instruction that makes a setting.
-    pub(crate) fn set(&self, setting: Setting) -> String {
-        (self.word)(setting)
-    }
 }
 
-impl Setting<'_> {
-    /// How many features a remedy spells out.
-    pub(super) const MOST_FEATURES: usize = 6;
-
-    /// Each feature as a platform spells its setting.
-    pub(crate) fn list(
-        features: &FeatureSet,
-        separator: &str,
-        each: impl Fn(&str) -> String,
-    ) -> String {
-        features
-            .iter()
-            .map(each)
-            .collect::<Vec<_>>()
-            .join(separator)
+fn word(change: &Change) -> String {
+    match change {
+        Change::CommonModel => "give the VM the model that `hostcap baseline` finds".to_owned(),
+        Change::FeaturesOn(set) => format!("turn on {set}"),
+        Change::FeaturesOff(set) => format!("turn off {set}"),
+        Change::AddressBits(bits) => format!("pin `phys-bits={bits}`"),
+        Change::TscFrequency(hz) => format!("pin `tsc-frequency={hz}`"),
+        Change::FreeTsc => "turn off invtsc and hv-reenlightenment".to_owned(),
+        Change::MachineType => "pin the machine type that `hostcap baseline` finds".to_owned(),
+        Change::Hyperv { name, on } => format!("turn {} hv-{name}", if *on { "on" } else { "off" }),
+        Change::SmallerSize => "make the VM smaller".to_owned(),
+        Change::RemoveSelector(key) => format!("remove {key} from the VM's nodeSelector"),
+        Change::WidenAffinity => "widen the VM's required node affinity".to_owned(),
+        Change::Tolerate(key) => {
+            format!("add `{{key: {key}, operator: Exists}}` to the VM's tolerations")
+        }
     }
 }
 
@@ -127,6 +88,18 @@ impl PartialEq for Platform {
 }
 
 impl Eq for Platform {}
+
+impl Ord for Platform {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.name.cmp(other.name)
+    }
+}
+
+impl PartialOrd for Platform {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
 
 impl Hash for Platform {
     fn hash<H: Hasher>(&self, state: &mut H) {

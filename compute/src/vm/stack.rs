@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Finding, Verdict};
+use super::{Finding, Unshown, Verdict};
 use crate::cpu::{Component, FeatureSet, Release};
 
 /// What a definition asks of a host's stack, beyond its CPU and its devices.
@@ -44,7 +44,8 @@ pub(crate) struct SiliconRule {
     /// The last release that is known to make the comparison; `None` if all do.
     pub(crate) until: Option<Release>,
     pub(crate) features: FeatureSet,
-    pub(crate) remedy: &'static str,
+    /// How to skip the comparison. Where there is no way, the guest must do without the features.
+    pub(crate) workaround: Option<&'static str>,
 }
 
 /// A setting that a program has had only since some release.
@@ -81,6 +82,8 @@ pub(crate) struct Volume {
     pub(crate) remedy_if_missing: &'static str,
     /// What the volume adds to a migration if each host has its own content there.
     pub(crate) if_local: Verdict,
+    /// What nothing shows of the target then.
+    pub(crate) unshown_if_local: Unshown,
     /// The storage's name is one that the platform's installer gives to local storage.
     pub(crate) seems_local: bool,
 }

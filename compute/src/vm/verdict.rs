@@ -1,10 +1,12 @@
 //! An answer with every finding behind it.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::{Action, Remedy};
 use crate::cpu::FeatureSet;
 use crate::text::some_of;
 
@@ -87,6 +89,20 @@ pub enum Topic {
     Eviction,
     /// The storages that hold the VM's disks.
     Storage,
+    /// The bridges and other networks that the VM is attached to.
+    Network,
+}
+
+impl Topic {
+    /// Whether it is about the architecture or the vendor, beside which nothing else of a CPU counts.
+    pub fn is_make_of_cpu(self) -> bool {
+        matches!(self, Self::Architecture | Self::Vendor)
+    }
+
+    /// Whether it is about the instructions that a guest's CPU has.
+    pub(crate) fn is_instruction_set(self) -> bool {
+        self.is_make_of_cpu() || matches!(self, Self::Model | Self::Features | Self::MsrBits)
+    }
 }
 
 /// The topic as JSON spells it.
@@ -107,20 +123,28 @@ pub struct Finding {
     /// The features that the message speaks of.
     #[serde(skip_serializing_if = "FeatureSet::is_empty")]
     pub features: FeatureSet,
+    /// The disks, networks or other things that the message speaks of.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub names: BTreeSet<String>,
     /// What to do about it, in the words of the VM's platform.
-    pub remedy: String,
+    pub remedy: Remedy,
+    /// It keeps the VM from a live move to any host.
+    #[serde(skip)]
+    pub(crate) binds_vm: bool,
     /// The host's evidence does not say whether it has what the VM needs.
     #[serde(skip)]
     pub(crate) wants_host_evidence: bool,
 }
 
 impl Finding {
-    pub(crate) fn new(topic: Topic, message: impl Into<String>, remedy: impl Into<String>) -> Self {
+    pub(crate) fn new(topic: Topic, message: impl Into<String>, remedy: impl Into<Remedy>) -> Self {
         Self {
             topic,
             message: message.into(),
             features: FeatureSet::new(),
+            names: BTreeSet::new(),
             remedy: remedy.into(),
+            binds_vm: false,
             wants_host_evidence: false,
         }
     }
@@ -128,7 +152,7 @@ impl Finding {
     pub(crate) fn unknown_whether_host_has(
         topic: Topic,
         what: impl Display,
-        remedy: impl Into<String>,
+        remedy: impl Into<Remedy>,
     ) -> Self {
         Self {
             wants_host_evidence: true,
@@ -144,22 +168,50 @@ impl Finding {
         Self { features, ..self }
     }
 
+    /// Marks a finding that keeps its VM from a live move to any host.
+    pub(crate) fn binding(self) -> Self {
+        Self {
+            binds_vm: true,
+            ..self
+        }
+    }
+
+    /// All that two findings must share to be told as one, with the features and names of both.
+    pub(crate) fn kind(&self) -> Vec<(Topic, &str, &Remedy)> {
+        let (first, others) = self.remedy.parts();
+        let others = others.iter().flat_map(Self::kind);
+        [(self.topic, &*self.message, first)]
+            .into_iter()
+            .chain(others)
+            .collect()
+    }
+
+    /// Takes on the features and the names of a like finding.
+    pub fn absorb(&mut self, other: &Self) {
+        self.features |= &other.features;
+        self.names.extend(other.names.iter().cloned());
+        if let Action::FirstOf(_, ours) = &mut self.remedy.0 {
+            let pairs = ours.iter_mut().zip(other.remedy.parts().1);
+            pairs.for_each(|(ours, theirs)| ours.absorb(theirs));
+        }
+    }
+
     /// The message with its remedy, for a warning or a refusal of one line.
     pub fn with_remedy(&self) -> String {
         format!("{} ({})", self.naming_up_to(3), self.remedy)
     }
 
-    /// The message, followed by at most so many of its features.
+    /// The message, followed by at most so many of its features and names.
     pub fn naming_up_to(&self, limit: usize) -> String {
-        if self.features.is_empty() {
-            self.message.clone()
-        } else {
-            format!("{}: {}", self.message, some_of(self.features.iter(), limit))
+        let names = self.names.iter().map(String::as_str);
+        match some_of(self.features.iter().chain(names), limit) {
+            named if named.is_empty() => self.message.clone(),
+            named => format!("{}: {named}", self.message),
         }
     }
 }
 
-/// The message, followed by its features.
+/// The message, followed by its features and names.
 impl Display for Finding {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.naming_up_to(usize::MAX))
@@ -194,10 +246,45 @@ impl Verdict {
         self.blockers.iter().chain(&self.undecided)
     }
 
-    /// The obstacle to name if only one is named: the most basic of the worst.
-    pub fn main_obstacle(&self) -> Option<&Finding> {
-        let blocker = self.blockers.iter().min_by_key(|finding| finding.topic);
-        blocker.or(self.undecided.first())
+    /// The worst obstacles that have to be mended one by one. Those that no other host would help
+    /// come first, and then the most basic. A cause that another's remedy ends is left out.
+    pub fn obstacles_to_mend(&self) -> Vec<Finding> {
+        let mut worst = Vec::from_iter(match self.answer {
+            Answer::No => &self.blockers,
+            _ => &self.undecided,
+        });
+        worst.sort_by_key(|finding| (!finding.binds_vm, finding.topic));
+        // Beside another architecture or vendor, no change of the CPU helps.
+        if worst.iter().any(|finding| finding.topic.is_make_of_cpu()) {
+            worst.retain(|finding| finding.binds_vm || finding.topic.is_make_of_cpu());
+        }
+        let mut kept = Vec::<Finding>::new();
+        for finding in worst {
+            if kept
+                .iter()
+                .any(|known| known.remedy.covers(&finding.remedy))
+            {
+                continue;
+            }
+            match kept
+                .iter_mut()
+                .find(|known| finding.remedy.covers(&known.remedy))
+            {
+                Some(known) => known.remedy = finding.remedy.clone(),
+                None => kept.push(finding.clone()),
+            }
+        }
+        kept
+    }
+
+    /// The obstacle to name if only one is named. Its remedy tells of any others to mend.
+    pub fn main_obstacle(&self) -> Option<Finding> {
+        let mut others = self.obstacles_to_mend();
+        let mut first = (!others.is_empty()).then(|| others.remove(0))?;
+        if !others.is_empty() {
+            first.remedy = Remedy(Action::FirstOf(Box::new(first.remedy), others));
+        }
+        Some(first)
     }
 
     /// The verdict for one who accepts no gap in the evidence.
@@ -241,7 +328,7 @@ impl Verdict {
         topic: Topic,
         holds: Option<bool>,
         what: impl Display,
-        remedy: impl Into<String>,
+        remedy: impl Into<Remedy>,
     ) {
         match holds {
             Some(true) => {}

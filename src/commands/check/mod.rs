@@ -5,8 +5,10 @@ mod text;
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
-use hostcap_compute::analysis::{Cause, Check, CheckOptions, Problem, Summary};
+use hostcap_compute::analysis::{Cause, Check, CheckOptions, FailOn, Problem, Summary};
 use hostcap_compute::fit::NEVER_CHECKED;
+use hostcap_compute::fleet::Assumed;
+use hostcap_compute::vm::Answer;
 use schemars::JsonSchema;
 use serde::Serialize;
 use text::write_check;
@@ -24,7 +26,8 @@ Examples:
   hostcap check /etc/pve/nodes/*/qemu-server /etc/pve/virtual-guest/cpu-models.conf \\
     --nodes captures/ --drain pve2
 
-Exit status: 1 if a VM is not known to start anywhere, or the drain would strand one.";
+Exit status: 1 unless every chosen VM is fine; --fail-on asks for less. With --drain, also 1
+unless every VM on those hosts is known to leave by a live migration.";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -52,6 +55,10 @@ pub(crate) struct Args {
     #[arg(long, value_name = "HOST")]
     on: Option<String>,
 
+    /// The least outcome of a VM that exits 1
+    #[arg(long, value_name = "OUTCOME", default_value = "unknown")]
+    fail_on: LeastFailure,
+
     /// Answer unknown wherever the evidence left something unchecked
     #[arg(long)]
     strict: bool,
@@ -69,6 +76,13 @@ pub(crate) struct Args {
     output: Format,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum LeastFailure {
+    CannotStart,
+    CannotMove,
+    Unknown,
+}
+
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Full<'a> {
@@ -82,12 +96,17 @@ pub(super) struct Full<'a> {
 #[serde(rename_all = "camelCase")]
 pub(super) struct Brief<'a> {
     ok: bool,
+    fail_on: FailOn,
+    assumed: &'a [Assumed],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    drainable: Option<Answer>,
     hosts: usize,
     drain: &'a [&'a str],
     summary: Summary,
     problems: Vec<Problem<'a>>,
     unjudged: &'a [Cause<'a>],
     others_stranded: usize,
+    evictions: Vec<Cause<'a>>,
     warnings: Vec<Cause<'a>>,
     not_checked: Vec<Cause<'a>>,
     never_checked: &'static [&'static str],
@@ -116,6 +135,11 @@ pub(crate) fn run(mut args: Args, context: &Context) -> Result<Outcome> {
     }
     let mut options = CheckOptions::default();
     (options.drain, options.on) = (args.drain, args.on);
+    options.fail_on = match args.fail_on {
+        LeastFailure::CannotStart => FailOn::CannotStart,
+        LeastFailure::CannotMove => FailOn::CannotMove,
+        LeastFailure::Unknown => FailOn::Unknown,
+    };
     let chosen = args.choice.among(vms)?;
     let mut check = output::working("Judging the VMs", || fleet.check(vms, &options))?;
     check.retain(|at| chosen[at]);
@@ -130,6 +154,10 @@ pub(crate) fn run(mut args: Args, context: &Context) -> Result<Outcome> {
     if args.summary {
         let brief = Brief {
             ok: check.ok,
+            fail_on: check.fail_on,
+            assumed: &check.assumed,
+            drainable: check.drainable,
+            evictions: check.evictions(),
             hosts: check.hosts,
             drain: &check.drain,
             summary: check.summary,

@@ -9,7 +9,7 @@ use hostcap_compute::vm::{Answer, EvictionEffect, Kind};
 
 use crate::output::Page;
 use crate::output::verdict::{
-    HOSTS_SHOWN, refusals_in_words, write_causes, write_findings, write_not_checked,
+    HOSTS_SHOWN, assuming, refusals_in_words, write_causes, write_findings, write_not_checked,
 };
 
 const LINES_SHOWN: usize = 8;
@@ -58,12 +58,11 @@ pub(crate) fn write_check(
         } => Answer::Unknown,
         _ => Answer::No,
     };
-    let answer = answer.max(if check.ok {
-        Answer::Yes
-    } else {
-        Answer::Unknown
-    });
-    page.verdict(answer, headline(check.summary, check.hosts));
+    let answer = answer.max(check.drainable.unwrap_or_default());
+    page.verdict(
+        answer,
+        assuming(headline(check.summary, check.hosts), &check.assumed),
+    );
     write_drain(page, check);
     write_causes(
         page,
@@ -144,7 +143,7 @@ fn write_drain(page: &mut Page, check: &Check) {
         });
     let others = (check.others_stranded > 0).then(|| {
         format!(
-            "may strand {} outside your choice",
+            "may strand or shut down {} outside your choice",
             count(check.others_stranded, "VM")
         )
     });
@@ -155,7 +154,9 @@ fn write_drain(page: &mut Page, check: &Check) {
         .chain([others, unjudged])
         .flatten()
         .collect();
-    let effects = if effects.is_empty() {
+    let effects = if effects.is_empty() && check.drainable != Some(Answer::Yes) {
+        "is not safe yet".to_owned()
+    } else if effects.is_empty() {
         "strands no VM".to_owned()
     } else {
         effects.join(", and ")
@@ -207,6 +208,9 @@ fn write_next(page: &mut Page, check: &Check, detail: Detail) {
             ));
         }
         Some(_) => page.next("apply a remedy, restart the VM if it runs, and check again"),
+        None if !check.ok => {
+            page.next("`hostcap drain HOST` plans the moves to make before the drain")
+        }
         None => page.next("`hostcap drain HOST` plans a maintenance window"),
     }
 }
@@ -276,11 +280,20 @@ fn write_particulars(page: &mut Page, vm: &Checked) {
     write_refusals(page, ["not on", "unknown on"], &vm.refused);
     page.list("cannot move", &vm.not_migratable);
     if vm.not_migratable.is_empty() && vm.can_move.is_some() {
-        let route = |Move { from, to, .. }: &Move| {
+        let route = |Move {
+                         from, to, answer, ..
+                     }: &Move| {
             if to.iter().eq(from.iter().copied()) {
                 format!("among {}", listed(to, None))
             } else {
-                format!("from {} to {}", some_of(from, 4), listed(to, vm.can_move))
+                format!(
+                    "from {} to {}",
+                    some_of(from, 4),
+                    match answer {
+                        Answer::Unknown => "no host that is known to take it".to_owned(),
+                        _ => listed(to, None),
+                    }
+                )
             }
         };
         write_some(page, "moves", vm.moves.iter().map(route).collect());
@@ -321,7 +334,7 @@ fn write_particulars(page: &mut Page, vm: &Checked) {
         page.list("kept off", kept_off);
     }
     if let Some(cause) = vm.cause() {
-        let is_shown = vm.blocked.is_some()
+        let is_shown = vm.blocked.as_ref().is_some_and(|hosts| !hosts.is_empty())
             || vm.stranded.is_some()
             || vm.can_start != Answer::Yes
             || !vm.not_migratable.is_empty();

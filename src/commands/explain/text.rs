@@ -176,6 +176,7 @@ fn write_what_if(page: &mut Page, what_if: &WhatIf) {
             "could move in",
             (uptake.moves != Tally::default()).then(|| worded(uptake.moves)),
         );
+        page.list("assuming", uptake.assumed.iter().map(|kind| kind.clause()));
         write_causes(page, "Why not the others", uptake.causes.iter(), 4);
     }
 }

@@ -85,7 +85,7 @@ fn no_result_depends_on_the_thread_count() {
         "explain",
         "plan --max-pools 5",
         "can-migrate --matrix",
-        "check fixtures/vms --nodes",
+        "check fixtures/vms --fail-on cannot-start --nodes",
     ] {
         let on = |threads| {
             let mut command = crate::support::command();

@@ -83,7 +83,8 @@ fn can_migrate_judges_a_vm_a_profile_or_all_pairs() {
 
 #[test]
 fn check_reads_every_format_and_finds_the_stranded() {
-    let check = |rest: &str| run(format!("check fixtures/vms --nodes {FLEET} -o json{rest}"));
+    let line = format!("check fixtures/vms --nodes {FLEET} --fail-on cannot-start -o json");
+    let check = |rest: &str| run(format!("{line}{rest}"));
     let vms = &check("").exits(0).json()["vms"];
     assert_eq!(
         words(&named(vms, "db")["startsOn"]),

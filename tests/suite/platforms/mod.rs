@@ -1,6 +1,7 @@
 //! Each platform's own rules, the stacks that hosts run, and the files that VMs come in.
 
 mod collected;
+mod evidence;
 mod files;
 mod libvirt;
 mod nova;

@@ -254,12 +254,13 @@ fn mappings_and_storages_are_those_of_each_node() {
             "yes",
             "yes",
         ),
+        ("cores: 1\nlock: backup", "yes", "no: locked for a backup"),
     ];
-    assert_rows(&rows, &hosts, "");
+    assert_rows(&rows, &hosts, "--assume storage");
     let local = check(
         &[("1.conf", "cores: 1\nscsi0: fast:vm-1-disk-0")],
         &hosts,
-        "",
+        "--assume storage",
     );
     assert!(
         local

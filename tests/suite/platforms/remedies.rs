@@ -13,8 +13,9 @@ fn remedy(file: &str, text: &str, like: &str) -> String {
 }
 
 fn kubevirt(more: &str, spec: &str) -> String {
+    let migratable = "{annotations: {kubevirt.io/allow-pod-bridge-network-live-migration: ''}}";
     format!(
-        "kind: VirtualMachine\nmetadata: {{name: a{more}}}\nspec: {{template: {{spec: {spec}}}}}\n"
+        "kind: VirtualMachine\nmetadata: {{name: a{more}}}\nspec: {{template: {{metadata: {migratable}, spec: {spec}}}}}\n"
     )
 }
 
@@ -31,7 +32,7 @@ fn a_remedy_covers_the_whole_cause() {
     check_text("a.xml", &mended, "sapphirerapids-1").exits(0);
 
     let by_label = kubevirt("", "{domain: {cpu: {model: GraniteRapids}}}");
-    assert!(remedy("a.yaml", &by_label, "sapphirerapids-1").starts_with("choose a model"));
+    assert!(remedy("a.yaml", &by_label, "sapphirerapids-1").starts_with("set domain.cpu as"));
     let own = domain("<cpu><model>Westmere</model><feature policy='require' name='sha-ni'/></cpu>");
     assert!(remedy("a.xml", &own, "skylake-1").ends_with("any other setting that asks for sha-ni"));
     let by_arguments = "cpu: kvm64\nargs: -cpu SapphireRapids,enforce\n";

@@ -25,6 +25,7 @@ pub(crate) fn command() -> Command {
         .env("KUBECONFIG", "/nonexistent/kubeconfig");
     command
         .env_remove("KUBERNETES_SERVICE_HOST")
+        .env_remove("HOSTCAP_ASSUME")
         .env_remove("HOSTCAP_CPU_MAP");
     command
 }

@@ -9,19 +9,21 @@ use std::collections::{BTreeSet, HashMap};
 
 pub(super) use occupancy::no_pods_given;
 pub use problems::{Cause, Problem};
-pub(super) use problems::{NO_OTHER_HOST, nearest_miss};
+pub(super) use problems::{nearest_miss, why_stuck};
 use rayon::prelude::*;
-pub use result::{Check, Checked, KeptOff, Move, Outcome, Stranded, Summary};
+pub use result::{Check, Checked, FailOn, KeptOff, Move, Outcome, Stranded, Summary};
 use shape::Shape;
 
 use crate::fit::Judge;
-use crate::fleet::{Fleet, Group, TooManyGroups, UnknownHost, signature};
-use crate::vm::Vm;
+use crate::fleet::{Fleet, Group, TooManyGroups, UnknownHost, as_source};
+use crate::vm::{Answer, Vm};
 
 /// What a check supposes. The default is a fleet that stays as it is.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct CheckOptions {
+    /// The least outcome of a VM that fails the check.
+    pub fail_on: FailOn,
     /// The hosts that are about to be emptied.
     pub drain: Vec<String>,
     /// The host that VMs run on, where their definitions do not say.
@@ -64,16 +66,23 @@ impl<'a> Fleet<'a> {
         }
         let mut checked = self.check_since(self, vms, &drained, on);
         let unjudged = occupancy::apply(self, vms, &drained, on, &mut checked);
-        let vms = checked;
-        Ok(Check {
-            ok: unjudged.is_empty() && vms.iter().all(|vm| vm.ok),
+        let of_vms = checked.iter().map(Checked::leaves_drain);
+        let of_others = (!unjudged.is_empty()).then_some(Answer::Unknown);
+        let drainable = of_vms.chain(of_others).max().unwrap_or_default();
+        let mut check = Check {
+            ok: false,
+            fail_on: options.fail_on,
+            assumed: self.assumed(),
+            drainable: (!drained.is_empty()).then_some(drainable),
             unjudged,
             others_stranded: 0,
             hosts: self.hosts().len(),
             drain: drained.into_iter().collect(),
-            summary: Summary::of(&vms),
-            vms,
-        })
+            summary: Summary::default(),
+            vms: checked,
+        };
+        check.conclude();
+        Ok(check)
     }
 
     /// Judges VMs that started when their hosts were as in `then`. VMs with equal demands share one
@@ -119,11 +128,9 @@ impl<'a> Fleet<'a> {
 
 impl<'a> Sources<'a> {
     fn of(fleet: &Fleet<'a>) -> Self {
-        // A passed-through CPU is that of the VM's own host, not of any like it.
-        let parts = fleet
-            .groups()
-            .iter()
-            .flat_map(|group| group.split_by(signature));
+        let unselected = fleet.unselected_groups();
+        let parts =
+            (fleet.groups().iter().chain(&unselected)).flat_map(|group| group.split_by(as_source));
         let parts: Vec<_> = parts.map(|(_, part)| part).collect();
         let named = parts
             .iter()

@@ -209,6 +209,7 @@ impl<'a> Fencer<'_, '_, 'a> {
         checked.moves = [Move {
             from: route.from.clone(),
             to,
+            answer: checked.can_move.unwrap_or(route.answer),
         }]
         .into();
         checked.kept_off = kept_off;

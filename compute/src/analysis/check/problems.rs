@@ -1,5 +1,6 @@
 //! A check's findings, gathered by their cause.
 
+use std::borrow::Borrow;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -15,7 +16,7 @@ use crate::vm::{Answer, Finding, Topic};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Cause<'a> {
-    /// The finding, with the features of all the VMs.
+    /// The finding, with the features and the names of all the VMs.
     #[serde(flatten)]
     pub finding: Finding,
     /// The names of the VMs, in the order in which they were given.
@@ -37,16 +38,19 @@ pub struct Problem<'a> {
 
 impl<'a> Cause<'a> {
     /// Gathers VMs by topic, message and remedy, with the most common cause first.
-    pub fn gather<'f>(findings: impl IntoIterator<Item = (&'a str, &'f Finding)>) -> Vec<Self> {
+    pub fn gather(
+        findings: impl IntoIterator<Item = (&'a str, impl Borrow<Finding>)>,
+    ) -> Vec<Self> {
+        let findings = Vec::from_iter(findings);
         let mut causes = BTreeMap::new();
-        for (vm, finding) in findings {
-            let key = (finding.topic, &finding.message, &finding.remedy);
-            let cause = causes.entry(key).or_insert_with(|| Self {
+        for (vm, finding) in &findings {
+            let finding = finding.borrow();
+            let cause = causes.entry(finding.kind()).or_insert_with(|| Self {
                 finding: finding.clone(),
                 vms: Vec::new(),
             });
-            cause.finding.features |= &finding.features;
-            if cause.vms.last() != Some(&vm) {
+            cause.finding.absorb(finding);
+            if cause.vms.last() != Some(vm) {
                 cause.vms.push(vm);
             }
         }
@@ -119,7 +123,7 @@ impl<'a> Check<'a> {
 impl Checked<'_> {
     /// The one finding that explains an outcome other than `Ok`: what keeps the VM from the hosts
     /// that come nearest to taking it.
-    pub fn cause(&self) -> Option<&Finding> {
+    pub fn cause(&self) -> Option<Finding> {
         let is_about_start = match self.outcome {
             Outcome::Ok => return None,
             Outcome::CannotStart => true,
@@ -130,37 +134,41 @@ impl Checked<'_> {
             return nearest_miss(&self.refused, None);
         }
         let stranded = self.stranded.as_ref().map(|stranded| &stranded.refused);
+        if let Some(cause) = self
+            .move_cause
+            .as_deref()
+            .filter(|_| stranded.is_none() || self.host.is_some())
+        {
+            return Some(cause.clone());
+        }
+        // Refusals come with the best answer first, and an unknown one explains no "cannot".
+        let is_weaker =
+            |it: &Judged| self.outcome == Outcome::CannotMove && it.verdict.answer < Answer::No;
         let refusals = stranded
             .or(self.blocked.as_ref())
-            .or(self.blocked_somewhere.as_ref());
-        let of_hosts = || {
-            // Refusals come with the best answer first, and an unknown one explains no "cannot".
-            let is_weaker =
-                |it: &Judged| self.outcome == Outcome::CannotMove && it.verdict.answer < Answer::No;
-            let refusals = refusals?;
-            nearest_miss(&refusals[refusals.partition_point(is_weaker)..], self.host)
-        };
-        self.not_migratable
-            .first()
-            .or_else(of_hosts)
-            .or(Some(&NO_OTHER_HOST))
+            .map_or(&[][..], |all| all);
+        let refusals = &refusals[refusals.partition_point(is_weaker)..];
+        Some(why_stuck(refusals, self.host, &self.not_migratable))
     }
+}
+
+/// Why a VM with these `pins` cannot leave its host for one of `refusals`.
+pub(crate) fn why_stuck(refusals: &[Judged], own_host: Option<&str>, pins: &[Finding]) -> Finding {
+    let of_pins = || pins.first().cloned();
+    (nearest_miss(refusals, own_host).or_else(of_pins)).unwrap_or_else(|| NO_OTHER_HOST.clone())
 }
 
 pub(crate) static NO_OTHER_HOST: LazyLock<Finding> = LazyLock::new(|| {
     Finding::new(
         Topic::Placement,
         "no other host is left",
-        "drain fewer hosts at once, or add a host",
+        "add a host, or drain fewer hosts at once",
     )
 });
 
 /// The first obstacle of the hosts that are easiest to make suitable. Another vendor is no near
 /// miss, and neither is a host that the VM's own placement rules out.
-pub(crate) fn nearest_miss<'j>(
-    refusals: &'j [Judged],
-    own_host: Option<&str>,
-) -> Option<&'j Finding> {
+pub(crate) fn nearest_miss(refusals: &[Judged], own_host: Option<&str>) -> Option<Finding> {
     let others = refusals
         .iter()
         .filter(|judged| judged.hosts.iter().any(|host| Some(*host) != own_host));
@@ -173,7 +181,7 @@ pub(crate) fn nearest_miss<'j>(
             .sum();
         (
             verdict.answer,
-            has(|topic| topic <= Topic::Vendor),
+            has(Topic::is_make_of_cpu),
             has(|topic| topic == Topic::Placement),
             verdict.obstacles().count(),
             features,

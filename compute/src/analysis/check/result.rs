@@ -7,15 +7,23 @@ use serde::Serialize;
 
 use crate::analysis::{Cause, HostList};
 use crate::fit::Judged;
-use crate::vm::{Answer, Evicted, Eviction, Finding, Kind, Verdict};
+use crate::fleet::Assumed;
+use crate::vm::{Answer, Evicted, Eviction, EvictionEffect, Finding, Kind, Verdict};
 
 /// The result of [`Fleet::check`](crate::Fleet::check).
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Check<'a> {
-    /// Every VM is known to start somewhere, and no drain strands one.
+    /// No VM's outcome reaches `failOn`, and the hosts of a drain can be drained.
     pub ok: bool,
+    /// The least outcome of a VM that fails the check.
+    pub fail_on: FailOn,
+    /// What the user vouched for.
+    pub assumed: Vec<Assumed>,
+    /// With a drain: whether every VM, chosen or not, leaves its hosts by a live migration.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drainable: Option<Answer>,
     /// The number of hosts in the fleet.
     pub hosts: usize,
     /// The hosts that are about to be emptied, sorted.
@@ -25,7 +33,7 @@ pub struct Check<'a> {
     /// What is on the drained hosts and could not be judged, such as a pod without its instance.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unjudged: Vec<Cause<'a>>,
-    /// How many VMs the drain strands, or may strand, beside those that were chosen.
+    /// How many VMs the drain strands or shuts down, or may, beside those that were chosen.
     pub others_stranded: usize,
     /// In the order in which the VMs were given.
     pub vms: Vec<Checked<'a>>,
@@ -62,6 +70,19 @@ pub enum Outcome {
     CannotStart,
 }
 
+/// The least [`Outcome`] that fails a check, from the strictest on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum FailOn {
+    /// Any VM that is not fine.
+    #[default]
+    Unknown,
+    /// A VM that cannot move, or cannot start.
+    CannotMove,
+    /// A VM that cannot start.
+    CannotStart,
+}
+
 /// Where one VM can start and move.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -73,13 +94,14 @@ pub struct Checked<'a> {
     pub kind: Kind,
     /// The host that it runs on, if that is known.
     pub host: Option<&'a str>,
-    /// It is known to start somewhere, and no drain strands it.
+    /// Its outcome is `ok`, and a drain would migrate it.
     pub ok: bool,
     /// Its verdicts in one word.
     pub outcome: Outcome,
     /// The best answer of any host to a start.
     pub can_start: Answer,
-    /// The best answer of any other host to a move; `None` for a VM that does not run.
+    /// The best answer of any other host to a move; `None` for a VM that does not run, or that
+    /// was judged on a single host and is not known to run.
     pub can_move: Option<Answer>,
     /// It runs with another CPU than its next start would give it.
     pub restart_pending: bool,
@@ -107,9 +129,9 @@ pub struct Checked<'a> {
     pub warnings: Vec<Finding>,
     /// What the evidence gave no way to compare.
     pub not_checked: Vec<Finding>,
-    /// For a VM whose host is not known: why hosts do not take it from one where it could be.
+    /// Why it cannot move, where the refusals of its targets do not say.
     #[serde(skip)]
-    pub(crate) blocked_somewhere: Option<Arc<[Judged<'a>]>>,
+    pub(crate) move_cause: Option<Arc<Finding>>,
 }
 
 /// The targets of a VM on any of some hosts.
@@ -120,6 +142,8 @@ pub struct Move<'a> {
     pub from: Vec<&'a str>,
     /// The hosts that are known to take it.
     pub to: HostList<'a>,
+    /// The best answer of any other host.
+    pub answer: Answer,
 }
 
 /// The hosts that one rule between pods closes to a VM.
@@ -155,15 +179,25 @@ impl<'a> Check<'a> {
         let others = self
             .vms
             .extract_if(.., |_| !places.next().is_some_and(&mut keep));
-        self.others_stranded += others.filter(|vm| vm.stranded.is_some()).count();
+        self.others_stranded += others.filter(|vm| vm.leaves_drain() != Answer::Yes).count();
+        self.conclude();
+    }
+
+    /// Works out `summary` and `ok`. No `fail_on` lets a drain pass that could lose a VM.
+    pub(super) fn conclude(&mut self) {
+        let least = match self.fail_on {
+            FailOn::Unknown => Outcome::Unknown,
+            FailOn::CannotMove => Outcome::CannotMove,
+            FailOn::CannotStart => Outcome::CannotStart,
+        };
         self.summary = Summary::of(&self.vms);
-        let is_drainable = self.unjudged.is_empty() && self.others_stranded == 0;
-        self.ok = is_drainable && self.vms.iter().all(|vm| vm.ok);
+        self.ok = self.drainable.unwrap_or_default() == Answer::Yes
+            && self.vms.iter().all(|vm| vm.outcome < least);
     }
 }
 
 impl Summary {
-    pub(super) fn of(vms: &[Checked]) -> Self {
+    fn of(vms: &[Checked]) -> Self {
         let count = |outcome| vms.iter().filter(|vm| vm.outcome == outcome).count();
         Self {
             vms: vms.len(),
@@ -184,12 +218,22 @@ impl Checked<'_> {
         self.eviction = self
             .strategy
             .and_then(|strategy| strategy.outcome(is_pinned, leaves.unwrap_or(Answer::Yes)));
-        self.ok = self.can_start == Answer::Yes && self.stranded.is_none();
         self.outcome = match (self.can_start, moves) {
             (Answer::No, _) => Outcome::CannotStart,
             (_, Answer::No) => Outcome::CannotMove,
             (Answer::Yes, Answer::Yes) => Outcome::Ok,
             _ => Outcome::Unknown,
         };
+        self.ok = self.outcome == Outcome::Ok && self.leaves_drain() == Answer::Yes;
+    }
+
+    /// Whether the drain migrates it, or does not reach it.
+    pub(super) fn leaves_drain(&self) -> Answer {
+        let evicted = self.eviction.as_ref().map(|evicted| match evicted.effect {
+            EvictionEffect::ShutsDown | EvictionEffect::Hangs if self.host.is_some() => Answer::No,
+            _ => Answer::Unknown,
+        });
+        let stranded = self.stranded.as_ref().map(|stranded| stranded.answer);
+        evicted.max(stranded).unwrap_or_default()
     }
 }

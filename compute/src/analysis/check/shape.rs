@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use super::{Checked, Move, Outcome, Stranded};
+use super::{Checked, Move, Outcome, Stranded, why_stuck};
 use crate::analysis::HostList;
 use crate::fit::{Cell, Judge, Judged, by_verdict};
 use crate::fleet::{Fleet, Group, names_in};
@@ -13,6 +13,8 @@ use crate::text::some_of;
 use crate::vm::{Answer, Finding, Topic, Verdict, Vm};
 
 pub(super) struct Shape<'j, 'a> {
+    /// Judges the VMs as their next start makes them.
+    next: &'j Judge<'j, 'a>,
     /// Judges the VMs as they run.
     live: &'j Judge<'j, 'a>,
     drained: &'j BTreeSet<&'j str>,
@@ -36,6 +38,8 @@ struct Routes<'a> {
     /// Why no host outside the drain takes it, if none does.
     dead_end: Option<Arc<[Judged<'a>]>>,
     remarks: Verdict,
+    /// Where it could go after a restart, if that changes it and it has next to no target now.
+    after_restart: Option<HostList<'a>>,
 }
 
 /// The part of a VM's result that is about moving.
@@ -45,7 +49,7 @@ struct MoveSummary<'a> {
     answer: Option<Answer>,
     moves: Arc<[Move<'a>]>,
     blocked: Option<Arc<[Judged<'a>]>>,
-    blocked_somewhere: Option<Arc<[Judged<'a>]>>,
+    cause: Option<Arc<Finding>>,
     stranded: Option<Stranded<'a>>,
     remarks: Verdict,
 }
@@ -60,6 +64,7 @@ impl<'j, 'a> Shape<'j, 'a> {
         let starts = || start.cells().iter().map(|cell| (cell, &cell.start));
         let (starts_on, remarks) = accepting(starts());
         Self {
+            next: start,
             live,
             drained,
             has_true_names: fleet
@@ -95,11 +100,19 @@ impl<'j, 'a> Shape<'j, 'a> {
         moving.remarks.merge(&vm.demands.remarks);
         let elsewhere = host.filter(|_| source.is_none());
         if let Some(host) = elsewhere {
-            moving.remarks.add_not_checked(Finding::new(
+            let mut cause = Finding::new(
                 Topic::Evidence,
-                format!("its own host, {host}, which is not among those given"),
+                "its own host is not among those given",
                 "give that host too, under that name",
-            ));
+            );
+            cause.names.insert(host.to_owned());
+            (moving.answer, moving.cause) = (Some(Answer::Unknown), Some(cause.into()));
+        } else if moving.answer.is_none() && (host.is_some() || vm.is_reported_running) {
+            moving.answer = Some(if host.is_some() {
+                Answer::No
+            } else {
+                Answer::Unknown
+            });
         }
         if vm.restart_pending {
             moving.remarks.warn(Finding::new(
@@ -137,7 +150,7 @@ impl<'j, 'a> Shape<'j, 'a> {
             not_migratable: self.live.pins().to_vec(),
             moves: moving.moves,
             blocked: moving.blocked,
-            blocked_somewhere: moving.blocked_somewhere,
+            move_cause: moving.cause.filter(|_| !(is_pinned && elsewhere.is_some())),
             kept_off: Vec::new(),
             stranded: moving.stranded.filter(|_| !is_spared),
             eviction: None,
@@ -153,21 +166,41 @@ impl<'j, 'a> Shape<'j, 'a> {
         let routes = self.from_part.entry(at).or_insert_with(|| {
             let mut routes = Routes::of(self.live, part, self.drained);
             routes.remarks.warnings.extend(self.live.review(Some(part)));
+            if routes.to.len() <= 1 && !std::ptr::eq(self.next, self.live) {
+                routes.after_restart = Some(Routes::of(self.next, part, self.drained).to);
+            }
             routes
         });
         let dead_end = routes
             .dead_end
             .clone()
             .filter(|_| self.drained.contains(host));
+        let answer = routes.answer_from(&[host]);
+        let is_target = |name: &str| name != host && !self.drained.contains(name);
+        let is_freed_by_restart = answer == Some(Answer::No)
+            && self.starts_on.contains(host)
+            && routes
+                .after_restart
+                .as_ref()
+                .is_some_and(|to| to.iter().any(is_target));
+        let cause = is_freed_by_restart.then(|| Finding {
+            remedy: format!(
+                "{}, as its definition no longer has that obstacle",
+                self.next.platform().cold_start
+            )
+            .into(),
+            ..why_stuck(&routes.blocked, Some(host), self.live.pins())
+        });
         MoveSummary {
-            answer: routes.answer_from(&[host]),
+            answer,
             moves: [Move {
                 from: vec![host],
                 to: routes.to.leaving(&[host]),
+                answer: answer.unwrap_or(Answer::No),
             }]
             .into(),
             blocked: Some(routes.blocked.clone()),
-            blocked_somewhere: None,
+            cause: cause.map(Arc::new),
             stranded: dead_end.map(|refused| Stranded::new(vec![host], false, refused)),
             remarks: routes.remarks.clone(),
         }
@@ -185,23 +218,28 @@ impl<'j, 'a> Shape<'j, 'a> {
             };
             let sources = judge.cells().par_iter().filter(may_be_there);
             let routes: Vec<_> = sources
-                .map(|cell| (&cell.hosts, Routes::of(judge, &cell.hosts, drained)))
+                .map(|cell| (cell, Routes::of(judge, &cell.hosts, drained)))
                 .collect();
             let mut summary = MoveSummary {
                 answer: None,
                 moves: [].into(),
                 blocked: None,
-                blocked_somewhere: routes.first().map(|(_, routes)| routes.blocked.clone()),
+                cause: None,
                 stranded: None,
                 remarks: Verdict::default(),
             };
-            let mut by_targets = BTreeMap::<_, Vec<_>>::new();
-            for (from, routes) in routes {
-                let names: Vec<_> = from.names().collect();
-                summary.answer = [summary.answer, routes.answer_from(&names)]
-                    .into_iter()
-                    .flatten()
-                    .min();
+            // A host that takes no new VM is an unlikely place for one, unless all are so.
+            let is_open = |cell: &Cell| cell.start.answer != Answer::No;
+            let has_open = routes.iter().any(|(cell, _)| is_open(cell));
+            let (mut by_targets, mut by_answer) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::new());
+            for (cell, routes) in routes {
+                let (from, names) = (&cell.hosts, Vec::from_iter(cell.hosts.names()));
+                let answer = routes.answer_from(&names);
+                if let Some(answer) = answer.filter(|_| is_open(cell) || !has_open) {
+                    by_answer
+                        .entry(answer)
+                        .or_insert((names[0], routes.blocked.clone()));
+                }
                 let on: Vec<_> = names
                     .into_iter()
                     .filter(|name| drained.contains(name))
@@ -210,13 +248,28 @@ impl<'j, 'a> Shape<'j, 'a> {
                     Stranded::new(on, true, refused).add_to(&mut summary.stranded);
                 }
                 summary.remarks.merge(&routes.remarks);
-                by_targets.entry(routes.to.names).or_default().push(from);
+                let targets = (routes.to.names, answer.unwrap_or(Answer::No));
+                by_targets.entry(targets).or_default().push(from);
             }
-            let merged = |(names, sources): (Arc<[&'a str]>, Vec<&Group<'a>>)| {
+            // The answer must hold wherever the VM runs.
+            if let Some((worst, (source, blocked))) = by_answer.pop_last() {
+                let is_mixed = !by_answer.is_empty();
+                summary.answer = Some(if is_mixed { Answer::Unknown } else { worst });
+                let mut cause = why_stuck(&blocked, Some(source), judge.pins());
+                if is_mixed {
+                    let lead = format!(
+                        "its host is not known, and if that is {source}, for the nearest target"
+                    );
+                    cause.message = format!("{lead} {}", cause.message);
+                }
+                summary.cause = (worst != Answer::Yes).then(|| cause.into());
+            }
+            let merged = |((names, answer), sources): ((Arc<[&'a str]>, _), Vec<&Group<'a>>)| {
                 let from = names_in(sources);
                 Move {
                     to: HostList::new(names).leaving(&from),
                     from,
+                    answer,
                 }
             };
             let mut moves: Vec<_> = by_targets.into_iter().map(merged).collect();
@@ -249,6 +302,7 @@ impl<'a> Routes<'a> {
             blocked: blocked.into(),
             dead_end,
             remarks,
+            after_restart: None,
         }
     }
 
@@ -321,7 +375,7 @@ fn accepting<'v, 'a: 'v>(
     for (trap, hosts) in traps {
         let hosts = some_of(names_in(hosts), 4);
         let message = format!("the scheduler may choose {hosts}, where the guest cannot run");
-        remarks.warn(Finding::new(trap.topic, message, &trap.remedy));
+        remarks.warn(Finding::new(trap.topic, message, trap.remedy.clone()));
     }
     (HostList::new(names_in(accepted)), remarks)
 }

@@ -10,7 +10,7 @@ use super::site::{Duty, Hop, Site, Status};
 use super::waves::{Batch, Schedule};
 use super::{Blocked, Drain, DrainSummary, PlannedMove, Refusers, Roster, Shutdown, Wave, unseen};
 use crate::analysis::Cause;
-use crate::analysis::check::{NO_OTHER_HOST, nearest_miss};
+use crate::analysis::check::{nearest_miss, why_stuck};
 use crate::fit::{Tie, by_verdict};
 use crate::fleet::Fleet;
 use crate::node::keys;
@@ -78,6 +78,7 @@ pub(super) fn report<'a>(
     Drain {
         ok: answer == Answer::Yes,
         answer,
+        assumed: fleet.assumed(),
         summary: DrainSummary {
             hosts: roster.drained.len(),
             waves: waves.len(),
@@ -124,13 +125,8 @@ impl<'a> Reporter<'_, '_, '_, 'a> {
                 self.roster.vms[at].0,
                 self.roster.name(self.site.host_of(at)),
             );
-            let (mut cause, refused) = match definition.live_demands().pins.first() {
-                Some(pin) => (pin.clone(), Vec::new()),
-                None => explained
-                    .entry(self.site.refusal_key(at))
-                    .or_insert_with(|| self.explain(at))
-                    .clone(),
-            };
+            let explanation = explained.entry(self.site.refusal_key(at));
+            let (mut cause, refused) = explanation.or_insert_with(|| self.explain(at)).clone();
             let mut answer = if self.site.is_proven_stuck(at) {
                 Answer::No
             } else {
@@ -233,7 +229,8 @@ impl<'a> Reporter<'_, '_, '_, 'a> {
             )
         });
         let cause = nearest_miss(&crowded, None).or_else(|| nearest_miss(&unfit, None));
-        let cause = cause.unwrap_or(&NO_OTHER_HOST).clone();
+        let pins = &self.roster.vms[vm].0.live_demands().pins;
+        let cause = cause.unwrap_or_else(|| why_stuck(&[], None, pins));
         let refusers = crowded.into_iter().chain(unfit).map(|judged| Refusers {
             count: judged.hosts.len(),
             examples: judged.hosts.iter().take(EXAMPLES).copied().collect(),

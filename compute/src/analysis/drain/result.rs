@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::analysis::Cause;
+use crate::fleet::Assumed;
 use crate::vm::{Answer, Finding, Vm};
 
 /// The result of [`Fleet::drain`](crate::Fleet::drain).
@@ -16,6 +17,8 @@ pub struct Drain<'a> {
     /// `No` if it is proven that every plan leaves a VM behind. `Unknown` if no better plan was
     /// found, or if the evidence has a gap.
     pub answer: Answer,
+    /// What the user vouched for.
+    pub assumed: Vec<Assumed>,
     /// The size of the plan.
     pub summary: DrainSummary,
     /// In order. Each drained host is in one of them, even if it has VMs that are blocked.

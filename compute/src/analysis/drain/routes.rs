@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::Roster;
 use super::host_set::HostSet;
 use crate::fit::Judge;
-use crate::fleet::{Fleet, Group, signature};
+use crate::fleet::{Fleet, Group, as_source};
 use crate::host::Host;
 use crate::vm::{Answer, Demands, Verdict};
 
@@ -105,11 +105,10 @@ impl<'s, 'b> Routes<'s, 'b> {
             }
             .number()] = after;
         }
-        // A passed-through CPU is that of the VM's own host, not of any like it.
         let parts = fleet
             .groups()
             .iter()
-            .flat_map(|group| group.split_by(signature));
+            .flat_map(|group| group.split_by(as_source));
         let parts: Vec<_> = parts.map(|(_, part)| part).collect();
         let (mut by_address, mut by_value) = (HashMap::default(), HashMap::default());
         let mut shapes = Vec::new();

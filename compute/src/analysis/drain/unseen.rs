@@ -29,6 +29,7 @@ pub(in crate::analysis) fn find<'a>(
     found.extend(in_flight(roster));
     found.extend(namesakes(roster));
     found.extend(of_gaps(fleet, roster));
+    found.extend(on_dead_nodes(roster));
     let unread = roster
         .drained
         .clone()
@@ -49,7 +50,7 @@ pub(in crate::analysis) fn find<'a>(
 }
 
 impl<'a> Unseen<'a> {
-    fn on(host: usize, vm: &'a str, why: impl Into<String>, remedy: &str) -> Self {
+    fn on(host: usize, vm: &'a str, why: impl Into<String>, remedy: &'static str) -> Self {
         Self {
             vm,
             host: Some(host),
@@ -73,11 +74,31 @@ fn of_gaps<'a>(fleet: &Fleet<'a>, roster: &Roster<'a>) -> Vec<Unseen<'a>> {
         Some(Unseen {
             vm: &gap.subject,
             host,
-            finding: Finding::new(Topic::Evidence, &gap.cause, &gap.remedy),
+            finding: Finding::new(Topic::Evidence, &gap.cause, gap.remedy.clone()),
             is_unplaced_vm: false,
         })
     });
     found.collect()
+}
+
+/// A Node that does not answer neither shows its pods nor ends them.
+fn on_dead_nodes<'a>(roster: &Roster<'a>) -> impl Iterator<Item = Unseen<'a>> {
+    let is_dead = |host: &usize| {
+        roster.hosts[*host]
+            .node
+            .as_ref()
+            .is_some_and(|node| !node.ready)
+    };
+    roster.drained.clone().filter(is_dead).map(|host| {
+        let why =
+            "the node is not ready, so nothing shows what runs there, and no pod can leave it";
+        Unseen::on(
+            host,
+            roster.name(host),
+            why,
+            "bring the node back, or power it off and delete its Node",
+        )
+    })
 }
 
 /// The VMs that are migrating to a drained host, or from one.

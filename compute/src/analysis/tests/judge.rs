@@ -96,7 +96,7 @@ fn the_summary_keeps_unknown_apart_from_yes_and_no() {
     assert!(
         problems
             .iter()
-            .all(|problem| !problem.cause.finding.remedy.is_empty())
+            .all(|problem| !problem.cause.finding.remedy.to_string().is_empty())
     );
     let strict = fleet
         .strict(true)
@@ -150,7 +150,7 @@ fn a_remedy_is_in_the_platforms_own_words() {
     ] {
         let checked = check(&vm, &hosts);
         assert!(
-            checked.cause().unwrap().remedy.contains(words),
+            checked.cause().unwrap().remedy.to_string().contains(words),
             "{:?}",
             checked.cause()
         );
@@ -319,7 +319,12 @@ fn a_model_of_no_vendor_is_not_known_to_cross_vendors() {
 fn an_unpinned_width_names_the_line_that_pins_it() {
     let hosts = [46, 39].map(|bits| with_width(kvm(&bits.to_string(), "Haswell", ""), bits));
     let verdict = moving(&text("1.conf", "cpu: Haswell"), &hosts);
-    assert!(verdict.undecided[0].remedy.contains("phys-bits=39"));
+    assert!(
+        verdict.undecided[0]
+            .remedy
+            .to_string()
+            .contains("phys-bits=39")
+    );
 }
 
 #[test]

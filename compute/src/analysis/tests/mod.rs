@@ -8,6 +8,7 @@ mod judge;
 mod migration;
 mod plan;
 mod properties;
+mod remedies;
 mod vms;
 
 use crate::cpu::FeatureSet;

@@ -10,7 +10,9 @@ use super::matcher::{Revision, RevisionData};
 use super::migratable::Migration;
 use super::preference::{Preference, PreferenceSpec};
 use super::spec::stated;
-use super::volumes::{ClaimSpec, DataSource, NetworkAttachment, PersistentVolume, VolumeClaim};
+use super::volumes::{
+    ClaimSpec, DataSource, NetworkAttachment, NetworkNeeds, PersistentVolume, VolumeClaim,
+};
 use crate::class::VirtualMachineClass;
 use crate::k8s::NodeSelectorTerm;
 use crate::vm::{Finding, Topic, Verdict};
@@ -42,8 +44,7 @@ pub struct ClusterContext {
     pub(super) claims: ByName<ClaimSpec>,
     /// The node affinity of each PersistentVolume.
     pub(super) volumes: ByName<Vec<NodeSelectorTerm>>,
-    /// The resource of each NetworkAttachmentDefinition, if it has one.
-    pub(super) networks: ByName<Option<String>>,
+    pub(super) networks: ByName<NetworkNeeds>,
     /// The architecture that each DataSource is labelled with, if any.
     pub(super) data_sources: ByName<Option<String>>,
     /// The `addedNodeSelector` of each unfinished migration, by the name of its instance.
@@ -243,8 +244,8 @@ impl ClusterContext {
                     .insert_cluster_wide(volume.metadata.clone(), volume.into_terms());
             }
             ContextObject::Network(network) => {
-                let (name, resource) = network.into_parts();
-                self.networks.insert(name, resource);
+                let (name, needs) = network.into_parts();
+                self.networks.insert(name, needs);
             }
             ContextObject::DataSource(source) => {
                 let (name, architecture) = source.into_parts();
@@ -315,6 +316,12 @@ impl ClusterContext {
                 format!("grant get and list on {resource}"),
             )
         })
+    }
+
+    /// How to get the objects of a kind: by a permission if it was denied, and else as `given`.
+    pub(super) fn how_to_show(&self, kind: ContextKind, given: &str) -> String {
+        self.denial(kind)
+            .map_or_else(|| given.to_owned(), |denial| denial.remedy.to_string())
     }
 
     /// Records that an object of some kind is not known: as unknown if the kind was denied, and

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::context::{ClusterContext, ContextKind};
 use super::demands::DECKHOUSE_BASE_MODEL;
-use super::devices::{Binding, Interface, Network};
+use super::devices::{Binding, Interface, Named, Network};
 use super::migratable::pin_as_reported;
 use super::spec::{Affinity, HOST_MODEL, HOST_PASSTHROUGH, Machine, Switch, stated};
 use super::wire::{Conditions, Dialect, Template, TemplateMetadata, VirtualMachineSpec};
@@ -71,7 +71,7 @@ struct Spec {
     #[serde(deserialize_with = "null_as_empty")]
     topology_spread_constraints: Vec<SpreadConstraint>,
     #[serde(deserialize_with = "null_as_empty")]
-    block_device_refs: Vec<Present>,
+    block_device_refs: Vec<Named>,
     #[serde(deserialize_with = "null_as_empty")]
     usb_devices: Vec<Present>,
     #[serde(deserialize_with = "null_as_empty")]
@@ -166,13 +166,12 @@ impl DeckhouseVm {
             demands.add_device(Device::Unseen("its USB devices and GPUs".to_owned()));
         }
         let remedy = "also give the VM's InternalVirtualizationVirtualMachineInstance, its Pod and its volumes";
-        if !self.spec.block_device_refs.is_empty() {
-            let gap = Finding::new(
-                Topic::Placement,
-                "which nodes reach its virtual disks",
-                remedy,
-            );
-            demands.remarks.add_not_checked(gap);
+        // Deckhouse's own yes has seen the disks.
+        if self.status.conditions.migratable != Some(Ok(())) {
+            for disk in &self.spec.block_device_refs {
+                let doubt = "other nodes reach its virtual disks";
+                demands.unshown.add_storage(doubt, &disk.name, remedy);
+            }
         }
         if is_running {
             let gap = Finding::new(

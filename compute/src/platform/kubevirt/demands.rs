@@ -37,6 +37,12 @@ impl Launch<'_> {
                 _ => Encryption::SecureExecution,
             }));
         demands.placement = self.placement(machine_type);
+        let of_cluster = self.config().developer.node_selectors.keys();
+        let of_cluster = of_cluster.filter(|key| !self.spec.node_selector.contains_key(*key));
+        demands.origins.cluster_selectors = of_cluster.cloned().collect();
+        if self.dialect == Dialect::Deckhouse {
+            demands.origins.belong_to_class();
+        }
         self.add_volume_affinity(&mut demands);
         self.add_remarks(&mut demands);
         demands

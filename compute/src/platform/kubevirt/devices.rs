@@ -117,6 +117,8 @@ pub(super) enum VolumeSource {
     /// A claim that is only read, under an overlay that migrates with the guest.
     EphemeralClaim(String),
     UnsharedHostDisk,
+    /// A file of the node, by its path, which the definition says that all nodes share.
+    SharedHostDisk(String),
     ContainerDisk,
     DownwardMetrics,
     /// One that changes neither the pod's place nor its size.
@@ -150,6 +152,8 @@ struct Ephemeral {
 
 #[derive(Deserialize)]
 struct HostDisk {
+    #[serde(default)]
+    path: String,
     shared: Option<bool>,
 }
 
@@ -236,11 +240,13 @@ impl From<WireVolume> for Volume {
         let claim = wire.persistent_volume_claim.map(|claim| claim.claim_name);
         let claim = claim.or(wire.data_volume.map(|volume| volume.name));
         let backing = wire.ephemeral.and_then(|base| base.persistent_volume_claim);
-        let host_disk = wire.host_disk.filter(|disk| disk.shared != Some(true));
         let sources = [
             claim.map(VolumeSource::Claim),
             backing.map(|claim| VolumeSource::EphemeralClaim(claim.claim_name)),
-            host_disk.map(|_| VolumeSource::UnsharedHostDisk),
+            wire.host_disk.map(|disk| match disk.shared {
+                Some(true) => VolumeSource::SharedHostDisk(disk.path),
+                _ => VolumeSource::UnsharedHostDisk,
+            }),
             wire.container_disk.map(|_| VolumeSource::ContainerDisk),
             wire.downward_metrics.map(|_| VolumeSource::DownwardMetrics),
         ];

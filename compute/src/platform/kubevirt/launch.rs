@@ -16,6 +16,7 @@ use crate::cpu::Arch;
 use crate::node::keys;
 use crate::text::some_of;
 use crate::vm::FeaturePolicy;
+use crate::vm::Remedy;
 
 /// Each Hyper-V enlightenment with one that KubeVirt turns on for it, in the order of the chain.
 const HYPERV_NEEDS: [(&str, &str); 5] = [
@@ -176,7 +177,7 @@ impl<'c> Launch<'c> {
             .find_map(|(key, value)| (keys::KUBEVIRT.strip(key)? == name).then_some(&**value))
     }
 
-    fn refuse(&mut self, why: impl Into<String>, remedy: impl Into<String>) {
+    fn refuse(&mut self, why: impl Into<String>, remedy: impl Into<Remedy>) {
         self.failures.push(Failure::refused(why, remedy));
     }
 

@@ -7,7 +7,7 @@ use super::context::{ByName, ClusterContext, ContextKind, ContextObject, ObjectN
 use super::spec::stated;
 use super::wire::{Matcher, Snapshot};
 use super::{InstancetypeSpec, PreferenceSpec, VirtualMachine};
-use crate::vm::{Finding, Topic};
+use crate::vm::{Finding, Remedy, Topic};
 
 /// A ControllerRevision.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -56,7 +56,7 @@ struct Reference<'v> {
 }
 
 impl Failure {
-    pub(super) fn refused(why: impl Into<String>, remedy: impl Into<String>) -> Self {
+    pub(super) fn refused(why: impl Into<String>, remedy: impl Into<Remedy>) -> Self {
         let why = format!("KubeVirt refuses the VM: {}", why.into());
         Self::Refused(Finding::new(Topic::Definition, why, remedy))
     }

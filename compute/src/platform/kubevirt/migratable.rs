@@ -9,6 +9,7 @@ use super::context::{ContextKind, ObjectName};
 use super::devices::{Binding, VolumeSource};
 use super::launch::Launch;
 use super::spec::EvictionStrategy;
+use super::volumes::GIVE_VOLUMES;
 use super::wire::Dialect;
 use crate::k8s::null_as_empty;
 use crate::vm::{Demands, Encryption, Eviction, Finding, NodeRule, Topic};
@@ -200,16 +201,9 @@ impl Launch<'_> {
                             "move the disk to a ReadWriteMany claim, for a running VM with `updateVolumesStrategy: Migration`",
                         ),
                         None => {
-                            let gap = Finding::new(
-                                Topic::Definition,
-                                "whether its disks are ReadWriteMany, without which it cannot migrate",
-                                "also give its running instance, or the output of `kubectl get pvc -A -o yaml`",
-                            );
-                            self.context.add_gap(
-                                ContextKind::Claim,
-                                gap,
-                                &mut demands.migration_remarks,
-                            );
+                            let look = self.context.how_to_show(ContextKind::Claim, GIVE_VOLUMES);
+                            let doubt = "its claims are ReadWriteMany";
+                            demands.unshown.add_storage(doubt, claim, &look);
                             continue;
                         }
                     }

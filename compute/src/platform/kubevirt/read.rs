@@ -13,7 +13,7 @@ use super::{APPLIED_ANNOTATION, InstanceSpec, VirtualMachine, VirtualMachineInst
 use crate::baseline::GuestSystem;
 use crate::k8s::{Metadata, Pod, PodProfile};
 use crate::node::keys::{self, Prefix};
-use crate::vm::{Clock, Demands, Finding, Kind, ModelOverride, NodeRule, Resource, Topic, Vm};
+use crate::vm::{Clock, Demands, Finding, Kind, NodeRule, Origin, Resource, Topic, Vm};
 
 /// The annotations and labels whose values can name a guest's system, the most specific first.
 const SYSTEM_KEYS: [&str; 4] = [
@@ -103,6 +103,9 @@ impl ClusterContext {
             .iter()
             .all(|failure| matches!(failure, Failure::Absent(_)));
         if is_incomplete && only_lacks_objects && keeps_cpu && !owner.needs_restart() {
+            if owner.class_name().is_some() {
+                vm.demands_mut().origins.belong_to_class();
+            }
             // The instance holds what the missing objects gave it at its start.
             let mut references = owner.references();
             references.retain(|(kind, _)| *kind != ContextKind::Revision);
@@ -116,7 +119,7 @@ impl ClusterContext {
         }
         let mut demands = next.demands_of_vm(owner, Some((instance, pod)));
         demands.guest_system = vm.demands.guest_system.or(demands.guest_system);
-        vm.demands_mut().model_override = demands.model_override;
+        vm.demands_mut().origins = demands.origins.clone();
         if demands != *vm.demands {
             vm.live = Some(std::mem::replace(&mut vm.demands, Arc::new(demands)));
         }
@@ -133,8 +136,13 @@ impl Launch<'_> {
         let mut demands = self.demands(self.spec.machine_type());
         demands.guest_system = self.guest_system(vm);
         let instancetype = self.context.find_instancetype(vm).ok().flatten();
-        let names_model = instancetype.is_some_and(|it| it.model().is_some());
-        demands.model_override = names_model.then_some(ModelOverride::Instancetype);
+        let origin = |is_of_instancetype| match vm.class_name() {
+            None if is_of_instancetype => Origin::Instancetype,
+            None => Origin::Definition,
+            Some(_) => Origin::Class,
+        };
+        demands.origins.cpu = origin(instancetype.is_some_and(|it| it.model().is_some()));
+        demands.origins.placement = origin(instancetype.is_some_and(|it| it.has_node_selector()));
         let same_networks =
             running.filter(|(instance, _)| instance.spec.networks == self.spec.networks);
         self.add_network_devices(&mut demands, same_networks.and_then(|(_, pod)| pod));
@@ -223,6 +231,7 @@ impl Launch<'_> {
 
     /// A running pod shows the devices of its networks even where their definitions are not given.
     fn add_network_devices(&self, demands: &mut Demands, pod: Option<&Pod>) {
+        self.add_unshown_networks(demands);
         let Some(pod) = pod else {
             return self.add_network_resources(demands);
         };

@@ -9,6 +9,10 @@ use super::spec::{NodeTerms, stated};
 use crate::k8s::{NodeSelectorTerm, null_as_empty};
 use crate::vm::{Demands, Finding, NodeRule, Resource, Topic};
 
+pub(super) const GIVE_VOLUMES: &str = "also give the output of `kubectl get pvc,pv -A -o yaml`";
+const GIVE_NETWORKS: &str =
+    "also give the output of `kubectl get network-attachment-definitions -A -o yaml`";
+
 /// A PersistentVolumeClaim.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct VolumeClaim {
@@ -61,6 +65,36 @@ struct VolumeAffinity {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct NetworkAttachment {
     metadata: AttachmentMetadata,
+    spec: Option<AttachmentSpec>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+struct AttachmentSpec {
+    config: Option<String>,
+}
+
+/// A CNI plugin's configuration, or a list of them.
+#[derive(Deserialize)]
+struct CniConfig {
+    r#type: Option<String>,
+    bridge: Option<String>,
+    master: Option<String>,
+    device: Option<String>,
+    #[serde(default)]
+    plugins: Vec<CniConfig>,
+}
+
+/// What a secondary network asks of a node.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum NetworkNeeds {
+    /// One of this resource for each interface. Only nodes with the network offer it.
+    Resource(String),
+    /// A bridge or a NIC of this name, which no Node shows.
+    Link(String),
+    /// It is an overlay, or its plugin names no part of a node.
+    Nothing,
+    /// Its configuration is a file on each node, or cannot be read.
+    Unknown,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -132,11 +166,28 @@ impl PersistentVolume {
 }
 
 impl NetworkAttachment {
-    /// Its name, and the resource of which each of its interfaces takes one.
-    pub(super) fn into_parts(self) -> (ObjectName, Option<String>) {
+    pub(super) fn into_parts(self) -> (ObjectName, NetworkNeeds) {
         let AttachmentMetadata { name, annotations } = self.metadata;
         let resource = annotations.and_then(|annotations| annotations.resource_name);
-        (name, resource.filter(|resource| !resource.is_empty()))
+        let config = self
+            .spec
+            .and_then(|spec| serde_json::from_str(&spec.config?).ok());
+        let needs = match (resource.filter(|name| !name.is_empty()), config) {
+            (Some(resource), _) => NetworkNeeds::Resource(resource),
+            (None, Some(config)) => {
+                CniConfig::link(config).map_or(NetworkNeeds::Nothing, NetworkNeeds::Link)
+            }
+            (None, None) => NetworkNeeds::Unknown,
+        };
+        (name, needs)
+    }
+}
+
+impl CniConfig {
+    fn link(self) -> Option<String> {
+        let default = (self.r#type.as_deref() == Some("bridge")).then(|| "cni0".to_owned());
+        let own = self.bridge.or(self.master).or(self.device).or(default);
+        own.or_else(|| self.plugins.into_iter().find_map(Self::link))
     }
 }
 
@@ -145,11 +196,26 @@ impl Launch<'_> {
     pub(super) fn add_volume_affinity(&self, demands: &mut Demands) {
         let context = self.context;
         for volume in &self.spec.volumes {
-            let (VolumeSource::Claim(name) | VolumeSource::EphemeralClaim(name)) = &volume.source
-            else {
-                continue;
+            let (name, is_only_read) = match &volume.source {
+                VolumeSource::Claim(name) => (name, false),
+                VolumeSource::EphemeralClaim(name) => (name, true),
+                VolumeSource::SharedHostDisk(path) => {
+                    let look = "compare `findmnt -T PATH` on the nodes";
+                    demands
+                        .unshown
+                        .add_storage("the nodes share its hostDisk", path, look);
+                    continue;
+                }
+                _ => continue,
             };
             let claim = context.claims.get(self.namespace, name);
+            // KubeVirt's own condition passes over such a claim, although both pods mount it.
+            if is_only_read && claim.is_none() {
+                let look = context.how_to_show(ContextKind::Claim, GIVE_VOLUMES);
+                demands
+                    .unshown
+                    .add_storage("other nodes can mount its claims", name, &look);
+            }
             let bound = claim.and_then(|claim| stated(&claim.volume_name));
             match bound.and_then(|name| context.volumes.get(None, name)) {
                 Some(terms) if terms.is_empty() => {}
@@ -169,7 +235,7 @@ impl Launch<'_> {
                     let gap = Finding::new(
                         Topic::Placement,
                         "the node affinity of its volumes: no bound PersistentVolume is known for a claim",
-                        "also give the output of `kubectl get pvc,pv -A -o yaml`",
+                        GIVE_VOLUMES,
                     );
                     context.add_gap(kind, gap, &mut demands.remarks);
                 }
@@ -179,37 +245,71 @@ impl Launch<'_> {
 
     /// Adds the device that each secondary network asks of a node, such as a virtual function.
     pub(super) fn add_network_resources(&self, demands: &mut Demands) {
-        let remedy =
-            "also give the output of `kubectl get network-attachment-definitions -A -o yaml`";
-        for network in &self.spec.networks {
-            let Some(reference) = network.attachment() else {
-                continue;
-            };
-            let (namespace, name) = match reference.split_once('/') {
-                Some((namespace, name)) => (Some(namespace), name),
-                None => (self.namespace, reference),
-            };
-            if let Some(resource) = self.context.networks.get(namespace, name) {
-                if let Some(resource) = resource {
+        for (reference, needs, is_sriov) in self.attachments() {
+            match needs {
+                Some(NetworkNeeds::Resource(resource)) => {
                     demands
                         .requests
                         .add(Resource::Extended(resource.clone()), 1);
                 }
-                continue;
+                None if is_sriov => {
+                    let message = format!(
+                        "the devices that its network needs: the NetworkAttachmentDefinition {reference} is not known"
+                    );
+                    let remedy = self
+                        .context
+                        .how_to_show(ContextKind::Network, GIVE_NETWORKS);
+                    demands
+                        .remarks
+                        .add_unknown(Finding::new(Topic::Devices, message, remedy));
+                }
+                _ => {}
             }
-            let message = format!(
-                "the devices that its network needs: the NetworkAttachmentDefinition {reference} is not known"
-            );
-            let gap = Finding::new(Topic::Devices, message, remedy);
+        }
+    }
+
+    /// Records the secondary networks of which nothing shows that other nodes have them. The
+    /// device of an SR-IOV interface stands for its network.
+    pub(super) fn add_unshown_networks(&self, demands: &mut Demands) {
+        let (unshown, doubt) = (&mut demands.unshown, "other nodes have its networks");
+        for (reference, needs, is_sriov) in self.attachments() {
+            match needs {
+                None if !is_sriov => {
+                    let look = self
+                        .context
+                        .how_to_show(ContextKind::Network, GIVE_NETWORKS);
+                    unshown.add_network(doubt, reference, &look);
+                }
+                Some(NetworkNeeds::Link(link)) => {
+                    let look = "compare `ip link show NAME` on the nodes";
+                    unshown.add_network("other nodes have its bridges", link, look);
+                }
+                Some(NetworkNeeds::Unknown) => {
+                    let doubt = "other nodes have the CNI configuration of its networks";
+                    unshown.add_network(doubt, reference, "compare Multus's files on the nodes");
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Each secondary network's name, its needs if its definition is known, and whether its
+    /// interface is an SR-IOV one.
+    fn attachments(&self) -> impl Iterator<Item = (&str, Option<&NetworkNeeds>, bool)> {
+        self.spec.networks.iter().filter_map(|network| {
+            let reference = network.attachment()?;
+            let (namespace, name) = match reference.split_once('/') {
+                Some((namespace, name)) => (Some(namespace), name),
+                None => (self.namespace, reference),
+            };
             let mut interfaces = self.spec.domain.devices.interfaces.iter();
             let is_sriov =
                 interfaces.any(|own| own.name == network.name && own.binding == Binding::Sriov);
-            if is_sriov && !self.context.is_denied(ContextKind::Network) {
-                demands.remarks.add_unknown(gap);
-            } else {
-                self.context
-                    .add_gap(ContextKind::Network, gap, &mut demands.remarks);
-            }
-        }
+            Some((
+                reference,
+                self.context.networks.get(namespace, name),
+                is_sriov,
+            ))
+        })
     }
 }

@@ -6,6 +6,7 @@ pub(crate) mod export;
 mod memory;
 pub(crate) mod nova_export;
 mod rules;
+mod sources;
 mod vcpus;
 mod xml;
 
@@ -84,6 +85,7 @@ fn vm_of(found: &Found) -> Result<Vm, String> {
         .for_each(|hyperv| read_hyperv(hyperv, &mut demands));
     memory::read(domain, &mut demands)?;
     devices::read(&domain.devices, &mut demands)?;
+    sources::read(domain, &mut demands.unshown);
     if let Some(security) = &domain.launch_security {
         read_encryption(security, &mut demands)?;
     }

@@ -1,11 +1,12 @@
 //! libvirt's own rules, and its words for remedies.
 
 use crate::cpu::{Component, FeatureSet};
-use crate::vm::{Platform, Setting};
+use crate::vm::{Change, Platform};
 
 pub(crate) const LIBVIRT: Platform = Platform {
     name: "libvirt",
     scales_tsc_up: true,
+    fixes_tsc: true,
     enforces_cpu: false,
     uses_libvirt: true,
     components: &[Component::Qemu, Component::Libvirt],
@@ -18,39 +19,40 @@ pub(crate) const LIBVIRT: Platform = Platform {
     word,
 };
 
-fn word(setting: Setting) -> String {
+fn word(change: &Change) -> String {
     let features = |set: &FeatureSet, policy: &str| {
-        let elements = Setting::list(set, "", |name| {
+        let elements = Change::list(set, "", |name| {
             format!("<feature policy='{policy}' name='{name}'/>")
         });
         format!("add `{elements}` to <cpu>")
     };
-    match setting {
-        Setting::CommonModel => {
+    match change {
+        Change::CommonModel => {
             "replace <cpu> with what `hostcap baseline -o libvirt` prints".to_owned()
         }
-        Setting::FeaturesOn(set) => features(set, "require"),
-        Setting::FeaturesOff(set) => features(set, "disable"),
-        Setting::AddressBits(bits) => {
+        Change::FeaturesOn(set) => features(set, "require"),
+        Change::FeaturesOff(set) => features(set, "disable"),
+        Change::AddressBits(bits) => {
             format!("add `<maxphysaddr mode='emulate' bits='{bits}'/>` to <cpu>")
         }
-        Setting::TscFrequency => {
-            "set `<timer name='tsc' frequency=…>` to the frequency that `hostcap baseline` finds"
-                .to_owned()
+        Change::TscFrequency(hz) => format!("set `<timer name='tsc' frequency='{hz}'/>` in <clock>"),
+        Change::FreeTsc => {
+            "disable invtsc in <cpu>, and remove <reenlightenment> and the frequency of the tsc <timer>".to_owned()
         }
-        Setting::MachineType => {
+        Change::MachineType => {
             "set `<type machine=…>` to the machine type that `hostcap baseline` finds".to_owned()
         }
-        Setting::Hyperv { name: "time", on } => {
+        Change::Hyperv { name, on } if name == "time" => {
             format!(
                 "set `<timer name='hypervclock' present='{}'/>` in <clock>",
-                if on { "yes" } else { "no" }
+                if *on { "yes" } else { "no" }
             )
         }
-        Setting::Hyperv { name, on } => format!(
+        Change::Hyperv { name, on } => format!(
             "set `<{name} state='{}'/>` in <hyperv>",
-            if on { "on" } else { "off" }
+            if *on { "on" } else { "off" }
         ),
-        Setting::SmallerSize => "lower <memory> or <vcpu>".to_owned(),
+        Change::SmallerSize => "lower <memory> or <vcpu>".to_owned(),
+        Change::RemoveSelector(_) | Change::WidenAffinity | Change::Tolerate(_) => (Platform::QEMU.word)(change),
     }
 }

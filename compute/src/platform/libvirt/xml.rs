@@ -51,7 +51,7 @@ elements! {
     Pin { cpuset: "@cpuset" }
     NumaTune { ; memory: Option<NodeBinding>, memnode: Vec<NodeBinding> }
     NodeBinding { cell: "@cellid", mode: "@mode", nodeset: "@nodeset" }
-    Os { ; r#type: OsType }
+    Os { ; r#type: OsType, kernel: Option<String>, initrd: Option<String> }
     OsType { arch: "@arch", machine: "@machine" }
     Features { ; hyperv: Option<Hyperv> }
     Hyperv {
@@ -82,12 +82,13 @@ elements! {
     Device {
         kind: "@type", name: "@name", mode: "@mode", managed: "@managed", role: "@role", model_name: "@model";
         source: Vec<Part>, target: Vec<Part>, driver: Vec<Part>, backend: Vec<Part>, model: Vec<Part>,
-        teaming: Vec<Part>, gl: Vec<Part>, transient: Vec<IgnoredAny>
+        teaming: Vec<Part>, gl: Vec<Part>, transient: Vec<IgnoredAny>, auth: Vec<IgnoredAny>
     }
     Part {
         kind: "@type", dev: "@dev", bus: "@bus", model: "@model", enable: "@enable", accel3d: "@accel3d",
-        eim: "@eim";
-        address: Vec<PciAddress>, acceleration: Vec<Part>
+        eim: "@eim", file: "@file", dir: "@dir", pool: "@pool", volume: "@volume", name: "@name",
+        bridge: "@bridge", network: "@network", path: "@path";
+        auth: Vec<IgnoredAny>, address: Vec<PciAddress>, acceleration: Vec<Part>
     }
     PciAddress { domain: "@domain", bus: "@bus", slot: "@slot", function: "@function" }
     LaunchSecurity { kind: "@type"; policy: Option<String> }

@@ -196,7 +196,7 @@ impl Options {
                 component: Component::Nova,
                 until: Some(COMPARES_SILICON_UNTIL),
                 features: (&model.libvirt - &demands.cpu.disable) | &demands.cpu.require,
-                remedy: "set `skip_cpu_compare_at_startup = True` under [workarounds]; or, if Nova is newer than 26, say so with --stack",
+                workaround: Some("set `skip_cpu_compare_at_startup = True` under [workarounds]; or, if Nova is newer than 26, say so with --stack"),
             });
         }
         demands.pin_unless_tsc_is_fixed(false);

@@ -10,6 +10,7 @@ use serde::de::IgnoredAny;
 use super::cpu::CpuOption;
 use super::settings::{MIB, Settings};
 use super::{Cluster, PROXMOX, Unresolved};
+use crate::fleet::Assumed;
 use crate::k8s::{Metadata, null_as_empty};
 use crate::vm::{Demands, Finding, HostPattern, Kind, NodeRule, Resource, Resources, Topic, Vm};
 
@@ -229,6 +230,7 @@ impl TemplateClone {
         }
         // The clone's disks lie where the machine says, not where the template's do.
         demands.stack.volumes.clear();
+        demands.unshown.remove(Assumed::Storage);
         if let Some(cores) = spec.num_cores {
             demands.vcpus = Some(cores.saturating_mul(spec.num_sockets.unwrap_or(1)));
         }

@@ -4,7 +4,7 @@ use super::config::{is_on, property};
 use super::settings::stem;
 use crate::host::MappingKind;
 use crate::platform::qemu_arguments::pci_address;
-use crate::vm::{Demands, Device, Finding, Topic, Verdict, Volume};
+use crate::vm::{Demands, Device, Finding, Topic, Unshown, Verdict, Volume};
 
 /// The settings whose value is a volume.
 const DRIVES: [&str; 9] = [
@@ -53,6 +53,21 @@ pub(super) fn read(key: &str, value: &str, demands: &mut Demands) -> bool {
             demands.add_device(mapped(MappingKind::Directory, directory));
             pin("a local resource", key, demands);
         }
+        ("net", _) => {
+            if let Some(bridge) = of("bridge") {
+                let look = "compare `ip link show NAME` on the nodes";
+                demands
+                    .unshown
+                    .add_network("other nodes have its bridges", bridge, look);
+            }
+        }
+        ("hookscript", _) => {
+            if let Some((storage, _)) = value.split_once(':') {
+                let look = "compare `pvesm list STORAGE --content snippets` on the nodes";
+                let unshown = add_volume(storage, Verdict::default(), demands);
+                unshown.add_storage("other nodes have its hook script", value, look);
+            }
+        }
         ("ivshmem", _) => pin("a local resource", key, demands),
         (stem, _) if DRIVES.contains(&stem) => read_drive(key, value, demands),
         _ => return false,
@@ -99,7 +114,12 @@ pub(super) fn is_attached_disk(key: &str, value: &str) -> bool {
 fn read_drive(key: &str, value: &str, demands: &mut Demands) {
     let volume = volume_of(value);
     if volume == "cdrom" || volume.starts_with('/') {
-        if !property(value, "file", "shared").is_some_and(is_on) {
+        if property(value, "file", "shared").is_some_and(is_on) {
+            let look = "compare `lsblk -so NAME,WWN PATH` on the nodes";
+            demands
+                .unshown
+                .add_storage("other nodes reach its block devices", volume, look);
+        } else {
             demands.add_device(Device::Unseen(format!("the drive of {key}")));
             pin("a drive of its node", key, demands);
         }
@@ -127,20 +147,33 @@ fn read_drive(key: &str, value: &str, demands: &mut Demands) {
                 .to_owned(),
         ));
     }
-    add_volume(storage, if_local, demands);
+    let unshown = add_volume(storage, if_local, demands);
+    if is_attached_disk(key, value) {
+        let doubt = "the host has room for a copy of its disks on local storages";
+        unshown.add_storage(
+            doubt,
+            storage,
+            "compare their sizes with `pvesm status` there",
+        );
+    }
 }
 
-fn add_volume(storage: &str, if_local: Verdict, demands: &mut Demands) {
+/// Returns the place for what nothing shows of a target, if the storage is local.
+fn add_volume<'d>(storage: &str, if_local: Verdict, demands: &'d mut Demands) -> &'d mut Unshown {
     let volumes = &mut demands.stack.volumes;
-    match volumes.iter_mut().find(|volume| volume.storage == storage) {
-        Some(volume) => volume.if_local.merge(&if_local),
-        None => volumes.push(Volume {
+    let known = volumes.iter().position(|volume| volume.storage == storage);
+    let at = known.unwrap_or_else(|| {
+        volumes.push(Volume {
             storage: storage.to_owned(),
             remedy_if_missing: "enable the storage on the node, or name another with `qm migrate --targetstorage`",
-            if_local,
+            if_local: Verdict::default(),
+            unshown_if_local: Unshown::default(),
             seems_local: INSTALLERS_STORAGES.contains(&storage),
-        }),
-    }
+        });
+        volumes.len() - 1
+    });
+    volumes[at].if_local.merge(&if_local);
+    &mut volumes[at].unshown_if_local
 }
 
 fn volume_of(value: &str) -> &str {

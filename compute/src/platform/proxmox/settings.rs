@@ -17,8 +17,8 @@ const MIGRATES_CLIPBOARD_SINCE: Release = Release::new(10, 1);
 
 /// Settings that need nothing of a node, each without the number that may follow it.
 const PLAIN_SETTINGS: &str = "acpi agent allow-ksm audio autostart balloon boot bootdisk cicustom cipassword citype \
-    ciupgrade ciuser cpulimit cpuunits description digest freeze hookscript hotplug ipconfig keephugepages \
-    keyboard localtime meta migrate_downtime migrate_speed name nameserver net onboot parent protection reboot \
+    ciupgrade ciuser cpulimit cpuunits description digest freeze hotplug ipconfig keephugepages \
+    keyboard localtime meta migrate_downtime migrate_speed name nameserver onboot parent protection reboot \
     rng running-nets-host-mtu scsihw searchdomain shares smbios snapstate snaptime spice_enhancements sshkeys \
     startdate startup tablet tags tdf template vmgenid vmstatestorage watchdog";
 
@@ -125,11 +125,11 @@ impl Settings {
             }
             "kvm" => self.kvm = is_on(value),
             "lock" if value == "suspended" => {}
-            "lock" => demands.migration_remarks.warn(Finding::new(
+            "lock" => demands.pin(
                 Topic::Definition,
                 format!("it is locked for a {value}, and Proxmox moves no locked VM"),
                 "wait for that task to end, or run `qm unlock` if it has failed",
-            )),
+            ),
             "machine" => {
                 demands.cpu.machine_type =
                     property(value, "type", "type").map(|name| machine_type(name).to_owned())
@@ -227,7 +227,9 @@ impl Settings {
             .as_deref()
             .and_then(qemu_of_machine)
         {
-            Some(version) if version < MIGRATES_CLIPBOARD_SINCE => demands.pins.push(finding),
+            Some(version) if version < MIGRATES_CLIPBOARD_SINCE => {
+                demands.pins.push(finding.binding())
+            }
             _ => demands.stack.migrates_from_machine = Some((MIGRATES_CLIPBOARD_SINCE, finding)),
         }
     }

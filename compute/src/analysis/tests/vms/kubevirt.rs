@@ -160,7 +160,10 @@ fn kubevirts_reasons_against_migration_are_named() {
         objects(&[reported]),
         [node("a", "EPYC", ""), node("b", "EPYC", "")],
     );
-    assert!(checked(&vms, &hosts, &["a"]).stranded.is_some() && checked(&vms, &hosts, &["b"]).ok);
+    assert!(
+        checked(&vms, &hosts, &["a"]).stranded.is_some()
+            && checked(&vms, &hosts, &["b"]).stranded.is_none()
+    );
 }
 
 #[test]
@@ -196,7 +199,7 @@ fn the_clusters_lowest_frequency_can_keep_a_vm_from_its_only_nodes() {
     let unmeasured = [node("a", "Skylake-Server", "")];
     let checked = checked(&windows, &unmeasured, &[]);
     assert!(
-        checked.ok
+        checked.starts_on.contains("a")
             && checked.not_migratable[0]
                 .message
                 .starts_with("NoTSCFrequency")

@@ -87,7 +87,7 @@ fn what_a_guest_takes_from_its_first_host_decides_where_it_moves() {
 #[test]
 fn a_drain_strands_a_vm_that_may_be_there() {
     let (vm, hosts) = (domain("<cpu mode='host-model'/>"), fleet());
-    assert!(checked(&vm, &hosts, &["old"]).ok);
+    assert!(checked(&vm, &hosts, &["old"]).stranded.is_none());
     let stranded = checked(&vm, &hosts, &["old", "new"]).stranded.unwrap();
     assert_eq!(
         (stranded.on, stranded.assumed, &stranded.refused[0].hosts),

@@ -17,7 +17,7 @@ use crate::cpu::{Arch, Evidence, FeatureSet, INVTSC};
 use crate::k8s::Quantity;
 use crate::platform::kubevirt::spec::{HOST_MODEL, HOST_PASSTHROUGH};
 use crate::platform::kubevirt::{ClusterContext, ExpandError, InstanceSpec, VirtualMachine};
-use crate::vm::{FeaturePolicy, Finding, Topic};
+use crate::vm::{FeaturePolicy, Finding, Remedy, Topic};
 
 /// A class's CPU as KubeVirt takes it.
 pub(super) struct ClassCpu<'a> {
@@ -322,11 +322,11 @@ impl<'a> Additions<'a> {
         }
     }
 
-    fn conflict(&mut self, topic: Topic, message: String, remedy: &str) {
+    fn conflict(&mut self, topic: Topic, message: String, remedy: &'static str) {
         self.conflicts.push(Finding::new(topic, message, remedy));
     }
 
-    fn size_problem(&mut self, message: String, remedy: impl Into<String>) {
+    fn size_problem(&mut self, message: String, remedy: impl Into<Remedy>) {
         let problem = Finding::new(Topic::Capacity, message, remedy);
         self.size_problems.push(problem);
     }

@@ -182,6 +182,7 @@ impl<'a> PlacementChange<'a> {
             .map(|instance| context.running_vm(instance, None, running.pod));
         let mut rules = after.live_demands().placement.target.clone();
         rules.retain(|rule| matches!(rule, NodeRule::Selector(..) | NodeRule::Affinity(_)));
+        let fleet = fleet.for_comparison();
         Self {
             before: fleet.targets(&before, source),
             after: fleet.targets(&after, source),
@@ -211,7 +212,7 @@ impl<'a> PlacementChange<'a> {
                 PlacementEffect::NoWorse(told("the running instance still has no migration target"))
             }
             _ => PlacementEffect::Strands(Finding {
-                remedy: "stop the VM to change it".to_owned(),
+                remedy: "stop the VM to change it".into(),
                 ..told("this placement would leave the running instance with no migration target")
             }),
         }

@@ -184,7 +184,7 @@ impl NodeRoom {
             free_cpu: Quantity::from_millis(i64::try_from(cpu.unwrap_or(0)).unwrap_or(i64::MAX)),
             free_memory: Quantity::from_bytes(memory.unwrap_or(0)),
             obstacle: obstacle.map(|finding| finding.naming_up_to(3)),
-            remedy: obstacle.map(|finding| finding.remedy.clone()),
+            remedy: obstacle.map(|finding| finding.remedy.to_string()),
         }
     }
 }

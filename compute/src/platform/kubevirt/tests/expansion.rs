@@ -436,7 +436,14 @@ fn like_vms_share_their_demands_whatever_their_names() {
         let volumes = json!({"volumes": [{"name": "root", "dataVolume": {"name": name}}]});
         with(vm(volumes), json!({"metadata": {"name": name}}))
     };
-    let vms = definitions(&[named("a"), named("b")])
+    let claim = |name| {
+        object(
+            "PersistentVolumeClaim",
+            name,
+            json!({"accessModes": ["ReadWriteMany"]}),
+        )
+    };
+    let vms = definitions(&[named("a"), named("b"), claim("a"), claim("b")])
         .into_workloads()
         .unwrap();
     assert!(Arc::ptr_eq(&vms[0].demands, &vms[1].demands));

@@ -94,21 +94,18 @@ fn a_disk_migrates_if_anything_shows_that_it_is_shared() {
         [blocked, ""]
     );
     let mut all = definitions(&[vm(disk)]);
-    assert_has(
-        &messages(
-            &all.context
-                .vm(&all.vms[0])
-                .demands
-                .migration_remarks
-                .not_checked,
-        ),
-        "ReadWriteMany",
-    );
+    let doubt = |all: &Definitions| {
+        let verdict = all
+            .context
+            .vm(&all.vms[0])
+            .demands
+            .unshown
+            .on_move(|_| false);
+        verdict.undecided[0].with_remedy()
+    };
+    assert_has(&doubt(&all), "ReadWriteMany");
     all.context.deny(ContextKind::Claim);
-    assert_eq!(
-        summary(&all.context.vm(&all.vms[0]).demands.migration_remarks),
-        "unknown: the permission to read persistentvolumeclaims is missing"
-    );
+    assert_has(&doubt(&all), "grant get and list on persistentvolumeclaims");
 }
 
 #[test]

@@ -1,0 +1,63 @@
+//! The disks and networks that a definition names, and that no evidence of a host shows.
+
+use super::{Finding, Topic, Verdict};
+use crate::fleet::Assumed;
+
+/// Things that a VM's definition names, and that a target must have as well. They leave a move
+/// unknown and a start unchecked, unless the user vouches for them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Unshown(Vec<(Assumed, Finding)>);
+
+impl Unshown {
+    /// Records a disk. `doubt` completes "nothing shows that", and `look` says what would show it.
+    pub(crate) fn add_storage(&mut self, doubt: &str, name: &str, look: &str) {
+        self.add(Assumed::Storage, Topic::Storage, doubt, name, look);
+    }
+
+    /// As [`add_storage`](Self::add_storage), for a network.
+    pub(crate) fn add_network(&mut self, doubt: &str, name: &str, look: &str) {
+        self.add(Assumed::Networks, Topic::Network, doubt, name, look);
+    }
+
+    fn add(&mut self, kind: Assumed, topic: Topic, doubt: &str, name: &str, look: &str) {
+        let remedy = format!("{look}; or vouch for it with --assume {kind}");
+        let mut finding = Finding::new(topic, format!("nothing shows that {doubt}"), remedy);
+        finding.names.insert(name.to_owned());
+        self.push(kind, finding);
+    }
+
+    fn push(&mut self, kind: Assumed, finding: Finding) {
+        let mut known = self.0.iter_mut().map(|(_, known)| known);
+        match known.find(|known| known.message == finding.message) {
+            Some(known) => known.absorb(&finding),
+            None => self.0.push((kind, finding)),
+        }
+    }
+
+    pub(crate) fn extend(&mut self, other: &Self) {
+        for (kind, finding) in &other.0 {
+            self.push(*kind, finding.clone());
+        }
+    }
+
+    /// Forgets all of one kind.
+    pub(crate) fn remove(&mut self, kind: Assumed) {
+        self.0.retain(|(own, _)| *own != kind);
+    }
+
+    /// What they add to the verdict on a move.
+    pub(crate) fn on_move(&self, is_assumed: impl Fn(Assumed) -> bool) -> Verdict {
+        let mut verdict = Verdict::default();
+        let open = self.0.iter().filter(|(kind, _)| !is_assumed(*kind));
+        open.for_each(|(_, finding)| verdict.add_unknown(finding.clone()));
+        verdict
+    }
+
+    /// What they add to the verdict on a start.
+    pub(crate) fn on_start(&self, is_assumed: impl Fn(Assumed) -> bool) -> Verdict {
+        Verdict {
+            not_checked: self.on_move(is_assumed).undecided,
+            ..Verdict::default()
+        }
+    }
+}
