@@ -31,6 +31,14 @@ pub(crate) async fn connect() -> Result<Client, Error> {
     client::connect_to(chosen.kubeconfig.as_deref(), chosen.context.as_deref()).await
 }
 
+/// The files that may say how to reach the cluster.
+pub(crate) fn kubeconfigs() -> Vec<PathBuf> {
+    let listed = std::env::var_os("KUBECONFIG").unwrap_or_default();
+    let named = CHOSEN.get().and_then(|chosen| chosen.kubeconfig.clone());
+    let usual = std::env::home_dir().map(|home| home.join(".kube/config"));
+    (std::env::split_paths(&listed).chain(named).chain(usual)).collect()
+}
+
 /// The name of the kubeconfig context that [`connect`] uses, if it uses one.
 pub(crate) fn context_name() -> Option<String> {
     let chosen = CHOSEN.get_or_init(ClusterArgs::default);

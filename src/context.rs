@@ -1,7 +1,7 @@
 //! What the global flags resolve to.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
 use hostcap_compute::Fleet;
@@ -12,6 +12,8 @@ use hostcap_compute::host::HostRecord;
 #[derive(Clone)]
 pub(crate) struct Context {
     loaded: Option<&'static Catalog>,
+    /// The folder that `loaded` was read from.
+    pub(crate) cpu_map: Option<PathBuf>,
     pub(crate) assumed: BTreeSet<Assumed>,
 }
 
@@ -21,6 +23,7 @@ impl Context {
         let loaded = loaded.context("cannot read the CPU map")?;
         Ok(Self {
             loaded: loaded.map(|catalog| &*Box::leak(Box::new(catalog))),
+            cpu_map: cpu_map.map(Path::to_owned),
             assumed,
         })
     }

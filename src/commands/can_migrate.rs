@@ -103,7 +103,7 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         bail!("name the source and the targets, or use --matrix");
     };
     if args.nodes.names_hosts() {
-        let hosts = args.nodes.read(context)?;
+        let hosts = args.nodes.read_for_moves(context)?;
         let fleet = hosts.fleet(context)?.with_workloads(&workloads);
         let named = |name: &PathBuf| fleet.host(&name.to_string_lossy());
         let from = named(from)?;

@@ -129,7 +129,7 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<crate::Outcome> {
             classes: &classes,
             drain: Some(fleet.drain(&vms, &maintenance)?),
         };
-        report.write(&dir.join("report.html"))?;
+        report.write(&dir.join("report.html"), &[])?;
     }
     output::emit(args.output, &demo, |page| {
         demo.tell(page, &model, &classes);
@@ -217,7 +217,12 @@ fn write_new(path: &Path, text: &str) -> Result<()> {
             path.display()
         ),
         Err(error) if error.kind() == ErrorKind::NotFound => {
-            (path.parent().map_or(Ok(()), fs::create_dir_all)).and_then(|()| fs::write(path, text))
+            match path.parent().map_or(Ok(()), fs::create_dir_all) {
+                Ok(()) => {
+                    return output::write_file(path, text.as_bytes(), output::Readers::Anyone, &[]);
+                }
+                failed => failed,
+            }
         }
         Err(error) => Err(error),
     };

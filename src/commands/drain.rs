@@ -138,7 +138,7 @@ pub(crate) fn run(mut args: Args, context: &Context) -> Result<Outcome> {
     );
     let context = &args.stack.apply(context);
     args.nodes.default_to_collected(&args.vms);
-    let mut hosts = args.nodes.read(context)?;
+    let mut hosts = args.nodes.read_for_moves(context)?;
     let selector = hosts.take_selector();
     let workloads = args
         .nodes

@@ -1,9 +1,9 @@
 //! `hostcap report`.
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use hostcap_compute::Fleet;
 use hostcap_compute::analysis::DrainOptions;
 use hostcap_compute::class::VirtualMachineClass;
@@ -80,6 +80,7 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     let context = &args.stack.apply(context);
+    args.check_out()?;
     let hosts = args.fleet.read(context)?;
     let mut fleet = hosts.fleet(context)?;
     let skips_invalid = args.fleet.skips_invalid();
@@ -103,7 +104,11 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         classes: &evaluate_all(args.classes()?, &fleet),
         drain: args.drain_options(&fleet).map(plan).transpose()?,
     };
-    let summary = output::working("Writing the report", || report.write(&args.out))?;
+    let kubeconfigs = crate::cluster::kubeconfigs();
+    let inputs = [args.fleet.inputs(), &args.vms, &args.class, &kubeconfigs];
+    let inputs = inputs.into_iter().flatten().map(PathBuf::as_path);
+    let inputs: Vec<_> = inputs.chain(context.cpu_map.as_deref()).collect();
+    let summary = output::working("Writing the report", || report.write(&args.out, &inputs))?;
     let counts = summary.map(|vms| {
         let stuck = vms.cannot_start + vms.cannot_move;
         format!(
@@ -121,6 +126,24 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
 }
 
 impl Args {
+    /// Every file in a folder of hosts is read as a host, so a report there would spoil the folder.
+    fn check_out(&self) -> Result<()> {
+        let real = |path: &Path| path.canonicalize().ok();
+        let out = std::path::absolute(&self.out).context("--out")?;
+        let Some(place) = out.parent().and_then(real) else {
+            return Ok(());
+        };
+        for input in self.fleet.inputs() {
+            ensure!(
+                real(input).is_none_or(|folder| !place.starts_with(folder)),
+                "--out: {} lies in the input {}, where every file is read as a host; write it elsewhere",
+                self.out.display(),
+                input.display()
+            );
+        }
+        Ok(())
+    }
+
     /// With a selector, the VMs that run on other hosts are left out.
     fn workloads(&self, fleet: &Fleet) -> Result<Option<Workloads>> {
         if self.no_vms {

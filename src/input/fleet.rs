@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use hostcap_compute::Fleet;
-use hostcap_compute::host::HostRecord;
+use hostcap_compute::host::{FailedRead, HostRecord};
 use hostcap_compute::k8s::Selector;
 use hostcap_compute::platform::Workloads;
 use hostcap_compute::text::{count, some_of};
 use hostcap_controller::read;
-use hostcap_probe::capture::Reader;
+use hostcap_probe::capture::{Reader, Records};
 
 use super::model;
 use super::progress::Progress;
@@ -74,6 +74,10 @@ impl FleetArgs {
         workloads_beside(files, &self.inputs, self.options.cluster)
     }
 
+    pub(crate) fn inputs(&self) -> &[PathBuf] {
+        &self.inputs
+    }
+
     /// What people would call the fleet: its kubeconfig context, or its files.
     pub(crate) fn name(&self) -> String {
         if self.options.cluster {
@@ -99,6 +103,17 @@ impl NodesArgs {
     /// Every host that the flags name, for [`Hosts::fleet`].
     pub(crate) fn read(&self, context: &Context) -> Result<Hosts> {
         self.options.read(&self.nodes, "--nodes INPUT", context)
+    }
+
+    /// As [`read`](Self::read), for a question about moves. A host that `hostcap collect` could not
+    /// read is no error here, since the answer names it.
+    pub(crate) fn read_for_moves(&self, context: &Context) -> Result<Hosts> {
+        (self.options).read_as(
+            &self.nodes,
+            "--nodes INPUT",
+            FailedReads::AreJudged,
+            context,
+        )
     }
 
     pub(crate) fn is_cluster(&self) -> bool {
@@ -148,24 +163,46 @@ impl FleetOptions {
 
     /// Every host of the cluster, or else of these inputs.
     pub(crate) fn read(&self, paths: &[PathBuf], usage: &str, context: &Context) -> Result<Hosts> {
+        self.read_as(paths, usage, FailedReads::AreInvalid, context)
+    }
+
+    fn read_as(
+        &self,
+        paths: &[PathBuf],
+        usage: &str,
+        failed_reads: FailedReads,
+        context: &Context,
+    ) -> Result<Hosts> {
         ensure!(
             self.cluster || !paths.is_empty(),
             "no hosts are given: name {usage}, or use --cluster"
         );
-        let records = if self.cluster {
-            read_cluster()?
+        let (records, failed_reads) = if self.cluster {
+            (read_cluster()?, Vec::new())
         } else {
-            read(paths, self.skip_invalid, context)?
+            read(paths, self.skip_invalid, failed_reads, context)?
         };
         let selector = self.selector.clone();
-        Ok(Hosts { records, selector })
+        Ok(Hosts {
+            records,
+            failed_reads,
+            selector,
+        })
     }
+}
+
+/// What becomes of the hosts that a collected folder marks as not read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum FailedReads {
+    AreInvalid,
+    AreJudged,
 }
 
 /// The hosts that were read, before the selector narrows them.
 pub(crate) struct Hosts {
     /// Sorted by name.
     pub(crate) records: Vec<HostRecord>,
+    failed_reads: Vec<FailedRead>,
     selector: Option<Selector>,
 }
 
@@ -185,7 +222,9 @@ impl Hosts {
 
     /// As `fleet`, for a command that reports on the other Nodes too.
     pub(crate) fn quiet_fleet(&self, context: &Context) -> Result<Fleet<'_>> {
-        let fleet = context.fleet(&self.records);
+        let fleet = context
+            .fleet(&self.records)
+            .with_failed_reads(&self.failed_reads);
         let Some(selector) = &self.selector else {
             return Ok(fleet);
         };
@@ -219,48 +258,47 @@ fn note_left_out(
     Ok(())
 }
 
-/// The hosts of these inputs, sorted by name.
+/// The hosts of these inputs, sorted by name, and those that `hostcap collect` could not read.
 pub(super) fn read(
     paths: &[PathBuf],
     skip_invalid: bool,
+    failed_reads: FailedReads,
     context: &Context,
-) -> Result<Vec<HostRecord>> {
-    let (mut hosts, mut files) = (Vec::new(), Vec::new());
+) -> Result<(Vec<HostRecord>, Vec<FailedRead>)> {
+    let (mut models, mut files) = (Vec::new(), Vec::new());
     for path in paths {
         match model::named_by(path) {
-            Some(name) => hosts.push(model::host(name, context)?),
+            Some(name) => models.push(model::host(name, context)?),
             None => files.push(path.clone()),
         }
     }
-    if hosts.is_empty() {
-        return read_captures(paths, skip_invalid, context);
-    }
-    if !files.is_empty() {
-        hosts.extend(read_captures(&files, skip_invalid, context)?);
-    }
-    hosts.sort_by(|a, b| a.name.cmp(&b.name));
-    hosts.dedup();
-    Ok(hosts)
-}
-
-fn read_captures(
-    paths: &[PathBuf],
-    skip_invalid: bool,
-    context: &Context,
-) -> Result<Vec<HostRecord>> {
-    let capture = {
-        let progress = Progress::of(paths);
+    let mut capture = {
+        let progress = Progress::of(&files);
         let advance = |bytes| progress.advance(bytes);
         Reader::new(context.catalog())
             .with_progress(&advance)
-            .records(paths)
+            .records(&files)
     };
-    let invalid = &capture.invalid;
+    check_whole(&capture, skip_invalid, failed_reads)?;
+    output::rest_on_reads(capture.hosts.iter().filter_map(|host| host.read_at));
+    if !models.is_empty() {
+        capture.hosts.extend(models);
+        capture.hosts.sort_by(|a, b| a.name.cmp(&b.name));
+        capture.hosts.dedup();
+    }
+    Ok((capture.hosts, capture.failed_reads))
+}
+
+fn check_whole(capture: &Records, skip_invalid: bool, failed_reads: FailedReads) -> Result<()> {
+    let invalid = match failed_reads {
+        FailedReads::AreJudged if !capture.hosts.is_empty() => capture.invalid.clone(),
+        _ => capture.faults().collect(),
+    };
     if invalid.is_empty() || (skip_invalid && !capture.hosts.is_empty()) {
         for error in invalid {
             output::warn(format_args!("skipped {error}"));
         }
-        return Ok(capture.hosts);
+        return Ok(());
     }
     let mut lines: Vec<_> = invalid
         .iter()

@@ -29,7 +29,7 @@ use crate::context::Context;
 
 /// Every host of these inputs, sorted by name.
 pub(crate) fn records(inputs: &[PathBuf], context: &Context) -> Result<Vec<HostRecord>> {
-    fleet::read(inputs, false, context)
+    Ok(fleet::read(inputs, false, fleet::FailedReads::AreInvalid, context)?.0)
 }
 
 /// The host of an input that describes exactly one.
@@ -42,7 +42,9 @@ pub(crate) fn record(input: &Path, context: &Context) -> Result<HostRecord> {
     if let Some(name) = model::named_by(input) {
         return model::host(name, context);
     }
-    Ok(Reader::new(context.catalog()).record(input)?)
+    let record = Reader::new(context.catalog()).record(input)?;
+    crate::output::rest_on_reads(record.read_at.into_iter());
+    Ok(record)
 }
 
 /// The objects of these kinds. A path that gives none is an error.

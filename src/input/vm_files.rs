@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use hostcap_compute::host::VmInventory;
 use hostcap_compute::platform::{Definitions, VmObject};
 use hostcap_compute::text::count;
 use hostcap_probe::input::{InputFile, Skipped, walk};
@@ -47,7 +46,7 @@ pub(crate) fn collected_folders(paths: &[PathBuf]) -> Vec<PathBuf> {
         let mut is_found = false;
         let walked = (path.is_dir() || path.is_file()).then(|| {
             walk(path, is_inventory, |file| {
-                is_found |= !file.is_named() && file.start().contains(VmInventory::KIND);
+                is_found |= !file.is_named() && Definitions::is_inventory(&file.start());
                 Ok::<_, hostcap_probe::input::Error>(())
             })
         });
@@ -68,7 +67,7 @@ struct Reader {
 impl Reader {
     fn add(&mut self, file: InputFile) -> Result<()> {
         let (place, path, start) = (file.place(), file.path().to_owned(), file.start());
-        if is_host_report(&start) {
+        if Definitions::is_host_report(&start) {
             ensure!(
                 !file.is_named(),
                 "{place}: it is the report of a host, not a VM; give it with --nodes"
@@ -115,13 +114,6 @@ fn may_define_vms(path: &Path) -> bool {
 fn has_extension(path: &Path, extension: &str) -> bool {
     path.extension()
         .is_some_and(|own| own.eq_ignore_ascii_case(extension))
-}
-
-fn is_host_report(start: &str) -> bool {
-    let has_key = |key: &str| {
-        start.contains(&format!("\"{key}\"")) || start.lines().any(|line| line.starts_with(key))
-    };
-    has_key("schemaVersion") && !has_key("apiVersion")
 }
 
 /// The real path of a Proxmox file, if only that names its node: `/etc/pve/qemu-server` is a link.

@@ -1,6 +1,8 @@
 //! Results go to stdout, and diagnostics to stderr.
 
+mod age;
 pub(crate) mod drain;
+mod file;
 mod text;
 pub(crate) mod verdict;
 
@@ -11,7 +13,9 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
+pub(crate) use age::{rest_on_reads, take_age};
 use anyhow::{Context, Result};
+pub(crate) use file::{Readers, write_file};
 use indicatif::{ProgressBar, ProgressFinish};
 use serde::Serialize;
 pub(crate) use text::{Page, printable, sentence};
@@ -31,6 +35,9 @@ pub(crate) fn emit(
     text: impl FnOnce(&mut Page),
 ) -> Result<()> {
     let is_terminal = io::stdout().is_terminal();
+    if format != Format::Text {
+        note_age();
+    }
     match format {
         Format::Json => stream(text::printable_json, |out| {
             serde_json::to_writer_pretty(&mut *out, result)?;
@@ -47,6 +54,9 @@ pub(crate) fn emit(
         Format::Text => {
             let mut page = Page::default();
             text(&mut page);
+            if let Some(age) = take_age() {
+                page.add_to_headline(format_args!("The hosts were {age}."));
+            }
             // This drops the colours for a pipe, a dumb terminal and NO_COLOR.
             finish(
                 anstream::stdout()
@@ -54,6 +64,13 @@ pub(crate) fn emit(
                     .write_all(page.as_styled().as_bytes()),
             )
         }
+    }
+}
+
+/// A document has no headline, so its age goes to standard error.
+fn note_age() {
+    if let Some(age) = take_age() {
+        note(format_args!("the hosts were {age}"));
     }
 }
 
@@ -66,6 +83,7 @@ pub(crate) fn yaml(value: &impl Serialize) -> Result<String> {
 ///
 /// A reader that has closed the pipe is no error, and leaves the exit code as it would be.
 pub(crate) fn print(text: &str) -> Result<()> {
+    note_age();
     let mut stdout = io::stdout().lock();
     let text = if stdout.is_terminal() {
         text::printable_document(text)

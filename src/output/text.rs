@@ -37,6 +37,17 @@ impl Page {
         self.styled(colour.on_default().bold(), |page| page.wrapped("", text));
     }
 
+    /// Adds a sentence to the page's first line, or above that if it ends no sentence.
+    pub(crate) fn add_to_headline(&mut self, sentence: impl Display) {
+        let first = self.0.lines().next().unwrap_or_default();
+        let plain = anstream::adapter::strip_str(first).to_string();
+        if plain.ends_with('.') {
+            self.0.insert_str(first.len(), &format!(" {sentence}"));
+        } else {
+            self.0.insert_str(0, &format!("{sentence}\n"));
+        }
+    }
+
     fn styled(&mut self, style: Style, write: impl FnOnce(&mut Self)) {
         let mut plain = Self::default();
         write(&mut plain);

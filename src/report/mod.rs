@@ -9,7 +9,7 @@ mod rollout;
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use askama::Template;
 use hostcap_compute::Fleet;
 use hostcap_compute::analysis::{Cause, Check, CheckOptions, Drain, Outcome, Summary};
@@ -22,6 +22,7 @@ use hostcap_controller::classes::now;
 
 use crate::classes::{self, Evaluated};
 use crate::output::drain::headline;
+use crate::output::{Readers, take_age, write_file};
 
 /// What a report is about.
 pub(crate) struct Report<'r, 'a> {
@@ -61,7 +62,7 @@ struct VmPart<'a> {
 
 impl<'a> Report<'_, 'a> {
     /// Returns the counts of the VMs, if any were read.
-    pub(crate) fn write(&self, path: &Path) -> Result<Option<Summary>> {
+    pub(crate) fn write(&self, path: &Path, inputs: &[&Path]) -> Result<Option<Summary>> {
         let catalog = &self.fleet.pool_catalog();
         let sections = pools::sections(catalog, self.split, self.options);
         let vms = self.vms.map(|vms| self.judge(vms)).transpose()?;
@@ -70,9 +71,10 @@ impl<'a> Report<'_, 'a> {
             title: self.title,
             date: now.split('T').next().unwrap_or_default(),
             summary: format!(
-                "{} in {}",
+                "{} in {}{}",
                 count(self.split.pools.iter().map(Vec::len).sum(), "host"),
-                count(sections.len(), "pool")
+                count(sections.len(), "pool"),
+                take_age().map(|age| format!(", {age}")).unwrap_or_default()
             ),
             actions: actions::best(self.vms.zip(vms.as_ref()), &sections),
             classes: self.classes,
@@ -82,8 +84,7 @@ impl<'a> Report<'_, 'a> {
             sections,
             catalog,
         };
-        std::fs::write(path, page.render()?)
-            .with_context(|| format!("cannot write {}", path.display()))?;
+        write_file(path, page.render()?.as_bytes(), Readers::Anyone, inputs)?;
         Ok(page.vms.map(|vms| vms.check.summary))
     }
 

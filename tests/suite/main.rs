@@ -20,3 +20,4 @@ mod released;
 mod report;
 mod schemas;
 mod support;
+mod written_files;

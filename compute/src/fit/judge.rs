@@ -124,6 +124,13 @@ impl<'j, 'a> Judge<'j, 'a> {
             }
             verdict.merge(&to.arrival);
             verdict.merge(&of_source);
+            for flaw in fleet.flaws_of_move(from.first(), host) {
+                verdict.add_unknown(Finding::new(
+                    Topic::Evidence,
+                    flaw.to_string(),
+                    flaw.remedy(),
+                ));
+            }
             pins.for_each(|pin| verdict.block(pin.clone()));
             self.finish(verdict)
         };

@@ -6,10 +6,11 @@ use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
 
-use super::{Assumed, Gap, Group, groups, is_virtualization_host, runs_virt_handler};
+use super::reads::Reads;
+use super::{Assumed, Census, Flaw, Gap, Group, groups, is_virtualization_host, runs_virt_handler};
 use crate::cpu::Stack;
 use crate::cpu::catalog::Catalog;
-use crate::host::{Host, HostRecord};
+use crate::host::{FailedRead, Host, HostRecord};
 use crate::k8s::{Namespace, Pod, Selector};
 use crate::node::Node;
 use crate::text::nearest;
@@ -39,8 +40,7 @@ pub struct Fleet<'a> {
     gaps: &'a [Gap],
     pods: Vec<&'a Pod>,
     namespaces: Vec<&'a Namespace>,
-    /// The hosts whose VMs were collected, if those of any were.
-    pub(crate) collected: Option<&'a BTreeSet<String>>,
+    reads: Arc<Reads<'a>>,
     groups: OnceLock<Vec<Group<'a>>>,
     /// Each member's place, by the address of its host.
     places: OnceLock<HashMap<usize, usize>>,
@@ -104,6 +104,7 @@ impl<'a> Fleet<'a> {
         };
         let mut members: Vec<_> = hosts.map(member).collect();
         members.sort_by_key(|member| &member.host.name);
+        let reads = Reads::of(members.iter().filter_map(|member| member.record));
         let has_virt_handler = runs_virt_handler(members.iter().map(|member| member.host));
         let others = members.extract_if(.., |member| {
             leaves_out && !is_virtualization_host(member.host, has_virt_handler)
@@ -127,7 +128,7 @@ impl<'a> Fleet<'a> {
             gaps: &[],
             pods: Vec::new(),
             namespaces: Vec::new(),
-            collected: None,
+            reads: Arc::new(reads),
             groups: OnceLock::new(),
             places: OnceLock::new(),
         }
@@ -222,12 +223,37 @@ impl<'a> Fleet<'a> {
         self
     }
 
-    /// Whether the VMs of other hosts were collected, and not those of this one.
-    pub(crate) fn has_unread_vms(&self, host: &Host) -> bool {
-        host.node.is_none()
-            && self
-                .collected
-                .is_some_and(|hosts| !hosts.contains(&host.name))
+    /// Gives the hosts that `hostcap collect` could not read. No drain is a yes without them, and
+    /// neither is a move that rests on their earlier files.
+    #[must_use]
+    pub fn with_failed_reads(mut self, failed: &'a [FailedRead]) -> Self {
+        self.reads = Arc::new(self.reads.with(|sources| sources.failed_reads = failed));
+        self.groups = OnceLock::new();
+        self
+    }
+
+    #[must_use]
+    pub(crate) fn with_census(mut self, census: &'a Census) -> Self {
+        self.reads = Arc::new(self.reads.with(|sources| sources.census = Some(census)));
+        self.groups = OnceLock::new();
+        self
+    }
+
+    /// What `hostcap collect` saw of the VMs; `None` if they come from elsewhere.
+    pub(crate) fn collected(&self) -> Option<&'a Census> {
+        self.reads.collected()
+    }
+
+    /// What keeps the reads of the hosts from showing one state of the fleet.
+    pub(crate) fn flaws(&self) -> &[Flaw<'a>] {
+        self.reads.flaws()
+    }
+
+    /// Why the files of either host may be wrong. That is the same for all hosts of a group.
+    pub(crate) fn flaws_of_move(&self, from: &Host, to: &Host) -> impl Iterator<Item = &Flaw<'a>> {
+        let [from, to] = [from, to].map(|host| self.reads.flaw_of(&host.name));
+        let distinct = from.into_iter().chain(to.filter(|_| to != from));
+        distinct.filter_map(|at| self.flaws().get(at))
     }
 
     /// The same fleet for a shorter time, so that it can take hosts which live no longer.
@@ -239,7 +265,7 @@ impl<'a> Fleet<'a> {
             others: self.others.clone(),
             pods: self.pods.clone(),
             namespaces: self.namespaces.clone(),
-            collected: self.collected,
+            reads: self.reads.clone(),
             has_virt_handler: self.has_virt_handler,
             lowest_tsc: self.lowest_tsc,
             is_strict: self.is_strict,
@@ -311,12 +337,13 @@ impl<'a> Fleet<'a> {
                         (Some(kind), Some(record)) => kind.offers_same_as(record),
                         (kind, record) => kind.is_none() && record.is_none(),
                     });
-                    known.unwrap_or_else(|| {
+                    let kind = known.unwrap_or_else(|| {
                         kinds.push(record);
                         kinds.len() - 1
-                    })
+                    });
+                    (kind, self.reads.flaw_of(&host.name))
                 });
-                for (kind, mut part) in parts {
+                for ((kind, _), mut part) in parts {
                     part.record = kinds[kind];
                     all.push(part);
                 }
@@ -328,7 +355,9 @@ impl<'a> Fleet<'a> {
     /// The groups of the hosts that a selector took out.
     pub(crate) fn unselected_groups(&self) -> Vec<Group<'a>> {
         let hosts = self.unselected.iter().map(|it| (it.host, it.record));
-        Self::of_members(hosts, false).groups().to_vec()
+        let mut unselected = Self::of_members(hosts, false);
+        unselected.reads = self.reads.clone();
+        unselected.groups().to_vec()
     }
 
     /// A group of one host, with its record if it is of this fleet.

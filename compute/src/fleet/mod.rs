@@ -1,12 +1,17 @@
 //! Hosts taken together: who takes part, and which hosts are alike.
 
 mod assumed;
+mod census;
+mod flaw;
 mod gap;
 mod group;
 mod hosts;
 mod membership;
+mod reads;
 
 pub use assumed::{Assumed, UnknownAssumption};
+pub(crate) use census::{Census, CollectedHost, VmIdentity};
+pub(crate) use flaw::Flaw;
 pub use gap::Gap;
 pub use group::{Group, GroupSummary, distinct_names, groups};
 pub(crate) use group::{as_source, names_in, signature};

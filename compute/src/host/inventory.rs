@@ -1,8 +1,10 @@
 //! The VMs that `hostcap collect` found on one host, as it stores them.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
-use super::{Note, NoteKind};
+use super::{Note, NoteKind, ReadTime};
 
 /// The VMs of one host. Each definition is the platform's own text, less its secrets.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,11 +19,17 @@ pub struct VmInventory {
     kind: String,
     /// The host's name, as in its report.
     pub host: String,
+    /// When the host had these VMs. An older folder does not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub read_at: Option<ReadTime>,
     /// Sorted by platform and ID.
     pub vms: Vec<CollectedVm>,
     /// The text of Proxmox's `cpu-models.conf`, which all hosts of a cluster share.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub proxmox_cpu_models: Option<String>,
+    /// The node of each VM of the whole Proxmox cluster, by VMID, as this host saw them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub proxmox_cluster_vms: BTreeMap<String, String>,
     /// The settings of `nova.conf` that concern a guest's CPU and machine type.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub nova_conf: Option<String>,
@@ -96,7 +104,9 @@ impl VmInventory {
             api_version: Self::API_VERSION.to_owned(),
             kind: Self::KIND.to_owned(),
             host: host.into(),
+            read_at: None,
             vms: Vec::new(),
+            proxmox_cluster_vms: BTreeMap::new(),
             proxmox_cpu_models: None,
             nova_conf: None,
             notes: Vec::new(),
@@ -124,10 +134,12 @@ impl CollectedVm {
     }
 }
 
-fn known_version<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+pub(super) fn known_version<'de, D: serde::Deserializer<'de>>(
+    deserializer: D,
+) -> Result<String, D::Error> {
     let version = String::deserialize(deserializer)?;
     if version != VmInventory::API_VERSION {
-        let cause = format_args!("a VmInventory of {version} needs a newer hostcap");
+        let cause = format_args!("a collected file of {version} needs a newer hostcap");
         return Err(serde::de::Error::custom(cause));
     }
     Ok(version)

@@ -9,6 +9,7 @@ mod hypothetical;
 mod inventory;
 mod platform;
 mod proxmox;
+mod read;
 mod record;
 mod report;
 mod support;
@@ -23,6 +24,7 @@ pub use platform::{
     Topology, TransparentHugepages,
 };
 pub use proxmox::{MappingKind, ProxmoxNode, ProxmoxStorage, ResourceMapping};
+pub use read::{FailedRead, ReadTime};
 pub use record::{HostRecord, NumaFreeMemory};
 pub use report::{HostReport, Report, SCHEMA_VERSION};
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ArmKvm, Host, MediatedType, ProxmoxNode};
+use super::{ArmKvm, Host, MediatedType, ProxmoxNode, ReadTime};
 use crate::cpu::HostStack;
 
 /// A [`Host`] and the facts beside it. Programs build `Host` by struct literal, so it cannot gain a
@@ -18,6 +18,9 @@ pub struct HostRecord {
     /// The CPU, memory, kernel and devices.
     #[serde(flatten)]
     pub host: Host,
+    /// When `hostcap collect` read the host; `None` for any other capture.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub read_at: Option<ReadTime>,
     /// The memory that new VMs could take when the host was read: the kernel's `MemAvailable`.
     /// Free hugepages are not part of it; [`Host::hugepages`] and [`Host::numa`] have those.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -59,6 +62,7 @@ impl HostRecord {
         // Naming every field makes a new one a compile error here.
         let Self {
             host: _,
+            read_at,
             available_memory_bytes,
             numa_free_memory,
             nvidia_vgpu_types,
@@ -67,6 +71,8 @@ impl HostRecord {
             hypothetical,
             arm_kvm,
         } = other;
+        // A merged record is as old as its oldest part.
+        self.read_at = self.read_at.into_iter().chain(read_at).min();
         self.available_memory_bytes = self.available_memory_bytes.or(available_memory_bytes);
         if self.numa_free_memory.is_empty() {
             self.numa_free_memory = numa_free_memory;
@@ -86,6 +92,7 @@ impl HostRecord {
         // Naming every field makes whoever adds one decide whether it belongs here.
         let Self {
             host: _,
+            read_at: _,
             // The judge reads these of each host.
             available_memory_bytes: _,
             numa_free_memory: _,

@@ -6,66 +6,88 @@ use super::libvirt::{self, LIBVIRT};
 use super::nova;
 use super::problem::Problem;
 use super::proxmox::{Cluster, PROXMOX, Running};
+use crate::fleet::{Census, CollectedHost, Gap, VmIdentity};
 use crate::host::{CollectedVm, NoteKind, VmInventory, VmPlatform, VmState};
 use crate::vm::{Demands, Finding, Kind, Platform, Topic, Vm};
 
 const COLLECT_AGAIN: &str = "run `hostcap collect` again, with --sudo if a read was denied";
 
-/// The VMs of one host. One that cannot be read is unknown, and does not spoil the others.
-pub(super) fn vms(inventory: &VmInventory) -> Vec<Vm> {
+/// The VMs of one host, which it also enters in the census. One that cannot be read is unknown, and
+/// does not spoil the others.
+pub(super) fn vms(
+    place: &str,
+    inventory: &VmInventory,
+    census: &mut Census,
+    gaps: &mut Vec<Gap>,
+) -> Vec<Vm> {
     let host = &inventory.host;
+    let failures = (inventory.notes.iter()).filter(|note| note.kind == NoteKind::Failed);
+    let mut failures: Vec<_> = failures.map(|note| note.message.clone()).collect();
     let mut cluster = Cluster::default();
-    let faulty_models = inventory
-        .proxmox_cpu_models
-        .as_ref()
-        .and_then(|text| cluster.add_models(text).err());
-    let mut vms: Vec<_> = inventory.vms.iter().map(|vm| read(vm, &cluster)).collect();
-    if let Some(text) = inventory
-        .nova_conf
-        .as_ref()
-        .filter(|text| text.contains("[libvirt]"))
+    if let Some(Err(problem)) =
+        (inventory.proxmox_cpu_models.as_ref()).map(|it| cluster.add_models(it))
     {
+        failures.push(describe("cpu-models.conf", &problem));
+    }
+    let mut vms = Vec::new();
+    for collected in &inventory.vms {
+        let vm = read(collected, &cluster);
+        if let Some(uuid) = uuid_of_running(collected) {
+            census.add_sighting(VmIdentity::RunningDomain(uuid), &vm.name, host);
+        }
+        gaps.extend(is_migrating(collected).then(|| Gap {
+            subject: vm.name.clone(),
+            host: None,
+            cause: format!("it was migrating from {host} when that was read"),
+            remedy:
+                "wait until the migration has ended, and run `hostcap collect` again".to_owned(),
+            filled_by: None,
+        }));
+        vms.push(vm);
+    }
+    let sets_cpu = |text: &&String| text.lines().any(|line| line.trim() == "[libvirt]");
+    if let Some(text) = inventory.nova_conf.as_ref().filter(sets_cpu) {
         let name = format!("nova.conf of {host}");
         let mut configs = nova::read(&name, text).unwrap_or_else(|problem| {
-            vec![unread(
-                &name,
-                Kind::NovaConfig,
-                &LIBVIRT,
-                &describe("the file", &problem),
-            )]
+            let why = describe("the file", &problem);
+            vec![unread(&name, Kind::NovaConfig, &LIBVIRT, &why)]
         });
         // The file stands for future instances. Those that run are among the domains.
         configs.iter_mut().for_each(|config| config.stopped = true);
         vms.extend(configs);
     }
-    if let Some(problem) = faulty_models {
-        let name = format!("cpu-models.conf of {host}");
-        vms.push(unread(
-            &name,
-            Kind::Described,
-            &PROXMOX,
-            &describe("the file", &problem),
-        ));
-    }
-    let failures = inventory
-        .notes
-        .iter()
-        .filter(|note| note.kind == NoteKind::Failed);
-    let failures: Vec<_> = failures.map(|note| note.message.as_str()).collect();
-    if !failures.is_empty() {
-        let why = format!(
-            "VMs or facts about them may be missing: {}",
-            failures.join("; ")
-        );
-        vms.push(unread(
-            &format!("unread VMs of {host}"),
-            Kind::Described,
-            &Platform::QEMU,
-            &why,
-        ));
-    }
     vms.iter_mut().for_each(|vm| vm.host = Some(host.clone()));
+    // An inventory without a time is known to be collected only by where it lies.
+    let is_collected = inventory.read_at.is_some() || place.contains(&format!("vms/{host}.json"));
+    let collected = CollectedHost {
+        read_at: inventory.read_at,
+        is_of_proxmox: is_collected && vms.iter().any(|vm| vm.kind == Kind::ProxmoxVm),
+        proxmox_cluster_vms: inventory.proxmox_cluster_vms.clone(),
+        failures,
+    };
+    census.collected.insert(host.clone(), collected);
     vms
+}
+
+fn uuid_of_running(collected: &CollectedVm) -> Option<String> {
+    #[derive(serde::Deserialize)]
+    struct Domain {
+        uuid: String,
+    }
+
+    let xml = (collected.live_definition.as_ref()).or(collected.definition.as_ref());
+    let runs = collected.platform == VmPlatform::Libvirt && collected.state == VmState::Running;
+    let Domain { uuid } = quick_xml::de::from_str(xml.filter(|_| runs)?).ok()?;
+    Some(uuid.to_ascii_lowercase())
+}
+
+/// Proxmox locks a VM while it migrates, and its file does not name the target.
+fn is_migrating(collected: &CollectedVm) -> bool {
+    let lines = collected.definition.iter().flat_map(|text| text.lines());
+    let mut settings = lines.take_while(|line| !line.starts_with('['));
+    collected.platform == VmPlatform::Proxmox
+        && collected.state == VmState::Running
+        && settings.any(|line| line.strip_prefix("lock:").map(str::trim) == Some("migrate"))
 }
 
 fn read(collected: &CollectedVm, cluster: &Cluster) -> Vm {

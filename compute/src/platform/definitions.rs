@@ -1,6 +1,6 @@
 //! Gathers VM definitions from files and objects, some of which complete others.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use serde::Deserialize;
 
@@ -11,10 +11,10 @@ use super::problem::{InvalidDefinition, Problem};
 use super::proxmox::{self, capi};
 use super::{collected, format, libvirt, nova};
 use crate::class::VirtualMachineClass;
-use crate::fleet::{Fleet, Gap};
-use crate::host::VmInventory;
+use crate::fleet::{Census, Fleet, Gap, VmIdentity};
+use crate::host::{FailedRead, VmInventory};
 use crate::k8s::{Namespace, Pod};
-use crate::vm::Vm;
+use crate::vm::{Kind, Vm};
 
 /// The kinds of object that stand for a VM.
 const VM_KINDS: [&str; 6] = [
@@ -58,6 +58,7 @@ enum Object {
     ProxmoxMachine(Box<capi::Machine>),
     ProxmoxMachineTemplate(Box<capi::Template>),
     VmInventory(Box<VmInventory>),
+    FailedRead(Box<FailedRead>),
     #[serde(other)]
     Other,
 }
@@ -95,8 +96,9 @@ pub struct Definitions {
     /// The VMs that no other file completes.
     finished: Vec<Vm>,
     proxmox: proxmox::Cluster,
-    /// The hosts that have an inventory.
-    collected: BTreeSet<String>,
+    /// By their hosts' names.
+    inventories: HashMap<String, VmInventory>,
+    census: Census,
     places: HashMap<String, String>,
 }
 
@@ -114,16 +116,16 @@ pub struct Workloads {
     pub places: HashMap<String, String>,
     /// What the readers could not see.
     pub gaps: Vec<Gap>,
-    collected: BTreeSet<String>,
+    census: Census,
 }
 
 impl<'a> Fleet<'a> {
     /// Gives all that was read beside the VMs: the pods, the Namespaces, and which hosts' VMs were
     /// collected.
     #[must_use]
-    pub fn with_workloads(mut self, workloads: &'a Workloads) -> Self {
-        self.collected = Some(&workloads.collected).filter(|hosts| !hosts.is_empty());
-        self.with_pods(&workloads.pods)
+    pub fn with_workloads(self, workloads: &'a Workloads) -> Self {
+        self.with_census(&workloads.census)
+            .with_pods(&workloads.pods)
             .with_namespaces(&workloads.namespaces)
             .with_gaps(&workloads.gaps)
     }
@@ -156,11 +158,20 @@ impl Definitions {
 
     /// Whether an inventory of `hostcap collect` was among the manifests, even one without VMs.
     pub fn has_inventory(&self) -> bool {
-        !self.collected.is_empty()
+        !self.inventories.is_empty()
     }
 
-    /// Refuses a kind that is one slip away from a VM's, since that VM would go unjudged.
+    /// Refuses a kind that is one slip away from a VM's, or the start of one, since that VM would go unjudged.
     pub fn check_kind(place: &str, kind: &str) -> Result<(), InvalidDefinition> {
+        let starts = |known: &&str| known.starts_with(kind);
+        if !kind.is_empty()
+            && !VM_KINDS.contains(&kind)
+            && let Some(whole) = VM_KINDS.into_iter().find(starts)
+        {
+            let cause =
+                format!("there is no kind {kind}; is the file truncated, or did you mean {whole}?");
+            return Err(InvalidDefinition::new(place, cause));
+        }
         let lower = kind.to_lowercase();
         let is_slip_for = |known: &&str| {
             *known != kind
@@ -227,7 +238,16 @@ impl Definitions {
                 context.add(ContextObject::Migration(it))
             }
             Object::VirtualMachineClass(it) => context.add(ContextObject::Class(it)),
-            Object::VirtualMachineInstance(instance) => self.instances.push(*instance),
+            Object::VirtualMachineInstance(instance) => {
+                self.gaps.extend(instance.is_cut_short().then(|| Gap {
+                    subject: instance.metadata.qualified_name(),
+                    host: None,
+                    cause: format!("its status ends before its phase, so {place} is cut short"),
+                    remedy: "give the whole output of `kubectl get vmi -A -o json`".to_owned(),
+                    filled_by: None,
+                }));
+                self.instances.push(*instance);
+            }
             Object::Pod(mut pod) => {
                 self.interner.intern_pod(&mut pod);
                 self.pods.push(*pod);
@@ -241,10 +261,21 @@ impl Definitions {
                 .proxmox
                 .add_template(place, *template)
                 .map_err(at_place)?,
-            Object::VmInventory(inventory) => {
-                self.collected.insert(inventory.host.clone());
-                self.finished.extend(collected::vms(&inventory));
-            }
+            Object::VmInventory(inventory) => match self.inventories.get(&inventory.host) {
+                Some(earlier) if *earlier == *inventory => {}
+                Some(_) => {
+                    let host = &inventory.host;
+                    return Err(at_place(format!(
+                        "an earlier file has another read of the VMs of {host}; give only the newest"
+                    )));
+                }
+                None => {
+                    let vms = collected::vms(place, &inventory, &mut self.census, &mut self.gaps);
+                    self.finished.extend(vms);
+                    self.inventories.insert(inventory.host.clone(), *inventory);
+                }
+            },
+            Object::FailedRead(failed) => self.census.failed_reads.push(*failed),
             Object::Other => return Ok(false),
         }
         Ok(true)
@@ -275,13 +306,24 @@ impl Definitions {
         workloads.extend(self.proxmox.into_vms(&self.finished)?);
         workloads.extend(self.finished);
         workloads.sort_by(|a, b| (&a.name, a.kind, &a.host).cmp(&(&b.name, b.kind, &b.host)));
+        let mut census = self.census;
+        for vm in &workloads {
+            let identity = match (vm.kind, &vm.id) {
+                (Kind::ProxmoxVm, Some(vmid)) => VmIdentity::Vmid(vmid.clone()),
+                (Kind::VirtualMachineInstance, _) => VmIdentity::Instance(vm.name.clone()),
+                _ => continue,
+            };
+            if let Some(host) = &vm.host {
+                census.add_sighting(identity, &vm.name, host);
+            }
+        }
         Ok(Workloads {
             vms: workloads,
             pods: self.pods,
             namespaces: self.namespaces,
             places: self.places,
             gaps: self.gaps,
-            collected: self.collected,
+            census,
         })
     }
 }

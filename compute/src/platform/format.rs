@@ -1,13 +1,18 @@
 //! Tells the formats of VM definitions apart, and says what any other text seems to be.
 
-use super::{Definitions, nova, proxmox};
+use serde::de::IgnoredAny;
 
-/// Words of which a file of manifests has one if it holds a VM, or an object that VMs depend on.
-const TELLING_WORDS: [&str; 7] = [
-    "kubevirt.io",
+use super::outline::{Outline, xml_root, yaml_entry};
+use super::{Definitions, nova, proxmox};
+use crate::host::VmInventory;
+
+/// How the kinds start that stand for a VM, or for an object that VMs depend on.
+const TELLING_KINDS: [&str; 8] = [
     "VirtualMachine",
+    "InternalVirtualization",
     "ProxmoxMachine",
     "VmInventory",
+    "FailedRead",
     "PersistentVolume",
     "NetworkAttachmentDefinition",
     "ControllerRevision",
@@ -73,10 +78,8 @@ impl Definitions {
     /// [`add_text`](Self::add_text).
     pub fn holds_manifests(text: &str) -> bool {
         let names_a_kind = |line: &str| {
-            let key = line.trim_start_matches(['-', ' ', '"', '\'']);
-            ["kind", "apiVersion"]
-                .iter()
-                .any(|name| key.starts_with(name))
+            let entry = yaml_entry(line.trim_start_matches(['-', ' ']));
+            entry.is_some_and(|(key, _)| ["kind", "apiVersion"].contains(&key))
         };
         let start = text.trim_start();
         let opens_section = start
@@ -87,31 +90,132 @@ impl Definitions {
             && (start.starts_with(['{', '[']) || text.lines().any(names_a_kind))
     }
 
+    /// Whether a file holds nothing but reports of hosts, by the start of its text.
+    pub fn is_host_report(start: &str) -> bool {
+        let outline = Outline::of(start);
+        outline.has("schemaVersion") && !outline.has("apiVersion") && !outline.has("kind")
+    }
+
+    /// Whether a file holds the VMs that `hostcap collect` found, by the start of its text.
+    pub fn is_inventory(start: &str) -> bool {
+        Outline::of(start).has_kind(VmInventory::KIND)
+    }
+
     /// Whether a file that lies in a folder among others is meant to define VMs, by its path and
     /// the start of its text. One that is, and cannot be read, must not be passed over.
     pub fn is_meant_for_vms(path: &str, start: &str) -> bool {
         let mut names = path.rsplit(['/', '\\']);
         let (file, folder) = (names.next().unwrap_or(path), names.next());
+        if Self::holds_manifests(start) {
+            return names_telling_kind(start) || is_cut_short(start);
+        }
+        if folder == Some("lxc") {
+            return false;
+        }
+        if start.trim_start().starts_with('<') {
+            // A host's <cpu> has an <arch>, and a guest's has none.
+            return xml_root(start).is_none_or(|(root, children)| {
+                root == "domain" || (root == "cpu" && children.iter().all(|it| it != "arch"))
+            });
+        }
         let has_vmid = file
             .strip_suffix(".conf")
             .is_some_and(|id| id.parse::<u32>().is_ok());
-        if folder == Some("lxc") || start.lines().any(|line| line.starts_with("rootfs:")) {
-            false
-        } else if start.trim_start().starts_with('<') {
-            let mut tags = start
-                .split('<')
-                .filter(|tag| tag.starts_with(char::is_alphabetic));
-            let root = tags
-                .next()
-                .and_then(|tag| tag.split([' ', '>', '\t', '\n', '\r', '/']).next());
-            root == Some("domain") || (root == Some("cpu") && !start.contains("<arch>"))
-        } else if Self::holds_manifests(start) {
-            TELLING_WORDS.iter().any(|word| start.contains(word))
-        } else {
-            let is_nova = nova::is_config(start) && start.contains("[libvirt]");
-            let is_proxmox =
-                has_vmid || proxmox::has_vm_settings(start) || proxmox::is_models_file(start);
-            is_nova || (file.contains(".conf") && is_proxmox)
+        let is_container = Outline::of(start).has("rootfs");
+        let is_nova = nova::is_config(start) && start.lines().any(|it| it.trim() == "[libvirt]");
+        let is_proxmox =
+            has_vmid || proxmox::has_vm_settings(start) || proxmox::is_models_file(start);
+        // A command that failed leaves an empty file. YAML may well hold only comments.
+        let is_left_empty =
+            start.trim().is_empty() && (file.ends_with(".xml") || file.ends_with(".json"));
+        is_nova || is_left_empty || (file.contains(".conf") && is_proxmox && !is_container)
+    }
+}
+
+/// Whether a `kind` or `apiVersion` at any depth bears on VMs. The text need not be well-formed.
+fn names_telling_kind(text: &str) -> bool {
+    let values = |key: &'static str| {
+        text.split(key).skip(1).filter_map(|after| {
+            let padding = [' ', '"', '\''];
+            let value = after.trim_start_matches(padding).strip_prefix(':')?;
+            let mut words = value
+                .trim_start_matches(padding)
+                .split([' ', '"', '\'', ',', '\n']);
+            words.next()
+        })
+    };
+    values("kind").any(|kind| TELLING_KINDS.iter().any(|it| kind.starts_with(it)))
+        || values("apiVersion").any(|version| version.contains("kubevirt.io"))
+}
+
+/// Whether manifests that cannot be read may have had VMs or pods in the part that they lack.
+fn is_cut_short(text: &str) -> bool {
+    let outline = Outline::of(text);
+    let opens_action = |line: &str| {
+        let value = yaml_entry(line).map_or("", |(_, value)| value);
+        line.trim_start().starts_with("{{") || value.starts_with("{{")
+    };
+    let mut json = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    json.find_map(Result::err)
+        .is_some_and(|error| error.is_eof())
+        || outline.has_only("apiVersion")
+        || (outline.has("apiVersion") && outline.has("items"))
+        || (outline.has_kind("Pod") && !text.lines().any(opens_action))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_word_in_a_value_does_not_change_what_a_file_is() {
+        for (path, text) in [
+            (
+                "a.xml",
+                "<domain><description>{\"schemaVersion\": 1}\nrootfs: a</description>",
+            ),
+            ("a.xml", "<!-- from <notes> --><domain>"),
+            ("a.xml", "<cpu><!-- no <arch> --></cpu>"),
+            (
+                "a.json",
+                r#"{"kind": "VirtualMachine", "metadata": {"schemaVersion": "\"}"}}"#,
+            ),
+            (
+                "lxc/a.yaml",
+                "kind: VirtualMachine\nmetadata:\n  schemaVersion: 1\n",
+            ),
+            (
+                "100.conf",
+                "description: \"schemaVersion\" rootfs:\ncores: 1\n",
+            ),
+        ] {
+            assert!(!Definitions::is_host_report(text), "{text}");
+            assert!(Definitions::is_meant_for_vms(path, text), "{text}");
+        }
+        let report = r#"{"notes": [{"kind": "VmInventory", "apiVersion": 1}], "schemaVersion": 1}"#;
+        assert!(Definitions::is_host_report(report) && !Definitions::is_inventory(report));
+    }
+
+    #[test]
+    fn a_file_that_is_cut_before_it_shows_a_vm_is_not_passed_over() {
+        for (path, text) in [
+            ("a.xml", ""),
+            ("a.xml", "<doma"),
+            ("a.json", r#"{"apiVersion": "hostcap.io/v1", "ki"#),
+            ("a.yaml", "apiVersion: kubev"),
+            (
+                "a.yaml",
+                "apiVersion: v1\nitems:\n- apiVersion: v1\n  kind: Pod\n",
+            ),
+        ] {
+            assert!(Definitions::is_meant_for_vms(path, text), "{text}");
+        }
+        for text in [
+            "",
+            "apiVersion: v2\nname: chart\n",
+            "kind: Pod\nname: {{ .Name }}\n",
+        ] {
+            assert!(!Definitions::is_meant_for_vms("a.yaml", text), "{text}");
         }
     }
 }

@@ -8,6 +8,7 @@ pub mod kubevirt;
 pub(crate) mod libvirt;
 mod libvirt_cpu;
 mod nova;
+mod outline;
 mod problem;
 pub(crate) mod proxmox;
 pub(crate) mod qemu;

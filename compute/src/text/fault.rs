@@ -29,7 +29,7 @@ pub fn of_xml(error: &DeError) -> String {
 
 /// serde hands a format the faults of a value only as text, so they are told apart by their first
 /// words. Any other message comes from one of hostcap's own types, and stays as it is.
-/// `near` quotes or names the value's place.
+/// `near` names the value's place. The value itself is left out, since it may be a password.
 pub fn of_serde(message: &str, near: &str) -> String {
     // hostcap's own types put a field's path first, which says more than any line.
     if let Some((path, rest)) = message.split_once(": ").filter(|(path, _)| is_path(path)) {
@@ -86,6 +86,20 @@ fn reword_unknown_name(message: &str) -> String {
     let Some((before, rest)) = found.into_iter().flatten().next() else {
         return message.to_owned();
     };
-    let rest = rest.replace("``, ", "").replace('`', "");
-    format!("{before}{}", rest.replacen(", expected ", " is not ", 1))
+    let (name, known) = rest.rsplit_once(", expected ").unwrap_or((rest, "known"));
+    let known = known.replace("``, ", "").replace('`', "");
+    format!(
+        "{before}{} is not {known}",
+        name_or(name.trim_matches('`'), "the text")
+    )
+}
+
+/// A key or a keyword as the user wrote it. Anything else may be a stray line with a password, so
+/// `other` stands for it.
+pub fn name_or<'t>(name: &'t str, other: &'t str) -> &'t str {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./".contains(c);
+    match (1..=80).contains(&name.len()) && name.chars().all(is_plain) {
+        true => name,
+        false => other,
+    }
 }

@@ -12,6 +12,17 @@ pub fn count(number: usize, noun: &str) -> String {
     }
 }
 
+/// A length of time in its largest fitting unit, as in `90 minutes` or `3 days`.
+pub fn span(time: std::time::Duration) -> String {
+    let minutes = usize::try_from(time.as_secs() / 60).unwrap_or(usize::MAX);
+    match minutes {
+        0 => "less than a minute".to_owned(),
+        1..120 => count(minutes, "minute"),
+        120..2880 => count(minutes / 60, "hour"),
+        _ => count(minutes / 1440, "day"),
+    }
+}
+
 /// At most `limit` of the names, as in `a, b and 38 more`.
 pub fn some_of<S: AsRef<str>>(names: impl IntoIterator<Item = S>, limit: usize) -> String {
     let mut names = names.into_iter();

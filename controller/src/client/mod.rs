@@ -50,6 +50,11 @@ pub async fn connect_to(kubeconfig: Option<&Path>, context: Option<&str>) -> Res
     };
     let config = match loaded {
         Ok(config) => config,
+        // The parser's own message quotes lines, and those hold tokens and keys.
+        Err(KubeconfigError::Parse(_)) => {
+            let cause = "it is not well-formed; `kubectl config view` says where";
+            return Err(Error::BadKubeconfig(cause.to_owned()));
+        }
         Err(cause) if kubeconfig.is_some() || context.is_some() => {
             return Err(Error::BadKubeconfig(cause.to_string()));
         }

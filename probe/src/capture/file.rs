@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::Path;
 
-use hostcap_compute::host::{Host, HostRecord};
+use hostcap_compute::host::{FailedRead, Host, HostRecord};
 
 use super::{Found, Reader, in_parallel};
 use crate::decode::format::Format;
@@ -51,6 +51,7 @@ struct Parsed {
     /// The hosts' names are those that pdsh reached them by, and outrank the file's.
     has_pdsh_names: bool,
     has_vm_inventory: bool,
+    failed_reads: Vec<FailedRead>,
 }
 
 impl Reader<'_> {
@@ -62,7 +63,8 @@ impl Reader<'_> {
             Ok(parsed) => parsed,
             Err(cause) => return Error::at(path, cause).into(),
         };
-        if parsed.hosts.is_empty() && parsed.causes.is_empty() && !parsed.has_vm_inventory {
+        let is_collected = parsed.has_vm_inventory || !parsed.failed_reads.is_empty();
+        if parsed.hosts.is_empty() && parsed.causes.is_empty() && !is_collected {
             return Error::at(path, "it holds no host").into();
         }
         if elements == Elements::OneHost
@@ -77,7 +79,7 @@ impl Reader<'_> {
             .iter()
             .map(|cause| Error::at(path, cause))
             .collect();
-        found.own_name = own_name;
+        (found.own_name, found.failed_reads) = (own_name, parsed.failed_reads);
         found
     }
 
@@ -109,6 +111,7 @@ impl Reader<'_> {
                     Ok(Object::Host(host)) => parsed.hosts.push(*host),
                     Ok(Object::List(listed)) => parsed.hosts.extend(listed?),
                     Ok(Object::VmInventory) => parsed.has_vm_inventory = true,
+                    Ok(Object::FailedRead(failed)) => parsed.failed_reads.push(failed),
                     Err(cause) => parsed.causes.push(cause),
                 }
             }

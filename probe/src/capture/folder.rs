@@ -240,6 +240,7 @@ fn are_several_hosts(children: &[Child]) -> bool {
     own_names.len() > 1
         || (file_names.len() > 1 && kinds.len() == 1)
         || files().any(|found| found.hosts.len() > 1 || found.is_empty())
+        || files().any(|found| !found.failed_reads.is_empty())
         || (has_folders && files().all(|found| found.own_name.is_some()))
 }
 

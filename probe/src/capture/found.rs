@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use hostcap_compute::host::HostRecord;
+use hostcap_compute::host::{FailedRead, HostRecord};
 
 use super::Records;
 use crate::decode::merge;
@@ -15,6 +15,7 @@ pub(super) struct Found {
     /// Each input, with the number of `hosts` that it and those before it gave.
     places: Vec<(usize, String)>,
     pub(super) invalid: Vec<Error>,
+    pub(super) failed_reads: Vec<FailedRead>,
     /// For a single report or Node, the name that it gives itself.
     pub(super) own_name: Option<String>,
 }
@@ -30,7 +31,7 @@ impl Found {
 
     /// Whether the input was passed over, as the VMs that `collect` writes are.
     pub(super) fn is_empty(&self) -> bool {
-        self.hosts.is_empty() && self.invalid.is_empty()
+        self.hosts.is_empty() && self.invalid.is_empty() && self.failed_reads.is_empty()
     }
 
     /// Merges the hosts of each name. Where they conflict, the host is invalid.
@@ -59,7 +60,16 @@ impl Found {
         hosts.retain(|_| gone.next() == Some(false));
         // Hosts are large, and this sort moves each only once.
         hosts.sort_by_cached_key(|host| host.name.clone());
-        Records { hosts, invalid }
+        let mut failed_reads = self.failed_reads;
+        failed_reads.retain(|failed| {
+            let at = hosts.binary_search_by_key(&&failed.host, |host| &host.name);
+            !failed.is_mended_by(at.ok().and_then(|at| hosts[at].read_at))
+        });
+        Records {
+            hosts,
+            invalid,
+            failed_reads,
+        }
     }
 }
 
@@ -83,6 +93,7 @@ impl FromIterator<Self> for Found {
                 .extend(places.map(|(end, place)| (before + end, place)));
             all.hosts.extend(part.hosts);
             all.invalid.extend(part.invalid);
+            all.failed_reads.extend(part.failed_reads);
         }
         all
     }

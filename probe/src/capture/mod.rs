@@ -19,7 +19,7 @@ use std::path::{Path, PathBuf};
 use file::Elements;
 use found::Found;
 use hostcap_compute::cpu::catalog::Catalog;
-use hostcap_compute::host::{Host, HostRecord};
+use hostcap_compute::host::{FailedRead, Host, HostRecord};
 use rayon::prelude::*;
 
 use crate::decode::interner::Interner;
@@ -38,6 +38,8 @@ pub struct Records {
     pub hosts: Vec<HostRecord>,
     /// What could not be read. Unless this is empty, `hosts` is not the whole fleet.
     pub invalid: Vec<Error>,
+    /// The hosts that `hostcap collect` could not read. `hosts` has their earlier reports, if any.
+    pub failed_reads: Vec<FailedRead>,
 }
 
 /// As [`Records`], with only the [`Host`] of each record.
@@ -53,7 +55,20 @@ pub struct Capture {
 impl Records {
     /// The whole fleet, or the first reason why it is not whole.
     pub fn complete(self) -> Result<Vec<HostRecord>, Error> {
-        self.invalid.into_iter().next().map_or(Ok(self.hosts), Err)
+        let first = self.faults().next();
+        first.map_or(Ok(self.hosts), Err)
+    }
+
+    /// Every reason why `hosts` is not the whole fleet as it is.
+    pub fn faults(&self) -> impl Iterator<Item = Error> {
+        let failed = self.failed_reads.iter().map(|failed| {
+            let cure = "collect it again, or delete its files if it is gone";
+            Error::new(
+                format_args!("failed/{}.json", failed.host),
+                format_args!("{failed}; {cure}"),
+            )
+        });
+        self.invalid.iter().cloned().chain(failed)
     }
 }
 
@@ -67,12 +82,12 @@ impl Capture {
 impl From<Records> for Capture {
     fn from(records: Records) -> Self {
         Self {
+            invalid: records.faults().collect(),
             hosts: records
                 .hosts
                 .into_iter()
                 .map(|record| record.host)
                 .collect(),
-            invalid: records.invalid,
         }
     }
 }

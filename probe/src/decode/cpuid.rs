@@ -11,7 +11,7 @@ use raw_cpuid::{CpuId, CpuIdReader, CpuIdResult};
 use super::cpuinfo::single_spaced;
 use super::system::sev_of_cpuid;
 use super::unknown;
-use crate::input::stream::{excerpt, is_noise};
+use crate::input::stream::is_noise;
 
 const EXTENDED: u32 = 0x8000_0000;
 const STRUCTURED_FEATURES: u32 = 7;
@@ -186,9 +186,8 @@ fn tables_of(text: &str) -> Result<(Vec<Table>, usize), String> {
         } else if line.starts_with("vendor_id") {
             return Err("this is cpuid's decoded output; run `cpuid -r` for the registers".into());
         } else if !is_noise(line) {
-            let found = excerpt(line.as_bytes());
             return Err(format!(
-                "line {number}: {found} is truncated or is not a line of `cpuid -r`"
+                "line {number}: it is truncated or is not a line of `cpuid -r`"
             ));
         }
     }

@@ -8,7 +8,7 @@ use hostcap_compute::cpu::{Arch, Cpu, Vendor};
 use hostcap_compute::host::{Host, Source, Topology};
 
 use super::kernel_flags;
-use crate::input::stream::{excerpt, is_noise};
+use crate::input::stream::is_noise;
 
 /// The lines about one processor, or those before the first.
 #[derive(Default)]
@@ -98,9 +98,8 @@ fn blocks_of(text: &str) -> Result<Vec<Block<'_>>, String> {
             continue;
         }
         let Some((key, value)) = line.split_once(':') else {
-            let found = excerpt(line.as_bytes());
             return Err(format!(
-                "line {number}: {found} is truncated or is not a line of /proc/cpuinfo"
+                "line {number}: it is truncated or is not a line of /proc/cpuinfo"
             ));
         };
         let (key, value) = (key.trim(), value.trim());

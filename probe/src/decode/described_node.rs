@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use hostcap_compute::node::Node;
 use serde_json::{Value, json};
 
-use crate::input::stream::{excerpt, is_noise};
+use crate::input::stream::is_noise;
 
 const ADVICE: &str = "run `kubectl get nodes -o json`";
 
@@ -35,12 +35,12 @@ fn descriptions(text: &str) -> Result<Vec<Description<'_>>, String> {
             let (heading, rest) = line
                 .trim_start()
                 .split_once(':')
-                .ok_or_else(|| unreadable(number, line))?;
+                .ok_or_else(|| unreadable(number))?;
             if heading == "Name" {
                 all.push(Description::default());
             }
             all.last_mut()
-                .ok_or_else(|| unreadable(number, line))?
+                .ok_or_else(|| unreadable(number))?
                 .0
                 .push((heading, Vec::new()));
             value = rest;
@@ -112,7 +112,7 @@ impl<'a> Description<'a> {
             let pair = line
                 .split_once('=')
                 .filter(|_| !line.contains(char::is_whitespace));
-            pair.ok_or_else(|| unreadable(number, line))
+            pair.ok_or_else(|| unreadable(number))
         };
         let labels: BTreeMap<_, _> = self.lines("Labels").map(label).collect::<Result<_, _>>()?;
         let taints: Vec<_> = self.lines("Taints").map(taint).collect::<Result<_, _>>()?;
@@ -147,7 +147,7 @@ fn taint((number, line): (usize, &str)) -> Result<Value, String> {
     let Some((pair, effect @ ("NoSchedule" | "PreferNoSchedule" | "NoExecute"))) =
         line.rsplit_once(':')
     else {
-        return Err(unreadable(number, line));
+        return Err(unreadable(number));
     };
     let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
     Ok(json!({"key": key, "value": value, "effect": effect}))
@@ -157,9 +157,8 @@ fn indentation(line: &str) -> usize {
     line.chars().take_while(|c| c.is_whitespace()).count()
 }
 
-fn unreadable(number: usize, line: &str) -> String {
-    let found = excerpt(line.trim().as_bytes());
+fn unreadable(number: usize) -> String {
     format!(
-        "line {number}: {found} is cut or wrapped, or is not a line of `kubectl describe node`; {ADVICE}"
+        "line {number}: it is cut or wrapped, or is not a line of `kubectl describe node`; {ADVICE}"
     )
 }

@@ -1,7 +1,7 @@
 //! Recognises the format of a host's capture, and says what any other text seems to be.
 
 use super::{lscpu, pdsh};
-use crate::input::stream::{Syntax, excerpt, first_line};
+use crate::input::stream::{Syntax, first_line};
 
 pub(super) const UNRECOGNISED: &str = "it is not a hostcap report, a Node list, libvirt XML, \
     /proc/cpuinfo, or the output of `cpuid -r` or `LC_ALL=C lscpu`";
@@ -116,10 +116,7 @@ impl Format {
         match (lookalike(&start, syntax), syntax) {
             (Some(refusal), _) => Err(refusal),
             (None, Some(syntax)) => Ok(Self::Pieces(syntax)),
-            (None, None) => Err(format!(
-                "{UNRECOGNISED}: it starts with {}",
-                excerpt(content)
-            )),
+            (None, None) => Err(UNRECOGNISED.to_owned()),
         }
     }
 
@@ -164,10 +161,7 @@ fn lookalike(start: &str, syntax: Option<Syntax>) -> Option<String> {
         .split_once('\n')
         .map_or("", |(_, rest)| rest.trim_start());
     if syntax.is_none() && (Format::of_plain_text(rest).is_some() || rest.starts_with(['<', '{'])) {
-        let title = excerpt(line.as_bytes());
-        return Some(format!(
-            "{title} stands above the capture; remove that line, or put # before it"
-        ));
+        return Some("a line stands above the capture; remove it, or put # before it".into());
     }
     // The keys of Kubernetes and of hostcap start in lower case, and their values may quote lscpu.
     if syntax.is_some() && !line.starts_with(char::is_uppercase) {

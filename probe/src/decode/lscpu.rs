@@ -9,7 +9,7 @@ use hostcap_compute::host::{Host, NumaNode, Source, Topology};
 use serde::Deserialize;
 
 use super::cpuinfo::{number_of, physical_bits, set_flags, single_spaced};
-use crate::input::stream::{excerpt, is_noise};
+use crate::input::stream::is_noise;
 
 /// The kernel's own limit.
 const MAX_CPUS: u32 = 8192;
@@ -71,9 +71,8 @@ pub(crate) fn parse(text: &str, catalog: &Catalog) -> Result<Host, String> {
                 .0
                 .push((name.trim().to_owned(), format!("{value}\n")));
         } else {
-            let found = excerpt(line.as_bytes());
             return Err(format!(
-                "line {number}: {found} is truncated or is not a line of lscpu"
+                "line {number}: it is truncated or is not a line of lscpu"
             ));
         }
     }

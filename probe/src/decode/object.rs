@@ -1,7 +1,7 @@
 //! The JSON and YAML that describe hosts: Nodes, reports, KVM's answers and `lscpu --json`.
 
 use hostcap_compute::cpu::catalog::Catalog;
-use hostcap_compute::host::{Host, HostRecord, SCHEMA_VERSION, VmInventory};
+use hostcap_compute::host::{FailedRead, Host, HostRecord, SCHEMA_VERSION, VmInventory};
 use hostcap_compute::k8s::Labels;
 use hostcap_compute::node::Node;
 use serde::Deserialize;
@@ -23,6 +23,8 @@ pub(crate) enum Object {
     List(Result<Vec<HostRecord>, String>),
     /// The VMs that `collect` writes beside the hosts, which a reader of hosts passes over.
     VmInventory,
+    /// The mark of a host that `collect` could not read.
+    FailedRead(FailedRead),
 }
 
 /// The keys that tell the formats without a `kind` apart.
@@ -58,6 +60,7 @@ pub(crate) fn parse(
         _ if head.is_list() => return Ok(Object::List(list(piece, interner))),
         Some("Node") => return node(),
         Some(VmInventory::KIND) => return Ok(Object::VmInventory),
+        Some(FailedRead::KIND) => return piece.parse().map(Object::FailedRead),
         Some("VirtualMachine" | "VirtualMachineInstance") => return Err(piece.fault(A_VM)),
         Some(kind) => return Err(piece.fault(format_args!("a {kind} is not a Node; {GET_NODES}"))),
         None => {}

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::input::stream::{excerpt, is_noise};
+use crate::input::stream::is_noise;
 
 /// What each host printed, and what pdsh itself said of the hosts that failed.
 #[derive(Default)]
@@ -41,9 +41,8 @@ pub(crate) fn split(text: &str) -> Result<Outputs<'_>, String> {
             }
             None if is_noise(line) => {}
             None => {
-                let found = excerpt(line.as_bytes());
                 return Err(format!(
-                    "line {number}: {found} does not start with a host's name, as pdsh's lines do"
+                    "line {number}: it does not start with a host's name, as pdsh's lines do"
                 ));
             }
         }

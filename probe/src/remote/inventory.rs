@@ -1,5 +1,7 @@
 //! The VMs that a transcript describes.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use hostcap_compute::host::{CollectedVm, HostRecord, NoteKind, VmInventory, VmPlatform, VmState};
 
 use super::secrets;
@@ -9,6 +11,28 @@ use crate::decode::system::{Files, Gap, Tree};
 use crate::decode::{note, sort_notes};
 
 const AS_ROOT: Option<&str> = Some("log in as root, or use --sudo");
+
+/// Which VMs a host has, and which of them run. It changes whenever one arrives or leaves.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Roll {
+    proxmox_vms: Vec<(String, VmState)>,
+    proxmox_cluster_vms: BTreeMap<String, String>,
+    /// The UUIDs of all domains, and of those that run; `None` where libvirt did not answer.
+    domains: [Option<BTreeSet<String>>; 2],
+}
+
+impl Roll {
+    pub(super) fn of(transcript: &Transcript) -> Self {
+        let mut proxmox = VmInventory::new("");
+        add_proxmox(&Tree::new(transcript), &HostRecord::default(), &mut proxmox);
+        let uuids = |list: &str| list.split_whitespace().map(str::to_owned).collect();
+        Self {
+            proxmox_vms: (proxmox.vms.into_iter().map(|vm| (vm.id, vm.state))).collect(),
+            proxmox_cluster_vms: proxmox.proxmox_cluster_vms,
+            domains: ["domains-all", "domains-running"].map(|it| transcript.output(it).map(uuids)),
+        }
+    }
+}
 
 /// `None` if the host has neither Proxmox, libvirt nor Nova.
 pub(super) fn read(transcript: &Transcript, host: &HostRecord) -> Option<VmInventory> {
@@ -43,6 +67,7 @@ fn add_proxmox(tree: &Tree, host: &HostRecord, inventory: &mut VmInventory) {
     }
     let models = tree.text("etc/pve/virtual-guest/cpu-models.conf");
     inventory.proxmox_cpu_models = models.ok().map(|text| secrets::without_comments(&text));
+    inventory.proxmox_cluster_vms = cluster_vms(tree).unwrap_or_default();
     let folder = format!("{LOCAL_NODE}/qemu-server");
     for file in tree.list(&folder).unwrap_or_default() {
         let is_vmid = |id: &&str| id.parse::<u32>().is_ok();
@@ -53,6 +78,24 @@ fn add_proxmox(tree: &Tree, host: &HostRecord, inventory: &mut VmInventory) {
                 .push(proxmox_vm(tree, host, id, definition.as_deref()));
         }
     }
+}
+
+/// The node of each VM, from the list that the cluster's file system keeps of all guests.
+fn cluster_vms(tree: &Tree) -> Option<BTreeMap<String, String>> {
+    #[derive(serde::Deserialize)]
+    struct List {
+        #[serde(default)]
+        ids: BTreeMap<String, Guest>,
+    }
+    #[derive(serde::Deserialize)]
+    struct Guest {
+        node: String,
+        r#type: String,
+    }
+
+    let list: List = (tree.parse("etc/pve/.vmlist", |it| serde_json::from_str(it).ok())).ok()?;
+    let vms = list.ids.into_iter().filter(|(_, it)| it.r#type == "qemu");
+    Some(vms.map(|(vmid, guest)| (vmid, guest.node)).collect())
 }
 
 fn proxmox_vm(tree: &Tree, host: &HostRecord, id: &str, definition: Option<&str>) -> CollectedVm {
@@ -165,7 +208,9 @@ fn add_libvirt(transcript: &Transcript, inventory: &mut VmInventory) -> bool {
     let running = list(transcript.answer("domains-running"), "running domains");
     let saved = list(transcript.answer("domains-saved"), "saved domains");
     let transient = list(transcript.answer("domains-transient"), "transient domains");
-    for uuid in &all {
+    // A domain that arrives between the two lists is only in the second.
+    let uuids: BTreeSet<_> = all.iter().chain(running.iter().flatten()).collect();
+    for uuid in uuids {
         let is_in = |list: &Option<Vec<String>>| list.as_ref().map(|list| list.contains(uuid));
         let state = match (is_in(&running), is_in(&saved)) {
             (Some(true), _) => VmState::Running,

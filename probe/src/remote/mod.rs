@@ -5,23 +5,27 @@ mod address;
 mod destination;
 mod host;
 mod inventory;
+mod refusal;
 mod secrets;
+mod snapshot;
 #[cfg(test)]
 mod tests;
 mod transcript;
 
 use std::hash::{BuildHasher, RandomState};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 pub use destination::{Destination, InvalidDestination};
 use hostcap_compute::cpu::catalog::Catalog;
-use hostcap_compute::host::{Host, HostRecord, VmInventory};
+use hostcap_compute::host::{FailedRead, Host, HostRecord, VmInventory};
+use inventory::Roll;
+pub use snapshot::collect_fleet;
 use transcript::Transcript;
 
 use crate::decode::kvm::ASKED_CAPABILITIES;
-use crate::live::subprocess;
+use crate::live::subprocess::{self, Failure};
 
 /// How to reach hosts, beyond the user's own SSH configuration, and what to read there.
 #[derive(Clone, Debug)]
@@ -62,7 +66,24 @@ impl Default for Options {
 #[error("{host}: {cause}")]
 pub struct Error {
     host: String,
+    /// The name that the host's report would have.
+    name: String,
     cause: String,
+}
+
+impl Error {
+    /// The mark that stands for the host in a collected folder.
+    pub fn to_failed_read(&self) -> FailedRead {
+        FailedRead::new(&self.name, SystemTime::now().into(), &self.cause)
+    }
+}
+
+/// What the script is asked.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Question {
+    Everything,
+    /// Only which VMs the host has.
+    RollCall,
 }
 
 /// All that one run of the script found.
@@ -73,6 +94,7 @@ pub struct Collected {
     pub record: HostRecord,
     /// Its VMs; `None` if they were not asked for, or if it has neither Proxmox nor libvirt.
     pub vms: Option<VmInventory>,
+    roll: Roll,
 }
 
 impl Collected {
@@ -82,43 +104,38 @@ impl Collected {
         options: &Options,
         catalog: &Catalog,
     ) -> Result<Self, Error> {
-        let collected = Self::run(
-            ssh(destination, options),
-            Some(destination.name()),
-            options,
-            catalog,
-        );
-        collected.map_err(|cause| Error {
-            host: destination.to_string(),
-            cause,
-        })
+        Self::read(Some(destination), options, catalog)
     }
 
     /// Collects the machine that this process runs on, under its host name. It blocks.
     pub fn locally(options: &Options, catalog: &Catalog) -> Result<Self, Error> {
-        let mut shell = Command::new(if options.sudo { "sudo" } else { "sh" });
-        if options.sudo {
-            shell.args(["-n", "sh"]);
-        }
-        Self::run(shell, None, options, catalog).map_err(|cause| Error {
-            host: "this host".to_owned(),
-            cause,
-        })
+        Self::read(None, options, catalog)
     }
 
-    fn run(
-        mut shell: Command,
-        name: Option<&str>,
+    fn read(
+        destination: Option<&Destination>,
         options: &Options,
         catalog: &Catalog,
-    ) -> Result<Self, String> {
-        // No file and no login message can hold a mark that is drawn anew each time.
-        let mark = format!("hostcap-{:016x}", RandomState::new().hash_one(0));
-        let output = subprocess::run(&mut shell, &script(&mark, options)?, options.timeout);
-        let output = output.map_err(|failure| failure.to_string())?;
-        let mut collected = Self::of_transcript(&output, &mark, name, catalog)?;
+    ) -> Result<Self, Error> {
+        let name = destination.map(Destination::name);
+        let answer = ask(destination, Question::Everything, options);
+        let read = answer.and_then(|(out, mark)| Self::of_transcript(&out, &mark, name, catalog));
+        let mut collected = read.map_err(|cause| Error {
+            host: destination.map_or("this host".to_owned(), ToString::to_string),
+            name: name.map_or_else(|| local_name(options), str::to_owned),
+            cause,
+        })?;
         collected.vms.take_if(|_| !options.vms);
+        collected.stamp();
         Ok(collected)
+    }
+
+    /// Records that the host is in this state now.
+    fn stamp(&mut self) {
+        self.record.read_at = Some(SystemTime::now().into());
+        if let Some(inventory) = &mut self.vms {
+            inventory.read_at = self.record.read_at;
+        }
     }
 
     /// Reads what the script printed. It is public only for the fuzzer.
@@ -131,17 +148,51 @@ impl Collected {
     ) -> Result<Self, String> {
         let transcript = Transcript::parse(output, mark)?;
         let mut record = host::read(&transcript, catalog)?;
-        record.host.name = match name {
-            Some(name) => name.to_owned(),
-            // The name becomes a file's, so it must be as plain as a destination's.
-            None => match record.name.parse::<Destination>() {
-                Ok(plain) => plain.name().to_owned(),
-                Err(InvalidDestination) => "localhost".to_owned(),
-            },
-        };
-        let vms = inventory::read(&transcript, &record);
-        Ok(Self { record, vms })
+        record.host.name = name.map_or_else(|| plain_name(&record.name), str::to_owned);
+        let (vms, roll) = (inventory::read(&transcript, &record), Roll::of(&transcript));
+        Ok(Self { record, vms, roll })
     }
+}
+
+/// A host's name becomes a file's, so it must be as plain as a destination's.
+fn plain_name(host_name: &str) -> String {
+    match host_name.parse::<Destination>() {
+        Ok(plain) => plain.name().to_owned(),
+        Err(InvalidDestination) => "localhost".to_owned(),
+    }
+}
+
+fn local_name(options: &Options) -> String {
+    let file = Path::new(&options.root).join("proc/sys/kernel/hostname");
+    plain_name(std::fs::read_to_string(file).unwrap_or_default().trim())
+}
+
+/// Runs the script over SSH or on this machine. Returns its output, and the mark of its records.
+fn ask(
+    destination: Option<&Destination>,
+    question: Question,
+    options: &Options,
+) -> Result<(String, String), String> {
+    let mut shell = destination.map_or_else(|| local_shell(options), |it| ssh(it, options));
+    // No file and no login message can hold a mark that is drawn anew each time.
+    let mark = format!("hostcap-{:016x}", RandomState::new().hash_one(0));
+    match subprocess::run(
+        &mut shell,
+        &script(&mark, question, options)?,
+        options.timeout,
+    ) {
+        Ok(output) => Ok((output, mark)),
+        Err(Failure::Refused(errors)) => Err(refusal::cause_in(&errors).to_owned()),
+        Err(failure) => Err(failure.to_string()),
+    }
+}
+
+fn local_shell(options: &Options) -> Command {
+    let mut shell = Command::new(if options.sudo { "sudo" } else { "sh" });
+    if options.sudo {
+        shell.args(["-n", "sh"]);
+    }
+    shell
 }
 
 /// As [`Collected::over_ssh`], with only the [`Host`].
@@ -179,7 +230,7 @@ fn ssh(destination: &Destination, options: &Options) -> Command {
 }
 
 /// The script, under the lines that set its variables.
-fn script(mark: &str, options: &Options) -> Result<String, String> {
+fn script(mark: &str, question: Question, options: &Options) -> Result<String, String> {
     let capabilities = ASKED_CAPABILITIES.map(|id| id.to_string()).join(" ");
     // A program that hangs must leave time for the other reads.
     let seconds = (options.timeout.as_secs() / 4).max(1).to_string();
@@ -188,6 +239,7 @@ fn script(mark: &str, options: &Options) -> Result<String, String> {
         ("root", &options.root),
         ("uri", options.libvirt_uri.as_deref().unwrap_or_default()),
         ("with_vms", if options.vms { "true" } else { "false" }),
+        ("roll_call", &(question == Question::RollCall).to_string()),
         ("seconds", &seconds),
         ("capabilities", &capabilities),
         ("perl_source", include_str!("kvm.pl")),

@@ -1,6 +1,7 @@
 # shellcheck shell=sh disable=SC2154
 # Prints what hostcap reads of a host and its VMs, as records for transcript.rs. It writes nothing.
 # The caller sets mark, root, uri, with_vms, seconds, capabilities, perl_source and python_source.
+# With roll_call, the script says only which VMs the host has.
 
 record() { printf '\n%s %s %s\n' "$mark" "$1" "$2"; }
 
@@ -161,7 +162,7 @@ proxmox() {
 
 proxmox_vms() {
     entries etc/pve/virtual-guest etc/pve/local/qemu-server run/qemu-server
-    files etc/pve/virtual-guest/cpu-models.conf etc/pve/local/qemu-server/[0-9]*.conf
+    files etc/pve/.vmlist etc/pve/virtual-guest/cpu-models.conf etc/pve/local/qemu-server/[0-9]*.conf
     for pid_file in run/qemu-server/[0-9]*.pid; do
         files "$pid_file"
         pid=$(cat "$pid_file" 2>/dev/null)
@@ -203,6 +204,7 @@ libvirt() {
 
 # The arguments are virsh with its options.
 libvirt_host() {
+    if "$roll_call"; then return; fi
     case $arch in
         x86_64) machine=q35 ;;
         aarch64) machine=virt ;;
@@ -234,6 +236,7 @@ list_domains() {
 # Records the XML of the kind $1 of each of $uuids, which the virsh command $2 prints. One virsh
 # serves fifty domains, since it takes longer to start than to answer.
 dump_domains() {
+    if "$roll_call"; then return; fi
     kind=$1 dump=$2 commands='' count=0
     shift 2
     for uuid in $uuids end; do
@@ -284,9 +287,11 @@ main() {
     arch=$(uname -m) no_answer="no answer within $seconds s"
     say arch "$arch"
     say page-size "$(getconf PAGESIZE 2>/dev/null)"
-    system
-    kvm
-    qemu
+    if ! "$roll_call"; then
+        system
+        kvm
+        qemu
+    fi
     proxmox
     libvirt
     nova

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 
+use super::address::without_credentials;
 use crate::decode::system::Files;
 
 pub(super) struct Transcript<'a> {
@@ -39,7 +40,8 @@ impl<'a> Transcript<'a> {
                 .lines()
                 .map(|line| line.trim().trim_start_matches("error: "));
             let last = lines.rfind(|line| !line.is_empty());
-            last.unwrap_or("no answer").to_owned()
+            let words = last.unwrap_or("no answer").split(' ');
+            Vec::from_iter(words.map(without_credentials)).join(" ")
         }))
     }
 

@@ -121,7 +121,7 @@ pub(crate) fn run(mut args: Args, context: &Context) -> Result<Outcome> {
         input::workloads(&args.files)?
     };
     args.nodes.default_to_collected(&args.files);
-    let hosts = args.nodes.read(context)?;
+    let hosts = args.nodes.read_for_moves(context)?;
     let fleet = hosts
         .fleet(context)?
         .strict(args.strict)

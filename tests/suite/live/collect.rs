@@ -215,7 +215,7 @@ fn captures_what_a_local_probe_reads_and_names_every_host_that_fails() {
     }
     assert_eq!(
         server.list("out"),
-        ["bare.json", "full.json", "python.json"]
+        ["bare.json", "failed", "full.json", "python.json"]
     );
     server
         .collect(&["silent", "--timeout", "0.2"])

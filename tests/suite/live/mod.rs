@@ -3,6 +3,7 @@
 #[cfg(target_os = "linux")]
 mod collect;
 #[cfg(target_os = "linux")]
+mod collect_snapshot;
 mod collect_vms;
 mod generated;
 #[cfg(target_os = "linux")]

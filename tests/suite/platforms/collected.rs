@@ -75,12 +75,14 @@ fn drain_and_report_need_only_the_folder() {
     folder.write("hosts/vms/b.json", empty);
     for flag in ["--nodes", "--vms"] {
         let script = folder
-            .run(&format!("drain a {flag} hosts -o proxmox"))
+            .run(&format!("drain a {flag} hosts --assume cluster -o proxmox"))
             .exits(0)
             .stdout;
         assert!(script.contains("qm migrate 100 b"), "{script}");
     }
-    folder.run("report hosts --drain a --out r.html").exits(0);
+    folder
+        .run("report hosts --drain a --assume cluster --out r.html")
+        .exits(0);
     let page = std::fs::read_to_string(folder.path().join("r.html")).unwrap();
     assert!(page.contains("<b>1</b> safe") && page.contains("a can be drained in 1 wave"));
 }
@@ -133,7 +135,7 @@ fn a_domain_moves_with_its_live_xml_and_resumes_with_its_saved_one() {
 
 #[test]
 fn what_could_not_be_read_keeps_a_drain_from_a_yes() {
-    let drain = |folder: Folder| folder.run("check hosts --drain a");
+    let drain = |folder: Folder| folder.run("check hosts --drain a --assume cluster");
     let stopped = json!([{"platform": "proxmox", "id": "1", "state": "stopped", "definition": "cpu: host\n"}]);
     drain(fleet(stopped.clone(), json!({}))).exits(0);
     drain(fleet(json!([]), json!({}))).exits(0);

@@ -1,11 +1,13 @@
 //! Each platform's own rules, the stacks that hosts run, and the files that VMs come in.
 
 mod collected;
+mod damaged;
 mod evidence;
 mod files;
 mod libvirt;
 mod nova;
 mod proxmox;
+mod reads;
 mod referees;
 mod refusals;
 mod remedies;

@@ -23,7 +23,8 @@ pub(super) fn apply<'a>(
     checked: &mut [Checked<'a>],
 ) -> Vec<Cause<'a>> {
     if drained.is_empty() && !fleet.has_pod_rules(vms) {
-        return Vec::new();
+        let unseen = unseen::in_collected(fleet);
+        return Cause::gather(unseen.iter().map(|unseen| (unseen.vm, &unseen.finding)));
     }
     let roster = Roster::new(fleet, vms, drained, default_host);
     let mut site = Site::new(fleet, &roster, fleet, &[], 100);

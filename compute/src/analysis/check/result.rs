@@ -31,6 +31,7 @@ pub struct Check<'a> {
     /// How many VMs have each outcome.
     pub summary: Summary,
     /// What is on the drained hosts and could not be judged, such as a pod without its instance.
+    /// Without a drain, the reads of a collected folder that failed or disagree.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unjudged: Vec<Cause<'a>>,
     /// How many VMs the drain strands or shuts down, or may, beside those that were chosen.
@@ -192,7 +193,8 @@ impl<'a> Check<'a> {
         };
         self.summary = Summary::of(&self.vms);
         self.ok = self.drainable.unwrap_or_default() == Answer::Yes
-            && self.vms.iter().all(|vm| vm.outcome < least);
+            && self.vms.iter().all(|vm| vm.outcome < least)
+            && (self.unjudged.is_empty() || Outcome::Unknown < least);
     }
 }
 

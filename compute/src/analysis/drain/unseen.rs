@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Roster, Site};
-use crate::fleet::Fleet;
+use crate::fleet::{Assumed, Flaw, Fleet};
 use crate::k8s::Pod;
 use crate::vm::{Finding, Kind, Topic};
 
@@ -30,26 +30,79 @@ pub(in crate::analysis) fn find<'a>(
     found.extend(namesakes(roster));
     found.extend(of_gaps(fleet, roster));
     found.extend(on_dead_nodes(roster));
-    let unread = roster
-        .drained
-        .clone()
-        .filter(|host| fleet.has_unread_vms(roster.hosts[*host]));
-    found.extend(unread.map(|host| {
-        let why = format!(
-            "the VMs of other hosts were collected, but not those of {}",
-            roster.name(host)
-        );
-        Unseen::on(
-            host,
-            "unread VMs",
-            why,
-            "run `hostcap collect` on that host too",
-        )
-    }));
+    found.extend(of_flaws(fleet, roster));
+    found.extend(of_uncollected(fleet, roster));
+    found
+}
+
+/// The VMs that a collected folder may lack or have wrong, whichever host is drained, or none.
+pub(in crate::analysis) fn in_collected<'a>(fleet: &Fleet<'a>) -> Vec<Unseen<'a>> {
+    let flaws = fleet.flaws().iter().filter(|_| fleet.collected().is_some());
+    flaws.map(|flaw| Unseen::of_flaw(flaw, None)).collect()
+}
+
+/// What is wrong with the reads of the hosts.
+fn of_flaws<'a>(fleet: &Fleet<'a>, roster: &Roster<'a>) -> Vec<Unseen<'a>> {
+    if roster.drained.is_empty() {
+        return in_collected(fleet);
+    }
+    let found = fleet.flaws().iter().filter_map(|flaw| {
+        let host = match flaw.only_drain_of() {
+            Some(name) => Some(roster.drained.clone().find(|it| roster.name(*it) == name)?),
+            None => None,
+        };
+        Some(Unseen::of_flaw(flaw, host))
+    });
+    found.collect()
+}
+
+/// What a collected folder does not hold: the VMs of some drained hosts, and Proxmox's own rules.
+fn of_uncollected<'a>(fleet: &Fleet<'a>, roster: &Roster<'a>) -> Vec<Unseen<'a>> {
+    let Some(census) = fleet.collected() else {
+        return Vec::new();
+    };
+    let (mut found, mut drains_proxmox) = (Vec::new(), false);
+    for at in roster.drained.clone() {
+        let (host, name) = (roster.hosts[at], roster.name(at));
+        if let Some(collected) = census.collected.get(name) {
+            let is_node = fleet.record(host).is_some_and(|it| it.proxmox.is_some());
+            drains_proxmox |= is_node || collected.is_of_proxmox;
+        } else if host.node.is_none() {
+            let why = format!("the VMs of other hosts were collected, but not those of {name}");
+            found.push(Unseen::on(
+                at,
+                name,
+                why,
+                "run `hostcap collect` on that host too",
+            ));
+        }
+    }
+    if drains_proxmox && !fleet.assumes(Assumed::Cluster) {
+        found.push(Unseen {
+            vm: "the Proxmox cluster",
+            host: None,
+            finding: Finding::new(
+                Topic::Evidence,
+                "the folder does not show containers, HA rules, replication jobs or the state of the quorum",
+                "look at `pct list`, `ha-manager config`, `pvesr status` and `pvecm status`, and \
+                 add --assume cluster if none is in the way",
+            ),
+            is_unplaced_vm: false,
+        });
+    }
     found
 }
 
 impl<'a> Unseen<'a> {
+    fn of_flaw(flaw: &Flaw<'a>, host: Option<usize>) -> Self {
+        Self {
+            vm: flaw.subject(),
+            host,
+            finding: Finding::new(Topic::Evidence, flaw.to_string(), flaw.remedy()),
+            is_unplaced_vm: false,
+        }
+    }
+
     fn on(host: usize, vm: &'a str, why: impl Into<String>, remedy: &'static str) -> Self {
         Self {
             vm,

@@ -63,6 +63,7 @@ impl ClusterContext {
             labels: labels.into_iter().collect(),
             host: instance.node_name().map(str::to_owned),
             stopped: instance.has_ended(),
+            is_reported_running: instance.may_run(),
             migrating_to: instance.migrating_to().map(str::to_owned),
             eviction: launch.eviction(),
             pod: Some(launch.pod_profile(&metadata.name, metadata.labels.clone())),

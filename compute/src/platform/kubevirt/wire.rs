@@ -232,10 +232,15 @@ impl VirtualMachine {
         self.is_halted() || self.status.printable_status.as_deref() == Some("Stopped")
     }
 
-    /// Whether KubeVirt reports an instance of it on a node.
+    /// Whether KubeVirt reports an instance of it on a node. Without a status, whether it is told to
+    /// keep one.
     pub(super) fn is_reported_running(&self) -> bool {
         let status = self.status.printable_status.as_deref();
-        matches!(status, Some("Running" | "Paused" | "Migrating"))
+        let is_told_to_run =
+            self.spec.running == Some(true) || self.spec.run_strategy.as_deref() == Some("Always");
+        status.map_or(is_told_to_run, |it| {
+            matches!(it, "Running" | "Paused" | "Migrating")
+        })
     }
 
     /// Whether KubeVirt says that a change has not reached the running instance.
@@ -282,6 +287,19 @@ impl VirtualMachineInstance {
 
     pub(crate) fn has_ended(&self) -> bool {
         matches!(self.status.phase.as_deref(), Some("Succeeded" | "Failed"))
+    }
+
+    /// Whether it may be on a node. Only its phase can say that it is not.
+    pub(super) fn may_run(&self) -> bool {
+        !self.has_ended() && !matches!(self.status.phase.as_deref(), Some("Pending" | "Scheduling"))
+    }
+
+    /// KubeVirt reports no condition without a phase, which kubectl prints after the node's name.
+    pub(crate) fn is_cut_short(&self) -> bool {
+        let status = &self.status;
+        status.phase.is_none()
+            && status.node_name.is_some()
+            && status.conditions.migratable.is_some()
     }
 
     /// The target of a migration that has begun and not ended.

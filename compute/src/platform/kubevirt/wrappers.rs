@@ -196,8 +196,14 @@ impl OpenShiftTemplate {
         let read = |(at, mut object): (usize, Value)| {
             substitute(&mut object, &values);
             let open_parameters = remove_open_parts(&mut object);
-            let vm: VirtualMachine = serde_path_to_error::deserialize(&object)
-                .map_err(|cause| format!("objects[{at}].{cause}"))?;
+            let vm: VirtualMachine =
+                serde_path_to_error::deserialize(&object).map_err(|cause| {
+                    format!(
+                        "objects[{at}].{}: {}",
+                        cause.path(),
+                        crate::text::fault::of_serde(&cause.inner().to_string(), "that field")
+                    )
+                })?;
             let mut metadata = vm.metadata;
             metadata.name = if has_several {
                 format!("{} ({})", self.metadata.name, metadata.name)

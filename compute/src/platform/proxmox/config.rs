@@ -120,6 +120,27 @@ impl<'t> Config<'t> {
         next
     }
 
+    /// Why a file that Proxmox wrote seems to lack its end. Proxmox sorts the settings, ends each
+    /// line, and gives every new VM a `vmgenid`.
+    pub(super) fn sign_of_cut(&self, text: &str) -> Option<String> {
+        let (last, _) = self.current.last_key_value()?;
+        let is_sorted = self.current.values().is_sorted_by_key(|(line, _)| line);
+        if !is_sorted || !self.pending.is_empty() || !self.snapshots.is_empty() {
+            return None;
+        }
+        let boot = self.current.get("boot").map(|(_, value)| *value);
+        let order = boot.and_then(|value| property(value, "legacy", "order"));
+        let mut devices = order.into_iter().flat_map(|order| order.split(';'));
+        if let Some(device) = devices.find(|device| device > last) {
+            return Some(format!(
+                "its file ends before {device}, which it boots from"
+            ));
+        }
+        let is_proxmoxs = order.is_some() || self.current.contains_key("meta");
+        (is_proxmoxs && *last < "vmgenid" && !text.ends_with('\n'))
+            .then(|| "its file ends within a line".to_owned())
+    }
+
     fn check_is_a_vm(&self) -> Result<(), Problem> {
         if let Some((number, _)) = self.current.get("rootfs") {
             return Err(Problem::at_line(*number, "this is a container, not a VM"));

@@ -129,6 +129,13 @@ impl Unresolved {
             vm.migrate_flags.push("--with-local-disks");
         }
         let mut current = Settings::of(&config.current, &config.snapshots)?;
+        if let Some(sign) = config.sign_of_cut(text) {
+            let why = format!("{sign}, so it seems to be cut short");
+            (current.demands).add_unknown(
+                why,
+                "give the whole file, or the output of `qm config VMID`",
+            );
+        }
         let is_shown_running = running.cpu.is_some() || running.machine.is_some();
         let (next, live) = if is_hibernated || (config.pending.is_empty() && !is_shown_running) {
             (current, None)

@@ -225,7 +225,7 @@ fn concatenated_elements_are_hosts_that_share_their_cpu() {
     assert_eq!([&hosts[0].name, &hosts[9].name], ["host#01", "host#10"]);
     assert!(Arc::ptr_eq(&hosts[0].cpu, &hosts[9].cpu));
     assert_refused(format!("{cpu}<cpu><arch>"), "line 2: the XML is truncated");
-    assert_refused(format!("{cpu}oops"), "line 2: \"oops\" follows the XML");
+    assert_refused(format!("{cpu}oops"), "line 2: other text follows the XML");
     assert_refused(format!("{cpu}<cpu>\n<a></b></cpu>"), "line 3: ");
 }
 

@@ -56,7 +56,7 @@ fn pdsh_output_is_sorted_by_host() {
 
     assert_refused(
         format!("{mixed}wrapped\n"),
-        "\"wrapped\" does not start with a host's name",
+        "it does not start with a host's name",
     );
 
     let failed = format!(
@@ -122,7 +122,7 @@ fn a_refusal_says_what_the_text_is_and_what_to_run() {
         ),
         (
             &format!("lscpu\n{lscpu}"),
-            "\"lscpu\" stands above the capture",
+            "a line stands above the capture",
         ),
         (
             "NAME     STATUS   ROLES\nnode-a   Ready    <none>\n",
@@ -166,7 +166,7 @@ fn no_refusal_is_in_a_parsers_words() {
         ),
         (
             "kind: Node\nmetadata: [a]\n",
-            "line 2: the value in \"metadata: [a]\" must be an object",
+            "line 2: the value in the field metadata must be an object",
         ),
         (
             "kind: Node\nmetadata:\n\tname: a\n",
@@ -178,7 +178,7 @@ fn no_refusal_is_in_a_parsers_words() {
         ),
         (
             r#"{"kind": "Node",}"#,
-            r#"line 1: the JSON is not well-formed near "{\"kind\": \"Node\",}""#,
+            "line 1: the JSON is not well-formed at column 17",
         ),
         (
             "{\"schemaVersion\": 1,\n\"tdx\": \"on\"}",

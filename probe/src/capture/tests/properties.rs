@@ -72,7 +72,7 @@ fn feature_names_may_have_any_case() {
 fn what_is_no_capture_is_named() {
     assert_refused("", "host: the file is empty");
     assert_refused("# only a comment\n", "the file is empty");
-    assert_refused("Dear colleague,\n", "it starts with \"Dear colleague,\"");
+    assert_refused("Dear colleague,\n", "it is not a hostcap report");
     assert_refused(b"\x1f\x8b\x08", "the compressed data is truncated");
     assert_refused(b"BZh11AY&SY", "unpack it first");
     assert_refused(b"\x7fELF\x02\0\0", "binary data");
@@ -133,7 +133,7 @@ fn a_report_reads_back_as_it_was_written() {
     assert_refused("{\"schemaVersion\": 1}", "says nothing about its host");
     assert_refused(
         "{\"schemaVersion\": 1,\n\"cpu\": 7,\n\"arch\": \"\"}",
-        r#"line 2: the value in "\"cpu\": 7," must be an object"#,
+        "line 2: the value in the field cpu must be an object",
     );
 }
 

@@ -1,7 +1,7 @@
 //! Cuts JSON into documents, and a list into its items. The pieces' own syntax is checked when
 //! they are parsed.
 
-use super::{MAX_DEPTH, Role, Splitter, Step, Syntax, between_documents, excerpt, too_deep};
+use super::{MAX_DEPTH, Role, Splitter, Step, Syntax, between_documents, too_deep};
 
 #[derive(Default)]
 pub(super) enum Json {
@@ -71,7 +71,7 @@ impl Json {
                     Step::Keep(length)
                 }
             }),
-            _ => return Err(format!("{} follows the JSON", excerpt(rest))),
+            _ => return Err("other text follows the JSON".into()),
         };
         more_unless_ended(step, ended)
     }
@@ -98,9 +98,9 @@ impl Json {
                 Step::Piece(end.length(), role)
             }),
             (_, Expect::CommaOrEnd) => {
-                return Err(format!("expected a comma, found {}", excerpt(rest)));
+                return Err("expected a comma".into());
             }
-            _ => return Err(format!("expected an object, found {}", excerpt(rest))),
+            _ => return Err("expected an object".into()),
         })
     }
 }

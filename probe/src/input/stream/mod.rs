@@ -220,9 +220,3 @@ fn between_documents(rest: &[u8], ended: bool, is_start: fn(&[u8]) -> bool) -> O
         }
     }
 }
-
-/// The start of a line, to quote in a message.
-pub(crate) fn excerpt(rest: &[u8]) -> String {
-    let start = String::from_utf8_lossy(&rest[..rest.len().min(40)]);
-    format!("{:?}", start.lines().next().unwrap_or_default().trim())
-}

@@ -101,11 +101,7 @@ impl<'a> Piece<'a> {
                 .location()
                 .and_then(|at| usize::try_from(at.line()).ok());
             let number = number.unwrap_or(1);
-            let line = text.lines().nth(number.saturating_sub(1));
-            self.fault_on(
-                number,
-                fault::of_yaml(&error, line.unwrap_or_default(), number == 1),
-            )
+            self.fault_on(number, fault::of_yaml(&error, text, number))
         })
     }
 

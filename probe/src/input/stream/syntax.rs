@@ -1,7 +1,5 @@
 //! Tells JSON, YAML and XML apart, and content from what was pasted along with it.
 
-use super::excerpt;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Syntax {
     Json,
@@ -13,10 +11,7 @@ impl Syntax {
     pub(crate) fn of_manifest(content: &[u8]) -> Result<Self, String> {
         match Self::of(content)? {
             Some(syntax @ (Self::Json | Self::Yaml)) => Ok(syntax),
-            _ => Err(format!(
-                "it is not JSON or YAML: it starts with {}",
-                excerpt(content)
-            )),
+            _ => Err("it is not JSON or YAML".to_owned()),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use memchr::memmem;
 
-use super::{Role, Splitter, Step, Syntax, between_documents, excerpt};
+use super::{Role, Splitter, Step, Syntax, between_documents};
 
 pub(super) struct Xml;
 
@@ -24,10 +24,10 @@ impl Splitter for Xml {
         } else if rest.starts_with(b"<") {
             element_length(rest).map(|length| Step::Piece(length, Role::Document))
         } else {
-            return Err(format!("{} follows the XML", excerpt(rest)));
+            return Err("other text follows the XML".into());
         };
         step.or((!ended).then_some(Step::More))
-            .ok_or_else(|| format!("the XML is truncated: {} is never closed", excerpt(rest)))
+            .ok_or_else(|| "the XML is truncated: what starts here is never closed".into())
     }
 }
 

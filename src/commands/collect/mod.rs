@@ -1,19 +1,18 @@
 //! `hostcap collect`: a report and the VMs of each of many hosts, over SSH or on the host itself.
 
+mod folder;
+
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Result, bail};
+use folder::Folder;
 use hostcap_compute::cpu::{Evidence, Stack};
-use hostcap_compute::host::{HostReport, Note, NoteKind, ProxmoxNode, VmState};
-use hostcap_compute::labels::LabelOptions;
+use hostcap_compute::host::{Note, NoteKind, ProxmoxNode, VmState};
 use hostcap_compute::text::{count, some_of};
-use hostcap_probe::remote::{Collected, Destination, Options};
+use hostcap_probe::remote::{Collected, Destination, Options, collect_fleet};
 use indicatif::ProgressBar;
-use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -31,9 +30,6 @@ Examples:
 
 Nothing is installed or written on the hosts. ssh must log in without a prompt.
 Passwords, keys and notes are taken out of the VMs' definitions.";
-
-/// The folder of the VMs, within that of the reports.
-const VM_FOLDER: &str = "vms";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -129,40 +125,36 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     options.root = args.root;
     options.libvirt_uri = args.libvirt;
     options.vms = !args.no_vms;
-    fs::create_dir_all(&args.out)
-        .with_context(|| format!("cannot create {}", args.out.display()))?;
+    let folder = Folder::create(&args.out, options.config.as_deref())?;
 
     let progress = ProgressBar::new(destinations.len() as u64);
-    let capture = |destination: &Option<&Destination>| {
-        let collected = match destination {
-            Some(destination) => Collected::over_ssh(destination, &options, context.catalog()),
-            None => Collected::locally(&options, context.catalog()),
-        };
-        progress.inc(1);
-        store(collected?, &args.out)
-    };
     let threads = destinations.len().min(args.jobs.into());
     let pool = rayon::ThreadPoolBuilder::new()
         .num_threads(threads)
         .build()?;
-    let results: Vec<_> = pool.install(|| {
-        destinations
-            .par_iter()
-            .with_max_len(1)
-            .map(capture)
-            .collect()
-    });
+    let catalog = context.catalog();
+    let results =
+        pool.install(|| collect_fleet(&destinations, &options, catalog, || progress.inc(1)));
     progress.finish_and_clear();
-    // This succeeds only if no host has VMs any more; an empty folder would be an unreadable host.
-    let _ = fs::remove_dir(args.out.join(VM_FOLDER));
 
+    let marked = results.iter().try_for_each(|result| match result {
+        Ok(collected) => folder.mark_as_unwritten(&collected.record.name),
+        Err(error) => folder.mark(&error.to_failed_read()),
+    });
+    marked.inspect_err(|_| folder.remove_empty_folders())?;
     let (mut hosts, mut failures) = (Vec::new(), Vec::new());
     for result in results {
-        match result {
+        let stored = result.map_err(Into::into).and_then(|collected| {
+            folder
+                .store(&collected)
+                .map(|()| Captured::of(collected, &folder))
+        });
+        match stored {
             Ok(captured) => hosts.push(captured),
             Err(error) => failures.push(format!("{error:#}")),
         }
     }
+    folder.remove_empty_folders();
     if !failures.is_empty() {
         bail!(
             "could not capture {} of {}, so {} does not describe the whole fleet\n{}",
@@ -177,7 +169,7 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
             output::warn(format_args!("{}: {}", host.name, with_fix(note)));
         }
     }
-    warn_of_missing_nodes(&hosts, &args.out);
+    warn_of_missing_nodes(&hosts, &folder);
     hosts.sort_by_key(|host| host.name.to_ascii_lowercase());
     let summary = Summary { hosts };
     emit(args.output, &summary, |page| {
@@ -199,12 +191,11 @@ fn by_name(destinations: &[Destination]) -> Result<Vec<&Destination>> {
 }
 
 /// Warns of the Proxmox nodes that the folder lacks, since their VMs would go unjudged.
-fn warn_of_missing_nodes(hosts: &[Captured], directory: &Path) {
+fn warn_of_missing_nodes(hosts: &[Captured], folder: &Folder) {
     let nodes = || hosts.iter().filter_map(|host| host.proxmox.as_deref());
     let mut missing: BTreeSet<_> = nodes().flat_map(|node| &node.cluster_nodes).collect();
-    missing.retain(|name| {
-        nodes().all(|node| node.name != **name) && !directory.join(format!("{name}.json")).exists()
-    });
+    missing
+        .retain(|name| nodes().all(|node| node.name != **name) && !folder.report_of(name).exists());
     if !missing.is_empty() {
         output::warn(format_args!(
             "the Proxmox cluster also has {}; collect every node, or its VMs go unjudged",
@@ -213,60 +204,35 @@ fn warn_of_missing_nodes(hosts: &[Captured], directory: &Path) {
     }
 }
 
-/// Writes a host's report and its VMs. Earlier VMs of the host never stay beside a new report.
-fn store(collected: Collected, directory: &Path) -> Result<Captured> {
-    let Collected { record, vms, .. } = collected;
-    let name = format!("{}.json", record.name);
-    let (file, vm_folder) = (directory.join(&name), directory.join(VM_FOLDER));
-    let vm_file = vm_folder.join(&name);
-    if let Some(inventory) = &vms {
-        fs::create_dir_all(&vm_folder)
-            .with_context(|| format!("cannot create {}", vm_folder.display()))?;
-        replace(&vm_file, inventory)?;
-    } else if let Err(error) = fs::remove_file(&vm_file)
-        && !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
-    {
-        return Err(error).with_context(|| format!("cannot remove {}", vm_file.display()));
+impl Captured {
+    fn of(collected: Collected, folder: &Folder) -> Self {
+        let Collected { record, vms, .. } = collected;
+        let host_notes = record
+            .notes
+            .iter()
+            .filter(|note| note.kind != NoteKind::Disagreement || record.guest.is_none());
+        Self {
+            name: record.name.clone(),
+            file: folder.report_of(&record.name).display().to_string(),
+            evidence: record.offer().map(|offer| offer.evidence),
+            stack: record.stack.releases,
+            notes: host_notes
+                .chain(vms.iter().flat_map(|inventory| &inventory.notes))
+                .cloned()
+                .collect(),
+            vms: vms.map(|inventory| CapturedVms {
+                file: folder.vms_of(&record.name).display().to_string(),
+                count: inventory.vms.len(),
+                running: inventory
+                    .vms
+                    .iter()
+                    .filter(|vm| vm.state == VmState::Running)
+                    .count(),
+                partial: inventory.is_partial(),
+            }),
+            proxmox: record.proxmox,
+        }
     }
-    let host_notes = record
-        .notes
-        .iter()
-        .filter(|note| note.kind != NoteKind::Disagreement || record.guest.is_none());
-    let captured = Captured {
-        name: record.name.clone(),
-        file: file.display().to_string(),
-        evidence: record.offer().map(|offer| offer.evidence),
-        stack: record.stack.releases,
-        notes: host_notes
-            .chain(vms.iter().flat_map(|inventory| &inventory.notes))
-            .cloned()
-            .collect(),
-        vms: vms.map(|inventory| CapturedVms {
-            file: vm_file.display().to_string(),
-            count: inventory.vms.len(),
-            running: inventory
-                .vms
-                .iter()
-                .filter(|vm| vm.state == VmState::Running)
-                .count(),
-            partial: inventory.is_partial(),
-        }),
-        proxmox: record.proxmox.clone(),
-    };
-    replace(&file, &HostReport::new(record, &LabelOptions::default()))?;
-    Ok(captured)
-}
-
-/// Replaces an earlier file only with a whole one. Readers skip the dot-file meanwhile.
-fn replace(file: &Path, content: &impl Serialize) -> Result<()> {
-    let name = file.file_stem().unwrap_or_default().to_string_lossy();
-    let draft = file.with_file_name(format!(".{name}.{}", std::process::id()));
-    let json = serde_json::to_string_pretty(content)? + "\n";
-    let written = fs::write(&draft, json).and_then(|()| fs::rename(&draft, file));
-    if written.is_err() {
-        let _ = fs::remove_file(&draft);
-    }
-    written.with_context(|| format!("cannot write {}", file.display()))
 }
 
 fn write(page: &mut Page, summary: &Summary, directory: &Path) {
