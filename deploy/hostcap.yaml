@@ -97,15 +97,25 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]
-  # The VM watch: what runs, the room that is taken, and where disks can be reached.
+  # The VM watch: what runs, the room that is taken, where disks can be reached, and what can
+  # hold a drain up.
   - apiGroups: [kubevirt.io]
-    resources: [virtualmachineinstances, kubevirts]
+    resources: [virtualmachineinstances, virtualmachineinstancemigrations, kubevirts]
     verbs: [list, watch]
   - apiGroups: [internal.virtualization.deckhouse.io]
-    resources: [internalvirtualizationvirtualmachineinstances, internalvirtualizationkubevirts]
+    resources:
+      - internalvirtualizationvirtualmachineinstances
+      - internalvirtualizationvirtualmachineinstancemigrations
+      - internalvirtualizationkubevirts
     verbs: [list, watch]
   - apiGroups: [""]
-    resources: [pods, namespaces, persistentvolumeclaims, persistentvolumes]
+    resources: [pods, namespaces, persistentvolumeclaims, persistentvolumes, resourcequotas]
+    verbs: [list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  - apiGroups: [longhorn.io]
+    resources: [replicas]
     verbs: [list, watch]
   - apiGroups: [k8s.cni.cncf.io]
     resources: [network-attachment-definitions]

@@ -76,6 +76,8 @@ controller:
   watchVms: auto
   # Off, the VM watch serves no series for each VM; its totals and Events stay.
   perVmMetrics: true
+  # What the VM watch takes to hold where nothing shows it: any of storage, networks and cluster.
+  assume: []
   extraArgs: []
   nodeSelector:
     kubernetes.io/os: linux

@@ -173,7 +173,7 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
             let replica = args.to_replica(namespace, context);
             replica
                 .run_with(
-                    args.to_vm_watch().as_ref(),
+                    args.to_vm_watch(context).as_ref(),
                     &client,
                     &daemon.readiness,
                     &daemon.metrics,
@@ -222,9 +222,10 @@ impl Args {
         }
     }
 
-    fn to_vm_watch(&self) -> Option<VmWatch> {
+    fn to_vm_watch(&self, context: &Context) -> Option<VmWatch> {
         let mut watch = VmWatch::default();
         watch.per_vm_metrics = !self.no_per_vm_metrics;
+        watch.assumed.clone_from(&context.assumed);
         self.watch_vms.then_some(watch)
     }
 

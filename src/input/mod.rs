@@ -23,7 +23,9 @@ use hostcap_probe::input::manifest;
 pub(crate) use hostcap_probe::input::manifest::Manifest;
 pub(crate) use kubevirt::{kubevirt_manifests, kubevirt_vms};
 use serde::de::DeserializeOwned;
-pub(crate) use vms::{cluster_vms, cluster_workloads, one_vm, vms, workloads};
+pub(crate) use vms::{
+    cluster_vms, cluster_workloads, one_vm, vms, workloads, workloads_in_cluster,
+};
 
 use crate::context::Context;
 

@@ -18,7 +18,20 @@ pub(crate) fn vms(paths: &[PathBuf]) -> Result<Vec<Vm>> {
 
 /// As [`vms`], with the pods that take room beside them. Only collected hosts may have no VM.
 pub(crate) fn workloads(paths: &[PathBuf]) -> Result<Workloads> {
-    let definitions = vm_definitions(paths)?;
+    into_workloads(vm_definitions(paths)?, paths)
+}
+
+/// As [`workloads`], among the cluster's own pods, quotas, disruption budgets and migrations.
+pub(crate) fn workloads_in_cluster(paths: &[PathBuf]) -> Result<Workloads> {
+    let mut definitions = vm_definitions(paths)?;
+    block_on(async {
+        read::add_surroundings(&crate::cluster::connect().await?, &mut definitions).await;
+        Ok(())
+    })?;
+    into_workloads(definitions, paths)
+}
+
+fn into_workloads(definitions: Definitions, paths: &[PathBuf]) -> Result<Workloads> {
     let may_be_empty = definitions.has_inventory();
     let workloads = definitions.into_workloads_and_pods()?;
     let names: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
@@ -39,6 +52,7 @@ pub(super) fn workloads_beside(
 ) -> Result<Option<Workloads>> {
     let files = match files {
         [] if in_cluster => return cluster_workloads(),
+        files if in_cluster => return workloads_in_cluster(files).map(Some),
         [] => &collected_folders(hosts),
         files => files,
     };

@@ -31,6 +31,7 @@ pub(super) fn best(vms: Option<(&[Vm], &VmPart)>, pools: &[Section]) -> Vec<Acti
         });
         actions.extend(problems.iter().take(MOST_PROBLEMS).map(solve));
         actions.extend(make_room(part));
+        actions.extend(migrate_on_eviction(part));
         actions.extend(restart(vms));
     }
     actions.extend(pools.iter().filter_map(|pool| level(pool, vms)));
@@ -64,7 +65,8 @@ fn solve(Problem { outcome, cause, .. }: &Problem) -> Action {
 
 fn make_room(part: &VmPart) -> Option<Action> {
     let tiles = part.picture.tiles();
-    let full = tiles.filter(|tile| tile.drainable == Answer::No && !tile.vms.contains(&Answer::No));
+    let full =
+        tiles.filter(|tile| tile.has_targets == Answer::No && !tile.vms.contains(&Answer::No));
     let full: Vec<_> = full.map(|tile| tile.name).collect();
     (!full.is_empty()).then(|| Action {
         trouble: format!(
@@ -78,6 +80,18 @@ fn make_room(part: &VmPart) -> Option<Action> {
         remedy:
             "free or add room on such hosts, or give those VMs a CPU model that more hosts can run"
                 .to_owned(),
+    })
+}
+
+fn migrate_on_eviction(part: &VmPart) -> Option<Action> {
+    let tiles = part.picture.tiles();
+    let hosts = tiles
+        .filter(|tile| tile.evicts_by_migration == Answer::No && tile.has_targets != Answer::No);
+    let hosts: Vec<_> = hosts.map(|tile| tile.name).collect();
+    (!hosts.is_empty()).then(|| Action {
+        trouble: format!("A drain of {} would shut VMs down", count(hosts.len(), "host")),
+        cause: format!("VMs on {} have the evictionStrategy None, which is also the default", some_of(&hosts, 3)),
+        remedy: "move them with `hostcap drain` first; from their next start, `evictionStrategy: LiveMigrate` in the KubeVirt object does that".to_owned(),
     })
 }
 

@@ -21,6 +21,8 @@ pub(super) struct Picture<'a> {
 pub(super) struct Tile<'a> {
     pub(super) name: &'a str,
     pub(super) drainable: Answer,
+    pub(super) has_targets: Answer,
+    pub(super) evicts_by_migration: Answer,
     /// The memory for VMs, and what is free of it, in bytes.
     memory: Option<(u64, u64)>,
     /// The state of each VM that runs here, the worst first.
@@ -32,6 +34,8 @@ impl<'a> Picture<'a> {
         let tiles = fleet.drainable(vms).into_iter().map(|room| Tile {
             name: room.host,
             drainable: room.drainable,
+            has_targets: room.has_targets,
+            evicts_by_migration: room.evicts_by_migration,
             memory: room.memory_bytes.zip(room.free_memory_bytes),
             vms: Vec::new(),
         });

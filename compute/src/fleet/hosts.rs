@@ -11,7 +11,7 @@ use super::{Assumed, Census, Flaw, Gap, Group, groups, is_virtualization_host, r
 use crate::cpu::Stack;
 use crate::cpu::catalog::Catalog;
 use crate::host::{FailedRead, Host, HostRecord};
-use crate::k8s::{Namespace, Pod, Selector};
+use crate::k8s::{Namespace, Pod, Policies, Selector};
 use crate::node::Node;
 use crate::text::nearest;
 
@@ -40,6 +40,7 @@ pub struct Fleet<'a> {
     gaps: &'a [Gap],
     pods: Vec<&'a Pod>,
     namespaces: Vec<&'a Namespace>,
+    policies: &'a Policies,
     reads: Arc<Reads<'a>>,
     groups: OnceLock<Vec<Group<'a>>>,
     /// Each member's place, by the address of its host.
@@ -128,6 +129,7 @@ impl<'a> Fleet<'a> {
             gaps: &[],
             pods: Vec::new(),
             namespaces: Vec::new(),
+            policies: Policies::none(),
             reads: Arc::new(reads),
             groups: OnceLock::new(),
             places: OnceLock::new(),
@@ -153,6 +155,13 @@ impl<'a> Fleet<'a> {
     #[must_use]
     pub fn with_namespaces(mut self, namespaces: impl IntoIterator<Item = &'a Namespace>) -> Self {
         self.namespaces = namespaces.into_iter().collect();
+        self
+    }
+
+    /// Gives the cluster's quotas and disruption budgets, which can hold a drain up.
+    #[must_use]
+    pub fn with_policies(mut self, policies: &'a Policies) -> Self {
+        self.policies = policies;
         self
     }
 
@@ -265,6 +274,7 @@ impl<'a> Fleet<'a> {
             others: self.others.clone(),
             pods: self.pods.clone(),
             namespaces: self.namespaces.clone(),
+            policies: self.policies,
             reads: self.reads.clone(),
             has_virt_handler: self.has_virt_handler,
             lowest_tsc: self.lowest_tsc,
@@ -401,6 +411,10 @@ impl<'a> Fleet<'a> {
 
     pub(crate) fn pods(&self) -> &[&'a Pod] {
         &self.pods
+    }
+
+    pub(crate) fn policies(&self) -> &'a Policies {
+        self.policies
     }
 
     pub(crate) fn namespaces(&self) -> &[&'a Namespace] {

@@ -1,27 +1,39 @@
-//! Kubernetes' own small languages: quantities, labels, selectors, taints, pods and object metadata.
+//! Kubernetes' own small languages: quantities, labels, selectors, taints, pods, quotas,
+//! disruption budgets and object metadata.
 
 mod affinity;
+mod budget;
 mod inter_pod;
 mod interner;
 mod label_set;
 mod label_syntax;
+mod longhorn;
 mod metadata;
 mod pod;
+mod policies;
 mod quantity;
+mod quota;
 mod resources;
 mod selector;
 mod taint;
 
 pub(crate) use affinity::NodeSelectorTerm;
+pub use budget::DisruptionBudget;
+pub(crate) use budget::Keeper;
 pub(crate) use inter_pod::{PodProfile, PodTerm, PodTerms, SpreadConstraint};
 pub(crate) use interner::Interner;
 pub use label_set::Labels;
 pub(crate) use label_set::{Family, LabelMeaning};
 pub use label_syntax::{InvalidLabel, check_key, check_value};
+pub use longhorn::LonghornReplica;
 pub use metadata::Metadata;
 pub(crate) use metadata::null_as_empty;
 pub use pod::{Namespace, Pod};
+use policies::ObjectKey;
+pub use policies::Policies;
 pub use quantity::{InvalidQuantity, Quantity};
+pub(crate) use quota::QuotaDoubt;
+pub use quota::ResourceQuota;
 pub(crate) use resources::{Resource, Resources};
 pub use selector::{InvalidSelector, Operator, Requirement, Selector, SelectorKind};
 pub use taint::{Effect, Taint, Toleration, TolerationOperator};

@@ -34,6 +34,10 @@ pub(crate) struct Launcher {
     pub(crate) instance: String,
     /// Once a `host-model` guest has moved, only this remembers the CPU that it started with.
     pub(crate) node_selector: Arc<BTreeMap<String, String>>,
+    /// What a quota counts as its limits. CPU and memory are left out unless every container has one.
+    pub(crate) limits: Arc<Resources>,
+    pub(crate) priority_class: Option<String>,
+    pub(crate) has_ended: bool,
 }
 
 /// Deserializes from a whole Namespace. Pod affinity can select namespaces by their labels.
@@ -47,6 +51,13 @@ struct NamespaceMetadata {
     name: String,
     #[serde(default, deserialize_with = "null_as_empty")]
     labels: Labels,
+}
+
+impl Pod {
+    /// Its namespace and its name.
+    pub(crate) fn key(&self) -> (&str, &str) {
+        (&self.profile.namespace, &self.name)
+    }
 }
 
 impl Namespace {
@@ -108,6 +119,7 @@ enum OwnerKind {
 #[serde(default, rename_all = "camelCase")]
 struct PodSpec {
     node_name: Option<String>,
+    priority_class_name: Option<String>,
     #[serde(deserialize_with = "null_as_empty")]
     node_selector: BTreeMap<String, String>,
     #[serde(deserialize_with = "null_as_empty")]
@@ -225,6 +237,21 @@ impl PodSpec {
         all.add(Resource::Pods, 1);
         all
     }
+
+    /// At least what a quota counts: init containers are added as if they all stayed.
+    fn limits(&self) -> Resources {
+        let containers = || self.containers.iter().chain(&self.init_containers);
+        let is_bounded = |name: &str| {
+            !matches!(name, "cpu" | "memory")
+                || containers().all(|it| it.resources.limits.contains_key(name))
+        };
+        let limits = containers().flat_map(|container| &container.resources.limits);
+        resources_of(
+            limits
+                .chain(&self.overhead)
+                .filter(|(name, _)| is_bounded(name)),
+        )
+    }
 }
 
 impl From<WirePod> for Pod {
@@ -239,6 +266,7 @@ impl From<WirePod> for Pod {
         let annotations = metadata.annotations;
         let domain = annotations.kubevirt_domain.or(annotations.deckhouse_domain);
         let mut owners = metadata.owner_references.iter();
+        let limits = domain.as_ref().map(|_| Arc::new(spec.limits()));
         Self {
             name: metadata.name,
             requests: Arc::new(spec.requests(&status)),
@@ -252,13 +280,16 @@ impl From<WirePod> for Pod {
             ),
             is_terminating: metadata.deletion_timestamp.is_some(),
             stays_on_node: owners.any(|owner| owner.kind != OwnerKind::Other),
-            launcher: domain.map(|name| {
+            launcher: domain.zip(limits).map(|(name, limits)| {
                 Box::new(Launcher {
                     instance: match namespace {
                         Some(namespace) => format!("{namespace}/{name}"),
                         None => name,
                     },
                     node_selector: Arc::new(spec.node_selector),
+                    limits,
+                    priority_class: spec.priority_class_name.filter(|name| !name.is_empty()),
+                    has_ended,
                 })
             }),
         }

@@ -35,18 +35,11 @@ impl Resources {
         }
     }
 
-    /// Adds an amount as Kubernetes writes it. The scheduler rounds fractions up.
+    /// Adds an amount as Kubernetes writes it.
     pub(crate) fn add_quantity(&mut self, name: &str, amount: Quantity) {
         let resource = Resource::named(name);
-        let nanos_per_unit = if resource == Resource::Cpu {
-            1_000_000
-        } else {
-            1_000_000_000
-        };
-        let units = u128::try_from(amount.nanos())
-            .unwrap_or(0)
-            .div_ceil(nanos_per_unit);
-        self.add(resource, u64::try_from(units).unwrap_or(u64::MAX));
+        let units = resource.units_in(amount);
+        self.add(resource, units);
     }
 
     pub(crate) fn add_all(&mut self, other: &Self) {
@@ -89,6 +82,19 @@ impl Resource {
                 None => Self::Extended(name.to_owned()),
             },
         }
+    }
+
+    /// A quantity in this resource's own units. The scheduler rounds fractions up.
+    pub(super) fn units_in(&self, amount: Quantity) -> u64 {
+        let nanos_per_unit = if *self == Self::Cpu {
+            1_000_000
+        } else {
+            1_000_000_000
+        };
+        let units = u128::try_from(amount.nanos())
+            .unwrap_or(0)
+            .div_ceil(nanos_per_unit);
+        u64::try_from(units).unwrap_or(u64::MAX)
     }
 
     /// As in `16Gi of 1Gi hugepages`.

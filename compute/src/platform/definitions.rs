@@ -1,6 +1,6 @@
 //! Gathers VM definitions from files and objects, some of which complete others.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use serde::Deserialize;
 
@@ -13,7 +13,7 @@ use super::{collected, format, libvirt, nova};
 use crate::class::VirtualMachineClass;
 use crate::fleet::{Census, Fleet, Gap, VmIdentity};
 use crate::host::{FailedRead, VmInventory};
-use crate::k8s::{Namespace, Pod};
+use crate::k8s::{DisruptionBudget, LonghornReplica, Namespace, Pod, Policies, ResourceQuota};
 use crate::vm::{Kind, Vm};
 
 /// The kinds of object that stand for a VM.
@@ -51,7 +51,11 @@ enum Object {
     PersistentVolume(kubevirt::PersistentVolume),
     NetworkAttachmentDefinition(kubevirt::NetworkAttachment),
     DataSource(kubevirt::DataSource),
+    #[serde(alias = "InternalVirtualizationVirtualMachineInstanceMigration")]
     VirtualMachineInstanceMigration(kubevirt::Migration),
+    ResourceQuota(ResourceQuota),
+    PodDisruptionBudget(DisruptionBudget),
+    Replica(LonghornReplica),
     VirtualMachineClass(Box<VirtualMachineClass>),
     Pod(Box<Pod>),
     Namespace(Namespace),
@@ -116,6 +120,7 @@ pub struct Workloads {
     pub places: HashMap<String, String>,
     /// What the readers could not see.
     pub gaps: Vec<Gap>,
+    policies: Policies,
     census: Census,
 }
 
@@ -127,6 +132,7 @@ impl<'a> Fleet<'a> {
         self.with_census(&workloads.census)
             .with_pods(&workloads.pods)
             .with_namespaces(&workloads.namespaces)
+            .with_policies(&workloads.policies)
             .with_gaps(&workloads.gaps)
     }
 }
@@ -237,6 +243,9 @@ impl Definitions {
             Object::VirtualMachineInstanceMigration(it) => {
                 context.add(ContextObject::Migration(it))
             }
+            Object::ResourceQuota(it) => context.add(ContextObject::Quota(it)),
+            Object::PodDisruptionBudget(it) => context.add(ContextObject::Budget(it)),
+            Object::Replica(it) => context.add(ContextObject::Replica(it)),
             Object::VirtualMachineClass(it) => context.add(ContextObject::Class(it)),
             Object::VirtualMachineInstance(instance) => {
                 self.gaps.extend(instance.is_cut_short().then(|| Gap {
@@ -281,6 +290,16 @@ impl Definitions {
         Ok(true)
     }
 
+    /// Adds a cluster's own pods and Namespaces, in place of any of the same names.
+    pub fn add_pods_and_namespaces(&mut self, pods: Vec<Pod>, namespaces: Vec<Namespace>) {
+        let names: BTreeSet<_> = pods.iter().map(Pod::key).collect();
+        self.pods.retain(|pod| !names.contains(&pod.key()));
+        self.pods.extend(pods);
+        let names: BTreeSet<_> = namespaces.iter().map(Namespace::name).collect();
+        self.namespaces.retain(|it| !names.contains(it.name()));
+        self.namespaces.extend(namespaces);
+    }
+
     /// KubeVirt's VirtualMachines with their instances, for classes and for levelling.
     pub fn kubevirt_vms(&self) -> kubevirt::VmSet<'_> {
         kubevirt::VmSet::new(&self.context, &self.vms, &self.instances, &self.pods)
@@ -322,7 +341,8 @@ impl Definitions {
             pods: self.pods,
             namespaces: self.namespaces,
             places: self.places,
-            gaps: self.gaps,
+            gaps: [self.gaps, self.context.gaps()].concat(),
+            policies: self.context.policies,
             census,
         })
     }

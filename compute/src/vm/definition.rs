@@ -32,6 +32,8 @@ pub struct Vm {
     pub(crate) is_reported_running: bool,
     /// The host that it is on its way to.
     pub(crate) migrating_to: Option<String>,
+    /// A migration of it was asked for and has not ended, whether or not it has a target.
+    pub(crate) awaits_migration: bool,
     /// What its platform's commands call it, where that is not its name: a VMID or a domain's name.
     pub(crate) id: Option<String>,
     /// What the command that migrates it needs beyond the usual, such as `--with-local-disks`.
@@ -91,6 +93,7 @@ impl Vm {
             eviction: Eviction::default(),
             is_reported_running: false,
             migrating_to: None,
+            awaits_migration: false,
             id: None,
             migrate_flags: Vec::new(),
             pod: None,

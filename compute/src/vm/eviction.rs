@@ -47,6 +47,16 @@ pub struct Evicted {
     pub finding: Finding,
 }
 
+impl EvictionEffect {
+    /// Whether a drain that has this effect on one of its VMs goes well.
+    pub(crate) fn answer(self) -> Answer {
+        match self {
+            Self::ShutsDown | Self::Hangs => Answer::No,
+            Self::MayHang | Self::External => Answer::Unknown,
+        }
+    }
+}
+
 impl Vm {
     /// What `kubectl drain` does to the VM, given whether a remaining host takes it. It is `None`
     /// if the VM migrates, is stopped or does not run in a pod.

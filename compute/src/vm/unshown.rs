@@ -26,7 +26,8 @@ impl Unshown {
         self.push(kind, finding);
     }
 
-    fn push(&mut self, kind: Assumed, finding: Finding) {
+    /// Records any finding that an assumption of this kind lifts.
+    pub(crate) fn push(&mut self, kind: Assumed, finding: Finding) {
         let mut known = self.0.iter_mut().map(|(_, known)| known);
         match known.find(|known| known.message == finding.message) {
             Some(known) => known.absorb(&finding),

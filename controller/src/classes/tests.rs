@@ -116,6 +116,7 @@ impl Stage {
 
 fn describe(request: &Sent) -> &'static str {
     match &request.body["metadata"] {
+        _ if request.method == "GET" && request.query.is_empty() => "discovery",
         _ if request.method == "GET" => "list VMs",
         _ if request.path.ends_with("/status") => "status",
         _ if request.query.contains("dryRun") => "dry run",
@@ -283,7 +284,7 @@ async fn a_deleted_class_is_released_only_once_its_vms_could_be_listed() {
             "GET" => Err((403, "no VMs for you")),
             _ => serve(&mut stored.lock().unwrap(), request, Policy::Allow),
         });
-    assert_eq!(stage.step().await, ["list VMs", "status"]);
+    assert_eq!(stage.step().await, ["list VMs", "discovery", "status"]);
     stage.enforce(Policy::Allow);
     assert_eq!(stage.step().await, ["list VMs", "list VMs", "finalizers"]);
     let left = &stage.class()["metadata"]["finalizers"];

@@ -79,6 +79,8 @@ async fn nodes(controller: &Controller, complete: &Gate) -> Infallible {
     let handle = |event: WatchEvent<'_>| match event {
         WatchEvent::ListBegun => {
             began = Instant::now();
+            // No watch runs during a list.
+            cache.set_nodes_current(false);
             let mut view = cache.write();
             view.is_listing_nodes = true;
             view.nodes.begin_list();

@@ -114,6 +114,11 @@ impl Client {
         self.kube.default_namespace()
     }
 
+    /// The error for an answer that its caller has stopped waiting for.
+    pub(crate) fn timed_out(&self) -> Error {
+        self.transport.timed_out()
+    }
+
     /// The same connection, but a write is sent only while `leadership` holds, retries included,
     /// and is given up when it ends. Other writes fail with [`Error::NotLeader`].
     pub(crate) fn fenced(&self, leadership: Leadership) -> Self {

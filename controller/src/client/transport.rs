@@ -96,7 +96,7 @@ impl Transport {
         let response = match timeout_at(deadline, sent).await {
             Ok(Ok(response)) => response,
             Ok(Err(error)) => return Err(self.broken(&error)),
-            Err(_) => return Err(Error::TimedOut { server: server() }),
+            Err(_) => return Err(self.timed_out()),
         };
         match response.status() {
             StatusCode::UNAUTHORIZED => Err(Error::Unauthorized { server: server() }),
@@ -116,12 +116,15 @@ impl Transport {
                 Ok(Some(Ok(chunk))) => Ok(Some((chunk, (chunks, this)))),
                 Ok(Some(Err(error))) => Err(this.broken(&error)),
                 Ok(None) => Ok(None),
-                Err(_) => Err(Error::TimedOut {
-                    server: this.server.to_string(),
-                }),
+                Err(_) => Err(this.timed_out()),
             }
         });
         axum::body::Body::from_stream(guarded)
+    }
+
+    pub(super) fn timed_out(&self) -> Error {
+        let server = self.server.to_string();
+        Error::TimedOut { server }
     }
 
     fn broken(&self, error: &(dyn std::error::Error + 'static)) -> Error {

@@ -62,6 +62,12 @@ pub enum Error {
     /// The named CRD is not installed.
     #[error("the CRD {0} is not installed; install it with `hostcap crd | kubectl apply -f -`")]
     MissingCrd(String),
+    /// The named collection belongs to a CRD that is not installed.
+    #[error("the cluster does not serve {0}")]
+    NotServed(&'static str),
+    /// The server answered 404 for a collection that it has, so some of its objects went unseen.
+    #[error("the API server answered 404 in the midst of reading {0}")]
+    CutShort(&'static str),
     /// A write was held back because this replica does not hold the Lease.
     #[error("this replica is not the leader")]
     NotLeader,
@@ -79,7 +85,7 @@ impl Error {
         match self {
             Self::Api(status) | Self::Forbidden(status) => Some(status.code),
             Self::Unauthorized { .. } => Some(401),
-            Self::MissingCrd(_) => Some(404),
+            Self::MissingCrd(_) | Self::NotServed(_) => Some(404),
             Self::Throttled { .. } => Some(429),
             _ => None,
         }
@@ -99,6 +105,7 @@ impl Error {
     pub(crate) fn is_transient(&self) -> bool {
         match self {
             Self::Unreachable { .. } | Self::Disconnected { .. } | Self::TimedOut { .. } => true,
+            Self::CutShort(_) => true,
             _ => matches!(self.code(), Some(409 | 410 | 429 | 500..)),
         }
     }
@@ -130,7 +137,7 @@ impl Error {
             (Self::TimedOut { .. }, _) => "timeout",
             (Self::NotLeader, _) => "not_leader",
             (_, Some(401 | 403)) => "denied",
-            (_, Some(404)) => "not_found",
+            (Self::CutShort(_), _) | (_, Some(404)) => "not_found",
             (_, Some(409)) => "conflict",
             (_, Some(429)) => "throttled",
             (_, Some(500..)) => "server",

@@ -4,8 +4,12 @@
 //! caller that must not write while its watch is down would have to list everything again after
 //! each dropped connection. It also lists again only for a 410 inside the stream, and retries for
 //! ever a version that a restored etcd refuses as too new.
+//!
+//! A dead connection looks like a quiet one. Each watch is therefore asked to end within seconds,
+//! and one that neither ends nor brings an event has failed.
 
 use std::convert::Infallible;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use futures::AsyncBufReadExt;
@@ -14,7 +18,7 @@ use kube::core::{Request, Status};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::kind::Identity;
 use super::pages::Pages;
@@ -23,6 +27,15 @@ use crate::client::{Backoff, Client, Error};
 
 /// A watch that ends sooner than this does not count as a success.
 const SHORTEST_GOOD_WATCH: Duration = Duration::from_secs(1);
+/// For how many seconds the server is asked to keep a watch open.
+const WATCH_SECONDS: RangeInclusive<u32> = 7..=10;
+/// The same after a failure, to learn soon whether watches work again.
+const TRIAL_SECONDS: u32 = 2;
+/// How late the end of a watch may come.
+const SLACK: Duration = Duration::from_secs(5);
+/// A new watch counts as working at once if the server was heard this lately. With a trial and its
+/// slack, a silence passes for quiet for 18 s at most.
+const TRUST: Duration = Duration::from_secs(11);
 
 pub(crate) enum WatchEvent<'a> {
     /// What an earlier, unfinished list gave is void.
@@ -33,6 +46,7 @@ pub(crate) enum WatchEvent<'a> {
     Deleted(&'a RawValue),
     /// Changes may go unseen until `ListDone` or `Watching`.
     Failed(&'a Error),
+    /// Changes are seen again.
     Watching,
 }
 
@@ -75,9 +89,16 @@ pub(crate) async fn follow(
                 // Only a request from now on counts, and several count as one.
                 let requested = relist.notified();
                 handle(WatchEvent::ListDone);
+                let mut watch = Watch {
+                    client,
+                    kind,
+                    fields,
+                    version,
+                    heard: Instant::now(),
+                };
                 tokio::select! {
                     () = requested => continue,
-                    error = resume(client, kind, fields, version, &mut backoff, &mut handle) => error,
+                    error = watch.resume(&mut backoff, &mut handle) => error,
                 }
             }
         };
@@ -86,60 +107,103 @@ pub(crate) async fn follow(
     }
 }
 
-/// Watches again and again, until only a new list can help.
-async fn resume(
-    client: &Client,
-    kind: &Kind,
-    fields: &str,
-    mut version: String,
-    backoff: &mut Backoff,
-    handle: &mut impl FnMut(WatchEvent<'_>),
-) -> Error {
-    loop {
-        let began = Instant::now();
-        let outcome = watch(client, kind, fields, &mut version, handle).await;
-        if began.elapsed() > SHORTEST_GOOD_WATCH {
-            backoff.reset();
-        }
-        match outcome {
-            Ok(()) if began.elapsed() > SHORTEST_GOOD_WATCH => {}
-            Ok(()) => sleep(backoff.pause()).await,
-            // 410 says that the version is too old, and 504 that it is too new.
-            Err(error) if !error.is_transient() || matches!(error.code(), Some(410 | 504)) => {
-                return error;
+/// Where a list has been followed to.
+struct Watch<'a> {
+    client: &'a Client,
+    kind: &'a Kind,
+    fields: &'a str,
+    version: String,
+    /// When a list, an event or the orderly end of a watch last showed that changes arrive.
+    heard: Instant,
+}
+
+impl Watch<'_> {
+    /// Watches again and again, until only a new list can help.
+    async fn resume(
+        &mut self,
+        backoff: &mut Backoff,
+        handle: &mut impl FnMut(WatchEvent<'_>),
+    ) -> Error {
+        let mut seconds = fastrand::u32(WATCH_SECONDS);
+        loop {
+            let began = Instant::now();
+            let outcome = self.watch(seconds, handle).await;
+            if began.elapsed() > SHORTEST_GOOD_WATCH {
+                backoff.reset();
             }
-            Err(error) => {
-                handle(WatchEvent::Failed(&error));
-                sleep(backoff.after(&error)).await;
+            seconds = TRIAL_SECONDS;
+            match outcome {
+                Ok(true) => seconds = fastrand::u32(WATCH_SECONDS),
+                Ok(false) => {
+                    let pause = backoff.pause();
+                    if self.heard.elapsed() + pause > TRUST {
+                        handle(WatchEvent::Failed(&self.client.timed_out()));
+                    }
+                    sleep(pause).await;
+                }
+                // Only a list tells whether the kind is gone.
+                Err(error) if error.is_not_found() => return Error::CutShort(self.kind.path),
+                // 410 says that the version is too old, and 504 that it is too new.
+                Err(error) if !error.is_transient() || matches!(error.code(), Some(410 | 504)) => {
+                    return error;
+                }
+                Err(error) => {
+                    handle(WatchEvent::Failed(&error));
+                    sleep(backoff.after(&error)).await;
+                }
             }
         }
     }
-}
 
-async fn watch(
-    client: &Client,
-    kind: &Kind,
-    fields: &str,
-    version: &mut String,
-    handle: &mut impl FnMut(WatchEvent<'_>),
-) -> Result<(), Error> {
-    // This also bounds how long a dead connection can pass for a quiet one.
-    let mut params = WatchParams::default().timeout(fastrand::u32(60..120));
-    params.field_selector = (!fields.is_empty()).then(|| fields.to_owned());
-    let request = Request::new(kind.path).watch(&params, version);
-    let request = request.map_err(kube::Error::BuildRequest)?;
-    let mut answer = std::pin::pin!(client.kube().request_stream(request).await?);
-    handle(WatchEvent::Watching);
-    let mut text = Vec::new();
-    loop {
-        text.clear();
-        let read = answer.read_until(b'\n', &mut text).await;
-        read.map_err(kube::Error::ReadEvents)?;
-        // A line that was cut off comes again with the next watch.
-        if !text.ends_with(b"\n") {
-            return Ok(());
+    /// Returns whether the watch lasted and then ended in order.
+    async fn watch(
+        &mut self,
+        seconds: u32,
+        handle: &mut impl FnMut(WatchEvent<'_>),
+    ) -> Result<bool, Error> {
+        let (client, began) = (self.client, Instant::now());
+        let mut params = WatchParams::default().timeout(seconds);
+        params.field_selector = (!self.fields.is_empty()).then(|| self.fields.to_owned());
+        let request = Request::new(self.kind.path).watch(&params, &self.version);
+        let request = request.map_err(kube::Error::BuildRequest)?;
+        let mut is_trusted = self.heard.elapsed() <= TRUST;
+        let patience = Duration::from_secs(seconds.into()) + SLACK;
+        let kube = client.kube();
+        let answer = timeout(patience, kube.request_stream(request)).await;
+        let mut answer = std::pin::pin!(answer.map_err(|_| client.timed_out())??);
+        if is_trusted {
+            handle(WatchEvent::Watching);
         }
-        let line: Line<'_> = serde_json::from_slice(&text).map_err(kube::Error::SerdeError)?;
+        let mut text = Vec::new();
+        loop {
+            text.clear();
+            let left = patience.saturating_sub(began.max(self.heard).elapsed());
+            let read = timeout(left, answer.read_until(b'\n', &mut text)).await;
+            let read = read.map_err(|_| client.timed_out())?;
+            read.map_err(kube::Error::ReadEvents)?;
+            // A line that was cut off comes again with the next watch.
+            let has_ended = !text.ends_with(b"\n");
+            if !has_ended {
+                self.hand_over(&text, handle)?;
+            } else if !text.is_empty() || began.elapsed() <= SHORTEST_GOOD_WATCH {
+                return Ok(false);
+            }
+            self.heard = Instant::now();
+            if !std::mem::replace(&mut is_trusted, true) {
+                handle(WatchEvent::Watching);
+            }
+            if has_ended {
+                return Ok(true);
+            }
+        }
+    }
+
+    fn hand_over(
+        &mut self,
+        text: &[u8],
+        handle: &mut impl FnMut(WatchEvent<'_>),
+    ) -> Result<(), Error> {
+        let line: Line<'_> = serde_json::from_slice(text).map_err(kube::Error::SerdeError)?;
         match line.r#type {
             LineType::Added | LineType::Modified => handle(WatchEvent::Applied(line.object)),
             LineType::Deleted => handle(WatchEvent::Deleted(line.object)),
@@ -150,6 +214,7 @@ async fn watch(
             }
         }
         let identity = Identity::of(line.object).map_err(kube::Error::SerdeError)?;
-        *version = identity.resource_version;
+        self.version = identity.resource_version;
+        Ok(())
     }
 }

@@ -61,6 +61,24 @@ impl Kind {
     pub(crate) const VOLUMES: Self = Self::new("PersistentVolume", "/api/v1/persistentvolumes");
     /// Namespaces.
     pub(crate) const NAMESPACES: Self = Self::new("Namespace", "/api/v1/namespaces");
+    pub(crate) const QUOTAS: Self = Self::new("ResourceQuota", "/api/v1/resourcequotas");
+    pub(crate) const BUDGETS: Self = Self::new(
+        "PodDisruptionBudget",
+        "/apis/policy/v1/poddisruptionbudgets",
+    );
+    /// The replicas of Longhorn's volumes.
+    pub(crate) const REPLICAS: Self = Self::new("Replica", "/apis/longhorn.io/v1beta2/replicas");
+    /// KubeVirt's migrations, then Deckhouse's.
+    pub(crate) const MIGRATIONS: [Self; 2] = [
+        Self::new(
+            "VirtualMachineInstanceMigration",
+            "/apis/kubevirt.io/v1/virtualmachineinstancemigrations",
+        ),
+        Self::new(
+            "InternalVirtualizationVirtualMachineInstanceMigration",
+            "/apis/internal.virtualization.deckhouse.io/v1/internalvirtualizationvirtualmachineinstancemigrations",
+        ),
+    ];
     /// Multus's networks.
     pub(crate) const NETWORKS: Self = Self::new(
         "NetworkAttachmentDefinition",

@@ -3,18 +3,14 @@
 
 use futures::future::try_join_all;
 use hostcap_compute::platform::kubevirt::{
-    ClusterContext, ContextKind, ContextObject, KubeVirt, VirtualMachine,
+    ClusterContext, ContextKind, ContextObject, KubeVirt, Unread, VirtualMachine,
 };
 use hostcap_compute::platform::{Definitions, VmObject};
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
-use super::{Kind, collect, decode, get, list};
+use super::{Kind, add_surroundings, collect, decode, get, list};
 use crate::client::{Client, Error};
-
-/// The pods that hold room on a node.
-const LIVE_PODS: &str = "status.phase!=Succeeded,status.phase!=Failed";
 
 /// A kind of the context: where it is served, and how one object is read.
 struct Source {
@@ -75,20 +71,19 @@ const SOURCES: [Source; 8] = [
     },
 ];
 
-/// The VMs of KubeVirt and of Deckhouse, with their instances, their context and all pods; `None`
+/// The VMs of KubeVirt and of Deckhouse, with their instances, their context and their surroundings; `None`
 /// if the cluster serves neither kind of VM. It is an error if the VMs themselves are denied.
 pub async fn definitions(client: &Client) -> Result<Option<Definitions>, Error> {
-    let vms = list_if_served(client, &Kind::KUBEVIRT_VMS, "").await?;
-    let deckhouse_vms = list_if_served::<VmObject>(client, &Kind::DECKHOUSE_VMS, "").await?;
+    let vms = list_if_served(client, &Kind::KUBEVIRT_VMS).await?;
+    let deckhouse_vms = list_if_served::<VmObject>(client, &Kind::DECKHOUSE_VMS).await?;
     if vms.is_none() && deckhouse_vms.is_none() {
         return Ok(None);
     }
     let mut all = Definitions::default();
     all.context = context(client).await?;
-    let (mut instance_kinds, context) = (vec![Kind::KUBEVIRT_VMIS], &mut all.context);
+    let context = &mut all.context;
     if deckhouse_vms.is_some() {
-        instance_kinds.push(Kind::DECKHOUSE_VMIS);
-        let classes = list_if_served(client, &Kind::CLASSES, "").await;
+        let classes = list_if_served(client, &Kind::CLASSES).await;
         for class in or_denied(classes, ContextKind::Class, context)? {
             context.add(ContextObject::Class(class));
         }
@@ -96,19 +91,21 @@ pub async fn definitions(client: &Client) -> Result<Option<Definitions>, Error> 
             add_config(client, &Kind::DECKHOUSE_KUBEVIRTS, context).await?;
         }
     }
-    for kind in &instance_kinds {
-        let instances = list_if_served(client, kind, "").await;
+    // A migration that ends between two lists then shows in one of them.
+    add_surroundings(client, &mut all).await;
+    let context = &mut all.context;
+    for (kind, has_vms) in [
+        (Kind::KUBEVIRT_VMIS, vms.is_some()),
+        (Kind::DECKHOUSE_VMIS, deckhouse_vms.is_some()),
+    ] {
+        let instances = list_if_served(client, &kind).await;
+        if has_vms && matches!(instances, Ok(None)) {
+            context.mark_unread(ContextKind::Instance, Unread::NotServed);
+        }
         all.instances
             .extend(or_denied(instances, ContextKind::Instance, context)?);
     }
     all.has_all_instances = !context.is_denied(ContextKind::Instance);
-    let pods = list_if_served(client, &Kind::PODS, LIVE_PODS).await;
-    all.pods = or_denied(pods, ContextKind::Pod, context)?;
-    // Only a `namespaceSelector` needs these, and its verdict says so when they are missing.
-    all.namespaces = match list(client, &Kind::NAMESPACES, "").await {
-        Err(Error::Forbidden(_)) => Vec::new(),
-        namespaces => namespaces?,
-    };
     all.vms = vms.unwrap_or_default();
     for vm in deckhouse_vms.into_iter().flatten() {
         let added = all.add_manifest("the cluster", vm);
@@ -129,7 +126,7 @@ pub async fn context(client: &Client) -> Result<ClusterContext, Error> {
     let mut context = configuration(client).await?;
     for source in &SOURCES {
         let listed = collect(client, &source.collection, "", source.decode).await;
-        let listed = if_served(client, &source.collection, listed).await;
+        let listed = if_served(listed);
         for object in or_denied(listed, source.kind, &mut context)? {
             context.add(object);
         }
@@ -196,7 +193,7 @@ async fn add_config(
     kind: &Kind,
     context: &mut ClusterContext,
 ) -> Result<(), Error> {
-    let listed = list_if_served::<Box<KubeVirt>>(client, kind, "").await;
+    let listed = list_if_served::<Box<KubeVirt>>(client, kind).await;
     for kubevirt in or_denied(listed, ContextKind::Config, context)? {
         if kubevirt.is_in_effect() {
             context.add(ContextObject::Config(kubevirt));
@@ -223,55 +220,16 @@ fn or_denied<T>(
 async fn list_if_served<T: DeserializeOwned>(
     client: &Client,
     kind: &Kind,
-    fields: &str,
 ) -> Result<Option<Vec<T>>, Error> {
-    let listed = list(client, kind, fields).await;
-    if_served(client, kind, listed).await
+    if_served(list(client, kind, "").await)
 }
 
-/// `None` for a kind that the cluster does not have. The API server checks permissions before it
-/// looks for a kind, so after a refusal its discovery document decides.
-async fn if_served<T>(
-    client: &Client,
-    kind: &Kind,
-    answer: Result<T, Error>,
-) -> Result<Option<T>, Error> {
-    match answer {
+/// `None` for a kind that the cluster does not have.
+fn if_served<T>(listed: Result<T, Error>) -> Result<Option<T>, Error> {
+    match listed {
         Err(error) if error.is_not_found() => Ok(None),
-        Err(Error::Forbidden(status)) => {
-            if is_unknown_kind(client, kind).await {
-                Ok(None)
-            } else {
-                Err(Error::Forbidden(status))
-            }
-        }
-        answer => answer.map(Some),
+        listed => listed.map(Some),
     }
-}
-
-async fn is_unknown_kind(client: &Client, kind: &Kind) -> bool {
-    #[derive(Deserialize)]
-    struct Discovery {
-        resources: Vec<Resource>,
-    }
-    #[derive(Deserialize)]
-    struct Resource {
-        name: String,
-    }
-    let mut parts = kind.path.rsplitn(3, '/');
-    let (Some(plural), Some(version), Some(group)) = (parts.next(), parts.next(), parts.next())
-    else {
-        return false;
-    };
-    let discovery = get::<Discovery>(client, group, version).await;
-    discovery.is_ok_and(|found| {
-        found.is_none_or(|found| {
-            found
-                .resources
-                .iter()
-                .all(|resource| resource.name != plural)
-        })
-    })
 }
 
 fn is_name(text: &str) -> bool {

@@ -1,10 +1,14 @@
 //! Reading a cluster a page at a time, into types that keep only what they need.
 
+mod discovery;
 mod follow;
 mod kind;
 pub mod kubevirt;
 pub(crate) mod node;
 mod pages;
+mod surroundings;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use follow::{WatchEvent, follow};
 use hostcap_compute::class::VirtualMachineClass;
@@ -16,6 +20,8 @@ use kube::core::params::GetParams;
 use pages::Pages;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
+pub(crate) use surroundings::LIVE_PODS;
+pub use surroundings::add_surroundings;
 
 use crate::client::{Client, Error};
 use crate::crd;
@@ -59,7 +65,7 @@ async fn classes_where(client: &Client, fields: &str) -> Result<Vec<VirtualMachi
 }
 
 /// The objects of all namespaces that match a field selector, which may be empty.
-/// If the kind's CRD is absent, the error [is not-found](Error::is_not_found).
+/// The error [is not-found](Error::is_not_found) if the kind's CRD is absent, and only then.
 pub async fn list<T: DeserializeOwned>(
     client: &Client,
     kind: &Kind,

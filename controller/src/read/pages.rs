@@ -6,7 +6,7 @@ use kube::core::params::ListParams;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::Kind;
+use super::{Kind, discovery};
 use crate::client::{Client, Error};
 
 pub(super) struct Pages<'a> {
@@ -18,7 +18,8 @@ pub(super) struct Pages<'a> {
 #[derive(Deserialize)]
 struct Page<'a> {
     metadata: Position,
-    #[serde(borrow)]
+    /// It may be null but not missing, or any other object would pass for an empty list.
+    #[serde(borrow, deserialize_with = "Option::deserialize")]
     items: Option<Vec<&'a RawValue>>,
 }
 
@@ -41,20 +42,37 @@ impl<'a> Pages<'a> {
         }
     }
 
-    /// Hands over every object, and returns the list's resource version.
+    /// Hands over every object, and returns the list's resource version. The error
+    /// [is not-found](Error::is_not_found) only if the cluster does not have the kind.
     pub(super) async fn read(
         mut self,
         each: &mut impl FnMut(&RawValue) -> Result<(), Error>,
     ) -> Result<String, Error> {
         let mut body = Vec::new();
         loop {
-            self.fetch(&mut body).await?;
+            if let Err(error) = self.fetch(&mut body).await {
+                return Err(self.explain(error).await);
+            }
             let page: Page<'_> = serde_json::from_slice(&body).map_err(kube::Error::SerdeError)?;
             page.items.into_iter().flatten().try_for_each(&mut *each)?;
             self.params.continue_token = page.metadata.r#continue.filter(|t| !t.is_empty());
             if self.params.continue_token.is_none() {
                 return Ok(page.metadata.resource_version);
             }
+        }
+    }
+
+    /// Neither a 404 nor a 403 tells whether a kind exists: a proxy can answer the first, and the
+    /// API server checks permissions before it looks for the kind.
+    async fn explain(&self, error: Error) -> Error {
+        let is_first_page = self.params.continue_token.is_none();
+        let may_be_absent = is_first_page && matches!(error.code(), Some(403 | 404));
+        if may_be_absent && discovery::is_absent(self.client, self.kind).await {
+            Error::NotServed(self.kind.path)
+        } else if error.is_not_found() {
+            Error::CutShort(self.kind.path)
+        } else {
+            error
         }
     }
 

@@ -11,6 +11,7 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use tokio::time::Instant;
 
 use super::report::{Report, split};
 use crate::client;
@@ -33,7 +34,8 @@ pub(super) enum Shown {
     Nothing,
     /// This replica leads, and cannot see the cluster well enough to judge.
     NoReport,
-    Report(Arc<Report>),
+    /// With the moment at which it is withdrawn, if the cluster may have changed since.
+    Report(Arc<Report>, Option<Instant>),
 }
 
 #[derive(Debug)]
@@ -73,6 +75,13 @@ impl VmMetrics {
         *lock(&self.shown) = shown;
     }
 
+    /// Withdraws the shown report at this moment, if not sooner.
+    pub(super) fn withdraw_by(&self, moment: Instant) {
+        if let Shown::Report(_, end) = &mut *lock(&self.shown) {
+            *end = Some(end.map_or(moment, |sooner| sooner.min(moment)));
+        }
+    }
+
     pub(super) fn watch_failed(&self, error: &client::Error) {
         let reason = [("reason", error.reason().to_owned())];
         self.errors.get_or_create(&reason).inc();
@@ -84,7 +93,9 @@ impl Collector for Gauges {
         let report = match lock(&self.shown).clone() {
             Shown::Nothing => return Ok(()),
             Shown::NoReport => None,
-            Shown::Report(report) => Some(report),
+            Shown::Report(report, end) => {
+                end.is_none_or(|end| Instant::now() < end).then_some(report)
+            }
         };
         let help = "1 while the verdicts on VMs and nodes are being kept up to date.";
         let mut current =
@@ -136,7 +147,7 @@ fn nodes(encoder: &mut DescriptorEncoder, report: &Report) -> fmt::Result {
             ([("node", name.as_str())], usize::from(*verdict == wanted))
         })
     };
-    let help = "1 if every VM on the node is known to have a migration target with room for it.";
+    let help = "1 if `hostcap check --drain` finds nothing against a drain of the node.";
     family(encoder, "node_drainable", help, series(Answer::Yes))?;
     let help = "1 for a node of which it is not known whether it can be drained.";
     let unknown = series(Answer::Unknown).filter(|(_, value)| *value > 0);

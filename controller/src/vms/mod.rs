@@ -15,16 +15,19 @@ mod store;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use hostcap_compute::cpu::catalog::Catalog;
-use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use hostcap_compute::fleet::Assumed;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until};
 
 use self::metrics::{Shown, VmMetrics};
 use self::report::Report;
-use self::snapshot::Stores;
+use self::snapshot::{Sight, Stores};
 use crate::cache::Cache;
 use crate::client::Client;
 use crate::events::Recorder;
@@ -32,8 +35,12 @@ use crate::runtime::{Leadership, Metrics};
 
 /// A change waits this long for those that come with it, such as an instance's pod.
 const DEBOUNCE: Duration = Duration::from_millis(100);
-/// A report outlives a broken watch by this much, so that a reconnection resets no alert.
-const GRACE: Duration = Duration::from_mins(1);
+/// A report outlives a broken watch by this much, so that a reconnection resets no alert. It
+/// takes up to 18 s to notice a silent one, and no gauge may be 30 s old.
+const GRACE: Duration = Duration::from_secs(10);
+/// A report is withdrawn if a change has waited this long for its verdicts.
+const LONGEST_LAG: Duration = Duration::from_secs(25);
+const LONGEST_REST: Duration = Duration::from_secs(10);
 /// After a pass, the watch rests for this many times its duration.
 const REST: u32 = 2;
 /// Pods come and go all the time in a large cluster, so their changes alone get a longer rest.
@@ -45,20 +52,33 @@ const REST_FOR_PODS: u32 = 20;
 pub struct VmWatch {
     /// Serve a series for each VM, besides the totals.
     pub per_vm_metrics: bool,
+    /// What the user vouches for, where nothing shows it.
+    pub assumed: BTreeSet<Assumed>,
 }
 
 impl Default for VmWatch {
     fn default() -> Self {
         Self {
             per_vm_metrics: true,
+            assumed: BTreeSet::new(),
         }
     }
+}
+
+/// The changes that no pass has begun to judge.
+#[derive(Clone, Copy, Default)]
+struct Backlog {
+    /// When a report without them has to be withdrawn; `None` if there are none.
+    due: Option<Instant>,
+    /// Not all of them are changes of pods.
+    is_urgent: bool,
 }
 
 pub(crate) struct Watcher {
     client: Client,
     cache: Cache,
     catalog: &'static Catalog,
+    assumed: BTreeSet<Assumed>,
     /// This replica's name in Events.
     instance: String,
     metrics: VmMetrics,
@@ -77,6 +97,7 @@ impl Watcher {
             client,
             cache,
             catalog,
+            assumed: settings.assumed.clone(),
             instance: instance.to_owned(),
             metrics: VmMetrics::new(metrics, settings.per_vm_metrics),
         }
@@ -88,69 +109,90 @@ impl Watcher {
             leadership.acquired().await;
             self.metrics.show(Shown::NoReport);
             let (stores, events) = (Stores::new(), Recorder::new(&self.instance));
+            let backlog = watch::Sender::default();
             let fenced = self.client.fenced(leadership.clone());
             tokio::select! {
                 () = leadership.lost() => self.metrics.show(Shown::Nothing),
                 never = stores.keep(&self.client, &self.metrics) => return never,
-                never = self.keep_report(&stores, &events) => return never,
+                never = self.note_changes(&stores, &backlog) => return never,
+                never = self.keep_report(&stores, &backlog, &events) => return never,
                 never = events.run(&fenced) => return never,
             }
         }
     }
 
-    async fn keep_report(&self, stores: &Stores, events: &Recorder) -> Infallible {
+    /// Gives the shown report an end at each change, however long the passes take.
+    async fn note_changes(&self, stores: &Stores, backlog: &watch::Sender<Backlog>) -> Infallible {
         let mut nodes = self.cache.node_changes();
         let (mut objects, mut pods) = (stores.changed.subscribe(), stores.pods_changed.subscribe());
+        let mut is_urgent = true;
+        loop {
+            let patience = match stores.sight() {
+                Sight::Blind => Duration::ZERO,
+                Sight::Current if *nodes.borrow() => LONGEST_LAG,
+                Sight::Current | Sight::Interrupted => GRACE,
+            };
+            let due = Instant::now() + patience;
+            self.metrics.withdraw_by(due);
+            backlog.send_modify(|backlog| {
+                backlog.due = Some(backlog.due.map_or(due, |sooner| sooner.min(due)));
+                backlog.is_urgent |= is_urgent;
+            });
+            // No wait can fail: the cache and the stores hold the senders.
+            is_urgent = tokio::select! {
+                _ = nodes.changed() => true,
+                _ = objects.changed() => true,
+                _ = pods.changed() => false,
+            };
+        }
+    }
+
+    async fn keep_report(
+        &self,
+        stores: &Stores,
+        backlog: &watch::Sender<Backlog>,
+        events: &Recorder,
+    ) -> Infallible {
+        let until = async |is_met: fn(&Backlog) -> bool| {
+            drop(backlog.subscribe().wait_for(is_met).await);
+        };
         let mut last = Arc::new(Report::default());
-        let mut outdated_since = None;
         let mut pods_rest_until = Instant::now();
         loop {
-            let are_nodes_current = *nodes.borrow_and_update();
-            objects.mark_unchanged();
-            pods.mark_unchanged();
-            let began = Instant::now();
-            if let Some(report) = self.pass(stores, are_nodes_current).await {
-                report.changes_since(&last).for_each(|e| events.record(e));
-                last = Arc::new(report);
-                self.metrics.show(Shown::Report(last.clone()));
-                let took = began.elapsed();
-                self.metrics.pass_duration.observe(took.as_secs_f64());
-                (outdated_since, pods_rest_until) = (None, Instant::now() + took * REST_FOR_PODS);
-                sleep(took * REST).await;
-            } else if stores.are_instances_denied() {
-                self.metrics.show(Shown::NoReport);
-            } else {
-                outdated_since.get_or_insert(began);
-            }
-
-            // No wait can fail: the cache and the stores hold the senders.
-            let mut change = std::pin::pin!(async {
-                tokio::select! {
-                    _ = nodes.changed() => {}
-                    _ = objects.changed() => {}
-                    _ = async { sleep_until(pods_rest_until).await; pods.changed().await } => {}
-                }
-            });
-            if let Some(since) = outdated_since {
-                if timeout_at(since + GRACE, &mut change).await.is_err() {
-                    self.metrics.show(Shown::NoReport);
-                    change.await;
-                }
-            } else {
-                change.await;
+            tokio::select! {
+                () = until(|backlog| backlog.is_urgent) => {}
+                () = async {
+                    sleep_until(pods_rest_until).await;
+                    until(|backlog| backlog.due.is_some()).await;
+                } => {}
             }
             sleep(DEBOUNCE).await;
+            backlog.send_replace(Backlog::default());
+            let began = Instant::now();
+            let Some(report) = self.pass(stores).await else {
+                continue;
+            };
+            report.changes_since(&last).for_each(|e| events.record(e));
+            last = Arc::new(report);
+            let due = backlog.borrow().due;
+            self.metrics.show(Shown::Report(last.clone(), due));
+            let took = began.elapsed();
+            self.metrics.pass_duration.observe(took.as_secs_f64());
+            pods_rest_until = Instant::now() + LONGEST_REST.min(took * REST_FOR_PODS);
+            sleep(LONGEST_REST.min(took * REST)).await;
         }
     }
 
     /// Judges the cluster as it is now; `None` if some of it cannot be seen.
-    async fn pass(&self, stores: &Stores, are_nodes_current: bool) -> Option<Report> {
-        if !are_nodes_current {
+    async fn pass(&self, stores: &Stores) -> Option<Report> {
+        if !*self.cache.node_changes().borrow() {
             return None;
         }
-        let (snapshot, catalog) = (stores.snapshot(&self.cache)?, self.catalog);
+        let snapshot = stores.snapshot(&self.cache)?;
+        let (catalog, assumed) = (self.catalog, self.assumed.clone());
         // On a thread of its own, a long pass holds up neither the Lease nor the webhooks.
-        let judged = tokio::task::spawn_blocking(move || Report::of(&snapshot, catalog)).await;
+        let judged =
+            tokio::task::spawn_blocking(move || Report::of(&snapshot, catalog, &assumed)).await;
         let report = judged.inspect_err(|cause| tracing::error!(%cause, "cannot judge the VMs"));
         let report = report.ok()?;
         self.metrics.shapes_judged.inc_by(report.shapes as u64);

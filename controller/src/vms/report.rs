@@ -1,11 +1,11 @@
 //! The verdicts of one pass, and the Events that their changes call for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use hostcap_compute::analysis::TargetCount;
 use hostcap_compute::cpu::catalog::Catalog;
-use hostcap_compute::fleet::Fleet;
+use hostcap_compute::fleet::{Assumed, Fleet};
 use hostcap_compute::host::Host;
 use hostcap_compute::text::count;
 use hostcap_compute::vm::Answer;
@@ -32,7 +32,7 @@ pub(super) struct VmReport {
 }
 
 impl Report {
-    pub(super) fn of(snapshot: &Snapshot, catalog: &Catalog) -> Self {
+    pub(super) fn of(snapshot: &Snapshot, catalog: &Catalog, assumed: &BTreeSet<Assumed>) -> Self {
         let hosts: Vec<_> = snapshot.nodes.iter().cloned().map(Host::of_node).collect();
         let pods = || snapshot.pods.readable.values().map(Arc::as_ref);
         let kinds = || snapshot.instances.iter();
@@ -40,7 +40,11 @@ impl Report {
         let vms = snapshot
             .context
             .running_vms(instances.map(|packed| packed.unpack()), pods());
+        let gaps = snapshot.context.gaps();
         let fleet = Fleet::of_hosts(&hosts)
+            .assuming(assumed.iter().copied())
+            .with_gaps(&gaps)
+            .with_policies(&snapshot.context.policies)
             .with_catalog(catalog)
             .with_pods(pods())
             .with_namespaces(snapshot.namespaces.readable.values().map(Arc::as_ref));
@@ -50,14 +54,7 @@ impl Report {
             shapes: judged.shapes,
             ..Self::default()
         };
-        // Any pod can take room, or keep a VM away by its anti-affinity.
-        let sees_pods = snapshot.pods.is_whole() && snapshot.namespaces.is_whole();
-        for (vm, mut targets) in vms.iter().zip(judged.vms) {
-            if !sees_pods && targets.known > 0 {
-                let why = "the controller cannot read all pods and namespaces";
-                let remedy = "see its log, and let it list and watch both";
-                targets = TargetCount::unjudged(targets.known + targets.unknown, why, remedy);
-            }
+        for (vm, targets) in vms.iter().zip(judged.vms) {
             let stored = kinds().find_map(|(kind, objects)| {
                 let (key, instance) = objects.readable.get_key_value(vm.name.as_str())?;
                 Some((
@@ -69,7 +66,6 @@ impl Report {
             report.vms.extend(entry);
         }
 
-        let mut sees_vms = true;
         for key in kinds().flat_map(|(_, objects)| &objects.unreadable) {
             let (why, remedy) = ("its instance cannot be decoded", "see the controller's log");
             let targets = TargetCount::unjudged(fleet.hosts().len().saturating_sub(1), why, remedy);
@@ -77,16 +73,10 @@ impl Report {
             report
                 .vms
                 .insert(key.clone(), VmReport { instance, targets });
-            sees_vms = false;
         }
-        let at_best = if sees_vms && sees_pods {
-            Answer::Yes
-        } else {
-            Answer::Unknown
-        };
         let rooms = fleet.drainable(&vms).into_iter();
         report.nodes = rooms
-            .map(|room| (room.host.to_owned(), room.drainable.max(at_best)))
+            .map(|room| (room.host.to_owned(), room.drainable))
             .collect();
         report
     }

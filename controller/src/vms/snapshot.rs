@@ -3,11 +3,12 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use hostcap_compute::k8s::{Namespace, Pod};
+use futures::future::{BoxFuture, select_all};
+use hostcap_compute::k8s::{DisruptionBudget, LonghornReplica, Namespace, Pod, ResourceQuota};
 use hostcap_compute::node::Node;
 use hostcap_compute::platform::kubevirt::{
-    ClusterContext, ContextKind, ContextObject, KubeVirt, NetworkAttachment, ObjectInterner,
-    PackedInstance, PersistentVolume, VolumeClaim,
+    ClusterContext, ContextKind, ContextObject, KubeVirt, Migration, NetworkAttachment,
+    ObjectInterner, PackedInstance, PersistentVolume, Unread, VolumeClaim,
 };
 use tokio::sync::watch;
 
@@ -15,21 +16,22 @@ use super::metrics::VmMetrics;
 use super::store::{Access, Objects, Slim, Store};
 use crate::cache::Cache;
 use crate::client::Client;
-use crate::read::Kind;
-
-/// Only these pods take room on a node.
-const PLACED_PODS: &str = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed";
+use crate::read::{Kind, LIVE_PODS};
 
 pub(super) struct Stores {
     /// KubeVirt's, then Deckhouse's.
     pub(super) instances: [Store<PackedInstance>; 2],
     pub(super) configs: [Store<Box<KubeVirt>>; 2],
+    pub(super) migrations: [Store<Migration>; 2],
     pub(super) pods: Store<Pod>,
+    pub(super) quotas: Store<ResourceQuota>,
+    pub(super) budgets: Store<DisruptionBudget>,
+    pub(super) replicas: Store<LonghornReplica>,
     pub(super) namespaces: Store<Namespace>,
     pub(super) claims: Store<VolumeClaim>,
     pub(super) volumes: Store<PersistentVolume>,
     pub(super) networks: Store<NetworkAttachment>,
-    /// Signalled by a change to anything but a pod.
+    /// Signalled by a change to anything but a pod or a quota, whose usage changes with the pods.
     pub(super) changed: watch::Sender<()>,
     pub(super) pods_changed: watch::Sender<()>,
 }
@@ -57,17 +59,35 @@ impl Slim for Pod {
 }
 
 impl Slim for Box<KubeVirt> {}
+impl Slim for Migration {}
+impl Slim for ResourceQuota {}
+impl Slim for DisruptionBudget {}
+impl Slim for LonghornReplica {}
 impl Slim for Namespace {}
 impl Slim for VolumeClaim {}
 impl Slim for PersistentVolume {}
 impl Slim for NetworkAttachment {}
+
+/// How well the stores show the cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Sight {
+    Current,
+    /// A watch is down, and may be back in a moment.
+    Interrupted,
+    /// The cluster serves no instances, or some may not be read.
+    Blind,
+}
 
 impl Stores {
     pub(super) fn new() -> Self {
         Self {
             instances: [Kind::KUBEVIRT_VMIS, Kind::DECKHOUSE_VMIS].map(|kind| Store::new(kind, "")),
             configs: [Kind::KUBEVIRTS, Kind::DECKHOUSE_KUBEVIRTS].map(|kind| Store::new(kind, "")),
-            pods: Store::new(Kind::PODS, PLACED_PODS),
+            migrations: Kind::MIGRATIONS.map(|kind| Store::new(kind, "")),
+            pods: Store::new(Kind::PODS, LIVE_PODS),
+            quotas: Store::new(Kind::QUOTAS, ""),
+            budgets: Store::new(Kind::BUDGETS, ""),
+            replicas: Store::new(Kind::REPLICAS, ""),
             namespaces: Store::new(Kind::NAMESPACES, ""),
             claims: Store::new(Kind::CLAIMS, ""),
             volumes: Store::new(Kind::VOLUMES, ""),
@@ -88,15 +108,21 @@ impl Stores {
                     .wait_for(|()| self.has_instances())
                     .await,
             );
-            tokio::select! {
-                never = self.configs[0].keep(client, metrics, changed) => never,
-                never = self.configs[1].keep(client, metrics, changed) => never,
-                never = self.pods.keep(client, metrics, &self.pods_changed) => never,
-                never = self.namespaces.keep(client, metrics, changed) => never,
-                never = self.claims.keep(client, metrics, changed) => never,
-                never = self.volumes.keep(client, metrics, changed) => never,
-                never = self.networks.keep(client, metrics, changed) => never,
-            }
+            let watches: [BoxFuture<'_, Infallible>; 12] = [
+                Box::pin(self.configs[0].keep(client, metrics, changed)),
+                Box::pin(self.configs[1].keep(client, metrics, changed)),
+                Box::pin(self.migrations[0].keep(client, metrics, changed)),
+                Box::pin(self.migrations[1].keep(client, metrics, changed)),
+                Box::pin(self.pods.keep(client, metrics, &self.pods_changed)),
+                Box::pin(self.quotas.keep(client, metrics, &self.pods_changed)),
+                Box::pin(self.budgets.keep(client, metrics, changed)),
+                Box::pin(self.replicas.keep(client, metrics, changed)),
+                Box::pin(self.namespaces.keep(client, metrics, changed)),
+                Box::pin(self.claims.keep(client, metrics, changed)),
+                Box::pin(self.volumes.keep(client, metrics, changed)),
+                Box::pin(self.networks.keep(client, metrics, changed)),
+            ];
+            select_all(watches).await.0
         };
         tokio::select! {
             never = self.instances[0].keep(client, metrics, changed) => never,
@@ -111,71 +137,82 @@ impl Stores {
             .any(|store| store.access() == Access::Current)
     }
 
-    /// Whether the controller may read no kind of instance that the cluster might have. RBAC
-    /// answers before discovery does, so a denial of one kind beside a readable other is no sign
-    /// of hidden VMs.
-    pub(super) fn are_instances_denied(&self) -> bool {
-        let access = self.instances.each_ref().map(Store::access);
-        access.contains(&Access::Denied) && !access.contains(&Access::Current)
+    pub(super) fn sight(&self) -> Sight {
+        let instances = self.instances.each_ref().map(Store::access);
+        if instances.contains(&Access::Denied) || instances == [Access::Absent, Access::Absent] {
+            return Sight::Blind;
+        }
+        let others = [
+            self.pods.access(),
+            self.quotas.access(),
+            self.budgets.access(),
+            self.replicas.access(),
+            self.namespaces.access(),
+            self.claims.access(),
+            self.volumes.access(),
+            self.networks.access(),
+        ];
+        let mut all = (instances.into_iter().chain(others))
+            .chain(self.configs.iter().map(Store::access))
+            .chain(self.migrations.iter().map(Store::access));
+        if all.any(|access| access == Access::Interrupted) {
+            Sight::Interrupted
+        } else {
+            Sight::Current
+        }
     }
 
-    /// `None` while a watch is down, or if the VMs cannot be seen.
+    /// `None` unless the stores are [current](Sight::Current).
     pub(super) fn snapshot(&self, cache: &Cache) -> Option<Snapshot> {
-        let is_interrupted = |store: &Store<_>| store.access() == Access::Interrupted;
-        if self.are_instances_denied() || self.instances.iter().any(is_interrupted) {
+        use {ContextKind as Kind, ContextObject as Object};
+        if self.sight() != Sight::Current {
             return None;
         }
         let mut snapshot = Snapshot::default();
-        if self.has_instances() {
-            (snapshot.pods, snapshot.namespaces) =
-                (self.pods.snapshot()?, self.namespaces.snapshot()?);
-            let context = &mut snapshot.context;
-            for (instances, config) in self.instances.iter().zip(&self.configs) {
-                if instances.access() == Access::Current {
-                    snapshot
-                        .instances
-                        .push((instances.kind, instances.snapshot()?));
-                    add(context, config, ContextKind::Config, ContextObject::Config)?;
-                }
+        let context = &mut snapshot.context;
+        snapshot.pods = copy(context, &self.pods, Kind::Pod);
+        snapshot.namespaces = copy(context, &self.namespaces, Kind::Namespace);
+        for (instances, config) in self.instances.iter().zip(&self.configs) {
+            if instances.access() == Access::Current {
+                let objects = copy(context, instances, Kind::Instance);
+                snapshot.instances.push((instances.kind, objects));
+                add(context, config, Kind::Config, Object::Config);
             }
-            add(
-                context,
-                &self.claims,
-                ContextKind::Claim,
-                ContextObject::Claim,
-            )?;
-            add(
-                context,
-                &self.volumes,
-                ContextKind::Volume,
-                ContextObject::Volume,
-            )?;
-            add(
-                context,
-                &self.networks,
-                ContextKind::Network,
-                ContextObject::Network,
-            )?;
         }
+        for migrations in &self.migrations {
+            add(context, migrations, Kind::Migration, Object::Migration);
+        }
+        add(context, &self.quotas, Kind::Quota, Object::Quota);
+        add(context, &self.budgets, Kind::Budget, Object::Budget);
+        add(context, &self.replicas, Kind::Replica, Object::Replica);
+        add(context, &self.claims, Kind::Claim, Object::Claim);
+        add(context, &self.volumes, Kind::Volume, Object::Volume);
+        add(context, &self.networks, Kind::Network, Object::Network);
+        context.mark_policies_listed();
         snapshot.nodes = cache.with_nodes(|index| index.nodes().cloned().collect());
         Some(snapshot)
     }
 }
 
-/// Puts a store's objects into the context; `None` while its watch is down.
+/// A store's objects. The context learns if they are not all of their kind.
+fn copy<T: Slim>(context: &mut ClusterContext, store: &Store<T>, kind: ContextKind) -> Objects<T> {
+    let objects = store.snapshot();
+    if objects.access == Access::Denied {
+        context.deny(kind);
+    } else if let Some(key) = objects.unreadable.first() {
+        context.mark_unread(kind, Unread::Failed(format!("{key} cannot be decoded")));
+    }
+    objects
+}
+
+/// Puts a store's objects into the context.
 fn add<T: Slim + Clone>(
     context: &mut ClusterContext,
     store: &Store<T>,
     kind: ContextKind,
     wrap: fn(T) -> ContextObject,
-) -> Option<()> {
-    let objects = store.snapshot()?;
-    // A VM that needs an object which is then missing is unknown, not merely unchecked.
-    if !objects.is_whole() {
-        context.deny(kind);
-    }
-    for object in objects.readable.into_values() {
+) {
+    for object in copy(context, store, kind).readable.into_values() {
         context.add(wrap(Arc::unwrap_or_clone(object)));
     }
-    Some(())
 }

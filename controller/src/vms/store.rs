@@ -70,11 +70,6 @@ impl<T> Clone for Objects<T> {
 }
 
 impl<T: PartialEq> Objects<T> {
-    /// Whether these are all the objects of their kind.
-    pub(super) fn is_whole(&self) -> bool {
-        self.access != Access::Denied && self.unreadable.is_empty()
-    }
-
     /// Stores an object, or `None` for an unreadable one. Returns whether that changed anything.
     fn insert(&mut self, key: Arc<str>, object: Option<Arc<T>>) -> bool {
         if let Some(object) = object {
@@ -105,10 +100,9 @@ impl<T: Slim> Store<T> {
         lock(&self.objects).access.clone()
     }
 
-    /// A copy that shares the objects; `None` while the watch is down.
-    pub(super) fn snapshot(&self) -> Option<Objects<T>> {
-        let objects = lock(&self.objects);
-        (objects.access != Access::Interrupted).then(|| objects.clone())
+    /// A copy that shares the objects.
+    pub(super) fn snapshot(&self) -> Objects<T> {
+        lock(&self.objects).clone()
     }
 
     /// Follows the kind, and signals `changed` for anything but a heartbeat.

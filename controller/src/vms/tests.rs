@@ -1,13 +1,18 @@
 //! From watch events to gauges and Events, with no cluster.
 
+use std::collections::BTreeSet;
+use std::time::Duration;
+
 use hostcap_compute::cpu::catalog::Catalog;
+use hostcap_compute::fleet::Assumed;
 use kube::core::Status;
 use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::metrics::{Shown, VmMetrics};
 use super::report::Report;
-use super::snapshot::Stores;
+use super::snapshot::{Sight, Stores};
 use super::store::{Objects, Slim, Store};
 use crate::cache::Cache;
 use crate::client::{Error, fake};
@@ -74,7 +79,13 @@ fn cluster(instances: &[Value]) -> (Stores, Cache) {
     send(&stores.instances[0], WatchEvent::Watching);
     fail(&stores.instances[1], 404);
     send(&stores.configs[0], WatchEvent::Watching);
+    fail(&stores.configs[1], 404);
+    send(&stores.migrations[0], WatchEvent::Watching);
+    fail(&stores.migrations[1], 404);
     send(&stores.pods, WatchEvent::Watching);
+    send(&stores.quotas, WatchEvent::Watching);
+    send(&stores.budgets, WatchEvent::Watching);
+    fail(&stores.replicas, 404);
     send(&stores.namespaces, WatchEvent::Watching);
     send(&stores.claims, WatchEvent::Watching);
     send(&stores.volumes, WatchEvent::Watching);
@@ -86,13 +97,17 @@ fn cluster(instances: &[Value]) -> (Stores, Cache) {
 }
 
 fn judge(stores: &Stores, cache: &Cache) -> Report {
-    Report::of(&stores.snapshot(cache).unwrap(), Catalog::builtin())
+    Report::of(
+        &stores.snapshot(cache).unwrap(),
+        Catalog::builtin(),
+        &BTreeSet::new(),
+    )
 }
 
 #[track_caller]
 fn assert_shows(report: Report, series: &[&str]) -> String {
     let metrics = Metrics::default();
-    VmMetrics::new(&metrics, true).show(Shown::Report(report.into()));
+    VmMetrics::new(&metrics, true).show(Shown::Report(report.into(), None));
     let page = metrics.encode().replace('"', "");
     for series in series {
         assert!(
@@ -212,4 +227,56 @@ fn a_list_replaces_the_objects_only_when_it_is_complete() {
     assert_eq!(names(), ["prod/old"]);
     store.apply(&WatchEvent::ListDone, &mut staged);
     assert_eq!(names(), ["prod/new"]);
+}
+
+#[test]
+fn instances_that_are_denied_or_gone_withdraw_the_gauges() {
+    // Deckhouse's instances count as denied only where the cluster has that kind.
+    for (kind, code) in [(0, 403), (0, 404), (1, 403)] {
+        let (stores, cache) = cluster(&[instance("vm", "aes")]);
+        fail(&stores.instances[kind], code);
+        assert_eq!(stores.sight(), Sight::Blind);
+        assert!(stores.snapshot(&cache).is_none());
+    }
+}
+
+#[test]
+fn a_denied_rule_of_the_cluster_is_unknown_unless_it_is_vouched_for() {
+    let denials: [fn(&Stores); 5] = [
+        |stores| fail(&stores.pods, 403),
+        |stores| fail(&stores.namespaces, 403),
+        |stores| fail(&stores.quotas, 403),
+        |stores| fail(&stores.budgets, 403),
+        |stores| fail(&stores.migrations[0], 403),
+    ];
+    for deny in denials {
+        let (stores, cache) = cluster(&[instance("vm", "aes")]);
+        deny(&stores);
+        let unknown = [
+            "node_drain_unknown{node=a} 1",
+            "node_drain_unknown{node=b} 1",
+        ];
+        assert_shows(judge(&stores, &cache), &unknown);
+        let (snapshot, assumed) = (stores.snapshot(&cache).unwrap(), [Assumed::Cluster].into());
+        let vouched = Report::of(&snapshot, Catalog::builtin(), &assumed);
+        assert_shows(vouched, &["node_drainable{node=a} 1"]);
+    }
+}
+
+#[test]
+fn a_report_is_withdrawn_at_the_soonest_end_that_it_was_given() {
+    let (stores, cache) = cluster(&[instance("vm", "aes")]);
+    let metrics = Metrics::default();
+    let gauges = VmMetrics::new(&metrics, true);
+    gauges.show(Shown::Report(judge(&stores, &cache).into(), None));
+    let later = Instant::now() + Duration::from_hours(1);
+    gauges.withdraw_by(later);
+    assert!(metrics.encode().contains("hostcap_node_drainable{"));
+    gauges.withdraw_by(Instant::now());
+    gauges.withdraw_by(later);
+    let page = metrics.encode();
+    assert!(page.contains("\nhostcap_vm_watch_current 0\n"), "{page}");
+    for gauge in ["node_drainable", "vm_migration_targets", "vms"] {
+        assert!(!page.contains(&format!("hostcap_{gauge}{{")), "{page}");
+    }
 }

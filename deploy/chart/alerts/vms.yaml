@@ -39,15 +39,26 @@ groups:
         for: 1h
         labels: {severity: info}
         annotations:
-          summary: A drain of {{ $labels.node }} would leave a VM behind.
+          summary: A drain of {{ $labels.node }} would shut a VM down, or hang on one.
           description: >-
-            `hostcap drain {{ $labels.node }} --cluster` names the VMs, and says whether each lacks a node that
-            can run it or only free room. Fix that before the node's next maintenance.
+            `hostcap check --cluster --drain {{ $labels.node }}` names the VMs, and says whether each lacks a node that
+            can run it, free room or an evictionStrategy. Fix that before the node's next maintenance.
+      - alert: HostcapNodeDrainUnknown
+        expr: max by (node) (hostcap_node_drain_unknown) == 1
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: It is not known whether {{ $labels.node }} can be drained.
+          description: >-
+            `hostcap check --cluster --drain {{ $labels.node }}` names the quota, the disruption budget, the migration
+            or the missing evidence. The controller's log names a missing permission.
       - alert: HostcapVmWatchFailing
-        expr: max(hostcap_vm_watch_current) == 0
-        for: 15m
+        # A watch that fails again and again is back for a moment now and then.
+        expr: max(avg_over_time(hostcap_vm_watch_current[5m]) and hostcap_vm_watch_current) < 0.5
+        for: 2m
         labels: {severity: warning}
         annotations:
-          summary: The controller cannot follow the VMs, so no other alert about them can fire.
+          summary: The controller cannot follow the VMs, so their gauges are withdrawn and no other alert about them can fire.
           description: >-
             The leader's log names the list or watch that fails. For a missing permission, reapply the chart's roles.
+            The gauges are also withdrawn while the cluster serves no VirtualMachineInstances.

@@ -37,6 +37,9 @@ spec:
             - --settle={{ $controller.settle }}
             {{- if include "hostcap.watchesVms" . }}
             - --watch-vms
+            {{- with $controller.assume }}
+            - --assume={{ join "," . }}
+            {{- end }}
             {{- if not (dig "perVmMetrics" true $controller) }}
             - --no-per-vm-metrics
             {{- end }}

@@ -117,6 +117,8 @@ pub(crate) fn run(mut args: Args, context: &Context) -> Result<Outcome> {
     let workloads = if args.files.is_empty() {
         input::cluster_workloads()?
             .context("the cluster has no KubeVirt VirtualMachine CRD; name the VMs' files")?
+    } else if args.nodes.is_cluster() && !args.drain.is_empty() {
+        input::workloads_in_cluster(&args.files)?
     } else {
         input::workloads(&args.files)?
     };

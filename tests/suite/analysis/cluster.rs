@@ -46,7 +46,7 @@ fn a_live_cluster_is_planned_explained_drained_and_compared() {
         "apiVersion": "kubevirt.io/v1",
         "kind": "VirtualMachineInstance",
         "metadata": {"name": "db", "namespace": "default"},
-        "spec": {"domain": {"cpu": {"model": "host-model"}, "devices": {}}},
+        "spec": {"evictionStrategy": "LiveMigrate", "domain": {"cpu": {"model": "host-model"}, "devices": {}}},
         "status": {"phase": "Running", "nodeName": "icelake-1"},
     }));
     live("can-migrate icelake-1 icelake-2").exits(0);

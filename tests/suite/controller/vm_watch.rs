@@ -12,6 +12,7 @@ use crate::support::wait::{eventually, eventually_eq};
 
 const EVENTS: &str = "/apis/events.k8s.io/v1/namespaces/default/events";
 const ROLES: &str = "/apis/rbac.authorization.k8s.io/v1/clusterroles";
+const CURRENT: &str = "hostcap_vm_watch_current";
 const AVX: &str = "cpu-feature.node.kubevirt.io/avx";
 
 #[test]
@@ -34,7 +35,8 @@ fn a_vm_that_loses_its_last_target_shows_and_clears() {
     }
     let controller = cluster.controller();
     let process = controller.start();
-    eventually_eq(|| drainable(&controller, "a"), Some(1.0));
+    eventually_eq(|| controller.metric(CURRENT), Some(0.0));
+    assert_eq!(drainable(&controller, "a"), None);
     assert_eq!(lists(&cluster, "pods"), 0, "pods matter only beside VMs");
 
     kubevirt::install(&cluster);
@@ -55,6 +57,115 @@ fn a_vm_that_loses_its_last_target_shows_and_clears() {
 
     drop(process);
     denied_pods_make_verdicts_unknown_and_vm_series_can_go(&cluster);
+}
+
+#[test]
+#[ignore = "needs etcd, kube-apiserver, kubectl and Helm"]
+fn a_nodes_gauge_says_what_a_check_of_its_drain_says() {
+    const BUDGETS: &str = "/apis/policy/v1/namespaces/default/poddisruptionbudgets";
+    const QUOTAS: &str = "/api/v1/namespaces/default/resourcequotas";
+    const MIGRATIONS: &str =
+        "/apis/kubevirt.io/v1/namespaces/default/virtualmachineinstancemigrations";
+    let cluster = Installed::start(&["webhooks.enabled=false", "controller.watchVms=true"]);
+    kubevirt::install(&cluster);
+    for name in ["a", "b", "c"] {
+        instances::create_node(&cluster, name, node_labels(name, &["aes"]));
+    }
+    let stored = instances::run(&cluster, &instance("web", "a", "aes"));
+    let controller = cluster.controller();
+    let _process = controller.start();
+    let agree = |gauges: [u8; 3], words: &str| {
+        let nodes = ["a", "b", "c"];
+        let served = || nodes.map(|node| drainable(&controller, node));
+        eventually_eq(served, gauges.map(|gauge| Some(f64::from(gauge))));
+        for (node, gauge) in nodes.into_iter().zip(gauges) {
+            let check = cluster.hostcap(["check", "--cluster", "--drain", node]);
+            let text = check.exits(1 - i32::from(gauge)).stdout;
+            let text = Vec::from_iter(text.split_whitespace()).join(" ");
+            assert!(gauge == 1 || text.contains(words), "{text}");
+        }
+    };
+    let change = |patch: Value| cluster.patch(INSTANCES, "web", patch);
+    agree([1, 1, 1], "");
+
+    change(json!({"spec": {"evictionStrategy": "None"}}));
+    agree([0, 1, 1], "shut");
+    change(json!({"spec": {"evictionStrategy": "LiveMigrate"}}));
+    change(json!({"status": {"migrationState": {"targetNode": "b"}}}));
+    agree([0, 0, 1], "migrating to b");
+    change(json!({"status": {"migrationState": null, "evacuationNodeName": "a"}}));
+    agree([0, 1, 1], "is queued");
+    change(json!({"status": {"evacuationNodeName": null}}));
+    agree([1, 1, 1], "");
+
+    let migration = json!({
+        "apiVersion": "kubevirt.io/v1", "kind": "VirtualMachineInstanceMigration",
+        "metadata": {"name": "queued"}, "spec": {"vmiName": "web"},
+    });
+    cluster.create(MIGRATIONS, &migration);
+    agree([0, 1, 1], "is queued");
+    cluster.delete(MIGRATIONS, "queued");
+    agree([1, 1, 1], "");
+
+    let mut target = instances::launcher(&stored);
+    target["metadata"]["name"] = json!("target");
+    target["spec"]["nodeName"].take();
+    cluster.create(PODS, &target);
+    agree([0, 1, 1], "second pod");
+    instances::delete_pod(&cluster, "target");
+
+    // The API server's own admission and eviction are the referees of quotas and budgets.
+    let admits = |path: String, body: &Value| {
+        let (path, file) = (
+            format!("{path}?dryRun=All"),
+            cluster.save(&body.to_string()),
+        );
+        let answer = cluster.kubectl(["create", "--raw", &path, "-f", file.to_str().unwrap()]);
+        let is_refused =
+            ["exceeded quota", "disruption budget"].map(|it| answer.stderr.contains(it));
+        assert!(
+            answer.stderr.is_empty() || is_refused.contains(&true),
+            "{}",
+            answer.stderr
+        );
+        u8::from(answer.stderr.is_empty())
+    };
+    cluster.create(QUOTAS, &json!({"metadata": {"name": "team"}}));
+    for (hard, has_room) in [("16Gi", 0), ("17Gi", 1)] {
+        let hard = json!({"requests.memory": hard});
+        let status = json!({"hard": hard, "used": {"requests.memory": "8460Mi"}});
+        cluster.patch(QUOTAS, "team", json!({"spec": {"hard": hard}}));
+        cluster.patch(QUOTAS, "team/status", json!({"status": status}));
+        eventually_eq(|| admits(PODS.to_owned(), &target), has_room);
+        agree([has_room, 1, 1], "ResourceQuota default/team");
+    }
+
+    let mut queue = instances::pod("queue", "c", "1Mi");
+    queue["metadata"]["labels"] = json!({"app": "queue"});
+    cluster.create(PODS, &queue);
+    let ready = json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]});
+    cluster.patch(PODS, "queue/status", json!({"status": ready}));
+    let spec = json!({"minAvailable": 1, "selector": {"matchLabels": {"app": "queue"}}});
+    cluster.create(
+        BUDGETS,
+        &json!({"metadata": {"name": "queue"}, "spec": spec}),
+    );
+    let eviction =
+        json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "queue"}});
+    for allowed in [1, 0, 1] {
+        let status = json!({"observedGeneration": 1, "disruptionsAllowed": allowed});
+        cluster.patch(BUDGETS, "queue/status", json!({"status": status}));
+        assert_eq!(admits(format!("{PODS}/queue/eviction"), &eviction), allowed);
+        agree([1, 1, allowed], "disruption budget default/queue");
+    }
+
+    let began = Instant::now();
+    cluster.delete(CRDS, "virtualmachineinstances.kubevirt.io");
+    eventually_eq(|| controller.metric(CURRENT), Some(0.0));
+    assert!(began.elapsed() < Duration::from_secs(30));
+    assert_eq!(drainable(&controller, "b"), None);
+    let check = cluster.hostcap(["check", "--cluster", "--drain=b", "--assume=cluster"]);
+    assert!(check.exits(1).stdout.contains("does not serve"));
 }
 
 fn the_last_target_goes_and_returns(cluster: &Cluster, controller: &Container, vm: &Value) {

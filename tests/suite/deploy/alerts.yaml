@@ -20,14 +20,14 @@ tests:
       - {series: 'hostcap_probe_failures_total{node="n"}', values: 2+0x180}
       - {series: 'hostcap_label_errors_total{node="n",reason="unreachable"}', values: 0+0x165 4+0x15}
       - {series: 'hostcap_label_writes_total{node="n"}', values: 1+0x180}
-      - {series: 'hostcap_vm_watch_current', values: 1+0x180}
+      - {series: 'hostcap_vm_watch_current', values: 1+0x177 0 1 1}
       - {series: 'hostcap_vm_migration_targets{namespace="a",name="fine"}', values: 2+0x180}
       - {series: 'hostcap_vm_migration_targets{namespace="a",name="never"}', values: 0+0x180}
       - {series: 'hostcap_vm_migration_targets{namespace="a",name="unsure"}', values: 1+0x60 0+0x120}
       - {series: 'hostcap_vm_unknown_migration_targets{namespace="a",name="unsure"}', values: 1+0x180}
       - {series: 'hostcap_node_drainable{node="n"}', values: 1+0x180}
-      - {series: 'hostcap_node_drainable{node="unsure"}', values: 0+0x180}
-      - {series: 'hostcap_node_drain_unknown{node="unsure"}', values: 1+0x180}
+      - {series: 'hostcap_node_drainable{node="unsure"}', values: 0+0x130 1 0+0x48}
+      - {series: 'hostcap_node_drain_unknown{node="unsure"}', values: 1+0x130 0 1+0x48}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 3h
@@ -52,6 +52,7 @@ tests:
       - {series: 'hostcap_vms_without_target{state="stuck",cause="features"}', values: 1+0x180}
       - {series: 'hostcap_vms_without_target{state="unknown",cause="evidence"}', values: 1+0x180}
       - {series: 'hostcap_node_drainable{node="n"}', values: 0+0x180}
+      - {series: 'hostcap_node_drain_unknown{node="unsure"}', values: 1+0x180}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 3h
@@ -67,6 +68,7 @@ tests:
           - {labels: '{alertname="HostcapProbeStuck"}', value: 1}
           - {labels: '{alertname="HostcapReconcileFailing"}', value: 1}
           - {labels: '{alertname="HostcapStaleLabels"}', value: 1}
+          - {labels: '{alertname="HostcapNodeDrainUnknown"}', value: 1}
           - {labels: '{alertname="HostcapNodeNotDrainable"}', value: 1}
           - {labels: '{alertname="HostcapVmLostLastTarget"}', value: 1}
           - {labels: '{alertname="HostcapVmVerdictsUnknown"}', value: 1}

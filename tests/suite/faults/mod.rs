@@ -10,6 +10,7 @@ mod invariants;
 mod proxy;
 mod service;
 mod stage;
+mod staleness;
 mod storage;
 mod vms;
 

@@ -50,6 +50,7 @@ struct Shared {
     rule: Mutex<Rule>,
     record: Mutex<Record>,
     cuts: watch::Sender<()>,
+    freezes: watch::Sender<()>,
 }
 
 /// What went through.
@@ -79,6 +80,7 @@ impl Proxy {
                 rule: Mutex::new(Box::new(|_, _| Fate::Pass)),
                 record: Mutex::default(),
                 cuts: watch::Sender::new(()),
+                freezes: watch::Sender::new(()),
             });
             let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
             let address = listener.local_addr().unwrap();
@@ -116,6 +118,11 @@ impl Proxy {
         self.shared.cuts.send_replace(());
     }
 
+    /// Leaves every open connection open, and passes nothing more over it.
+    pub(super) fn freeze(&self) {
+        self.shared.freezes.send_replace(());
+    }
+
     pub(super) fn record(&self) -> Record {
         self.shared.record.lock().unwrap().clone()
     }
@@ -124,11 +131,15 @@ impl Proxy {
 async fn accept(listener: TcpListener, shared: Arc<Shared>) {
     while let Ok((stream, _)) = listener.accept().await {
         let (shared, mut cuts) = (shared.clone(), shared.cuts.subscribe());
+        let mut freezes = shared.freezes.subscribe();
         stream.set_nodelay(true).unwrap();
         tokio::spawn(async move {
             let service = hyper::service::service_fn(|request| handle(shared.clone(), request));
+            let connection = http1::Builder::new().serve_connection(TokioIo::new(stream), service);
+            let mut connection = std::pin::pin!(connection);
             tokio::select! {
-                _ = http1::Builder::new().serve_connection(TokioIo::new(stream), service) => {}
+                _ = &mut connection => {}
+                _ = freezes.changed() => std::future::pending().await,
                 _ = cuts.changed() => {}
             }
         });

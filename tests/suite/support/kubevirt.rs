@@ -16,7 +16,12 @@ const KINDS: [(&str, &str, &[&str]); 2] = [
     (
         "kubevirt.io",
         "v1",
-        &["KubeVirt", "VirtualMachine", "VirtualMachineInstance"],
+        &[
+            "KubeVirt",
+            "VirtualMachine",
+            "VirtualMachineInstance",
+            "VirtualMachineInstanceMigration",
+        ],
     ),
     (
         "instancetype.kubevirt.io",

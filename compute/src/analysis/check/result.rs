@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::analysis::{Cause, HostList};
 use crate::fit::Judged;
 use crate::fleet::Assumed;
-use crate::vm::{Answer, Evicted, Eviction, EvictionEffect, Finding, Kind, Verdict};
+use crate::vm::{Answer, Evicted, Eviction, Finding, Kind, Verdict};
 
 /// The result of [`Fleet::check`](crate::Fleet::check).
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
@@ -231,9 +231,9 @@ impl Checked<'_> {
 
     /// Whether the drain migrates it, or does not reach it.
     pub(super) fn leaves_drain(&self) -> Answer {
-        let evicted = self.eviction.as_ref().map(|evicted| match evicted.effect {
-            EvictionEffect::ShutsDown | EvictionEffect::Hangs if self.host.is_some() => Answer::No,
-            _ => Answer::Unknown,
+        let evicted = self.eviction.as_ref().map(|evicted| match self.host {
+            Some(_) => evicted.effect.answer(),
+            None => Answer::Unknown,
         });
         let stranded = self.stranded.as_ref().map(|stranded| stranded.answer);
         evicted.max(stranded).unwrap_or_default()

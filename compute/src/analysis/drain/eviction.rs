@@ -11,6 +11,10 @@ use super::{Roster, unseen};
 use crate::fleet::Fleet;
 use crate::vm::{Answer, Vm};
 
+/// A host that the quick attempt does not settle gets a simulation of its own, as in a check. All
+/// of those together may seat this many VMs and pods.
+const MOST_SEATS: usize = 500_000;
+
 /// One host as it is now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -18,8 +22,12 @@ use crate::vm::{Answer, Vm};
 pub struct HostRoom<'a> {
     /// Its name.
     pub host: &'a str,
-    /// Whether all of its VMs could leave if it alone were drained, with no other VM moving aside.
+    /// What a [check](Fleet::check) says of a drain of this host alone.
     pub drainable: Answer,
+    /// Whether all of its VMs have a place elsewhere, with no other VM moving aside.
+    pub has_targets: Answer,
+    /// Whether an eviction would migrate each of its VMs, given a target.
+    pub evicts_by_migration: Answer,
     /// The memory that it has for VMs, without hugepages; `None` if that is not known.
     pub memory_bytes: Option<u64>,
     /// What the VMs and pods on it leave of that.
@@ -60,6 +68,18 @@ impl Site<'_, '_> {
             .map(|vm| (vm, is_proven))
             .collect()
     }
+
+    /// Yes for an empty host, and no for one with a VM that every other host is known to refuse.
+    fn worst_left_on(&mut self, host: usize) -> Answer {
+        let left = self.on_host[host].clone();
+        if left.is_empty() {
+            Answer::Yes
+        } else if left.into_iter().any(|vm| self.is_proven_stuck(vm)) {
+            Answer::No
+        } else {
+            Answer::Unknown
+        }
+    }
 }
 
 impl<'a> Fleet<'a> {
@@ -72,50 +92,67 @@ impl<'a> Fleet<'a> {
         let roster = Roster::new(self, vms, &all, None);
         let mut site = Site::new(self, &roster, self, &[], 100);
         site.find_stuck_vms();
-        let mut answers = vec![Answer::Yes; roster.hosts.len()];
-        let mut worsen = |host: usize, answer: Answer| answers[host] = answers[host].max(answer);
+        let with_targets = self.hosts_with_targets(vms, &mut site);
+        let room = |(host, has_targets): (usize, Answer)| {
+            let residents = site.on_host[host].iter().map(|vm| roster.vms[*vm].0);
+            let evicts_by_migration = residents.map(is_migrated).max().unwrap_or(Answer::Yes);
+            let (memory_bytes, free_memory_bytes) = site.ledger.room.memory(host).unzip();
+            HostRoom {
+                host: roster.name(host),
+                drainable: has_targets.max(evicts_by_migration),
+                has_targets,
+                evicts_by_migration,
+                memory_bytes,
+                free_memory_bytes,
+            }
+        };
+        let mut rooms: Vec<_> = with_targets.into_iter().enumerate().map(room).collect();
         for unseen in unseen::find(self, &roster, &site) {
-            unseen
-                .host
-                .map_or(roster.drained.clone(), |host| host..host + 1)
-                .for_each(|host| worsen(host, Answer::Unknown));
+            let hosts = unseen.host.map_or(roster.drained.clone(), |it| it..it + 1);
+            for room in &mut rooms[hosts] {
+                room.drainable = room.drainable.max(Answer::Unknown);
+            }
         }
-        let hosts: Vec<_> = roster.drained.clone().collect();
-        let mut left = Vec::new();
+        rooms.sort_unstable_by_key(|room| room.host);
+        rooms
+    }
+
+    /// For each host of a site, whether its VMs all find a place. The site is left as it was found.
+    fn hosts_with_targets(&self, vms: &'a [Vm], site: &mut Site) -> Vec<Answer> {
+        let hosts: Vec<_> = site.roster.drained.clone().collect();
+        let (mut answers, mut left) = (Vec::new(), Vec::new());
         for alone in hosts.chunks(1) {
             site.set_status(alone[0], Status::Closed);
             site.evacuate(alone, Packing::Even);
-            for vm in site.on_host[alone[0]].clone() {
-                if site.is_movable(vm) {
-                    left.push((vm, alone));
-                }
-                worsen(
-                    alone[0],
-                    if site.is_proven_stuck(vm) {
-                        Answer::No
-                    } else {
-                        Answer::Unknown
-                    },
-                );
-            }
+            left.extend(site.movable_on(alone).into_iter().map(|vm| (vm, alone)));
+            answers.push(site.worst_left_on(alone[0]));
             site.roll_back(0);
             site.set_status(alone[0], Status::Outside);
         }
         let proven = site.prove(&left);
         for (_, alone) in left.iter().filter(|(vm, _)| proven.contains(vm)) {
-            worsen(alone[0], Answer::No);
+            answers[alone[0]] = Answer::No;
         }
-        let room = |(host, drainable)| {
-            let (memory_bytes, free_memory_bytes) = site.ledger.room.memory(host).unzip();
-            HostRoom {
-                host: roster.name(host),
-                drainable,
-                memory_bytes,
-                free_memory_bytes,
-            }
-        };
-        let mut rooms: Vec<_> = answers.into_iter().enumerate().map(room).collect();
-        rooms.sort_unstable_by_key(|room| room.host);
-        rooms
+        let mut unsettled: Vec<_> = left.iter().map(|(_, alone)| alone[0]).collect();
+        unsettled.dedup();
+        unsettled.retain(|host| answers[*host] == Answer::Unknown);
+        unsettled.truncate(MOST_SEATS / (vms.len() + self.pods().len()).max(1));
+        for host in unsettled {
+            let roster = Roster::new(self, vms, &[site.roster.name(host)].into(), None);
+            let mut own = Site::new(self, &roster, self, &[], 100);
+            own.find_stuck_vms();
+            answers[host] = if own.evict_all().iter().any(|(_, is_proven)| *is_proven) {
+                Answer::No
+            } else {
+                own.worst_left_on(roster.drained.start)
+            };
+        }
+        answers
     }
+}
+
+/// Whether an eviction ends in a migration, for a VM that has a target.
+fn is_migrated(vm: &Vm) -> Answer {
+    let evicted = vm.when_evicted(Answer::Yes);
+    evicted.map_or(Answer::Yes, |evicted| evicted.effect.answer())
 }

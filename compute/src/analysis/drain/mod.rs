@@ -6,10 +6,12 @@
 //! | `evacuate`, `waves` | Plan quickly, in time that follows the number of moves |
 //! | `search`, `proof` | Where that leaves a VM behind: find a plan after all, or prove that there is none |
 //! | `report`, `script` | Put the plan into words, and into commands |
+//! | `holds` | Unfinished migrations, quotas and disruption budgets |
 //! | `eviction` | The same without waves, for `check --drain` and [`Fleet::drainable`] |
 
 mod evacuate;
 mod eviction;
+mod holds;
 mod host_set;
 mod proof;
 mod report;

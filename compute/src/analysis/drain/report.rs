@@ -294,7 +294,11 @@ impl<'a> Reporter<'_, '_, '_, 'a> {
         let waves: HashMap<_, _> = batches
             .flat_map(|(batch, number)| batch.hosts.iter().map(move |host| (*host, number)))
             .collect();
-        let unseen = unseen::find(self.fleet, roster, site);
+        let mut unseen = unseen::find(self.fleet, roster, site);
+        let hops = schedule.batches.iter().flat_map(|batch| &batch.hops);
+        let aside = hops.map(|(vm, _)| *vm);
+        let aside = aside.filter(|vm| !roster.drained.contains(&site.host_of(*vm)));
+        unseen.extend(super::holds::of_vms(self.fleet, roster, site, aside));
         all.extend(
             unseen
                 .into_iter()

@@ -2,12 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::holds::{self, WAIT};
 use super::{Roster, Site};
 use crate::fleet::{Assumed, Flaw, Fleet};
 use crate::k8s::Pod;
 use crate::vm::{Finding, Kind, Topic};
-
-const WAIT: &str = "wait until the migration has ended, and ask again";
 
 /// A VM that keeps a drain from being a plain yes.
 pub(in crate::analysis) struct Unseen<'a> {
@@ -26,7 +25,7 @@ pub(in crate::analysis) fn find<'a>(
 ) -> Vec<Unseen<'a>> {
     let mut found = without_host(roster);
     found.extend(of_stray_pods(roster, &site.other_pods(fleet)));
-    found.extend(in_flight(roster));
+    found.extend(holds::find(fleet, roster, site));
     found.extend(namesakes(roster));
     found.extend(of_gaps(fleet, roster));
     found.extend(on_dead_nodes(roster));
@@ -151,21 +150,6 @@ fn on_dead_nodes<'a>(roster: &Roster<'a>) -> impl Iterator<Item = Unseen<'a>> {
             why,
             "bring the node back, or power it off and delete its Node",
         )
-    })
-}
-
-/// The VMs that are migrating to a drained host, or from one.
-fn in_flight<'a>(roster: &Roster<'a>) -> impl Iterator<Item = Unseen<'a>> {
-    roster.vms.iter().filter_map(|&(vm, source)| {
-        let target = vm.migrating_to.as_deref()?;
-        let mut drained = roster.drained.clone();
-        let host = drained.find(|host| source == Some(*host) || roster.name(*host) == target)?;
-        Some(Unseen::on(
-            host,
-            &vm.name,
-            format!("it is migrating to {target} now"),
-            WAIT,
-        ))
     })
 }
 

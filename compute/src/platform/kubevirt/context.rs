@@ -1,21 +1,22 @@
 //! The objects of a cluster that KubeVirt reads beside a VM.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 
 use serde::Deserialize;
 
 use super::config::{Configuration, KubeVirt};
 use super::instancetype::{Instancetype, InstancetypeSpec};
 use super::matcher::{Revision, RevisionData};
-use super::migratable::Migration;
+use super::migratable::{Migration, UnfinishedMigration};
 use super::preference::{Preference, PreferenceSpec};
 use super::spec::stated;
+use super::unread::Unread;
 use super::volumes::{
     ClaimSpec, DataSource, NetworkAttachment, NetworkNeeds, PersistentVolume, VolumeClaim,
 };
 use crate::class::VirtualMachineClass;
-use crate::k8s::NodeSelectorTerm;
-use crate::vm::{Finding, Topic, Verdict};
+use crate::k8s::{DisruptionBudget, LonghornReplica, NodeSelectorTerm, Policies, ResourceQuota};
+use crate::vm::{Finding, Verdict};
 
 /// What decides, beside a VM itself, how KubeVirt runs it: the cluster's configuration,
 /// instancetypes, preferences, volumes and networks. The default is a cluster that has none of them.
@@ -47,10 +48,12 @@ pub struct ClusterContext {
     pub(super) networks: ByName<NetworkNeeds>,
     /// The architecture that each DataSource is labelled with, if any.
     pub(super) data_sources: ByName<Option<String>>,
-    /// The `addedNodeSelector` of each unfinished migration, by the name of its instance.
-    pub(super) migrations: ByName<BTreeMap<String, String>>,
+    /// By the name of the instance that each moves.
+    pub(super) migrations: ByName<UnfinishedMigration>,
     pub(super) classes: BTreeMap<String, VirtualMachineClass>,
-    denied: BTreeSet<ContextKind>,
+    /// The quotas and the disruption budgets.
+    pub policies: Policies,
+    pub(super) unread: BTreeMap<ContextKind, Unread>,
 }
 
 /// An object for a [`ClusterContext`].
@@ -93,6 +96,14 @@ pub enum ContextObject {
     /// The class of Deckhouse's VMs.
     #[serde(rename = "VirtualMachineClass")]
     Class(Box<VirtualMachineClass>),
+    /// A ResourceQuota.
+    #[serde(rename = "ResourceQuota")]
+    Quota(ResourceQuota),
+    /// A PodDisruptionBudget.
+    #[serde(rename = "PodDisruptionBudget")]
+    Budget(DisruptionBudget),
+    /// A replica of one of Longhorn's volumes.
+    Replica(LonghornReplica),
 }
 
 /// A kind of object that a verdict can depend on.
@@ -123,6 +134,16 @@ pub enum ContextKind {
     Instance,
     /// Pod.
     Pod,
+    /// Namespace.
+    Namespace,
+    /// VirtualMachineInstanceMigration.
+    Migration,
+    /// ResourceQuota.
+    Quota,
+    /// PodDisruptionBudget.
+    Budget,
+    /// Longhorn's Replica.
+    Replica,
 }
 
 /// All that the context keeps of an object's metadata.
@@ -187,12 +208,17 @@ impl ContextKind {
             Self::Class => "virtualmachineclasses.virtualization.deckhouse.io",
             Self::Instance => "virtualmachineinstances.kubevirt.io",
             Self::Pod => "pods",
+            Self::Namespace => "namespaces",
+            Self::Migration => "virtualmachineinstancemigrations.kubevirt.io",
+            Self::Quota => "resourcequotas",
+            Self::Budget => "poddisruptionbudgets.policy",
+            Self::Replica => "replicas.longhorn.io",
         }
     }
 }
 
 impl ContextObject {
-    /// Whether objects of this `kind` belong in a context.
+    /// Whether objects of this `kind` bear on what KubeVirt makes of a VM.
     pub fn is_kind(kind: &str) -> bool {
         matches!(
             kind,
@@ -252,25 +278,18 @@ impl ClusterContext {
                 self.data_sources.insert(name, architecture);
             }
             ContextObject::Migration(migration) => {
-                if let Some((instance, selector)) = migration.into_unfinished() {
-                    self.migrations.insert(instance, selector);
+                self.policies.has_migrations = true;
+                if let Some((instance, migration)) = migration.into_unfinished() {
+                    self.migrations.insert(instance, migration);
                 }
             }
+            ContextObject::Quota(quota) => self.policies.add_quota(quota),
+            ContextObject::Budget(budget) => self.policies.add_budget(budget),
+            ContextObject::Replica(replica) => self.policies.add_replica(replica),
             ContextObject::Class(class) => {
                 self.classes.insert(class.name().to_owned(), *class);
             }
         }
-    }
-
-    /// Records that the cluster refused to show a kind. Verdicts that depend on it are then
-    /// unknown, and name the permission.
-    pub fn deny(&mut self, kind: ContextKind) {
-        self.denied.insert(kind);
-    }
-
-    /// Whether the cluster refused to show a kind.
-    pub fn is_denied(&self, kind: ContextKind) -> bool {
-        self.denied.contains(&kind)
     }
 
     /// Whether it has a KubeVirt object. Without one, KubeVirt's defaults are assumed.
@@ -304,18 +323,6 @@ impl ClusterContext {
 
     pub(super) fn config(&self) -> &Configuration {
         self.kubevirt.configuration()
-    }
-
-    /// The finding that names the missing permission, if a kind was denied.
-    pub(super) fn denial(&self, kind: ContextKind) -> Option<Finding> {
-        let resource = kind.resource();
-        self.is_denied(kind).then(|| {
-            Finding::new(
-                Topic::Evidence,
-                format!("the permission to read {resource} is missing"),
-                format!("grant get and list on {resource}"),
-            )
-        })
     }
 
     /// How to get the objects of a kind: by a permission if it was denied, and else as `given`.

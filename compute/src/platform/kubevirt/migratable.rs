@@ -10,8 +10,9 @@ use super::devices::{Binding, VolumeSource};
 use super::launch::Launch;
 use super::spec::EvictionStrategy;
 use super::volumes::GIVE_VOLUMES;
-use super::wire::Dialect;
+use super::wire::{Dialect, MigrationState};
 use crate::k8s::null_as_empty;
+use crate::node::keys;
 use crate::vm::{Demands, Encryption, Eviction, Finding, NodeRule, Topic};
 
 const SHUT_DOWN: &str = "stop the VM for the maintenance";
@@ -34,21 +35,39 @@ struct MigrationSpec {
     added_node_selector: BTreeMap<String, String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct MigrationStatus {
     phase: Option<String>,
+    migration_state: Option<MigrationState>,
+}
+
+/// A migration that is neither Succeeded nor Failed.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct UnfinishedMigration {
+    /// Its `addedNodeSelector`, which does not outlast it.
+    selector: BTreeMap<String, String>,
+    /// The node that it has chosen, or else the one that it asks for.
+    pub(super) target: Option<String>,
 }
 
 impl Migration {
-    /// Its instance and its `addedNodeSelector`, which does not outlast it.
-    pub(super) fn into_unfinished(self) -> Option<(ObjectName, BTreeMap<String, String>)> {
-        let phase = self.status.and_then(|status| status.phase);
+    /// Its instance and where that is to go, unless it has ended.
+    pub(super) fn into_unfinished(self) -> Option<(ObjectName, UnfinishedMigration)> {
+        let MigrationStatus {
+            phase,
+            migration_state,
+        } = self.status.unwrap_or_default();
         let instance = ObjectName {
             name: self.spec.vmi_name,
             ..self.metadata
         };
+        let selector = self.spec.added_node_selector;
+        let chosen = migration_state.and_then(|state| state.target_node);
+        let target = chosen.filter(|name| !name.is_empty());
+        let target = target.or_else(|| selector.get(keys::HOSTNAME).cloned());
         let has_ended = matches!(phase.as_deref(), Some("Succeeded" | "Failed"));
-        (!has_ended).then_some((instance, self.spec.added_node_selector))
+        (!has_ended).then_some((instance, UnfinishedMigration { selector, target }))
     }
 }
 
@@ -62,7 +81,7 @@ impl Launch<'_> {
             .migrations
             .get(self.namespace, instance)
             .into_iter()
-            .flatten()
+            .flat_map(|migration| &migration.selector)
         {
             let has_key = |rule: &NodeRule| {
                 rule.to_string()

@@ -24,6 +24,7 @@ mod spec;
 mod strange_fields;
 #[cfg(test)]
 mod tests;
+mod unread;
 mod vm_set;
 mod volumes;
 mod wire;
@@ -46,6 +47,7 @@ pub use packed::{ObjectInterner, PackedInstance};
 pub use preference::{Preference, PreferenceSpec};
 use spec::CpuFeature;
 pub use spec::InstanceSpec;
+pub use unread::Unread;
 pub use vm_set::{Running, VmSet};
 pub use volumes::{DataSource, NetworkAttachment, PersistentVolume, VolumeClaim};
 pub(crate) use wrappers::{OpenShiftTemplate, Pool, ReplicaSet, WrappedVm};

@@ -96,11 +96,12 @@ impl ObjectInterner {
         self.sweep_if_grown();
     }
 
-    /// Replaces the pod's requests and node selector with equal ones that were seen before.
+    /// Replaces the pod's requests, limits and node selector with equal ones that were seen before.
     pub fn intern_pod(&mut self, pod: &mut Pod) {
         self.requests.share(&mut pod.requests);
         if let Some(launcher) = &mut pod.launcher {
             self.node_selectors.share(&mut launcher.node_selector);
+            self.requests.share(&mut launcher.limits);
         }
         self.sweep_if_grown();
     }

@@ -11,6 +11,7 @@ use super::selectors::copied_from_source;
 use super::spec::Affinity;
 use super::{APPLIED_ANNOTATION, InstanceSpec, VirtualMachine, VirtualMachineInstance};
 use crate::baseline::GuestSystem;
+use crate::fleet::Assumed;
 use crate::k8s::{Metadata, Pod, PodProfile};
 use crate::node::keys::{self, Prefix};
 use crate::vm::{Clock, Demands, Finding, Kind, NodeRule, Origin, Resource, Topic, Vm};
@@ -59,12 +60,16 @@ impl ClusterContext {
         demands.guest_system = demands.guest_system.or_else(|| launch.guest_system(owner?));
         let mut labels = metadata.labels.clone();
         labels.extend(owner.into_iter().flat_map(|vm| vm.metadata.labels.clone()));
+        let migration = self.migrations.get(launch.namespace, &metadata.name);
+        let migration = migration.filter(|_| !instance.has_ended());
+        let target = || migration?.target.as_deref();
         let mut vm = Vm {
             labels: labels.into_iter().collect(),
             host: instance.node_name().map(str::to_owned),
             stopped: instance.has_ended(),
             is_reported_running: instance.may_run(),
-            migrating_to: instance.migrating_to().map(str::to_owned),
+            migrating_to: instance.migrating_to().or_else(target).map(str::to_owned),
+            awaits_migration: migration.is_some() || instance.is_being_evacuated(),
             eviction: launch.eviction(),
             pod: Some(launch.pod_profile(&metadata.name, metadata.labels.clone())),
             ..Vm::new(
@@ -187,7 +192,7 @@ impl Launch<'_> {
             self.add_first_cpu(&mut demands, instance, pod);
         }
         if let Some(denial) = self.context.denial(ContextKind::Pod) {
-            demands.migration_remarks.add_unknown(denial);
+            demands.unshown.push(Assumed::Cluster, denial);
         }
         demands
     }

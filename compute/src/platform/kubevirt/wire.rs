@@ -145,6 +145,7 @@ pub struct VirtualMachineInstance {
 pub(super) struct InstanceStatus {
     phase: Option<String>,
     node_name: Option<String>,
+    evacuation_node_name: Option<String>,
     machine: Option<Machine>,
     topology_hints: Option<TopologyHints>,
     #[serde(deserialize_with = "null_as_empty")]
@@ -162,7 +163,7 @@ pub(super) struct InstanceStatus {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct MigrationState {
-    target_node: Option<String>,
+    pub(super) target_node: Option<String>,
     completed: Option<bool>,
     failed: Option<bool>,
     end_timestamp: Option<String>,
@@ -308,6 +309,11 @@ impl VirtualMachineInstance {
         let has_ended =
             [state.completed, state.failed].contains(&Some(true)) || state.end_timestamp.is_some();
         stated(&state.target_node).filter(|to| !has_ended && Some(*to) != self.node_name())
+    }
+
+    /// Whether an eviction has marked it to leave the node that it is still on.
+    pub(super) fn is_being_evacuated(&self) -> bool {
+        stated(&self.status.evacuation_node_name).is_some_and(|node| Some(node) == self.node_name())
     }
 
     /// Whether KubeVirt has admitted it, and so filled in its defaults.

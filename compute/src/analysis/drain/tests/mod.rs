@@ -1,3 +1,6 @@
+mod agreement;
+mod cluster;
 mod examples;
+mod holds;
 mod properties;
 mod world;

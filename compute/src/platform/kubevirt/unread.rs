@@ -1,0 +1,102 @@
+//! The kinds of object that a cluster did not show, and what that means for a drain.
+
+use super::context::{ClusterContext, ContextKind};
+use crate::fleet::{Assumed, Gap};
+use crate::vm::{Finding, Topic};
+
+/// Why a cluster did not show all objects of a kind.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Unread {
+    /// The permission is missing.
+    Denied,
+    /// The kind's CRD is gone, although the cluster has VMs that need it.
+    NotServed,
+    /// The list failed, or an object in it cannot be decoded. The text gives the cause.
+    Failed(String),
+}
+
+/// The kinds on which a drain of any node depends, as results name them.
+const DRAINS_NEED: [(ContextKind, &str); 6] = [
+    (ContextKind::Instance, "the running VMs"),
+    (ContextKind::Pod, "the cluster's pods"),
+    (ContextKind::Namespace, "the cluster's Namespaces"),
+    (ContextKind::Quota, "the cluster's ResourceQuotas"),
+    (ContextKind::Budget, "the cluster's PodDisruptionBudgets"),
+    (ContextKind::Migration, "the queued migrations"),
+];
+
+impl Unread {
+    /// The cause and the remedy.
+    fn words(&self, kind: ContextKind) -> (String, String) {
+        let resource = kind.resource();
+        match self {
+            Self::Denied => (
+                format!("the permission to read {resource} is missing"),
+                format!("grant get and list on {resource}"),
+            ),
+            Self::NotServed => (
+                format!("the cluster has VMs, but does not serve {resource}"),
+                "repair the installation of KubeVirt, which lacks that CRD".to_owned(),
+            ),
+            Self::Failed(cause) => (
+                format!("{resource} could not be read: {cause}"),
+                format!("ask again once `kubectl get {resource} -A` works"),
+            ),
+        }
+    }
+}
+
+impl ClusterContext {
+    /// Records that the cluster refused to show a kind. Verdicts that depend on it are then
+    /// unknown, and name the permission.
+    pub fn deny(&mut self, kind: ContextKind) {
+        self.mark_unread(kind, Unread::Denied);
+    }
+
+    /// Records that objects of a kind may be missing. Verdicts that depend on it are then unknown.
+    pub fn mark_unread(&mut self, kind: ContextKind, why: Unread) {
+        self.unread.insert(kind, why);
+    }
+
+    /// Whether the cluster did not show all of a kind.
+    pub fn is_denied(&self, kind: ContextKind) -> bool {
+        self.unread.contains_key(&kind)
+    }
+
+    /// Records that the cluster itself was asked for its quotas, budgets and migrations, and
+    /// whether it showed all of Longhorn's replicas.
+    pub fn mark_policies_listed(&mut self) {
+        self.policies.are_of_cluster = true;
+        if self.is_denied(ContextKind::Replica) {
+            self.policies.replicas = None;
+        } else {
+            self.policies.replicas.get_or_insert_default();
+        }
+    }
+
+    /// The finding that says why a kind was not read, if it was not.
+    pub(super) fn denial(&self, kind: ContextKind) -> Option<Finding> {
+        let (cause, remedy) = self.unread.get(&kind)?.words(kind);
+        Some(Finding::new(Topic::Evidence, cause, remedy))
+    }
+
+    /// What keeps every drain from being a yes, for [`Fleet::with_gaps`](crate::Fleet::with_gaps).
+    pub fn gaps(&self) -> Vec<Gap> {
+        let gaps = DRAINS_NEED.into_iter().filter_map(|(kind, subject)| {
+            let (cause, mut remedy) = self.unread.get(&kind)?.words(kind);
+            // Nobody can vouch for VMs that were not judged.
+            let filled_by = (kind != ContextKind::Instance).then_some(Assumed::Cluster);
+            if filled_by.is_some() {
+                remedy.push_str(", or use --assume cluster");
+            }
+            Some(Gap {
+                subject: subject.to_owned(),
+                host: None,
+                cause,
+                remedy,
+                filled_by,
+            })
+        });
+        gaps.collect()
+    }
+}

@@ -1,0 +1,35 @@
+//! Whether the cluster has a kind at all.
+
+use serde::Deserialize;
+
+use super::{Kind, get};
+use crate::client::Client;
+
+#[derive(Deserialize)]
+struct Discovery {
+    resources: Vec<Resource>,
+}
+
+#[derive(Deserialize)]
+struct Resource {
+    name: String,
+}
+
+/// Whether the API server's discovery document shows that the kind's CRD is not installed.
+/// Kubernetes' own kinds are never absent.
+pub(super) async fn is_absent(client: &Client, kind: &Kind) -> bool {
+    let mut parts = kind.path.rsplitn(3, '/');
+    let (Some(plural), Some(version), Some(group)) = (parts.next(), parts.next(), parts.next())
+    else {
+        return false;
+    };
+    // The group of a CRD must have a dot, and those that hostcap reads of Kubernetes' own have none.
+    if !group.contains('.') {
+        return false;
+    }
+    match get::<Discovery>(client, group, version).await {
+        Ok(Some(found)) => found.resources.iter().all(|it| it.name != plural),
+        Ok(None) => true,
+        Err(_) => false,
+    }
+}
