@@ -2,6 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 
 import build
@@ -37,7 +38,7 @@ def run_lab(binary: Path, arm64_binary: Path, work: Path, tally: Tally) -> None:
 def check_all(hostcap: Hostcap, guests: list[Guest], tally: Tally) -> None:
     hostcap.fleet.mkdir(exist_ok=True)
     with ThreadPoolExecutor() as pool:
-        reports = dict(zip(guests, pool.map(hosts.probe, guests)))
+        reports = dict(zip(guests, pool.map(hosts.probe, guests), strict=True))
     for guest, report in reports.items():
         hostcap.report(guest.name).write_text(json.dumps(report))
     n1, twin, other = guests
@@ -47,7 +48,9 @@ def check_all(hostcap: Hostcap, guests: list[Guest], tally: Tally) -> None:
     for guest, words in seen.items():
         check_against_guest(guest, reports[guest]["armKvm"], words, tally)
     verdict = can_migrate(hostcap, n1, other)
-    differing = {name for name, ours, theirs in zip(PRINTED, seen[n1], seen[other]) if ours != theirs}
+    differing = {
+        name for name, ours, theirs in zip(PRINTED, seen[n1][:-1], seen[other][:-1], strict=True) if ours != theirs
+    }
     named = {name for name in PRINTED if name in json.dumps(verdict["blockers"])}
     tally.same(f"the no names the {len(differing)} registers that the guests see differ", named, differing)
 
@@ -82,7 +85,7 @@ def fits_address(host: Guest, bits: int) -> bool:
 def check_moves(hostcap: Hostcap, route: list[Guest], tally: Tally) -> list[int]:
     """Moves a VM along a route whose last host is unlike the others, and returns what it read of its CPU."""
     vm = Vm(PASSTHROUGH, route[0])
-    for source, target in zip(route, route[1:]):
+    for source, target in pairwise(route):
         verdict, outcome = can_migrate(hostcap, source, target), vm.migrate(target)
         result = f"{verdict['answer']}, and {outcome.fate.value}"
         tally.moves[result] += 1
@@ -98,7 +101,11 @@ def check_moves(hostcap: Hostcap, route: list[Guest], tally: Tally) -> list[int]
 def check_against_guest(host: Guest, facts: Json, words: list[int], tally: Tally) -> None:
     *registers, frequency = words
     probed = {name: hex(int(facts["registers"].get(name, "0"), 16)) for name in PRINTED}
-    tally.same(f"{host.name}: a guest reads the probe's ID registers", probed, dict(zip(PRINTED, map(hex, registers))))
+    tally.same(
+        f"{host.name}: a guest reads the probe's ID registers",
+        probed,
+        dict(zip(PRINTED, map(hex, registers), strict=True)),
+    )
     tally.same(f"{host.name}: a guest's timer has the probe's frequency", facts["timerFrequencyHz"], frequency)
 
 

@@ -166,7 +166,7 @@ def upgrade_from_release(cluster: Cluster, tally: Tally) -> None:
         vm_class("found", DISCOVERY),
         vm_class("sized", DISCOVERY | {"sizingPolicies": [sizing(50)]}, "v1alpha2"),
     ):
-        wait_for("the release's CRD", lambda: cluster.create(manifest).returncode == 0, interval=5)
+        create_once_served(cluster, manifest)
         ready_class(cluster, manifest["metadata"]["name"])
     before = stored_classes(cluster)
     deploy(cluster, "upgrade", CHART, images.CURRENT)
@@ -181,6 +181,10 @@ def upgrade_from_release(cluster: Cluster, tally: Tally) -> None:
     after = stored_classes(cluster)
     tally.check("the release froze its classes", all(stored["frozen"] for stored in before.values()), before)
     tally.same("an upgrade from the release keeps its classes", {name: after.get(name) for name in before}, before)
+
+
+def create_once_served(cluster: Cluster, manifest: Json) -> None:
+    wait_for("the release's CRD", lambda: cluster.create(manifest).returncode == 0, interval=5)
 
 
 def labels(cluster: Cluster) -> dict[str, str]:

@@ -115,12 +115,12 @@ def boot(machines: Sequence[Hardware], files: Mapping[str, Path], work: Path) ->
     systems = dict.fromkeys(machine.system for machine in machines)
     disks = {packages: _root_disk(packages.unpacked(), overlay, work) for packages in systems}
     ports = [free_port() for _ in machines]
-    config = _ssh_config(dict(zip((machine.name for machine in machines), ports)), work)
+    config = _ssh_config(dict(zip((machine.name for machine in machines), ports, strict=True)), work)
     guests = [Guest(machine.name, arch, f"10.0.1.{at + 1}", config) for at, machine in enumerate(machines)]
     log(f"Booting {', '.join(guest.name for guest in guests)}")
     with ExitStack() as running:
         emulators = []
-        for at, (machine, guest) in enumerate(zip(machines, guests)):
+        for at, (machine, guest) in enumerate(zip(machines, guests, strict=True)):
             console = "ttyS0" if arch == "amd64" else "ttyAMA0"
             command = [
                 *_emulator(arch),
@@ -144,7 +144,7 @@ def boot(machines: Sequence[Hardware], files: Mapping[str, Path], work: Path) ->
                 *_network(at, len(machines), work),
             ]
             emulators.append(running.enter_context(background(command, work / f"{guest.name}.log")))
-        for guest, emulator in zip(guests, emulators):
+        for guest, emulator in zip(guests, emulators, strict=True):
             _await_sshd(guest, emulator, work / f"{guest.name}.log")
             running.enter_context(background(guest.ssh("-MN"), work / "ssh.log"))
             wait_for(f"ssh to {guest.name}", (work / f"{guest.name}.ssh").exists)

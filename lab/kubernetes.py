@@ -101,7 +101,7 @@ class Cluster:
 @contextmanager
 def cluster_with(node: Guest, work: Path) -> Iterator[Cluster]:
     cluster = Cluster(node, work / "cluster")
-    script = [REPOSITORY / "scripts/cluster", "--dir", cluster.folder]
+    script: Command = [REPOSITORY / "scripts/cluster", "--dir", cluster.folder]
     log("Starting the control plane")
     with _relay_into(node, work) as egress:
         options = ["--scheduler", "--controllers", "--owner", str(os.getpid())]

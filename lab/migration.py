@@ -56,8 +56,8 @@ def run_lab(binary: Path, options: Options, work: Path, tally: Tally) -> None:
 
 def describe_hosts(lab: Lab) -> dict[str, Offer]:
     with ThreadPoolExecutor() as pool:
-        offers = dict(zip(lab.hosts, pool.map(hosts.ask_qemu, lab.hosts.values())))
-        reports = dict(zip(lab.hosts, pool.map(hosts.probe, lab.hosts.values())))
+        offers = dict(zip(lab.hosts, pool.map(hosts.ask_qemu, lab.hosts.values()), strict=True))
+        reports = dict(zip(lab.hosts, pool.map(hosts.probe, lab.hosts.values()), strict=True))
     collect(lab)
     for name, report in reports.items():
         hosts.check_probe(lab.tally, name, report, offers[name])

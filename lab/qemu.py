@@ -3,6 +3,7 @@
 import json
 import subprocess
 import tempfile
+from contextlib import suppress
 from typing import Self
 
 from guest import Guest
@@ -19,7 +20,7 @@ class Qemu:
     def __init__(self, host: Guest, *arguments: str) -> None:
         """Raises Exited if QEMU refuses its arguments."""
         self.host = host
-        self._errors = tempfile.TemporaryFile("w+")
+        self._errors = tempfile.TemporaryFile("w+")  # noqa: SIM115 - It lives as long as this object.
         # The time limit keeps a QEMU that hangs from hanging the lab.
         words = [
             "timeout",
@@ -39,10 +40,8 @@ class Qemu:
 
     def call(self, command: str, **arguments: Json) -> Json:
         assert self._process.stdin and self._process.stdout
-        try:
+        with suppress(BrokenPipeError):
             self._process.stdin.write(json.dumps({"execute": command, "arguments": arguments}).encode() + b"\n")
-        except BrokenPipeError:
-            pass
         for line in self._process.stdout:
             reply = json.loads(line)
             if "error" in reply:
@@ -54,10 +53,8 @@ class Qemu:
         raise Exited(self._errors.read())
 
     def quit(self) -> None:
-        try:
+        with suppress(Exited):
             self.call("quit")
-        except Exited:
-            pass
         self._process.wait()
 
     def __enter__(self) -> Self:

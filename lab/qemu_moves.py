@@ -65,7 +65,7 @@ class Vm:
         return Qemu(host, *machine, "-cpu", self.cpu.option, *serial, *more)
 
     def _read_output(self) -> str:
-        self._output += self._qemu.call("ringbuf-read", device="output", size=65536)
+        self._output += str(self._qemu.call("ringbuf-read", device="output", size=65536))
         if self._qemu.call("query-status")["status"] == "internal-error":
             raise ticker.Died("KVM could not run the guest")
         return self._output

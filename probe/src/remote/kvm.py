@@ -1,4 +1,5 @@
 """kvm.pl, for hosts that have Python 3 and no Perl."""
+
 import ctypes
 import errno
 import json
@@ -12,14 +13,14 @@ kvm = os.open("dev/kvm", os.O_RDWR)
 
 
 def row(*numbers):
-    return " ".join("%08x" % number for number in numbers)
+    return " ".join(format(number, "08x") for number in numbers)
 
 
 def table(request, room, header, entry):
     buffer = bytearray(struct.pack(header, room)) + bytes(room * struct.calcsize(entry))
     ioctl(kvm, request, buffer)
     (count,) = struct.unpack_from(header, buffer)
-    return list(struct.iter_unpack(entry, buffer[struct.calcsize(header):]))[:count]
+    return list(struct.iter_unpack(entry, buffer[struct.calcsize(header) :]))[:count]
 
 
 def feature_msr(index):
@@ -48,7 +49,7 @@ def tsc_khz():
 
 refused = amx_refused()
 feature_msrs = table(0xC004AE0A, 1024, "=I", "=I") if ioctl(kvm, 0xAE03, 153) else []
-print(json.dumps({
+answers = {
     "kvmAnswers": 1,
     "cpuid": [row(*entry) for entry in table(0xC008AE05, 256, "=I4x", "=2I4x4I12x")],
     "featureMsrs": [feature_msr(*entry) for entry in feature_msrs],
@@ -56,4 +57,5 @@ print(json.dumps({
     "capabilities": [number for number in capabilities if ioctl(kvm, 0xAE03, number) > 0],
     "amxRefused": refused,
     "tscKhz": tsc_khz() if with_tsc else None,
-}))
+}
+print(json.dumps(answers))
