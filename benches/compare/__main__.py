@@ -12,6 +12,8 @@ import cluster
 import drain
 import offline
 import size
+import traits
+import varied
 import vm_watch
 from measure import REPOSITORY, Row, Setup, output
 
@@ -22,6 +24,9 @@ GROUPS: dict[str, Callable[[Setup], Iterable[Row]]] = {
     "analyses": offline.analyses,
     "scaling": offline.scaling,
     "size": size.rows,
+    "varied": varied.against_like_vms,
+    "varied-scaling": varied.scaling,
+    "many-cpus": varied.many_cpus,
     "cluster": cluster.rows,
     "drain": drain.against_scheduler,
     "drain-scaling": drain.scaling,
@@ -37,7 +42,25 @@ def main() -> int:
     parser.add_argument("--hosts", type=int, default=5000, help="the fleet's size (default: %(default)s)")
     parser.add_argument("--runs", type=int, default=5, help="runs behind each median (default: %(default)s)")
     parser.add_argument("--work", type=Path, help="keep the generated inputs here, and use them again")
+    parser.add_argument("--nodes", type=int, default=400, help="the size of a cluster with VMs (default: %(default)s)")
+    parser.add_argument("--watched-nodes", type=int, default=1000, help="the same for vm-watch (default: %(default)s)")
+    parser.add_argument(
+        "--traits",
+        type=traits.parse,
+        action="append",
+        default=[],
+        metavar="TRAIT,...",
+        help=f"one varied cluster, of {', '.join(traits.NAMES)}; may be repeated (default: each trait, and mixes)",
+    )
+    parser.add_argument(
+        "--command",
+        choices=varied.COMMANDS,
+        action="append",
+        help="a command to run on the varied clusters; may be repeated (default: all)",
+    )
     arguments = parser.parse_args()
+    if min(arguments.nodes, arguments.watched_nodes) < 9 or arguments.runs < 1:
+        parser.error("a cluster needs at least 9 nodes, and a median at least one run")
     if unknown := set(arguments.groups) - set(GROUPS):
         parser.error(f"unknown group {', '.join(sorted(unknown))}")
 
@@ -46,7 +69,17 @@ def main() -> int:
     with tempfile.TemporaryDirectory(prefix="hostcap-compare-") as scratch:
         work = (arguments.work or Path(scratch)).resolve()
         work.mkdir(parents=True, exist_ok=True)
-        setup = Setup(hostcap, work, arguments.hosts, arguments.runs)
+        setup = Setup(
+            hostcap=hostcap,
+            work=work,
+            hosts=arguments.hosts,
+            runs=arguments.runs,
+            nodes=arguments.nodes,
+            watched_nodes=arguments.watched_nodes,
+            mixes=arguments.traits,
+            commands=arguments.command or varied.COMMANDS,
+            keeps_inputs=arguments.work is not None,
+        )
         brand = json.loads(output([hostcap, "probe", "-o", "json"]))["cpu"]["brand"]
         print(f"{brand}, {os.cpu_count()} CPUs, load {os.getloadavg()[0]:.1f} at the start\n")
         print("| Work | hostcap | Peer | Result | Goal | |\n|---|---|---|---|---|---|")

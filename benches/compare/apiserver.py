@@ -114,13 +114,16 @@ class Daemon:
         return int(status.split(f"{field}:")[1].split()[0]) / 1024
 
     def metric(self, name: str) -> int:
-        """Zero until it listens."""
+        return self.total(re.escape(f"{name} "))
+
+    def total(self, series: str) -> int:
+        """The sum of the samples whose name and labels start with a pattern. Zero until it listens."""
         if self.process.poll() is not None:
             raise SystemExit(f"{self.process.args!r} ended")
         try:
             with closing(http.client.HTTPConnection(self.address)) as connection:
                 connection.request("GET", "/metrics")
-                return total(connection.getresponse().read().decode(), re.escape(f"hostcap_{name} "))
+                return total(connection.getresponse().read().decode(), f"hostcap_{series}")
         except ConnectionRefusedError:
             return 0
 

@@ -40,7 +40,7 @@ def rows(setup: Setup) -> Iterator[Row]:
         started: list[float] = []
         with api.hostcap(setup.hostcap, "controller", "--settle=0") as controller:
             with stopwatch(started):
-                wait_until("every class has a status", lambda: controller.metric(WRITES) >= CLASS_COUNT)
+                await_writes(controller, CLASS_COUNT)
             statuses = checked_statuses(bench)
             first_peak = controller.peak_mebibytes()
         yield start_up(bench, started[0], statuses)
@@ -146,7 +146,7 @@ def one_change(api: Cluster, controller: Daemon, statuses: dict[str, Json], bare
         target = controller.metric(WRITES) + len(listing_the_node(statuses))
         with stopwatch(times):
             set_taking_part(api, takes_part)
-            wait_until("the change is written", lambda: controller.metric(WRITES) >= target)
+            await_writes(controller, target)
     ours = statistics.mean(times)
     work = f"One node change until its {len(listing_the_node(statuses))} classes are right, against the same writes"
     is_met = ours <= 1.5 * bare + 0.05
@@ -165,6 +165,10 @@ def bare_node_changes(api: Cluster, statuses: dict[str, Json]) -> float:
             set_taking_part(api, takes_part)
             write(api, requests)
     return statistics.mean(floor)
+
+
+def await_writes(controller: Daemon, count: int) -> None:
+    wait_until("the statuses are written", lambda: controller.metric(WRITES) >= count)
 
 
 def await_quiet(controller: Daemon) -> None:
@@ -196,7 +200,9 @@ def irrelevant_updates(bench: Bench, controller: Daemon) -> Iterator[Row]:
         api.create(NODES, {"metadata": {"name": "last"}})
         wait_until("the updates are handled", lambda: controller.metric("nodes") == bench.setup.hosts + 2)
         await_quiet(controller)
-        writes, evaluations, agent_writes = (daemon.metric(name) - old for (daemon, name), old in zip(counters, before))
+        writes, evaluations, agent_writes = (
+            daemon.metric(name) - old for (daemon, name), old in zip(counters, before, strict=True)
+        )
         memory = agent.own_mebibytes()
         is_narrow = node_watches(api, "resource") == 1 and node_watches(api, "cluster") == broad_watches
     work, result = f"{count:,} node updates that change nothing relevant", f"{writes} writes, {evaluations} evaluations"

@@ -16,11 +16,6 @@ from offline import growth
 UNTHROTTLED = ["--kube-api-qps=10000", "--kube-api-burst=10000"]
 
 
-def node_count(setup: Setup) -> int:
-    """400 for the default --hosts."""
-    return setup.hosts * 2 // 25
-
-
 def command(setup: Setup, nodes: int, *hosts: str) -> Command:
     """Without hosts, it drains all, a twentieth at a time."""
     files = kubevirt.files(setup, nodes)
@@ -38,7 +33,7 @@ def checked_moves(drain: Command, nodes: int) -> int:
 
 
 def against_scheduler(setup: Setup) -> Iterator[Row]:
-    nodes = node_count(setup)
+    nodes = setup.nodes
     everything = command(setup, nodes)
     moves = checked_moves(everything, nodes)
     # For one host, little is left to do but read the cluster. The scheduler's clock also starts after that.
@@ -82,7 +77,7 @@ def bind_all(api: Cluster, setup: Setup, node_total: int) -> tuple[int, float]:
             time.sleep(0.5)
     ended, last = samples[-1]
     if last == first:
-        raise SystemExit("too few pods to time kube-scheduler; give a larger --hosts")
+        raise SystemExit("too few pods to time kube-scheduler; give a larger --nodes")
     return last - first, ended - began
 
 
@@ -92,9 +87,9 @@ def create_pending(api: Cluster, pod: Json) -> None:
 
 
 def scaling(setup: Setup) -> Iterator[Row]:
-    counts = (node_count(setup), node_count(setup) * 10)
+    counts = (setup.nodes, setup.nodes * 10)
     small, large = (command(setup, count) for count in counts)
-    for drain, count in zip((small, large), counts):
+    for drain, count in zip((small, large), counts, strict=True):
         checked_moves(drain, count)
     few, many = costs(1, small, large)
     ratios = sorted(growth(small, large) for _ in range(setup.runs))

@@ -38,9 +38,13 @@ def nodes(hostcap: Path, count: int) -> Iterator[Json]:
         yield node(number, generations[generation], variant)
 
 
+def node_name(number: int) -> str:
+    return f"node-{number:05}"
+
+
 def node(number: int, report: Json, variant: int) -> Json:
     chance = random.Random(number)
-    name = f"node-{number:05}"
+    name = node_name(number)
     labels = {key: value for key, value in report["labels"].items() if not NEWER_LABELS.search(key)}
     present = [feature for feature in VARYING if FEATURE + feature in labels]
     for bit, feature in enumerate(present):

@@ -19,6 +19,7 @@ VMS_PER_NODE = 15
 NAMESPACES = [f"team-{number}" for number in range(20)]
 MACHINE_TYPE = "pc-q35-9.2"
 MODEL_LABEL = "cpu-model.node.kubevirt.io/"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 # A VM that names a model takes the first of these that its node runs.
 MODELS = ["EPYC-Rome", "Skylake-Server-noTSX-IBRS", "Broadwell-noTSX-IBRS", "Nehalem"]
 # About what KubeVirt adds to a guest's memory.
@@ -62,7 +63,7 @@ class Guest:
 class Files:
     nodes: Path
     vms: Path
-    """A folder with the VirtualMachines, their instances and pods, the instancetypes and the KubeVirt object."""
+    """A file or a folder with the VirtualMachines, their instances and pods, and the cluster's other objects."""
 
 
 def files(setup: Setup, node_count: int) -> Files:
@@ -82,16 +83,19 @@ def write(folder: Path, hostcap: Path, node_count: int) -> Files:
 
 
 def nodes(hostcap: Path, count: int) -> Iterator[Json]:
-    for node in fleet.nodes(hostcap, count):
-        labels = node["metadata"]["labels"]
-        labels |= {f"machine-type.node.kubevirt.io/{name}": "true" for name in ("q35", MACHINE_TYPE)}
-        # The labeller requires of a host model only what the node has.
-        required = "host-model-required-features.node.kubevirt.io/"
-        for key in [key for key in labels if key.startswith(required)]:
-            if fleet.FEATURE + key.removeprefix(required) not in labels:
-                del labels[key]
-        node["metadata"]["labels"] = dict(sorted(labels.items()))
-        yield node
+    return map(labelled_by_kubevirt, fleet.nodes(hostcap, count))
+
+
+def labelled_by_kubevirt(node: Json) -> Json:
+    labels = node["metadata"]["labels"]
+    labels |= {f"machine-type.node.kubevirt.io/{name}": "true" for name in ("q35", MACHINE_TYPE)}
+    # The labeller requires of a host model only what the node has.
+    required = "host-model-required-features.node.kubevirt.io/"
+    for key in [key for key in labels if key.startswith(required)]:
+        if fleet.FEATURE + key.removeprefix(required) not in labels:
+            del labels[key]
+    node["metadata"]["labels"] = dict(sorted(labels.items()))
+    return node
 
 
 def guests(on_nodes: Iterable[Json]) -> Iterator[Guest]:
@@ -100,8 +104,8 @@ def guests(on_nodes: Iterable[Json]) -> Iterator[Guest]:
         chance = random.Random(number)
         labels, has = node["metadata"]["labels"], node["status"]["allocatable"]
         named = next(model for model in MODELS if MODEL_LABEL + model in labels)
-        room = {False: int(has["memory"].removesuffix("Ki")) / 2**20, True: int(has["hugepages-2Mi"].removesuffix("Gi"))}
-        room = {hugepages: amount * FULLEST for hugepages, amount in room.items()}
+        plain, paged = int(has["memory"].removesuffix("Ki")) / 2**20, int(has["hugepages-2Mi"].removesuffix("Gi"))
+        room = {False: plain * FULLEST, True: paged * FULLEST}
         for slot in range(VMS_PER_NODE):
             fitting = [size for size in SIZES if size.gibibytes <= room[size.hugepages]] or SIZES[:1]
             size = chance.choices(fitting, [size.weight for size in fitting])[0]
@@ -146,7 +150,7 @@ def labels_of(guest: Guest) -> Json:
 
 def affinity(guest: Guest) -> Json:
     term = {"labelSelector": {"matchLabels": {"app": guest.app}}, "topologyKey": "kubernetes.io/hostname"}
-    return {"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}} if guest.app else {}
+    return {"affinity": {"podAntiAffinity": {REQUIRED: [term]}}} if guest.app else {}
 
 
 def template(guest: Guest) -> Json:
@@ -179,7 +183,7 @@ def virtual_machine(guest: Guest) -> Json:
 
 
 def instance(guest: Guest) -> Json:
-    spec = template(guest) | {"evictionStrategy": "LiveMigrate"}
+    spec: Json = template(guest) | {"evictionStrategy": "LiveMigrate"}
     spec["domain"]["cpu"] |= {"sockets": guest.size.cpus, "cores": 1, "threads": 1}
     spec["domain"]["memory"] = memory(guest.size)
     return {

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from traits import Traits
+
 REPOSITORY = Path(__file__).resolve().parents[2]
 
 Command = Sequence[str | Path]
@@ -21,6 +23,14 @@ class Setup:
     """A scratch directory."""
     hosts: int
     runs: int
+    nodes: int
+    """The size of a cluster with VMs."""
+    watched_nodes: int
+    mixes: Sequence[Traits]
+    """The varied clusters to measure. Without any, each group takes its own."""
+    commands: Sequence[str]
+    """The commands to measure on varied clusters."""
+    keeps_inputs: bool
 
 
 @dataclass(frozen=True)
@@ -51,8 +61,8 @@ def duration(seconds: float) -> str:
 
 
 def answered(command: Command) -> tuple[int, ...]:
-    """The exit codes that are no failure: `diff` exits 1 when it finds a loss."""
-    return (0, 1) if "diff" in command else (0,)
+    """The exit codes that are no failure: these commands exit 1 for a no or an unknown."""
+    return (0, 1) if {"check", "diff", "drain"} & set(command) else (0,)
 
 
 def output(command: Command) -> str:
@@ -72,7 +82,7 @@ def costs(runs: int, *commands: Command) -> list[Cost]:
             statistics.median(cpu for _, cpu in samples),
             mebibytes,
         )
-        for samples, mebibytes in zip(zip(*rounds), memory)
+        for samples, mebibytes in zip(zip(*rounds, strict=True), memory, strict=True)
     ]
 
 

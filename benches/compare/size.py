@@ -3,11 +3,11 @@
 import json
 import statistics
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import fleet
 import kubevirt
-from drain import node_count
 from measure import Command, Row, Setup, costs, output, times
 
 MOST_MEBIBYTES = 1024
@@ -15,28 +15,32 @@ CLASS_COUNT = 20
 
 
 def rows(setup: Setup) -> Iterator[Row]:
-    counts = (node_count(setup), node_count(setup) * 10)
+    counts = (setup.nodes, setup.nodes * 10)
     small, large = (commands(setup, count) for count in counts)
     sizes = [f"{count * kubevirt.VMS_PER_NODE:,} VMs on {count:,} nodes" for count in counts]
     for name in small:
-        few, many = costs(1, small[name], large[name])
-        ratios = [times(large[name])[0] / times(small[name])[0] for _ in range(setup.runs - 1)]
-        slower = statistics.median([many.seconds / few.seconds, *ratios])
-        larger = many.mebibytes / few.mebibytes
-        is_met = max(slower, larger) <= 15 and many.mebibytes < MOST_MEBIBYTES
-        result = f"{slower:.1f}x the time, {larger:.1f}x the memory"
-        yield Row(f"`{name}` of {sizes[1]} against {sizes[0]}", str(many), str(few), result, "15x each, 1 GiB", is_met)
+        row = tenfold(f"`{name}` of {sizes[1]} against {sizes[0]}", setup.runs, small[name], large[name])
+        # The full JSON names every host for every VM, so its size grows with their product.
+        yield replace(row, goal="none", met=None) if name == "check -o json" else row
+
+
+def tenfold(work: str, runs: int, small: Command, large: Command) -> Row:
+    few, many = costs(1, small, large)
+    ratios = [times(large)[0] / times(small)[0] for _ in range(runs - 1)]
+    slower = statistics.median([many.seconds / few.seconds, *ratios])
+    larger = many.mebibytes / few.mebibytes
+    is_met = max(slower, larger) <= 15 and many.mebibytes < MOST_MEBIBYTES
+    result = f"{slower:.1f}x the time, {larger:.1f}x the memory"
+    return Row(work, str(many), str(few), result, "15x each, 1 GiB", is_met)
 
 
 def commands(setup: Setup, nodes: int) -> dict[str, Command]:
     files = kubevirt.files(setup, nodes)
-    classes = setup.work / "classes.json"
-    classes.write_text("\n".join(json.dumps(cpu_class(number)) for number in range(CLASS_COUNT)))
     check: Command = [setup.hostcap, "check", files.vms, "--nodes", files.nodes]
     summary = json.loads(output([*check, "--summary", "-o", "json"]))["summary"]
     if summary["ok"] != nodes * kubevirt.VMS_PER_NODE:
         raise SystemExit(f"not every generated VM was judged fine: {summary}")
-    with_classes: Command = ["--class", classes, "--nodes", files.nodes]
+    with_classes: Command = ["--class", classes(setup), "--nodes", files.nodes]
     return {
         "check": check,
         "check --summary -o json": [*check, "--summary", "-o", "json"],
@@ -57,6 +61,12 @@ def without_models(files: kubevirt.Files) -> Path:
     for vm in vms:
         del vm["spec"]["template"]["spec"]["domain"]["cpu"]
     return fleet.write_json(file, vms)
+
+
+def classes(setup: Setup) -> Path:
+    file = setup.work / "classes.json"
+    file.write_text("\n".join(json.dumps(cpu_class(number)) for number in range(CLASS_COUNT)))
+    return file
 
 
 def cpu_class(number: int) -> object:

@@ -1,51 +1,92 @@
-"""`controller --watch-vms` against kube-scheduler, with the same Nodes and the same VMs' pods."""
+"""`controller --watch-vms` on a cluster of varied VMs: its memory, and how soon the gauges follow a change."""
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import fleet
+import kubevirt
 from apiserver import Cluster, Daemon, cluster, for_each, stopwatch, wait_until
-from cluster import NODES, create_node, heartbeat, scheduler_mebibytes
+from cluster import NODES, create_node, heartbeat
 from fleet import Json
 from measure import Row, Setup, duration
+from traits import MIXED, Traits
+from varied_cluster import MODEL, VariedCluster
 
-VMS_PER_NODE = 4
-INSTANCES = "/apis/kubevirt.io/v1/namespaces/default/virtualmachineinstances"
-PODS = "/api/v1/namespaces/default/pods"
-MODELS = ["host-model", "Nehalem", "Westmere", "host-model", "Nehalem"]
-GIBIBYTES = [2, 4, 8]
+VMS_PER_NODE = 10
+MOST_MEBIBYTES = 150
+MOST_SECONDS = 5
 PASSES = "vm_pass_duration_seconds_count"
-TIME = "2026-01-01T00:00:00Z"
+PLURALS = {
+    "KubeVirt": "kubevirts",
+    "Namespace": "namespaces",
+    "PersistentVolume": "persistentvolumes",
+    "PersistentVolumeClaim": "persistentvolumeclaims",
+    "Pod": "pods",
+    "VirtualMachineInstance": "virtualmachineinstances",
+}
+# A VM without any trait, which every node can take. Its gauge shows each change.
+CANARY = kubevirt.Guest("canary", "default", fleet.node_name(0), kubevirt.SIZES[0], MODEL, app=None)
+CANARY_TARGETS = 'vm_migration_targets{namespace="default",name="canary"}'
 
 
 def rows(setup: Setup) -> Iterator[Row]:
-    count = setup.hosts * VMS_PER_NODE
-    with cluster() as api:
-        api.run(["kubectl", "create", "-f", "-"], api.run([setup.hostcap, "crd"]) + "\n---\n" + json.dumps(instance_crd()))
-        api.run(["kubectl", "wait", "--for=condition=Established", "crd", "--all"])
-        for_each(fleet.nodes(setup.hostcap, setup.hosts), lambda node: create_node(api, node))
-        for_each(range(count), lambda number: start_vm(api, number, f"node-{number % setup.hosts:05}"))
-        scheduler = scheduler_mebibytes(api)
-
-        with api.hostcap(setup.hostcap, "controller", "--watch-vms") as controller:
-            wait_until("the VMs are judged", lambda: controller.metric("vm_watch_current") == 1)
-            movable = controller.metric('vms{state="movable"}')
-            if movable < count * 0.9:
-                raise SystemExit(f"only {movable} of {count} VMs were judged movable")
-            shapes = controller.metric("vm_shapes_judged_total")
-            yield heartbeats(api, controller, setup.hosts)
-            yield cordon(api, controller)
-            peak = controller.peak_mebibytes()
-        work = f"Peak memory watching {setup.hosts:,} nodes and {count:,} VMs of {shapes} shapes, against kube-scheduler"
-        result = f"1/{scheduler / peak:.1f}"
-        yield Row(work, f"{peak:.1f} MiB", f"{scheduler:.0f} MiB", result, "1/5", peak * 5 <= scheduler)
+    # A stopped VM has no instance, so there would be fewer to watch.
+    for traits in setup.mixes or [MIXED & ~Traits.STOPPED]:
+        with cluster() as api:
+            count = populate(api, VariedCluster(setup.hostcap, setup.watched_nodes, traits, VMS_PER_NODE))
+            with api.hostcap(setup.hostcap, "controller", "--watch-vms") as controller:
+                await_verdicts(controller, count)
+                yield heartbeats(api, controller, setup.watched_nodes)
+                yield from changes(api, controller)
+                peak = controller.peak_mebibytes()
+        work = f"Peak memory watching {setup.watched_nodes:,} nodes and {count:,} instances, {traits}"
+        yield Row(work, f"{peak:.1f} MiB", "", "", f"under {MOST_MEBIBYTES} MiB", peak < MOST_MEBIBYTES)
 
 
-def heartbeats(api: Cluster, controller: Daemon, hosts: int) -> Row:
+def populate(api: Cluster, varied: VariedCluster) -> int:
+    """Returns the number of instances."""
+    definitions = [json.dumps(stand_in_crd(kind)) for kind in ("KubeVirt", "VirtualMachineInstance")]
+    api.run(["kubectl", "create", "-f", "-"], "\n---\n".join([api.run([varied.hostcap, "crd"]), *definitions]))
+    api.run(["kubectl", "wait", "--for=condition=Established", "crd", "--all"])
+    api.run(["kubectl", "create", "namespace", "kubevirt"])
+    for_each(varied.nodes(), lambda node: create_node(api, node))
+    objects = [item for item in varied.objects() if item["kind"] in PLURALS]
+    for_each([item for item in objects if item["kind"] == "Namespace"], lambda item: create(api, item))
+    for_each([item for item in objects if item["kind"] != "Namespace"], lambda item: create(api, item))
+    return sum(item["kind"] == "VirtualMachineInstance" for item in objects)
+
+
+def collection(item: Json) -> str:
+    version, namespace = item["apiVersion"], item["metadata"].get("namespace")
+    root = f"/apis/{version}" if "/" in version else f"/api/{version}"
+    return "/".join([root, *(["namespaces", namespace] if namespace else []), PLURALS[item["kind"]]])
+
+
+def path(item: Json) -> str:
+    return f"{collection(item)}/{item['metadata']['name']}"
+
+
+def create(api: Cluster, item: Json) -> None:
+    api.create(collection(item), item)
+    # The API server drops the status of a new object of its own kinds.
+    if item["apiVersion"] == "v1" and "status" in item:
+        api.patch(f"{path(item)}/status", {"status": item["status"]})
+
+
+def await_verdicts(controller: Daemon, count: int) -> None:
+    wait_until("the VMs are judged", lambda: controller.metric("vm_watch_current") == 1)
+    judged, unknown = controller.total(r"vms\{"), controller.metric('vms{state="unknown"}')
+    if judged != count or unknown:
+        raise SystemExit(f"of {count} instances, {judged} were judged, and {unknown} of those are unknown")
+
+
+def heartbeats(api: Cluster, controller: Daemon, nodes: int) -> Row:
+    instances = api.get("/apis/kubevirt.io/v1/virtualmachineinstances?limit=500")["items"]
+
     def beat(number: int) -> None:
-        heartbeat(api, number % hosts, number * 2)
-        api.patch(f"{INSTANCES}/vm-{number % hosts:05}", {"status": {"guestOSInfo": {"version": str(number)}}})
+        heartbeat(api, number % nodes, number * 2)
+        api.patch(path(instances[number % len(instances)]), {"status": {"guestOSInfo": {"version": str(number)}}})
 
     before, count = controller.metric(PASSES), 500
     for_each(range(count), beat)
@@ -54,84 +95,42 @@ def heartbeats(api: Cluster, controller: Daemon, hosts: int) -> Row:
     return Row(f"{count} heartbeats of Nodes and of VMs", f"{passes} passes", "", "", "none", passes == 0)
 
 
-def cordon(api: Cluster, controller: Daemon) -> Row:
-    # A Nehalem guest, which every other node can run.
-    series = 'vm_migration_targets{namespace="default",name="vm-00001"}'
-    before = controller.metric(series)
-    took: list[float] = []
-    with stopwatch(took):
-        api.patch(f"{NODES}/node-00000", {"spec": {"unschedulable": True}})
-        wait_until("the cordon shows", lambda: controller.metric(series) == before - 1)
-    return Row("A cordon until the VMs' gauges show it", duration(took[0]), "", "", "within 5 s", took[0] <= 5)
+def changes(api: Cluster, controller: Daemon) -> Iterator[Row]:
+    """Each change follows the last at once, as in a busy cluster."""
+    instance = kubevirt.instance(CANARY)
+
+    def until_shown(what: str, change: Callable[[], None]) -> Row:
+        before = controller.metric(CANARY_TARGETS)
+        took: list[float] = []
+        with stopwatch(took):
+            change()
+            wait_until(f"the gauges show {what}", lambda: controller.metric(CANARY_TARGETS) != before)
+        work, goal = f"From {what} until the gauges show it", f"within {MOST_SECONDS} s"
+        return Row(work, duration(took[0]), "", "", goal, took[0] <= MOST_SECONDS)
+
+    def patch_node(number: int, change: Json) -> Callable[[], None]:
+        return lambda: api.patch(f"{NODES}/{fleet.node_name(number)}", change)
+
+    create(api, kubevirt.launcher_pod(CANARY))
+    yield until_shown("a new instance", lambda: create(api, instance))
+    yield until_shown("a cordon", patch_node(1, {"spec": {"unschedulable": True}}))
+    without_model = {"metadata": {"labels": {kubevirt.MODEL_LABEL + MODEL: None}}}
+    yield until_shown("a node's loss of a CPU model", patch_node(2, without_model))
+    pinned = {"status": {"conditions": [{"type": "LiveMigratable", "status": "False"}]}}
+    yield until_shown("an instance's loss of LiveMigratable", lambda: api.patch(path(instance), pinned))
 
 
-def instance_crd() -> Json:
-    """A stand-in for KubeVirt's CRD, which keeps any field."""
+def stand_in_crd(kind: str) -> Json:
+    """A stand-in for one of KubeVirt's CRDs, which keeps any field."""
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": "virtualmachineinstances.kubevirt.io"},
+        "metadata": {"name": f"{PLURALS[kind]}.kubevirt.io"},
         "spec": {
             "group": "kubevirt.io",
             "scope": "Namespaced",
-            "names": {"kind": "VirtualMachineInstance", "plural": "virtualmachineinstances"},
+            "names": {"kind": kind, "plural": PLURALS[kind]},
             "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
-        },
-    }
-
-
-def start_vm(api: Cluster, number: int, node: str) -> None:
-    name, model, gibibytes = f"vm-{number:05}", MODELS[number % len(MODELS)], GIBIBYTES[number % len(GIBIBYTES)]
-    stored = json.loads(api.send("POST", INSTANCES, json.dumps(instance(name, node, model, gibibytes)).encode()))
-    api.create(PODS, launcher(name, stored["metadata"]["uid"], node, model, gibibytes))
-    api.patch(f"{PODS}/virt-launcher-{name}/status", {"status": {"phase": "Running"}})
-
-
-def instance(name: str, node: str, model: str, gibibytes: int) -> Json:
-    return {
-        "apiVersion": "kubevirt.io/v1",
-        "kind": "VirtualMachineInstance",
-        "metadata": {"name": name, "labels": {"kubevirt.io/domain": name, "kubevirt.io/nodeName": node}},
-        "spec": {
-            "architecture": "amd64",
-            "evictionStrategy": "LiveMigrate",
-            "domain": {
-                "cpu": {"cores": 2, "model": model},
-                "memory": {"guest": f"{gibibytes}Gi"},
-                "machine": {"type": "q35"},
-                "devices": {
-                    "disks": [{"name": "root", "disk": {"bus": "virtio"}}],
-                    "interfaces": [{"name": "default", "masquerade": {}}],
-                },
-            },
-            "networks": [{"name": "default", "pod": {}}],
-            "volumes": [{"name": "root", "containerDisk": {"image": "none"}}],
-        },
-        "status": {
-            "phase": "Running",
-            "nodeName": node,
-            "machine": {"type": "q35"},
-            "conditions": [
-                {"type": kind, "status": "True", "lastTransitionTime": TIME} for kind in ("Ready", "LiveMigratable")
-            ],
-        },
-    }
-
-
-def launcher(name: str, uid: str, node: str, model: str, gibibytes: int) -> Json:
-    """Much smaller than a real launcher pod, which favours kube-scheduler: it keeps whole pods."""
-    devices = {f"devices.kubevirt.io/{device}": "1" for device in ("kvm", "tun", "vhost-net")}
-    requests = devices | {"cpu": "200m", "memory": f"{gibibytes * 1024 + 276}Mi", "ephemeral-storage": "50M"}
-    selector = {"kubernetes.io/arch": "amd64", "kubevirt.io/schedulable": "true"}
-    if model != "host-model":
-        selector[f"cpu-model.node.kubevirt.io/{model}"] = "true"
-    labels = {"kubevirt.io": "virt-launcher", "kubevirt.io/created-by": uid, "vm.kubevirt.io/name": name}
-    return {
-        "metadata": {"name": f"virt-launcher-{name}", "labels": labels, "annotations": {"kubevirt.io/domain": name}},
-        "spec": {
-            "nodeName": node,
-            "nodeSelector": selector,
-            "containers": [{"name": "compute", "image": "none", "resources": {"requests": requests, "limits": devices}}],
         },
     }
