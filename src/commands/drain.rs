@@ -29,7 +29,7 @@ Examples:
   hostcap drain pve2 --nodes fleet/ -o proxmox           from what `collect` gathered
   hostcap drain --all --cluster --loses hle,rtm          around a microcode update
 
-The command changes nothing. Exit status: 1 if a wave leaves a VM behind, or may.";
+The command changes nothing. Exit status: 1 if a wave leaves a VM behind or costs a quorum, or may.";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -43,7 +43,7 @@ pub(crate) struct Args {
     #[arg(long)]
     all: bool,
 
-    /// The most hosts that may be down together
+    /// The most hosts that may be down together; a wave has fewer where a quorum needs that
     #[arg(long, value_name = "K", default_value = "1")]
     at_once: NonZeroUsize,
 
@@ -90,7 +90,8 @@ pub(crate) struct Args {
     #[arg(long, conflicts_with = "wave")]
     moves: bool,
 
-    /// Give only this wave's moves, as text or as what to apply
+    /// Give only this wave's moves. Only wave 1 can be printed for applying; its last line names
+    /// the hosts to plan next
     #[arg(long, value_name = "N")]
     wave: Option<NonZeroUsize>,
 
@@ -114,7 +115,7 @@ enum PlanFormat {
     Deckhouse,
     /// `qm migrate` lines
     Proxmox,
-    /// `virsh migrate` lines
+    /// `virsh migrate` lines, or `openstack server migrate` for Nova's instances
     Libvirt,
 }
 
@@ -135,6 +136,13 @@ pub(crate) fn run(mut args: Args, context: &Context) -> Result<Outcome> {
     ensure!(
         args.wave.is_none() || !matches!(args.output, PlanFormat::Json | PlanFormat::Yaml),
         "--wave is for the text and for what to apply; JSON and YAML have every wave"
+    );
+    ensure!(
+        args.wave.is_none_or(|wave| wave.get() == 1) || args.output == PlanFormat::Text,
+        "--wave: only wave 1 can be printed for applying. Each run plans afresh, so a later wave \
+         would belong to another plan and hosts would be skipped. Carry out wave 1, then run again \
+         with the hosts that its last line names, and --wave 1. Or leave --wave out, to print all \
+         waves of one plan"
     );
     let context = &args.stack.apply(context);
     args.nodes.default_to_collected(&args.vms);
@@ -240,7 +248,7 @@ impl Args {
             PlanFormat::Proxmox => Tool::Proxmox,
             PlanFormat::Libvirt => Tool::Libvirt { uri: &self.uri },
         };
-        output::print(&drain.script(tool, wave)?)?;
+        output::print(&drain.script(tool, wave.is_some())?)?;
         if !drain.ok {
             output::warn(format_args!("{} Leave -o out to see why.", headline(drain)));
         }
@@ -263,6 +271,9 @@ fn write_next(page: &mut Page, drain: &Drain, detail: Detail, vms: &[Vm]) {
         Detail::Waves => page.next(format_args!(
             "add --wave 1 to see that wave's moves, and -o {format} to print them as what to apply"
         )),
+        Detail::OneWave(2..) => {
+            page.next("carry out wave 1, and then plan again for the hosts that are left")
+        }
         Detail::EveryMove | Detail::OneWave(_) => page.next(format_args!(
             "add -o {format} to print the moves as what to apply"
         )),

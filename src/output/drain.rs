@@ -1,8 +1,10 @@
 //! A maintenance plan, for people: the verdict, what is in the way, and then the waves.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use hostcap_compute::analysis::{Blocked, Drain, PlannedMove, Wave};
+use hostcap_compute::fleet::{QuorumEffect, QuorumFinding};
 use hostcap_compute::text::{count, some_of};
 use hostcap_compute::vm::Answer;
 
@@ -39,6 +41,7 @@ impl Detail {
 /// Writes a plan, without what it did not check.
 pub(crate) fn write_drain(page: &mut Page, drain: &Drain, detail: Detail) {
     page.verdict(drain.answer, headline(drain));
+    write_quorums(page, &drain.quorums());
     for (answer, title) in [
         (
             Answer::No,
@@ -99,6 +102,11 @@ pub(crate) fn headline(drain: &Drain) -> String {
         _ => count(summary.hosts, "host"),
     };
     let left = count(summary.blocked, "VM");
+    let loss = quorum_loss(&drain.quorums()).filter(|_| summary.blocked == 0);
+    if let Some(loss) = loss {
+        let answer = format!("Draining {hosts} {loss}. The VMs could leave in {size}.");
+        return super::verdict::assuming(answer, &drain.assumed);
+    }
     let answer = match drain.answer {
         Answer::Yes => format!("{hosts} can be drained in {size}."),
         Answer::No => {
@@ -114,6 +122,29 @@ pub(crate) fn headline(drain: &Drain) -> String {
         ),
     };
     super::verdict::assuming(answer, &drain.assumed)
+}
+
+/// As in `costs the quorum of etcd`, for the worst of some findings.
+pub(crate) fn quorum_loss(findings: &[QuorumFinding]) -> Option<String> {
+    let worst = findings.iter().min_by_key(|it| Reverse(it.effect))?;
+    match worst.effect {
+        QuorumEffect::Caution => None,
+        QuorumEffect::Unknown => Some(format!("may cost {}", worst.kind)),
+        QuorumEffect::Lost => Some(format!("costs {}", worst.kind)),
+    }
+}
+
+pub(crate) fn write_quorums(page: &mut Page, findings: &[QuorumFinding]) {
+    if findings.is_empty() {
+        return;
+    }
+    page.gap();
+    page.heading("Quorum");
+    for finding in findings {
+        let hosts = some_of(&finding.hosts, HOSTS_SHOWN);
+        page.wrapped("  - ", format_args!("{hosts}: {}", finding.message));
+        page.wrapped("    ", format_args!("Remedy: {}", finding.remedy));
+    }
 }
 
 fn write_refusers(page: &mut Page, blocked: &Blocked) {
@@ -162,6 +193,7 @@ fn write_overview(page: &mut Page, drain: &Drain) {
             ),
             (wave.shut_down.len(), "shut down"),
             (blocked_in(drain, number).count(), "blocked"),
+            (usize::from(wave.costs_quorum()), "quorum at risk"),
         ];
         let notes = notes
             .iter()
@@ -223,6 +255,12 @@ fn write_wave(page: &mut Page, drain: &Drain, wave: &Wave, number: usize) {
                 "Do not go on while these are still there: {}.",
                 blocked.join(", ")
             ),
+        );
+    }
+    if wave.costs_quorum() {
+        return instruct(
+            page,
+            format!("Do not take {hosts} down: a quorum is at risk."),
         );
     }
     let off: Vec<_> = wave.shut_down.iter().map(|shutdown| shutdown.vm).collect();

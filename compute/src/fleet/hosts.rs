@@ -32,6 +32,8 @@ pub struct Fleet<'a> {
     unselected: Vec<Member<'a>>,
     /// The Nodes that are no virtualization hosts, sorted by name.
     others: Vec<&'a Host>,
+    /// Those of them that a selector took out. They still vote in the cluster's quorums.
+    unselected_others: Vec<&'a Host>,
     has_virt_handler: bool,
     /// Of all schedulable hosts, with the name of the one that has it.
     lowest_tsc: Option<(u64, &'a str)>,
@@ -123,6 +125,7 @@ impl<'a> Fleet<'a> {
             members,
             unselected: Vec::new(),
             others,
+            unselected_others: Vec::new(),
             has_virt_handler,
             is_strict: false,
             assumed: BTreeSet::new(),
@@ -227,7 +230,8 @@ impl<'a> Fleet<'a> {
     pub fn retain(mut self, keep: impl Fn(&Host) -> bool) -> Self {
         let unselected = self.members.extract_if(.., |member| !keep(member.host));
         self.unselected.extend(unselected);
-        self.others.retain(|host| keep(host));
+        let unselected = self.others.extract_if(.., |host| !keep(host));
+        self.unselected_others.extend(unselected);
         (self.groups, self.places) = Default::default();
         self
     }
@@ -272,6 +276,7 @@ impl<'a> Fleet<'a> {
             members: self.members.clone(),
             unselected: self.unselected.clone(),
             others: self.others.clone(),
+            unselected_others: self.unselected_others.clone(),
             pods: self.pods.clone(),
             namespaces: self.namespaces.clone(),
             policies: self.policies,
@@ -313,6 +318,14 @@ impl<'a> Fleet<'a> {
     /// The Nodes that are no virtualization hosts, sorted by name.
     pub fn left_out(&self) -> &[&'a Host] {
         &self.others
+    }
+
+    /// Every host that was given, also those that run no VMs or were not selected.
+    pub(super) fn whole_cluster(&self) -> impl Iterator<Item = (&'a Host, Option<&'a HostRecord>)> {
+        let members = self.members.iter().chain(&self.unselected);
+        let others = self.others.iter().chain(&self.unselected_others);
+        let members = members.map(|member| (member.host, member.record));
+        members.chain(others.map(|host| (*host, None)))
     }
 
     /// Whether the cluster runs KubeVirt's virt-handler, which then decides who takes part.

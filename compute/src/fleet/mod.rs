@@ -7,6 +7,7 @@ mod gap;
 mod group;
 mod hosts;
 mod membership;
+mod quorum;
 mod reads;
 
 pub use assumed::{Assumed, UnknownAssumption};
@@ -18,3 +19,5 @@ pub(crate) use group::{as_source, names_in, signature};
 pub use hosts::{Fleet, TooManyGroups, UnknownHost};
 pub(crate) use membership::LabelDoubt;
 pub use membership::{is_virtualization_host, runs_virt_handler};
+pub(crate) use quorum::Quorums;
+pub use quorum::{QuorumEffect, QuorumFinding, QuorumKind};

@@ -23,7 +23,9 @@ pub use platform::{
     Devices, Fact, Hugepages, Kernel, Ksm, Kvm, MediatedType, NumaNode, PciDevice, Sev, SevKinds,
     Topology, TransparentHugepages,
 };
-pub use proxmox::{MappingKind, ProxmoxNode, ProxmoxStorage, ResourceMapping};
+pub use proxmox::{
+    MappingKind, ProxmoxCeph, ProxmoxNode, ProxmoxQuorum, ProxmoxStorage, ResourceMapping,
+};
 pub use read::{FailedRead, ReadTime};
 pub use record::{HostRecord, NumaFreeMemory};
 pub use report::{HostReport, Report, SCHEMA_VERSION};

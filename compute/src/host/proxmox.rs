@@ -1,5 +1,7 @@
 //! What a Proxmox VE cluster's configuration says about one of its nodes.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +18,45 @@ pub struct ProxmoxNode {
     pub mappings: Option<Vec<ResourceMapping>>,
     /// The cluster's storages; `None` if they could not be read.
     pub storages: Option<Vec<ProxmoxStorage>>,
+    /// What decides how many nodes may be down; `None` if it was not read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quorum: Option<ProxmoxQuorum>,
+}
+
+/// The votes of a Proxmox cluster, as one of its nodes saw them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct ProxmoxQuorum {
+    /// Each node's votes in corosync. A node that is not listed has one.
+    pub votes: BTreeMap<String, u32>,
+    /// The votes of the cluster's QDevice, or 0 without one.
+    pub device_votes: u32,
+    /// corosync's `two_node`, with which either of two nodes is enough.
+    pub two_node: bool,
+    /// corosync's `expected_votes`, where it is set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expected_votes: Option<u32>,
+    /// The nodes that were not online, sorted.
+    pub offline: Vec<String>,
+    /// The Ceph that runs on the cluster's own nodes, if there is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ceph: Option<ProxmoxCeph>,
+}
+
+/// Ceph on the nodes of a Proxmox cluster.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct ProxmoxCeph {
+    /// The node of each monitor, or its address if no node is known to have that. Sorted.
+    pub monitors: Vec<String>,
+    /// Whether this node has OSDs; `None` if that could not be read.
+    pub has_osds: Option<bool>,
+    /// The copies that a pool has by default.
+    pub size: Option<u32>,
+    /// The copies that a pool needs by default in order to work.
+    pub min_size: Option<u32>,
 }
 
 /// A name under which VMs ask for a device or a directory on whichever node they run.

@@ -42,6 +42,22 @@ pub struct Metadata {
     #[serde(default, deserialize_with = "null_as_empty")]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub finalizers: Vec<String>,
+    /// The kinds of the objects that own it. They are read, and never written.
+    #[serde(default, rename = "ownerReferences", deserialize_with = "kinds")]
+    #[serde(skip_serializing)]
+    #[schemars(skip)]
+    pub owner_kinds: Vec<String>,
+}
+
+fn kinds<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    #[derive(Deserialize)]
+    struct Reference {
+        #[serde(default)]
+        kind: String,
+    }
+
+    let references: Vec<Reference> = null_as_empty(deserializer)?;
+    Ok(references.into_iter().map(|owner| owner.kind).collect())
 }
 
 impl Metadata {

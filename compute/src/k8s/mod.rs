@@ -28,6 +28,7 @@ pub use label_syntax::{InvalidLabel, check_key, check_value};
 pub use longhorn::LonghornReplica;
 pub use metadata::Metadata;
 pub(crate) use metadata::null_as_empty;
+pub(crate) use pod::CephRole;
 pub use pod::{Namespace, Pod};
 use policies::ObjectKey;
 pub use policies::Policies;

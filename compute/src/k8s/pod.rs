@@ -23,8 +23,26 @@ pub struct Pod {
     pub(crate) is_terminating: bool,
     /// It belongs to a DaemonSet or is a static pod, so a drain does not send it elsewhere.
     pub(crate) stays_on_node: bool,
+    /// The scheduler may delete it for a pod of a higher priority.
+    pub(crate) priority: i32,
     /// Present for a pod that runs a VM.
     pub(crate) launcher: Option<Box<Launcher>>,
+    /// Present for a pod in which Rook runs a monitor or an OSD.
+    pub(crate) ceph: Option<CephDaemon>,
+}
+
+/// A daemon that Ceph cannot lose too many of.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct CephDaemon {
+    pub(crate) role: CephRole,
+    /// Its pod's `Ready` condition is not false.
+    pub(crate) is_ready: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum CephRole {
+    Monitor,
+    Osd,
 }
 
 /// What only the pod of a running VM tells of it.
@@ -120,6 +138,7 @@ enum OwnerKind {
 struct PodSpec {
     node_name: Option<String>,
     priority_class_name: Option<String>,
+    priority: Option<i32>,
     #[serde(deserialize_with = "null_as_empty")]
     node_selector: BTreeMap<String, String>,
     #[serde(deserialize_with = "null_as_empty")]
@@ -149,6 +168,8 @@ struct Affinity {
 #[serde(default, rename_all = "camelCase")]
 struct PodStatus {
     phase: Option<String>,
+    #[serde(deserialize_with = "null_as_empty")]
+    conditions: Vec<Condition>,
     #[serde(deserialize_with = "null_as_empty")]
     container_statuses: Vec<ContainerStatus>,
     #[serde(deserialize_with = "null_as_empty")]
@@ -181,6 +202,13 @@ struct Requirements {
     requests: Amounts,
     #[serde(deserialize_with = "null_as_empty")]
     limits: Amounts,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: String,
+    status: String,
 }
 
 type Amounts = BTreeMap<String, Quantity>;
@@ -267,7 +295,21 @@ impl From<WirePod> for Pod {
         let domain = annotations.kubevirt_domain.or(annotations.deckhouse_domain);
         let mut owners = metadata.owner_references.iter();
         let limits = domain.as_ref().map(|_| Arc::new(spec.limits()));
+        let ceph_role = match metadata.labels.get("app") {
+            // A canary only tries out where a monitor could run.
+            Some("rook-ceph-mon") if metadata.labels.get("mon_canary").is_none() => {
+                Some(CephRole::Monitor)
+            }
+            Some("rook-ceph-osd") => Some(CephRole::Osd),
+            _ => None,
+        };
+        let is_failing = |it: &Condition| it.r#type == "Ready" && it.status != "True";
         Self {
+            ceph: ceph_role.map(|role| CephDaemon {
+                role,
+                is_ready: !status.conditions.iter().any(is_failing),
+            }),
+            priority: spec.priority.unwrap_or(0),
             name: metadata.name,
             requests: Arc::new(spec.requests(&status)),
             node: spec.node_name.filter(|name| !has_ended && !name.is_empty()),

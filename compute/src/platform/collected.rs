@@ -8,7 +8,7 @@ use super::problem::Problem;
 use super::proxmox::{Cluster, PROXMOX, Running};
 use crate::fleet::{Census, CollectedHost, Gap, VmIdentity};
 use crate::host::{CollectedVm, NoteKind, VmInventory, VmPlatform, VmState};
-use crate::vm::{Demands, Finding, Kind, Platform, Topic, Vm};
+use crate::vm::{Demands, Finding, Kind, Platform, Topic, Unstoppable, Vm};
 
 const COLLECT_AGAIN: &str = "run `hostcap collect` again, with --sudo if a read was denied";
 
@@ -31,7 +31,8 @@ pub(super) fn vms(
     }
     let mut vms = Vec::new();
     for collected in &inventory.vms {
-        let vm = read(collected, &cluster);
+        let mut vm = read(collected, &cluster);
+        note_control(&mut vm, collected, inventory.nova_conf.is_some());
         if let Some(uuid) = uuid_of_running(collected) {
             census.add_sighting(VmIdentity::RunningDomain(uuid), &vm.name, host);
         }
@@ -111,6 +112,20 @@ fn read(collected: &CollectedVm, cluster: &Cluster) -> Vm {
         ));
     }
     vm
+}
+
+/// Finds what only a whole inventory shows of who controls a domain.
+fn note_control(vm: &mut Vm, collected: &CollectedVm, host_runs_nova: bool) {
+    if collected.platform != VmPlatform::Libvirt {
+        return;
+    }
+    let texts = [&collected.live_definition, &collected.definition];
+    let owner = |xml: &String| libvirt::owner::of(xml, host_runs_nova);
+    vm.manager = (vm.manager.take()).or_else(|| texts.into_iter().flatten().find_map(owner));
+    // A manager keeps the definitions of its transient domains itself.
+    if collected.definition.is_none() && vm.manager.is_none() {
+        vm.unstoppable = Some(Unstoppable::TransientDomain);
+    }
 }
 
 fn read_domain(collected: &CollectedVm) -> Result<Vm, String> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Demands, Eviction};
+use super::{Demands, Eviction, Manager, Unstoppable};
 use crate::k8s::{Labels, PodProfile};
 
 /// One VM, and all that it asks of a host. [`Definitions`](crate::platform::Definitions) reads
@@ -38,6 +38,9 @@ pub struct Vm {
     pub(crate) id: Option<String>,
     /// What the command that migrates it needs beyond the usual, such as `--with-local-disks`.
     pub(crate) migrate_flags: Vec<&'static str>,
+    /// What owns it, if that is not the platform whose definition it has.
+    pub(crate) manager: Option<Manager>,
+    pub(crate) unstoppable: Option<Unstoppable>,
     /// The labels and the inter-pod rules of the pod that it runs in. They differ between VMs that
     /// are otherwise alike, so they are no part of its demands.
     pub(crate) pod: Option<Arc<PodProfile>>,
@@ -96,6 +99,8 @@ impl Vm {
             awaits_migration: false,
             id: None,
             migrate_flags: Vec::new(),
+            manager: None,
+            unstoppable: None,
             pod: None,
             demands: Arc::new(demands),
             live: None,

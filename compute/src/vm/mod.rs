@@ -3,6 +3,7 @@
 //! Each platform reads its own definitions into a [`Vm`], so that one judge serves them all.
 
 mod builder;
+mod control;
 mod cpu;
 mod definition;
 mod demands;
@@ -17,6 +18,7 @@ mod verdict;
 
 pub(crate) use crate::k8s::{Resource, Resources};
 pub use builder::VmBuilder;
+pub(crate) use control::{Manager, Unstoppable};
 pub(crate) use cpu::FeaturePolicy;
 pub use cpu::{Clock, GuestCpu};
 pub use definition::{Kind, Vm};

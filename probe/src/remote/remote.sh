@@ -155,7 +155,8 @@ proxmox() {
     esac
     entries etc/pve etc/pve/mapping
     links etc/pve/local
-    files etc/pve/.members etc/pve/storage.cfg
+    files etc/pve/.members etc/pve/storage.cfg etc/pve/corosync.conf etc/pve/ceph.conf
+    entries var/lib/ceph var/lib/ceph/osd var/lib/ceph/osd/*
     files etc/pve/mapping/pci.cfg etc/pve/mapping/usb.cfg etc/pve/mapping/directory.cfg
     if "$with_vms"; then proxmox_vms; fi
 }

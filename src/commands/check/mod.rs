@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result};
 use hostcap_compute::analysis::{Cause, Check, CheckOptions, FailOn, Problem, Summary};
 use hostcap_compute::fit::NEVER_CHECKED;
-use hostcap_compute::fleet::Assumed;
+use hostcap_compute::fleet::{Assumed, QuorumFinding};
 use hostcap_compute::vm::Answer;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -105,6 +105,7 @@ pub(super) struct Brief<'a> {
     summary: Summary,
     problems: Vec<Problem<'a>>,
     unjudged: &'a [Cause<'a>],
+    quorums: &'a [QuorumFinding<'a>],
     others_stranded: usize,
     evictions: Vec<Cause<'a>>,
     warnings: Vec<Cause<'a>>,
@@ -165,6 +166,7 @@ pub(crate) fn run(mut args: Args, context: &Context) -> Result<Outcome> {
             summary: check.summary,
             problems: check.problems(),
             unjudged: &check.unjudged,
+            quorums: &check.quorums,
             others_stranded: check.others_stranded,
             warnings: check.warnings(),
             not_checked: check.not_checked(),

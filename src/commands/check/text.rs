@@ -8,6 +8,7 @@ use hostcap_compute::text::{count, some_of};
 use hostcap_compute::vm::{Answer, EvictionEffect, Kind};
 
 use crate::output::Page;
+use crate::output::drain::{quorum_loss, write_quorums};
 use crate::output::verdict::{
     HOSTS_SHOWN, assuming, refusals_in_words, write_causes, write_findings, write_not_checked,
 };
@@ -64,6 +65,7 @@ pub(crate) fn write_check(
         assuming(headline(check.summary, check.hosts), &check.assumed),
     );
     write_drain(page, check);
+    write_quorums(page, &check.quorums);
     write_causes(
         page,
         "Could not be judged",
@@ -151,7 +153,7 @@ fn write_drain(page: &mut Page, check: &Check) {
         (!check.unjudged.is_empty()).then(|| "may strand what could not be judged".to_owned());
     let effects: Vec<_> = effects
         .into_iter()
-        .chain([others, unjudged])
+        .chain([others, unjudged, quorum_loss(&check.quorums)])
         .flatten()
         .collect();
     let effects = if effects.is_empty() && check.drainable != Some(Answer::Yes) {

@@ -1,6 +1,9 @@
 //! `drain` on the command line, and its plans under the real kube-scheduler.
 
 mod doubts;
+mod lines;
+mod procedure;
+mod quorum;
 mod scheduler;
 
 use crate::support::{FLEET, Run, hostcap};
@@ -15,7 +18,7 @@ fn each_platform_gets_its_own_commands_for_the_same_moves() {
     for (platform, command) in [
         ("kubevirt", "kind: VirtualMachineInstanceMigration"),
         ("proxmox", "qm migrate 102 "),
-        ("libvirt", "migrate "),
+        ("libvirt", "virsh migrate "),
     ] {
         let plan = drain(platform, "icelake-1 -o json").exits(0).json();
         let script = drain(platform, &format!("icelake-1 -o {platform}"))

@@ -8,12 +8,13 @@ mod shape;
 use std::collections::{BTreeSet, HashMap};
 
 pub(super) use occupancy::no_pods_given;
+pub(super) use problems::why_stuck;
 pub use problems::{Cause, Problem};
-pub(super) use problems::{nearest_miss, why_stuck};
 use rayon::prelude::*;
 pub use result::{Check, Checked, FailOn, KeptOff, Move, Outcome, Stranded, Summary};
 use shape::Shape;
 
+use super::drain::quorum_answer;
 use crate::fit::Judge;
 use crate::fleet::{Fleet, Group, TooManyGroups, UnknownHost, as_source};
 use crate::vm::{Answer, Vm};
@@ -68,13 +69,19 @@ impl<'a> Fleet<'a> {
         let unjudged = occupancy::apply(self, vms, &drained, on, &mut checked);
         let of_vms = checked.iter().map(Checked::leaves_drain);
         let of_others = (!unjudged.is_empty()).then_some(Answer::Unknown);
-        let drainable = of_vms.chain(of_others).max().unwrap_or_default();
+        let quorums = self
+            .quorums()
+            .findings(&Vec::from_iter(drained.iter().copied()));
+        let drainable = of_vms
+            .chain(of_others)
+            .fold(quorum_answer(&quorums), Answer::max);
         let mut check = Check {
             ok: false,
             fail_on: options.fail_on,
             assumed: self.assumed(),
             drainable: (!drained.is_empty()).then_some(drainable),
             unjudged,
+            quorums,
             others_stranded: 0,
             hosts: self.hosts().len(),
             drain: drained.into_iter().collect(),

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::analysis::{Cause, HostList};
 use crate::fit::Judged;
-use crate::fleet::Assumed;
+use crate::fleet::{Assumed, QuorumFinding};
 use crate::vm::{Answer, Evicted, Eviction, Finding, Kind, Verdict};
 
 /// The result of [`Fleet::check`](crate::Fleet::check).
@@ -21,7 +21,8 @@ pub struct Check<'a> {
     pub fail_on: FailOn,
     /// What the user vouched for.
     pub assumed: Vec<Assumed>,
-    /// With a drain: whether every VM, chosen or not, leaves its hosts by a live migration.
+    /// With a drain: whether every VM, chosen or not, leaves its hosts by a live migration, and
+    /// every quorum holds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drainable: Option<Answer>,
     /// The number of hosts in the fleet.
@@ -34,6 +35,9 @@ pub struct Check<'a> {
     /// Without a drain, the reads of a collected folder that failed or disagree.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unjudged: Vec<Cause<'a>>,
+    /// The quorums that are in question while the drained hosts are down together.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub quorums: Vec<QuorumFinding<'a>>,
     /// How many VMs the drain strands or shuts down, or may, beside those that were chosen.
     pub others_stranded: usize,
     /// In the order in which the VMs were given.

@@ -1,6 +1,7 @@
 //! Empties hosts: the most constrained VMs first, with others moved aside where that makes room.
 
 use std::cmp::Reverse;
+use std::ops::AddAssign;
 
 use super::site::{Duty, Hop, Site};
 use crate::fit::Fences;
@@ -28,8 +29,27 @@ struct Tactic {
     chain: usize,
 }
 
-/// How many VMs stay that have to move, and how many that may be shut down. Fewer is better.
-pub(super) type Leftovers = (usize, usize);
+/// How many VMs stay that could move, by their duties. Less is better.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Leftovers {
+    pub(super) must_move: usize,
+    may_shut_down: usize,
+    give_way: usize,
+}
+
+impl Leftovers {
+    pub(super) fn is_none(self) -> bool {
+        self == Self::default()
+    }
+}
+
+impl AddAssign for Leftovers {
+    fn add_assign(&mut self, other: Self) {
+        self.must_move += other.must_move;
+        self.may_shut_down += other.may_shut_down;
+        self.give_way += other.give_way;
+    }
+}
 
 impl Site<'_, '_> {
     /// Moves as many VMs off these closed hosts as it can.
@@ -83,11 +103,12 @@ impl Site<'_, '_> {
 
     pub(super) fn leftovers_on(&self, hosts: &[usize]) -> Leftovers {
         let left = self.movable_on(hosts);
-        let bound = left
-            .iter()
-            .filter(|vm| self.duties[**vm] == Duty::Moves)
-            .count();
-        (bound, left.len() - bound)
+        let with = |duty| left.iter().filter(|vm| self.duties[**vm] == duty).count();
+        Leftovers {
+            must_move: with(Duty::Moves),
+            may_shut_down: with(Duty::MayShutDown),
+            give_way: with(Duty::GivesWay),
+        }
     }
 
     /// Returns the VMs that found no place, sorted.

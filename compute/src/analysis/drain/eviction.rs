@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::evacuate::Packing;
 use super::search::Searched;
 use super::site::{Site, Status};
-use super::{Roster, unseen};
+use super::{Roster, quorum_answer, unseen};
 use crate::fleet::Fleet;
 use crate::vm::{Answer, Vm};
 
@@ -28,6 +28,8 @@ pub struct HostRoom<'a> {
     pub has_targets: Answer,
     /// Whether an eviction would migrate each of its VMs, given a target.
     pub evicts_by_migration: Answer,
+    /// Whether every quorum holds without it.
+    pub keeps_quorums: Answer,
     /// The memory that it has for VMs, without hugepages; `None` if that is not known.
     pub memory_bytes: Option<u64>,
     /// What the VMs and pods on it leave of that.
@@ -45,7 +47,7 @@ impl Site<'_, '_> {
                 .for_each(|host| site.set_status(*host, Status::Closed))
         };
         close(self);
-        if self.evacuate(&hosts, Packing::Even) == (0, 0) {
+        if self.evacuate(&hosts, Packing::Even).is_none() {
             return Vec::new();
         }
         let (left, mut hops) = (self.movable_on(&hosts), self.hops_since(0));
@@ -93,13 +95,16 @@ impl<'a> Fleet<'a> {
         let mut site = Site::new(self, &roster, self, &[], 100);
         site.find_stuck_vms();
         let with_targets = self.hosts_with_targets(vms, &mut site);
+        let quorums = self.quorums();
         let room = |(host, has_targets): (usize, Answer)| {
             let residents = site.on_host[host].iter().map(|vm| roster.vms[*vm].0);
             let evicts_by_migration = residents.map(is_migrated).max().unwrap_or(Answer::Yes);
+            let keeps_quorums = quorum_answer(&quorums.findings(&[roster.name(host)]));
             let (memory_bytes, free_memory_bytes) = site.ledger.room.memory(host).unzip();
             HostRoom {
                 host: roster.name(host),
-                drainable: has_targets.max(evicts_by_migration),
+                drainable: has_targets.max(evicts_by_migration).max(keeps_quorums),
+                keeps_quorums,
                 has_targets,
                 evicts_by_migration,
                 memory_bytes,

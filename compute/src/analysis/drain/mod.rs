@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `roster`, `routes`, `site` | Number hosts and VMs, keep the judge's verdicts, and try moves on its ledger |
 //! | `evacuate`, `waves` | Plan quickly, in time that follows the number of moves |
+//! | `restart` | Decide which VMs may be shut down, and where they start again |
 //! | `search`, `proof` | Where that leaves a VM behind: find a plan after all, or prove that there is none |
 //! | `report`, `script` | Put the plan into words, and into commands |
 //! | `holds` | Unfinished migrations, quotas and disruption budgets |
@@ -15,6 +16,7 @@ mod holds;
 mod host_set;
 mod proof;
 mod report;
+mod restart;
 mod result;
 mod returning;
 mod roster;
@@ -35,12 +37,13 @@ pub use result::{Blocked, Drain, DrainSummary, PlannedMove, Refusers, Shutdown, 
 pub(super) use roster::Roster;
 pub use script::{Tool, WrongTool};
 pub(super) use site::{Duty, Site};
+use waves::WaveLimit;
 
 use crate::cpu::FeatureSet;
-use crate::fleet::{Fleet, UnknownHost};
+use crate::fleet::{Fleet, QuorumEffect, QuorumFinding, UnknownHost};
 use crate::host::HostRecord;
-use crate::text::nearest;
-use crate::vm::Vm;
+use crate::text::{nearest, some_of};
+use crate::vm::{Answer, Vm};
 
 /// What a maintenance has to do, and what it may do. The default drains no host.
 #[derive(Clone, Debug)]
@@ -95,6 +98,14 @@ pub enum DrainError {
         /// The name that it may be a slip for.
         nearest: Option<String>,
     },
+    /// The options let a VM be shut down by a short name that several have.
+    #[error("{name:?} may be any of {meanings}; give the whole name of the VM to shut down")]
+    AmbiguousVm {
+        /// As the options have it.
+        name: String,
+        /// Some of the VMs that have it.
+        meanings: String,
+    },
 }
 
 impl<'a> Fleet<'a> {
@@ -139,21 +150,24 @@ impl<'a> Fleet<'a> {
             &returning,
             options.memory_percent,
         );
-        site.moves_aside = true;
-        site.ledger.inter_pod.names_targets = true;
-        for &vm in &may_shut_down {
-            site.duties[vm] = site.duties[vm].max(Duty::MayShutDown);
-        }
-        site.find_stuck_vms();
-        let schedule = site.schedule(options.at_once.get());
-        let may_shut_down = |vm| options.shut_down_stuck || may_shut_down.contains(&vm);
-        Ok(report::report(
-            self,
-            &roster,
-            site,
-            &schedule,
-            may_shut_down,
-        ))
+        site.prepare_for_waves(self, &may_shut_down, options.shut_down_stuck);
+        let quorums = self.quorums();
+        let schedule = site.schedule(WaveLimit {
+            at_once: options.at_once.get(),
+            quorums: &quorums,
+        });
+        Ok(report::report(self, &roster, site, &schedule, &quorums))
+    }
+}
+
+/// What the findings about quorums make of a drain's answer.
+pub(super) fn quorum_answer<'f>(
+    findings: impl IntoIterator<Item = &'f QuorumFinding<'f>>,
+) -> Answer {
+    match findings.into_iter().map(|finding| finding.effect).max() {
+        None | Some(QuorumEffect::Caution) => Answer::Yes,
+        Some(QuorumEffect::Unknown) => Answer::Unknown,
+        Some(QuorumEffect::Lost) => Answer::No,
     }
 }
 
@@ -162,14 +176,18 @@ fn named_vms(vms: &[Vm], names: &[String]) -> Result<BTreeSet<usize>, DrainError
     let mut named = BTreeSet::new();
     for name in names {
         let is_named = |at: &usize| vms[*at].name == *name || vms[*at].id.as_ref() == Some(name);
-        let found: Vec<_> = (0..vms.len()).filter(is_named).collect();
+        let mut found: Vec<_> = (0..vms.len()).filter(is_named).collect();
         if found.is_empty() {
-            let in_namespace = vms
-                .iter()
-                .find(|vm| vm.name.split_once('/').is_some_and(|(_, own)| own == name));
-            let nearest = in_namespace
-                .map(|vm| &*vm.name)
-                .or_else(|| nearest(name, vms.iter().map(|vm| &*vm.name)));
+            found.extend((0..vms.len()).filter(|at| vms[*at].is_called(name)));
+            if found.len() > 1 {
+                return Err(DrainError::AmbiguousVm {
+                    name: name.clone(),
+                    meanings: some_of(found.iter().map(|at| &vms[*at].name), 3),
+                });
+            }
+        }
+        if found.is_empty() {
+            let nearest = nearest(name, vms.iter().map(|vm| &*vm.name));
             return Err(DrainError::UnknownVm {
                 name: name.clone(),
                 nearest: nearest.map(str::to_owned),

@@ -13,7 +13,9 @@ impl Site<'_, '_> {
     /// hosts that go down with its own. The site must be as it was found, and is left so.
     pub(super) fn prove(&mut self, vms: &[(usize, &[usize])]) -> BTreeSet<usize> {
         let vms = Vec::from_iter(vms.iter().copied().filter(|(vm, hosts)| {
-            self.duties[*vm] == Duty::Moves && hosts.contains(&self.host_of(*vm))
+            self.duties[*vm] == Duty::Moves
+                && self.is_bound(*vm)
+                && hosts.contains(&self.host_of(*vm))
         }));
         if vms.is_empty() {
             return BTreeSet::new();
@@ -44,6 +46,7 @@ impl Site<'_, '_> {
         is_seated
             && (self.moves_aside || down.contains(&self.host_of(vm)))
             && (self.is_movable(vm)
+                || self.may_restart_otherwise(vm)
                 || self.roster.vms[vm].0.live_demands().pins.is_empty() && self.route(vm).has_doubt)
     }
 
@@ -92,15 +95,14 @@ impl Site<'_, '_> {
                     .is_some_and(|count| *count > usize::from(own.contains(&counter)))
             };
             let mut fences = rules.fences(vm);
-            fences.retain(|(rule, _)| rules.always_holds(vm, *rule, is_changed));
+            let are_pods_fixed = !self.ledger.has_passing_pods;
+            fences.retain(|(rule, _)| are_pods_fixed && rules.always_holds(vm, *rule, is_changed));
             let takes = |host: usize| {
-                let most =
-                    |column| room.free(host, column) + room.gain_on_return(host, column).max(0);
                 !hosts.contains(&host)
                     && room
                         .needs(vm)
                         .iter()
-                        .all(|&(column, need)| most(column) >= need)
+                        .all(|&(column, need)| room.most_free(host, column) >= need)
                     && rules.broken(&fences, host).next().is_none()
             };
             if !route.possible.iter().any(takes) {
@@ -135,6 +137,9 @@ impl Site<'_, '_> {
         }
         let mut frozen = BTreeSet::new();
         for (counter, members) in cliques {
+            if members.iter().any(|vm| self.may_restart_otherwise(*vm)) {
+                continue;
+            }
             let routes: Vec<_> = members.iter().map(|vm| self.route(*vm)).collect();
             let domain = |host| self.ledger.inter_pod.domain_of(counter, host);
             let taken: BTreeSet<_> = members
@@ -186,7 +191,7 @@ impl Site<'_, '_> {
     }
 
     fn is_confined(&mut self, vm: usize, area: &HostSet) -> bool {
-        self.duties[vm] != Duty::MayShutDown && self.route(vm).possible.is_subset(area)
+        self.is_bound(vm) && self.route(vm).possible.is_subset(area)
     }
 
     /// What a host could have free for the VMs that are confined to `area`.
@@ -198,6 +203,6 @@ impl Site<'_, '_> {
             .iter()
             .map(|vm| room.held(*vm, Form::AsFound, column))
             .sum();
-        (room.free(host, column) + room.gain_on_return(host, column).max(0) + freed).max(0)
+        (room.most_free(host, column) + freed).max(0)
     }
 }

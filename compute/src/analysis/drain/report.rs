@@ -5,14 +5,16 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::routes::Stage;
 use super::site::{Duty, Hop, Site, Status};
 use super::waves::{Batch, Schedule};
-use super::{Blocked, Drain, DrainSummary, PlannedMove, Refusers, Roster, Shutdown, Wave, unseen};
+use super::{
+    Blocked, Drain, DrainSummary, PlannedMove, Refusers, Roster, Shutdown, Wave, quorum_answer,
+    unseen,
+};
 use crate::analysis::Cause;
-use crate::analysis::check::{nearest_miss, why_stuck};
+use crate::analysis::check::why_stuck;
 use crate::fit::{Tie, by_verdict};
-use crate::fleet::Fleet;
+use crate::fleet::{Fleet, Quorums};
 use crate::node::keys;
 use crate::text::count;
 use crate::vm::{Answer, Finding, Topic, Verdict};
@@ -22,6 +24,7 @@ const EXAMPLES: usize = 4;
 struct Reporter<'r, 's, 'b, 'a> {
     fleet: &'r Fleet<'a>,
     roster: &'r Roster<'a>,
+    quorums: &'r Quorums<'a>,
     site: Site<'s, 'b>,
     ordered_counters: BTreeSet<usize>,
     /// The verdict of each move, with its VM.
@@ -43,13 +46,14 @@ pub(super) fn report<'a>(
     roster: &Roster<'a>,
     mut site: Site,
     schedule: &Schedule,
-    may_shut_down: impl Fn(usize) -> bool,
+    quorums: &Quorums<'a>,
 ) -> Drain<'a> {
     site.reset();
     let ordered_counters = site.ledger.inter_pod.ordered_counters();
     let mut reporter = Reporter {
         fleet,
         roster,
+        quorums,
         site,
         ordered_counters,
         verdicts: Vec::new(),
@@ -57,13 +61,14 @@ pub(super) fn report<'a>(
     };
     let batches = schedule.batches.iter().zip(1..);
     let waves: Vec<_> = batches
-        .map(|(batch, number)| reporter.play(batch, number, &may_shut_down))
+        .map(|(batch, number)| reporter.play(batch, number))
         .collect();
     let blocked = reporter.all_blocked(schedule);
     let not_checked = reporter.not_checked(&waves);
     let has_gaps = fleet.is_strict() && !reporter.site.ledger.gaps.is_empty();
     let answers = blocked.iter().map(|blocked| blocked.answer);
     let answer = answers
+        .chain([quorum_answer(waves.iter().flat_map(|wave| &wave.quorums))])
         .chain(has_gaps.then_some(Answer::Unknown))
         .max()
         .unwrap_or(Answer::Yes);
@@ -95,12 +100,7 @@ pub(super) fn report<'a>(
 }
 
 impl<'a> Reporter<'_, '_, '_, 'a> {
-    fn play(
-        &mut self,
-        batch: &Batch,
-        number: usize,
-        may_shut_down: &impl Fn(usize) -> bool,
-    ) -> Wave<'a> {
+    fn play(&mut self, batch: &Batch, number: usize) -> Wave<'a> {
         batch
             .hosts
             .iter()
@@ -119,47 +119,51 @@ impl<'a> Reporter<'_, '_, '_, 'a> {
             .copied()
             .collect();
         left.sort_unstable();
-        let (mut shut_down, mut explained) = (Vec::new(), HashMap::default());
-        for at in left {
-            let (definition, host) = (
-                self.roster.vms[at].0,
-                self.roster.name(self.site.host_of(at)),
-            );
-            let explanation = explained.entry(self.site.refusal_key(at));
-            let (mut cause, refused) = explanation.or_insert_with(|| self.explain(at)).clone();
-            let mut answer = if self.site.is_proven_stuck(at) {
-                Answer::No
-            } else {
-                Answer::Unknown
-            };
-            if may_shut_down(at) {
-                let Some((finding, certainty)) = self.failed_restart(at) else {
-                    shut_down.push(Shutdown {
-                        vm: &definition.name,
-                        host,
-                        cause,
-                        definition,
-                    });
-                    continue;
-                };
-                (cause, answer) = (finding, answer.min(certainty));
-            }
+        let mut explained = HashMap::default();
+        let mut stayers = BTreeMap::from_iter(left.into_iter().map(|at| {
+            let (cause, refused) = explained
+                .entry(self.site.refusal_key(at))
+                .or_insert_with(|| self.explain(at))
+                .clone();
             let blocked = Blocked {
-                vm: &definition.name,
-                host: Some(host),
+                vm: &self.roster.vms[at].0.name,
+                host: Some(self.roster.name(self.site.host_of(at))),
                 wave: Some(number),
-                answer,
+                answer: if self.site.is_proven_stuck(at) {
+                    Answer::No
+                } else {
+                    Answer::Unknown
+                },
                 cause,
                 refused,
             };
-            self.blocked.push((at, blocked));
+            (at, (self.site.host_of(at), blocked))
+        }));
+        let mut shut_down = Vec::new();
+        for (at, restart) in self.site.end_wave(&batch.hosts) {
+            let Some((host, mut blocked)) = stayers.remove(&at) else {
+                continue;
+            };
+            match restart {
+                Ok(target) => shut_down.push(Shutdown {
+                    vm: blocked.vm,
+                    host: self.roster.name(host),
+                    restarts_on: self.roster.name(target),
+                    cause: blocked.cause,
+                    definition: self.roster.vms[at].0,
+                }),
+                Err(cause) => {
+                    blocked.cause = cause;
+                    self.blocked.push((at, blocked));
+                }
+            }
         }
-        batch
-            .hosts
-            .iter()
-            .for_each(|host| self.site.bring_back(*host));
+        let stayers = stayers.into_iter().map(|(at, (_, blocked))| (at, blocked));
+        self.blocked.extend(stayers);
+        let hosts = self.roster.names(&batch.hosts);
         Wave {
-            hosts: self.roster.names(&batch.hosts),
+            quorums: self.quorums.findings(&hosts),
+            hosts,
             moves,
             shut_down,
         }
@@ -228,44 +232,16 @@ impl<'a> Reporter<'_, '_, '_, 'a> {
                     .map(|(verdict, hosts)| (verdict, self.roster.names(&hosts))),
             )
         });
-        let cause = nearest_miss(&crowded, None).or_else(|| nearest_miss(&unfit, None));
+        let refusals = Vec::from_iter(crowded.into_iter().chain(unfit));
         let pins = &self.roster.vms[vm].0.live_demands().pins;
-        let cause = cause.unwrap_or_else(|| why_stuck(&[], None, pins));
-        let refusers = crowded.into_iter().chain(unfit).map(|judged| Refusers {
+        let cause = why_stuck(&refusals, None, pins);
+        let refusers = refusals.into_iter().map(|judged| Refusers {
             count: judged.hosts.len(),
             examples: judged.hosts.iter().take(EXAMPLES).copied().collect(),
             answer: judged.verdict.answer,
             findings: judged.verdict.obstacles().cloned().collect(),
         });
         (cause, refusers.collect())
-    }
-
-    /// Why a VM might not start again on its host, which runs it now. Only a change of the host or of
-    /// the VM's definition can be a reason.
-    fn failed_restart(&mut self, vm: usize) -> Option<(Finding, Answer)> {
-        let host = self.site.host_of(vm);
-        let [before, after] = [false, true].map(|is_back| {
-            self.site
-                .routes
-                .start(vm, Stage { host, is_back })
-                .obstacles_only()
-        });
-        let is_new = |finding: &&Finding| {
-            finding.topic != Topic::NodeState
-                && (self.roster.vms[vm].0.restart_pending && after.blockers.contains(finding)
-                    || before.obstacles().all(|old| old != *finding))
-        };
-        let mut finding = after.obstacles().find(is_new)?.clone();
-        let answer = if after.blockers.contains(&finding) {
-            Answer::No
-        } else {
-            Answer::Unknown
-        };
-        finding.message.insert_str(
-            0,
-            "if it were shut down, it might not start again on its host: ",
-        );
-        Some((finding, answer))
     }
 
     /// The VMs left behind, each with a proof where there is one, and those that may be.
@@ -281,12 +257,20 @@ impl<'a> Reporter<'_, '_, '_, 'a> {
             .iter()
             .filter(|(_, [host])| roster.drained.contains(host));
         let proven = site.prove(&Vec::from_iter(homes.map(|(vm, host)| (*vm, &host[..]))));
+        // A node that was not given may take VMs, and so may a dead one once it has been mended.
+        let is_dead = |host: usize| roster.hosts[host].node.as_ref().is_some_and(|it| !it.ready);
+        let may_gain_hosts = self.quorums.have_absent_host()
+            || roster.drained.len() > 1 && roster.drained.clone().any(is_dead);
         let mut all = Vec::new();
         for (vm, mut blocked) in std::mem::take(&mut self.blocked) {
             if site.duties[vm] == Duty::Moves
+                && site.is_bound(vm)
                 && (schedule.is_proven_incomplete || proven.contains(&vm))
             {
                 blocked.answer = Answer::No;
+            }
+            if may_gain_hosts && roster.vms[vm].0.live_demands().pins.is_empty() {
+                blocked.answer = Answer::Unknown;
             }
             all.push(blocked);
         }
@@ -327,12 +311,8 @@ impl<'a> Reporter<'_, '_, '_, 'a> {
             .collect();
         let of_moves = distinct.values().flat_map(|verdict| &verdict.not_checked);
         let mut gaps: BTreeSet<_> = of_moves.chain(&self.site.ledger.gaps).cloned().collect();
-        let pods = self.site.other_pods(self.fleet).into_iter();
-        let evicted = pods.filter(|(pod, host)| {
-            self.roster.drained.contains(host) && !pod.stays_on_node && pod.launcher.is_none()
-        });
         let replan = "plan again before each wave, for the hosts that are left";
-        let evicted = evicted.count();
+        let evicted = self.site.evicted_pods(self.fleet).len();
         if evicted > 0 {
             let what = format!(
                 "where the {} without a VM go when their nodes are drained: the plan counts them where they are",
@@ -342,7 +322,7 @@ impl<'a> Reporter<'_, '_, '_, 'a> {
         }
         let mut restarted = waves.iter().flat_map(|wave| &wave.shut_down);
         if restarted.any(|shutdown| shutdown.definition.demands.placement.tolerations.is_some()) {
-            let what = "where the scheduler starts a VM that was shut down: the plan counts it on its old node";
+            let what = "where the scheduler starts a VM that was shut down: the plan counts it on its old node if that takes it";
             gaps.insert(Finding::new(Topic::Placement, what, replan));
         }
         gaps.into_iter().collect()

@@ -1,10 +1,13 @@
 //! A plan for a maintenance.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::analysis::Cause;
-use crate::fleet::Assumed;
+use crate::fleet::{Assumed, QuorumFinding};
 use crate::vm::{Answer, Finding, Vm};
 
 /// The result of [`Fleet::drain`](crate::Fleet::drain).
@@ -12,10 +15,10 @@ use crate::vm::{Answer, Finding, Vm};
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Drain<'a> {
-    /// No wave leaves a VM behind.
+    /// No wave leaves a VM behind, or costs a quorum.
     pub ok: bool,
-    /// `No` if it is proven that every plan leaves a VM behind. `Unknown` if no better plan was
-    /// found, or if the evidence has a gap.
+    /// `No` if it is proven that every plan leaves a VM behind or costs a quorum. `Unknown` if no
+    /// better plan was found, or if the evidence has a gap.
     pub answer: Answer,
     /// What the user vouched for.
     pub assumed: Vec<Assumed>,
@@ -59,8 +62,10 @@ pub struct Wave<'a> {
     pub hosts: Vec<&'a str>,
     /// In an order in which the judge allows each.
     pub moves: Vec<PlannedMove<'a>>,
-    /// The VMs to shut down after the moves, and to start on the same host once it is back.
+    /// The VMs to shut down after the moves, and to start once the hosts are back.
     pub shut_down: Vec<Shutdown<'a>>,
+    /// The quorums that are in question while these hosts are down.
+    pub quorums: Vec<QuorumFinding<'a>>,
 }
 
 /// One live migration.
@@ -86,12 +91,15 @@ pub struct PlannedMove<'a> {
 
 /// A VM that is off while its host is.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Shutdown<'a> {
     /// The VM's name.
     pub vm: &'a str,
-    /// The host that it stops and starts on.
+    /// The host that it stops on.
     pub host: &'a str,
+    /// The host that the plan counts it on afterwards: its own, unless only another would take it.
+    pub restarts_on: &'a str,
     /// Why it does not move.
     #[serde(flatten)]
     pub cause: Finding,
@@ -132,7 +140,27 @@ pub struct Refusers<'a> {
     pub findings: Vec<Finding>,
 }
 
+impl Wave<'_> {
+    /// Whether its hosts must stay up for the sake of a quorum.
+    pub fn costs_quorum(&self) -> bool {
+        self.quorums.iter().any(QuorumFinding::is_obstacle)
+    }
+}
+
 impl<'a> Drain<'a> {
+    /// The findings about quorums, the worst first. Like ones of several waves are given as one.
+    pub fn quorums(&self) -> Vec<QuorumFinding<'a>> {
+        let mut hosts = BTreeMap::<_, QuorumFinding>::new();
+        for finding in self.waves.iter().flat_map(|wave| &wave.quorums) {
+            let key = (Reverse(finding.effect), &finding.message, &finding.remedy);
+            hosts
+                .entry(key)
+                .and_modify(|known| known.hosts.extend(&finding.hosts))
+                .or_insert_with(|| finding.clone());
+        }
+        hosts.into_values().collect()
+    }
+
     /// The blocked VMs that have an answer, by cause, with the most common first.
     pub fn blocked_by_cause(&self, answer: Answer) -> Vec<Cause<'a>> {
         let blocked = self

@@ -82,7 +82,7 @@ impl Site<'_, '_> {
         };
         let searched = search.run(start.clone());
         search.enter(&start);
-        let has_doubt = self.routes.has_doubt() || self.ledger.inter_pod.is_doubtful();
+        let has_doubt = self.routes.has_doubt() || self.ledger.is_doubtful();
         match searched {
             Searched::Impossible if has_doubt => Searched::GaveUp,
             searched => searched,
@@ -147,8 +147,8 @@ impl Search<'_, '_, '_> {
         self.enter(state);
         let (site, hosts) = (&mut *self.site, &self.units[unit]);
         let mut successors = Vec::new();
-        let (bound, optional) = site.leftovers_on(hosts);
-        if bound == 0 && (optional == 0 || self.may_shut_down) {
+        let left = site.leftovers_on(hosts);
+        if left.is_none() || left.must_move == 0 && self.may_shut_down {
             let mut next = State {
                 seats: state.seats.clone(),
                 back: state.back | 1 << unit,

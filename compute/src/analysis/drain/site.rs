@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use super::Roster;
 use super::host_set::{HostSet, descending};
+use super::restart::Stop;
 use super::routes::{Route, Routes, Stage};
 use crate::fit::{Form, Ledger, Objections, Seat};
 use crate::fleet::Fleet;
 use crate::host::Host;
 use crate::k8s::Pod;
-use crate::vm::Verdict;
+use crate::vm::{Topic, Verdict};
 
 /// The state that the planner changes as it tries moves, and can roll back.
 pub(in crate::analysis) struct Site<'s, 'b> {
@@ -18,6 +19,7 @@ pub(in crate::analysis) struct Site<'s, 'b> {
     pub(in crate::analysis) ledger: Ledger<'s>,
     pub(super) routes: Routes<'s, 'b>,
     pub(in crate::analysis) duties: Vec<Duty>,
+    pub(super) stops: Vec<Stop>,
     /// VMs on hosts that are not being emptied may move too, to make room.
     pub(super) moves_aside: bool,
     /// How many more VMs may be tried elsewhere to make room. It bounds the work on a hopeless fleet.
@@ -35,7 +37,10 @@ pub(in crate::analysis) struct Site<'s, 'b> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::analysis) enum Duty {
     Moves,
+    /// It is shut down if it finds no place.
     MayShutDown,
+    /// It is shut down rather than any VM of the duties above.
+    GivesWay,
     /// It never moves, so it keeps its room.
     Stays,
 }
@@ -83,7 +88,8 @@ impl<'s, 'b> Site<'s, 'b> {
                 duties[at] = Duty::Moves;
             }
         }
-        Self {
+        let mut site = Self {
+            stops: vec![Stop::Forbidden; roster.vms.len()],
             routes: Routes::new(with_returning, roster, returning),
             too_full: vec![HostSet::default(); ledger.room.size_count()],
             roster,
@@ -96,7 +102,25 @@ impl<'s, 'b> Site<'s, 'b> {
             closed: HostSet::default(),
             back: HostSet::default(),
             journal: Vec::new(),
+        };
+        // The scheduler makes room for a VM by deleting pods of a lower priority.
+        let launchers = fleet.pods().iter().filter(|pod| pod.launcher.is_some());
+        let priority = launchers.map(|pod| pod.priority).max().unwrap_or(0);
+        for (pod, host) in site.other_pods(fleet) {
+            if pod.is_terminating || pod.launcher.is_some() || pod.priority < priority {
+                site.ledger.doubt(pod, host);
+            }
         }
+        site
+    }
+
+    /// The pods without a VM that leave the drained hosts, each with its host.
+    pub(super) fn evicted_pods<'a>(&self, fleet: &Fleet<'a>) -> Vec<(&'a Pod, usize)> {
+        let mut pods = self.other_pods(fleet);
+        pods.retain(|(pod, host)| {
+            self.roster.drained.contains(host) && !pod.stays_on_node && pod.launcher.is_none()
+        });
+        pods
     }
 
     /// Judges the VMs of the drained hosts, and sets those aside that no other host would take even
@@ -118,10 +142,12 @@ impl<'s, 'b> Site<'s, 'b> {
         }
     }
 
-    /// Whether a VM stays because every other host is known to refuse it.
+    /// Whether a VM has to move, and every other host is known to refuse it.
     pub(super) fn is_proven_stuck(&mut self, vm: usize) -> bool {
         let is_pinned = !self.roster.vms[vm].0.live_demands().pins.is_empty();
-        self.duties[vm] == Duty::Stays && (is_pinned || !self.route(vm).has_doubt)
+        self.duties[vm] == Duty::Stays
+            && self.is_bound(vm)
+            && (is_pinned || !self.route(vm).has_doubt)
     }
 
     /// The pods of the site's fleet that run none of its VMs, each with its host.
@@ -211,7 +237,7 @@ impl<'s, 'b> Site<'s, 'b> {
         );
     }
 
-    fn record(&mut self, vm: usize, to: Seat) {
+    pub(super) fn record(&mut self, vm: usize, to: Seat) {
         let from = self.reseat(vm, to);
         self.journal.push(Step {
             vm,
@@ -292,25 +318,35 @@ impl<'s, 'b> Site<'s, 'b> {
                     .push(host);
             } else {
                 let is_new = stage.is_back && route.before.contains(host);
+                // A remedy for the VM frees it only if the host has room for it as well.
+                let is_near_miss = verdict.blockers.iter().all(|finding| {
+                    let is_of_size = [Topic::Capacity, Topic::Hugepages, Topic::Devices]
+                        .contains(&finding.topic);
+                    !(finding.binds_vm || finding.topic.is_make_of_cpu() || is_of_size)
+                });
+                let objections = is_near_miss.then(|| self.ledger.objections(vm, &fences, host));
                 unfit
-                    .entry((Arc::as_ptr(verdict), is_new))
+                    .entry((Arc::as_ptr(verdict), is_new, objections.unwrap_or_default()))
                     .or_insert((verdict, Vec::new()))
                     .1
                     .push(host);
             }
         }
-        let unfit = unfit.into_iter().map(|((_, is_new), (verdict, hosts))| {
-            let mut verdict = verdict.obstacles_only();
-            for finding in verdict
-                .blockers
-                .iter_mut()
-                .chain(&mut verdict.undecided)
-                .filter(|_| is_new)
-            {
-                finding.message.insert_str(0, "after its maintenance, ");
-            }
-            (verdict, hosts)
-        });
+        let unfit = unfit
+            .into_iter()
+            .map(|((_, is_new, objections), (verdict, hosts))| {
+                let mut verdict = verdict.obstacles_only();
+                for finding in verdict
+                    .blockers
+                    .iter_mut()
+                    .chain(&mut verdict.undecided)
+                    .filter(|_| is_new)
+                {
+                    finding.message.insert_str(0, "after its maintenance, ");
+                }
+                verdict.merge(&self.ledger.word(vm, &objections));
+                (verdict, hosts)
+            });
         let crowded = crowded
             .into_iter()
             .map(|(objections, hosts)| (self.ledger.word(vm, &objections), hosts));

@@ -82,8 +82,8 @@ fn of_uncollected<'a>(fleet: &Fleet<'a>, roster: &Roster<'a>) -> Vec<Unseen<'a>>
             host: None,
             finding: Finding::new(
                 Topic::Evidence,
-                "the folder does not show containers, HA rules, replication jobs or the state of the quorum",
-                "look at `pct list`, `ha-manager config`, `pvesr status` and `pvecm status`, and \
+                "the folder does not show containers, HA rules or replication jobs",
+                "look at `pct list`, `ha-manager config` and `pvesr status`, and \
                  add --assume cluster if none is in the way",
             ),
             is_unplaced_vm: false,

@@ -1,12 +1,13 @@
 //! Divides the hosts into waves, and chooses the best of a few ways to do so.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use foldhash::{HashMap, HashSet};
 
 use super::evacuate::{Leftovers, Packing};
 use super::search::Searched;
 use super::site::{Duty, Hop, Site, Status};
+use crate::fleet::{Fleet, Quorums};
 
 /// A wave is given up as full after this many hosts could not join it.
 const MISSES_FOR_A_WAVE: usize = 8;
@@ -16,6 +17,13 @@ const MISSES_FOR_A_WAVE: usize = 8;
 pub(super) struct Batch {
     pub(super) hosts: Vec<usize>,
     pub(super) hops: Vec<Hop>,
+}
+
+/// What bounds the hosts of one wave.
+#[derive(Clone, Copy)]
+pub(super) struct WaveLimit<'q> {
+    pub(super) at_once: usize,
+    pub(super) quorums: &'q Quorums<'q>,
 }
 
 /// The best waves that were found.
@@ -62,34 +70,76 @@ impl Attempt {
 }
 
 impl Site<'_, '_> {
-    /// Plans waves of at most `at_once` hosts, and leaves the site as it was found.
-    pub(super) fn schedule(&mut self, at_once: usize) -> Schedule {
-        let best = self.best_attempt(at_once);
+    /// Allows what a plan may do beyond an eviction: to move VMs aside, to name their targets, and
+    /// to shut down the `named` VMs or `any`.
+    pub(super) fn prepare_for_waves(&mut self, fleet: &Fleet, named: &BTreeSet<usize>, any: bool) {
+        self.moves_aside = true;
+        self.ledger.inter_pod.names_targets = true;
+        // A host that is back may have lost its other pods, and then has room for the next wave.
+        if self.roster.drained.len() > 1 {
+            for (pod, host) in self.evicted_pods(fleet) {
+                self.ledger.doubt(pod, host);
+            }
+        }
+        self.find_stuck_vms();
+        self.allow_shutdowns(named, any);
+    }
+
+    /// Plans waves within a limit, and leaves the site as it was found. A host that costs a quorum
+    /// by itself gets a wave of its own.
+    pub(super) fn schedule(&mut self, limit: WaveLimit) -> Schedule {
+        let best = self.best_attempt(limit);
         self.reset();
         let singles: Vec<_> = self.roster.drained.clone().map(|host| vec![host]).collect();
-        let may_shut_down = self.duties.contains(&Duty::MayShutDown);
+        let is_optional = |duty: &Duty| matches!(duty, Duty::MayShutDown | Duty::GivesWay);
+        let may_shut_down = self.duties.iter().any(is_optional);
         let mut searched = Searched::GaveUp;
-        if best.leftovers != (0, 0) {
+        if !best.leftovers.is_none() {
             searched = self.search(&singles, false);
         }
-        if may_shut_down && best.leftovers.0 > 0 && !matches!(searched, Searched::Found(_)) {
+        if may_shut_down && best.leftovers.must_move > 0 && !matches!(searched, Searched::Found(_))
+        {
             searched = self.search(&singles, true);
         }
-        // The search moves no VM again after its restart, and cordons one host at a time.
-        let is_complete =
-            !may_shut_down && (at_once == 1 || !self.ledger.inter_pod.depends_on_cordons());
+        // The search restarts each VM where it stopped, and cordons one host at a time.
+        let is_complete = !(0..self.roster.vms.len()).any(|vm| self.may_restart_otherwise(vm))
+            && (limit.at_once == 1 || !self.ledger.inter_pod.depends_on_cordons());
+        let is_proven_incomplete = matches!(searched, Searched::Impossible) && is_complete;
+        let found = match searched {
+            Searched::Found(batches) => Some(self.joined(batches, limit)),
+            Searched::Impossible | Searched::GaveUp => None,
+        };
+        let found = found.filter(|batches| self.holds_with_restarts(batches));
         Schedule {
-            is_proven_incomplete: matches!(searched, Searched::Impossible) && is_complete,
-            batches: match searched {
-                Searched::Found(batches) => self.joined(batches, at_once),
-                Searched::Impossible | Searched::GaveUp => best.batches,
-            },
+            is_proven_incomplete,
+            batches: found.unwrap_or(best.batches),
         }
+    }
+
+    /// Whether all moves still hold beside the VMs that restart on another host than their own.
+    fn holds_with_restarts(&mut self, batches: &[Batch]) -> bool {
+        let holds = batches.iter().all(|batch| {
+            for &host in &batch.hosts {
+                self.set_status(host, Status::Closed);
+            }
+            let holds = self.makes_all(&batch.hops);
+            self.end_wave(&batch.hosts);
+            holds
+        });
+        self.reset();
+        holds
+    }
+
+    /// Whether more hosts may go down together with those of a wave.
+    fn may_join(&self, wave: &[usize], more: &[usize], limit: WaveLimit) -> bool {
+        let names = wave.iter().chain(more).map(|host| self.roster.name(*host));
+        wave.is_empty() || wave.len() < limit.at_once && limit.quorums.hold_without(names)
     }
 
     /// Stops at the first attempt that leaves no VM behind in the fewest waves possible. A later one
     /// has to be better, since it packs hosts more tightly or moves VMs more often.
-    fn best_attempt(&mut self, at_once: usize) -> Attempt {
+    fn best_attempt(&mut self, limit: WaveLimit) -> Attempt {
+        let at_once = limit.at_once;
         let fewest_waves = self.roster.drained.len().div_ceil(at_once);
         // Hosts with VMs that cannot move go last, so that the clean waves can start at once.
         let has_stuck_vm =
@@ -99,12 +149,12 @@ impl Site<'_, '_> {
         forwards.sort_by_cached_key(has_stuck_vm);
         backwards.sort_by_cached_key(has_stuck_vm);
         let (mut best, mut packing) = (
-            self.attempt(&forwards, HashMap::default(), at_once, Packing::Even),
+            self.attempt(&forwards, HashMap::default(), limit, Packing::Even),
             Packing::Even,
         );
         for order in [forwards, backwards] {
-            if best.cost() > ((0, 0), fewest_waves) {
-                let other = self.attempt(&order, HashMap::default(), at_once, Packing::Tight);
+            if best.cost() > (Leftovers::default(), fewest_waves) {
+                let other = self.attempt(&order, HashMap::default(), limit, Packing::Tight);
                 if other.cost() < best.cost() {
                     (best, packing) = (other, Packing::Tight);
                 }
@@ -114,7 +164,7 @@ impl Site<'_, '_> {
             let other = self.attempt(
                 &best.with_hard_hosts_earlier(at_once),
                 best.alone.clone(),
-                at_once,
+                limit,
                 packing,
             );
             if other.cost() < best.cost() {
@@ -128,7 +178,7 @@ impl Site<'_, '_> {
         &mut self,
         order: &[usize],
         alone: HashMap<usize, Leftovers>,
-        at_once: usize,
+        limit: WaveLimit,
         packing: Packing,
     ) -> Attempt {
         self.reset();
@@ -136,13 +186,13 @@ impl Site<'_, '_> {
         let mut queue = VecDeque::from(order.to_vec());
         let mut attempt = Attempt {
             batches: Vec::new(),
-            leftovers: (0, 0),
+            leftovers: Leftovers::default(),
             alone,
         };
         let depends_on_cordons = self.ledger.inter_pod.depends_on_cordons();
         while !queue.is_empty() {
             let mark = self.mark();
-            let mut hosts = self.fill_wave(&mut queue, &mut attempt.alone, at_once, packing);
+            let mut hosts = self.fill_wave(&mut queue, &mut attempt.alone, limit, packing);
             if depends_on_cordons && !self.replays(mark) {
                 self.roll_back(mark);
                 for host in hosts.split_off(1).into_iter().rev() {
@@ -151,10 +201,9 @@ impl Site<'_, '_> {
                 }
                 self.evacuate(&hosts, packing);
             }
-            let (bound, optional) = self.leftovers_on(&hosts);
-            attempt.leftovers = (attempt.leftovers.0 + bound, attempt.leftovers.1 + optional);
+            attempt.leftovers += self.leftovers_on(&hosts);
             let hops = self.hops_since(mark);
-            hosts.iter().for_each(|host| self.bring_back(*host));
+            self.end_wave(&hosts);
             attempt.batches.push(Batch { hosts, hops });
         }
         attempt
@@ -166,14 +215,14 @@ impl Site<'_, '_> {
         &mut self,
         queue: &mut VecDeque<usize>,
         alone: &mut HashMap<usize, Leftovers>,
-        at_once: usize,
+        limit: WaveLimit,
         packing: Packing,
     ) -> Vec<usize> {
         let (mut hosts, mut passed_over) = (Vec::new(), Vec::new());
         let (mut targets, mut misses) = (HashSet::default(), 0);
-        while hosts.len() < at_once && misses < MISSES_FOR_A_WAVE {
+        while self.may_join(&hosts, &[], limit) && misses < MISSES_FOR_A_WAVE {
             let Some(host) = queue.pop_front() else { break };
-            if targets.contains(&host) {
+            if targets.contains(&host) || !self.may_join(&hosts, &[host], limit) {
                 passed_over.push(host);
                 continue;
             }
@@ -183,7 +232,7 @@ impl Site<'_, '_> {
             let is_no_worse = alone
                 .get(&host)
                 .is_some_and(|known| hosts.is_empty() || leftovers <= *known);
-            if leftovers == (0, 0) || is_no_worse {
+            if leftovers.is_none() || is_no_worse {
                 targets.extend(self.hops_since(mark).into_iter().map(|(_, target)| target));
                 hosts.push(host);
                 continue;
@@ -209,7 +258,12 @@ impl Site<'_, '_> {
     fn replays(&mut self, mark: usize) -> bool {
         let hops = self.hops_since(mark);
         self.roll_back(mark);
-        hops.into_iter().all(|hop| {
+        self.makes_all(&hops)
+    }
+
+    /// Makes moves up to the first that the judge refuses, and says whether there was none.
+    fn makes_all(&mut self, hops: &[Hop]) -> bool {
+        hops.iter().all(|&hop| {
             let is_allowed = self.allows(hop);
             self.migrate(hop);
             is_allowed
@@ -217,7 +271,7 @@ impl Site<'_, '_> {
     }
 
     /// Joins successive waves as long as neither moves a VM to a host of the other.
-    fn joined(&self, batches: Vec<Batch>, at_once: usize) -> Vec<Batch> {
+    fn joined(&self, batches: Vec<Batch>, limit: WaveLimit) -> Vec<Batch> {
         // A restart between two waves can change what the rules between pods allow.
         let is_fragile = self.ledger.inter_pod.depends_on_cordons()
             || !self.ledger.inter_pod.ordered_counters().is_empty();
@@ -229,7 +283,7 @@ impl Site<'_, '_> {
             match joined.last_mut() {
                 Some(last)
                     if !is_fragile
-                        && last.hosts.len() < at_once
+                        && self.may_join(&last.hosts, &batch.hosts, limit)
                         && !sends(last, &batch)
                         && !sends(&batch, last) =>
                 {

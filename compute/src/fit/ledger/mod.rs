@@ -27,6 +27,8 @@ pub(crate) struct Ledger<'l> {
     pub(crate) other_pods: Vec<(usize, usize)>,
     /// What the ledger has no way to count.
     pub(crate) gaps: Vec<Finding>,
+    /// Some pod may be gone in time, so no proof may rest on the rules between pods.
+    pub(crate) has_passing_pods: bool,
 }
 
 /// Where a VM is, and how it came there.
@@ -139,7 +141,19 @@ impl<'l> Ledger<'l> {
             inter_pod,
             other_pods,
             gaps,
+            has_passing_pods: false,
         }
+    }
+
+    /// Records that one of the other pods may leave its host. Plans still count it there.
+    pub(crate) fn doubt(&mut self, pod: &Pod, host: usize) {
+        self.room.doubt(pod, host);
+        self.has_passing_pods = true;
+    }
+
+    /// Whether the ledger may refuse a move that the cluster would allow.
+    pub(crate) fn is_doubtful(&self) -> bool {
+        self.has_passing_pods || self.room.is_doubtful() || self.inter_pod.is_doubtful()
     }
 
     pub(crate) fn seat(&self, vm: usize) -> Seat {

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use super::{Form, Resident, Seat};
 use crate::fit::capacity::{capacity, numa_hugepages, topic_of};
 use crate::fleet::Fleet;
-use crate::host::{Host, HostRecord};
+use crate::host::{Host, HostRecord, Hugepages};
 use crate::k8s::{Pod, Quantity};
 use crate::text::some_of;
 use crate::vm::{Demands, Device, Finding, Resource, Resources, Topic};
@@ -24,6 +24,8 @@ pub(crate) struct Room<'l> {
     size: Vec<i128>,
     /// What a host has more, or less, once it is back from its maintenance.
     gain_on_return: Vec<i128>,
+    /// What a host may have beyond `free`. Plans do not use it, and proofs must allow for it.
+    uncounted: Vec<i128>,
     /// VMs of one size share an entry of `loads`.
     load_of_vm: Vec<usize>,
     loads: Vec<Load<'l>>,
@@ -74,14 +76,18 @@ impl<'l> Room<'l> {
             let (live, next) = (resident.vm.live_demands(), &*resident.vm.demands);
             let of_pod = resident.launcher.map(|pod| &*pod.requests);
             let key = (&live.requests, &live.devices, &next.requests, of_pod);
-            let kind = (live.platform, live.pins.is_empty());
+            let is_scheduled = live.placement.tolerations.is_some();
+            let kind = (live.platform, live.pins.is_empty(), is_scheduled);
             *numbers.entry((key, kind)).or_insert_with(|| {
                 sizes.push((live, next, of_pod));
                 sizes.len() - 1
             })
         };
         let load_of_vm: Vec<_> = residents.iter().map(number_of).collect();
-        let movers = sizes.iter().filter(|(live, ..)| live.pins.is_empty());
+        // A scheduler may restart a VM that cannot migrate on another host.
+        let movers = sizes
+            .iter()
+            .filter(|(live, ..)| live.pins.is_empty() || live.placement.tolerations.is_some());
         let columns: BTreeSet<_> = movers
             .flat_map(|(live, _, of_pod)| Column::all_of(live, &with_pod(live, *of_pod)))
             .chain([Column::Resource(Resource::Memory)])
@@ -116,6 +122,7 @@ impl<'l> Room<'l> {
             free: vec![0; cells],
             size: vec![0; cells],
             gain_on_return: vec![0; cells],
+            uncounted: vec![0; cells],
         };
         room.count_what_runs(residents, other_pods);
         room.add_capacity(fleet, hosts, memory_percent, gaps);
@@ -161,6 +168,7 @@ impl<'l> Room<'l> {
     ) {
         let mut unmeasured = BTreeSet::new();
         let mut advice = None;
+        let grown_sizes = self.grown_page_sizes();
         for (row, host) in hosts.iter().enumerate() {
             for (at, column) in self.columns.iter().enumerate() {
                 let cell = row * self.columns.len() + at;
@@ -177,6 +185,15 @@ impl<'l> Room<'l> {
                 self.free[cell] = measured.map_or(left - uncertain, |free| free.min(left));
                 self.gain_on_return[cell] = uncertain.min(left - self.free[cell]);
                 self.size[cell] = size.or(measured).unwrap_or(UNLIMITED);
+                // The measurement leaves out caches that shrink on demand, such as ZFS's.
+                if column.is_memory() {
+                    self.uncounted[cell] = left - self.free[cell];
+                }
+                if !grown_sizes.is_empty() {
+                    let (unusable, freeable) = column.in_pools(host, &grown_sizes);
+                    self.free[cell] -= unusable;
+                    self.uncounted[cell] += freeable;
+                }
                 let is_counted = host.node.is_some() && size.is_some();
                 if measured.is_none() && !is_counted && !is_overcommitted && column.is_measurable()
                 {
@@ -211,6 +228,37 @@ impl<'l> Room<'l> {
                 "add the output of `kubectl get pods -A -o json` to the VMs' files, or use --cluster",
             ));
         }
+    }
+
+    /// The page sizes of the VMs whose platform grows a pool for them. `None` is any size.
+    fn grown_page_sizes(&self) -> BTreeSet<Option<u64>> {
+        let demands = self.loads.iter().map(|load| load.demands);
+        let growers = demands.filter(|demands| demands.platform.allocates_hugepages);
+        let requests = growers.flat_map(|demands| demands.requests.iter());
+        let sizes = requests.filter_map(|(resource, _)| match resource {
+            Resource::Hugepages(size) => Some(*size),
+            _ => None,
+        });
+        sizes.collect()
+    }
+
+    /// Records that a pod's room may become free, although no plan counts on that.
+    pub(super) fn doubt(&mut self, pod: &Pod, host: usize) {
+        for (at, column) in self.columns.iter().enumerate() {
+            self.uncounted[host * self.columns.len() + at] +=
+                column.drawn_by(None, &pod.requests, Share::Possible);
+        }
+    }
+
+    /// Whether a host may have more room than a plan counts on.
+    pub(crate) fn is_doubtful(&self) -> bool {
+        let is_overstated = |load: &Load| {
+            let shared = load.migrated.iter();
+            let mut shared =
+                shared.filter(|(column, _)| self.columns[*column].has_uncertain_users());
+            shared.any(|amount| !load.as_found.contains(amount))
+        };
+        self.uncounted.iter().any(|amount| *amount > 0) || self.loads.iter().any(is_overstated)
     }
 
     /// Records that a host comes back as `after`, perhaps with another size.
@@ -262,9 +310,24 @@ impl<'l> Room<'l> {
         self.free[host * self.columns.len() + column]
     }
 
-    /// What a host that is not back yet will have more when it is.
-    pub(crate) fn gain_on_return(&self, host: usize, column: usize) -> i128 {
-        self.gain_on_return[host * self.columns.len() + column]
+    /// The most that a host which is not back yet could ever have free beside its present VMs.
+    pub(crate) fn most_free(&self, host: usize, column: usize) -> i128 {
+        let cell = host * self.columns.len() + column;
+        self.free[cell] + self.gain_on_return[cell].max(0) + self.uncounted[cell]
+    }
+
+    /// Whether a VM that has no seat would fit a host with the size of its next start.
+    pub(crate) fn fits_restarted(&self, vm: usize, host: usize) -> bool {
+        let mut amounts = self.loads[self.load_of_vm[vm]].restarted.iter();
+        amounts.all(|&(column, amount)| self.free(host, column) >= amount)
+    }
+
+    /// Whether a VM that was restarted on a host has grown beyond what was free there.
+    pub(crate) fn has_outgrown(&self, vm: usize, host: usize) -> bool {
+        let mut amounts = self.loads[self.load_of_vm[vm]].restarted.iter();
+        amounts.any(|&(column, amount)| {
+            amount > self.held(vm, Form::Migrated, column) && self.free(host, column) < 0
+        })
     }
 
     /// A host's memory in bytes and how much of it is free, if its size is known.
@@ -367,7 +430,7 @@ fn sum(requests: &Resources, counts: impl Fn(&Resource) -> bool) -> i128 {
 impl Column {
     /// The columns in which a VM needs room.
     fn all_of(demands: &Demands, requests: &Resources) -> Vec<Self> {
-        let grows_pools = false /*ALLOC*/;
+        let grows_pools = demands.platform.allocates_hugepages;
         let resources = requests.iter().map(|(resource, _)| resource);
         let resources = resources.filter(|resource| !(grows_pools && is_hugepages(resource)));
         let devices = demands.devices.keys();
@@ -465,6 +528,29 @@ impl Column {
                     .filter(|_| of_kernel.or(of_nvidia).is_some())
             }
             Self::Resource(_) | Self::Device(_) => None,
+        }
+    }
+
+    /// For a fleet whose VMs grow pools of these page sizes: how much of the column lies idle in
+    /// pools that some of them cannot use, and how much a host's pools may give back to it.
+    fn in_pools(&self, host: &Host, sizes: &BTreeSet<Option<u64>>) -> (i128, i128) {
+        let bytes = |pages: Option<u64>, pool: &Hugepages| {
+            i128::from(pages.unwrap_or(0).saturating_mul(pool.size_bytes))
+        };
+        let pools = host.hugepages.iter();
+        match self {
+            Self::MemoryAndPools => {
+                let is_foreign =
+                    |pool: &&Hugepages| sizes.iter().flatten().any(|it| *it != pool.size_bytes);
+                let idle = pools
+                    .filter(is_foreign)
+                    .map(|it| bytes(it.free.or(it.total), it));
+                let idle = idle.sum();
+                (idle, idle)
+            }
+            // A pool shrinks again when the VM that it grew for has left.
+            Self::Resource(Resource::Memory) => (0, pools.map(|it| bytes(it.total, it)).sum()),
+            _ => (0, 0),
         }
     }
 

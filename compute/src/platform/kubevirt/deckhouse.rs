@@ -19,7 +19,7 @@ use crate::cpu::{FeatureSet, INVTSC};
 use crate::k8s::{
     Metadata, NodeSelectorTerm, Quantity, SpreadConstraint, Toleration, null_as_empty,
 };
-use crate::vm::{Device, FeaturePolicy, Finding, Topic, Vm};
+use crate::vm::{Device, FeaturePolicy, Finding, Manager, Topic, Unstoppable, Vm};
 
 /// The enlightenments of `osType: Windows`. Re-enlightenment fixes the guest's TSC frequency.
 const WINDOWS_HYPERV: [&str; 12] = [
@@ -116,7 +116,7 @@ impl DeckhouseVm {
     /// `running` was read from the instance that Deckhouse made for it, where that is given.
     pub(super) fn read(&self, context: &ClusterContext, running: Option<Vm>) -> Vm {
         let needs_restart = self.status.conditions.needs_restart;
-        match running {
+        let vm = match running {
             Some(running) if needs_restart => Vm {
                 restart_pending: !running.stopped,
                 live: Some(Arc::new(running.live_demands().clone())),
@@ -125,6 +125,12 @@ impl DeckhouseVm {
             },
             Some(running) => running,
             None => self.read_alone(context),
+        };
+        let is_always_on = self.spec.run_policy.as_deref() == Some("AlwaysOn");
+        Vm {
+            manager: Some(Manager::Deckhouse),
+            unstoppable: is_always_on.then_some(Unstoppable::AlwaysOn),
+            ..vm
         }
     }
 

@@ -9,12 +9,15 @@ use super::matcher::Failure;
 use super::migratable::pin_as_reported;
 use super::selectors::copied_from_source;
 use super::spec::Affinity;
+use super::wire::Dialect;
 use super::{APPLIED_ANNOTATION, InstanceSpec, VirtualMachine, VirtualMachineInstance};
 use crate::baseline::GuestSystem;
 use crate::fleet::Assumed;
 use crate::k8s::{Metadata, Pod, PodProfile};
 use crate::node::keys::{self, Prefix};
-use crate::vm::{Clock, Demands, Finding, Kind, NodeRule, Origin, Resource, Topic, Vm};
+use crate::vm::{
+    Clock, Demands, Finding, Kind, Manager, NodeRule, Origin, Resource, Topic, Unstoppable, Vm,
+};
 
 /// The annotations and labels whose values can name a guest's system, the most specific first.
 const SYSTEM_KEYS: [&str; 4] = [
@@ -36,6 +39,7 @@ impl ClusterContext {
         Vm {
             stopped: vm.is_stopped(),
             is_reported_running: vm.is_reported_running(),
+            unstoppable: unstoppable(&vm.metadata, Some(vm)),
             labels: vm.metadata.labels.iter().collect(),
             eviction: launch.eviction(),
             pod: Some(
@@ -70,6 +74,8 @@ impl ClusterContext {
             is_reported_running: instance.may_run(),
             migrating_to: instance.migrating_to().or_else(target).map(str::to_owned),
             awaits_migration: migration.is_some() || instance.is_being_evacuated(),
+            manager: (launch.dialect == Dialect::Deckhouse).then_some(Manager::Deckhouse),
+            unstoppable: unstoppable(metadata, owner),
             eviction: launch.eviction(),
             pod: Some(launch.pod_profile(&metadata.name, metadata.labels.clone())),
             ..Vm::new(
@@ -287,6 +293,16 @@ impl Launch<'_> {
             &self.spec.topology_spread_constraints,
         ))
     }
+}
+
+/// `virtctl stop` and `virtctl start` work through a VirtualMachine, whose runStrategy they set.
+fn unstoppable(instance: &Metadata, owner: Option<&VirtualMachine>) -> Option<Unstoppable> {
+    let Some(owner) = owner else {
+        let mut kinds = instance.owner_kinds.iter();
+        let has_vm = kinds.any(|kind| kind.ends_with("VirtualMachine"));
+        return (!has_vm).then_some(Unstoppable::BareInstance);
+    };
+    (owner.spec.run_strategy.as_deref() == Some("Once")).then_some(Unstoppable::RunsOnce)
 }
 
 fn system_named_in(metadata: &Metadata) -> Option<GuestSystem> {

@@ -5,6 +5,7 @@ mod document;
 pub(crate) mod export;
 mod memory;
 pub(crate) mod nova_export;
+pub(super) mod owner;
 mod rules;
 mod sources;
 mod vcpus;
@@ -20,7 +21,7 @@ use super::problem::Problem;
 use super::qemu_arguments::QemuArguments;
 use crate::baseline::GuestSystem;
 use crate::cpu::{Arch, Component, INVTSC, Release};
-use crate::vm::{Clock, Demands, Encryption, FeaturePolicy, Finding, Kind, Topic, Vm};
+use crate::vm::{Clock, Demands, Encryption, FeaturePolicy, Finding, Kind, Manager, Topic, Vm};
 
 const MODES: [(&str, Mode); 4] = [
     ("custom", Mode::Custom),
@@ -48,12 +49,14 @@ const POLICIES: [(&str, FeaturePolicy); 5] = [
 
 /// Reads one `<domain>` or several in a row. A bare `<cpu>` stands for a domain with that CPU.
 pub(crate) fn read(text: &str) -> Result<Vec<Vm>, Problem> {
-    let vm =
-        |found: &Found| vm_of(found).map_err(|cause| Problem::at_byte(text, found.offset, cause));
+    let vm = |found: &Found| {
+        let manager = owner::of(text.get(found.offset..).unwrap_or_default(), false);
+        vm_of(found, manager).map_err(|cause| Problem::at_byte(text, found.offset, cause))
+    };
     document::domains(text)?.iter().map(vm).collect()
 }
 
-fn vm_of(found: &Found) -> Result<Vm, String> {
+fn vm_of(found: &Found, manager: Option<Manager>) -> Result<Vm, String> {
     let domain = &found.domain;
     let name = Some(domain.name.trim()).filter(|name| !name.is_empty());
     let name = name.ok_or("the domain has no <name>")?;
@@ -89,7 +92,7 @@ fn vm_of(found: &Found) -> Result<Vm, String> {
     if let Some(security) = &domain.launch_security {
         read_encryption(security, &mut demands)?;
     }
-    read_metadata(domain, &mut demands);
+    read_metadata(domain, manager.as_ref(), &mut demands);
     read_command_line(domain, &mut demands);
     let is_unmigratable =
         domain.cpu.migratable.as_deref() == Some("off") && demands.cpu.passthrough;
@@ -98,7 +101,7 @@ fn vm_of(found: &Found) -> Result<Vm, String> {
     demands.optional.extend(may_have_invtsc.then_some(INVTSC));
     demands.pin_unless_tsc_is_fixed(may_have_invtsc);
     let mut vm = Vm::new(name, Kind::LibvirtDomain, demands);
-    vm.id = Some(name.to_owned());
+    (vm.id, vm.manager) = (Some(name.to_owned()), manager);
     Ok(vm)
 }
 
@@ -248,12 +251,12 @@ fn read_encryption(security: &LaunchSecurity, demands: &mut Demands) -> Result<(
     Ok(())
 }
 
-fn read_metadata(domain: &Domain, demands: &mut Demands) {
+fn read_metadata(domain: &Domain, manager: Option<&Manager>, demands: &mut Demands) {
     let systems = domain.metadata.libosinfo.iter().flat_map(|info| &info.os);
     demands.guest_system = systems
         .filter_map(|os| GuestSystem::named(os.id.as_deref()?))
         .next();
-    if !domain.metadata.instance.is_empty() && domain.name.starts_with("instance-") {
+    if let Some(Manager::Nova { .. }) = manager {
         demands.migration_remarks.warn(Finding::new(
             Topic::Definition,
             "Nova manages it, so it overwrites any edit of the XML and must make the move itself",

@@ -39,7 +39,7 @@ macro_rules! elements {
 }
 
 elements! {
-    Metadata { ; libosinfo: Vec<OsInfo>, instance: Vec<IgnoredAny> }
+    Metadata { ; libosinfo: Vec<OsInfo> }
     OsInfo { ; os: Vec<OsId> }
     OsId { id: "@id" }
     Memory { unit: "@unit", amount: "$text" }

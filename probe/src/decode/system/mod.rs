@@ -5,6 +5,7 @@ mod encryption;
 mod files;
 mod memory;
 pub(crate) mod proxmox;
+mod proxmox_quorum;
 mod topology;
 
 pub(crate) use encryption::sev_of_cpuid;

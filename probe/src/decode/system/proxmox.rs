@@ -11,6 +11,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::files::{Files, Gap, Tree};
+use super::proxmox_quorum::{self, Members};
 use crate::decode::stack;
 
 /// The Perl module from which `pveversion` takes the release.
@@ -46,7 +47,13 @@ pub(super) fn read(files: &dyn Files, record: &mut HostRecord) {
     }
     record.proxmox = node_name(files).map(|name| {
         let mut node = ProxmoxNode::default();
-        node.cluster_nodes = cluster_nodes(&tree).unwrap_or_else(|| vec![name.clone()]);
+        if let Ok(members) = tree.parse("etc/pve/.members", json::<Members>) {
+            node.quorum = proxmox_quorum::read(&tree, &members);
+            node.cluster_nodes = members.nodelist.into_keys().collect();
+        }
+        if node.cluster_nodes.is_empty() {
+            node.cluster_nodes.push(name.clone());
+        }
         node.mappings = mappings(&tree, &name);
         node.storages = storages(&tree, &name);
         node.name = name;
@@ -125,17 +132,6 @@ fn read_qemu_lists(tree: &Tree, record: &mut HostRecord) {
 
 fn json<T: serde::de::DeserializeOwned>(text: &str) -> Option<T> {
     serde_json::from_str(text).ok()
-}
-
-/// `None` for a node on its own, whose list of members has no nodes.
-fn cluster_nodes(tree: &Tree) -> Option<Vec<String>> {
-    #[derive(Deserialize)]
-    struct Members {
-        nodelist: Option<BTreeMap<String, IgnoredAny>>,
-    }
-
-    let members = tree.parse("etc/pve/.members", json::<Members>).ok()?;
-    Some(members.nodelist?.into_keys().collect())
 }
 
 /// The text of a file that Proxmox creates when it is first needed.

@@ -198,7 +198,7 @@ fn class<'a>() {
     implements!(class::Percent: Copy, Debug, Deserialize<'static>, Display, Hash, JsonSchema, Ord, Send, Serialize, Sync);
     let _: fn(u64) -> Option<class::Percent> = class::Percent::new;
     let _: fn(class::Percent) -> u8 = class::Percent::get;
-    literal!(class::Metadata { name: String, namespace: Option<String>, uid: Option<String>, resource_version: Option<String>, generation: Option<i64>, creation_timestamp: Option<String>, deletion_timestamp: Option<String>, labels: BTreeMap<String, String>, annotations: BTreeMap<String, String>, finalizers: Vec<String> });
+    literal!(class::Metadata { name: String, namespace: Option<String>, uid: Option<String>, resource_version: Option<String>, generation: Option<i64>, creation_timestamp: Option<String>, deletion_timestamp: Option<String>, labels: BTreeMap<String, String>, annotations: BTreeMap<String, String>, finalizers: Vec<String>, owner_kinds: Vec<String> });
     implements!(class::Metadata: Clone, Debug, Default, Deserialize<'static>, Eq, Send, Serialize, Sync);
     let _: fn(&'a class::Metadata, &str) -> Option<&'a str> = class::Metadata::annotation;
     let _: fn(&'a class::Metadata, &str) -> Option<&'a str> = class::Metadata::label;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, from_value, json};
 
-use super::world::{GIB, Guest, Inputs, Machine, Rule, RuleKind, World, pod};
+use super::world::{GIB, GROWS_POOLS, Guest, Inputs, Machine, Rule, RuleKind, World, pod};
 use crate::analysis::{Drain, DrainOptions, Tool};
 use crate::baseline::tests::kvm;
 use crate::host::{HostRecord, Hugepages, NumaNode};
@@ -18,6 +18,7 @@ fn machine(memory: u64, is_drained: bool) -> Machine {
         is_drained,
         other_memory: 0,
         shuns: None,
+        votes: false,
     }
 }
 
@@ -35,7 +36,7 @@ fn world(hosts: impl IntoIterator<Item = Machine>, vms: impl IntoIterator<Item =
         hosts: Vec::from_iter(hosts),
         vms: Vec::from_iter(vms),
         at_once: 1,
-        returns_poorer: false,
+        ..World::default()
     }
 }
 
@@ -228,6 +229,84 @@ fn a_named_vm_is_shut_down_only_if_it_has_to_be_and_gives_way_to_the_others() {
             off
         );
     }
+}
+
+#[test]
+fn a_vm_that_could_not_start_again_gets_the_room_before_one_that_could() {
+    let changed = Guest {
+        next_generation: Some(2),
+        ..guest(0, 4)
+    };
+    let old = |is_drained, memory| Machine {
+        generation: 0,
+        ..machine(memory, is_drained)
+    };
+    let world = World {
+        shuts_down_stuck: true,
+        ..world([old(true, 12), old(false, 6)], [guest(0, 6), changed])
+    };
+    let inputs = world.inputs();
+    let drain = inputs.drain();
+    assert_eq!((drain.ok, &*moves(&drain)), (true, "v001>h01"));
+}
+
+#[test]
+fn a_pod_that_may_be_gone_in_time_leaves_no_proof() {
+    let hosts = (0..2).map(|at| machine(8, at == 0));
+    for (spec, is_terminating, answer) in [
+        (json!({}), false, Answer::No),
+        (json!({}), true, Answer::Unknown),
+        (json!({"priority": -10}), false, Answer::Unknown),
+    ] {
+        let mut inputs = world(hosts.clone(), [guest(0, 4)]).inputs();
+        inputs.pods.push(pod("h01", None, 6, spec));
+        inputs.pods[2].is_terminating = is_terminating;
+        assert_eq!(inputs.drain().answer, answer);
+    }
+}
+
+#[test]
+fn proxmox_makes_hugepages_out_of_free_memory_but_not_out_of_another_pool() {
+    for (available, idle_pages, answer) in [
+        (9, 0, Answer::Yes),
+        (7, 0, Answer::Unknown),
+        (2, 4096, Answer::Unknown),
+    ] {
+        let mut hosts = vec![capture("a", 16, Some(8)), capture("b", 16, Some(available))];
+        hosts[1].hugepages = Vec::from([(2 << 20, idle_pages), (GIB, 0)].map(
+            |(size_bytes, pages)| Hugepages {
+                size_bytes,
+                total: Some(pages),
+                free: Some(pages),
+            },
+        ));
+        let mut vm = Vm::builder("x")
+            .hugepages(GIB, 8 * GIB)
+            .running_on("a")
+            .build();
+        vm.demands_mut().platform = &GROWS_POOLS;
+        assert_eq!(captures(hosts, vec![vm]).drain().answer, answer);
+    }
+}
+
+#[test]
+fn the_cause_is_that_of_a_host_which_its_remedy_would_open() {
+    // The one host with room lacks a feature more than the two full ones.
+    let old = |generation, memory| Machine {
+        generation,
+        ..machine(memory, false)
+    };
+    let full = |host| Guest {
+        is_pinned: true,
+        ..guest(host, 8)
+    };
+    let vm = Guest {
+        generation: Some(2),
+        ..guest(0, 4)
+    };
+    let hosts = [machine(8, true), old(1, 8), old(1, 8), old(0, 8)];
+    let inputs = world(hosts, [vm, full(1), full(2)]).inputs();
+    assert_eq!(inputs.drain().blocked[0].cause.features.len(), 2);
 }
 
 #[test]
@@ -434,7 +513,7 @@ fn a_spread_constraint_counts_domains_as_kubernetes_does() {
 
 #[test]
 fn names_stay_text_in_what_to_apply() {
-    let (name, host) = ("a b'; reboot #\n$(id)", "b/?x=1\nreboot");
+    let (name, host) = ("a b'; echo #\n$(id)", "b/?x=1\necho");
     let mut inputs = captures(
         vec![capture("a", 16, Some(8)), capture(host, 16, Some(8))],
         vec![vm(name, "a", 1)],
@@ -445,17 +524,25 @@ fn names_stay_text_in_what_to_apply() {
             Tool::Libvirt {
                 uri: "qemu+ssh://{host}/system",
             },
-            None,
+            false,
         )
         .unwrap();
-    let words = "virsh migrate --live --persistent --undefinesource --domain".split(' ');
-    let words: Vec<_> = words
-        .chain([name, "--desturi", "qemu+ssh://b%2F%3Fx%3D1%0Areboot/system"])
-        .collect();
-    assert_eq!(shlex::split(&script).unwrap(), words);
+    // A `virsh` of the shell's own prints its arguments, and says that the domain has autostart.
+    let virsh =
+        r#"virsh() { printf '%s|' "$@" >&2; [ "$1" != dominfo ] || echo 'Autostart: enable'; }"#;
+    let mut shell = std::process::Command::new("sh");
+    let run = shell.args(["-c", &format!("{virsh}\n{script}")]).output();
+    let uri = "qemu+ssh://b%2F%3Fx%3D1%0Aecho/system";
+    assert_eq!(
+        String::from_utf8(run.unwrap().stderr).unwrap(),
+        format!(
+            "dominfo|--domain|{name}|migrate|--live|--persistent|--undefinesource|--domain|{name}|\
+             --desturi|{uri}|--connect|{uri}|autostart|--domain|{name}|list|--name|"
+        )
+    );
 
     let object: Value =
-        serde_saphyr::from_str(&inputs.drain().script(Tool::KubeVirt, None).unwrap()).unwrap();
+        serde_saphyr::from_str(&inputs.drain().script(Tool::KubeVirt, false).unwrap()).unwrap();
     assert_eq!(
         object["spec"],
         json!({"vmiName": name, "addedNodeSelector": {"kubernetes.io/hostname": host}})
@@ -463,9 +550,9 @@ fn names_stay_text_in_what_to_apply() {
 
     (inputs.vms[0].id, inputs.vms[0].kind) = (Some("100".to_owned()), Kind::ProxmoxVm);
     inputs.vms[0].migrate_flags = vec!["--with-local-disks"];
-    let script = inputs.drain().script(Tool::Proxmox, None).unwrap();
+    let script = inputs.drain().script(Tool::Proxmox, false).unwrap();
     assert_eq!(
-        shlex::split(&script).unwrap(),
+        shlex::split(&script).unwrap()[..6],
         [
             "qm",
             "migrate",
@@ -475,5 +562,5 @@ fn names_stay_text_in_what_to_apply() {
             "--with-local-disks"
         ]
     );
-    assert!(inputs.drain().script(Tool::KubeVirt, None).is_err());
+    assert!(inputs.drain().script(Tool::KubeVirt, false).is_err());
 }

@@ -35,6 +35,7 @@ fn machine() -> impl Strategy<Value = Machine> {
                 is_drained,
                 other_memory,
                 shuns,
+                votes: false,
             },
         )
 }
@@ -66,6 +67,7 @@ fn guest() -> impl Strategy<Value = Guest> {
             |(host, generation, (memory, hugepages), app, rule, (is_pinned, is_stopped))| Guest {
                 host,
                 generation,
+                next_generation: None,
                 memory,
                 hugepages,
                 app,
@@ -110,7 +112,35 @@ fn world(hosts: Range<usize>, vms: Range<usize>) -> impl Strategy<Value = World>
                 vms,
                 at_once,
                 returns_poorer,
+                ..World::default()
             }
+        })
+}
+
+/// A world in which plans can do more than move VMs, and some hosts vote.
+fn world_with_options() -> impl Strategy<Value = World> {
+    let changes = vec((option::weighted(0.3, 0..3_usize), bool::weighted(0.2)), 6);
+    let flags = [0.5, 0.6, 0.2, 0.3].map(bool::weighted);
+    (
+        world(2..5, 2..6),
+        flags,
+        changes,
+        vec(bool::weighted(0.3), 4),
+    )
+        .prop_map(|(mut world, flags, changes, votes)| {
+            [
+                world.shuts_down_stuck,
+                world.is_scheduled,
+                world.grows_pools,
+                world.evicts_pods,
+            ] = flags;
+            for (vm, (next_generation, is_pinned)) in world.vms.iter_mut().zip(changes) {
+                (vm.next_generation, vm.is_pinned) = (next_generation, is_pinned);
+            }
+            for (host, votes) in world.hosts.iter_mut().zip(votes) {
+                host.votes = votes;
+            }
+            world
         })
 }
 
@@ -159,6 +189,66 @@ fn small_fleets_agree_with_exhaustive_search() {
             .flat_map(|wave| &wave.moves)
             .any(|planned| planned.aside);
         [drain.ok, !drain.ok, drain.ok && moves_aside]
+    });
+}
+
+#[test]
+fn whatever_the_options_allow_a_yes_replays_and_a_no_has_no_plan() {
+    for_worlds(1500, world_with_options(), [300, 200, 10, 3, 50], |world| {
+        let inputs = world.inputs();
+        let drain = inputs.drain();
+        // A plan must hold even if the evicted pods come back.
+        let cautious = World {
+            evicts_pods: false,
+            ..world.clone()
+        };
+        cautious.replay(&drain);
+        let is_no = drain.answer == Answer::No;
+        assert!(!(is_no && world.has_plan()), "{drain:#?}");
+        let mut restarts = drain.waves.iter().flat_map(|wave| &wave.shut_down);
+        [
+            drain.ok,
+            is_no,
+            is_no && world.shuts_down_stuck && !drain.blocked.is_empty(),
+            drain.ok && restarts.any(|it| it.restarts_on != it.host),
+            drain.waves.iter().any(|wave| wave.costs_quorum()),
+        ]
+    });
+}
+
+#[test]
+fn a_plan_is_found_wherever_growing_the_pools_makes_one() {
+    for_worlds(400, world(2..5, 2..7), [5], |fixed| {
+        let world = World {
+            grows_pools: true,
+            ..fixed.clone()
+        };
+        let inputs = world.inputs();
+        let drain = inputs.drain();
+        world.replay(&drain);
+        assert_eq!(drain.ok, world.has_plan());
+        [drain.ok && !fixed.has_plan()]
+    });
+}
+
+#[test]
+fn a_check_and_the_gauge_cost_a_quorum_where_a_wave_would() {
+    for_worlds(200, world_with_options(), [20], |world| {
+        let inputs = world.inputs();
+        let options = CheckOptions {
+            drain: inputs.options.hosts.clone(),
+            ..CheckOptions::default()
+        };
+        let check = inputs.fleet().check(&inputs.vms, &options).unwrap();
+        let is_lost = check.quorums.iter().any(|it| it.is_obstacle());
+        assert_eq!(is_lost, !world.keeps_quorum(world.drained()));
+        assert!(!(is_lost && check.ok));
+        for room in inputs.fleet().drainable(&inputs.vms) {
+            let holds = world.keeps_quorum(1 << number(room.host));
+            assert_eq!(room.keeps_quorums == Answer::Yes, holds);
+            assert!(holds || room.drainable == Answer::No);
+        }
+        [is_lost]
     });
 }
 
@@ -265,39 +355,26 @@ fn a_host_is_drainable_or_not_only_where_exhaustive_search_agrees() {
 #[test]
 fn no_proof_holds_where_a_plan_exists() {
     use crate::analysis::drain::{Roster, Site};
-    for_worlds(600, world(2..5, 2..8), [30], |world| {
-        let inputs = World {
+    let worlds = prop_oneof![world(2..5, 2..8), world_with_options()];
+    for_worlds(1200, worlds, [30], |world| {
+        let world = World {
             returns_poorer: false,
             ..world.clone()
-        }
-        .inputs();
+        };
+        let inputs = world.inputs();
         let fleet = inputs.fleet();
-        let roster = Roster::new(
-            &fleet,
-            &inputs.vms,
-            &inputs.options.hosts.iter().map(String::as_str).collect(),
-            None,
-        );
+        let drained = inputs.options.hosts.iter().map(String::as_str).collect();
+        let roster = Roster::new(&fleet, &inputs.vms, &drained, None);
         let mut site = Site::new(&fleet, &roster, &fleet, &[], 100);
-        site.moves_aside = true;
-        site.find_stuck_vms();
+        let pinned = (0..world.vms.len()).filter(|vm| world.vms[*vm].is_pinned);
+        site.prepare_for_waves(&fleet, &pinned.collect(), world.shuts_down_stuck);
         let homes = roster.vms.iter().enumerate().filter_map(|(vm, (_, host))| {
             Some((vm, [host.filter(|it| roster.drained.contains(it))?]))
         });
         let homes: Vec<_> = homes.collect();
-        let is_proven = !site
-            .prove(&Vec::from_iter(
-                homes.iter().map(|(vm, host)| (*vm, &host[..])),
-            ))
-            .is_empty();
-        assert!(
-            !(is_proven
-                && World {
-                    returns_poorer: false,
-                    ..world.clone()
-                }
-                .has_plan())
-        );
+        let homes = Vec::from_iter(homes.iter().map(|(vm, host)| (*vm, &host[..])));
+        let is_proven = !site.prove(&homes).is_empty();
+        assert!(!(is_proven && world.has_plan()));
         [is_proven]
     });
 }

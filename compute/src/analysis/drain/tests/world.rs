@@ -11,11 +11,16 @@ use crate::analysis::{Drain, DrainOptions};
 use crate::baseline::tests::kvm;
 use crate::host::{HostRecord, Hugepages};
 use crate::k8s::{Pod, Quantity};
-use crate::vm::{Resource, Topic, Vm};
+use crate::vm::{Platform, Resource, Topic, Vm};
 
 pub(super) const GIB: u64 = 1 << 30;
 /// Each generation of CPUs adds one of these.
 const FEATURES: [&str; 2] = ["aes", "pclmuldq"];
+pub(super) static GROWS_POOLS: Platform = Platform {
+    name: "a platform that grows pools",
+    allocates_hugepages: true,
+    ..Platform::QEMU
+};
 const HOSTNAME: &str = "kubernetes.io/hostname";
 
 #[derive(Clone, Debug, Default)]
@@ -25,6 +30,14 @@ pub(super) struct World {
     pub(super) at_once: usize,
     /// Drained hosts come back no newer than generation 1.
     pub(super) returns_poorer: bool,
+    /// Every VM may be shut down, not only the pinned ones.
+    pub(super) shuts_down_stuck: bool,
+    /// A scheduler starts a stopped VM on any host that takes it.
+    pub(super) is_scheduled: bool,
+    /// A VM makes the hugepages that it lacks out of free memory.
+    pub(super) grows_pools: bool,
+    /// A host comes back without its other pod.
+    pub(super) evicts_pods: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -38,6 +51,8 @@ pub(super) struct Machine {
     pub(super) other_memory: u64,
     /// The app that this pod has an anti-affinity against.
     pub(super) shuns: Option<usize>,
+    /// It is a member of etcd.
+    pub(super) votes: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -45,6 +60,8 @@ pub(super) struct Guest {
     pub(super) host: usize,
     /// `None` takes the generation of its first host.
     pub(super) generation: Option<usize>,
+    /// The generation that its definition has been changed to since it started.
+    pub(super) next_generation: Option<usize>,
     pub(super) memory: u64,
     pub(super) hugepages: u64,
     pub(super) app: usize,
@@ -81,6 +98,8 @@ pub(super) struct Inputs {
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct State {
     places: Vec<usize>,
+    /// The generation that each VM runs with.
+    cpus: Vec<usize>,
     back: u64,
     closed: u64,
 }
@@ -124,7 +143,10 @@ impl Machine {
             total: Some(hugepages),
             free: None,
         }];
-        let mut node = as_node(&host, &[("zone", &self.zone.to_string())]);
+        host.memory_bytes = Some((memory + hugepages) * GIB);
+        let zone = self.zone.to_string();
+        let labels = [("zone", &*zone), ("node-role.kubernetes.io/etcd", "true")];
+        let mut node = as_node(&host, &labels[..=usize::from(self.votes)]);
         let amounts = [("memory", memory * GIB), ("pods", pods)];
         node.allocatable = amounts
             .map(|(name, units)| (name, Quantity::from_bytes(units)))
@@ -136,7 +158,19 @@ impl Machine {
 }
 
 impl Guest {
-    fn as_vm(&self, name: String) -> Vm {
+    fn as_vm(&self, name: String, world: &World) -> Vm {
+        if let Some(next) = self.next_generation {
+            let with = |generation| Self {
+                generation,
+                next_generation: None,
+                ..self.clone()
+            };
+            return Vm {
+                live: Some(with(self.generation).as_vm(name.clone(), world).demands),
+                restart_pending: true,
+                ..with(Some(next)).as_vm(name, world)
+            };
+        }
         let mut builder = Vm::builder(name)
             .memory_bytes(self.memory * GIB)
             .hugepages(GIB, self.hugepages * GIB);
@@ -147,6 +181,10 @@ impl Guest {
         }
         let mut vm = builder.running_on(format!("h{:02}", self.host)).build();
         vm.demands_mut().requests.add(Resource::Pods, 1);
+        vm.demands_mut().placement.tolerations = world.is_scheduled.then(Vec::new);
+        if world.grows_pools {
+            vm.demands_mut().platform = &GROWS_POOLS;
+        }
         if self.is_pinned {
             vm.demands_mut()
                 .pin(Topic::Devices, "it has a GPU", "stop it");
@@ -168,7 +206,7 @@ impl World {
             .vms
             .iter()
             .enumerate()
-            .map(|(at, vm)| vm.as_vm(format!("v{at:03}")))
+            .map(|(at, vm)| vm.as_vm(format!("v{at:03}"), self))
             .collect();
         let other_pod = |(host, name): (&Machine, &String)| {
             let rule = host.shuns.map(|app| Rule {
@@ -176,12 +214,11 @@ impl World {
                 app,
                 by_zone: false,
             });
-            pod(
-                name,
-                None,
-                host.other_memory,
-                rule.map_or(json!({}), Rule::as_spec),
-            )
+            let spec = rule.map_or(json!({}), Rule::as_spec);
+            Pod {
+                stays_on_node: !self.evicts_pods,
+                ..pod(name, None, host.other_memory, spec)
+            }
         };
         let pinned = vms
             .iter()
@@ -194,6 +231,7 @@ impl World {
                 .collect(),
             at_once: self.at_once.max(1).try_into().unwrap(),
             shut_down: pinned.map(|(vm, _)| vm.name.clone()).collect(),
+            shut_down_stuck: self.shuts_down_stuck,
             loses: self
                 .returns_poorer
                 .then_some(FEATURES[1])
@@ -212,6 +250,11 @@ impl World {
     pub(super) fn start(&self) -> State {
         State {
             places: self.vms.iter().map(|vm| vm.host).collect(),
+            cpus: Vec::from_iter(
+                self.vms
+                    .iter()
+                    .map(|vm| vm.generation.unwrap_or(self.hosts[vm.host].generation)),
+            ),
             back: 0,
             closed: 0,
         }
@@ -225,16 +268,35 @@ impl World {
             .collect()
     }
 
-    fn has_room(&self, host: usize, pods: &[(&Guest, usize)], new: &Guest) -> bool {
-        let needs = |vm: &Guest| [vm.memory, vm.hugepages, 1];
-        let Machine {
-            size, other_memory, ..
-        } = self.hosts[host];
+    fn has_other_pod(&self, state: &State, host: usize) -> bool {
+        !self.evicts_pods || state.back >> host & 1 == 0
+    }
+
+    fn has_room(&self, state: &State, host: usize, pods: &[(&Guest, usize)], new: &Guest) -> bool {
+        // Where pools grow, the second amount is memory and hugepages together.
+        let amounts = |[memory, hugepages, pods]: [u64; 3]| {
+            [
+                memory,
+                hugepages + memory * u64::from(self.grows_pools),
+                pods,
+            ]
+        };
+        let needs = |vm: &Guest| amounts([vm.memory, vm.hugepages, 1]);
+        let machine = &self.hosts[host];
+        let other = amounts([machine.other_memory, 0, 1]);
         (0..3).all(|at| {
             let there = pods.iter().filter(|(_, place)| *place == host);
-            let taken = there.map(|(vm, _)| needs(vm)[at]).sum::<u64>() + [other_memory, 0, 1][at];
-            needs(new)[at] == 0 || taken + needs(new)[at] <= size[at]
+            let taken = there.map(|(vm, _)| needs(vm)[at]).sum::<u64>()
+                + other[at] * u64::from(self.has_other_pod(state, host));
+            needs(new)[at] == 0 || taken + needs(new)[at] <= amounts(machine.size)[at]
         })
+    }
+
+    /// Whether etcd keeps its majority without some hosts, or has only one member anyway.
+    pub(super) fn keeps_quorum(&self, down: u64) -> bool {
+        let voters = || (0..self.hosts.len()).filter(|host| self.hosts[*host].votes);
+        let up = voters().filter(|host| down >> host & 1 == 0).count();
+        voters().count() < 2 || 2 * up > voters().count()
     }
 
     fn generation(&self, host: usize, is_back: bool) -> usize {
@@ -245,7 +307,17 @@ impl World {
 
     /// Whether a VM may move to a host while it still sits on its own.
     pub(super) fn allows(&self, state: &State, vm: usize, to: usize) -> bool {
-        let (guest, pods) = (&self.vms[vm], self.running(state));
+        let guest = &self.vms[vm];
+        !guest.is_pinned
+            && !guest.is_stopped
+            && to != state.places[vm]
+            && state.closed >> to & 1 == 0
+            && state.cpus[vm] <= self.generation(to, state.back >> to & 1 == 1)
+            && self.admits(state, guest, &self.running(state), to)
+    }
+
+    /// Whether a host has room for one more pod, and the rules between pods allow it there.
+    fn admits(&self, state: &State, guest: &Guest, pods: &[(&Guest, usize)], to: usize) -> bool {
         let place = |rule: Rule, host: usize| {
             if rule.by_zone {
                 self.hosts[host].zone
@@ -260,7 +332,10 @@ impl World {
         };
         let keeps_own_rule = guest.rule.is_none_or(|rule| match rule.kind {
             RuleKind::Avoid => count(rule, to) == 0,
-            RuleKind::Seek => count(rule, to) > 0,
+            RuleKind::Seek => {
+                let is_first = rule.app == guest.app && pods.iter().all(|it| it.0.app != rule.app);
+                count(rule, to) > 0 || is_first
+            }
             RuleKind::Spread => {
                 let least = (0..self.hosts.len())
                     .map(|host| count(rule, host))
@@ -276,26 +351,27 @@ impl World {
                     && place(rule, *at) == place(rule, to)
             })
         });
-        let needed = guest
-            .generation
-            .unwrap_or(self.hosts[guest.host].generation);
-        !guest.is_pinned
-            && !guest.is_stopped
-            && to != state.places[vm]
-            && state.closed >> to & 1 == 0
-            && needed <= self.generation(to, state.back >> to & 1 == 1)
-            && self.has_room(to, &pods, guest)
+        self.has_room(state, to, pods, guest)
             && keeps_own_rule
             && !is_shunned
-            && self.hosts[to].shuns != Some(guest.app)
+            && !(self.has_other_pod(state, to) && self.hosts[to].shuns == Some(guest.app))
     }
 
-    /// Whether a VM may be on a host while that is maintained.
-    fn may_stay(&self, vm: &Guest, host: usize) -> bool {
-        vm.is_pinned
-            && vm
-                .generation
-                .is_none_or(|needed| needed <= self.generation(host, true))
+    /// The state after a VM that was shut down has started on a host, if it may.
+    fn restarted(&self, state: &State, vm: usize, on: usize) -> Option<State> {
+        let guest = &self.vms[vm];
+        let offered = self.generation(on, state.back >> on & 1 == 1);
+        let cpu = guest
+            .next_generation
+            .or(guest.generation)
+            .unwrap_or(offered);
+        let mut others = self.running(state);
+        others.retain(|(other, _)| !std::ptr::eq(*other, guest));
+        let is_placed =
+            on == state.places[vm] || self.is_scheduled && self.admits(state, guest, &others, on);
+        let mut next = state.clone();
+        (next.places[vm], next.cpus[vm]) = (on, cpu);
+        ((guest.is_pinned || self.shuts_down_stuck) && cpu <= offered && is_placed).then_some(next)
     }
 
     /// Panics unless every move holds at its moment, and the plan names every VM that it leaves.
@@ -305,6 +381,8 @@ impl World {
             assert!((1..=self.at_once.max(1)).contains(&wave.hosts.len()));
             state.closed = wave.hosts.iter().map(|name| 1 << number(name)).sum();
             assert_eq!(state.closed & state.back, 0, "a host is drained twice");
+            assert_eq!(wave.costs_quorum(), !self.keeps_quorum(state.closed));
+            assert!(wave.hosts.len() == 1 || !wave.costs_quorum());
             for step in wave.moves.chunk_by(|a, b| a.step == b.step) {
                 // The moves of one step run together, so each holds in any order and beside all sources.
                 let (mut backwards, mut pods) = (state.clone(), self.running(&state));
@@ -323,7 +401,7 @@ impl World {
                     }
                     let (guest, to) = (&self.vms[number(forward.vm)], number(forward.to));
                     assert!(
-                        self.has_room(to, &pods, guest),
+                        self.has_room(&state, to, &pods, guest),
                         "{} is too early",
                         forward.vm
                     );
@@ -344,15 +422,15 @@ impl World {
                 .collect();
             named.sort_unstable();
             assert_eq!(left.collect::<Vec<_>>(), named);
-            assert!(
-                wave.shut_down
-                    .iter()
-                    .all(|it| self.may_stay(&self.vms[number(it.vm)], number(it.host)))
-            );
             state.back |= state.closed;
+            for off in &wave.shut_down {
+                let restarted = self.restarted(&state, number(off.vm), number(off.restarts_on));
+                state = restarted.unwrap_or_else(|| panic!("{} does not start again", off.vm));
+            }
         }
         assert_eq!(state.back, self.drained());
-        assert_eq!(drain.ok, drain.blocked.is_empty());
+        let keeps_quorum = !drain.waves.iter().any(|wave| wave.costs_quorum());
+        assert_eq!(drain.ok, drain.blocked.is_empty() && keeps_quorum);
     }
 
     pub(super) fn drained(&self) -> u64 {
@@ -363,7 +441,7 @@ impl World {
             .sum()
     }
 
-    /// Tries every wave of up to `at_once` hosts and every move, in every order.
+    /// Tries every wave of up to `at_once` hosts, every move and every restart, in every order.
     pub(super) fn has_plan(&self) -> bool {
         self.reaches(self.start(), self.drained(), true)
     }
@@ -390,7 +468,9 @@ impl World {
             let is_closed = |host: usize| state.closed >> host & 1 == 1;
             if state.closed == 0 {
                 let waves = (1..=goal).filter(|wave| {
-                    wave & (!goal | state.back) == 0 && wave.count_ones() as usize <= self.at_once
+                    wave & (!goal | state.back) == 0
+                        && wave.count_ones() as usize <= self.at_once
+                        && self.keeps_quorum(*wave)
                 });
                 next.extend(waves.map(|closed| State {
                     closed,
@@ -406,17 +486,21 @@ impl World {
                         next.push(moved);
                     }
                 }
-                if self
-                    .running(&state)
-                    .iter()
-                    .all(|(vm, host)| !is_closed(*host) || is_plan && self.may_stay(vm, *host))
-                {
-                    next.push(State {
-                        back: state.back | state.closed,
-                        closed: 0,
-                        ..state.clone()
-                    });
+                let mut ends = vec![State {
+                    back: state.back | state.closed,
+                    closed: 0,
+                    ..state.clone()
+                }];
+                let is_left =
+                    |vm: &usize| !self.vms[*vm].is_stopped && is_closed(state.places[*vm]);
+                for vm in (0..self.vms.len()).filter(is_left) {
+                    let hosts = || (0..self.hosts.len()).filter(|_| is_plan);
+                    let starts = ends
+                        .iter()
+                        .flat_map(|end| hosts().filter_map(|on| self.restarted(end, vm, on)));
+                    ends = starts.collect();
                 }
+                next.extend(ends);
             }
             open.extend(next.into_iter().filter(|state| seen.insert(state.clone())));
         }

@@ -1,0 +1,77 @@
+//! The shell lines that move, stop and start a libvirt domain, through Nova if that owns it.
+
+use super::{WrongTool, quoted};
+use crate::vm::{Manager, Unstoppable, Vm};
+
+/// Prints the domains that still run, and fails if there is one.
+pub(super) const IS_EMPTY: &str = "! virsh list --name | grep .";
+
+pub(super) const NOTES: [&str; 2] = [
+    "libvirt refuses to move a domain that has a snapshot; `virsh list --with-snapshot` lists those.",
+    "A move drops a domain's autostart, so the lines around each move carry that over.",
+];
+
+/// `uri` has `{host}` for the target's name.
+pub(super) fn migrate(vm: &Vm, id: &str, target: &str, uri: &str) -> Result<String, WrongTool> {
+    if let Some(server) = nova_server(vm)? {
+        let (host, server) = (quoted(vm, &[target])?, quoted(vm, &[server])?);
+        // Naming the host of a live migration without forcing it needs this version of the API.
+        return Ok(format!(
+            "openstack --os-compute-api-version 2.30 server migrate --live-migration --wait --host {host} {server}"
+        ));
+    }
+    let uri = uri.replace("{host}", &percent_encoded(target));
+    let rest = [&vm.migrate_flags[..], &["--domain", id, "--desturi", &uri]].concat();
+    let rest = quoted(vm, &rest)?;
+    // With --persistent, the target would keep a definition that nobody asked for.
+    if vm.unstoppable == Some(Unstoppable::TransientDomain) {
+        return Ok(format!("virsh migrate --live {rest}"));
+    }
+    let (id, uri) = (quoted(vm, &[id])?, quoted(vm, &[&uri])?);
+    Ok(format!(
+        "autostart=$(LC_ALL=C virsh dominfo --domain {id} | sed -n 's/^Autostart: *//p')\n\
+         virsh migrate --live --persistent --undefinesource {rest} &&\n  \
+         if [ \"$autostart\" = enable ]; then virsh --connect {uri} autostart --domain {id}; fi"
+    ))
+}
+
+pub(super) fn power(vm: &Vm, id: &str, is_on: bool) -> Result<String, WrongTool> {
+    if let Some(server) = nova_server(vm)? {
+        let verb = if is_on { "start" } else { "stop" };
+        return quoted(vm, &["openstack", "server", verb, server]);
+    }
+    let id = quoted(vm, &[id])?;
+    if is_on {
+        return Ok(format!("virsh start --domain {id}"));
+    }
+    // A domain's XML does not show that it is transient, and `shutdown` returns before it is down.
+    Ok(format!(
+        "virsh list --persistent --name | grep -Fxq -e {id} &&\n  \
+         virsh shutdown --domain {id} &&\n  \
+         while virsh list --name | grep -Fxq -e {id}; do sleep 2; done"
+    ))
+}
+
+/// The ID of Nova's server, or `None` for a domain that `virsh` may act on.
+fn nova_server(vm: &Vm) -> Result<Option<&str>, WrongTool> {
+    match &vm.manager {
+        None => Ok(None),
+        Some(Manager::Nova { server: Some(id) }) if !id.starts_with('-') => Ok(Some(id)),
+        Some(manager) => Err(WrongTool::of(
+            vm,
+            format!(
+                "belongs to {manager}, which would lose track of it if virsh moved or stopped it; leave -o out, and make the plan's moves there"
+            ),
+        )),
+    }
+}
+
+/// A host's name for a URI, in which `/`, `?` and `@` would mean something else.
+fn percent_encoded(name: &str) -> String {
+    let each = |byte: u8| match byte {
+        b'-' | b'.' | b'_' | b'~' => char::from(byte).to_string(),
+        _ if byte.is_ascii_alphanumeric() => char::from(byte).to_string(),
+        _ => format!("%{byte:02X}"),
+    };
+    name.bytes().map(each).collect()
+}

@@ -1,0 +1,250 @@
+//! A plan as what to apply: Kubernetes objects, or lines for a shell.
+
+mod kubernetes;
+mod libvirt;
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use super::{Drain, PlannedMove, Wave};
+use crate::analysis::Cause;
+use crate::text::some_of;
+use crate::vm::{Kind, Manager, Vm};
+
+/// Prints the VMs and containers that still run on a Proxmox node, and fails if there is one.
+const PROXMOX_IS_EMPTY: &str = "! { qm list; pct list; } | grep -w running";
+
+/// What carries a plan out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Tool<'t> {
+    /// VirtualMachineInstanceMigrations.
+    KubeVirt,
+    /// VirtualMachineOperations.
+    Deckhouse,
+    /// `qm migrate` lines.
+    Proxmox,
+    /// `virsh migrate` lines, or `openstack server migrate` for Nova's instances.
+    Libvirt {
+        /// How to reach a target, with `{host}` for its name.
+        uri: &'t str,
+    },
+}
+
+/// A plan has a VM that the tool does not manage, or whose name the tool cannot take.
+#[derive(Debug, thiserror::Error)]
+#[error("{vm} {problem}")]
+pub struct WrongTool {
+    vm: String,
+    problem: String,
+}
+
+struct Script<'t> {
+    tool: Tool<'t>,
+    text: String,
+}
+
+impl Drain<'_> {
+    /// The plan as a file for `tool`, with comments for what a person does in between. With
+    /// `first_only` it has just the first wave, and ends with the hosts to plan next. No later wave
+    /// can be had alone, since it holds only after the earlier waves of this very plan.
+    pub fn script(&self, tool: Tool, first_only: bool) -> Result<String, WrongTool> {
+        let mut script = Script {
+            tool,
+            text: String::new(),
+        };
+        match tool {
+            Tool::KubeVirt | Tool::Deckhouse => script.explain_objects(),
+            Tool::Proxmox => {
+                script.comment("For a guest under HA, `qm migrate` only asks for the move, and HA may undo it.");
+            }
+            Tool::Libvirt { .. } => libvirt::NOTES.iter().for_each(|it| script.comment(it)),
+        }
+        for Cause { finding, vms } in &self.warnings {
+            let warning = finding.naming_up_to(3);
+            script.comment(format_args!("Warning for {}: {warning}", some_of(vms, 3)));
+        }
+        let mut blocked = BTreeMap::<_, Vec<_>>::new();
+        for vm in &self.blocked {
+            blocked
+                .entry(vm.wave)
+                .or_default()
+                .push(format!("BLOCKED: {}: {}", vm.vm, vm.cause));
+        }
+        blocked
+            .remove(&None)
+            .into_iter()
+            .flatten()
+            .for_each(|line| script.comment(line));
+        let shown = if first_only { 1 } else { usize::MAX };
+        for (wave, number) in self.waves.iter().zip(1..).take(shown) {
+            script.comment("");
+            script.comment(format_args!(
+                "Wave {number} of {}: {}",
+                self.waves.len(),
+                wave.hosts.join(", ")
+            ));
+            let left = blocked.remove(&Some(number)).unwrap_or_default();
+            left.iter().for_each(|line| script.comment(line));
+            script.wave(wave, number, !left.is_empty())?;
+        }
+        if first_only {
+            let left = self.waves.iter().skip(1).flat_map(|wave| &wave.hosts);
+            let left = Vec::from_iter(left.copied()).join(",");
+            script.comment("");
+            script.comment("Then plan again for exactly these hosts, unless there is none.");
+            script.comment(format_args!("Hosts left: {left}"));
+        }
+        Ok(script.text)
+    }
+}
+
+impl Script<'_> {
+    fn is_for_kubectl(&self) -> bool {
+        matches!(self.tool, Tool::KubeVirt | Tool::Deckhouse)
+    }
+
+    /// A line break in a name would end the comment, so such characters are escaped.
+    fn comment(&mut self, text: impl Display) {
+        let is_break = |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}');
+        let escaped = |c: char| {
+            if is_break(c) {
+                c.escape_default().to_string()
+            } else {
+                c.to_string()
+            }
+        };
+        let line = format!(
+            "# {}",
+            text.to_string().chars().map(escaped).collect::<String>()
+        );
+        self.text += line.trim_end();
+        self.text.push('\n');
+    }
+
+    fn wave(&mut self, wave: &Wave, number: usize, is_blocked: bool) -> Result<(), WrongTool> {
+        let hosts = wave.hosts.join(", ");
+        if self.is_for_kubectl() {
+            self.comment(format_args!("First cordon {hosts}."));
+        }
+        for moves in wave
+            .moves
+            .chunk_by(|a, b| (a.step, a.from) == (b.step, b.from))
+        {
+            let PlannedMove { step, from, .. } = moves[0];
+            self.comment(format_args!("Step {number}-{step}, on {from}:"));
+            moves
+                .iter()
+                .try_for_each(|planned| self.migrate(planned, number))?;
+        }
+        for quorum in &wave.quorums {
+            self.comment(format_args!(
+                "QUORUM: {} ({})",
+                quorum.message, quorum.remedy
+            ));
+        }
+        if wave.costs_quorum() {
+            self.comment(format_args!("Stop here, and do not take {hosts} down."));
+            return Ok(());
+        }
+        self.power(wave, false)?;
+        if is_blocked {
+            self.comment("Do not go on while a BLOCKED VM of this wave is still there.");
+        }
+        if self.is_for_kubectl() {
+            self.comment(format_args!("Now drain, maintain and uncordon {hosts}."));
+        } else {
+            self.comment(format_args!(
+                "On {hosts}, go on only once this prints nothing:"
+            ));
+            self.line(match self.tool {
+                Tool::Proxmox => PROXMOX_IS_EMPTY,
+                _ => libvirt::IS_EMPTY,
+            });
+            self.comment(format_args!(
+                "Now maintain {hosts}, and go on when all is up again."
+            ));
+        }
+        self.power(wave, true)
+    }
+
+    fn migrate(&mut self, planned: &PlannedMove, wave: usize) -> Result<(), WrongTool> {
+        let (vm, target) = (planned.definition, planned.address);
+        let id = self.id_of(vm)?;
+        let line = match self.tool {
+            Tool::KubeVirt | Tool::Deckhouse => return self.object(planned, wave),
+            Tool::Proxmox => {
+                let start = ["qm", "migrate", id, target, "--online"];
+                quoted(vm, &[&start, &vm.migrate_flags[..]].concat())?
+            }
+            Tool::Libvirt { uri } => libvirt::migrate(vm, id, target, uri)?,
+        };
+        self.line(&line);
+        Ok(())
+    }
+
+    /// Stops the VMs that a wave shuts down, or starts them again.
+    fn power(&mut self, wave: &Wave, is_on: bool) -> Result<(), WrongTool> {
+        for shutdown in &wave.shut_down {
+            let (vm, id) = (shutdown.definition, self.id_of(shutdown.definition)?);
+            let line = match self.tool {
+                Tool::KubeVirt | Tool::Deckhouse => {
+                    self.power_object(vm, is_on)?;
+                    continue;
+                }
+                Tool::Proxmox => quoted(vm, &["qm", if is_on { "start" } else { "shutdown" }, id])?,
+                Tool::Libvirt { .. } => libvirt::power(vm, id, is_on)?,
+            };
+            self.comment(format_args!("On {}:", shutdown.host));
+            self.line(&line);
+        }
+        Ok(())
+    }
+
+    fn line(&mut self, line: &str) {
+        self.text += line;
+        self.text.push('\n');
+    }
+
+    /// What the tool calls a VM.
+    fn id_of<'v>(&self, vm: &'v Vm) -> Result<&'v str, WrongTool> {
+        let id = vm.id.as_deref().unwrap_or(&vm.name);
+        match (self.tool, vm.kind) {
+            (Tool::KubeVirt, _) if vm.manager == Some(Manager::Deckhouse) => Err(WrongTool::of(
+                vm,
+                "belongs to Deckhouse, which must move it itself; use -o deckhouse".to_owned(),
+            )),
+            (Tool::Proxmox, Kind::ProxmoxVm | Kind::Described) if id.parse::<u32>().is_err() => {
+                Err(WrongTool::of(
+                    vm,
+                    "has no known VMID; name its file VMID.conf".to_owned(),
+                ))
+            }
+            (
+                Tool::KubeVirt | Tool::Deckhouse,
+                Kind::VirtualMachine | Kind::VirtualMachineInstance,
+            )
+            | (Tool::Proxmox, Kind::ProxmoxVm)
+            | (Tool::Libvirt { .. }, Kind::LibvirtDomain)
+            | (_, Kind::Described) => Ok(id),
+            (_, kind) => Err(WrongTool::of(
+                vm,
+                format!("is a {kind}, which this format does not migrate"),
+            )),
+        }
+    }
+}
+
+impl WrongTool {
+    fn of(vm: &Vm, problem: String) -> Self {
+        Self {
+            vm: vm.name.clone(),
+            problem,
+        }
+    }
+}
+
+fn quoted(vm: &Vm, words: &[&str]) -> Result<String, WrongTool> {
+    shlex::try_join(words.iter().copied())
+        .map_err(|error| WrongTool::of(vm, format!("cannot be named in a shell: {error}")))
+}
