@@ -20,7 +20,7 @@ use crate::output;
 /// With `in_cluster`, files are completed by the cluster's configuration and instancetypes.
 pub(crate) fn kubevirt_vms(paths: &[PathBuf], in_cluster: bool) -> Result<Definitions> {
     let definitions = if paths.is_empty() {
-        let found = super::vms::cluster_definitions()?;
+        let found = super::vms::whole_cluster_definitions()?;
         found.context("the cluster has no KubeVirt VirtualMachine CRD")?
     } else {
         kubevirt_manifests(paths, in_cluster, |_, _| {})?

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use hostcap_compute::platform::{Definitions, Workloads};
 use hostcap_compute::text::some_of;
 use hostcap_compute::vm::Vm;
@@ -60,16 +60,27 @@ pub(super) fn workloads_beside(
 }
 
 /// All that defines the cluster's VMs; `None` if it has neither KubeVirt nor Deckhouse's VMs.
-pub(super) fn cluster_definitions() -> Result<Option<Definitions>> {
+fn cluster_definitions() -> Result<Option<Definitions>> {
     block_on(async { Ok(read::kubevirt::definitions(&crate::cluster::connect().await?).await?) })
+}
+
+/// As [`cluster_definitions`], for a command whose result has no place for VMs that were not seen.
+pub(super) fn whole_cluster_definitions() -> Result<Option<Definitions>> {
+    let definitions = cluster_definitions()?;
+    let mut gaps = definitions.iter().flat_map(|it| it.context.gaps());
+    if let Some(gap) = gaps.find(|gap| gap.filled_by.is_none()) {
+        bail!("cannot see {}: {}; {}", gap.subject, gap.cause, gap.remedy);
+    }
+    Ok(definitions)
 }
 
 /// The cluster's VMs, sorted by name; `None` as for [`cluster_definitions`].
 pub(crate) fn cluster_vms() -> Result<Option<Vec<Vm>>> {
-    Ok(cluster_workloads()?.map(|workloads| workloads.vms))
+    let definitions = whole_cluster_definitions()?;
+    Ok(definitions.map(Definitions::into_workloads).transpose()?)
 }
 
-/// As [`cluster_vms`], with the pods that run beside them.
+/// The cluster's VMs, with what runs beside them and what could not be read.
 pub(crate) fn cluster_workloads() -> Result<Option<Workloads>> {
     Ok(cluster_definitions()?
         .map(Definitions::into_workloads_and_pods)

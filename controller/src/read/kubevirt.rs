@@ -71,12 +71,22 @@ const SOURCES: [Source; 8] = [
     },
 ];
 
-/// The VMs of KubeVirt and of Deckhouse, with their instances, their context and their surroundings; `None`
-/// if the cluster serves neither kind of VM. It is an error if the VMs themselves are denied.
+/// The VMs of KubeVirt and of Deckhouse, with their instances, their context and their surroundings;
+/// `None` if the cluster serves no kind of VM or instance. It is an error if the VMs are denied.
 pub async fn definitions(client: &Client) -> Result<Option<Definitions>, Error> {
     let vms = list_if_served(client, &Kind::KUBEVIRT_VMS).await?;
     let deckhouse_vms = list_if_served::<VmObject>(client, &Kind::DECKHOUSE_VMS).await?;
-    if vms.is_none() && deckhouse_vms.is_none() {
+    let instances = [
+        (
+            list_if_served(client, &Kind::KUBEVIRT_VMIS).await,
+            vms.is_some(),
+        ),
+        (
+            list_if_served(client, &Kind::DECKHOUSE_VMIS).await,
+            deckhouse_vms.is_some(),
+        ),
+    ];
+    if (instances.iter()).all(|(listed, has_vms)| !has_vms && matches!(listed, Ok(None))) {
         return Ok(None);
     }
     let mut all = Definitions::default();
@@ -91,14 +101,7 @@ pub async fn definitions(client: &Client) -> Result<Option<Definitions>, Error> 
             add_config(client, &Kind::DECKHOUSE_KUBEVIRTS, context).await?;
         }
     }
-    // A migration that ends between two lists then shows in one of them.
-    add_surroundings(client, &mut all).await;
-    let context = &mut all.context;
-    for (kind, has_vms) in [
-        (Kind::KUBEVIRT_VMIS, vms.is_some()),
-        (Kind::DECKHOUSE_VMIS, deckhouse_vms.is_some()),
-    ] {
-        let instances = list_if_served(client, &kind).await;
+    for (instances, has_vms) in instances {
         if has_vms && matches!(instances, Ok(None)) {
             context.mark_unread(ContextKind::Instance, Unread::NotServed);
         }
@@ -106,6 +109,8 @@ pub async fn definitions(client: &Client) -> Result<Option<Definitions>, Error> 
             .extend(or_denied(instances, ContextKind::Instance, context)?);
     }
     all.has_all_instances = !context.is_denied(ContextKind::Instance);
+    // The pods come last, so that a VM which has moved meanwhile shows as a pod without its instance.
+    add_surroundings(client, &mut all).await;
     all.vms = vms.unwrap_or_default();
     for vm in deckhouse_vms.into_iter().flatten() {
         let added = all.add_manifest("the cluster", vm);

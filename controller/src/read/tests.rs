@@ -87,6 +87,8 @@ async fn nobody_can_vouch_for_instances_that_are_denied_or_gone() {
     assert_eq!(gaps(&denied).await.unwrap(), [None]);
     let gone = cluster(&PLURALS[..2], |_| None);
     assert_eq!(gaps(&gone).await.unwrap(), [None]);
+    let only_instances = cluster(&PLURALS[2..], |_| None);
+    assert_eq!(gaps(&only_instances).await.unwrap(), []);
 }
 
 #[tokio::test]

@@ -109,4 +109,17 @@ fn a_list_that_is_denied_or_cut_short_is_no_yes() {
             run(&vouched).exits(0);
         }
     }
+    refuse(403, ["/virtualmachineinstances?", ""]);
+    assert!(run("check").exits(1).stdout.contains("the running VMs"));
+    let nodes = cluster.kubectl(["get", "nodes", "-o", "json"]).exits(0);
+    let diff = format!("diff {}", cluster.save(&nodes.stdout).display());
+    run(&diff).fails_with("cannot see the running VMs");
+
+    // Files beside --cluster do not hide the cluster's own pods.
+    proxy.heal();
+    let one = cluster.save(&instance("vm-0", "a", "aes").to_string());
+    let text = run(&format!("drain a --vms {}", one.display()))
+        .exits(1)
+        .stdout;
+    assert!(text.contains("default/vm-4"), "{text}");
 }

@@ -23,7 +23,7 @@ pub(super) fn apply<'a>(
     checked: &mut [Checked<'a>],
 ) -> Vec<Cause<'a>> {
     if drained.is_empty() && !fleet.has_pod_rules(vms) {
-        let unseen = unseen::in_collected(fleet);
+        let unseen = unseen::in_inputs(fleet);
         return Cause::gather(unseen.iter().map(|unseen| (unseen.vm, &unseen.finding)));
     }
     let roster = Roster::new(fleet, vms, drained, default_host);

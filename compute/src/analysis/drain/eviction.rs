@@ -14,6 +14,8 @@ use crate::vm::{Answer, Vm};
 /// A host that the quick attempt does not settle gets a simulation of its own, as in a check. All
 /// of those together may seat this many VMs and pods.
 const MOST_SEATS: usize = 500_000;
+/// Each such simulation may also search, which takes long even in a small fleet.
+const MOST_SIMULATIONS: usize = 16;
 
 /// One host as it is now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -141,7 +143,8 @@ impl<'a> Fleet<'a> {
         let mut unsettled: Vec<_> = left.iter().map(|(_, alone)| alone[0]).collect();
         unsettled.dedup();
         unsettled.retain(|host| answers[*host] == Answer::Unknown);
-        unsettled.truncate(MOST_SEATS / (vms.len() + self.pods().len()).max(1));
+        let affordable = MOST_SEATS / (vms.len() + self.pods().len()).max(1);
+        unsettled.truncate(affordable.min(MOST_SIMULATIONS));
         for host in unsettled {
             let roster = Roster::new(self, vms, &[site.roster.name(host)].into(), None);
             let mut own = Site::new(self, &roster, self, &[], 100);

@@ -279,10 +279,10 @@ impl<'a> Reporter<'_, '_, '_, 'a> {
             .flat_map(|(batch, number)| batch.hosts.iter().map(move |host| (*host, number)))
             .collect();
         let mut unseen = unseen::find(self.fleet, roster, site);
-        let hops = schedule.batches.iter().flat_map(|batch| &batch.hops);
-        let aside = hops.map(|(vm, _)| *vm);
-        let aside = aside.filter(|vm| !roster.drained.contains(&site.host_of(*vm)));
-        unseen.extend(super::holds::of_vms(self.fleet, roster, site, aside));
+        let wave_of = |host| waves.get(&host).copied();
+        unseen.extend(super::holds::in_plan(
+            self.fleet, roster, site, schedule, wave_of,
+        ));
         all.extend(
             unseen
                 .into_iter()

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::holds::{self, WAIT};
 use super::{Roster, Site};
-use crate::fleet::{Assumed, Flaw, Fleet};
+use crate::fleet::{Assumed, Flaw, Fleet, Gap};
 use crate::k8s::Pod;
 use crate::vm::{Finding, Kind, Topic};
 
@@ -34,16 +34,21 @@ pub(in crate::analysis) fn find<'a>(
     found
 }
 
-/// The VMs that a collected folder may lack or have wrong, whichever host is drained, or none.
-pub(in crate::analysis) fn in_collected<'a>(fleet: &Fleet<'a>) -> Vec<Unseen<'a>> {
+/// The VMs that the inputs may lack or have wrong, whichever host is drained, or none.
+pub(in crate::analysis) fn in_inputs<'a>(fleet: &Fleet<'a>) -> Vec<Unseen<'a>> {
     let flaws = fleet.flaws().iter().filter(|_| fleet.collected().is_some());
-    flaws.map(|flaw| Unseen::of_flaw(flaw, None)).collect()
+    let of_flaws = flaws.map(|flaw| Unseen::of_flaw(flaw, None));
+    // No assumption fills a gap that may hide VMs.
+    let gaps = fleet.gaps().filter(|gap| gap.filled_by.is_none());
+    of_flaws
+        .chain(gaps.map(|gap| Unseen::of_gap(gap, None)))
+        .collect()
 }
 
 /// What is wrong with the reads of the hosts.
 fn of_flaws<'a>(fleet: &Fleet<'a>, roster: &Roster<'a>) -> Vec<Unseen<'a>> {
     if roster.drained.is_empty() {
-        return in_collected(fleet);
+        return in_inputs(fleet);
     }
     let found = fleet.flaws().iter().filter_map(|flaw| {
         let host = match flaw.only_drain_of() {
@@ -93,6 +98,15 @@ fn of_uncollected<'a>(fleet: &Fleet<'a>, roster: &Roster<'a>) -> Vec<Unseen<'a>>
 }
 
 impl<'a> Unseen<'a> {
+    fn of_gap(gap: &'a Gap, host: Option<usize>) -> Self {
+        Self {
+            vm: &gap.subject,
+            host,
+            finding: Finding::new(Topic::Evidence, &gap.cause, gap.remedy.clone()),
+            is_unplaced_vm: false,
+        }
+    }
+
     fn of_flaw(flaw: &Flaw<'a>, host: Option<usize>) -> Self {
         Self {
             vm: flaw.subject(),
@@ -123,12 +137,7 @@ fn of_gaps<'a>(fleet: &Fleet<'a>, roster: &Roster<'a>) -> Vec<Unseen<'a>> {
             None if drained.is_empty() => return None,
             None => None,
         };
-        Some(Unseen {
-            vm: &gap.subject,
-            host,
-            finding: Finding::new(Topic::Evidence, &gap.cause, gap.remedy.clone()),
-            is_unplaced_vm: false,
-        })
+        Some(Unseen::of_gap(gap, host))
     });
     found.collect()
 }

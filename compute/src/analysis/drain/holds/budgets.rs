@@ -5,14 +5,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::HashSet;
 
 use super::super::unseen::Unseen;
-use super::{Roster, Site, held};
+use super::{Roster, held};
 use crate::fleet::{Assumed, Fleet};
 use crate::k8s::{DisruptionBudget, Keeper, LonghornReplica, Pod};
 use crate::text::some_of;
 use crate::vm::{Answer, Finding, Topic};
 
-/// The pods on drained hosts whose eviction a budget refuses.
-pub(super) fn refusing<'a>(fleet: &Fleet<'a>, roster: &Roster<'a>, site: &Site) -> Vec<Unseen<'a>> {
+/// The pods on drained hosts whose eviction a budget refuses. Hosts go down together where `wave_of`
+/// gives them the same number.
+pub(super) fn refusing<'a>(
+    fleet: &Fleet<'a>,
+    roster: &Roster<'a>,
+    wave_of: impl Fn(usize) -> Option<usize>,
+) -> Vec<Unseen<'a>> {
     let policies = fleet.policies();
     if !policies.has_budgets() {
         return Vec::new();
@@ -49,12 +54,13 @@ pub(super) fn refusing<'a>(fleet: &Fleet<'a>, roster: &Roster<'a>, site: &Site) 
 
     let nodes = fleet.hosts().chain(fleet.left_out().iter().copied());
     let unready = nodes.filter(|host| host.node.as_ref().is_some_and(|node| !node.ready));
-    let closed = (drained.iter()).filter(|(_, host)| site.closed.contains(**host));
-    let down: HashSet<_> = (unready.map(|host| &*host.name))
-        .chain(closed.map(|(name, _)| *name))
-        .collect();
-    let is_guarded = |node: &str| longhorn.contains_key(node) && !down.contains(node);
-    let last = (policies.replicas.as_deref()).map(|all| last_replicas(all, is_guarded));
+    let unready: HashSet<_> = unready.map(|host| &*host.name).collect();
+    let wave = |node: &str| wave_of(*drained.get(node)?);
+    let outlasts = |other: &str, node: &str| {
+        let goes_too = other == node || wave(other).is_some_and(|it| Some(it) == wave(node));
+        !goes_too && longhorn.contains_key(other) && !unready.contains(other)
+    };
+    let last = (policies.replicas.as_deref()).map(|all| last_replicas(all, outlasts));
     for (node, (pod, budget)) in &longhorn {
         let Some(&host) = drained.get(node) else {
             continue;
@@ -65,7 +71,7 @@ pub(super) fn refusing<'a>(fleet: &Fleet<'a>, roster: &Roster<'a>, site: &Site) 
                     "Longhorn keeps {budget} on this pod while the node has the last healthy replica of {}",
                     some_of(volumes, 3)
                 ),
-                "give each such volume a healthy replica on another node",
+                "give each such volume a healthy replica on a node that stays up",
             ),
             None if !fleet.assumes(Assumed::Cluster) => (
                 format!(
@@ -106,22 +112,20 @@ fn refusal(fleet: &Fleet, budgets: &[&DisruptionBudget]) -> Option<Finding> {
     Some(Finding::new(Topic::Eviction, why, remedy))
 }
 
-/// By node, the volumes that have data there and no healthy replica on another guarded node.
+/// By node, the volumes that have data there, and no healthy replica on a node that `outlasts` it.
 fn last_replicas(
     replicas: &[LonghornReplica],
-    is_guarded: impl Fn(&str) -> bool,
+    outlasts: impl Fn(&str, &str) -> bool,
 ) -> BTreeMap<&str, BTreeSet<&str>> {
-    let mut safe_on = BTreeMap::<_, Vec<_>>::new();
-    for replica in replicas {
-        if replica.is_healthy && is_guarded(&replica.node) {
-            let nodes = safe_on.entry(&replica.volume).or_default();
-            nodes.push(&replica.node);
-        }
+    let mut healthy_on = BTreeMap::<_, Vec<_>>::new();
+    for replica in replicas.iter().filter(|replica| replica.is_healthy) {
+        let nodes = healthy_on.entry(&replica.volume).or_default();
+        nodes.push(&replica.node);
     }
     let mut last = BTreeMap::<_, BTreeSet<_>>::new();
     for replica in replicas.iter().filter(|replica| !replica.is_unused) {
-        let mut nodes = safe_on.get(&replica.volume).into_iter().flatten();
-        if nodes.all(|node| **node == replica.node) {
+        let mut others = healthy_on.get(&replica.volume).into_iter().flatten();
+        if !others.any(|other| outlasts(other, &replica.node)) {
             let volumes = last.entry(&*replica.node).or_default();
             volumes.insert(&*replica.volume);
         }

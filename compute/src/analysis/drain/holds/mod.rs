@@ -9,6 +9,7 @@ use foldhash::HashMap;
 
 pub(super) use self::migrations::WAIT;
 use super::unseen::Unseen;
+use super::waves::Schedule;
 use super::{Roster, Site};
 use crate::fleet::{Assumed, Fleet};
 use crate::k8s::Pod;
@@ -52,12 +53,30 @@ pub(super) fn find<'a>(fleet: &Fleet<'a>, roster: &Roster<'a>, site: &Site) -> V
         (0..roster.vms.len()).filter(is_drained),
     );
     found.extend(migrations::arriving(roster));
-    found.extend(budgets::refusing(fleet, roster, site));
+    let wave_of = |host| site.closed.contains(host).then_some(1);
+    found.extend(budgets::refusing(fleet, roster, wave_of));
+    found
+}
+
+/// What only a plan shows: the holds on the VMs that it moves aside, and on hosts that share a wave.
+/// The site must be as it was found.
+pub(super) fn in_plan<'a>(
+    fleet: &Fleet<'a>,
+    roster: &Roster<'a>,
+    site: &Site,
+    schedule: &Schedule,
+    wave_of: impl Fn(usize) -> Option<usize>,
+) -> Vec<Unseen<'a>> {
+    let hops = schedule.batches.iter().flat_map(|batch| &batch.hops);
+    let moved = hops.map(|(vm, _)| *vm);
+    let aside = moved.filter(|vm| !roster.drained.contains(&site.host_of(*vm)));
+    let mut found = of_vms(fleet, roster, site, aside);
+    found.extend(budgets::refusing(fleet, roster, wave_of));
     found
 }
 
 /// What keeps these VMs, given by their numbers, from leaving the hosts that they were found on.
-pub(super) fn of_vms<'a>(
+fn of_vms<'a>(
     fleet: &Fleet<'a>,
     roster: &Roster<'a>,
     site: &Site,

@@ -53,10 +53,11 @@ fn surroundings() -> impl Strategy<Value = Vec<Value>> {
 
 #[test]
 fn each_host_is_as_drainable_as_a_check_of_its_drain_says() {
-    // Whether a node is ready, and whether it is cordoned.
+    // Whether a node is ready, whether it is cordoned, and whether it runs etcd.
     let state = (
         proptest::bool::weighted(0.93),
         proptest::bool::weighted(0.07),
+        proptest::bool::weighted(0.2),
     );
     let nodes = ([10..24_u64, 10..24, 10..24], vec(state, 3));
     let clusters = (nodes, instances(), surroundings(), any::<bool>());
@@ -64,9 +65,11 @@ fn each_host_is_as_drainable_as_a_check_of_its_drain_says() {
     let outcome = TestRunner::new(crate::seeded(300)).run(&clusters, |cluster| {
         let ((sizes, states), instances, surroundings, is_assumed) = cluster;
         let (mut hosts, workloads) = (hosts(sizes), workloads(&[instances, surroundings].concat()));
-        for (record, state) in hosts.iter_mut().zip(states) {
+        for (record, (is_ready, is_cordoned, runs_etcd)) in hosts.iter_mut().zip(states) {
             let node = Arc::make_mut(record.host.node.as_mut().unwrap());
-            (node.ready, node.cordoned) = state;
+            (node.ready, node.cordoned) = (is_ready, is_cordoned);
+            let role = runs_etcd.then(|| ("node-role.kubernetes.io/etcd".into(), "true".into()));
+            node.labels = node.labels.to_map().into_iter().chain(role).collect();
         }
         let fleet = Fleet::new(&hosts).with_workloads(&workloads);
         let fleet = fleet.assuming(is_assumed.then_some(Assumed::Cluster));

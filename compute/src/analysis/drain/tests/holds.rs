@@ -235,6 +235,14 @@ fn longhorns_budget_holds_a_node_with_a_last_replica() {
     let fleet = Fleet::new(&hosts).with_workloads(&workloads);
     let both = fleet.check(&workloads.vms, &check_of(&["a", "b"]));
     assert!(!both.unwrap().ok);
+    let mut options = plan("a");
+    options.hosts.push("b".to_owned());
+    for at_once in [1, 2] {
+        options.at_once = at_once.try_into().unwrap();
+        let drain = fleet.drain(&workloads.vms, &options).unwrap();
+        assert_eq!(drain.ok, drain.waves.len() == 2);
+        assert_eq!(drain.waves.len(), 2 / at_once);
+    }
 }
 
 #[test]
