@@ -103,3 +103,12 @@ pub fn name_or<'t>(name: &'t str, other: &'t str) -> &'t str {
         false => other,
     }
 }
+
+/// The value of a setting, in quotes. It ends where another line, which may hold a password, seems
+/// to have been joined to it.
+pub fn quoted(value: &str) -> String {
+    match value.split_once([':', '=', ' ', '\t', '\n']) {
+        Some((start, _)) => format!("{:?}", format!("{start}...")),
+        None => format!("{value:?}"),
+    }
+}

@@ -46,6 +46,11 @@ pub(super) fn read(transcript: &Transcript, host: &HostRecord) -> Option<VmInven
     }
     let has_libvirt = add_libvirt(transcript, &mut inventory);
     inventory.nova_conf = tree.text("etc/nova/nova.conf").ok().map(|conf| conf + "\n");
+    if inventory.nova_conf.is_some() && !has_libvirt {
+        let message = "the host has Nova, but no libvirt was found, so its instances were not read";
+        let fix = "name the libvirt of nova-compute with --libvirt";
+        (inventory.notes).push(note(NoteKind::Failed, message, Some(fix)));
+    }
     inventory.notes.extend(tree.into_notes());
     sort_notes(&mut inventory.notes);
     // Shorter VMIDs come first, so that they sort as numbers.

@@ -8,6 +8,7 @@ use super::libvirt_cpu::{LibvirtCpu, Mode};
 use super::problem::Problem;
 use crate::cpu::catalog::Catalog;
 use crate::cpu::{Arch, Component, Release};
+use crate::text::fault::quoted;
 use crate::vm::{Demands, FeaturePolicy, Finding, Kind, SiliconRule, Topic, Vm};
 
 /// The last release that compares the configured CPU with the silicon, and not with the hypervisor.
@@ -43,9 +44,7 @@ pub(crate) fn read(name: &str, text: &str) -> Result<Vec<Vm>, Problem> {
         }
         ("custom" | "host-model" | "host-passthrough" | "none", _) => None,
         _ => {
-            let cause = format!(
-                "cpu_mode is {mode:?}, not one of host-model, host-passthrough, custom, none"
-            );
+            let cause = format!("cpu_mode is {}, not one of host-model, host-passthrough, custom, none", quoted(mode));
             return Err(Problem::at_line(line, cause));
         }
     };

@@ -8,6 +8,7 @@ use super::settings::Settings;
 use crate::baseline::GENERIC_MODEL;
 use crate::cpu::{Arch, Component, FeatureSet, INVTSC, Release};
 use crate::platform::qemu_arguments::{QemuArguments, machine_type};
+use crate::text::fault::quoted;
 use crate::vm::{Demands, Finding, Topic};
 
 /// What Proxmox gives a VM that names no CPU type, and a custom model whose base it does not list.
@@ -88,10 +89,10 @@ impl CpuOption {
         let is_off = |value: &str| ["0", "off", "no", "false"].contains(&&*value.to_lowercase());
         let is_vendor_id =
             (1..=12).contains(&value.len()) && value.bytes().all(|it| it.is_ascii_alphanumeric());
-        let refuse = |allowed: &str| Err(format!("{key} is {value:?}, not {allowed}"));
+        let refuse = |allowed: &str| Err(format!("{key} is {}, not {allowed}", quoted(value)));
         match key {
             "cputype" | "reported-model" if !is_name(value) => {
-                return Err(format!("{value:?} is not the name of a CPU type"));
+                return Err(format!("{} is not the name of a CPU type", quoted(value)));
             }
             "cputype" | "reported-model" => self.model = Some(value.to_owned()),
             "flags" => {
@@ -100,7 +101,7 @@ impl CpuOption {
                         Some((sign @ ("+" | "-"), name)) if is_name(name) => {
                             self.flags.push((name.to_owned(), sign == "+"))
                         }
-                        _ => return Err(format!("{flag:?} is not a flag such as +aes or -mpx")),
+                        _ => return Err(format!("{} is not a flag such as +aes or -mpx", quoted(flag))),
                     }
                 }
             }
@@ -109,7 +110,7 @@ impl CpuOption {
                 let bits = value.parse().ok().filter(|bits| (8..=64).contains(bits));
                 self.width =
                     Some(Width::Bits(bits.ok_or_else(|| {
-                        format!("phys-bits is {value:?}, not 8 to 64 or host")
+                        format!("phys-bits is {}, not 8 to 64 or host", quoted(value))
                     })?));
             }
             "guest-phys-bits" if is_within(32..=64) => self.newer_options.push("guest-phys-bits"),
@@ -120,7 +121,7 @@ impl CpuOption {
             "level" => return refuse("a whole number"),
             "hidden" => return refuse("0 or 1"),
             "hv-vendor-id" => return refuse("1 to 12 letters or digits"),
-            _ => return Err(format!("{key:?} is not an option of a CPU type")),
+            _ => return Err(format!("{} is not an option of a CPU type", quoted(key))),
         }
         Ok(())
     }

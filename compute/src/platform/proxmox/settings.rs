@@ -8,6 +8,7 @@ use crate::cpu::catalog::qemu_of_machine;
 use crate::cpu::{Arch, Release};
 use crate::platform::problem::Problem;
 use crate::platform::qemu_arguments::{machine_type, number_span};
+use crate::text::fault::quoted;
 use crate::vm::{BoundTo, Demands, Encryption, Finding, Resource, Topic};
 
 pub(super) const MIB: u64 = 1 << 20;
@@ -94,13 +95,13 @@ impl Settings {
         let count = || {
             value
                 .parse()
-                .map_err(|_| format!("{key} is {value:?}, not a number"))
+                .map_err(|_| format!("{key} is {}, not a number", quoted(value)))
         };
         let demands = &mut self.demands;
         match stem(key) {
             "affinity" => {
                 let span = number_span(value)
-                    .ok_or_else(|| format!("affinity is {value:?}, not a list such as 0-3,8"));
+                    .ok_or_else(|| format!("affinity is {}, not a list such as 0-3,8", quoted(value)));
                 // taskset is content with any one of the CPUs.
                 let [lowest, _] = span?;
                 demands
@@ -120,7 +121,7 @@ impl Settings {
                     "any" => 0,
                     "2" => 2,
                     "1024" => 1024,
-                    _ => return Err(format!("hugepages is {value:?}, not 2, 1024 or any")),
+                    _ => return Err(format!("hugepages is {}, not 2, 1024 or any", quoted(value))),
                 });
             }
             "kvm" => self.kvm = is_on(value),
@@ -137,7 +138,7 @@ impl Settings {
             "memory" => {
                 let size = property(value, "current", "current").and_then(|size| size.parse().ok());
                 self.memory_mib =
-                    size.ok_or_else(|| format!("memory is {value:?}, not a number of MiB"))?;
+                    size.ok_or_else(|| format!("memory is {}, not a number of MiB", quoted(value)))?;
             }
             "numa" if key == "numa" => self.numa = is_on(value),
             "numa" => {
@@ -248,7 +249,7 @@ fn read_encryption(key: &str, value: &str, demands: &mut Demands) -> Result<(), 
             (_, Some("std")) => &[Encryption::Sev],
             (_, Some("es")) => &[Encryption::Sev, Encryption::SevEs],
             (_, Some("snp")) => &[Encryption::SevSnp],
-            _ => return Err(format!("amd-sev is {value:?}, not std, es or snp")),
+            _ => return Err(format!("amd-sev is {}, not std, es or snp", quoted(value))),
         });
     demands.pin(
         Topic::Encryption,
