@@ -262,7 +262,10 @@ fn write_next(page: &mut Page, drain: &Drain, detail: Detail, vms: &[Vm]) {
         Some(Kind::ProxmoxVm) => "proxmox",
         _ => "kubevirt",
     };
-    let could_shut_down = drain.blocked.iter().any(|blocked| blocked.wave.is_some());
+    let could_shut_down = drain
+        .blocked
+        .iter()
+        .any(|blocked| blocked.wave.is_some() && !blocked.unjudged);
     match detail {
         _ if !drain.ok && could_shut_down && drain.summary.shut_down == 0 => {
             page.next("apply the remedies and plan again, or let blocked VMs be off for their wave with --shut-down VM or --shut-down-stuck");

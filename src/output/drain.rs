@@ -9,7 +9,7 @@ use hostcap_compute::text::{count, some_of};
 use hostcap_compute::vm::Answer;
 
 use super::Page;
-use super::verdict::{HOSTS_SHOWN, write_causes};
+use super::verdict::{HOSTS_SHOWN, write_causes, write_unjudged};
 
 const CAUSES_SHOWN: usize = 5;
 const WARNINGS_SHOWN: usize = 3;
@@ -59,6 +59,7 @@ pub(crate) fn write_drain(page: &mut Page, drain: &Drain, detail: Detail) {
             CAUSES_SHOWN,
         );
     }
+    write_unjudged(page, &drain.unjudged_by_cause(), CAUSES_SHOWN);
     if drain.blocked.len() <= BLOCKED_IN_FULL {
         drain
             .blocked

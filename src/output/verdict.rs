@@ -121,6 +121,24 @@ pub(crate) fn write_causes<'c>(
     }
 }
 
+/// What no verdict answers for. These need not be VMs, so they are named and not counted.
+pub(crate) fn write_unjudged(page: &mut Page, causes: &[Cause], most: usize) {
+    if causes.is_empty() {
+        return;
+    }
+    page.gap();
+    page.heading("Could not be judged");
+    for Cause { finding, vms, .. } in causes.iter().take(most) {
+        page.wrapped("  - ", finding.naming_up_to(4));
+        page.wrapped("    Remedy: ", &finding.remedy);
+        page.wrapped("    Concerns: ", some_of(vms, 3));
+    }
+    if causes.len() > most {
+        let more = count(causes.len() - most, "other cause");
+        page.line(format_args!("  and {more}; -o yaml shows all"));
+    }
+}
+
 /// What no verdict above covers, said once.
 pub(crate) fn write_not_checked<'r>(page: &mut Page, gaps: impl IntoIterator<Item = &'r Finding>) {
     let mut merged = BTreeMap::<_, Finding>::new();

@@ -42,7 +42,10 @@ enum Notation {
 
 /// Text that is not a Kubernetes quantity. Its message quotes the text and says why.
 #[derive(Debug, thiserror::Error)]
-#[error("{} is not a quantity such as 512Mi, 1.5G or 250m: {cause}", crate::text::fault::quoted(text))]
+#[error(
+    "{} is not a quantity such as 512Mi, 1.5G or 250m: {cause}",
+    crate::text::fault::quoted(text)
+)]
 pub struct InvalidQuantity {
     text: String,
     cause: &'static str,

@@ -94,7 +94,10 @@ fn a_platform_that_does_not_answer_is_not_one_without_vms() {
             "answer domains-all\n1 | answer domain-inactive-1\n<domain><na",
             "inactive XML of libvirt's domain 1",
         ),
-        ("file etc/nova/nova.conf\n[libvirt]", "its instances were not read"),
+        (
+            "file etc/nova/nova.conf\n[libvirt]",
+            "its instances were not read",
+        ),
         (
             "file usr/share/perl5/PVE/pvecfg.pm\n | failed etc/pve",
             "/etc/pve cannot be read",

@@ -11,6 +11,7 @@ use crate::output::Page;
 use crate::output::drain::{quorum_loss, write_quorums};
 use crate::output::verdict::{
     HOSTS_SHOWN, assuming, refusals_in_words, write_causes, write_findings, write_not_checked,
+    write_unjudged,
 };
 
 const LINES_SHOWN: usize = 8;
@@ -59,19 +60,15 @@ pub(crate) fn write_check(
         } => Answer::Unknown,
         _ => Answer::No,
     };
-    let answer = answer.max(check.drainable.unwrap_or_default());
+    let of_unjudged = (!check.unjudged.is_empty()).then_some(Answer::Unknown);
+    let answer = answer.max(check.drainable.max(of_unjudged).unwrap_or_default());
     page.verdict(
         answer,
         assuming(headline(check.summary, check.hosts), &check.assumed),
     );
     write_drain(page, check);
     write_quorums(page, &check.quorums);
-    write_causes(
-        page,
-        "Could not be judged",
-        check.unjudged.iter(),
-        CAUSES_SHOWN,
-    );
+    write_unjudged(page, &check.unjudged, CAUSES_SHOWN);
     if detail == Detail::Particulars {
         for vm in &check.vms {
             page.gap();

@@ -86,9 +86,23 @@ fn a_whole_folder_is_a_yes_that_states_its_age() {
 }
 
 #[test]
-fn proxmoxs_own_rules_need_an_assumption() {
-    let result = Folder::cluster().run("drain a --nodes hosts --assume storage,networks -o json");
-    assert!(result.exits(1).stdout.contains("containers, HA rules"));
+fn proxmoxs_own_rules_need_an_assumption_unless_files_are_given_by_hand() {
+    let folder = Folder::cluster();
+    let line = "drain a --nodes hosts --assume storage,networks -o json";
+    let plan = folder.run(line).exits(1).json();
+    assert!(
+        plan["blocked"][0]
+            .to_string()
+            .contains("containers, HA rules")
+    );
+    assert!(plan["blocked"][0]["unjudged"] == true && plan["summary"]["blocked"] == 0);
+    folder.write("nodes/a/qemu-server/100.conf", "cpu: Westmere\n");
+    let plan = folder.run(&format!("{line} --vms nodes")).exits(0).json();
+    assert!(
+        plan["notChecked"]
+            .to_string()
+            .contains("containers, HA rules")
+    );
 }
 
 #[test]

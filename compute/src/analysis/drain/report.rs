@@ -90,7 +90,7 @@ pub(super) fn report<'a>(
             moves: verdicts.len(),
             moved: verdicts.chunk_by(|a, b| a.0 == b.0).count(),
             shut_down: waves.iter().map(|wave| wave.shut_down.len()).sum(),
-            blocked: blocked.len(),
+            blocked: blocked.iter().filter(|it| !it.unjudged).count(),
         },
         warnings: Cause::gather(warnings),
         waves,
@@ -135,6 +135,7 @@ impl<'a> Reporter<'_, '_, '_, 'a> {
                     Answer::Unknown
                 },
                 cause,
+                unjudged: false,
                 refused,
             };
             (at, (self.site.host_of(at), blocked))
@@ -283,12 +284,14 @@ impl<'a> Reporter<'_, '_, '_, 'a> {
         unseen.extend(super::holds::in_plan(
             self.fleet, roster, site, schedule, wave_of,
         ));
+        let given: BTreeSet<_> = roster.vms.iter().map(|(vm, _)| &*vm.name).collect();
         all.extend(
             unseen
                 .into_iter()
                 .filter(|_| !roster.drained.is_empty())
                 .map(|unseen| Blocked {
                     vm: unseen.vm,
+                    unjudged: !given.contains(unseen.vm),
                     host: unseen.host.map(|host| roster.name(host)),
                     wave: unseen.host.and_then(|host| waves.get(&host).copied()),
                     answer: Answer::Unknown,

@@ -122,6 +122,10 @@ pub struct Blocked<'a> {
     /// What keeps it from the hosts that come nearest to taking it.
     #[serde(flatten)]
     pub cause: Finding,
+    /// It is none of the given VMs, but something else that the plan cannot answer for, such as a host
+    /// that was not read. `vm` names that, and the summary does not count it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub unjudged: bool,
     /// Why each host that is up does not take it.
     pub refused: Vec<Refusers<'a>>,
 }
@@ -166,8 +170,14 @@ impl<'a> Drain<'a> {
         let blocked = self
             .blocked
             .iter()
-            .filter(|blocked| blocked.answer == answer);
+            .filter(|blocked| blocked.answer == answer && !blocked.unjudged);
         Cause::gather(blocked.map(|blocked| (blocked.vm, &blocked.cause)))
+    }
+
+    /// What else the plan cannot answer for, by cause.
+    pub fn unjudged_by_cause(&self) -> Vec<Cause<'a>> {
+        let unjudged = self.blocked.iter().filter(|blocked| blocked.unjudged);
+        Cause::gather(unjudged.map(|blocked| (blocked.vm, &blocked.cause)))
     }
 
     /// The VMs that are shut down, by cause, with the most common first.

@@ -76,6 +76,9 @@ impl<'s, 'b> Site<'s, 'b> {
     ) -> Self {
         let mut ledger = Ledger::new(fleet, &roster.hosts, &roster.vms, memory_percent);
         ledger.gaps.extend(super::holds::not_checked(fleet, roster));
+        ledger
+            .gaps
+            .extend(super::unseen::not_checked(fleet, roster));
         for &(host, after) in returning {
             ledger.room.expect_return(host, roster.hosts[host], after);
         }

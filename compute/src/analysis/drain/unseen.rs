@@ -8,6 +8,8 @@ use crate::fleet::{Assumed, Flaw, Fleet, Gap};
 use crate::k8s::Pod;
 use crate::vm::{Finding, Kind, Topic};
 
+const PROXMOX_RULES: &str = "containers, HA rules and replication jobs";
+
 /// A VM that keeps a drain from being a plain yes.
 pub(in crate::analysis) struct Unseen<'a> {
     pub(in crate::analysis) vm: &'a str,
@@ -65,36 +67,49 @@ fn of_uncollected<'a>(fleet: &Fleet<'a>, roster: &Roster<'a>) -> Vec<Unseen<'a>>
     let Some(census) = fleet.collected() else {
         return Vec::new();
     };
-    let (mut found, mut drains_proxmox) = (Vec::new(), false);
-    for at in roster.drained.clone() {
-        let (host, name) = (roster.hosts[at], roster.name(at));
-        if let Some(collected) = census.collected.get(name) {
-            let is_node = fleet.record(host).is_some_and(|it| it.proxmox.is_some());
-            drains_proxmox |= is_node || collected.is_of_proxmox;
-        } else if host.node.is_none() {
-            let why = format!("the VMs of other hosts were collected, but not those of {name}");
-            found.push(Unseen::on(
-                at,
-                name,
-                why,
-                "run `hostcap collect` on that host too",
-            ));
-        }
-    }
-    if drains_proxmox && !fleet.assumes(Assumed::Cluster) {
-        found.push(Unseen {
-            vm: "the Proxmox cluster",
-            host: None,
-            finding: Finding::new(
-                Topic::Evidence,
-                "the folder does not show containers, HA rules or replication jobs",
-                "look at `pct list`, `ha-manager config` and `pvesr status`, and \
-                 add --assume cluster if none is in the way",
-            ),
-            is_unplaced_vm: false,
-        });
-    }
-    found
+    let lacking = roster.drained.clone().filter(|at| {
+        roster.hosts[*at].node.is_none() && !census.collected.contains_key(roster.name(*at))
+    });
+    let lacking = lacking.map(|at| {
+        let name = roster.name(at);
+        let why = format!("the VMs of other hosts were collected, but not those of {name}");
+        Unseen::on(at, name, why, "run `hostcap collect` on that host too")
+    });
+    let needs_rules = drains_collected_proxmox(fleet, roster) && !fleet.assumes(Assumed::Cluster);
+    let rules = needs_rules.then(|| Unseen {
+        vm: "the Proxmox cluster",
+        host: None,
+        finding: proxmox_rules(format!(
+            "the folder does not show the cluster's {PROXMOX_RULES}"
+        )),
+        is_unplaced_vm: false,
+    });
+    lacking.chain(rules).collect()
+}
+
+/// Among files that were given by hand, Proxmox's own rules only go unchecked.
+pub(super) fn not_checked(fleet: &Fleet, roster: &Roster) -> Option<Finding> {
+    let drains_proxmox = roster.vms.iter().any(|(vm, host)| {
+        vm.kind == Kind::ProxmoxVm && host.is_some_and(|host| roster.drained.contains(&host))
+    });
+    (drains_proxmox && !drains_collected_proxmox(fleet, roster) && !fleet.assumes(Assumed::Cluster))
+        .then(|| proxmox_rules(format!("Proxmox's {PROXMOX_RULES}")))
+}
+
+fn drains_collected_proxmox(fleet: &Fleet, roster: &Roster) -> bool {
+    roster.drained.clone().any(|at| {
+        let collected = fleet
+            .collected()
+            .and_then(|it| it.collected.get(roster.name(at)));
+        let is_node = (fleet.record(roster.hosts[at])).is_some_and(|it| it.proxmox.is_some());
+        collected.is_some_and(|collected| is_node || collected.is_of_proxmox)
+    })
+}
+
+fn proxmox_rules(message: String) -> Finding {
+    let remedy = "look at `pct list`, `ha-manager config` and `pvesr status`, and \
+                  add --assume cluster if none is in the way";
+    Finding::new(Topic::Evidence, message, remedy)
 }
 
 impl<'a> Unseen<'a> {

@@ -44,7 +44,10 @@ pub(crate) fn read(name: &str, text: &str) -> Result<Vec<Vm>, Problem> {
         }
         ("custom" | "host-model" | "host-passthrough" | "none", _) => None,
         _ => {
-            let cause = format!("cpu_mode is {}, not one of host-model, host-passthrough, custom, none", quoted(mode));
+            let cause = format!(
+                "cpu_mode is {}, not one of host-model, host-passthrough, custom, none",
+                quoted(mode)
+            );
             return Err(Problem::at_line(line, cause));
         }
     };

@@ -101,17 +101,21 @@ impl CpuOption {
                         Some((sign @ ("+" | "-"), name)) if is_name(name) => {
                             self.flags.push((name.to_owned(), sign == "+"))
                         }
-                        _ => return Err(format!("{} is not a flag such as +aes or -mpx", quoted(flag))),
+                        _ => {
+                            return Err(format!(
+                                "{} is not a flag such as +aes or -mpx",
+                                quoted(flag)
+                            ));
+                        }
                     }
                 }
             }
             "phys-bits" if value == "host" => self.width = Some(Width::OfHost),
             "phys-bits" => {
                 let bits = value.parse().ok().filter(|bits| (8..=64).contains(bits));
-                self.width =
-                    Some(Width::Bits(bits.ok_or_else(|| {
-                        format!("phys-bits is {}, not 8 to 64 or host", quoted(value))
-                    })?));
+                self.width = Some(Width::Bits(bits.ok_or_else(|| {
+                    format!("phys-bits is {}, not 8 to 64 or host", quoted(value))
+                })?));
             }
             "guest-phys-bits" if is_within(32..=64) => self.newer_options.push("guest-phys-bits"),
             "level" if is_within(0..=u32::MAX) => self.newer_options.push("level"),

@@ -100,8 +100,9 @@ impl Settings {
         let demands = &mut self.demands;
         match stem(key) {
             "affinity" => {
-                let span = number_span(value)
-                    .ok_or_else(|| format!("affinity is {}, not a list such as 0-3,8", quoted(value)));
+                let span = number_span(value).ok_or_else(|| {
+                    format!("affinity is {}, not a list such as 0-3,8", quoted(value))
+                });
                 // taskset is content with any one of the CPUs.
                 let [lowest, _] = span?;
                 demands
@@ -121,7 +122,12 @@ impl Settings {
                     "any" => 0,
                     "2" => 2,
                     "1024" => 1024,
-                    _ => return Err(format!("hugepages is {}, not 2, 1024 or any", quoted(value))),
+                    _ => {
+                        return Err(format!(
+                            "hugepages is {}, not 2, 1024 or any",
+                            quoted(value)
+                        ));
+                    }
                 });
             }
             "kvm" => self.kvm = is_on(value),
@@ -137,8 +143,8 @@ impl Settings {
             }
             "memory" => {
                 let size = property(value, "current", "current").and_then(|size| size.parse().ok());
-                self.memory_mib =
-                    size.ok_or_else(|| format!("memory is {}, not a number of MiB", quoted(value)))?;
+                self.memory_mib = size
+                    .ok_or_else(|| format!("memory is {}, not a number of MiB", quoted(value)))?;
             }
             "numa" if key == "numa" => self.numa = is_on(value),
             "numa" => {
