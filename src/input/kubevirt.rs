@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, anyhow, ensure};
-use hostcap_compute::platform::kubevirt::{ContextObject, VmManifest};
-use hostcap_compute::platform::{Definitions, VmObject};
+use hostcap_compute::platform::kubevirt::VmManifest;
+use hostcap_compute::platform::{Definitions, ObjectKind, Role, VmObject};
 use hostcap_compute::text::fault::of_serde;
 use hostcap_controller::read;
 use hostcap_probe::input::walk;
@@ -70,7 +70,7 @@ fn add(object: Manifest<Value>, definitions: &mut Definitions) -> Result<()> {
     if VmManifest::is_vm(&object.value) {
         let manifest = VmManifest::try_from(object.value).context(place)?;
         definitions.vms.push(manifest.into_vm());
-    } else if matches!(&*kind, "VirtualMachineInstance" | "Pod") || ContextObject::is_kind(&kind) {
+    } else if ObjectKind::of("", &kind).is_some_and(completes_vm) {
         let object = VmObject::deserialize(object.value).map_err(|error| {
             anyhow!(
                 "{place}: {}",
@@ -80,6 +80,11 @@ fn add(object: Manifest<Value>, definitions: &mut Definitions) -> Result<()> {
         definitions.add_manifest(&place, object)?;
     }
     Ok(())
+}
+
+fn completes_vm(kind: ObjectKind) -> bool {
+    use ObjectKind::{Instance, Migration, Pod};
+    kind.role() == Role::Context || matches!(kind, Instance | Migration | Pod)
 }
 
 fn is_manifest(path: &Path) -> bool {

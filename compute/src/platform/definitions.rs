@@ -9,22 +9,12 @@ use super::kubevirt::{
 };
 use super::problem::{InvalidDefinition, Problem};
 use super::proxmox::{self, capi};
-use super::{collected, format, libvirt, nova};
+use super::{ObjectKind, Role, collected, format, libvirt, nova};
 use crate::class::VirtualMachineClass;
 use crate::fleet::{Census, Fleet, Gap, VmIdentity};
 use crate::host::{FailedRead, VmInventory};
 use crate::k8s::{DisruptionBudget, LonghornReplica, Namespace, Pod, Policies, ResourceQuota};
 use crate::vm::{Kind, Vm};
-
-/// The kinds of object that stand for a VM.
-const VM_KINDS: [&str; 6] = [
-    "VirtualMachine",
-    "VirtualMachineInstance",
-    "VirtualMachinePool",
-    "VirtualMachineInstanceReplicaSet",
-    "ProxmoxMachine",
-    "ProxmoxMachineTemplate",
-];
 
 /// A Kubernetes object of any kind. Those that say nothing of a VM are ignored.
 #[derive(Debug, Deserialize)]
@@ -169,28 +159,24 @@ impl Definitions {
 
     /// Refuses a kind that is one slip away from a VM's, or the start of one, since that VM would go unjudged.
     pub fn check_kind(place: &str, kind: &str) -> Result<(), InvalidDefinition> {
-        let starts = |known: &&str| known.starts_with(kind);
-        if !kind.is_empty()
-            && !VM_KINDS.contains(&kind)
-            && let Some(whole) = VM_KINDS.into_iter().find(starts)
-        {
+        if kind.is_empty() || ObjectKind::of("", kind).is_some() {
+            return Ok(());
+        }
+        let vm_kinds = || ObjectKind::with_role(Role::Vm).map(ObjectKind::name);
+        if let Some(whole) = vm_kinds().find(|known| known.starts_with(kind)) {
             let cause =
                 format!("there is no kind {kind}; is the file truncated, or did you mean {whole}?");
             return Err(InvalidDefinition::new(place, cause));
         }
         let lower = kind.to_lowercase();
         let is_slip_for = |known: &&str| {
-            *known != kind
-                && known.len().abs_diff(kind.len()) <= 1
+            known.len().abs_diff(kind.len()) <= 1
                 && strsim::osa_distance(&known.to_lowercase(), &lower) <= 1
         };
-        VM_KINDS
-            .into_iter()
-            .find(is_slip_for)
-            .map_or(Ok(()), |meant| {
-                let cause = format!("there is no kind {kind}; did you mean {meant}?");
-                Err(InvalidDefinition::new(place, cause))
-            })
+        vm_kinds().find(is_slip_for).map_or(Ok(()), |meant| {
+            let cause = format!("there is no kind {kind}; did you mean {meant}?");
+            Err(InvalidDefinition::new(place, cause))
+        })
     }
 
     /// Returns `false` for an object of a kind that says nothing of a VM.

@@ -3,20 +3,8 @@
 use serde::de::IgnoredAny;
 
 use super::outline::{Outline, xml_root, yaml_entry};
-use super::{Definitions, nova, proxmox};
+use super::{Definitions, ObjectKind, nova, proxmox};
 use crate::host::VmInventory;
-
-/// How the kinds start that stand for a VM, or for an object that VMs depend on.
-const TELLING_KINDS: [&str; 8] = [
-    "VirtualMachine",
-    "InternalVirtualization",
-    "ProxmoxMachine",
-    "VmInventory",
-    "FailedRead",
-    "PersistentVolume",
-    "NetworkAttachmentDefinition",
-    "ControllerRevision",
-];
 
 /// Texts that people give in place of a definition: two words that each has, and what to say of it.
 const LOOKALIKES: [([&str; 2], &str); 11] = [
@@ -144,7 +132,7 @@ fn names_telling_kind(text: &str) -> bool {
             words.next()
         })
     };
-    values("kind").any(|kind| TELLING_KINDS.iter().any(|it| kind.starts_with(it)))
+    values("kind").any(ObjectKind::bears_on_vms)
         || values("apiVersion").any(|version| version.contains("kubevirt.io"))
 }
 

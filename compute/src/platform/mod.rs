@@ -4,6 +4,7 @@
 mod collected;
 mod definitions;
 mod format;
+mod kinds;
 pub mod kubevirt;
 pub(crate) mod libvirt;
 mod libvirt_cpu;
@@ -17,4 +18,5 @@ mod restart;
 pub(crate) mod writer;
 
 pub use definitions::{Definitions, VmObject, Workloads};
+pub use kinds::{ObjectKind, Role};
 pub use problem::InvalidDefinition;

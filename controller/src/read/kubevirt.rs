@@ -2,8 +2,9 @@
 //! counts as empty. One that is denied is recorded, so that verdicts name the missing permission.
 
 use futures::future::try_join_all;
+use hostcap_compute::platform::ObjectKind;
 use hostcap_compute::platform::kubevirt::{
-    ClusterContext, ContextKind, ContextObject, KubeVirt, Unread, VirtualMachine,
+    ClusterContext, ContextObject, KubeVirt, Unread, VirtualMachine,
 };
 use hostcap_compute::platform::{Definitions, VmObject};
 use serde::de::DeserializeOwned;
@@ -14,7 +15,7 @@ use crate::client::{Client, Error};
 
 /// A kind of the context: where it is served, and how one object is read.
 struct Source {
-    kind: ContextKind,
+    kind: ObjectKind,
     collection: Kind,
     is_namespaced: bool,
     decode: fn(&RawValue) -> serde_json::Result<ContextObject>,
@@ -22,49 +23,49 @@ struct Source {
 
 const SOURCES: [Source; 8] = [
     Source {
-        kind: ContextKind::ClusterInstancetype,
+        kind: ObjectKind::ClusterInstancetype,
         collection: Kind::CLUSTER_INSTANCETYPES,
         is_namespaced: false,
         decode: |json| decode(json).map(ContextObject::ClusterInstancetype),
     },
     Source {
-        kind: ContextKind::Instancetype,
+        kind: ObjectKind::Instancetype,
         collection: Kind::INSTANCETYPES,
         is_namespaced: true,
         decode: |json| decode(json).map(ContextObject::Instancetype),
     },
     Source {
-        kind: ContextKind::ClusterPreference,
+        kind: ObjectKind::ClusterPreference,
         collection: Kind::CLUSTER_PREFERENCES,
         is_namespaced: false,
         decode: |json| decode(json).map(ContextObject::ClusterPreference),
     },
     Source {
-        kind: ContextKind::Preference,
+        kind: ObjectKind::Preference,
         collection: Kind::PREFERENCES,
         is_namespaced: true,
         decode: |json| decode(json).map(ContextObject::Preference),
     },
     Source {
-        kind: ContextKind::Revision,
+        kind: ObjectKind::Revision,
         collection: Kind::REVISIONS,
         is_namespaced: true,
         decode: |json| decode(json).map(ContextObject::Revision),
     },
     Source {
-        kind: ContextKind::Claim,
+        kind: ObjectKind::Claim,
         collection: Kind::CLAIMS,
         is_namespaced: true,
         decode: |json| decode(json).map(ContextObject::Claim),
     },
     Source {
-        kind: ContextKind::Volume,
+        kind: ObjectKind::Volume,
         collection: Kind::VOLUMES,
         is_namespaced: false,
         decode: |json| decode(json).map(ContextObject::Volume),
     },
     Source {
-        kind: ContextKind::Network,
+        kind: ObjectKind::Network,
         collection: Kind::NETWORKS,
         is_namespaced: true,
         decode: |json| decode(json).map(ContextObject::Network),
@@ -94,7 +95,7 @@ pub async fn definitions(client: &Client) -> Result<Option<Definitions>, Error> 
     let context = &mut all.context;
     if deckhouse_vms.is_some() {
         let classes = list_if_served(client, &Kind::CLASSES).await;
-        for class in or_denied(classes, ContextKind::Class, context)? {
+        for class in or_denied(classes, ObjectKind::Class, context)? {
             context.add(ContextObject::Class(class));
         }
         if vms.is_none() {
@@ -103,12 +104,12 @@ pub async fn definitions(client: &Client) -> Result<Option<Definitions>, Error> 
     }
     for (instances, has_vms) in instances {
         if has_vms && matches!(instances, Ok(None)) {
-            context.mark_unread(ContextKind::Instance, Unread::NotServed);
+            context.mark_unread(ObjectKind::Instance, Unread::NotServed);
         }
         all.instances
-            .extend(or_denied(instances, ContextKind::Instance, context)?);
+            .extend(or_denied(instances, ObjectKind::Instance, context)?);
     }
-    all.has_all_instances = !context.is_denied(ContextKind::Instance);
+    all.has_all_instances = !context.is_denied(ObjectKind::Instance);
     // The pods come last, so that a VM which has moved meanwhile shows as a pod without its instance.
     add_surroundings(client, &mut all).await;
     all.vms = vms.unwrap_or_default();
@@ -173,7 +174,7 @@ impl Source {
         client: &Client,
         namespace: &str,
         name: &str,
-    ) -> Result<(ContextKind, Found), Error> {
+    ) -> Result<(ObjectKind, Found), Error> {
         let path = match self.collection.path.rsplit_once('/') {
             Some((group, plural)) if self.is_namespaced => {
                 format!("{group}/namespaces/{namespace}/{plural}")
@@ -199,7 +200,7 @@ async fn add_config(
     context: &mut ClusterContext,
 ) -> Result<(), Error> {
     let listed = list_if_served::<Box<KubeVirt>>(client, kind).await;
-    for kubevirt in or_denied(listed, ContextKind::Config, context)? {
+    for kubevirt in or_denied(listed, ObjectKind::Config, context)? {
         if kubevirt.is_in_effect() {
             context.add(ContextObject::Config(kubevirt));
         }
@@ -210,7 +211,7 @@ async fn add_config(
 /// The listed objects, or none after noting that their kind is denied.
 fn or_denied<T>(
     listed: Result<Option<Vec<T>>, Error>,
-    kind: ContextKind,
+    kind: ObjectKind,
     context: &mut ClusterContext,
 ) -> Result<Vec<T>, Error> {
     match listed {

@@ -2,7 +2,8 @@
 //! disruption budgets and migrations. A kind that cannot be read is recorded as a gap.
 
 use hostcap_compute::platform::Definitions;
-use hostcap_compute::platform::kubevirt::{ClusterContext, ContextKind, ContextObject, Unread};
+use hostcap_compute::platform::ObjectKind;
+use hostcap_compute::platform::kubevirt::{ClusterContext, ContextObject, Unread};
 use serde::de::DeserializeOwned;
 
 use super::{Kind, list};
@@ -17,16 +18,16 @@ pub async fn add_surroundings(client: &Client, all: &mut Definitions) {
         client,
         context: &mut all.context,
     };
-    let pods = reader.list(Kind::PODS, LIVE_PODS, ContextKind::Pod).await;
-    let namespaces = reader.list(Kind::NAMESPACES, "", ContextKind::Namespace);
+    let pods = reader.list(Kind::PODS, LIVE_PODS, ObjectKind::Pod).await;
+    let namespaces = reader.list(Kind::NAMESPACES, "", ObjectKind::Namespace);
     let namespaces = namespaces.await;
     for kind in Kind::MIGRATIONS {
         let wrap = ContextObject::Migration;
-        reader.add(kind, ContextKind::Migration, wrap).await;
+        reader.add(kind, ObjectKind::Migration, wrap).await;
     }
-    (reader.add(Kind::QUOTAS, ContextKind::Quota, ContextObject::Quota)).await;
-    (reader.add(Kind::BUDGETS, ContextKind::Budget, ContextObject::Budget)).await;
-    (reader.add(Kind::REPLICAS, ContextKind::Replica, ContextObject::Replica)).await;
+    (reader.add(Kind::QUOTAS, ObjectKind::Quota, ContextObject::Quota)).await;
+    (reader.add(Kind::BUDGETS, ObjectKind::Budget, ContextObject::Budget)).await;
+    (reader.add(Kind::REPLICAS, ObjectKind::Replica, ContextObject::Replica)).await;
     all.context.mark_policies_listed();
     all.add_pods_and_namespaces(pods, namespaces);
 }
@@ -42,7 +43,7 @@ impl Reader<'_> {
         &mut self,
         collection: Kind,
         fields: &str,
-        kind: ContextKind,
+        kind: ObjectKind,
     ) -> Vec<T> {
         match list(self.client, &collection, fields).await {
             Ok(objects) => return objects,
@@ -56,7 +57,7 @@ impl Reader<'_> {
     async fn add<T: DeserializeOwned>(
         &mut self,
         collection: Kind,
-        kind: ContextKind,
+        kind: ObjectKind,
         wrap: fn(T) -> ContextObject,
     ) {
         for object in self.list(collection, "", kind).await {

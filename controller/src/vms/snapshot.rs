@@ -6,9 +6,10 @@ use std::sync::Arc;
 use futures::future::{BoxFuture, select_all};
 use hostcap_compute::k8s::{DisruptionBudget, LonghornReplica, Namespace, Pod, ResourceQuota};
 use hostcap_compute::node::Node;
+use hostcap_compute::platform::ObjectKind;
 use hostcap_compute::platform::kubevirt::{
-    ClusterContext, ContextKind, ContextObject, KubeVirt, Migration, NetworkAttachment,
-    ObjectInterner, PackedInstance, PersistentVolume, Unread, VolumeClaim,
+    ClusterContext, ContextObject, KubeVirt, Migration, NetworkAttachment, ObjectInterner,
+    PackedInstance, PersistentVolume, Unread, VolumeClaim,
 };
 use tokio::sync::watch;
 
@@ -164,7 +165,7 @@ impl Stores {
 
     /// `None` unless the stores are [current](Sight::Current).
     pub(super) fn snapshot(&self, cache: &Cache) -> Option<Snapshot> {
-        use {ContextKind as Kind, ContextObject as Object};
+        use {ContextObject as Object, ObjectKind as Kind};
         if self.sight() != Sight::Current {
             return None;
         }
@@ -195,7 +196,7 @@ impl Stores {
 }
 
 /// A store's objects. The context learns if they are not all of their kind.
-fn copy<T: Slim>(context: &mut ClusterContext, store: &Store<T>, kind: ContextKind) -> Objects<T> {
+fn copy<T: Slim>(context: &mut ClusterContext, store: &Store<T>, kind: ObjectKind) -> Objects<T> {
     let objects = store.snapshot();
     if objects.access == Access::Denied {
         context.deny(kind);
@@ -209,7 +210,7 @@ fn copy<T: Slim>(context: &mut ClusterContext, store: &Store<T>, kind: ContextKi
 fn add<T: Slim + Clone>(
     context: &mut ClusterContext,
     store: &Store<T>,
-    kind: ContextKind,
+    kind: ObjectKind,
     wrap: fn(T) -> ContextObject,
 ) {
     for object in copy(context, store, kind).readable.into_values() {

@@ -16,6 +16,7 @@ use super::volumes::{
 };
 use crate::class::VirtualMachineClass;
 use crate::k8s::{DisruptionBudget, LonghornReplica, NodeSelectorTerm, Policies, ResourceQuota};
+use crate::platform::ObjectKind;
 use crate::vm::{Finding, Verdict};
 
 /// What decides, beside a VM itself, how KubeVirt runs it: the cluster's configuration,
@@ -53,7 +54,7 @@ pub struct ClusterContext {
     pub(super) classes: BTreeMap<String, VirtualMachineClass>,
     /// The quotas and the disruption budgets.
     pub policies: Policies,
-    pub(super) unread: BTreeMap<ContextKind, Unread>,
+    pub(super) unread: BTreeMap<ObjectKind, Unread>,
 }
 
 /// An object for a [`ClusterContext`].
@@ -106,46 +107,6 @@ pub enum ContextObject {
     Replica(LonghornReplica),
 }
 
-/// A kind of object that a verdict can depend on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub enum ContextKind {
-    /// KubeVirt.
-    Config,
-    /// VirtualMachineClusterInstancetype.
-    ClusterInstancetype,
-    /// VirtualMachineInstancetype.
-    Instancetype,
-    /// VirtualMachineClusterPreference.
-    ClusterPreference,
-    /// VirtualMachinePreference.
-    Preference,
-    /// ControllerRevision.
-    Revision,
-    /// PersistentVolumeClaim.
-    Claim,
-    /// PersistentVolume.
-    Volume,
-    /// NetworkAttachmentDefinition.
-    Network,
-    /// VirtualMachineClass.
-    Class,
-    /// VirtualMachineInstance.
-    Instance,
-    /// Pod.
-    Pod,
-    /// Namespace.
-    Namespace,
-    /// VirtualMachineInstanceMigration.
-    Migration,
-    /// ResourceQuota.
-    Quota,
-    /// PodDisruptionBudget.
-    Budget,
-    /// Longhorn's Replica.
-    Replica,
-}
-
 /// All that the context keeps of an object's metadata.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
@@ -187,55 +148,6 @@ impl<T> ByName<T> {
         namespaces
             .into_iter()
             .find_map(|namespace| self.0.get(namespace)?.get(name))
-    }
-}
-
-impl ContextKind {
-    /// The kind's resource, as kubectl and RBAC name it.
-    pub fn resource(self) -> &'static str {
-        match self {
-            Self::Config => "kubevirts.kubevirt.io",
-            Self::ClusterInstancetype => {
-                "virtualmachineclusterinstancetypes.instancetype.kubevirt.io"
-            }
-            Self::Instancetype => "virtualmachineinstancetypes.instancetype.kubevirt.io",
-            Self::ClusterPreference => "virtualmachineclusterpreferences.instancetype.kubevirt.io",
-            Self::Preference => "virtualmachinepreferences.instancetype.kubevirt.io",
-            Self::Revision => "controllerrevisions.apps",
-            Self::Claim => "persistentvolumeclaims",
-            Self::Volume => "persistentvolumes",
-            Self::Network => "network-attachment-definitions.k8s.cni.cncf.io",
-            Self::Class => "virtualmachineclasses.virtualization.deckhouse.io",
-            Self::Instance => "virtualmachineinstances.kubevirt.io",
-            Self::Pod => "pods",
-            Self::Namespace => "namespaces",
-            Self::Migration => "virtualmachineinstancemigrations.kubevirt.io",
-            Self::Quota => "resourcequotas",
-            Self::Budget => "poddisruptionbudgets.policy",
-            Self::Replica => "replicas.longhorn.io",
-        }
-    }
-}
-
-impl ContextObject {
-    /// Whether objects of this `kind` bear on what KubeVirt makes of a VM.
-    pub fn is_kind(kind: &str) -> bool {
-        matches!(
-            kind,
-            "KubeVirt"
-                | "InternalVirtualizationKubeVirt"
-                | "VirtualMachineClusterInstancetype"
-                | "VirtualMachineInstancetype"
-                | "VirtualMachineClusterPreference"
-                | "VirtualMachinePreference"
-                | "ControllerRevision"
-                | "PersistentVolumeClaim"
-                | "PersistentVolume"
-                | "NetworkAttachmentDefinition"
-                | "DataSource"
-                | "VirtualMachineInstanceMigration"
-                | "VirtualMachineClass"
-        )
     }
 }
 
@@ -326,14 +238,14 @@ impl ClusterContext {
     }
 
     /// How to get the objects of a kind: by a permission if it was denied, and else as `given`.
-    pub(super) fn how_to_show(&self, kind: ContextKind, given: &str) -> String {
+    pub(super) fn how_to_show(&self, kind: ObjectKind, given: &str) -> String {
         self.denial(kind)
             .map_or_else(|| given.to_owned(), |denial| denial.remedy.to_string())
     }
 
     /// Records that an object of some kind is not known: as unknown if the kind was denied, and
     /// otherwise as not checked.
-    pub(super) fn add_gap(&self, kind: ContextKind, gap: Finding, verdict: &mut Verdict) {
+    pub(super) fn add_gap(&self, kind: ObjectKind, gap: Finding, verdict: &mut Verdict) {
         let mut remark = Verdict::default();
         match self.denial(kind) {
             Some(denial) => remark.add_unknown(denial),

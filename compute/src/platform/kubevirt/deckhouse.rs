@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::spec::Present;
+use crate::platform::ObjectKind;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::context::{ClusterContext, ContextKind};
+use super::context::ClusterContext;
 use super::demands::DECKHOUSE_BASE_MODEL;
 use super::devices::{Binding, Interface, Named, Network};
 use super::migratable::pin_as_reported;
@@ -197,7 +198,7 @@ impl DeckhouseVm {
             None => context.classes.values().find(|class| class.is_default()),
         };
         class.ok_or_else(|| {
-            context.denial(ContextKind::Class).unwrap_or_else(|| {
+            context.denial(ObjectKind::Class).unwrap_or_else(|| {
                 let which = name.map_or("the default class".to_owned(), |name| {
                     format!("its class {name}")
                 });

@@ -1,6 +1,5 @@
 //! What a launched instance asks of a node, in the judge's terms.
 
-use super::context::ContextKind;
 use super::launch::Launch;
 use super::matcher::Failure;
 use super::requests::HOOK_SIDECARS;
@@ -10,6 +9,7 @@ use super::spec::stated;
 use super::wire::Dialect;
 use crate::cpu::INVTSC;
 use crate::node::keys;
+use crate::platform::ObjectKind;
 use crate::text::some_of;
 use crate::vm::{
     Clock, Demands, Device, Encryption, FeaturePolicy, Finding, NodeRule, Placement, Topic,
@@ -198,7 +198,7 @@ impl Launch<'_> {
                 "also give the output of `kubectl get kubevirt -A -o yaml`",
             );
             self.context
-                .add_gap(ContextKind::Config, gap, &mut demands.remarks);
+                .add_gap(ObjectKind::Config, gap, &mut demands.remarks);
         } else if !spec.domain.devices.host_devices().is_empty() && !config.enables("HostDevices") {
             demands.remarks.warn(Finding::new(
                 Topic::Devices,

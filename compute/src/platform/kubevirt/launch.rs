@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use regex_lite::Regex;
 
 use super::config::Configuration;
-use super::context::{ClusterContext, ContextKind};
+use super::context::ClusterContext;
 use super::devices::{Binding, Interface, Network};
 use super::matcher::{ExpandError, Failure};
 use super::spec::{HOST_MODEL, HOST_PASSTHROUGH, Machine, Switch, is_on};
@@ -14,6 +14,7 @@ use super::wire::Dialect;
 use super::{CpuFeature, InstanceSpec, PreferenceSpec, VirtualMachine, VirtualMachineInstance};
 use crate::cpu::Arch;
 use crate::node::keys;
+use crate::platform::ObjectKind;
 use crate::text::some_of;
 use crate::vm::FeaturePolicy;
 use crate::vm::Remedy;
@@ -310,7 +311,7 @@ impl<'c> Launch<'c> {
             );
         }
         // The rest rests on the configuration, whose own finding names the missing permission.
-        if self.context.is_denied(ContextKind::Config) {
+        if self.context.is_denied(ObjectKind::Config) {
             return;
         }
         let patterns = config.emulated_machines(&arch);

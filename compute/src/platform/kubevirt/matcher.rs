@@ -3,10 +3,11 @@
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use super::context::{ByName, ClusterContext, ContextKind, ContextObject, ObjectName};
+use super::context::{ByName, ClusterContext, ContextObject, ObjectName};
 use super::spec::stated;
 use super::wire::{Matcher, Snapshot};
 use super::{InstancetypeSpec, PreferenceSpec, VirtualMachine};
+use crate::platform::ObjectKind;
 use crate::vm::{Finding, Remedy, Topic};
 
 /// A ControllerRevision.
@@ -50,7 +51,7 @@ pub(super) enum Failure {
 struct Reference<'v> {
     noun: &'static str,
     /// The cluster-wide kind and the namespaced one.
-    kinds: [ContextKind; 2],
+    kinds: [ObjectKind; 2],
     matcher: &'v Matcher,
     snapshot: Option<&'v Snapshot>,
 }
@@ -73,15 +74,13 @@ impl From<Failure> for ExpandError {
 
 impl<'v> Reference<'v> {
     /// KubeVirt takes the kind in any case, and in the plural.
-    fn kind(self) -> Option<ContextKind> {
+    fn kind(self) -> Option<ObjectKind> {
         let Some(written) = stated(&self.matcher.kind) else {
             return Some(self.kinds[0]);
         };
         let written = written.to_ascii_lowercase();
-        let prefix = format!("{}s.", written.strip_suffix('s').unwrap_or(&written));
-        self.kinds
-            .into_iter()
-            .find(|kind| kind.resource().starts_with(&prefix))
+        let plural = format!("{}s", written.strip_suffix('s').unwrap_or(&written));
+        self.kinds.into_iter().find(|kind| kind.plural() == plural)
     }
 
     fn name(self) -> Option<&'v str> {
@@ -101,12 +100,12 @@ impl<'v> Reference<'v> {
 
 impl VirtualMachine {
     /// The instancetypes, preferences and ControllerRevisions that the VM may need, by their names.
-    pub fn references(&self) -> Vec<(ContextKind, &str)> {
+    pub fn references(&self) -> Vec<(ObjectKind, &str)> {
         let references = [self.instancetype_reference(), self.preference_reference()];
         let objects = references.into_iter().flatten().flat_map(|reference| {
             let revision = reference
                 .revision()
-                .map(|name| (ContextKind::Revision, name));
+                .map(|name| (ObjectKind::Revision, name));
             [revision, reference.kind().zip(reference.name())]
         });
         objects.flatten().collect()
@@ -115,7 +114,7 @@ impl VirtualMachine {
     fn instancetype_reference(&self) -> Option<Reference<'_>> {
         Some(Reference {
             noun: "instancetype",
-            kinds: [ContextKind::ClusterInstancetype, ContextKind::Instancetype],
+            kinds: [ObjectKind::ClusterInstancetype, ObjectKind::Instancetype],
             matcher: self.spec.instancetype.as_ref()?,
             snapshot: self.status.instancetype_ref.as_ref(),
         })
@@ -124,7 +123,7 @@ impl VirtualMachine {
     fn preference_reference(&self) -> Option<Reference<'_>> {
         Some(Reference {
             noun: "preference",
-            kinds: [ContextKind::ClusterPreference, ContextKind::Preference],
+            kinds: [ObjectKind::ClusterPreference, ObjectKind::Preference],
             matcher: self.spec.preference.as_ref()?,
             snapshot: self.status.preference_ref.as_ref(),
         })
@@ -176,7 +175,7 @@ impl ClusterContext {
     ) -> Result<&'c T, Failure> {
         let (noun, name) = (reference.noun, reference.name());
         let namespace = vm.metadata.namespace.as_deref();
-        let missing = |kind: ContextKind, what: String| match self.denial(kind) {
+        let missing = |kind: ObjectKind, what: String| match self.denial(kind) {
             Some(denial) => Failure::Denied(denial),
             None => Failure::Absent(Finding::new(
                 Topic::Definition,
@@ -194,7 +193,7 @@ impl ClusterContext {
                     "the ControllerRevision {revision} of its {noun} {}",
                     name.unwrap_or_default()
                 );
-                return Err(missing(ContextKind::Revision, what));
+                return Err(missing(ObjectKind::Revision, what));
             };
             // The status still names the old revision just after the VM has changed to another name.
             if stated(&reference.matcher.revision_name).is_some() || Some(&*data.name) == name {

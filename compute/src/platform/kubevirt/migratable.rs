@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::context::{ContextKind, ObjectName};
+use super::context::ObjectName;
 use super::devices::{Binding, VolumeSource};
 use super::launch::Launch;
 use super::spec::EvictionStrategy;
@@ -13,6 +13,7 @@ use super::volumes::GIVE_VOLUMES;
 use super::wire::{Dialect, MigrationState};
 use crate::k8s::null_as_empty;
 use crate::node::keys;
+use crate::platform::ObjectKind;
 use crate::vm::{Demands, Encryption, Eviction, Finding, NodeRule, Topic};
 
 const SHUT_DOWN: &str = "stop the VM for the maintenance";
@@ -220,7 +221,7 @@ impl Launch<'_> {
                             "move the disk to a ReadWriteMany claim, for a running VM with `updateVolumesStrategy: Migration`",
                         ),
                         None => {
-                            let look = self.context.how_to_show(ContextKind::Claim, GIVE_VOLUMES);
+                            let look = self.context.how_to_show(ObjectKind::Claim, GIVE_VOLUMES);
                             let doubt = "its claims are ReadWriteMany";
                             demands.unshown.add_storage(doubt, claim, &look);
                             continue;

@@ -36,7 +36,7 @@ pub use class::{
     Refusal, Rendered, RequestChange, VmAdoption, VmManifest, default_class,
 };
 pub use config::KubeVirt;
-pub use context::{ClusterContext, ContextKind, ContextObject};
+pub use context::{ClusterContext, ContextObject};
 pub(crate) use deckhouse::{AnyVirtualMachine, DeckhouseVm};
 pub(crate) use gather::Objects;
 pub use instancetype::{Instancetype, InstancetypeSpec};

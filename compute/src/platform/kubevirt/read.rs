@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::context::{ClusterContext, ContextKind};
+use super::context::ClusterContext;
 use super::launch::Launch;
 use super::matcher::Failure;
 use super::migratable::pin_as_reported;
@@ -15,6 +15,7 @@ use crate::baseline::GuestSystem;
 use crate::fleet::Assumed;
 use crate::k8s::{Metadata, Pod, PodProfile};
 use crate::node::keys::{self, Prefix};
+use crate::platform::ObjectKind;
 use crate::vm::{
     Clock, Demands, Finding, Kind, Manager, NodeRule, Origin, Resource, Topic, Unstoppable, Vm,
 };
@@ -33,7 +34,7 @@ impl ClusterContext {
         let launch = Launch::of_vm(self, vm, None);
         let mut demands = launch.demands_of_vm(vm, None);
         // Without the instances, nothing says whether it runs, or with which CPU.
-        if let Some(denial) = self.denial(ContextKind::Instance) {
+        if let Some(denial) = self.denial(ObjectKind::Instance) {
             demands.migration_remarks.add_unknown(denial);
         }
         Vm {
@@ -120,7 +121,7 @@ impl ClusterContext {
             }
             // The instance holds what the missing objects gave it at its start.
             let mut references = owner.references();
-            references.retain(|(kind, _)| *kind != ContextKind::Revision);
+            references.retain(|(kind, _)| *kind != ObjectKind::Revision);
             let names: Vec<_> = references.into_iter().map(|(_, name)| name).collect();
             vm.demands_mut().remarks.add_not_checked(Finding::new(
                 Topic::Definition,
@@ -197,7 +198,7 @@ impl Launch<'_> {
         if self.spec.is_host_model() {
             self.add_first_cpu(&mut demands, instance, pod);
         }
-        if let Some(denial) = self.context.denial(ContextKind::Pod) {
+        if let Some(denial) = self.context.denial(ObjectKind::Pod) {
             demands.unshown.push(Assumed::Cluster, denial);
         }
         demands

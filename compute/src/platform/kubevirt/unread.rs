@@ -1,7 +1,8 @@
 //! The kinds of object that a cluster did not show, and what that means for a drain.
 
-use super::context::{ClusterContext, ContextKind};
+use super::context::ClusterContext;
 use crate::fleet::{Assumed, Gap};
+use crate::platform::ObjectKind;
 use crate::vm::{Finding, Topic};
 
 /// Why a cluster did not show all objects of a kind.
@@ -16,18 +17,18 @@ pub enum Unread {
 }
 
 /// The kinds on which a drain of any node depends, as results name them.
-const DRAINS_NEED: [(ContextKind, &str); 6] = [
-    (ContextKind::Instance, "the running VMs"),
-    (ContextKind::Pod, "the cluster's pods"),
-    (ContextKind::Namespace, "the cluster's Namespaces"),
-    (ContextKind::Quota, "the cluster's ResourceQuotas"),
-    (ContextKind::Budget, "the cluster's PodDisruptionBudgets"),
-    (ContextKind::Migration, "the queued migrations"),
+const DRAINS_NEED: [(ObjectKind, &str); 6] = [
+    (ObjectKind::Instance, "the running VMs"),
+    (ObjectKind::Pod, "the cluster's pods"),
+    (ObjectKind::Namespace, "the cluster's Namespaces"),
+    (ObjectKind::Quota, "the cluster's ResourceQuotas"),
+    (ObjectKind::Budget, "the cluster's PodDisruptionBudgets"),
+    (ObjectKind::Migration, "the queued migrations"),
 ];
 
 impl Unread {
     /// The cause and the remedy.
-    fn words(&self, kind: ContextKind) -> (String, String) {
+    fn words(&self, kind: ObjectKind) -> (String, String) {
         let resource = kind.resource();
         match self {
             Self::Denied => (
@@ -49,17 +50,17 @@ impl Unread {
 impl ClusterContext {
     /// Records that the cluster refused to show a kind. Verdicts that depend on it are then
     /// unknown, and name the permission.
-    pub fn deny(&mut self, kind: ContextKind) {
+    pub fn deny(&mut self, kind: ObjectKind) {
         self.mark_unread(kind, Unread::Denied);
     }
 
     /// Records that objects of a kind may be missing. Verdicts that depend on it are then unknown.
-    pub fn mark_unread(&mut self, kind: ContextKind, why: Unread) {
+    pub fn mark_unread(&mut self, kind: ObjectKind, why: Unread) {
         self.unread.insert(kind, why);
     }
 
     /// Whether the cluster did not show all of a kind.
-    pub fn is_denied(&self, kind: ContextKind) -> bool {
+    pub fn is_denied(&self, kind: ObjectKind) -> bool {
         self.unread.contains_key(&kind)
     }
 
@@ -67,7 +68,7 @@ impl ClusterContext {
     /// whether it showed all of Longhorn's replicas.
     pub fn mark_policies_listed(&mut self) {
         self.policies.are_of_cluster = true;
-        if self.is_denied(ContextKind::Replica) {
+        if self.is_denied(ObjectKind::Replica) {
             self.policies.replicas = None;
         } else {
             self.policies.replicas.get_or_insert_default();
@@ -75,7 +76,7 @@ impl ClusterContext {
     }
 
     /// The finding that says why a kind was not read, if it was not.
-    pub(super) fn denial(&self, kind: ContextKind) -> Option<Finding> {
+    pub(super) fn denial(&self, kind: ObjectKind) -> Option<Finding> {
         let (cause, remedy) = self.unread.get(&kind)?.words(kind);
         Some(Finding::new(Topic::Evidence, cause, remedy))
     }
@@ -85,7 +86,7 @@ impl ClusterContext {
         let gaps = DRAINS_NEED.into_iter().filter_map(|(kind, subject)| {
             let (cause, mut remedy) = self.unread.get(&kind)?.words(kind);
             // Nobody can vouch for VMs that were not judged.
-            let filled_by = (kind != ContextKind::Instance).then_some(Assumed::Cluster);
+            let filled_by = (kind != ObjectKind::Instance).then_some(Assumed::Cluster);
             if filled_by.is_some() {
                 remedy.push_str(", or use --assume cluster");
             }

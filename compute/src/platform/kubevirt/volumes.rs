@@ -2,11 +2,12 @@
 
 use serde::Deserialize;
 
-use super::context::{ContextKind, ObjectName};
+use super::context::ObjectName;
 use super::devices::{Binding, VolumeSource};
 use super::launch::Launch;
 use super::spec::{NodeTerms, stated};
 use crate::k8s::{NodeSelectorTerm, null_as_empty};
+use crate::platform::ObjectKind;
 use crate::vm::{Demands, Finding, NodeRule, Resource, Topic};
 
 pub(super) const GIVE_VOLUMES: &str = "also give the output of `kubectl get pvc,pv -A -o yaml`";
@@ -211,7 +212,7 @@ impl Launch<'_> {
             let claim = context.claims.get(self.namespace, name);
             // KubeVirt's own condition passes over such a claim, although both pods mount it.
             if is_only_read && claim.is_none() {
-                let look = context.how_to_show(ContextKind::Claim, GIVE_VOLUMES);
+                let look = context.how_to_show(ObjectKind::Claim, GIVE_VOLUMES);
                 demands
                     .unshown
                     .add_storage("other nodes can mount its claims", name, &look);
@@ -228,9 +229,9 @@ impl Launch<'_> {
                 }
                 None => {
                     let kind = if bound.is_some() {
-                        ContextKind::Volume
+                        ObjectKind::Volume
                     } else {
-                        ContextKind::Claim
+                        ObjectKind::Claim
                     };
                     let gap = Finding::new(
                         Topic::Placement,
@@ -256,9 +257,7 @@ impl Launch<'_> {
                     let message = format!(
                         "the devices that its network needs: the NetworkAttachmentDefinition {reference} is not known"
                     );
-                    let remedy = self
-                        .context
-                        .how_to_show(ContextKind::Network, GIVE_NETWORKS);
+                    let remedy = self.context.how_to_show(ObjectKind::Network, GIVE_NETWORKS);
                     demands
                         .remarks
                         .add_unknown(Finding::new(Topic::Devices, message, remedy));
@@ -275,9 +274,7 @@ impl Launch<'_> {
         for (reference, needs, is_sriov) in self.attachments() {
             match needs {
                 None if !is_sriov => {
-                    let look = self
-                        .context
-                        .how_to_show(ContextKind::Network, GIVE_NETWORKS);
+                    let look = self.context.how_to_show(ObjectKind::Network, GIVE_NETWORKS);
                     unshown.add_network(doubt, reference, &look);
                 }
                 Some(NetworkNeeds::Link(link)) => {

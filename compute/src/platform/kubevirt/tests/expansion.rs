@@ -2,7 +2,8 @@
 
 use super::*;
 use crate::baseline::GuestSystem;
-use crate::platform::kubevirt::{ContextKind, ExpandError, InstanceSpec};
+use crate::platform::ObjectKind;
+use crate::platform::kubevirt::{ExpandError, InstanceSpec};
 use crate::vm::Answer;
 
 fn instancetype(kind: &str, vcpus: u32, changes: Value) -> Value {
@@ -111,7 +112,7 @@ fn a_missing_or_denied_object_is_unknown_and_named() {
         summary(&check(&vm, &hosts, &[]).refused[0].verdict),
         "unknown: its instancetype size is missing"
     );
-    for kind in [ContextKind::ClusterInstancetype, ContextKind::Config] {
+    for kind in [ObjectKind::ClusterInstancetype, ObjectKind::Config] {
         let mut all = definitions(&[sized(json!({})), instance("a", json!({}))]);
         all.context.deny(kind);
         let remarks = &all.into_workloads().unwrap()[0].demands.remarks;

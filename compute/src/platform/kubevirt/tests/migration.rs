@@ -1,7 +1,7 @@
 //! What keeps an instance from migrating, and what an eviction then does.
 
 use super::*;
-use crate::platform::kubevirt::ContextKind;
+use crate::platform::ObjectKind;
 use crate::vm::{Answer, EvictionEffect, Topic};
 
 /// KubeVirt's reasons against a migration.
@@ -104,7 +104,7 @@ fn a_disk_migrates_if_anything_shows_that_it_is_shared() {
         verdict.undecided[0].with_remedy()
     };
     assert_has(&doubt(&all), "ReadWriteMany");
-    all.context.deny(ContextKind::Claim);
+    all.context.deny(ObjectKind::Claim);
     assert_has(&doubt(&all), "grant get and list on persistentvolumeclaims");
 }
 
