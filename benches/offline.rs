@@ -28,12 +28,15 @@ fn sample(name: &str) -> String {
 
 fn read(text: &str) -> Vec<Host> {
     let reader = Reader::new(Catalog::builtin());
-    reader.read_texts([("fleet", black_box(text))]).unwrap()
+    reader
+        .records_of_texts([("fleet", black_box(text))])
+        .complete()
+        .unwrap()
 }
 
 /// The fixture fleet, repeated, as a list of Nodes.
 fn node_list() -> Value {
-    let fleet = Reader::new(Catalog::builtin()).read(&[fixture("fleet")]);
+    let fleet = Reader::new(Catalog::builtin()).records(&[fixture("fleet")]);
     let hosts = fleet.complete().unwrap();
     let mut list: Value = serde_json::from_str(&sample("nodes.json")).unwrap();
     let node = |(number, host): (usize, &Host)| {

@@ -7,7 +7,7 @@ use anyhow::{Context as _, Result};
 use hostcap_compute::Fleet;
 use hostcap_compute::cpu::catalog::Catalog;
 use hostcap_compute::fleet::Assumed;
-use hostcap_compute::host::HostRecord;
+use hostcap_compute::host::Host;
 
 #[derive(Clone)]
 pub(crate) struct Context {
@@ -36,7 +36,7 @@ impl Context {
     }
 
     /// A fleet of these hosts, under the global flags.
-    pub(crate) fn fleet<'a>(&self, hosts: impl IntoIterator<Item = &'a HostRecord>) -> Fleet<'a> {
+    pub(crate) fn fleet<'a>(&self, hosts: impl IntoIterator<Item = &'a Host>) -> Fleet<'a> {
         Fleet::new(hosts)
             .with_catalog(self.catalog())
             .assuming(self.assumed.iter().copied())

@@ -12,7 +12,7 @@ use hostcap_compute::cpu::{
     Arch, Cpu, FeatureSet, HostModel, HypervisorCaps, MachineType, Tsc, Vendor,
 };
 use hostcap_compute::host::{
-    Devices, Fact, Host, Hugepages, NumaNode, Report, SCHEMA_VERSION, Source,
+    Devices, Fact, Host, HostReport, Hugepages, NumaNode, SCHEMA_VERSION, Source,
 };
 
 const GIB: u64 = 1 << 30;
@@ -80,7 +80,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     );
     for generation in &FLEET {
         for number in 1..=generation.hosts {
-            let report = Report {
+            let report = HostReport {
                 schema_version: SCHEMA_VERSION,
                 host: host(generation, format!("{}-{number}", generation.name))?,
                 labels: BTreeMap::new(),

@@ -24,7 +24,7 @@
 //!     ..Host::named(name)
 //! };
 //! let hosts = [host("old", "Haswell-noTSX"), host("new", "Icelake-Server")];
-//! let fleet = Fleet::of_hosts(&hosts);
+//! let fleet = Fleet::new(&hosts);
 //!
 //! // A VM that takes its host's CPU cannot leave the newer host, and the verdict says why.
 //! let stuck = Vm::builder("db").running_on("new").build();
@@ -48,7 +48,6 @@
 pub mod analysis;
 pub mod baseline;
 pub mod class;
-mod compat;
 pub mod cpu;
 pub mod export;
 pub mod fit;
@@ -62,9 +61,6 @@ pub mod text;
 pub mod vm;
 
 pub use fleet::Fleet;
-
-#[doc(hidden)]
-pub use compat::{catalog, evaluate, feature, prose, quantity, selector, sizing, workload};
 
 /// Property tests try the same cases on every run.
 #[cfg(test)]

@@ -20,7 +20,6 @@ pub mod agent;
 mod cache;
 pub mod classes;
 pub mod client;
-mod compat;
 pub mod crd;
 mod election;
 mod error;
@@ -34,6 +33,4 @@ pub mod tls;
 pub mod vms;
 mod webhook;
 
-#[doc(hidden)]
-pub use compat::process;
 pub use error::Error;

@@ -4,7 +4,7 @@
 #![no_main]
 
 use hostcap_compute::cpu::catalog::Catalog;
-use hostcap_compute::host::{HostRecord, VmInventory};
+use hostcap_compute::host::{Host, VmInventory};
 use hostcap_probe::remote::Collected;
 
 libfuzzer_sys::fuzz_target!(|records: &str| {
@@ -12,10 +12,10 @@ libfuzzer_sys::fuzz_target!(|records: &str| {
     let Ok(collected) = Collected::of_transcript(&output, "@", None, Catalog::builtin()) else {
         return;
     };
-    assert!(!collected.record.name.contains('/'));
-    let stored = serde_json::to_string(&collected.record).expect("a host can be written");
-    let again: HostRecord = serde_json::from_str(&stored).expect("a written host can be read");
-    assert_eq!(again.proxmox, collected.record.proxmox);
+    assert!(!collected.host.name.contains('/'));
+    let stored = serde_json::to_string(&collected.host).expect("a host can be written");
+    let again: Host = serde_json::from_str(&stored).expect("a written host can be read");
+    assert_eq!(again.proxmox, collected.host.proxmox);
     let stored = serde_json::to_string(&collected.vms).expect("VMs can be written");
     let again: Option<VmInventory> =
         serde_json::from_str(&stored).expect("written VMs can be read");

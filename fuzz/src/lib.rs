@@ -12,7 +12,7 @@ use hostcap_probe::capture::{Error, Reader};
 
 /// Reads a capture, and checks what must hold for any host that comes out.
 pub fn read(content: &[u8]) -> Result<Vec<Host>, Error> {
-    let hosts = Reader::new(Catalog::builtin()).read_texts([("host", content)])?;
+    let hosts = Reader::new(Catalog::builtin()).records_of_texts([("host", content)]).complete()?;
     assert!(!hosts.is_empty());
     assert!(hosts.is_sorted_by(|a, b| a.name < b.name));
     for host in &hosts {
@@ -42,7 +42,7 @@ pub fn judge(definitions: Definitions) {
             ),
         ];
         Reader::new(Catalog::builtin())
-            .read_texts(reports)
+            .records_of_texts(reports).complete()
             .expect("the fixtures can be read")
     });
     if let Some(vms) = definitions
@@ -50,6 +50,6 @@ pub fn judge(definitions: Definitions) {
         .ok()
         .filter(|vms| !vms.is_empty())
     {
-        let _ = Fleet::of_hosts(&*HOSTS).check(&vms, &CheckOptions::default());
+        let _ = Fleet::new(&*HOSTS).check(&vms, &CheckOptions::default());
     }
 }

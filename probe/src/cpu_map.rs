@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use hostcap_compute::catalog::{
+use hostcap_compute::cpu::catalog::{
     Catalog, CatalogData, Difference, Feature, ModelData, Register, Signature, Word,
 };
 use serde::Deserialize;

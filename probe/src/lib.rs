@@ -13,7 +13,6 @@
 #![warn(missing_docs)]
 
 pub mod capture;
-mod compat;
 pub mod cpu_map;
 mod decode;
 pub mod input;
@@ -23,6 +22,3 @@ pub mod remote;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/library.md")]
 struct LibraryPage;
-
-#[doc(hidden)]
-pub use compat::collect;

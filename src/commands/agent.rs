@@ -119,8 +119,8 @@ impl Args {
         let (sources, labels) = (self.sources.options(), self.labels.options());
         move || {
             let host = match &from {
-                Some(capture) => input::host(capture, &context)?,
-                None => live::probe(&sources, context.catalog())?,
+                Some(capture) => input::record(capture, &context)?,
+                None => live::probe_record(&sources, context.catalog())?,
             };
             Ok(Findings::new(&host, &labels))
         }

@@ -72,9 +72,9 @@ pub(super) struct Demo<'a> {
 
 pub(crate) fn run(args: Args, context: &Context) -> Result<crate::Outcome> {
     let (catalog, options) = (context.catalog(), Options::default());
-    let hosts = Reader::new(catalog).read_texts(FLEET)?;
+    let hosts = Reader::new(catalog).records_of_texts(FLEET).complete()?;
     let (fleet, split) = (
-        Fleet::of_hosts(&hosts).with_catalog(catalog),
+        Fleet::new(&hosts).with_catalog(catalog),
         baseline::split(&hosts),
     );
     let classes = input::parse_manifests("classes.yaml", CLASSES)?;
@@ -85,7 +85,7 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<crate::Outcome> {
         .map(|hosts| Pool::of(catalog, hosts, &options))
         .collect();
     let greatest_blame = |hosts: &Vec<_>| {
-        let groups = analysis::groups(hosts.iter().copied());
+        let groups = hostcap_compute::fleet::groups(hosts.iter().copied());
         analysis::blame(catalog, &groups, &options)
             .into_iter()
             .next()

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use hostcap_compute::Fleet;
-use hostcap_compute::host::{FailedRead, HostRecord};
+use hostcap_compute::host::{FailedRead, Host};
 use hostcap_compute::k8s::Selector;
 use hostcap_compute::platform::Workloads;
 use hostcap_compute::text::{count, some_of};
@@ -201,7 +201,7 @@ pub(super) enum FailedReads {
 /// The hosts that were read, before the selector narrows them.
 pub(crate) struct Hosts {
     /// Sorted by name.
-    pub(crate) records: Vec<HostRecord>,
+    pub(crate) records: Vec<Host>,
     failed_reads: Vec<FailedRead>,
     selector: Option<Selector>,
 }
@@ -264,7 +264,7 @@ pub(super) fn read(
     skip_invalid: bool,
     failed_reads: FailedReads,
     context: &Context,
-) -> Result<(Vec<HostRecord>, Vec<FailedRead>)> {
+) -> Result<(Vec<Host>, Vec<FailedRead>)> {
     let (mut models, mut files) = (Vec::new(), Vec::new());
     for path in paths {
         match model::named_by(path) {
@@ -311,7 +311,7 @@ fn check_whole(capture: &Records, skip_invalid: bool, failed_reads: FailedReads)
     bail!(lines.join("\n"))
 }
 
-fn read_cluster() -> Result<Vec<HostRecord>> {
+fn read_cluster() -> Result<Vec<Host>> {
     let nodes = block_on(async { Ok(read::nodes(&cluster::connect().await?).await?) })?;
     ensure!(!nodes.is_empty(), "the cluster has no Nodes");
     Ok(nodes

@@ -17,7 +17,7 @@ pub(crate) use classes::{
     as_class_name, classes, cluster_class, cluster_classes_if_any, with_status,
 };
 pub(crate) use fleet::{FleetArgs, FleetOptions, NodesArgs};
-use hostcap_compute::host::{Host, HostRecord};
+use hostcap_compute::host::Host;
 use hostcap_probe::capture::Reader;
 use hostcap_probe::input::manifest;
 pub(crate) use hostcap_probe::input::manifest::Manifest;
@@ -30,17 +30,12 @@ pub(crate) use vms::{
 use crate::context::Context;
 
 /// Every host of these inputs, sorted by name.
-pub(crate) fn records(inputs: &[PathBuf], context: &Context) -> Result<Vec<HostRecord>> {
+pub(crate) fn records(inputs: &[PathBuf], context: &Context) -> Result<Vec<Host>> {
     Ok(fleet::read(inputs, false, fleet::FailedReads::AreInvalid, context)?.0)
 }
 
-/// The host of an input that describes exactly one.
-pub(crate) fn host(input: &Path, context: &Context) -> Result<Host> {
-    Ok(record(input, context)?.host)
-}
-
 /// As [`host`], with all that is known of it.
-pub(crate) fn record(input: &Path, context: &Context) -> Result<HostRecord> {
+pub(crate) fn record(input: &Path, context: &Context) -> Result<Host> {
     if let Some(name) = model::named_by(input) {
         return model::host(name, context);
     }

@@ -3,13 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use hostcap_compute::analysis::Matrix;
+use hostcap_compute::Fleet;
 use hostcap_compute::baseline::{Options, Profile};
 use hostcap_compute::cpu::FeatureSet;
 use hostcap_compute::cpu::catalog::Catalog;
 use hostcap_compute::fleet::Group;
 use hostcap_compute::text::some_of;
-use hostcap_compute::vm::{Answer, Verdict};
+use hostcap_compute::vm::{Answer, Verdict, Vm};
 
 /// Features that exactly the same groups have.
 pub(super) struct FeatureRow {
@@ -52,7 +52,9 @@ pub(super) fn migration_matrix(catalog: &Catalog, groups: &[Group]) -> Vec<Matri
         profile: Profile::Exact,
         ..Options::default()
     };
-    let matrix = Matrix::of(catalog, groups, &whole_cpu);
+    let matrix = Fleet::new(groups.iter().flat_map(Group::hosts).copied())
+        .with_catalog(catalog)
+        .matrix_of(&Vm::like_its_host(&whole_cpu), groups);
     let row = |verdicts: &Vec<Verdict>| {
         let cells = verdicts.iter().map(|verdict| {
             let reasons = verdict.obstacles().map(|reason| reason.naming_up_to(6));

@@ -63,7 +63,7 @@ struct VmPart<'a> {
 impl<'a> Report<'_, 'a> {
     /// Returns the counts of the VMs, if any were read.
     pub(crate) fn write(&self, path: &Path, inputs: &[&Path]) -> Result<Option<Summary>> {
-        let catalog = &self.fleet.pool_catalog();
+        let catalog = self.fleet.catalog();
         let sections = pools::sections(catalog, self.split, self.options);
         let vms = self.vms.map(|vms| self.judge(vms)).transpose()?;
         let now = now();

@@ -88,7 +88,7 @@ impl<'a> Section<'a> {
         hosts: &[&'a Host],
         options: &Options,
     ) -> Self {
-        let mut groups = analysis::groups(hosts.iter().copied());
+        let mut groups = hostcap_compute::fleet::groups(hosts.iter().copied());
         let mut ladder = analysis::ladder(catalog, &groups, options);
         ladder.truncate(MOST_RUNGS);
         if groups.len() > MOST_GROUPS_IN_GRIDS {

@@ -9,10 +9,10 @@ use proc_macro2::{Delimiter, TokenStream, TokenTree};
 use crate::support::repository;
 
 const COMPUTE: &str = "text < cpu < k8s < node < host < labels < fleet < baseline < vm < fit \
-    < class < platform < export < analysis < compat";
-const PROBE: &str = "input < decode cpu_map < capture < live < remote < compat";
+    < class < platform < export < analysis";
+const PROBE: &str = "input < decode cpu_map < capture < live < remote";
 const CONTROLLER: &str = "error < runtime < client crd < owned < read election events \
-    < tls storage cache < agent classes webhook vms < replica < compat";
+    < tls storage cache < agent classes webhook vms < replica";
 /// Within `platform`, none of these may use another.
 const PLATFORMS: [&str; 4] = ["kubevirt", "libvirt", "nova", "proxmox"];
 

@@ -82,17 +82,8 @@ impl PoolState {
 }
 
 /// Every pool of either fleet, sorted by architecture and vendor.
-pub fn pool_changes(
-    catalog: &Catalog,
-    before: &[&Host],
-    after: &[&Host],
-    options: &Options,
-) -> Vec<PoolChange> {
-    pool_changes_between([catalog; 2], before, after, options)
-}
-
-/// As [`pool_changes`], with a catalog for each side, since the hosts' stacks may change too.
-pub(super) fn pool_changes_between(
+/// Each side has its own catalog.
+pub(super) fn pool_changes(
     [old_catalog, catalog]: [&Catalog; 2],
     before: &[&Host],
     after: &[&Host],

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::change::pool_changes_between;
+use super::change::pool_changes;
 use super::{Cause, ClassChange, Diff, HarmedVm, PoolChange};
 use crate::baseline::Options;
 use crate::class::VirtualMachineClass;
@@ -56,8 +56,8 @@ impl<'a> Fleet<'a> {
         let (hosts, pools) = rayon::join(
             || Diff::of(&old, &new),
             || {
-                pool_changes_between(
-                    [&self.pool_catalog(), &after.pool_catalog()],
+                pool_changes(
+                    [self.catalog(), after.catalog()],
                     &old,
                     &new,
                     &options.baseline,

@@ -7,7 +7,7 @@ use super::Diff;
 use crate::cpu::catalog::{Catalog, Name, Support};
 use crate::cpu::{Component, FeatureSet, Hazard, HostStack, Stack};
 use crate::fleet::{Fleet, Group, UnknownHost};
-use crate::host::{Host, HostRecord};
+use crate::host::Host;
 use crate::node::{Node, keys};
 
 /// An update that has not reached all hosts yet, for [`Fleet::after`].
@@ -47,7 +47,7 @@ struct Losses {
 impl Fleet<'_> {
     /// The virtualization hosts as they would be after an update. Only losses are applied, since
     /// nothing shows what another host would gain.
-    pub fn after(&self, update: &Update) -> Result<Vec<HostRecord>, UpdateError> {
+    pub fn after(&self, update: &Update) -> Result<Vec<Host>, UpdateError> {
         let mut sampled = Vec::new();
         for sample in &update.samples {
             let before = self.host(&sample.name)?;
@@ -75,10 +75,7 @@ impl Fleet<'_> {
             // Like hosts go on sharing their evidence.
             let poorer = losses.taken_from(group.first(), self.catalog());
             for host in group.hosts() {
-                let mut record = self
-                    .record(host)
-                    .cloned()
-                    .unwrap_or_else(|| (*host).clone().into());
+                let mut record = (*host).clone();
                 record.take_cpu_of(&poorer, &losses);
                 if !update.stack.is_empty() {
                     let releases = update
@@ -100,7 +97,7 @@ impl Fleet<'_> {
 
     /// A new host as it would join the fleet, under a name that is free. `taken` says which other
     /// names are not.
-    pub fn newcomer(&self, mut record: HostRecord, taken: impl Fn(&str) -> bool) -> HostRecord {
+    pub fn newcomer(&self, mut record: Host, taken: impl Fn(&str) -> bool) -> Host {
         // Adding the capture of a host that stays means buying another like it.
         while taken(&record.name) {
             record.name += "-new";
@@ -118,7 +115,7 @@ impl Fleet<'_> {
     }
 }
 
-impl HostRecord {
+impl Host {
     /// This host after it has lost some CPU features, as with a microcode update.
     #[must_use]
     pub fn without(&self, features: &FeatureSet, catalog: &Catalog) -> Self {
@@ -133,7 +130,7 @@ impl HostRecord {
 
     /// Gives the host the CPU of a like one that has had its `losses` taken.
     fn take_cpu_of(&mut self, poorer: &Host, losses: &Losses) {
-        let host = &mut self.host;
+        let host = self;
         if !(&host.cpu.features & &losses.features).is_empty() {
             let cpu = Arc::make_mut(&mut host.cpu);
             cpu.features = remaining(&cpu.features, &losses.features, Catalog::builtin());

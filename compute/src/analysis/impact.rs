@@ -124,7 +124,7 @@ impl<'a> Fleet<'a> {
         let of_host = |host: &'a Host| {
             let mut uptake = Uptake::of(&host.name, &checked);
             uptake.assumed = after.assumed();
-            if after.record(host).is_some_and(|record| record.hypothetical) {
+            if host.hypothetical {
                 let is_open = |cause: &&mut Cause| cause.finding.wants_host_evidence;
                 for cause in uptake.causes.iter_mut().filter(is_open) {
                     cause.finding.remedy = "add a capture of a real machine of this kind".into();

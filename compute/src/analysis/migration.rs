@@ -94,9 +94,9 @@ impl<'a> Fleet<'a> {
         };
         let (judge, first) = (
             Judge::new(self, vm.live_demands()),
-            self.group_of(started_on),
+            Group::of_one(started_on),
         );
-        let verdicts = judge.moves(&first, &self.group_of(from));
+        let verdicts = judge.moves(&first, &Group::of_one(from));
         let of_pods = self.pod_rules(vm, from);
         let mut judged = Vec::new();
         for (cell, verdict) in judge.cells().iter().zip(verdicts) {
@@ -172,8 +172,8 @@ impl<'a> Fleet<'a> {
         Ok(self.matrix_of(vm, self.groups()))
     }
 
-    /// `groups` must be the fleet's own, in any order.
-    pub(crate) fn matrix_of(&self, vm: &Vm, groups: &[Group<'a>]) -> Matrix<'a> {
+    /// As [`migration_matrix`](Self::migration_matrix), between these groups of the fleet's hosts.
+    pub fn matrix_of(&self, vm: &Vm, groups: &[Group<'a>]) -> Matrix<'a> {
         let judge = Judge::new(self, vm.live_demands());
         let holds =
             |group: &Group, host: &Host| group.hosts().iter().any(|own| std::ptr::eq(*own, host));

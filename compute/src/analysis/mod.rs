@@ -20,7 +20,7 @@ mod targets;
 pub(crate) mod tests;
 
 pub use blame::{Blame, Patch, blame, ladder, patches};
-pub use change::{PoolChange, PoolState, pool_changes};
+pub use change::{PoolChange, PoolState};
 pub use class::{ClassAccount, ClassChange, Difference, NodeMembership};
 pub use diff::{Capabilities, Delta, Diff, HostChange};
 pub use plan::{Plan, PlanError, PlannedPool, PoolSummary, Request, Step, TooFewPools, plan};
@@ -39,6 +39,3 @@ pub use host_list::HostList;
 pub use impact::{HarmedVm, Tally, Uptake};
 pub use migration::{Destinations, Matrix, Migration};
 pub use targets::{MigrationTargets, TargetCount};
-
-#[doc(hidden)]
-pub use crate::compat::analysis::*;

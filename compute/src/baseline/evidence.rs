@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Profile;
 use crate::cpu::catalog::{Catalog, Model, is_obsolete};
 use crate::cpu::{Evidence, FeatureSet, HypervisorCaps, Vendor, Withheld};
-use crate::host::{Host, HostRecord};
+use crate::host::Host;
 
 /// What QEMU or KVM can give a guest on a CPU that lacks it, beside the bits of an MSR.
 const EMULATED: &str = "amd-no-ssb amd-ssbd amd-stibp arat arch-capabilities cmp_legacy hypervisor \
@@ -111,7 +111,7 @@ impl<'a> HostKinds<'a> {
                 .filter(|o| profile == Profile::Safe || o.evidence == Evidence::Silicon)?;
             let mut errata = Withheld::errata(host.vendor(), host.cpu.family, offer.features);
             // A machine that is yet to be bought comes with today's microcode.
-            let is_new = host.name.starts_with(HostRecord::MODEL_PREFIX);
+            let is_new = host.hypothetical;
             errata.retain(|(_, why)| {
                 !(host.cpu.has_fix_for(*why) || (is_new && *why == Withheld::RdseedErratum))
             });

@@ -53,6 +53,3 @@ pub use selection::{LeftOut, LeftOutReason, Options, Profile};
 pub(crate) use split::pool_key;
 pub use split::{SkipReason, Skipped, Split, split};
 pub use warning::{Warning, WarningKind};
-
-#[doc(hidden)]
-pub use crate::compat::baseline::*;

@@ -102,7 +102,7 @@ pub struct Pool {
 impl Pool {
     /// The baseline of hosts that [`split`](super::split) put in one pool, or of some of them. It
     /// uses only the names of the catalog's [stack](Catalog::for_stack) and of the
-    /// [hosts' own](Catalog::for_hosts).
+    /// hosts' own.
     ///
     /// VMs cannot migrate between architectures or vendors, so a mix of them gets no model, and a
     /// warning that says so.

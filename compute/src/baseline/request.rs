@@ -100,10 +100,10 @@ impl<'a> Fleet<'a> {
     /// use hostcap_compute::Fleet;
     /// use hostcap_compute::baseline::{Floor, PoolRequest};
     /// use hostcap_compute::cpu::catalog::Catalog;
-    /// use hostcap_compute::host::HostRecord;
+    /// use hostcap_compute::host::Host;
     ///
     /// let catalog = Catalog::builtin();
-    /// let hosts = [HostRecord::of_model(catalog, catalog.find_model("EPYC-Genoa")?)];
+    /// let hosts = [Host::of_model(catalog, catalog.find_model("EPYC-Genoa")?)];
     /// let fleet = Fleet::new(&hosts).with_stack("debian-12".parse()?);
     /// let baseline = fleet.baseline(&PoolRequest::default(), &Floor::default())?;
     /// assert_eq!(baseline.pools[0].pool.model.as_deref(), Some("EPYC-Milan"));
@@ -114,9 +114,8 @@ impl<'a> Fleet<'a> {
             split,
             of_unknown_vendor,
         } = self.pools(request)?;
-        let catalog = self.pool_catalog();
         let with_model = |hosts: &Vec<&Host>| {
-            let pool = Pool::of(&catalog, hosts, &request.options);
+            let pool = Pool::of(self.catalog(), hosts, &request.options);
             let shortfalls = floor.shortfalls(&pool, hosts);
             BaselinePool { pool, shortfalls }
         };
@@ -131,12 +130,6 @@ impl<'a> Fleet<'a> {
     pub fn pools(&self, request: &PoolRequest) -> Result<Pools<'a>, PoolError> {
         request.options.validate(self.catalog(), self.hosts())?;
         request.pools_of(self.hosts())
-    }
-
-    /// The catalog for [`Pool::of`] and the analyses of pools: it holds each host's own stack.
-    pub fn pool_catalog(&self) -> Catalog {
-        self.catalog()
-            .for_hosts(self.hosts().filter_map(|host| self.record(host)))
     }
 }
 

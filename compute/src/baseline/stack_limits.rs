@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use super::LeftOutReason;
 use crate::cpu::catalog::{Catalog, Gap, Lifetime, Name, Support};
-use crate::cpu::{Component, HostStack, Release, Stack};
+use crate::cpu::{Component, Release, Stack};
 use crate::host::{Host, Source};
 
 /// Answers which names a pool may use.
 pub(super) struct StackLimits<'a> {
     catalog: &'a Catalog,
-    /// One host for each distinct stack, with its releases worked out.
-    kinds: Vec<(&'a Host, HostStack)>,
+    /// One host for each distinct stack.
+    kinds: Vec<&'a Host>,
     /// The oldest release of each component that is asked for or that a host is known to run.
     pub(super) oldest: Stack,
     /// Whether a host's list can rule out a name that its release would know.
@@ -24,26 +24,24 @@ impl<'a> StackLimits<'a> {
         let mut seen = HashSet::new();
         let mut kinds = Vec::new();
         for &host in hosts {
-            let own = catalog.stack_of(host);
             let has_names = [Source::LibvirtDomainCapabilities, Source::NodeLabels]
                 .iter()
                 .any(|source| host.sources.contains(source));
             let key = (
-                own.map(std::ptr::from_ref),
+                &host.stack,
                 host.guest.as_ref().filter(|_| has_names).map(Arc::as_ptr),
                 host.machine_types.as_ref().map(Arc::as_ptr),
             );
             if seen.insert(key) {
-                let mut stack = own.cloned().unwrap_or_default();
-                stack.releases = host.releases_with(&stack);
-                kinds.push((host, stack));
+                kinds.push(host);
             }
         }
-        let stacks = || kinds.iter().map(|(_, stack)| stack);
         Self {
             catalog,
-            oldest: stacks().fold(*catalog.stack(), |oldest, own| oldest.oldest(&own.releases)),
-            has_lists: stacks().any(|stack| {
+            oldest: kinds.iter().fold(*catalog.stack(), |oldest, host| {
+                oldest.oldest(&host.releases())
+            }),
+            has_lists: kinds.iter().map(|host| &host.stack).any(|stack| {
                 stack.qemu_flags.is_some()
                     || stack.qemu_models.is_some()
                     || stack.proxmox_models.is_some()
@@ -58,7 +56,7 @@ impl<'a> StackLimits<'a> {
             return Some(LeftOutReason::NotInCpuMap);
         }
         let runs_proxmox = || {
-            let lists = |(_, stack): &(_, HostStack)| stack.proxmox_models.is_some();
+            let lists = |host: &&Host| host.stack.proxmox_models.is_some();
             self.oldest.proxmox.is_some() || (self.has_lists && self.kinds.iter().any(lists))
         };
         let gap = self
@@ -81,12 +79,10 @@ impl<'a> StackLimits<'a> {
         {
             return None;
         }
-        let asked = self.catalog.stack().release(component);
-        let asked = asked.map(|release| component.support(release, name));
-        self.kinds.iter().find_map(|(host, stack)| {
-            match asked.max(host.own_support(stack, component, name)) {
+        self.kinds.iter().find_map(|host| {
+            match host.support(self.catalog.stack(), component, name) {
                 Some(support) => blocking(support),
-                None => self.default_gap(component, name, default, &stack.releases),
+                None => self.default_gap(component, name, default, &host.releases()),
             }
         })
     }

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::{LeftOutReason, MitigationGaps, ModelKind, Options, Pool, limits};
 use crate::cpu::catalog::Catalog;
 use crate::cpu::{Evidence, FeatureSet, Hazard};
-use crate::host::{Fact, Host, HostRecord, Source, kernel_series, leaks_pkru};
+use crate::host::{Fact, Host, Source, kernel_series, leaks_pkru};
 use crate::text::some_of;
 
 const NAMES_SHOWN: usize = 4;
@@ -156,7 +156,7 @@ impl Review<'_> {
     fn evidence(&mut self) {
         self.warn_of_hosts(
             WarningKind::HypotheticalHosts,
-            |host| host.name.starts_with(HostRecord::MODEL_PREFIX),
+            |host| host.hypothetical,
             |hosts| format!("{hosts}: hypothetical; a real host's microcode, kernel and firmware settings decide the rest"),
         );
         if !self.pool.unlisted.is_empty() {

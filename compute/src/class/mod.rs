@@ -25,8 +25,6 @@ pub use status_fields::{
     Phase,
 };
 
-#[doc(hidden)]
-pub use crate::compat::class::*;
 use crate::k8s;
 use crate::text::fault::of_serde;
 

@@ -16,7 +16,7 @@ const SAME_CPU: &str = "use a host with the same CPU, or move the VM while it is
 /// Compares what the KVM of two arm64 groups gives a guest. Returns false, and says what that leaves
 /// unchecked, if that is not known of both.
 pub(super) fn compare_kvm(from: &Group, to: &Group, verdict: &mut Verdict) -> bool {
-    let [Some(source), Some(target)] = [from, to].map(|group| group.record?.arm_kvm.as_deref())
+    let [Some(source), Some(target)] = [from, to].map(|group| group.first().arm_kvm.as_deref())
     else {
         verdict.add_not_checked(Finding::new(
             Topic::Model,

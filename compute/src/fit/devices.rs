@@ -3,23 +3,22 @@
 use std::fmt;
 
 use crate::fleet::Fleet;
-use crate::host::{Fact, Host, HostRecord, MappingKind, ProxmoxNode, ResourceMapping};
+use crate::host::{Fact, Host, MappingKind, ResourceMapping};
 use crate::vm::{BoundTo, Demands, Device, Finding, Topic, Unshown, Verdict};
 
 /// Checks what a start and an incoming migration both need.
-pub(super) fn check_host(
-    demands: &Demands,
-    host: &Host,
-    record: Option<&HostRecord>,
-    verdict: &mut Verdict,
-) {
+pub(super) fn check_host(demands: &Demands, host: &Host, verdict: &mut Verdict) {
     for device in demands.devices.keys() {
-        let holds = device.is_on(host, record);
+        let holds = device.is_on(host);
         if holds != Some(true) {
             verdict.need(Topic::Devices, holds, device, device.remedy(holds));
         }
     }
-    if let Some(storages) = node_of(record).and_then(|node| node.storages.as_ref()) {
+    if let Some(storages) = host
+        .proxmox
+        .as_ref()
+        .and_then(|node| node.storages.as_ref())
+    {
         for volume in &demands.stack.volumes {
             let has_it = storages
                 .iter()
@@ -38,18 +37,14 @@ pub(super) fn check_host(
 }
 
 /// Checks what keeps a running guest from arriving, although it could start on the host.
-pub(super) fn check_arrival(
-    fleet: &Fleet,
-    demands: &Demands,
-    record: Option<&HostRecord>,
-) -> Verdict {
+pub(super) fn check_arrival(fleet: &Fleet, demands: &Demands, host: &Host) -> Verdict {
     let mut verdict = Verdict::default();
     for device in demands.devices.keys() {
         if let Device::Mapped {
             kind: MappingKind::Pci,
             name,
         } = device
-            && let Some(Some(mapping)) = mapping(record, MappingKind::Pci, name)
+            && let Some(Some(mapping)) = mapping(host, MappingKind::Pci, name)
             && !mapping.live_migration_capable
         {
             verdict.block(Finding::new(
@@ -59,8 +54,11 @@ pub(super) fn check_arrival(
             ).binding());
         }
     }
-    let storages = node_of(record).and_then(|node| node.storages.as_ref());
-    let mut unshown = unshown_storages(demands, record);
+    let storages = host
+        .proxmox
+        .as_ref()
+        .and_then(|node| node.storages.as_ref());
+    let mut unshown = unshown_storages(demands, host);
     for volume in &demands.stack.volumes {
         let name = &volume.storage;
         let storage = storages.and_then(|all| all.iter().find(|storage| storage.name == *name));
@@ -75,9 +73,13 @@ pub(super) fn check_arrival(
 }
 
 /// The VM's storages, if nothing shows which ones the host has.
-pub(super) fn unshown_storages(demands: &Demands, record: Option<&HostRecord>) -> Unshown {
+pub(super) fn unshown_storages(demands: &Demands, host: &Host) -> Unshown {
     let mut unshown = Unshown::default();
-    if node_of(record).is_none_or(|node| node.storages.is_none()) {
+    if host
+        .proxmox
+        .as_ref()
+        .is_none_or(|node| node.storages.is_none())
+    {
         for volume in &demands.stack.volumes {
             let look = demands.platform.gather_evidence;
             unshown.add_storage("the host has its storages", &volume.storage, look);
@@ -120,22 +122,18 @@ fn check_bindings(demands: &Demands, host: &Host, verdict: &mut Verdict) {
     }
 }
 
-fn node_of(record: Option<&HostRecord>) -> Option<&ProxmoxNode> {
-    record?.proxmox.as_deref()
-}
-
 /// The outer `None` means that the host's mappings are not known.
 fn mapping<'r>(
-    record: Option<&'r HostRecord>,
+    host: &'r Host,
     kind: MappingKind,
     name: &str,
 ) -> Option<Option<&'r ResourceMapping>> {
-    let mut mappings = node_of(record)?.mappings.as_ref()?.iter();
+    let mut mappings = host.proxmox.as_ref()?.mappings.as_ref()?.iter();
     Some(mappings.find(|mapping| mapping.kind == kind && mapping.name == name))
 }
 
 impl Device {
-    fn is_on(&self, host: &Host, record: Option<&HostRecord>) -> Option<bool> {
+    fn is_on(&self, host: &Host) -> Option<bool> {
         let devices = host.devices.as_deref();
         let lacks_iommu = devices.is_some_and(|devices| devices.iommu == Fact::Absent);
         match self {
@@ -153,7 +151,7 @@ impl Device {
                 .then_some(false),
             Self::Mediated(Some(id)) => {
                 let of_kernel = devices.and_then(|devices| devices.mediated_types.as_ref());
-                let of_nvidia = record.and_then(|record| record.nvidia_vgpu_types.as_ref());
+                let of_nvidia = host.nvidia_vgpu_types.as_ref();
                 if of_kernel
                     .into_iter()
                     .chain(of_nvidia)
@@ -169,7 +167,7 @@ impl Device {
                 of_kernel.filter(|_| is_complete).map(|_| false)
             }
             Self::Mapped { kind, name } => {
-                let mapping = mapping(record, *kind, name)?;
+                let mapping = mapping(host, *kind, name)?;
                 Some(mapping.is_some_and(|mapping| {
                     let needs_iommu = *kind == MappingKind::Pci && !mapping.mediated;
                     !(mapping.paths.is_empty() || needs_iommu && lacks_iommu)

@@ -185,10 +185,10 @@ impl<'j, 'a> Judge<'j, 'a> {
         hyperv::check(demands, group.first(), &mut of_stack);
         self.check_companions(group, &mut of_stack);
         let of_host = |host: &'a Host| {
-            let (record, mut verdict) = (fleet.record(host), Verdict::default());
+            let mut verdict = Verdict::default();
             comparison::check_host(&names, host, &mut verdict);
             platform::check_encryption(demands, host, &mut verdict);
-            devices::check_host(demands, host, record, &mut verdict);
+            devices::check_host(demands, host, &mut verdict);
             capacity::check_host(demands, host, &mut verdict);
             placement::check_node_state(demands, host, &mut verdict);
             placement::check_cluster_labels(demands, host, &mut verdict);
@@ -202,13 +202,13 @@ impl<'j, 'a> Judge<'j, 'a> {
             (
                 self.cpu_variant(host),
                 verdict,
-                devices::check_arrival(fleet, demands, record),
+                devices::check_arrival(fleet, demands, host),
                 unmet,
             )
         };
         let mut cells = Vec::new();
         for ((_, mut common, on_arrival, [unmet_at_start, unmet_as_target]), hosts) in
-            group.split_by(of_host)
+            group.split_with_keys(of_host)
         {
             let host = hosts.first();
             let (cpu, dropped) = demands.stated_cpu(fleet.catalog(), &hosts);
@@ -228,7 +228,7 @@ impl<'j, 'a> Judge<'j, 'a> {
             common.merge(&of_stack);
             common.merge(&demands.remarks);
             start.merge(&common);
-            let mut unshown = devices::unshown_storages(demands, fleet.record(host));
+            let mut unshown = devices::unshown_storages(demands, host);
             unshown.extend(&demands.unshown);
             start.merge(&unshown.on_start(|kind| fleet.assumes(kind)));
             start_rules.word(demands, &unmet_at_start, &mut start);

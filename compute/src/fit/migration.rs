@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use super::CpuCheck;
 use super::address_space::DEFAULT_ADDRESS_BITS;
-use super::names::stack_of;
 use super::platform::{MACHINE_TYPE_UNCHECKED, own_qemu, resolve_machine_type};
 use crate::cpu::catalog::{Catalog, Word, qemu_of_machine};
 use crate::cpu::{Arch, FeatureSet, Hazard, XsaveComponent, has_models};
@@ -17,7 +16,7 @@ const ARCH_CAPABILITIES: &str = "arch-capabilities";
 
 /// Whether the hosts' QEMU is 10.1 or later.
 fn hides_arch_capabilities(hosts: &Group) -> bool {
-    let machine_type = stack_of(hosts).known_machine_type.as_deref();
+    let machine_type = hosts.first().stack.known_machine_type.as_deref();
     own_qemu(hosts).or_else(|| qemu_of_machine(machine_type?)) >= Some(Hazard::HIDDEN_ON_AMD_SINCE)
 }
 

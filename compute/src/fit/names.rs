@@ -1,10 +1,9 @@
 //! Whether a host's QEMU, libvirt and Proxmox know the names and settings that a VM uses.
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
 
 use crate::cpu::catalog::{Catalog, Gap, Name, Support};
-use crate::cpu::{Arch, Component, FeatureSet, HostStack, Release, Stack};
+use crate::cpu::{Arch, Component, FeatureSet, Release, Stack};
 use crate::fleet::Group;
 use crate::host::Source;
 use crate::vm::{Answer, Change, Demands, Finding, GuestCpu, Remedy, Topic, Verdict};
@@ -24,19 +23,10 @@ pub(super) struct Unnamed {
     unsure: FeatureSet,
 }
 
-/// What the hosts say of their own stack.
-pub(super) fn stack_of<'a>(hosts: &Group<'a>) -> &'a HostStack {
-    static SILENT: LazyLock<HostStack> = LazyLock::new(HostStack::default);
-    match hosts.record {
-        Some(record) => &record.stack,
-        None => &SILENT,
-    }
-}
-
 impl Names<'_> {
     /// The older of the hosts' own release and the one that the result must work on.
     pub(super) fn release(&self, component: Component) -> Option<Release> {
-        let own = self.hosts.first().releases_with(stack_of(self.hosts));
+        let own = self.hosts.first().releases();
         let own = own
             .release(component)
             .filter(|_| self.demands.platform.runs_host_stack);
@@ -285,10 +275,7 @@ impl Names<'_> {
             return;
         };
         let name = Name::Machine(machine);
-        let own = self
-            .hosts
-            .first()
-            .own_support(stack_of(self.hosts), Component::Qemu, name);
+        let own = self.hosts.first().own_support(Component::Qemu, name);
         if let (Some(Support::Known), Support::Missing(gap)) =
             (own, Component::Qemu.support(qemu, name))
         {
@@ -351,15 +338,12 @@ impl Names<'_> {
 
     /// What the hosts and the catalog's stack say of a name; `None` if neither says anything.
     fn evidence(&self, component: Component, name: Name) -> Option<Support> {
-        let asked = self.catalog.stack().release(component);
-        let own = self.demands.platform.runs_host_stack.then(|| {
-            self.hosts
-                .first()
-                .own_support(stack_of(self.hosts), component, name)
-        });
-        asked
-            .map(|release| component.support(release, name))
-            .max(own.flatten())
+        let meant_for = self.catalog.stack();
+        if self.demands.platform.runs_host_stack {
+            self.hosts.first().support(meant_for, component, name)
+        } else {
+            meant_for.support(component, name)
+        }
     }
 
     /// Without evidence, a stack is taken to know what [`Stack::DEFAULT`] knows and what its host
@@ -368,9 +352,7 @@ impl Names<'_> {
         if let Some(support) = self.evidence(component, name) {
             return support;
         }
-        let default = Stack::DEFAULT
-            .release(component)
-            .map(|release| component.support(release, name));
+        let default = Stack::DEFAULT.support(component, name);
         let Some(Support::Missing(gap) | Support::Unsure(gap)) = default else {
             return Support::Known;
         };

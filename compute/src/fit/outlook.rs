@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::Judge;
 use crate::cpu::FeatureSet;
-use crate::fleet::Fleet;
+use crate::fleet::{Fleet, Group};
 use crate::host::Host;
 use crate::vm::{Answer, Finding, Topic, Verdict, Vm};
 
@@ -29,7 +29,7 @@ impl<'a> Fleet<'a> {
 
     /// Where the VM could move from `source`, or from any host like it.
     pub(crate) fn targets(&self, vm: &Vm, source: &Host) -> Outlook<'a> {
-        let (judge, source) = (Judge::new(self, vm.live_demands()), self.group_of(source));
+        let (judge, source) = (Judge::new(self, vm.live_demands()), Group::of_one(source));
         Outlook::of(&judge, judge.moves(&source, &source).iter())
     }
 
@@ -46,7 +46,7 @@ impl<'a> Fleet<'a> {
             return None;
         }
         let on = |host: &Host| {
-            let cpu = || demands.running_cpu(catalog, &self.group_of(host));
+            let cpu = || demands.running_cpu(catalog, &Group::of_one(host));
             (named.is_some() || host.offer().is_some()).then(|| cpu().features(catalog))
         };
         let sets: Vec<_> = hosts.into_iter().map(on).collect::<Option<_>>()?;

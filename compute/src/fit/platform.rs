@@ -2,7 +2,6 @@
 //! platform lets a guest move between two hosts.
 
 use super::CpuCheck;
-use super::names::stack_of;
 use crate::cpu::catalog::{Catalog, Name, Support, qemu_of_machine};
 use crate::cpu::{self, Arch, Component, Release, versioned_machine_types};
 use crate::fleet::Group;
@@ -42,7 +41,7 @@ pub(super) fn check_move(
         }
     }
     let cluster = |hosts: &Group<'_>| {
-        let nodes = &hosts.record?.proxmox.as_ref()?.cluster_nodes;
+        let nodes = &hosts.first().proxmox.as_ref()?.cluster_nodes;
         (!nodes.is_empty()).then(|| nodes.clone())
     };
     if demands.platform.components.contains(&Component::Proxmox)
@@ -65,7 +64,7 @@ impl CpuCheck<'_> {
         let own = hosts.first().machine_types.as_ref().and_then(|_| {
             hosts
                 .first()
-                .own_support(stack_of(hosts), Component::Qemu, Name::Machine(name))
+                .own_support(Component::Qemu, Name::Machine(name))
         });
         let (holds, remedy) = match own.or_else(by_release) {
             Some(Support::Known) => return,
@@ -109,7 +108,7 @@ fn qemu_of(catalog: &Catalog, hosts: &Group) -> Option<Release> {
 /// The release of QEMU that x86 hosts name or that their machine types show.
 pub(super) fn own_qemu(hosts: &Group) -> Option<Release> {
     let host = hosts.first();
-    let release = host.releases_with(stack_of(hosts)).release(Component::Qemu);
+    let release = host.releases().release(Component::Qemu);
     release.filter(|_| host.arch == Arch::X86_64)
 }
 

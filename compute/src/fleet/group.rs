@@ -9,7 +9,6 @@ use serde::Serialize;
 
 use super::LabelDoubt;
 use crate::cpu::{Evidence, FeatureSet, Level, Offer, Tsc, Vendor, has_models};
-use crate::host::HostRecord;
 use crate::host::{Host, kernel_series};
 use crate::text::{count, some_of};
 
@@ -22,9 +21,6 @@ pub struct Group<'a> {
     clocks: Vec<Option<Tsc>>,
     kernels: BTreeSet<(u32, u32)>,
     signatures: BTreeSet<Option<Signature>>,
-    /// In a fleet's groups, the record of a host that [offers the same](HostRecord::offers_same_as)
-    /// as all of these.
-    pub(crate) record: Option<&'a HostRecord>,
 }
 
 /// A CPU's family, model and stepping.
@@ -118,7 +114,6 @@ impl<'a> Group<'a> {
             signatures: hosts.iter().map(|host| signature(host)).collect(),
             clocks,
             hosts,
-            record: None,
         }
     }
 
@@ -202,18 +197,26 @@ impl<'a> Group<'a> {
         (!ours.contains(&None) && !theirs.contains(&None)).then_some(true)
     }
 
-    /// Divides the group by something in which its hosts differ.
-    pub(crate) fn split_by<K: Ord>(&self, mut key: impl FnMut(&'a Host) -> K) -> Vec<(K, Self)> {
+    /// Divides the group by something in which its hosts differ, in the order of their first hosts.
+    pub(crate) fn split_by<K: Eq + Hash>(&self, mut key: impl FnMut(&'a Host) -> K) -> Vec<Self> {
+        let mut parts = indexmap::IndexMap::<K, Vec<_>>::new();
+        for host in &self.hosts {
+            parts.entry(key(host)).or_default().push(*host);
+        }
+        parts.into_values().map(Self::new).collect()
+    }
+
+    /// As [`split_by`](Self::split_by), in the order of the keys and with them.
+    pub(crate) fn split_with_keys<K: Ord>(
+        &self,
+        mut key: impl FnMut(&'a Host) -> K,
+    ) -> Vec<(K, Self)> {
         let mut parts = BTreeMap::<K, Vec<_>>::new();
         for host in &self.hosts {
             parts.entry(key(host)).or_default().push(*host);
         }
         let parts = parts.into_iter();
-        let part = |hosts| Self {
-            record: self.record,
-            ..Self::new(hosts)
-        };
-        parts.map(|(key, hosts)| (key, part(hosts))).collect()
+        parts.map(|(key, hosts)| (key, Self::new(hosts))).collect()
     }
 }
 

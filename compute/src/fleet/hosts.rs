@@ -10,7 +10,7 @@ use super::reads::Reads;
 use super::{Assumed, Census, Flaw, Gap, Group, groups, is_virtualization_host, runs_virt_handler};
 use crate::cpu::Stack;
 use crate::cpu::catalog::Catalog;
-use crate::host::{FailedRead, Host, HostRecord};
+use crate::host::{FailedRead, Host};
 use crate::k8s::{Namespace, Pod, Policies, Selector};
 use crate::node::Node;
 use crate::text::nearest;
@@ -52,7 +52,6 @@ pub struct Fleet<'a> {
 #[derive(Clone, Debug)]
 struct Member<'a> {
     host: &'a Host,
-    record: Option<&'a HostRecord>,
     node: OnceLock<Arc<Node>>,
 }
 
@@ -74,40 +73,28 @@ pub struct TooManyGroups(usize);
 impl<'a> Fleet<'a> {
     /// A fleet of these hosts, with the built-in catalog. Nodes that are no virtualization hosts
     /// are [left out](Self::left_out).
-    pub fn new(hosts: impl IntoIterator<Item = &'a HostRecord>) -> Self {
-        Self::of_members(
-            hosts.into_iter().map(|record| (&record.host, Some(record))),
-            true,
-        )
-    }
-
-    /// As [`new`](Self::new), for hosts of which no more is recorded.
-    pub fn of_hosts(hosts: impl IntoIterator<Item = &'a Host>) -> Self {
-        Self::of_members(hosts.into_iter().map(|host| (host, None)), true)
+    pub fn new(hosts: impl IntoIterator<Item = &'a Host>) -> Self {
+        Self::of_members(hosts, true)
     }
 
     /// A fleet in which all of these hosts take part, for a caller that has chosen them already.
     pub(crate) fn of_chosen(catalog: &Catalog, hosts: impl IntoIterator<Item = &'a Host>) -> Self {
         let builtin = Catalog::builtin();
-        let mut fleet = Self::of_members(hosts.into_iter().map(|host| (host, None)), false);
+        let mut fleet = Self::of_members(hosts, false);
         if !std::ptr::eq(catalog, builtin) {
             fleet.catalog = Cow::Owned(catalog.clone());
         }
         fleet
     }
 
-    fn of_members(
-        hosts: impl Iterator<Item = (&'a Host, Option<&'a HostRecord>)>,
-        leaves_out: bool,
-    ) -> Self {
-        let member = |(host, record)| Member {
+    fn of_members(hosts: impl IntoIterator<Item = &'a Host>, leaves_out: bool) -> Self {
+        let member = |host| Member {
             host,
-            record,
             node: OnceLock::new(),
         };
-        let mut members: Vec<_> = hosts.map(member).collect();
+        let mut members: Vec<_> = hosts.into_iter().map(member).collect();
         members.sort_by_key(|member| &member.host.name);
-        let reads = Reads::of(members.iter().filter_map(|member| member.record));
+        let reads = Reads::of(members.iter().map(|member| member.host));
         let has_virt_handler = runs_virt_handler(members.iter().map(|member| member.host));
         let others = members.extract_if(.., |member| {
             leaves_out && !is_virtualization_host(member.host, has_virt_handler)
@@ -293,11 +280,8 @@ impl<'a> Fleet<'a> {
 
     /// The fleet with more hosts, all of which take part.
     #[must_use]
-    pub fn with_hosts(mut self, hosts: impl IntoIterator<Item = &'a HostRecord>) -> Self {
-        let added = Self::of_members(
-            hosts.into_iter().map(|record| (&record.host, Some(record))),
-            false,
-        );
+    pub fn with_hosts(mut self, hosts: impl IntoIterator<Item = &'a Host>) -> Self {
+        let added = Self::of_members(hosts, false);
         self.lowest_tsc = self.lowest_tsc.into_iter().chain(added.lowest_tsc).min();
         self.members.extend(added.members);
         self.members.sort_by_key(|member| &member.host.name);
@@ -321,11 +305,10 @@ impl<'a> Fleet<'a> {
     }
 
     /// Every host that was given, also those that run no VMs or were not selected.
-    pub(super) fn whole_cluster(&self) -> impl Iterator<Item = (&'a Host, Option<&'a HostRecord>)> {
+    pub(super) fn whole_cluster(&self) -> impl Iterator<Item = &'a Host> {
         let members = self.members.iter().chain(&self.unselected);
         let others = self.others.iter().chain(&self.unselected_others);
-        let members = members.map(|member| (member.host, member.record));
-        members.chain(others.map(|host| (*host, None)))
+        members.map(|member| member.host).chain(others.copied())
     }
 
     /// Whether the cluster runs KubeVirt's virt-handler, which then decides who takes part.
@@ -351,46 +334,25 @@ impl<'a> Fleet<'a> {
     /// The groups of like hosts: by architecture and vendor, and then the poorest CPU first.
     pub fn groups(&self) -> &[Group<'a>] {
         self.groups.get_or_init(|| {
-            let mut all = Vec::new();
-            for group in groups(self.hosts()) {
-                let mut kinds: Vec<Option<&HostRecord>> = Vec::new();
-                let parts = group.split_by(|host| {
-                    let record = self.record(host);
-                    let known = kinds.iter().position(|kind| match (kind, record) {
-                        (Some(kind), Some(record)) => kind.offers_same_as(record),
-                        (kind, record) => kind.is_none() && record.is_none(),
-                    });
-                    let kind = known.unwrap_or_else(|| {
-                        kinds.push(record);
-                        kinds.len() - 1
-                    });
-                    (kind, self.reads.flaw_of(&host.name))
-                });
-                for ((kind, _), mut part) in parts {
-                    part.record = kinds[kind];
-                    all.push(part);
-                }
-            }
-            all
+            let beside_cpu = |host: &'a Host| {
+                let cluster = host.proxmox.as_ref().map(|node| &node.cluster_nodes);
+                let flaw = self.reads.flaw_of(&host.name);
+                (&host.stack, &host.arm_kvm, host.hypothetical, cluster, flaw)
+            };
+            let by_cpu = groups(self.hosts());
+            by_cpu
+                .iter()
+                .flat_map(|group| group.split_by(beside_cpu))
+                .collect()
         })
     }
 
     /// The groups of the hosts that a selector took out.
     pub(crate) fn unselected_groups(&self) -> Vec<Group<'a>> {
-        let hosts = self.unselected.iter().map(|it| (it.host, it.record));
+        let hosts = self.unselected.iter().map(|it| it.host);
         let mut unselected = Self::of_members(hosts, false);
         unselected.reads = self.reads.clone();
         unselected.groups().to_vec()
-    }
-
-    /// A group of one host, with its record if it is of this fleet.
-    pub(crate) fn group_of<'h>(&self, host: &'h Host) -> Group<'h>
-    where
-        'a: 'h,
-    {
-        let mut group = Group::of_one(host);
-        group.record = self.record(host);
-        group
     }
 
     /// Refuses a fleet in which all pairs of groups are too many to compare.
@@ -399,11 +361,6 @@ impl<'a> Fleet<'a> {
             ..=MOST_GROUPS_IN_PAIRS => Ok(()),
             groups => Err(TooManyGroups(groups)),
         }
-    }
-
-    /// What is recorded of one of the fleet's hosts beyond the `Host` itself.
-    pub(crate) fn record(&self, host: &Host) -> Option<&'a HostRecord> {
-        self.member(host)?.record
     }
 
     /// The Node that a host is, or that it would be once the agent labelled it.

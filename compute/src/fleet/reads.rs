@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::census::{Census, VmIdentity};
 use super::flaw::Flaw;
-use crate::host::{FailedRead, HostRecord, ProxmoxNode, ReadTime};
+use crate::host::{FailedRead, Host, ProxmoxNode, ReadTime};
 
 /// Reads that lie further apart do not show one state of the fleet.
 const MOST_TIME_BETWEEN_READS: Duration = Duration::from_secs(15 * 60);
@@ -23,13 +23,13 @@ pub(super) struct Reads<'a> {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Sources<'a> {
     /// The captures of real machines, by name.
-    records: BTreeMap<&'a str, &'a HostRecord>,
+    records: BTreeMap<&'a str, &'a Host>,
     pub(super) failed_reads: &'a [FailedRead],
     pub(super) census: Option<&'a Census>,
 }
 
 impl<'a> Reads<'a> {
-    pub(super) fn of(records: impl Iterator<Item = &'a HostRecord>) -> Self {
+    pub(super) fn of(records: impl Iterator<Item = &'a Host>) -> Self {
         let captures = records.filter(|record| record.node.is_none() && !record.hypothetical);
         Self::default().with(|sources| {
             sources.records = captures.map(|it| (it.name.as_str(), it)).collect();

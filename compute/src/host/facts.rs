@@ -6,8 +6,11 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Devices, Fact, Hugepages, Kernel, Ksm, Kvm, NumaNode, Sev, Topology};
-use crate::cpu::{Arch, Cpu, Evidence, HypervisorCaps, MachineType, Offer, Tsc, Vendor};
+use super::{
+    ArmKvm, Devices, Fact, Hugepages, Kernel, Ksm, Kvm, MediatedType, NumaFreeMemory, NumaNode,
+    ProxmoxNode, ReadTime, Sev, Topology,
+};
+use crate::cpu::{Arch, Cpu, Evidence, HostStack, HypervisorCaps, MachineType, Offer, Tsc, Vendor};
 use crate::node::Node;
 
 /// One host. Its large parts are shared, since fleets have few distinct CPUs.
@@ -57,6 +60,32 @@ pub struct Host {
     pub devices: Option<Box<Devices>>,
     /// What could not be read, and where sources disagree.
     pub notes: Vec<Note>,
+    /// When `hostcap collect` read the host; `None` for any other capture.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub read_at: Option<ReadTime>,
+    /// The memory that new VMs could take when the host was read: the kernel's `MemAvailable`.
+    /// Free hugepages are not part of it; `hugepages` and `numa` have those.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub available_memory_bytes: Option<u64>,
+    /// The unused memory of each NUMA node, sorted by node.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub numa_free_memory: Vec<NumaFreeMemory>,
+    /// The vGPU types of NVIDIA's own interface, which are no mediated types of the kernel's. Each
+    /// is named as Proxmox names it, `nvidia-557`. `None` if they were not looked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nvidia_vgpu_types: Option<Vec<MediatedType>>,
+    /// The host's place in Proxmox VE; `None` if it has none, or if that was not read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proxmox: Option<Box<ProxmoxNode>>,
+    /// The host's releases of QEMU, libvirt, Proxmox and Nova, and their own lists of names.
+    #[serde(skip_serializing_if = "HostStack::is_empty")]
+    pub stack: Arc<HostStack>,
+    /// No such machine was examined: the host is made up from a CPU model of the catalog.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub hypothetical: bool,
+    /// What KVM gives a guest on arm64; `None` elsewhere, or if KVM was not asked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arm_kvm: Option<Arc<ArmKvm>>,
     /// The Node that this host was read from.
     #[serde(skip)]
     pub node: Option<Arc<Node>>,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Fact, Host, HostRecord, Note, NoteKind};
+use super::{Fact, Host, Note, NoteKind};
 use crate::cpu::catalog::{Catalog, Feature, Model, Name};
 use crate::cpu::{
     Arch, Component, Cpu, FeatureSet, Hazard, HostModel, HostStack, HypervisorCaps, Stack, Vendor,
@@ -18,7 +18,7 @@ const ON_EVERY_HOST: [&str; 6] = [
     "x2apic",
 ];
 
-impl HostRecord {
+impl Host {
     /// What a hypothetical host's name begins with. No real host name has a colon.
     pub const MODEL_PREFIX: &str = "model:";
 
@@ -74,17 +74,15 @@ impl HostRecord {
                 ),
                 fix: Some("run `hostcap probe` on a real one".to_owned()),
             }],
-            ..Host::named(format!("{}{}", Self::MODEL_PREFIX, model.name))
-        };
-        host.kvm.device = Fact::Present;
-        Self {
             stack: Arc::new(HostStack {
                 releases,
                 ..HostStack::default()
             }),
             hypothetical: true,
-            ..host.into()
-        }
+            ..Host::named(format!("{}{}", Self::MODEL_PREFIX, model.name))
+        };
+        host.kvm.device = Fact::Present;
+        host
     }
 }
 
@@ -153,8 +151,7 @@ mod tests {
 
     fn guest(model: &str) -> Arc<HypervisorCaps> {
         let catalog = Catalog::builtin();
-        HostRecord::of_model(catalog, catalog.model(model).unwrap())
-            .host
+        Host::of_model(catalog, catalog.model(model).unwrap())
             .guest
             .unwrap()
     }

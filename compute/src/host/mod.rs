@@ -10,7 +10,6 @@ mod inventory;
 mod platform;
 mod proxmox;
 mod read;
-mod record;
 mod report;
 mod support;
 
@@ -20,15 +19,11 @@ pub use inventory::{CollectedVm, VmInventory, VmPlatform, VmState};
 pub use platform::kernel_series;
 pub(crate) use platform::leaks_pkru;
 pub use platform::{
-    Devices, Fact, Hugepages, Kernel, Ksm, Kvm, MediatedType, NumaNode, PciDevice, Sev, SevKinds,
-    Topology, TransparentHugepages,
+    Devices, Fact, Hugepages, Kernel, Ksm, Kvm, MediatedType, NumaFreeMemory, NumaNode, PciDevice,
+    Sev, SevKinds, Topology, TransparentHugepages,
 };
 pub use proxmox::{
     MappingKind, ProxmoxCeph, ProxmoxNode, ProxmoxQuorum, ProxmoxStorage, ResourceMapping,
 };
 pub use read::{FailedRead, ReadTime};
-pub use record::{HostRecord, NumaFreeMemory};
-pub use report::{HostReport, Report, SCHEMA_VERSION};
-
-#[doc(hidden)]
-pub use crate::compat::host::*;
+pub use report::{HostReport, SCHEMA_VERSION};

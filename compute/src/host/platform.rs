@@ -234,3 +234,12 @@ pub fn kernel_series(release: &str) -> Option<(u32, u32)> {
     let mut numbers = release.split(|c: char| !c.is_ascii_digit());
     Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
 }
+
+/// The kernel's `MemFree` of one NUMA node. Caches that the kernel could drop are not part of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct NumaFreeMemory {
+    /// The NUMA node's ID.
+    pub node: u32,
+    /// The unused memory.
+    pub bytes: u64,
+}

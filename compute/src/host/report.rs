@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Host, HostRecord};
+use super::Host;
 
 /// The version of the report format that this release writes.
 pub const SCHEMA_VERSION: u32 = 1;
@@ -13,28 +13,13 @@ pub const SCHEMA_VERSION: u32 = 1;
 /// A host as `hostcap probe` prints it, and as users store it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct HostReport {
     /// The version of the format, [`SCHEMA_VERSION`] when this release writes it.
     pub schema_version: u32,
     /// All that is known of the host.
     #[serde(flatten)]
-    pub record: HostRecord,
-    /// The Node labels that follow from the record. They are never read back as evidence.
-    #[serde(default)]
-    pub labels: BTreeMap<String, String>,
-}
-
-/// A [`HostReport`] with only the [`Host`] of its record.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Report {
-    /// The version of the format.
-    pub schema_version: u32,
-    /// The host.
-    #[serde(flatten)]
     pub host: Host,
-    /// Derived from `host`; never read back as evidence.
+    /// The Node labels that follow from the host. They are never read back as evidence.
     #[serde(default)]
     pub labels: BTreeMap<String, String>,
 }

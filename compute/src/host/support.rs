@@ -1,81 +1,42 @@
 //! Whether the stack of one host knows a model, a feature or a machine type.
 
-use std::collections::HashSet;
-use std::sync::Arc;
-
-use super::{Host, HostRecord, Source};
+use super::{Host, Source};
 use crate::cpu::catalog::{Catalog, Gap, Name, Support, qemu_of_machine};
-use crate::cpu::{Component, HostStack, Release, Stack};
-
-impl HostRecord {
-    /// The host's releases. Without a version of QEMU, its newest machine type gives it.
-    pub fn releases(&self) -> Stack {
-        self.host.releases_with(&self.stack)
-    }
-
-    /// Whether the host's `component` knows an x86 `name`, and so does that of the catalog's
-    /// [stack](Catalog::stack). The host's own lists win over its releases. `None` where neither
-    /// the host nor the catalog's stack says anything of `component`.
-    pub fn support(&self, catalog: &Catalog, component: Component, name: Name) -> Option<Support> {
-        let asked = catalog.stack().release(component);
-        let of_stack = asked.map(|release| component.support(release, name));
-        of_stack.max(self.host.own_support(&self.stack, component, name))
-    }
-}
-
-impl Catalog {
-    /// This catalog for results about these hosts: a pool then uses only the names that the
-    /// releases and lists of its own hosts have. Hosts are told apart by name.
-    #[must_use]
-    pub fn for_hosts<'a>(&self, hosts: impl IntoIterator<Item = &'a HostRecord>) -> Self {
-        let mut distinct: HashSet<Arc<HostStack>> = HashSet::new();
-        let mut shared = |stack: &Arc<HostStack>| {
-            distinct.get(stack).cloned().unwrap_or_else(|| {
-                distinct.insert(stack.clone());
-                stack.clone()
-            })
-        };
-        let known = hosts.into_iter().filter(|record| !record.stack.is_empty());
-        let mut catalog = self.clone();
-        catalog.host_stacks = known
-            .map(|record| (record.name.clone(), shared(&record.stack)))
-            .collect();
-        catalog
-    }
-
-    /// The stack that [`Catalog::for_hosts`] recorded for `host`.
-    pub(crate) fn stack_of(&self, host: &Host) -> Option<&HostStack> {
-        self.host_stacks.get(&host.name).map(Arc::as_ref)
-    }
-}
+use crate::cpu::{Component, Release, Stack};
 
 impl Host {
-    /// [`HostRecord::releases`] of this host with `stack`.
-    pub(crate) fn releases_with(&self, stack: &HostStack) -> Stack {
-        let mut releases = stack.releases;
+    /// The host's releases. Without a version of QEMU, its newest machine type gives it.
+    pub fn releases(&self) -> Stack {
+        let mut releases = self.stack.releases;
         releases.qemu = releases.qemu.or_else(|| self.qemu_by_machine_types());
         releases
     }
 
-    /// What the host's own lists say of `name`, or else its releases.
-    pub(crate) fn own_support(
+    /// Whether the host's `component` knows an x86 `name`, and so does the release that the result
+    /// is `meant_for`. `None` where neither says anything of `component`.
+    pub(crate) fn support(
         &self,
-        stack: &HostStack,
+        meant_for: &Stack,
         component: Component,
         name: Name,
     ) -> Option<Support> {
-        let is_listed = component
-            .reads(name)
-            .then(|| self.lists(stack, component, name));
+        let asked = meant_for.support(component, name);
+        asked.max(self.own_support(component, name))
+    }
+
+    /// What the host's own lists say of `name`, or else its releases.
+    pub(crate) fn own_support(&self, component: Component, name: Name) -> Option<Support> {
+        let is_listed = component.reads(name).then(|| self.lists(component, name));
         match is_listed.flatten() {
             Some(true) => Some(Support::Known),
             Some(false) => Some(Support::Missing(Gap::unlisted(component, name))),
-            None => Some(component.support(self.releases_with(stack).release(component)?, name)),
+            None => Some(component.support(self.releases().release(component)?, name)),
         }
     }
 
     /// Whether a list of the host's own has `name`; `None` where no list can tell.
-    fn lists(&self, stack: &HostStack, component: Component, name: Name) -> Option<bool> {
+    fn lists(&self, component: Component, name: Name) -> Option<bool> {
+        let stack = &self.stack;
         let by_proxmox = |model| Some(stack.proxmox_models.as_ref()?.contains(model));
         match (component, name) {
             (Component::Proxmox, Name::Model(model)) => by_proxmox(model),

@@ -337,3 +337,32 @@ impl From<WirePod> for Pod {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::k8s::Resource;
+
+    #[test]
+    fn pods_are_counted_as_the_scheduler_counts_them() {
+        let asks = |cpu: &str| json!({"resources": {"requests": {"cpu": cpu, "memory": "1Gi"}}});
+        let mut sidecar = asks("1");
+        sidecar["restartPolicy"] = json!("Always");
+        let pods: Vec<Pod> = serde_json::from_value(json!([
+        {"spec": {"nodeName": "a", "initContainers": [sidecar, asks("4")],
+            "containers": [asks("1"), asks("1")], "overhead": {"cpu": "250m"}}},
+        {"spec": {"nodeName": "a", "containers": [asks("1")], "resources": {"requests": {"cpu": "2"}}}},
+        {"spec": {"nodeName": "a", "containers": [asks("8")]}, "status": {"phase": "Succeeded"}},
+        {"spec": {"containers": [asks("8")]}},
+    ]))
+    .unwrap();
+        let cpu = |pod: &Pod| pod.node.as_ref().map(|_| pod.requests.get(&Resource::Cpu));
+        assert_eq!(
+            Vec::from_iter(pods.iter().map(cpu)),
+            [Some(5250), Some(2000), None, None]
+        );
+        assert_eq!(pods[0].requests.get(&Resource::Memory), 3 << 30);
+    }
+}

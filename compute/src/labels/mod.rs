@@ -7,6 +7,3 @@ pub mod reconcile;
 
 pub use publish::{LabelOptions, all_labels};
 pub(crate) use publish::{handler_labels, hostcap_labels, is_labeller_key, kubevirt_labels};
-
-#[doc(hidden)]
-pub use crate::compat::labels::*;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::cpu::catalog::is_obsolete;
 use crate::cpu::{Arch, HypervisorCaps, Level};
 use crate::host::{Fact, Host};
-use crate::host::{HostRecord, HostReport, Report, SCHEMA_VERSION};
+use crate::host::{HostReport, SCHEMA_VERSION};
 use crate::k8s::Quantity;
 use crate::node::keys::{self, HOSTCAP, KUBEVIRT, Prefix};
 
@@ -202,19 +202,6 @@ fn cpu_labels(
 }
 
 impl HostReport {
-    /// A report of this release's format, with every label that describes the host.
-    pub fn new(mut record: HostRecord, options: &LabelOptions) -> Self {
-        let report = Report::new(record.host, options);
-        record.host = report.host;
-        Self {
-            schema_version: report.schema_version,
-            record,
-            labels: report.labels,
-        }
-    }
-}
-
-impl Report {
     /// A report of this release's format, with every label that describes the host.
     pub fn new(host: Host, options: &LabelOptions) -> Self {
         let guest = host.guest.as_deref().or(host.emulated.as_deref());

@@ -12,8 +12,6 @@ pub use interner::NodeInterner;
 pub(crate) use obstacle::Obstacle;
 use serde::Deserialize;
 
-#[doc(hidden)]
-pub use crate::compat::node::*;
 use crate::cpu::{Arch, Cpu, HypervisorCaps, MachineType};
 use crate::k8s::{self, LabelMeaning, Labels, Quantity};
 

@@ -32,6 +32,3 @@ pub(crate) use remedy::{Action, Change, Edit, Origin};
 pub(crate) use stack::{BoundTo, CpuComparison, SiliconRule, StackDemands, Volume};
 pub(crate) use unshown::Unshown;
 pub use verdict::{Answer, Finding, Topic, Verdict};
-
-#[doc(hidden)]
-pub use crate::compat::vm::*;

@@ -41,7 +41,7 @@ impl Report {
             .context
             .running_vms(instances.map(|packed| packed.unpack()), pods());
         let gaps = snapshot.context.gaps();
-        let fleet = Fleet::of_hosts(&hosts)
+        let fleet = Fleet::new(&hosts)
             .assuming(assumed.iter().copied())
             .with_gaps(&gaps)
             .with_policies(&snapshot.context.policies)

@@ -81,7 +81,7 @@ async fn admit(
     match sources.hosts() {
         Some(hosts) => {
             let class = class.as_ref().and_then(|class| class.as_ref().ok());
-            let fleet = Fleet::of_hosts(&hosts).with_catalog(sources.catalog);
+            let fleet = Fleet::new(&hosts).with_catalog(sources.catalog);
             findings.extend(fleet.review_start(&context, &edit.vm, class));
         }
         None => warnings.push("the nodes are not yet known, so none was tried for the VM".into()),
@@ -106,7 +106,7 @@ async fn review_instance(
     let pods = sources.pods_beside(instance).await;
     let later = "the VM is running, and the nodes are not yet known; try again";
     let hosts = sources.hosts().ok_or_else(|| Refusal(later.to_owned()))?;
-    let fleet = Fleet::of_hosts(&hosts).with_catalog(sources.catalog);
+    let fleet = Fleet::new(&hosts).with_catalog(sources.catalog);
     let running = Running::new(instance, pods.iter().flatten());
     let verdict = fleet.review_update(context, vm, old, running);
     // Without its pod, an instance is taken to have started where it runs, which can be too strict.

@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::Path;
 
-use hostcap_compute::host::{FailedRead, Host, HostRecord};
+use hostcap_compute::host::{FailedRead, Host};
 
 use super::{Found, Reader, in_parallel};
 use crate::decode::format::Format;
@@ -45,7 +45,7 @@ pub(super) enum Elements {
 /// What a file holds, before its hosts are named after it.
 #[derive(Default)]
 struct Parsed {
-    hosts: Vec<HostRecord>,
+    hosts: Vec<Host>,
     /// The faults that each cost one host.
     causes: Vec<String>,
     /// The hosts' names are those that pdsh reached them by, and outrank the file's.
@@ -149,7 +149,7 @@ impl Reader<'_> {
     }
 
     /// Reads what one host printed under pdsh.
-    fn parse_output_of(&self, name: &str, output: &str) -> Result<HostRecord, String> {
+    fn parse_output_of(&self, name: &str, output: &str) -> Result<Host, String> {
         let stream = Stream::new(output.as_bytes(), &|_| {})?;
         if Format::of(stream.start())? == Format::Pdsh {
             return Err("its lines start with a second name; run pdsh only once".to_owned());
@@ -161,10 +161,10 @@ impl Reader<'_> {
         parsed
             .merge_parts_of_one_host(name)
             .map_err(|error| error.to_string())?;
-        let [mut record] = <[HostRecord; 1]>::try_from(parsed.hosts)
+        let [mut record] = <[Host; 1]>::try_from(parsed.hosts)
             .map_err(|hosts| format!("it holds {} hosts, where one is needed", hosts.len()))?;
         if record.node.is_none() {
-            record.host.name = name.to_owned();
+            record.name = name.to_owned();
         }
         Ok(record)
     }
@@ -180,7 +180,7 @@ impl Parsed {
         {
             let parts = self.hosts.drain(..).map(|host| (place.to_owned(), host));
             let mut merged = merge::all(place, parts.collect())?;
-            merged.host.name.clear();
+            merged.name.clear();
             self.hosts.push(merged);
         }
         Ok(())
@@ -193,14 +193,14 @@ impl Parsed {
             let own_name = Some(record.name.clone()).filter(|name| !name.is_empty());
             let keeps_name = record.node.is_some() || self.has_pdsh_names;
             if !keeps_name && (stem.is_some() || own_name.is_none()) {
-                record.host.name = file_name.to_owned();
+                record.name = file_name.to_owned();
             }
             return own_name;
         }
         let width = self.hosts.len().to_string().len();
         for (number, record) in (1..).zip(&mut self.hosts) {
             if record.name.is_empty() {
-                record.host.name = format!("{file_name}#{number:0width$}");
+                record.name = format!("{file_name}#{number:0width$}");
             }
         }
         None

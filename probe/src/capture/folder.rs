@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use hostcap_compute::host::HostRecord;
+use hostcap_compute::host::Host;
 
 use super::file::{Elements, stem_of};
 use super::{Found, Reader, in_parallel, tree};
@@ -18,7 +18,7 @@ const CAPABILITIES: &str = "capabilities.xml";
 const KUBEVIRT_FILES: [&str; 3] = [DOMAIN_CAPABILITIES, SUPPORTED_FEATURES, CAPABILITIES];
 
 /// Captures of one host, each with the place that it came from.
-type Parts = Vec<(String, HostRecord)>;
+type Parts = Vec<(String, Host)>;
 
 /// What one entry of a folder gave.
 struct Child {
@@ -211,10 +211,10 @@ impl Reader<'_> {
         }
         let file = folder.join(SUPPORTED_FEATURES);
         if file.exists() {
-            let Some((_, record)) = parts.first_mut() else {
+            let Some((_, host)) = parts.first_mut() else {
                 return Err(file.error(format!("{DOMAIN_CAPABILITIES} is missing beside it")));
             };
-            libvirt::apply_supported_features(&file.text()?, &mut record.host)
+            libvirt::apply_supported_features(&file.text()?, host)
                 .map_err(|cause| file.error(cause))?;
         }
         Ok(parts)

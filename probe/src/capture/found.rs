@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use hostcap_compute::host::{FailedRead, HostRecord};
+use hostcap_compute::host::{FailedRead, Host};
 
 use super::Records;
 use crate::decode::merge;
@@ -11,7 +11,7 @@ use crate::input::{Error, place_of};
 /// Hosts before those of one name merge.
 #[derive(Default)]
 pub(super) struct Found {
-    pub(super) hosts: Vec<HostRecord>,
+    pub(super) hosts: Vec<Host>,
     /// Each input, with the number of `hosts` that it and those before it gave.
     places: Vec<(usize, String)>,
     pub(super) invalid: Vec<Error>,
@@ -21,7 +21,7 @@ pub(super) struct Found {
 }
 
 impl Found {
-    pub(super) fn of(path: &Path, hosts: Vec<HostRecord>) -> Self {
+    pub(super) fn of(path: &Path, hosts: Vec<Host>) -> Self {
         Self {
             places: vec![(hosts.len(), place_of(path))],
             hosts,

@@ -19,15 +19,13 @@ use std::path::{Path, PathBuf};
 use file::Elements;
 use found::Found;
 use hostcap_compute::cpu::catalog::Catalog;
-use hostcap_compute::host::{FailedRead, Host, HostRecord};
+use hostcap_compute::host::{FailedRead, Host};
 use rayon::prelude::*;
 
 use crate::decode::interner::Interner;
 pub use crate::input::Error;
 use crate::input::entry::Entry;
 use crate::input::is_stdin;
-#[doc(hidden)]
-pub use crate::input::manifest;
 use crate::input::stream::Progress;
 
 /// The hosts of a set of inputs, with all that is known of each.
@@ -35,26 +33,16 @@ use crate::input::stream::Progress;
 #[non_exhaustive]
 pub struct Records {
     /// The hosts, sorted by name.
-    pub hosts: Vec<HostRecord>,
+    pub hosts: Vec<Host>,
     /// What could not be read. Unless this is empty, `hosts` is not the whole fleet.
     pub invalid: Vec<Error>,
     /// The hosts that `hostcap collect` could not read. `hosts` has their earlier reports, if any.
     pub failed_reads: Vec<FailedRead>,
 }
 
-/// As [`Records`], with only the [`Host`] of each record.
-#[derive(Debug, Default)]
-#[non_exhaustive]
-pub struct Capture {
-    /// The hosts, sorted by name.
-    pub hosts: Vec<Host>,
-    /// What could not be read. Unless this is empty, `hosts` is not the whole fleet.
-    pub invalid: Vec<Error>,
-}
-
 impl Records {
     /// The whole fleet, or the first reason why it is not whole.
-    pub fn complete(self) -> Result<Vec<HostRecord>, Error> {
+    pub fn complete(self) -> Result<Vec<Host>, Error> {
         let first = self.faults().next();
         first.map_or(Ok(self.hosts), Err)
     }
@@ -69,26 +57,6 @@ impl Records {
             )
         });
         self.invalid.iter().cloned().chain(failed)
-    }
-}
-
-impl Capture {
-    /// The whole fleet, or the first reason why it is not whole.
-    pub fn complete(self) -> Result<Vec<Host>, Error> {
-        self.invalid.into_iter().next().map_or(Ok(self.hosts), Err)
-    }
-}
-
-impl From<Records> for Capture {
-    fn from(records: Records) -> Self {
-        Self {
-            invalid: records.faults().collect(),
-            hosts: records
-                .hosts
-                .into_iter()
-                .map(|record| record.host)
-                .collect(),
-        }
     }
 }
 
@@ -137,9 +105,9 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads a file, folder or archive that describes exactly one host.
-    pub fn record(&self, input: &Path) -> Result<HostRecord, Error> {
+    pub fn record(&self, input: &Path) -> Result<Host, Error> {
         let found = self.input(&Entry::on_disk(input), Elements::OneHost);
-        match <[HostRecord; 1]>::try_from(found.merged().complete()?) {
+        match <[Host; 1]>::try_from(found.merged().complete()?) {
             Ok([host]) => Ok(host),
             Err(hosts) => Err(Error::at(
                 input,
@@ -158,24 +126,6 @@ impl<'a> Reader<'a> {
             self.named_file(name.as_ref(), opened, Elements::EachAHost)
         });
         found.collect::<Found>().merged()
-    }
-
-    /// As [`records`](Self::records), with only each record's [`Host`].
-    pub fn read(&self, inputs: &[PathBuf]) -> Capture {
-        self.records(inputs).into()
-    }
-
-    /// As [`record`](Self::record), with only the record's [`Host`].
-    pub fn read_one(&self, input: &Path) -> Result<Host, Error> {
-        Ok(self.record(input)?.host)
-    }
-
-    /// As [`records_of_texts`](Self::records_of_texts), with only each record's [`Host`].
-    pub fn read_texts(
-        &self,
-        files: impl IntoIterator<Item = (impl AsRef<Path>, impl AsRef<[u8]>)>,
-    ) -> Result<Vec<Host>, Error> {
-        Capture::from(self.records_of_texts(files)).complete()
     }
 }
 

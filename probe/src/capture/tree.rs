@@ -4,20 +4,20 @@ use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 
 use hostcap_compute::cpu::catalog::Catalog;
-use hostcap_compute::host::HostRecord;
+use hostcap_compute::host::Host;
 
 use crate::decode::sort_notes;
 use crate::decode::system::{self, Files, Known, read_file};
 use crate::input::Error;
 use crate::input::entry::{Entry, EntryKind};
 
-pub(super) fn read(root: &Entry, catalog: &Catalog) -> Result<HostRecord, Error> {
+pub(super) fn read(root: &Entry, catalog: &Catalog) -> Result<Host, Error> {
     let real_root = root.real_path().map_err(|cause| root.error(cause))?;
     let files = CapturedFiles { root, real_root };
-    let (mut record, _) =
+    let (mut host, _) =
         system::read(&files, Known::default(), catalog).map_err(|cause| root.error(cause))?;
-    sort_notes(&mut record.host.notes);
-    Ok(record)
+    sort_notes(&mut host.notes);
+    Ok(host)
 }
 
 struct CapturedFiles<'a> {

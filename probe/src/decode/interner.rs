@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use foldhash::HashSet;
 use hostcap_compute::cpu::{Cpu, HostStack, HypervisorCaps, MachineType};
-use hostcap_compute::host::HostRecord;
+use hostcap_compute::host::Host;
 use hostcap_compute::node::{Node, NodeInterner};
 
 #[derive(Default)]
@@ -20,18 +20,16 @@ pub(crate) struct Interner {
 type Pool<T> = Mutex<HashSet<Arc<T>>>;
 
 impl Interner {
-    pub(crate) fn host_of(&self, mut node: Node) -> HostRecord {
+    pub(crate) fn host_of(&self, mut node: Node) -> Host {
         lock(&self.nodes).intern(&mut node);
         let mut host = node.into_host();
         share(&self.cpus, &mut host.cpu);
-        let mut record = HostRecord::from(host);
-        share(&self.stacks, &mut record.stack);
-        record
+        share(&self.stacks, &mut host.stack);
+        host
     }
 
-    pub(crate) fn intern(&self, mut record: HostRecord) -> HostRecord {
-        share(&self.stacks, &mut record.stack);
-        let host = &mut record.host;
+    pub(crate) fn intern(&self, mut host: Host) -> Host {
+        share(&self.stacks, &mut host.stack);
         share(&self.cpus, &mut host.cpu);
         for guest in host.guest.iter_mut().chain(&mut host.emulated) {
             share(&self.guests, guest);
@@ -39,7 +37,7 @@ impl Interner {
         if let Some(types) = &mut host.machine_types {
             share(&self.machine_types, types);
         }
-        record
+        host
     }
 }
 

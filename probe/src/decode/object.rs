@@ -1,7 +1,7 @@
 //! The JSON and YAML that describe hosts: Nodes, reports, KVM's answers and `lscpu --json`.
 
 use hostcap_compute::cpu::catalog::Catalog;
-use hostcap_compute::host::{FailedRead, Host, HostRecord, SCHEMA_VERSION, VmInventory};
+use hostcap_compute::host::{FailedRead, Host, SCHEMA_VERSION, VmInventory};
 use hostcap_compute::k8s::Labels;
 use hostcap_compute::node::Node;
 use serde::Deserialize;
@@ -18,9 +18,9 @@ const GET_NODES: &str = "run `kubectl get nodes -o json`";
 
 /// What one piece of a file describes.
 pub(crate) enum Object {
-    Host(Box<HostRecord>),
+    Host(Box<Host>),
     /// What is left of a list once its items are cut out. A fault here is one of the whole file.
-    List(Result<Vec<HostRecord>, String>),
+    List(Result<Vec<Host>, String>),
     /// The VMs that `collect` writes beside the hosts, which a reader of hosts passes over.
     VmInventory,
     /// The mark of a host that `collect` could not read.
@@ -71,7 +71,7 @@ pub(crate) fn parse(
     } else if markers.lscpu.is_some() {
         lscpu::from_json(&piece.parse()?, catalog)?.into()
     } else if markers.kvm_answers.is_some() {
-        piece.parse::<KvmAnswers>()?.host(catalog).into()
+        piece.parse::<KvmAnswers>()?.host(catalog)
     } else if markers.metadata.is_some() {
         return node();
     } else {
@@ -80,7 +80,7 @@ pub(crate) fn parse(
     Ok(Object::Host(interner.intern(host).into()))
 }
 
-fn list(piece: &Piece, interner: &Interner) -> Result<Vec<HostRecord>, String> {
+fn list(piece: &Piece, interner: &Interner) -> Result<Vec<Host>, String> {
     let head: Head = piece.parse()?;
     head.check_list(piece)?;
     if let Some(kind) = head
@@ -93,7 +93,7 @@ fn list(piece: &Piece, interner: &Interner) -> Result<Vec<HostRecord>, String> {
     Ok(nodes.map(|node| interner.host_of(node)).collect())
 }
 
-fn report(piece: &Piece, version: u64, markers: &Markers) -> Result<HostRecord, String> {
+fn report(piece: &Piece, version: u64, markers: &Markers) -> Result<Host, String> {
     if version > u64::from(SCHEMA_VERSION) {
         return Err(piece.fault(format_args!(
             "the report has schemaVersion {version}, and this hostcap reads up to \
@@ -105,10 +105,10 @@ fn report(piece: &Piece, version: u64, markers: &Markers) -> Result<HostRecord, 
         return Err(piece.fault("the report is truncated: it ends before its labels"));
     }
     // A record's flattened host loses the place of a fault, so the host alone is asked for that.
-    let record: HostRecord = piece
+    let record: Host = piece
         .parse()
         .map_err(|cause| piece.parse::<Host>().err().unwrap_or(cause))?;
-    if record.host == Host::named(&record.name) {
+    if record == Host::named(&record.name) {
         return Err(piece.fault("the report says nothing about its host"));
     }
     Ok(record)

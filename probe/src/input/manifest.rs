@@ -8,8 +8,6 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::entry::{Entry, EntryKind};
-#[doc(hidden)]
-pub use super::read_text;
 use super::stream::{Piece, Role, Stream, Syntax};
 use super::{Error, walk};
 

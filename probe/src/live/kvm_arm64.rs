@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use hostcap_compute::host::{ArmKvm, HostRecord, NoteKind, RegisterValue, Source};
+use hostcap_compute::host::{ArmKvm, Host, NoteKind, RegisterValue, Source};
 use kvm_bindings as kvm;
 use kvm_ioctls::{Error, Kvm, VcpuFd, VmFd};
 
@@ -62,16 +62,16 @@ const ID_NAMES: [&str; 8] = [
 ];
 
 /// Adds the answers of the device under `root`, which is known to open, or a note of why not.
-pub(super) fn add_to(record: &mut HostRecord, root: &Path) {
+pub(super) fn add_to(host: &mut Host, root: &Path) {
     let path = root.join("dev/kvm");
     match ask(&path) {
         Ok(facts) => {
-            record.sources.insert(Source::Kvm);
-            record.arm_kvm = Some(Arc::new(facts));
+            host.sources.insert(Source::Kvm);
+            host.arm_kvm = Some(Arc::new(facts));
         }
         Err(cause) => {
             let message = format!("cannot ask {}: {cause}", path.display());
-            record.notes.push(note(NoteKind::Failed, message, None));
+            host.notes.push(note(NoteKind::Failed, message, None));
         }
     }
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use hostcap_compute::cpu::Arch;
 use hostcap_compute::cpu::catalog::Catalog;
-use hostcap_compute::host::{Host, HostRecord, NoteKind, Source};
+use hostcap_compute::host::{Host, NoteKind, Source};
 
 use super::Error;
 use super::subprocess::{self, Failure};
@@ -34,12 +34,12 @@ pub(super) fn read_directory(directory: &Path, catalog: &Catalog) -> Result<Host
         path: path.display().to_string(),
         cause: error.to_string(),
     })?;
-    let host = Reader::new(catalog).read_one(directory);
+    let host = Reader::new(catalog).record(directory);
     host.map_err(|error| Error::LibvirtFiles(error.to_string()))
 }
 
 /// Asks libvirt about its host, and about its own release and QEMU's.
-pub(super) fn ask(uri: &str, timeout: Duration, catalog: &Catalog) -> Result<HostRecord, Error> {
+pub(super) fn ask(uri: &str, timeout: Duration, catalog: &Catalog) -> Result<Host, Error> {
     let start = Instant::now();
     let virsh = Virsh {
         uri,
@@ -50,7 +50,7 @@ pub(super) fn ask(uri: &str, timeout: Duration, catalog: &Catalog) -> Result<Hos
         uri: uri.to_owned(),
         cause,
     });
-    let mut record = HostRecord::from(host?);
+    let mut record = host?;
     match virsh.run(&["version", "--daemon"], "") {
         Ok(versions) => {
             let releases = &mut Arc::make_mut(&mut record.stack).releases;
@@ -58,10 +58,7 @@ pub(super) fn ask(uri: &str, timeout: Duration, catalog: &Catalog) -> Result<Hos
         }
         Err(cause) => {
             let message = format!("libvirt did not give its version: {cause}");
-            record
-                .host
-                .notes
-                .push(note(NoteKind::Missing, message, None));
+            record.notes.push(note(NoteKind::Missing, message, None));
         }
     }
     Ok(record)

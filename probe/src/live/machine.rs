@@ -4,7 +4,7 @@ use std::path::Path;
 
 use hostcap_compute::cpu::Arch;
 use hostcap_compute::cpu::catalog::Catalog;
-use hostcap_compute::host::{Host, HostRecord};
+use hostcap_compute::host::Host;
 
 use super::Error;
 use super::kvm;
@@ -12,10 +12,10 @@ use super::mounted::Mounted;
 use crate::decode::kvm::{KvmAnswers, Reply};
 use crate::decode::system::{self, Files, Known};
 
-pub(super) fn probe(root: &Path, catalog: &Catalog) -> Result<HostRecord, Error> {
+pub(super) fn probe(root: &Path, catalog: &Catalog) -> Result<Host, Error> {
     let files = Mounted(root);
     let mut record = without_kvm(&files, catalog)?;
-    ask_kvm(root, &record).add_to(&mut record.host, &files.display("dev/kvm"), catalog);
+    ask_kvm(root, &record).add_to(&mut record, &files.display("dev/kvm"), catalog);
     #[cfg(target_arch = "aarch64")]
     if record.kvm.device.is_present() {
         super::kvm_arm64::add_to(&mut record, root);
@@ -59,7 +59,7 @@ fn known() -> Known {
 }
 
 #[cfg(target_arch = "x86_64")]
-fn without_kvm(files: &Mounted, catalog: &Catalog) -> Result<HostRecord, Error> {
+fn without_kvm(files: &Mounted, catalog: &Catalog) -> Result<Host, Error> {
     use super::cpuid::{self, Core};
 
     let core = Core::default();
@@ -69,11 +69,11 @@ fn without_kvm(files: &Mounted, catalog: &Catalog) -> Result<HostRecord, Error> 
     let mut host = cpuid::read(&core, &tree, &layout, catalog);
     host.notes.extend(tree.into_notes());
     let mut record = host.into();
-    crate::decode::merge::overlay_record(&mut record, from_kernel);
+    crate::decode::merge::overlay(&mut record, from_kernel);
     Ok(record)
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-fn without_kvm(files: &Mounted, catalog: &Catalog) -> Result<HostRecord, Error> {
+fn without_kvm(files: &Mounted, catalog: &Catalog) -> Result<Host, Error> {
     Ok(system::read(files, known(), catalog)?.0)
 }

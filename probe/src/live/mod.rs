@@ -22,7 +22,7 @@ use std::time::Duration;
 
 use hostcap_compute::cpu::Arch;
 use hostcap_compute::cpu::catalog::Catalog;
-use hostcap_compute::host::{Host, HostRecord, NoteKind};
+use hostcap_compute::host::{Host, NoteKind};
 
 pub use crate::decode::kvm::KvmAnswers;
 use crate::decode::system::NoCpuinfo;
@@ -91,37 +91,29 @@ impl From<NoCpuinfo> for Error {
 }
 
 /// Describes the host that this process runs on. It blocks.
-pub fn probe_record(options: &Options, catalog: &Catalog) -> Result<HostRecord, Error> {
+pub fn probe_record(options: &Options, catalog: &Catalog) -> Result<Host, Error> {
     let uri = options.libvirt_uri.as_deref();
     let ask = |uri| libvirt::ask(uri, options.timeout, catalog);
     if let Some((uri, name)) = uri.and_then(|uri| Some((uri, libvirt::remote_host(uri)?))) {
-        let mut record = ask(uri)?;
-        record.host.name = name.to_owned();
-        return Ok(record);
+        let mut host = ask(uri)?;
+        host.name = name.to_owned();
+        return Ok(host);
     }
-    let mut record = machine::probe(&options.root, catalog)?;
+    let mut host = machine::probe(&options.root, catalog)?;
     if let Some(directory) = &options.libvirt_dir {
-        libvirt::add(
-            &mut record.host,
-            libvirt::read_directory(directory, catalog)?,
-        );
+        libvirt::add(&mut host, libvirt::read_directory(directory, catalog)?);
     }
     if let Some(uri) = uri {
         let answer = ask(uri)?;
         let (ours, theirs) = (
-            &mut Arc::make_mut(&mut record.stack).releases,
+            &mut Arc::make_mut(&mut host.stack).releases,
             answer.stack.releases,
         );
         (ours.qemu, ours.libvirt) = (theirs.qemu.or(ours.qemu), theirs.libvirt);
-        libvirt::add(&mut record.host, answer.host);
+        libvirt::add(&mut host, answer);
     }
-    note_missing_libvirt(&mut record.host);
-    Ok(record)
-}
-
-/// As [`probe_record`], with only the record's [`Host`].
-pub fn probe(options: &Options, catalog: &Catalog) -> Result<Host, Error> {
-    Ok(probe_record(options, catalog)?.host)
+    note_missing_libvirt(&mut host);
+    Ok(host)
 }
 
 /// Asks the KVM under `root`, and makes nothing of its answers.
@@ -145,9 +137,9 @@ pub(crate) fn note_missing_libvirt(host: &mut Host) {
 
 #[cfg(not(target_os = "linux"))]
 mod machine {
-    use super::{Catalog, Error, HostRecord, KvmAnswers, Path};
+    use super::{Catalog, Error, Host, KvmAnswers, Path};
 
-    pub(super) fn probe(_: &Path, _: &Catalog) -> Result<HostRecord, Error> {
+    pub(super) fn probe(_: &Path, _: &Catalog) -> Result<Host, Error> {
         Err(Error::NotLinux)
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hostcap_compute::cpu::catalog::Catalog;
-use hostcap_compute::host::{Host, HostRecord, NoteKind};
+use hostcap_compute::host::{Host, NoteKind};
 
 use super::transcript::Transcript;
 use crate::decode::kvm::Reply;
@@ -12,7 +12,7 @@ use crate::decode::system::{self, Known};
 use crate::decode::{note, stack};
 use crate::live::{libvirt, note_missing_libvirt};
 
-pub(super) fn read(transcript: &Transcript, catalog: &Catalog) -> Result<HostRecord, String> {
+pub(super) fn read(transcript: &Transcript, catalog: &Catalog) -> Result<Host, String> {
     let word = |name| transcript.output(name).unwrap_or_default().trim();
     let known = Known {
         arch: word("arch").into(),
@@ -22,28 +22,24 @@ pub(super) fn read(transcript: &Transcript, catalog: &Catalog) -> Result<HostRec
     let (mut record, _) =
         system::read(transcript, known, catalog).map_err(|error| error.to_string())?;
     let kvm = kvm_reply(word("kvm-state"), transcript.answer("kvm"));
-    kvm.add_to(&mut record.host, "/dev/kvm", catalog);
+    kvm.add_to(&mut record, "/dev/kvm", catalog);
     if word("kvm-state") == "unasked" {
         let message = "KVM was not asked, since the host has neither perl nor python3";
         let fix = "run hostcap probe -o json on the host";
         record
-            .host
             .notes
             .push(note(NoteKind::Missing, message, Some(fix)));
     }
     add_stack(transcript, &mut record);
     match libvirt_host(transcript, catalog) {
-        Some(Ok(host)) => libvirt::add(&mut record.host, host),
+        Some(Ok(host)) => libvirt::add(&mut record, host),
         Some(Err(cause)) if record.kvm.device.is_present() => {
             let message = format!("libvirt did not say what a guest can get: {cause}");
-            record
-                .host
-                .notes
-                .push(note(NoteKind::Missing, message, None));
+            record.notes.push(note(NoteKind::Missing, message, None));
         }
         _ => {}
     }
-    note_missing_libvirt(&mut record.host);
+    note_missing_libvirt(&mut record);
     Ok(record)
 }
 
@@ -62,14 +58,11 @@ fn kvm_reply(state: &str, answer: Option<Result<&str, String>>) -> Reply {
 }
 
 /// Adds the releases, and the lists of the host's own QEMU. These win over Proxmox's copies.
-fn add_stack(transcript: &Transcript, record: &mut HostRecord) {
+fn add_stack(transcript: &Transcript, record: &mut Host) {
     let mut output = |name, what| {
         let answer = transcript.answer(name)?.inspect_err(|cause| {
             let message = format!("cannot read {what}: {cause}");
-            record
-                .host
-                .notes
-                .push(note(NoteKind::Missing, message, None));
+            record.notes.push(note(NoteKind::Missing, message, None));
         });
         answer.ok()
     };
@@ -80,7 +73,7 @@ fn add_stack(transcript: &Transcript, record: &mut HostRecord) {
     let virsh = transcript.output("libvirt-version").unwrap_or_default();
     let (libvirts_qemu, libvirt) = stack::releases_of_virsh(virsh);
 
-    record.host.machine_types = machines.or(record.host.machine_types.take());
+    record.machine_types = machines.or(record.machine_types.take());
     let host = Arc::make_mut(&mut record.stack);
     host.releases.qemu = libvirts_qemu.or(qemu).or(host.releases.qemu);
     host.releases.libvirt = libvirt.or_else(|| release("virsh-version"));

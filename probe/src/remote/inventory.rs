@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hostcap_compute::host::{CollectedVm, HostRecord, NoteKind, VmInventory, VmPlatform, VmState};
+use hostcap_compute::host::{CollectedVm, Host, NoteKind, VmInventory, VmPlatform, VmState};
 
 use super::secrets;
 use super::transcript::Transcript;
@@ -24,7 +24,7 @@ pub(super) struct Roll {
 impl Roll {
     pub(super) fn of(transcript: &Transcript) -> Self {
         let mut proxmox = VmInventory::new("");
-        add_proxmox(&Tree::new(transcript), &HostRecord::default(), &mut proxmox);
+        add_proxmox(&Tree::new(transcript), &Host::default(), &mut proxmox);
         let uuids = |list: &str| list.split_whitespace().map(str::to_owned).collect();
         Self {
             proxmox_vms: (proxmox.vms.into_iter().map(|vm| (vm.id, vm.state))).collect(),
@@ -35,7 +35,7 @@ impl Roll {
 }
 
 /// `None` if the host has neither Proxmox, libvirt nor Nova.
-pub(super) fn read(transcript: &Transcript, host: &HostRecord) -> Option<VmInventory> {
+pub(super) fn read(transcript: &Transcript, host: &Host) -> Option<VmInventory> {
     let mut inventory = VmInventory::new(&host.name);
     let tree = Tree::new(transcript);
     let has_proxmox = [VERSION_MODULE, LOCAL_NODE]
@@ -62,7 +62,7 @@ pub(super) fn read(transcript: &Transcript, host: &HostRecord) -> Option<VmInven
     (has_proxmox || has_libvirt || has_more).then_some(inventory)
 }
 
-fn add_proxmox(tree: &Tree, host: &HostRecord, inventory: &mut VmInventory) {
+fn add_proxmox(tree: &Tree, host: &Host, inventory: &mut VmInventory) {
     if node_name(tree.files).is_none() {
         let message = "cannot list Proxmox's VMs: /etc/pve cannot be read";
         let fix = "start pve-cluster, and log in as root or use --sudo";
@@ -103,7 +103,7 @@ fn cluster_vms(tree: &Tree) -> Option<BTreeMap<String, String>> {
     Some(vms.map(|(vmid, guest)| (vmid, guest.node)).collect())
 }
 
-fn proxmox_vm(tree: &Tree, host: &HostRecord, id: &str, definition: Option<&str>) -> CollectedVm {
+fn proxmox_vm(tree: &Tree, host: &Host, id: &str, definition: Option<&str>) -> CollectedVm {
     // Snapshots and pending changes follow the VM's own settings, each under a heading.
     let settings = || {
         definition
@@ -176,7 +176,7 @@ impl QemuProcess {
 
     /// The machine type, with an alias such as `q35` resolved if the installed QEMU is the one that
     /// runs. Proxmox appends its own revision, as in `q35+pve0`.
-    fn machine_type(&self, host: &HostRecord) -> Option<String> {
+    fn machine_type(&self, host: &Host) -> Option<String> {
         let types = self.values(&["-machine", "-M"]).flat_map(|value| {
             let properties = value.split(',').enumerate();
             properties.filter_map(|(at, property)| {

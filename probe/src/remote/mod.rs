@@ -19,7 +19,7 @@ use std::time::{Duration, SystemTime};
 
 pub use destination::{Destination, InvalidDestination};
 use hostcap_compute::cpu::catalog::Catalog;
-use hostcap_compute::host::{FailedRead, Host, HostRecord, VmInventory};
+use hostcap_compute::host::{FailedRead, Host, VmInventory};
 use inventory::Roll;
 pub use snapshot::collect_fleet;
 use transcript::Transcript;
@@ -91,7 +91,7 @@ enum Question {
 #[non_exhaustive]
 pub struct Collected {
     /// The host.
-    pub record: HostRecord,
+    pub host: Host,
     /// Its VMs; `None` if they were not asked for, or if it has neither Proxmox nor libvirt.
     pub vms: Option<VmInventory>,
     roll: Roll,
@@ -132,9 +132,9 @@ impl Collected {
 
     /// Records that the host is in this state now.
     fn stamp(&mut self) {
-        self.record.read_at = Some(SystemTime::now().into());
+        self.host.read_at = Some(SystemTime::now().into());
         if let Some(inventory) = &mut self.vms {
-            inventory.read_at = self.record.read_at;
+            inventory.read_at = self.host.read_at;
         }
     }
 
@@ -148,9 +148,13 @@ impl Collected {
     ) -> Result<Self, String> {
         let transcript = Transcript::parse(output, mark)?;
         let mut record = host::read(&transcript, catalog)?;
-        record.host.name = name.map_or_else(|| plain_name(&record.name), str::to_owned);
+        record.name = name.map_or_else(|| plain_name(&record.name), str::to_owned);
         let (vms, roll) = (inventory::read(&transcript, &record), Roll::of(&transcript));
-        Ok(Self { record, vms, roll })
+        Ok(Self {
+            host: record,
+            vms,
+            roll,
+        })
     }
 }
 
@@ -205,9 +209,7 @@ pub fn collect(
         vms: false,
         ..options.clone()
     };
-    Ok(Collected::over_ssh(destination, &options, catalog)?
-        .record
-        .host)
+    Ok(Collected::over_ssh(destination, &options, catalog)?.host)
 }
 
 fn ssh(destination: &Destination, options: &Options) -> Command {

@@ -19,7 +19,7 @@ fn what_was_denied_or_failed_is_not_a_no() {
         "denied sys/kernel/mm/ksm/run | entry sys/module | file sys/module/kvm_intel/parameters/tdx\nN \
          | failed sys/module/kvm_intel/parameters/tdx | answer kvm-state\ndenied",
     );
-    let host = collected.record;
+    let host = collected.host;
     assert_eq!([host.ksm.available, host.kvm.device], [Fact::Denied; 2]);
     assert_eq!((host.tdx, host.sev.sev), (Fact::Unknown, Fact::Absent));
     assert!(host.is_partial() && collected.vms.is_none());
@@ -31,7 +31,7 @@ fn a_programs_complaint_becomes_a_note_and_costs_only_its_fact() {
         "refusal kvm\nioctl 0xae01: Device busy | answer qemu-version\nQEMU emulator version 7.2.5 \
          | answer qemu-machines\nSupported machines are:\nq35 | refusal qemu-machines\nKilled",
     )
-    .record;
+    .host;
     assert!(
         host.guest.is_none() && host.kvm.device == Fact::Unknown && host.machine_types.is_none()
     );
@@ -116,7 +116,7 @@ fn the_xsave_layout_comes_from_kvms_table() {
     let answers = r#"{"kvmAnswers": 1, "featureMsrs": [], "msrs": [], "capabilities": [], "cpuid": [
         "0 0 d 68747541 444d4163 69746e65", "1 0 a00f11 0 14000000 1", "d 0 207 0 0 0",
         "d 2 100 240 0 0", "d 9 8 980 0 0", "80000000 0 80000001 0 0 0", "80000001 0 0 0 0 0"]}"#;
-    let host = read(&format!("answer kvm\n{answers}")).record;
+    let host = read(&format!("answer kvm\n{answers}")).host;
     let layout = host
         .cpu
         .xsave_layout

@@ -53,12 +53,12 @@ impl<'a> Folder<'a> {
 
     /// Writes a host's report and its VMs. Earlier VMs of the host never stay beside a new report.
     pub(super) fn store(&self, collected: &Collected) -> Result<()> {
-        let host = &collected.record.name;
+        let host = &collected.host.name;
         match &collected.vms {
             Some(inventory) => self.write(&self.vms_of(host), inventory)?,
             None => remove(&self.vms_of(host))?,
         }
-        let report = HostReport::new(collected.record.clone(), &LabelOptions::default());
+        let report = HostReport::new(collected.host.clone(), &LabelOptions::default());
         self.write(&self.report_of(host), &report)?;
         remove(&self.mark_of(host))
     }

@@ -138,7 +138,7 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     progress.finish_and_clear();
 
     let marked = results.iter().try_for_each(|result| match result {
-        Ok(collected) => folder.mark_as_unwritten(&collected.record.name),
+        Ok(collected) => folder.mark_as_unwritten(&collected.host.name),
         Err(error) => folder.mark(&error.to_failed_read()),
     });
     marked.inspect_err(|_| folder.remove_empty_folders())?;
@@ -206,7 +206,9 @@ fn warn_of_missing_nodes(hosts: &[Captured], folder: &Folder) {
 
 impl Captured {
     fn of(collected: Collected, folder: &Folder) -> Self {
-        let Collected { record, vms, .. } = collected;
+        let Collected {
+            host: record, vms, ..
+        } = collected;
         let host_notes = record
             .notes
             .iter()

@@ -129,11 +129,11 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     } else {
         // An added host is what was asked about, so it is never passed over in silence.
         if !added.is_empty() {
-            pools::split(request.pools_of(added.iter().map(|record| &record.host)))?;
+            pools::split(request.pools_of(&added))?;
         }
         baseline::split(after.hosts())
     };
-    let mut explanation = Explanation::of(&after.pool_catalog(), split, &options.baseline);
+    let mut explanation = Explanation::of(after.catalog(), split, &options.baseline);
     if is_what_if {
         explanation.what_if = Some(WhatIf::of(
             [&before, &after],

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use hostcap_compute::Fleet;
 use hostcap_compute::analysis::{ClassChange, DiffOptions, PoolChange, Uptake};
-use hostcap_compute::host::HostRecord;
+use hostcap_compute::host::Host;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -18,16 +18,12 @@ pub(super) struct WhatIf<'a> {
 }
 
 /// The added hosts as they would join what stays of the fleet.
-pub(super) fn newcomers(
-    fleet: &Fleet,
-    added: Vec<HostRecord>,
-    removed: &[String],
-) -> Result<Vec<HostRecord>> {
+pub(super) fn newcomers(fleet: &Fleet, added: Vec<Host>, removed: &[String]) -> Result<Vec<Host>> {
     let is_other_node = |name: &str| fleet.left_out().iter().any(|host| host.name == name);
     for name in removed.iter().filter(|name| !is_other_node(name)) {
         fleet.host(name).context("--remove")?;
     }
-    let mut joined: Vec<HostRecord> = Vec::new();
+    let mut joined: Vec<Host> = Vec::new();
     for record in added {
         let is_taken = |name: &str| {
             let stays = (fleet.host(name).is_ok() || is_other_node(name))
@@ -42,7 +38,7 @@ pub(super) fn newcomers(
 impl<'a> WhatIf<'a> {
     pub(super) fn of(
         [before, after]: [&Fleet<'a>; 2],
-        added: &'a [HostRecord],
+        added: &'a [Host],
         removed: &'a [String],
         options: &DiffOptions<'a>,
     ) -> Self {

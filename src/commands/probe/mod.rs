@@ -74,7 +74,7 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     let print_report = |format| {
         let mut report = HostReport::new(host()?, &options);
         drop_invalid(&mut report.labels);
-        emit(format, &report, |page| text::write(page, &report.record))
+        emit(format, &report, |page| text::write(page, &report.host))
     };
     match args.output {
         Output::Text => print_report(Format::Text)?,
@@ -82,12 +82,12 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         Output::Yaml => print_report(Format::Yaml)?,
         Output::Labels => {
             let report = HostReport::new(host()?, &options);
-            for failure in failures(&report.record) {
+            for failure in failures(&report.host) {
                 output::warn(format_args!("some labels may be missing: {failure}"));
             }
             output::print(&label_lines(report.labels))?;
         }
-        Output::Nfd => output::print(&feature_file(&host()?.host, &options)?)?,
+        Output::Nfd => output::print(&feature_file(&host()?, &options)?)?,
         Output::Kvm => {
             ensure!(
                 args.input.is_none(),

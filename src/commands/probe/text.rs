@@ -5,8 +5,7 @@ use std::collections::BTreeSet;
 use hostcap_compute::cpu::catalog::is_obsolete;
 use hostcap_compute::cpu::{HypervisorCaps, Level};
 use hostcap_compute::host::{
-    ArmKvm, Fact, Host, HostRecord, Hugepages, Note, NoteKind, SevKinds, Source,
-    TransparentHugepages,
+    ArmKvm, Fact, Host, Hugepages, Note, NoteKind, SevKinds, Source, TransparentHugepages,
 };
 use hostcap_compute::text::{count, some_of};
 
@@ -16,7 +15,7 @@ use crate::output::Page;
 /// A section's fields. Those with nothing to say are left out, and so is an empty section.
 type Fields = Vec<(&'static str, Option<String>)>;
 
-pub(super) fn write(page: &mut Page, host: &HostRecord) {
+pub(super) fn write(page: &mut Page, host: &Host) {
     page.wrapped("", headline(host));
     section(page, "CPU", cpu(host));
     section(page, "Guests", guests(host));
@@ -47,7 +46,7 @@ pub(crate) fn with_fix(note: &Note) -> String {
     }
 }
 
-fn headline(host: &HostRecord) -> String {
+fn headline(host: &Host) -> String {
     let name = &host.name;
     if let Some(arm) = &host.arm_kvm {
         return format!(
@@ -155,7 +154,7 @@ fn cpu(host: &Host) -> Fields {
     ]
 }
 
-fn guests(host: &HostRecord) -> Fields {
+fn guests(host: &Host) -> Fields {
     let mut fields = vec![("KVM", answer(host.kvm.device))];
     fields.extend(host.guest.iter().flat_map(|guest| guest_cpu(guest)));
     fields.extend(host.arm_kvm.iter().flat_map(|arm| arm_guest(arm)));
@@ -286,7 +285,7 @@ fn pools(pools: &[Hugepages]) -> Option<String> {
     joined(pools.iter().map(pool))
 }
 
-fn memory(host: &HostRecord) -> Fields {
+fn memory(host: &Host) -> Fields {
     let is_empty = !host.hugepages.is_empty() && host.hugepages.iter().all(|p| p.total == Some(0));
     let reserved = pools(&host.hugepages).or_else(|| is_empty.then(|| "none reserved".to_owned()));
     let transparent = host.kernel.transparent_hugepages.map(|mode| {
@@ -327,7 +326,7 @@ fn memory(host: &HostRecord) -> Fields {
     fields
 }
 
-fn system(host: &HostRecord) -> Fields {
+fn system(host: &Host) -> Fields {
     let states = &host.kernel.vulnerabilities;
     let mitigated = states.values().filter(|state| state.contains("Mitigation"));
     let vulnerabilities = (!states.is_empty()).then(|| {
@@ -372,7 +371,7 @@ fn source_name(source: Source) -> &'static str {
     }
 }
 
-fn devices(host: &HostRecord) -> Fields {
+fn devices(host: &Host) -> Fields {
     let Some(devices) = &host.devices else {
         return Vec::new();
     };

@@ -22,7 +22,9 @@ fn host(cpudata: &Path) -> Host {
         };
         dump += &format!("   {leaf} {subleaf}: eax={eax} ebx={ebx} ecx={ecx} edx={edx}\n");
     }
-    let hosts = Reader::new(Catalog::builtin()).read_texts([("cpu.cpuid", dump.as_str())]);
+    let hosts = Reader::new(Catalog::builtin())
+        .records_of_texts([("cpu.cpuid", dump.as_str())])
+        .complete();
     hosts.unwrap().remove(0)
 }
 

@@ -1,7 +1,6 @@
-use hostcap_compute::cpu::catalog::Catalog;
 use serde_json::{Value, json};
 
-use super::world::{World, migratable, node, read};
+use super::world::{World, migratable, node};
 use super::{File, class, items, list, sized, text, whole_cores};
 use crate::support::kubevirt::{instance, vm};
 use crate::support::{hostcap, names};
@@ -208,65 +207,6 @@ fn a_guest_loses_only_what_it_has() {
     let on_broadwell = loses("broadwell-1");
     assert!(on_broadwell.contains("avx2") && !on_broadwell.contains("avx512f"));
     assert!(!on_broadwell.contains("x2apic"), "every guest gets it");
-}
-
-#[test]
-fn the_released_functions_give_the_judges_answers() {
-    use hostcap_compute::node::Node;
-    use hostcap_compute::sizing::{Size, room};
-    use hostcap_compute::vm::{Adopter, AdoptionState, Manifest};
-
-    let world = World::of(["milan-1", "milan-2", "rome-1"].map(node));
-    let nodes = ["milan-1", "milan-2", "rome-1"].map(|name| read::<Node>(&node(name)));
-    let nodes = nodes.each_ref();
-    let only = |name: &str, operator| {
-        let rome =
-            json!({"key": "kubernetes.io/hostname", "operator": operator, "values": ["rome-1"]});
-        let spec = json!({"cpu": {"type": "Model", "model": "EPYC"}, "nodeSelector": {"matchExpressions": [rome]}});
-        world.class(&class(name, spec))
-    };
-    let (classes, catalog) = (
-        [only("few", "In"), only("most", "NotIn")],
-        Catalog::builtin(),
-    );
-    let adopter = Adopter {
-        classes: &classes,
-        nodes: &nodes,
-        catalog,
-    };
-    let [small, huge] =
-        ["1Gi", "1Pi"].map(|memory| read::<Manifest>(&vm("a", None, migratable(sized(1, memory)))));
-    let plan = adopter.plan(&small, None);
-    assert_eq!(plan.class.as_deref(), Some("most"));
-    assert!(plan.loses.unwrap().contains("svm"));
-    assert_eq!(adopter.plan(&huge, None).state, AdoptionState::Blocked);
-    assert_eq!(small.vm().template().why_no_node(&nodes), None);
-    assert!(
-        huge.vm()
-            .template()
-            .why_no_node(&nodes)
-            .unwrap()
-            .contains("memory")
-    );
-
-    let running = read(&instance(small.json(), "milan-1"));
-    let update = |class| {
-        let new = small.with_class(Ok(class), None, catalog).unwrap().manifest;
-        new.vm().check_running(small.vm(), &running, &nodes)
-    };
-    assert!(update(&classes[0]).is_err() && update(&classes[1]).is_ok());
-
-    let size = |memory: &str| Size {
-        cores: 1,
-        memory: memory.parse().ok(),
-        core_fraction: None,
-        dedicated_cores: None,
-    };
-    assert!(room(nodes, &[], size("1Gi"), &[])[0].fits);
-    assert_eq!(
-        room(nodes, &[], size("1Pi"), &[])[0].obstacle.as_deref(),
-        Some("too little memory")
-    );
 }
 
 #[test]

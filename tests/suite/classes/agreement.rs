@@ -9,7 +9,7 @@ use hostcap_compute::class::VirtualMachineClass;
 use hostcap_compute::class::status::{Membership, NodeIndex};
 use hostcap_compute::cpu::catalog::Catalog;
 use hostcap_compute::fit::Judged;
-use hostcap_compute::host::HostRecord;
+use hostcap_compute::host::Host;
 use hostcap_compute::platform::kubevirt::NextStep;
 use hostcap_compute::vm::{Answer, Topic, Vm};
 use serde_json::{Value, json};
@@ -128,10 +128,10 @@ fn pick<T: Clone>(rng: &mut Rng, items: &[T]) -> T {
     items[rng.usize(..items.len())].clone()
 }
 
-fn random_captures(rng: &mut Rng) -> Vec<HostRecord> {
+fn random_captures(rng: &mut Rng) -> Vec<Host> {
     let size = rng.usize(2..=5);
     let chosen = rng.choose_multiple(CAPTURES.iter(), size);
-    let patched = |host: &HostRecord| {
+    let patched = |host: &Host| {
         let lost = pick(rng, &["", "", "", "pku", "aes", "xsaves", "vmx", "svm"]);
         host.without(&lost.split_whitespace().collect(), Catalog::builtin())
     };
@@ -236,7 +236,7 @@ impl Seen {
     }
 }
 
-fn captures_agree_with_nodes(captures: &[HostRecord], world: &World, object: &Value) {
+fn captures_agree_with_nodes(captures: &[Host], world: &World, object: &Value) {
     let vms = world.vm(object);
     let of_captures = check(&Fleet::new(captures), &vms);
     for (of_captures, of_nodes) in of_captures.iter().zip(check(&world.fleet(), &vms)) {

@@ -7,7 +7,7 @@ use hostcap_compute::analysis::CheckOptions;
 use hostcap_compute::class::VirtualMachineClass;
 use hostcap_compute::class::status::{NodeIndex, status_of};
 use hostcap_compute::cpu::catalog::Catalog;
-use hostcap_compute::host::{Host, HostRecord};
+use hostcap_compute::host::Host;
 use hostcap_compute::node::Node;
 use hostcap_compute::platform::Definitions;
 use hostcap_compute::platform::kubevirt::{
@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 
 use crate::support::{FLEET, repository};
 
-pub(super) static CAPTURES: LazyLock<Vec<HostRecord>> = LazyLock::new(|| {
+pub(super) static CAPTURES: LazyLock<Vec<Host>> = LazyLock::new(|| {
     let reader = Reader::new(Catalog::builtin());
     reader.records(&[repository().join(FLEET)]).hosts
 });
@@ -107,7 +107,7 @@ impl World {
     }
 
     pub(super) fn fleet(&self) -> Fleet<'_> {
-        Fleet::of_hosts(&self.hosts)
+        Fleet::new(&self.hosts)
     }
 
     /// The class with the status that the controller would give it.

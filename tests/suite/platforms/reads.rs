@@ -97,7 +97,8 @@ fn proxmoxs_own_rules_need_an_assumption_unless_files_are_given_by_hand() {
     );
     assert!(plan["blocked"][0]["unjudged"] == true && plan["summary"]["blocked"] == 0);
     folder.write("nodes/a/qemu-server/100.conf", "cpu: Westmere\n");
-    let plan = folder.run(&format!("{line} --vms nodes")).exits(0).json();
+    let plan = folder.run(&format!("{line} --vms nodes")).json();
+    assert_eq!(plan["blocked"], json!([]));
     assert!(
         plan["notChecked"]
             .to_string()

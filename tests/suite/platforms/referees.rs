@@ -269,7 +269,7 @@ fn all_of_libvirts_test_domains_are_read() {
     assert_eq!(refused, []);
     assert!(read > 2000, "only {read} were read");
     let vms = definitions.into_workloads().unwrap();
-    let hosts: Vec<hostcap_compute::host::HostRecord> = pair("icelake-1", json!({}))
+    let hosts: Vec<hostcap_compute::host::Host> = pair("icelake-1", json!({}))
         .map(|host| serde_json::from_value(host).unwrap())
         .into();
     let check = hostcap_compute::Fleet::new(&hosts)

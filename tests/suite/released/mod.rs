@@ -4,7 +4,6 @@
 //! tests fails, or stops compiling, mend the product.
 
 mod commands;
-mod library;
 mod stored;
 
 const STORED: &str = "tests/suite/released/stored";

@@ -136,8 +136,8 @@ impl<'a> Fleet<'a> {
 impl<'a> Sources<'a> {
     fn of(fleet: &Fleet<'a>) -> Self {
         let unselected = fleet.unselected_groups();
-        let parts =
-            (fleet.groups().iter().chain(&unselected)).flat_map(|group| group.split_by(as_source));
+        let parts = (fleet.groups().iter().chain(&unselected))
+            .flat_map(|group| group.split_with_keys(as_source));
         let parts: Vec<_> = parts.map(|(_, part)| part).collect();
         let named = parts
             .iter()

@@ -41,7 +41,7 @@ use waves::WaveLimit;
 
 use crate::cpu::FeatureSet;
 use crate::fleet::{Fleet, QuorumEffect, QuorumFinding, UnknownHost};
-use crate::host::HostRecord;
+use crate::host::Host;
 use crate::text::{nearest, some_of};
 use crate::vm::{Answer, Vm};
 
@@ -62,7 +62,7 @@ pub struct DrainOptions {
     /// The CPU features that each drained host comes back without.
     pub loses: FeatureSet,
     /// What some of the drained hosts, by name, are like when they come back.
-    pub returns_as: Vec<HostRecord>,
+    pub returns_as: Vec<Host>,
     /// How much of a host's memory its VMs may add up to. A Node is never overcommitted, since its
     /// scheduler would refuse that.
     pub memory_percent: u32,
@@ -113,9 +113,9 @@ impl<'a> Fleet<'a> {
     /// each move at the moment that the plan makes it.
     ///
     /// ```
-    /// use hostcap_compute::{Fleet, analysis::DrainOptions, host::HostRecord, vm::Vm};
+    /// use hostcap_compute::{Fleet, analysis::DrainOptions, host::Host, vm::Vm};
     ///
-    /// fn print_plan(hosts: &[HostRecord], vms: &[Vm]) -> Result<(), Box<dyn std::error::Error>> {
+    /// fn print_plan(hosts: &[Host], vms: &[Vm]) -> Result<(), Box<dyn std::error::Error>> {
     ///     let mut options = DrainOptions::default();
     ///     options.hosts = hosts.iter().map(|host| host.name.clone()).collect();
     ///     for wave in Fleet::new(hosts).drain(vms, &options)?.waves {
@@ -140,7 +140,7 @@ impl<'a> Fleet<'a> {
             .with_hosts(changed.iter().map(|(_, record)| record));
         let returning: Vec<_> = changed
             .iter()
-            .map(|(host, record)| (*host, &record.host))
+            .map(|(host, record)| (*host, record))
             .collect();
 
         let mut site = Site::new(

@@ -204,10 +204,7 @@ impl<'a> Reporter<'_, '_, '_, 'a> {
             .node
             .as_ref()
             .filter(|_| definition.live_demands().placement.tolerations.is_some());
-        let of_proxmox = self
-            .fleet
-            .record(host)
-            .and_then(|record| record.proxmox.as_ref());
+        let of_proxmox = host.proxmox.as_ref();
         let address = of_node
             .and_then(|node| node.labels.get(keys::HOSTNAME))
             .or(of_proxmox.map(|node| &*node.name));

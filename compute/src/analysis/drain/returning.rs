@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{DrainOptions, Roster};
 use crate::fleet::{Fleet, UnknownHost};
-use crate::host::{Host, HostRecord};
+use crate::host::Host;
 use crate::node::Node;
 use crate::node::keys::{self, Prefix};
 
@@ -14,7 +14,7 @@ pub(super) fn changed_hosts<'a>(
     fleet: &Fleet<'a>,
     roster: &Roster<'a>,
     options: &DrainOptions,
-) -> Result<Vec<(usize, HostRecord)>, UnknownHost> {
+) -> Result<Vec<(usize, Host)>, UnknownHost> {
     let named = options
         .returns_as
         .iter()
@@ -26,10 +26,7 @@ pub(super) fn changed_hosts<'a>(
         let mut record = match given.get(&*host.name) {
             Some(record) => in_place_of(host, record),
             None if options.loses.is_empty() && !is_cordoned => return None,
-            None => fleet
-                .record(host)
-                .cloned()
-                .unwrap_or_else(|| host.clone().into()),
+            None => host.clone(),
         };
         if !options.loses.is_empty() {
             record = record.without(&options.loses, fleet.catalog());
@@ -46,7 +43,7 @@ pub(super) fn changed_hosts<'a>(
 
 /// A capture that stands for a Node changes only the labels that follow from the CPU. The Node
 /// keeps its size, its taints and the labels that people gave it.
-fn in_place_of(host: &Host, given: &HostRecord) -> HostRecord {
+fn in_place_of(host: &Host, given: &Host) -> Host {
     let mut record = given.clone();
     let (Some(was), None) = (&host.node, &given.node) else {
         return record;

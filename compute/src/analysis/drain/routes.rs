@@ -108,7 +108,7 @@ impl<'s, 'b> Routes<'s, 'b> {
         let parts = fleet
             .groups()
             .iter()
-            .flat_map(|group| group.split_by(as_source));
+            .flat_map(|group| group.split_with_keys(as_source));
         let parts: Vec<_> = parts.map(|(_, part)| part).collect();
         let (mut by_address, mut by_value) = (HashMap::default(), HashMap::default());
         let mut shapes = Vec::new();

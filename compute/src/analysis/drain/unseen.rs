@@ -101,7 +101,7 @@ fn drains_collected_proxmox(fleet: &Fleet, roster: &Roster) -> bool {
         let collected = fleet
             .collected()
             .and_then(|it| it.collected.get(roster.name(at)));
-        let is_node = (fleet.record(roster.hosts[at])).is_some_and(|it| it.proxmox.is_some());
+        let is_node = roster.hosts[at].proxmox.is_some();
         collected.is_some_and(|collected| is_node || collected.is_of_proxmox)
     })
 }

@@ -118,12 +118,7 @@ impl<'a> Fleet<'a> {
     /// Divides the requested pools further, within `limits`, so that guests keep the most features.
     pub fn plan(&self, request: &PoolRequest, limits: Request) -> Result<Plan<'a>, PlanError> {
         let families = self.pools(request)?.split.pools;
-        Ok(plan(
-            &self.pool_catalog(),
-            &families,
-            &request.options,
-            limits,
-        )?)
+        Ok(plan(self.catalog(), &families, &request.options, limits)?)
     }
 }
 
@@ -140,12 +135,10 @@ impl<'a> Family<'a> {
     fn new(catalog: &Catalog, hosts: &[&'a Host], options: &Options, request: Request) -> Self {
         let mut by_features = BTreeMap::<_, Vec<_>>::new();
         // Like hosts with unlike stacks give their guests different features.
-        let stack = |host| catalog.stack_of(host).map(std::ptr::from_ref);
         let alike = groups(hosts.iter().copied());
         let mut parts: Vec<_> = alike
             .iter()
-            .flat_map(|group| group.split_by(stack))
-            .map(|(_, part)| part)
+            .flat_map(|group| group.split_by(|host| &host.stack))
             .collect();
         parts.sort_by_key(|part| &part.first().name);
         for group in parts {

@@ -21,7 +21,7 @@ pub(super) fn selectors(pools: &[Pool], groups: &[Group]) -> Vec<Selector> {
     let pool_of: HashMap<&String, usize> = named.collect();
     let parts: Vec<_> = groups
         .iter()
-        .flat_map(|g| g.split_by(|host| pool_of.get(&host.name).copied()))
+        .flat_map(|g| g.split_with_keys(|host| pool_of.get(&host.name).copied()))
         .collect();
     let selector = |(at, pool): (usize, &Pool)| {
         let side = |inside: bool| -> Vec<_> {

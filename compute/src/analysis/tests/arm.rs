@@ -3,11 +3,11 @@ use serde_json::{Value, json};
 use crate::analysis::Migration;
 use crate::baseline::Options;
 use crate::fleet::Fleet;
-use crate::host::HostRecord;
+use crate::host::Host;
 use crate::vm::{Answer, Verdict, Vm};
 
 /// A Neoverse N1 host, with one fact of its KVM changed.
-fn n1(name: &str, pointer: &str, value: Value) -> HostRecord {
+fn n1(name: &str, pointer: &str, value: Value) -> Host {
     let mut host = json!({
         "name": name,
         "arch": "aarch64",
@@ -31,7 +31,7 @@ fn n1(name: &str, pointer: &str, value: Value) -> HostRecord {
 fn moving_to(pointer: &str, value: Value) -> Verdict {
     let plain = |name| n1(name, "/nothing", Value::Null);
     let hosts = [plain("a"), plain("b"), n1("c", pointer, value)];
-    let migration = Migration::from(&hosts[0]).to([&hosts[2].host]);
+    let migration = Migration::from(&hosts[0]).to([&hosts[2]]);
     let vm = Vm::like_its_host(&Options::default());
     let mut found = Fleet::new(&hosts).can_migrate(&vm, &migration);
     found.targets.remove(0).verdict

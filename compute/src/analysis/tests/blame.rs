@@ -4,6 +4,7 @@ use super::{catalog, set};
 use crate::analysis::*;
 use crate::baseline::Options;
 use crate::baseline::tests::{kvm, silicon};
+use crate::fleet::groups;
 use crate::host::Host;
 
 fn blamed(hosts: &[Host]) -> Vec<Blame<'_>> {

@@ -5,7 +5,6 @@ use super::{catalog, set};
 use crate::analysis::{DiffOptions, Update};
 use crate::baseline::tests::kvm;
 use crate::fleet::Fleet;
-use crate::host::HostRecord;
 use crate::vm::Vm;
 
 #[test]
@@ -16,7 +15,7 @@ fn one_hosts_update_is_carried_over_to_its_like_hosts() {
         node("b", "Haswell", ""),
         node("c", "Skylake-Server", ""),
     ];
-    let (fleet, updated) = (Fleet::of_hosts(&hosts), node("a", "Haswell", "-hle -rtm"));
+    let (fleet, updated) = (Fleet::new(&hosts), node("a", "Haswell", "-hle -rtm"));
     let vms = [Vm::builder("tsx").model("Haswell").running_on("c").build()];
     let options = DiffOptions {
         vms: &vms,
@@ -24,7 +23,7 @@ fn one_hosts_update_is_carried_over_to_its_like_hosts() {
     };
     let lost = |update: &Update| {
         let after = fleet.after(update).unwrap();
-        let diff = Fleet::of_hosts(&hosts).diff(&Fleet::new(&after), &options);
+        let diff = Fleet::new(&hosts).diff(&Fleet::new(&after), &options);
         let vm = &diff.vms[0];
         assert_eq!(diff.causes[0].vms, ["tsx"]);
         (
@@ -59,7 +58,7 @@ fn one_hosts_update_is_carried_over_to_its_like_hosts() {
 
 #[test]
 fn a_lost_feature_takes_its_dependants_models_and_labels_along() {
-    let record = HostRecord::from(as_node(&kvm("a", "Skylake-Server", ""), &[]).into_host());
+    let record = as_node(&kvm("a", "Skylake-Server", ""), &[]).into_host();
     let poorer = record.without(&set("avx512f"), catalog());
     for guest in [
         poorer.guest.as_ref().unwrap(),
@@ -80,7 +79,7 @@ fn a_newer_stack_takes_away_the_machine_types_that_it_removed() {
         stack: "qemu-11.1".parse().unwrap(),
         ..Update::default()
     };
-    let after = Fleet::of_hosts(&hosts).after(&update).unwrap();
+    let after = Fleet::new(&hosts).after(&update).unwrap();
     let names: Vec<_> = after[0]
         .machine_types
         .iter()
@@ -98,7 +97,7 @@ fn an_added_host_counts_the_vms_that_it_would_take() {
     ];
     let vms = ["Haswell", "Skylake-Server"]
         .map(|model| Vm::builder(model).model(model).running_on("have").build());
-    let uptake = Fleet::of_hosts(&hosts[..1]).uptake(&Fleet::of_hosts(&hosts), &vms);
+    let uptake = Fleet::new(&hosts[..1]).uptake(&Fleet::new(&hosts), &vms);
     let [offer] = &uptake[..] else {
         panic!("one added host")
     };

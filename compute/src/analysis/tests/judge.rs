@@ -35,13 +35,13 @@ fn kubevirt(domain: serde_json::Value) -> Vm {
 }
 
 fn check<'a>(vm: &'a Vm, hosts: &'a [Host]) -> Checked<'a> {
-    let check = Fleet::of_hosts(hosts).check(std::slice::from_ref(vm), &CheckOptions::default());
+    let check = Fleet::new(hosts).check(std::slice::from_ref(vm), &CheckOptions::default());
     check.unwrap().vms.remove(0)
 }
 
 fn moving(vm: &Vm, hosts: &[Host]) -> crate::vm::Verdict {
     let migration = Migration::from(&hosts[0]).to([&hosts[1]]);
-    Fleet::of_hosts(hosts)
+    Fleet::new(hosts)
         .can_migrate(vm, &migration)
         .targets
         .remove(0)
@@ -81,7 +81,7 @@ fn the_summary_keeps_unknown_apart_from_yes_and_no() {
             .running_on("a")
             .build(),
     ];
-    let fleet = Fleet::of_hosts(&hosts);
+    let fleet = Fleet::new(&hosts);
     let check = fleet.check(&vms, &CheckOptions::default()).unwrap();
     assert_eq!(
         serde_json::to_value(check.summary).unwrap(),
@@ -120,7 +120,7 @@ fn a_drain_onto_a_host_that_is_not_known_to_fit_only_may_strand() {
     let vms = [Vm::builder("vm").model("EPYC").running_on("a").build()];
     let mut options = CheckOptions::default();
     options.drain.push("a".to_owned());
-    let check = Fleet::of_hosts(&hosts).check(&vms, &options).unwrap();
+    let check = Fleet::new(&hosts).check(&vms, &options).unwrap();
     assert_eq!(
         check.vms[0].stranded.as_ref().unwrap().answer,
         Answer::Unknown
@@ -340,7 +340,7 @@ fn the_lowest_tsc_is_that_of_the_whole_cluster_whatever_is_selected() {
     );
     assert!(moving(&windows, &hosts[..2]).is_yes());
     assert_eq!(moving(&windows, &hosts).blockers[0].topic, Topic::Tsc);
-    let chosen = Fleet::of_hosts(&hosts).retain(|host| host.name != "slow");
+    let chosen = Fleet::new(&hosts).retain(|host| host.name != "slow");
     assert_eq!(
         chosen
             .can_migrate(&windows, &Migration::from(&hosts[0]))
@@ -390,7 +390,7 @@ fn migration_safe_agrees_with_the_judge_on_stale_labels_widths_and_machine_types
             node("a", 46, &["pc-q35-9.2"]).into_host(),
             other.into_host(),
         ];
-        let status = Fleet::of_hosts(&hosts).class_status(&class, "");
+        let status = Fleet::new(&hosts).class_status(&class, "");
         let (found, message) = migration_safe(&status);
         assert!(
             found == condition && message.contains(words),
@@ -418,7 +418,7 @@ fn a_model_that_libvirt_is_unsure_of_is_no_yes_for_a_class_either() {
     for hosts in [[as_node(&unsure, &[]).into_host()], [unsure]] {
         assert_eq!(check(&vm, &hosts).can_start, Answer::Unknown);
         assert!(
-            Fleet::of_hosts(&hosts)
+            Fleet::new(&hosts)
                 .class_status(&class, "")
                 .available_nodes
                 .is_empty()
@@ -436,15 +436,15 @@ fn a_host_known_by_its_silicon_is_not_known_to_offer_what_kvm_adds() {
     let mut options = DiffOptions::default();
     let classes = [class(json!({"type": "Discovery"}))];
     options.classes = &classes;
-    let before = Fleet::of_hosts(&hosts[..1]);
-    let newer = before.diff(&Fleet::of_hosts(&hosts[..2]), &options);
+    let before = Fleet::new(&hosts[..1]);
+    let newer = before.diff(&Fleet::new(&hosts[..2]), &options);
     assert_eq!(
         (&newer.pools[0].lost, &newer.pools[0].unconfirmed),
         (&set(""), &set("hypervisor ssbd"))
     );
     assert_eq!(newer.pools[0].old_model.answer, Answer::Unknown);
     assert!(newer.classes[0].refused[0].unknown);
-    let older = before.diff(&Fleet::of_hosts([&hosts[0], &hosts[2]]), &options);
+    let older = before.diff(&Fleet::new([&hosts[0], &hosts[2]]), &options);
     assert_eq!(older.pools[0].old_model.answer, Answer::No);
     assert!(older.classes[0].refused[0].lacks_features.contains("avx2"));
 }

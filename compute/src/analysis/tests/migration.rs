@@ -1,14 +1,14 @@
 use std::sync::Arc;
 
 use super::fleet::{as_node, with_clock, with_machines, with_width};
-use super::{catalog, set};
+use super::{can_migrate, catalog, set};
+use crate::analysis::Migration;
 use crate::baseline::tests::{kvm, silicon};
 use crate::baseline::{Options, Profile};
-use crate::compat::analysis::{can_migrate, destinations};
 use crate::cpu::{Arch, Cpu, XsaveComponent};
-use crate::fleet::{Group, groups};
+use crate::fleet::{Fleet, Group, groups};
 use crate::host::Host;
-use crate::vm::{Answer, Finding, GuestCpu, Topic, Verdict};
+use crate::vm::{Answer, Finding, GuestCpu, Topic, Verdict, Vm};
 
 fn host_model(host: &Host, keep: &str) -> GuestCpu {
     let options = Options {
@@ -20,7 +20,7 @@ fn host_model(host: &Host, keep: &str) -> GuestCpu {
 }
 
 fn judge(cpu: &GuestCpu, from: &Host, to: &Host) -> Verdict {
-    can_migrate(catalog(), cpu, &Group::of_one(from), &Group::of_one(to))
+    can_migrate(cpu, &Group::of_one(from), &Group::of_one(to))
 }
 
 fn moving(from: &Host, to: &Host) -> Verdict {
@@ -144,12 +144,14 @@ fn like_hosts_with_unlike_clocks_get_their_own_verdicts() {
         at("c", 2_400_000_000),
     ];
     let groups = groups(&hosts);
-    let found = destinations(
-        catalog(),
-        &host_model(&hosts[0], "invtsc"),
-        &Group::of_one(&hosts[0]),
-        &groups,
-    );
+    let options = Options {
+        keep: set("invtsc"),
+        ..Options::default()
+    };
+    let migration = Migration::from(&hosts[0]).to(&hosts);
+    let found = Fleet::new(&hosts)
+        .can_migrate(&Vm::like_its_host(&options), &migration)
+        .targets;
     let found: Vec<_> = found
         .iter()
         .map(|j| (j.hosts.join(" "), j.verdict.answer))

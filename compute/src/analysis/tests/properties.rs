@@ -2,12 +2,14 @@
 
 use proptest::prelude::*;
 
-use super::catalog;
 use super::fleet::{fleet, host, options};
+use super::{can_migrate, catalog};
 use crate::analysis::*;
 use crate::baseline::{Options, Pool, split};
 use crate::cpu::FeatureSet;
+use crate::fleet::{Fleet, Group, groups};
 use crate::host::Host;
+use crate::vm::{GuestCpu, Vm};
 
 const THREE_POOLS: Request = Request {
     max_pools: 3,
@@ -24,7 +26,7 @@ fn results(hosts: &[Host], options: &Options) -> String {
             .unwrap()
     };
     let pools: Vec<_> = split(hosts).pools.iter().map(of_pool).collect();
-    let matrix = Matrix::of(catalog(), &groups(hosts), options);
+    let matrix = Fleet::new(hosts).matrix_of(&Vm::like_its_host(options), &groups(hosts));
     let plan = plan(catalog(), &split(hosts).pools, options, THREE_POOLS).unwrap();
     serde_json::to_string(&(pools, matrix, plan)).unwrap()
 }
@@ -99,7 +101,7 @@ proptest! {
             let cpu = GuestCpu::of_pool(&pool);
             let groups = groups(hosts.iter().filter(|host| pool.hosts.contains(&host.name)));
             for (from, to) in groups.iter().flat_map(|from| groups.iter().map(move |to| (from, to))) {
-                let verdict = can_migrate(catalog(), &cpu, from, to);
+                let verdict = can_migrate(&cpu, from, to);
                 prop_assert!(verdict.is_yes(), "{:?}", verdict);
             }
         }
@@ -108,13 +110,13 @@ proptest! {
     #[test]
     fn a_groups_answer_is_the_worst_of_its_hosts(hosts in fleet(), options in options()) {
         let groups = groups(&hosts);
-        let matrix = Matrix::of(catalog(), &groups, &options);
+        let matrix = Fleet::new(&hosts).matrix_of(&Vm::like_its_host(&options), &groups);
         for (from, row) in groups.iter().zip(&matrix.verdicts) {
             let source = Group::of_one(from.hosts().last().unwrap());
             let cpu = GuestCpu::of_group(catalog(), &source, &options);
             for (to, verdict) in groups.iter().zip(row) {
                 for target in to.hosts() {
-                    let single = can_migrate(catalog(), &cpu, &source, &Group::of_one(target));
+                    let single = can_migrate(&cpu, &source, &Group::of_one(target));
                     prop_assert!(single.answer <= verdict.answer);
                     prop_assert!(!single.is_yes() || cpu.require.is_subset(target.offer().unwrap().features));
                 }

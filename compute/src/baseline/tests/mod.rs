@@ -366,7 +366,7 @@ fn a_floor_names_the_hosts_at_fault() {
     };
     assert_eq!(
         by_profile.left_out,
-        Some(LeftOutReason::Hazard(Hazard::Tsx))
+        Some(LeftOutReason::Hazard(crate::cpu::Hazard::Tsx))
     );
     assert_eq!(by_host.features, set("abm avx2 bmi1 bmi2 fma movbe"));
     assert_eq!(by_host.hosts, ["old"]);

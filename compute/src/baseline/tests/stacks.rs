@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::*;
 use crate::Fleet;
 use crate::cpu::{HostModel, HostStack};
-use crate::host::{HostRecord, Source};
+use crate::host::{Host, Source};
 
 fn pool_on(stack: &str, hosts: &[Host]) -> Pool {
     let catalog = Catalog::builtin().for_stack(stack.parse().unwrap());
@@ -16,13 +16,13 @@ fn pool_on(stack: &str, hosts: &[Host]) -> Pool {
     )
 }
 
-fn pool_of_records(records: &[HostRecord]) -> Pool {
+fn pool_of_records(records: &[Host]) -> Pool {
     let baseline = Fleet::new(records).baseline(&PoolRequest::default(), &Floor::default());
     baseline.unwrap().pools.remove(0).pool
 }
 
-fn running(host: Host, stack: &str) -> HostRecord {
-    let mut record = HostRecord::from(host);
+fn running(host: Host, stack: &str) -> Host {
+    let mut record = host;
     record.stack = Arc::new(HostStack {
         releases: stack.parse().unwrap(),
         ..HostStack::default()
@@ -214,12 +214,7 @@ fn mixed_vendors_get_no_model() {
 #[test]
 fn the_library_refuses_what_the_command_line_does() {
     let hosts = [kvm("a", "EPYC", ""), Host::named("blank")];
-    let error = |request: &PoolRequest| {
-        Fleet::of_hosts(&hosts)
-            .pools(request)
-            .unwrap_err()
-            .to_string()
-    };
+    let error = |request: &PoolRequest| Fleet::new(&hosts).pools(request).unwrap_err().to_string();
     let mut request = PoolRequest::default();
     assert!(error(&request).contains("(blank)"));
     request.options.keep = set("avx521f");

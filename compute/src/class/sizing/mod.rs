@@ -6,8 +6,6 @@ mod validate;
 
 use std::fmt;
 
-#[doc(hidden)]
-pub use crate::k8s::Pod;
 use grid::{Grid, Miss, amount, per_core};
 pub use nearest::nearest;
 use schemars::JsonSchema;

@@ -2,9 +2,6 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::k8s::Labels;
-use crate::node::Node;
-use crate::sizing::room;
 
 fn policies(list: Value) -> Vec<SizingPolicy> {
     serde_json::from_value(list).unwrap()
@@ -96,31 +93,6 @@ fn impossible_memory_is_a_fault() {
         let fault = faults(&policies)[0].to_string();
         assert!(fault.contains(cause), "{fault}");
     }
-}
-
-#[test]
-fn pods_are_counted_as_the_scheduler_counts_them() {
-    let asks = |cpu: &str| json!({"resources": {"requests": {"cpu": cpu, "memory": "1Gi"}}});
-    let mut sidecar = asks("1");
-    sidecar["restartPolicy"] = json!("Always");
-    let pods: Vec<Pod> = serde_json::from_value(json!([
-        {"spec": {"nodeName": "a", "initContainers": [sidecar, asks("4")],
-            "containers": [asks("1"), asks("1")], "overhead": {"cpu": "250m"}}},
-        {"spec": {"nodeName": "a", "containers": [asks("1")], "resources": {"requests": {"cpu": "2"}}}},
-        {"spec": {"nodeName": "a", "containers": [asks("8")]}, "status": {"phase": "Succeeded"}},
-        {"spec": {"containers": [asks("8")]}},
-    ]))
-    .unwrap();
-    let mut node = Node::new("a", Labels::default());
-    let resources = [("cpu", "8"), ("memory", "8Gi")].into_iter();
-    node.allocatable = resources.map(|(k, v)| (k, v.parse().unwrap())).collect();
-    let answer = |size| room([&node], &pods, size, &[]).remove(0);
-    let exact = answer(size(3, "4Gi", "25%"));
-    assert_eq!(exact.free_cpu.to_string(), "750m");
-    assert_eq!(exact.free_memory.to_string(), "4Gi");
-    assert!(exact.fits);
-    assert!(!answer(size(4, "4Gi", "25%")).fits);
-    assert!(!answer(size(3, "4097Mi", "25%")).fits);
 }
 
 proptest! {

@@ -12,7 +12,7 @@ mod summary;
 mod well_formed;
 
 use std::borrow::Cow;
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
 use data::BUILTIN_DATA;
 pub(crate) use data::builtin_features;
@@ -24,7 +24,7 @@ pub use releases::{Gap, Lifetime, Name, ReleaseData, Support};
 pub use summary::{FormerMembers, ModelSummary, UnknownModel};
 
 use crate::cpu::feature_names::fold;
-use crate::cpu::{Component, FeatureSet, HostStack, Stack, canonical};
+use crate::cpu::{Component, FeatureSet, Stack, canonical};
 
 /// The x86 features and models, and the stack that results are meant for.
 #[derive(Clone, Debug)]
@@ -49,8 +49,6 @@ pub struct Catalog {
     /// The features after the listed ones.
     pub(crate) unlisted: FeatureSet,
     stack: Stack,
-    /// By host name; see `for_hosts`.
-    pub(crate) host_stacks: HashMap<String, Arc<HostStack>>,
 }
 
 /// A model of a CPU map names a base that does not precede it.
@@ -153,7 +151,6 @@ impl Catalog {
             listed_models: data.models.len(),
             loaded_aliases: HashMap::new(),
             stack: Stack::default(),
-            host_stacks: HashMap::new(),
             features,
             models: Vec::with_capacity(data.models.len()),
             model_index: HashMap::with_capacity(data.models.len()),

@@ -266,6 +266,13 @@ impl fmt::Display for Gap {
     }
 }
 
+impl crate::cpu::Stack {
+    /// Whether this stack's release of `component` knows `name`; `None` if it names no such release.
+    pub(crate) fn support(&self, component: Component, name: Name) -> Option<Support> {
+        Some(component.support(self.release(component)?, name))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use super::{Form, Resident, Seat};
 use crate::fit::capacity::{capacity, numa_hugepages, topic_of};
 use crate::fleet::Fleet;
-use crate::host::{Host, HostRecord, Hugepages};
+use crate::host::{Host, Hugepages};
 use crate::k8s::{Pod, Quantity};
 use crate::text::some_of;
 use crate::vm::{Demands, Device, Finding, Resource, Resources, Topic};
@@ -175,7 +175,7 @@ impl<'l> Room<'l> {
                 let is_overcommitted =
                     memory_percent > 100 && column.is_memory() && host.node.is_none();
                 let mut size = column.capacity(host);
-                let mut measured = column.measured_free(host, fleet.record(host));
+                let mut measured = column.measured_free(host);
                 if is_overcommitted {
                     size = size.map(|size| size * i128::from(memory_percent) / 100);
                     measured = None;
@@ -493,10 +493,8 @@ impl Column {
     }
 
     /// What was free when the host was read. A scheduler goes by requests alone.
-    fn measured_free(&self, host: &Host, record: Option<&HostRecord>) -> Option<i128> {
-        let memory = record
-            .and_then(|record| record.available_memory_bytes)
-            .map(i128::from);
+    fn measured_free(&self, host: &Host) -> Option<i128> {
+        let memory = host.available_memory_bytes.map(i128::from);
         let pools = |size: Option<u64>| {
             let pools = host.hugepages.iter();
             let pools = pools.filter(move |pool| size.is_none_or(|size| size == pool.size_bytes));
@@ -518,7 +516,7 @@ impl Column {
                     .devices
                     .as_ref()
                     .and_then(|it| it.mediated_types.as_ref());
-                let of_nvidia = record.and_then(|record| record.nvidia_vgpu_types.as_ref());
+                let of_nvidia = host.nvidia_vgpu_types.as_ref();
                 let types = of_kernel.into_iter().chain(of_nvidia).flatten();
                 let instances = types
                     .filter(|it| it.id == *name)

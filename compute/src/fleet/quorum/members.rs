@@ -35,9 +35,9 @@ impl State {
 
 pub(super) fn find<'a>(fleet: &Fleet<'a>) -> Vec<Quorum<'a>> {
     let (mut nodes, mut clusters) = (BTreeMap::new(), BTreeMap::<_, ProxmoxCluster>::new());
-    for (host, record) in fleet.whole_cluster() {
+    for host in fleet.whole_cluster() {
         nodes.extend(host.node.as_deref().map(|node| (&*host.name, node)));
-        if let Some(node) = record.and_then(|record| record.proxmox.as_deref()) {
+        if let Some(node) = host.proxmox.as_deref() {
             let cluster = clusters.entry(&node.cluster_nodes).or_default();
             cluster.given.insert(&node.name, (&host.name, node));
         }

@@ -3,7 +3,7 @@ use serde_json::{Value, from_value, json};
 use super::QuorumEffect::{Caution, Lost, Unknown};
 use super::QuorumKind::{CephMonitors, CephOsds, ControlPlane, Etcd, Proxmox};
 use super::*;
-use crate::host::{Host, HostRecord};
+use crate::host::Host;
 use crate::k8s::Pod;
 use crate::node::Node;
 
@@ -14,7 +14,7 @@ fn effects(fleet: &Fleet, down: &'static str) -> Vec<(QuorumKind, QuorumEffect)>
 }
 
 /// Each letter is a node. Its host has the capital letter for a name.
-fn proxmox(all: &str, given: &str, quorum: Value) -> Vec<HostRecord> {
+fn proxmox(all: &str, given: &str, quorum: Value) -> Vec<Host> {
     let names = Vec::from_iter(all.chars());
     let record = |name: char| {
         let node = json!({"name": name, "clusterNodes": names, "quorum": quorum});
@@ -154,7 +154,7 @@ fn etcd_needs_a_majority_and_the_api_one_node() {
     ] {
         let hosts = nodes(line);
         // Nodes that run no VM, and those that a selector leaves out, vote all the same.
-        let fleet = Fleet::of_hosts(&hosts).retain(|host| host.name == "a");
+        let fleet = Fleet::new(&hosts).retain(|host| host.name == "a");
         assert_eq!(effects(&fleet, down), expected, "{down} of {line}");
     }
 }
@@ -197,7 +197,7 @@ fn rooks_daemons_count_where_their_pods_are_ready() {
         ("osd/1/a osd/2/b", "a", vec![(CephOsds, Unknown)]),
     ] {
         let pods = Vec::from_iter(line.split(' ').map(pod));
-        let fleet = Fleet::of_hosts(&hosts).with_pods(&pods);
+        let fleet = Fleet::new(&hosts).with_pods(&pods);
         assert_eq!(effects(&fleet, down), expected, "{down} with {line}");
     }
 }

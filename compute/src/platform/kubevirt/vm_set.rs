@@ -184,7 +184,7 @@ impl<'a> Fleet<'a> {
         let parts = self
             .groups()
             .iter()
-            .flat_map(|group| group.split_by(signature));
+            .flat_map(|group| group.split_with_keys(signature));
         let mut kinds = HashMap::new();
         for (kind, (_, part)) in parts.enumerate() {
             kinds.extend(part.names().map(|name| (name, kind)));

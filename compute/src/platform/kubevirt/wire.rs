@@ -196,18 +196,6 @@ struct GuestOs {
 }
 
 impl VirtualMachine {
-    /// A VM that has nothing but this template.
-    pub(crate) fn of_template(template: InstanceSpec) -> Self {
-        let mut spec = VirtualMachineSpec::default();
-        spec.template.spec = template;
-        Self {
-            dialect: Dialect::default(),
-            metadata: Metadata::default(),
-            spec,
-            status: VirtualMachineStatus::default(),
-        }
-    }
-
     /// `spec.template.spec`.
     pub fn template(&self) -> &InstanceSpec {
         &self.spec.template.spec

@@ -90,7 +90,9 @@ pub(super) fn damaged(text: String) -> impl Strategy<Value = Vec<u8>> {
 }
 
 fn read_files(files: &[(&str, &[u8])]) -> Result<Vec<Host>, String> {
-    let hosts = Reader::new(Catalog::builtin()).read_texts(files.iter().copied());
+    let hosts = Reader::new(Catalog::builtin())
+        .records_of_texts(files.iter().copied())
+        .complete();
     hosts.map_err(|error| error.to_string())
 }
 

@@ -1,6 +1,6 @@
 //! What holds for every format.
 
-use hostcap_compute::host::{Host, Report};
+use hostcap_compute::host::{Host, HostReport};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
@@ -13,7 +13,7 @@ fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
 }
 
 fn report_as_yaml() -> String {
-    let report: Report = serde_json::from_str(&sample(SAMPLES[0])).unwrap();
+    let report: HostReport = serde_json::from_str(&sample(SAMPLES[0])).unwrap();
     serde_saphyr::to_string(&report).unwrap()
 }
 

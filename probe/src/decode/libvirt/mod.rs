@@ -11,7 +11,7 @@ pub(crate) use definition::Expander;
 use definition::{Definition, Side};
 use hostcap_compute::cpu::catalog::Catalog;
 use hostcap_compute::cpu::{Arch, FeatureSet};
-use hostcap_compute::host::{Host, HostRecord, Source};
+use hostcap_compute::host::{Host, Source};
 
 use super::format::A_VM;
 use crate::input::stream::{Piece, Stream, Syntax};
@@ -19,7 +19,7 @@ use crate::input::stream::{Piece, Stream, Syntax};
 /// Reads concatenated documents, each into a host without a name.
 pub(crate) fn parse(text: &str, catalog: &Catalog) -> Result<Vec<Host>, String> {
     let expander = Expander::new(catalog);
-    each_piece(text, |piece| Ok(parse_piece(piece, &expander)?.host))
+    each_piece(text, |piece| parse_piece(piece, &expander))
 }
 
 fn each_piece<T>(text: &str, read: impl Fn(&Piece) -> Result<T, String>) -> Result<Vec<T>, String> {
@@ -37,7 +37,7 @@ fn each_piece<T>(text: &str, read: impl Fn(&Piece) -> Result<T, String>) -> Resu
 }
 
 /// Reads one root element into a host without a name.
-pub(crate) fn parse_piece(piece: &Piece, expander: &Expander) -> Result<HostRecord, String> {
+pub(crate) fn parse_piece(piece: &Piece, expander: &Expander) -> Result<Host, String> {
     let mut machine_type = None;
     let host = match piece.root_name()? {
         "capabilities" => capabilities::host_of(piece.parse_xml()?, expander),
@@ -61,11 +61,11 @@ pub(crate) fn parse_piece(piece: &Piece, expander: &Expander) -> Result<HostReco
              run `virsh domcapabilities --virttype kvm`"
         )),
     };
-    let mut record = HostRecord::from(host.map_err(|cause| piece.fault(cause))?);
+    let mut host = host.map_err(|cause| piece.fault(cause))?;
     if machine_type.is_some() {
-        Arc::make_mut(&mut record.stack).known_machine_type = machine_type;
+        Arc::make_mut(&mut host.stack).known_machine_type = machine_type;
     }
-    Ok(record)
+    Ok(host)
 }
 
 /// Reads a `<cpu>` that ends with its features, as libvirt writes it; `None` for any other. The

@@ -130,6 +130,13 @@ impl Fill for Host {
         }
         fill_fields!(self, other: emulated, tsc, machine_types, topology, numa, memory_bytes);
         fill_fields!(self, other: hugepages, kernel, kvm, sev, tdx, secure_execution, ksm, node);
-        fill_fields!(self, other: cpu_manager);
+        fill_fields!(self, other: cpu_manager, available_memory_bytes, numa_free_memory);
+        fill_fields!(self, other: nvidia_vgpu_types, proxmox, arm_kvm);
+        if !other.stack.is_empty() {
+            Arc::make_mut(&mut self.stack).fill_from(Arc::unwrap_or_clone(other.stack));
+        }
+        self.hypothetical |= other.hypothetical;
+        // A merged host is as old as its oldest part.
+        self.read_at = self.read_at.into_iter().chain(other.read_at).min();
     }
 }

@@ -6,7 +6,7 @@ use std::fmt::Display;
 
 use fill::Fill;
 use hostcap_compute::cpu::{Arch, Cpu, FeatureSet, HypervisorCaps, Level};
-use hostcap_compute::host::{Host, HostRecord, Note, NoteKind, Source};
+use hostcap_compute::host::{Host, Note, NoteKind, Source};
 use hostcap_compute::text::some_of;
 
 use crate::input::Error;
@@ -50,28 +50,22 @@ pub(crate) fn overlay(host: &mut Host, other: Host) {
     host.notes.dedup();
 }
 
-/// As [`overlay`], for all that a record holds.
-pub(crate) fn overlay_record(record: &mut HostRecord, mut other: HostRecord) {
-    overlay(&mut record.host, std::mem::take(&mut other.host));
-    record.fill_facts_from(other);
-}
-
 /// Merges captures, each with its place, in an order that does not depend on theirs. It refuses
 /// captures that cannot be of the same host.
-pub(crate) fn all(name: &str, mut parts: Vec<(String, HostRecord)>) -> Result<HostRecord, Error> {
+pub(crate) fn all(name: &str, mut parts: Vec<(String, Host)>) -> Result<Host, Error> {
     parts.sort_by_key(|(place, host)| (host.sources.iter().map(rank).min(), place.clone()));
     let mut parts = parts.into_iter();
-    let (mut places, mut record) = parts.next().unwrap_or_default();
+    let (mut places, mut host) = parts.next().unwrap_or_default();
     for (place, part) in parts {
-        if let Some(conflict) = conflict(&record, &part) {
+        if let Some(conflict) = conflict(&host, &part) {
             let cause = format!("it conflicts with {places} about host {name}: {conflict}");
             return Err(Error::new(&place, cause));
         }
-        overlay_record(&mut record, part);
+        overlay(&mut host, part);
         places = format!("{places}, {place}");
     }
-    record.host.name = name.to_owned();
-    Ok(record)
+    host.name = name.to_owned();
+    Ok(host)
 }
 
 /// The order in which sources are believed.

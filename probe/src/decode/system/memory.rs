@@ -1,8 +1,6 @@
 //! Memory, hugepages and samepage merging.
 
-use hostcap_compute::host::{
-    Host, HostRecord, Hugepages, Ksm, NumaFreeMemory, TransparentHugepages,
-};
+use hostcap_compute::host::{Host, Hugepages, Ksm, NumaFreeMemory, TransparentHugepages};
 
 use super::files::{Gap, Tree, fact_of};
 
@@ -28,10 +26,10 @@ pub(super) fn total_bytes(meminfo: &str) -> Option<u64> {
 }
 
 /// Reads what is free of the whole host's memory, and of each of its NUMA nodes'.
-pub(super) fn read_free(tree: &Tree, record: &mut HostRecord) {
+pub(super) fn read_free(tree: &Tree, host: &mut Host) {
     let read = |path: &str, key| bytes_of(&tree.text(path).ok()?, key);
-    record.available_memory_bytes = read("proc/meminfo", "MemAvailable:");
-    let free = record.numa.iter().filter_map(|node| {
+    host.available_memory_bytes = read("proc/meminfo", "MemAvailable:");
+    let free = host.numa.iter().filter_map(|node| {
         let bytes = read(
             &format!("sys/devices/system/node/node{}/meminfo", node.id),
             "MemFree:",
@@ -41,7 +39,7 @@ pub(super) fn read_free(tree: &Tree, record: &mut HostRecord) {
             bytes,
         })
     });
-    record.numa_free_memory = free.collect();
+    host.numa_free_memory = free.collect();
 }
 
 fn bytes_of(meminfo: &str, key: &str) -> Option<u64> {

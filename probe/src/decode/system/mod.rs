@@ -13,7 +13,7 @@ use files::fact_of;
 pub(crate) use files::{Files, Gap, Tree, read_file};
 use hostcap_compute::cpu::Arch;
 use hostcap_compute::cpu::catalog::Catalog;
-use hostcap_compute::host::{Fact, Host, HostRecord, Sev, Source};
+use hostcap_compute::host::{Fact, Host, Sev, Source};
 use serde::Deserialize;
 pub(crate) use topology::{Layout, cpu_list};
 
@@ -42,7 +42,7 @@ pub(crate) fn read(
     files: &dyn Files,
     known: Known,
     catalog: &Catalog,
-) -> Result<(HostRecord, Layout), NoCpuinfo> {
+) -> Result<(Host, Layout), NoCpuinfo> {
     let unreadable = |cause: String| NoCpuinfo {
         path: files.display("proc/cpuinfo"),
         cause,
@@ -71,11 +71,11 @@ pub(crate) fn read(
     host.kvm.nested = nested(&tree);
     host.kvm.virtualized = virtualized(&tree, &host);
     host.cpu_manager = cpu_manager(&tree);
-    let mut record = HostRecord::from(host);
+    let mut record = host;
     memory::read_free(&tree, &mut record);
     record.nvidia_vgpu_types = devices::nvidia_vgpu_types(&tree);
     proxmox::read(files, &mut record);
-    record.host.notes.extend(tree.into_notes());
+    record.notes.extend(tree.into_notes());
     Ok((record, layout))
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use hostcap_compute::cpu::{Arch, MachineType, Release};
 use hostcap_compute::host::{
-    HostRecord, MappingKind, NoteKind, ProxmoxNode, ProxmoxStorage, ResourceMapping,
+    Host, MappingKind, NoteKind, ProxmoxNode, ProxmoxStorage, ResourceMapping,
 };
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -35,17 +35,17 @@ const SHARED_PLUGINS: [&str; 10] = [
 
 /// Adds what the files show, if the host is a Proxmox node. No label rests on these facts, so a
 /// failed read leaves only its fact unknown, and does not make the report partial.
-pub(super) fn read(files: &dyn Files, record: &mut HostRecord) {
+pub(super) fn read(files: &dyn Files, host: &mut Host) {
     let tree = Tree::new(files);
     let release = tree.parse(VERSION_MODULE, release_of_module);
     if release == Err(Gap::Missing) && files.link(LOCAL_NODE).is_err() {
         return;
     }
-    Arc::make_mut(&mut record.stack).releases.proxmox = release.ok();
-    if record.arch == Arch::X86_64 {
-        read_qemu_lists(&tree, record);
+    Arc::make_mut(&mut host.stack).releases.proxmox = release.ok();
+    if host.arch == Arch::X86_64 {
+        read_qemu_lists(&tree, host);
     }
-    record.proxmox = node_name(files).map(|name| {
+    host.proxmox = node_name(files).map(|name| {
         let mut node = ProxmoxNode::default();
         if let Ok(members) = tree.parse("etc/pve/.members", json::<Members>) {
             node.quorum = proxmox_quorum::read(&tree, &members);
@@ -61,7 +61,7 @@ pub(super) fn read(files: &dyn Files, record: &mut HostRecord) {
     });
     for mut note in tree.into_notes() {
         note.kind = NoteKind::Missing;
-        record.host.notes.push(note);
+        host.notes.push(note);
     }
 }
 
@@ -88,14 +88,14 @@ fn release_of_module(module: &str) -> Option<Release> {
 }
 
 /// Reads the lists that Proxmox's QEMU package makes from its own binary.
-fn read_qemu_lists(tree: &Tree, record: &mut HostRecord) {
+fn read_qemu_lists(tree: &Tree, host: &mut Host) {
     #[derive(Deserialize)]
     struct Machine {
         id: String,
         version: Release,
     }
 
-    let stack = Arc::make_mut(&mut record.stack);
+    let stack = Arc::make_mut(&mut host.stack);
     stack.qemu_flags = tree
         .parse(
             "usr/share/kvm/recognized-CPUID-flags-x86_64",
@@ -127,7 +127,7 @@ fn read_qemu_lists(tree: &Tree, record: &mut HostRecord) {
     });
     let mut types: Vec<_> = versioned.chain(aliases).collect();
     types.sort();
-    record.host.machine_types = Some(types.into());
+    host.machine_types = Some(types.into());
 }
 
 fn json<T: serde::de::DeserializeOwned>(text: &str) -> Option<T> {

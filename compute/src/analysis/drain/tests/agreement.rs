@@ -66,7 +66,7 @@ fn each_host_is_as_drainable_as_a_check_of_its_drain_says() {
         let ((sizes, states), instances, surroundings, is_assumed) = cluster;
         let (mut hosts, workloads) = (hosts(sizes), workloads(&[instances, surroundings].concat()));
         for (record, (is_ready, is_cordoned, runs_etcd)) in hosts.iter_mut().zip(states) {
-            let node = Arc::make_mut(record.host.node.as_mut().unwrap());
+            let node = Arc::make_mut(record.node.as_mut().unwrap());
             (node.ready, node.cordoned) = (is_ready, is_cordoned);
             let role = runs_etcd.then(|| ("node-role.kubernetes.io/etcd".into(), "true".into()));
             node.labels = node.labels.to_map().into_iter().chain(role).collect();

@@ -7,7 +7,7 @@ use serde_json::{Value, from_value, json};
 use crate::analysis::tests::fleet::as_node;
 use crate::analysis::{CheckOptions, DrainOptions};
 use crate::baseline::tests::kvm;
-use crate::host::HostRecord;
+use crate::host::Host;
 use crate::k8s::Quantity;
 use crate::platform::{Definitions, Workloads};
 
@@ -72,7 +72,7 @@ pub(super) fn budget(app: &str, allowed: u8) -> Value {
 }
 
 /// Three like Nodes, `a`, `b` and `c`, with so many GiB.
-pub(super) fn hosts(sizes: [u64; 3]) -> Vec<HostRecord> {
+pub(super) fn hosts(sizes: [u64; 3]) -> Vec<Host> {
     let record = |(name, size): (&str, u64)| {
         let mut host = kvm(name, "Nehalem", "");
         let mut node = as_node(&host, &[("machine-type.node.kubevirt.io/q35", "true")]);

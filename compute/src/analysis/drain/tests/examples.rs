@@ -7,7 +7,7 @@ use serde_json::{Value, from_value, json};
 use super::world::{GIB, GROWS_POOLS, Guest, Inputs, Machine, Rule, RuleKind, World, pod};
 use crate::analysis::{Drain, DrainOptions, Tool};
 use crate::baseline::tests::kvm;
-use crate::host::{HostRecord, Hugepages, NumaNode};
+use crate::host::{Host, Hugepages, NumaNode};
 use crate::vm::{Answer, Kind, Resource, Topic, Vm};
 
 fn machine(memory: u64, is_drained: bool) -> Machine {
@@ -54,7 +54,7 @@ fn moves(drain: &Drain) -> String {
 }
 
 /// Hosts that are no Nodes, of which the first is drained.
-fn captures(hosts: Vec<HostRecord>, vms: Vec<Vm>) -> Inputs {
+fn captures(hosts: Vec<Host>, vms: Vec<Vm>) -> Inputs {
     let options = DrainOptions {
         hosts: vec![hosts[0].name.clone()],
         ..DrainOptions::default()
@@ -67,8 +67,8 @@ fn captures(hosts: Vec<HostRecord>, vms: Vec<Vm>) -> Inputs {
     }
 }
 
-fn capture(name: &str, memory: u64, available: Option<u64>) -> HostRecord {
-    let mut record = HostRecord::from(kvm(name, "Nehalem", ""));
+fn capture(name: &str, memory: u64, available: Option<u64>) -> Host {
+    let mut record = kvm(name, "Nehalem", "");
     (record.memory_bytes, record.available_memory_bytes) =
         (Some(memory * GIB), available.map(|gib| gib * GIB));
     record

@@ -9,7 +9,7 @@ use serde_json::{Value, from_value, json};
 use crate::analysis::tests::fleet::as_node;
 use crate::analysis::{Drain, DrainOptions};
 use crate::baseline::tests::kvm;
-use crate::host::{HostRecord, Hugepages};
+use crate::host::{Host, Hugepages};
 use crate::k8s::{Pod, Quantity};
 use crate::vm::{Platform, Resource, Topic, Vm};
 
@@ -88,7 +88,7 @@ pub(super) enum RuleKind {
 
 /// What hostcap is given of a world.
 pub(super) struct Inputs {
-    pub(super) hosts: Vec<HostRecord>,
+    pub(super) hosts: Vec<Host>,
     pub(super) vms: Vec<Vm>,
     pub(super) pods: Vec<Pod>,
     pub(super) options: DrainOptions,
@@ -132,7 +132,7 @@ impl Rule {
 }
 
 impl Machine {
-    fn as_record(&self, name: &str) -> HostRecord {
+    fn as_record(&self, name: &str) -> Host {
         let features = FEATURES[..self.generation]
             .iter()
             .map(|name| format!("+{name} "));

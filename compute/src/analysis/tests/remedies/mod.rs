@@ -158,7 +158,7 @@ struct Asked {
 }
 
 fn ask(sketch: &Sketch, hosts: &[Host]) -> Asked {
-    let (vms, fleet) = (sketch.read(), Fleet::of_hosts(hosts).assuming(Assumed::ALL));
+    let (vms, fleet) = (sketch.read(), Fleet::new(hosts).assuming(Assumed::ALL));
     let options = CheckOptions {
         on: Some(SOURCE.to_owned()),
         ..CheckOptions::default()

@@ -239,19 +239,19 @@ fn a_label_that_disappears_shows_the_vms_that_select_it() {
         node("old", "Haswell", ""),
     ];
     let vms = moved_to_new();
-    let [harmed] = &harmed_vms(catalog(), &vms, &before.each_ref(), &after.each_ref())[..] else {
+    let [harmed] = &Fleet::new(&before).harmed_vms(&Fleet::new(&after), &vms)[..] else {
         panic!("one VM")
     };
     assert_eq!(
         (
             harmed.broken,
-            &harmed.no_longer_moves_to,
+            &Vec::from_iter(harmed.no_longer_moves_to.iter()),
             &harmed.reasons[0].features
         ),
         (true, &vec!["old"], &set("ss"))
     );
     assert_eq!(
-        harmed_vms(catalog(), &vms, &before.each_ref(), &before.each_ref()),
+        Fleet::new(&before).harmed_vms(&Fleet::new(&before), &vms),
         []
     );
 }

@@ -3,7 +3,6 @@ use std::sync::Arc;
 use super::*;
 use crate::analysis::tests::fleet::{with_clock, with_machines, with_width};
 use crate::baseline::tests::{kvm, silicon};
-use crate::fleet::groups;
 use crate::host::{Devices, Fact, PciDevice};
 use crate::vm::Answer;
 
@@ -283,7 +282,7 @@ fn passthrough_tells_steppings_apart_among_like_hosts() {
 
     let mut vm = domain("<cpu mode='host-passthrough'/>");
     assert_eq!(moves(&vm, &hosts), "a > ; b c > b c");
-    let matrix = vm[0].matrix(catalog(), &groups(&hosts));
+    let matrix = Fleet::new(&hosts).migration_matrix(&vm[0]).unwrap();
     assert_eq!(matrix.verdicts[0][0].answer, Answer::Unknown);
     vm[0].host = Some("c".to_owned());
     assert_eq!(moves(&vm, &hosts), "c > b");

@@ -5,9 +5,8 @@ mod robustness;
 
 use serde_json::Value;
 
-use crate::analysis::tests::catalog;
-use crate::analysis::{Checked, Move};
-use crate::compat::workload::{check, harmed_vms};
+use crate::analysis::{CheckOptions, Checked, Move};
+use crate::fleet::Fleet;
 use crate::host::{Host, Hugepages};
 use crate::platform::{Definitions, InvalidDefinition};
 use crate::vm::Vm;
@@ -31,8 +30,15 @@ fn objects(objects: &[Value]) -> Vec<Vm> {
 }
 
 fn checked<'a>(vms: &'a [Vm], hosts: &'a [Host], drained: &[&str]) -> Checked<'a> {
-    let hosts: Vec<_> = hosts.iter().collect();
-    check(catalog(), vms, &hosts, &drained.iter().copied().collect()).remove(0)
+    let options = CheckOptions {
+        drain: drained.iter().map(ToString::to_string).collect(),
+        ..CheckOptions::default()
+    };
+    Fleet::new(hosts)
+        .check(vms, &options)
+        .unwrap()
+        .vms
+        .remove(0)
 }
 
 fn starts(vms: &[Vm], hosts: &[Host]) -> String {

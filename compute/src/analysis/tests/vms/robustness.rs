@@ -4,6 +4,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
 use super::*;
+use crate::analysis::tests::catalog;
 use crate::analysis::tests::fleet::{fleet, options};
 use crate::baseline::{Pool, split};
 use crate::export::{Subject, Target};
@@ -44,7 +45,7 @@ proptest! {
             let domain = format!("<domain><name>vm</name>{machine}{}</domain>", export(Target::Libvirt));
             let proxmox = format!("cpu: custom-pool\nmachine: {}+pve1", pool.machine_type.as_ref().unwrap());
             let vms = read(&[("a", &domain), ("b", &proxmox), ("c", &export(Target::Proxmox))]).unwrap();
-            for vm in check(catalog(), &vms, &members, &Default::default()) {
+            for vm in Fleet::new(members.iter().copied()).check(&vms, &Default::default()).unwrap().vms {
                 prop_assert_eq!(vm.starts_on.len(), members.len(), "{:?}", vm.refused);
                 prop_assert!(vm.moves.iter().all(|route| route.to.len() + 1 >= members.len()) && vm.moves.len() == 1, "{:?}", vm.moves);
             }

@@ -118,7 +118,7 @@ fn corpus_pods_have_kubevirts_requests_and_selectors() {
             launch.spec.machine_type(),
         ));
         if demands.takes_lowest_tsc {
-            let (hz, _) = Fleet::of_hosts(&case.hosts).lowest_tsc().unwrap();
+            let (hz, _) = Fleet::new(&case.hosts).lowest_tsc().unwrap();
             selector.insert(
                 format!("scheduling.node.kubevirt.io/tsc-frequency-{hz}"),
                 "true".to_owned(),

@@ -116,7 +116,7 @@ fn check<'a>(vm: &'a Vm, hosts: &'a [Host], drain: &[&str]) -> Checked<'a> {
         drain: drain.iter().map(ToString::to_string).collect(),
         ..CheckOptions::default()
     };
-    Fleet::of_hosts(hosts)
+    Fleet::new(hosts)
         .check(std::slice::from_ref(vm), &options)
         .unwrap()
         .vms

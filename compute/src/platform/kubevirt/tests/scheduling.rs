@@ -172,7 +172,7 @@ fn the_tsc_frequency_is_configured_or_the_lowest_of_the_nodes_in_use() {
         json!({"metadata": {"name": "z"}}),
     );
     let vms = definitions(&[windows, other]).into_workloads().unwrap();
-    let checked = Fleet::of_hosts(&hosts)
+    let checked = Fleet::new(&hosts)
         .check(&vms, &CheckOptions::default())
         .unwrap();
     assert_eq!(checked.vms[0].can_start, Answer::No);
