@@ -1,16 +1,16 @@
 //! The flags that choose among VMs.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use hostcap_compute::k8s::Selector;
 use hostcap_compute::platform::Definitions;
-use hostcap_compute::text::{count, nearest};
+use hostcap_compute::text::count;
 use hostcap_compute::vm::Vm;
 
 // A doc comment here would become the command's help.
 #[derive(clap::Args)]
 pub(crate) struct VmChoice {
     /// Only the VMs of these names, with or without the namespace; on Proxmox also the VMID
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    #[arg(long, alias = "names", value_name = "NAME", value_delimiter = ',')]
     name: Vec<String>,
 
     /// Only the VMs of this namespace
@@ -25,18 +25,14 @@ pub(crate) struct VmChoice {
 impl VmChoice {
     /// For each VM, whether it is chosen. A choice of none is an error, as it would pass any check.
     pub(crate) fn among(&self, vms: &[Vm]) -> Result<Vec<bool>> {
+        let mut chosen = vec![self.name.is_empty(); vms.len()];
         for name in &self.name {
-            let hint = || {
-                nearest(name, vms.iter().map(|vm| vm.name.as_str()))
-                    .map(|known| format!("; did you mean {known}?"))
-            };
-            ensure!(
-                vms.iter().any(|vm| vm.is_called(name)),
-                "--name: there is no VM {name:?}{}",
-                hint().unwrap_or_default()
-            );
+            let places = Vm::named(vms, name).context("--name")?;
+            places.into_iter().for_each(|at| chosen[at] = true);
         }
-        let chosen: Vec<_> = vms.iter().map(|vm| self.includes(vm)).collect();
+        for (is_chosen, vm) in chosen.iter_mut().zip(vms) {
+            *is_chosen &= self.includes(vm);
+        }
         ensure!(
             vms.is_empty() || chosen.contains(&true),
             "the choice matches none of {}",
@@ -59,11 +55,9 @@ impl VmChoice {
     }
 
     fn includes(&self, vm: &Vm) -> bool {
-        (self.name.is_empty() || self.name.iter().any(|name| vm.is_called(name)))
-            && self
-                .namespace
-                .as_deref()
-                .is_none_or(|namespace| vm.namespace() == Some(namespace))
+        self.namespace
+            .as_deref()
+            .is_none_or(|namespace| vm.namespace() == Some(namespace))
             && self
                 .vm_selector
                 .as_ref()

@@ -8,6 +8,15 @@ use serde::Serialize;
 
 use super::{Demands, Eviction, Manager, Unstoppable};
 use crate::k8s::{Labels, PodProfile};
+use crate::text::nearest;
+
+/// A name that no VM has.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("there is no VM {name:?}{}", nearest.as_ref().map_or(String::new(), |known| format!("; did you mean {known}?")))]
+pub struct UnknownVm {
+    name: String,
+    nearest: Option<String>,
+}
 
 /// One VM, and all that it asks of a host. [`Definitions`](crate::platform::Definitions) reads
 /// these from a platform's own files, and [`Vm::builder`] makes one by hand.
@@ -116,20 +125,27 @@ impl Vm {
             .map(|(namespace, _)| namespace)
     }
 
-    /// Whether a user may mean this VM by `name`: its whole name, its name within its namespace,
-    /// or either part of Proxmox's `100 (mail)`.
-    pub fn is_called(&self, name: &str) -> bool {
-        let parts = match self.kind {
-            Kind::ProxmoxVm => self
-                .name
-                .strip_suffix(')')
-                .and_then(|whole| whole.split_once(" (")),
-            _ => self
-                .namespace()
-                .and_then(|_| self.name.split_once('/'))
-                .map(|(_, own)| (own, own)),
-        };
-        self.name == name || parts.is_some_and(|(id, own)| id == name || own == name)
+    /// The places of all the VMs that a user may mean by `name`. It is an error if there is none.
+    pub fn named(vms: &[Self], name: &str) -> Result<Vec<usize>, UnknownVm> {
+        let is_named = |at: &usize| vms[*at].names().any(|own| own == name);
+        let places: Vec<_> = (0..vms.len()).filter(is_named).collect();
+        if places.is_empty() {
+            return Err(UnknownVm {
+                name: name.to_owned(),
+                nearest: nearest(name, vms.iter().flat_map(Self::names)).map(str::to_owned),
+            });
+        }
+        Ok(places)
+    }
+
+    /// Its whole name, its ID, its name within its namespace, and each part of Proxmox's `100 (mail)`.
+    fn names(&self) -> impl Iterator<Item = &str> {
+        let proxmox = (self.name.strip_suffix(')')).filter(|_| self.kind == Kind::ProxmoxVm);
+        let (vmid, title) = proxmox.and_then(|it| it.split_once(" (")).unzip();
+        let own = self.namespace().map(|it| &self.name[it.len() + 1..]);
+        [Some(&*self.name), self.id.as_deref(), own, vmid, title]
+            .into_iter()
+            .flatten()
     }
 
     /// Whether its next start gives it the CPU of its host, as `host-model` and passthrough do.

@@ -21,7 +21,7 @@ pub use builder::VmBuilder;
 pub(crate) use control::{Manager, Unstoppable};
 pub(crate) use cpu::FeaturePolicy;
 pub use cpu::{Clock, GuestCpu};
-pub use definition::{Kind, Vm};
+pub use definition::{Kind, UnknownVm, Vm};
 pub(crate) use demands::{Demands, Device, Encryption};
 pub use eviction::{Evicted, Eviction, EvictionEffect};
 pub use interner::DemandsInterner;

@@ -42,8 +42,8 @@ use waves::WaveLimit;
 use crate::cpu::FeatureSet;
 use crate::fleet::{Fleet, QuorumEffect, QuorumFinding, UnknownHost};
 use crate::host::Host;
-use crate::text::{nearest, some_of};
-use crate::vm::{Answer, Vm};
+use crate::text::some_of;
+use crate::vm::{Answer, UnknownVm, Vm};
 
 /// What a maintenance has to do, and what it may do. The default drains no host.
 #[derive(Clone, Debug)]
@@ -91,13 +91,8 @@ pub enum DrainError {
     #[error(transparent)]
     UnknownHost(#[from] UnknownHost),
     /// The options let a VM be shut down that is not among those given.
-    #[error("there is no VM {name:?} to shut down{}", nearest.as_ref().map_or(String::new(), |known| format!("; did you mean {known}?")))]
-    UnknownVm {
-        /// As the options have it.
-        name: String,
-        /// The name that it may be a slip for.
-        nearest: Option<String>,
-    },
+    #[error(transparent)]
+    UnknownVm(#[from] UnknownVm),
     /// The options let a VM be shut down by a short name that several have.
     #[error("{name:?} may be any of {meanings}; give the whole name of the VM to shut down")]
     AmbiguousVm {
@@ -132,7 +127,7 @@ impl<'a> Fleet<'a> {
             .map(name_of)
             .collect::<Result<_, _>>()?;
         let on = options.on.as_ref().map(name_of).transpose()?;
-        let may_shut_down = named_vms(vms, &options.shut_down)?;
+        let may_shut_down = vms_to_shut_down(vms, &options.shut_down)?;
         let roster = Roster::new(self, vms, &drained, on);
         let changed = returning::changed_hosts(self, &roster, options)?;
         let with_returning = self
@@ -171,29 +166,21 @@ pub(super) fn quorum_answer<'f>(
     }
 }
 
-/// The places of the VMs that have these names or IDs.
-fn named_vms(vms: &[Vm], names: &[String]) -> Result<BTreeSet<usize>, DrainError> {
+/// The places of the VMs that have these names. A shutdown must hit no namesake, so a name that
+/// several VMs answer to has to be a whole name or an ID.
+fn vms_to_shut_down(vms: &[Vm], names: &[String]) -> Result<BTreeSet<usize>, DrainError> {
     let mut named = BTreeSet::new();
     for name in names {
-        let is_named = |at: &usize| vms[*at].name == *name || vms[*at].id.as_ref() == Some(name);
-        let mut found: Vec<_> = (0..vms.len()).filter(is_named).collect();
-        if found.is_empty() {
-            found.extend((0..vms.len()).filter(|at| vms[*at].is_called(name)));
-            if found.len() > 1 {
-                return Err(DrainError::AmbiguousVm {
-                    name: name.clone(),
-                    meanings: some_of(found.iter().map(|at| &vms[*at].name), 3),
-                });
-            }
-        }
-        if found.is_empty() {
-            let nearest = nearest(name, vms.iter().map(|vm| &*vm.name));
-            return Err(DrainError::UnknownVm {
+        let places = Vm::named(vms, name)?;
+        let is_exact = |at: &&usize| vms[**at].name == *name || vms[**at].id.as_ref() == Some(name);
+        let exact: Vec<_> = places.iter().filter(is_exact).copied().collect();
+        if exact.is_empty() && places.len() > 1 {
+            return Err(DrainError::AmbiguousVm {
                 name: name.clone(),
-                nearest: nearest.map(str::to_owned),
+                meanings: some_of(places.iter().map(|at| &vms[*at].name), 3),
             });
         }
-        named.extend(found);
+        named.extend(if exact.is_empty() { places } else { exact });
     }
     Ok(named)
 }
