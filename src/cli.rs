@@ -22,6 +22,19 @@ Examples:
 
 Exit status: 0 for success or yes, 1 for a clean no, 2 for an error.";
 
+/// The headings of `--help`, each with its commands. clap itself can list them only under one.
+const JOBS: [(&str, &str); 6] = [
+    ("Look at hosts", "demo probe collect"),
+    (
+        "Judge VMs and changes",
+        "check can-migrate drain diff report",
+    ),
+    ("Choose a CPU model", "baseline explain plan models"),
+    ("Put VMs on classes", "class fit render adopt"),
+    ("Run in a cluster", "agent controller crd storage"),
+    ("Get help", "schema completions man"),
+];
+
 /// Says whether VMs can start and move across unlike hosts, and finds a CPU model that runs on all
 #[derive(clap::Parser)]
 #[command(name = "hostcap", version, after_help = EXAMPLES, max_term_width = 100)]
@@ -59,7 +72,7 @@ pub(crate) struct Cli {
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 enum Command {
-    /// Show a stuck VM, its cure and a drain plan on a built-in fleet, with no cluster and no KVM
+    /// Show a stuck VM, its cure and a drain plan on a built-in fleet; it needs no cluster
     Demo(Box<commands::demo::Args>),
     /// Show what one host can give a guest
     Probe(Box<commands::probe::Args>),
@@ -67,11 +80,11 @@ enum Command {
     Collect(Box<commands::collect::Args>),
     /// Compute the richest CPU model that runs on every host of each pool
     Baseline(Box<commands::baseline::Args>),
-    /// List the x86 CPU models, with the first QEMU, libvirt and Proxmox release that knows each
+    /// List the x86 CPU models, and the QEMU, libvirt and Proxmox releases that know them
     Models(Box<commands::models::Args>),
-    /// Show which hosts cost a pool which features, why nodes are in a class, and what would change
+    /// Show which hosts cost which features, why nodes are in a class, and what would change
     Explain(Box<commands::explain::Args>),
-    /// Divide a fleet into the pools that keep the most features
+    /// Divide hosts into pools with a CPU model each; `drain` is what plans a maintenance
     Plan(Box<commands::plan::Args>),
     /// Say whether a running VM can move from one host to others, and why not
     ///
@@ -116,7 +129,7 @@ enum Command {
     /// By itself it serves and stores v1alpha3, and needs no webhook. Told where the controller's
     /// conversion webhook is, it serves v1alpha2 as well.
     Crd(Box<commands::crd::Args>),
-    /// Show the API versions in which classes are stored, and migrate them
+    /// Show and migrate the API version in which etcd keeps classes; it is not about disks
     Storage(Box<commands::storage::Args>),
     /// Print the JSON Schema of what a command prints with -o json
     Schema(Box<commands::schema::Args>),
@@ -124,6 +137,24 @@ enum Command {
     Completions(Box<commands::completions::Args>),
     /// Print the manual page
     Man(Box<commands::man::Args>),
+}
+
+fn with_commands_by_job(program: clap::Command) -> clap::Command {
+    let (bold, literal) = (
+        program.get_styles().get_header(),
+        program.get_styles().get_literal(),
+    );
+    let mut page = "{about}\n\n{usage-heading} {usage}\n".to_owned();
+    for (job, names) in JOBS {
+        page += &format!("\n{bold}{job}:{bold:#}\n");
+        for name in names.split(' ') {
+            let about = program.find_subcommand(name).and_then(|it| it.get_about());
+            let about = about.cloned().unwrap_or_default();
+            page += &format!("  {literal}{name:11}{literal:#}  {about}\n");
+        }
+    }
+    page += &format!("\n{bold}Options:{bold:#}\n{{options}}{{after-help}}");
+    program.help_template(page)
 }
 
 /// A list with commas. An empty one assumes nothing, so that `--assume ''` undoes the variable.
@@ -136,7 +167,7 @@ impl Cli {
     /// Parses the arguments, or exits with help or a usage error.
     pub(crate) fn from_environment() -> Self {
         let program = std::env::args_os().next().unwrap_or_default();
-        let mut command = Self::command();
+        let mut command = with_commands_by_job(Self::command());
         if Path::new(&program)
             .file_stem()
             .is_some_and(|name| name == "kubectl-hostcap")
@@ -186,5 +217,20 @@ impl Cli {
             Command::Completions(args) => commands::completions::run(*args, &context),
             Command::Man(args) => commands::man::run(*args, &context),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_help_lists_each_command_once() {
+        let program = Cli::command();
+        let mut all: Vec<_> = program.get_subcommands().map(|it| it.get_name()).collect();
+        let mut listed: Vec<_> = JOBS.iter().flat_map(|(_, it)| it.split(' ')).collect();
+        all.sort_unstable();
+        listed.sort_unstable();
+        assert_eq!(listed, all);
     }
 }

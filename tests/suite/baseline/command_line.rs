@@ -189,19 +189,16 @@ fn an_exported_class_keeps_its_model_on_richer_nodes() {
 #[test]
 fn every_command_has_examples_completions_and_a_manual_page() {
     let help = hostcap(["--help"]).exits(0).stdout;
-    let listed = help
-        .split("Commands:\n")
-        .nth(1)
-        .unwrap()
-        .split("\n\n")
-        .next()
-        .unwrap();
+    let listed = help.split("Options:\n").next().unwrap();
+    assert!(
+        listed.contains("\nJudge VMs and changes:\n  check  "),
+        "{help}"
+    );
+    assert!(listed.lines().all(|line| line.len() <= 100), "{help}");
     let commands = listed
         .lines()
         .filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
-    let commands: Vec<_> = commands
-        .filter(|name| !["", "help"].contains(name))
-        .collect();
+    let commands: Vec<_> = commands.collect();
     assert!(commands.len() >= 20, "{commands:?}");
 
     let pages = tempfile::tempdir().unwrap();
