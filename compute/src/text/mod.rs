@@ -1,7 +1,9 @@
-//! Wording that messages share.
+//! Wording that messages share, and what every reader of text needs.
 
 #[doc(hidden)]
 pub mod fault;
+#[doc(hidden)]
+pub mod xml;
 
 /// `1 host`, `2 hosts`, `3 classes`.
 pub fn count(number: usize, noun: &str) -> String {

@@ -176,7 +176,7 @@ fn a_wrong_file_is_named_for_what_it_is() {
         (&report, "the report of a host"),
         (
             "<domain><name>a</name>\n<devices>",
-            "line 2: the XML is truncated: <devices> is not closed",
+            "line 1: the XML is truncated",
         ),
         (
             "<domain><name>a</nam></domain>",

@@ -12,7 +12,7 @@ mod vcpus;
 mod xml;
 
 use document::Found;
-use xml::{AddressWidth, Cpu, Domain, Hyperv, LaunchSecurity, Switch, choice, number};
+use xml::{Domain, Hyperv, LaunchSecurity, Switch, choice, number};
 
 pub(crate) use rules::LIBVIRT;
 
@@ -21,6 +21,7 @@ use super::problem::Problem;
 use super::qemu_arguments::QemuArguments;
 use crate::baseline::GuestSystem;
 use crate::cpu::{Arch, Component, INVTSC, Release};
+use crate::text::xml::{AddressWidth, Cpu, Part, TRUNCATED, Value as _, first_part};
 use crate::vm::{Clock, Demands, Encryption, FeaturePolicy, Finding, Kind, Manager, Topic, Vm};
 
 const MODES: [(&str, Mode); 4] = [
@@ -49,11 +50,28 @@ const POLICIES: [(&str, FeaturePolicy); 5] = [
 
 /// Reads one `<domain>` or several in a row. A bare `<cpu>` stands for a domain with that CPU.
 pub(crate) fn read(text: &str) -> Result<Vec<Vm>, Problem> {
-    let vm = |found: &Found| {
-        let manager = owner::of(text.get(found.offset..).unwrap_or_default(), false);
-        vm_of(found, manager).map_err(|cause| Problem::at_byte(text, found.offset, cause))
-    };
-    document::domains(text)?.iter().map(vm).collect()
+    let mut vms = Vec::new();
+    let mut rest = text.trim_start();
+    while !rest.is_empty() {
+        let problem = |cause| Problem::at_byte(text, text.len() - rest.len(), cause);
+        let length = match first_part(rest.as_bytes()).map_err(|it| problem(it.to_owned()))? {
+            Part::Unfinished => return Err(problem(TRUNCATED.to_owned())),
+            Part::Other(length) => length,
+            Part::Element(length) => {
+                let xml = &rest[..length];
+                let found = document::domain(xml).map_err(|(at, cause)| {
+                    Problem::at_byte(text, text.len() - rest.len() + at, cause)
+                })?;
+                vms.push(vm_of(&found, owner::of(xml, false)).map_err(problem)?);
+                length
+            }
+        };
+        rest = rest[length..].trim_start();
+    }
+    if vms.is_empty() {
+        return Err(Problem::at_line(1, "expected a <domain> element"));
+    }
+    Ok(vms)
 }
 
 fn vm_of(found: &Found, manager: Option<Manager>) -> Result<Vm, String> {
@@ -106,15 +124,14 @@ fn vm_of(found: &Found, manager: Option<Manager>) -> Result<Vm, String> {
 }
 
 fn read_cpu(cpu: &Cpu, demands: &mut Demands) -> Result<(), String> {
+    if cpu.model.len() > 1 {
+        return Err("<model> occurs twice".to_owned());
+    }
     let mut element = LibvirtCpu {
         mode: choice("the mode of <cpu>", &cpu.mode, &MODES)?.unwrap_or_default(),
         matching: choice("the match of <cpu>", &cpu.matching, &MATCHES)?.unwrap_or_default(),
         check: choice("the check of <cpu>", &cpu.check, &CHECKS)?,
-        model: cpu
-            .model
-            .as_deref()
-            .map(str::trim)
-            .filter(|name| !name.is_empty()),
+        model: cpu.model.first().and_then(|model| model.name.text()),
         features: Vec::new(),
     };
     for feature in &cpu.feature {

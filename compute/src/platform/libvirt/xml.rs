@@ -1,8 +1,9 @@
-//! The parts of a domain that bear on where it can run. Values stay text until they are used, so
-//! that a wrong one is reported in the words of its element.
+//! The parts of a domain that bear on where it can run.
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+
+use crate::text::xml::{Cpu, elements};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -26,74 +27,52 @@ pub(super) struct Domain {
     pub(super) commandline: Vec<CommandLine>,
 }
 
-/// Declares elements of which only attributes are read, and perhaps some children.
-macro_rules! elements {
-    ($($name:ident { $($field:ident: $attribute:literal),* $(; $($child:ident: $type:ty),*)? })*) => {$(
-        #[derive(Default, Deserialize)]
-        #[serde(default)]
-        pub(super) struct $name {
-            $(#[serde(rename = $attribute)] pub(super) $field: Option<String>,)*
-            $($(pub(super) $child: $type,)*)?
-        }
-    )*};
-}
-
 elements! {
-    Metadata { ; libosinfo: Vec<OsInfo> }
-    OsInfo { ; os: Vec<OsId> }
-    OsId { id: "@id" }
-    Memory { unit: "@unit", amount: "$text" }
-    MemoryBacking { ; hugepages: Option<Pages> }
-    Pages { ; page: Vec<Page> }
-    Page { size: "@size", unit: "@unit", nodeset: "@nodeset" }
-    Vcpu { cpuset: "@cpuset", count: "$text" }
-    CpuTune { ; vcpupin: Vec<Pin>, emulatorpin: Vec<Pin>, iothreadpin: Vec<Pin> }
-    Pin { cpuset: "@cpuset" }
-    NumaTune { ; memory: Option<NodeBinding>, memnode: Vec<NodeBinding> }
-    NodeBinding { cell: "@cellid", mode: "@mode", nodeset: "@nodeset" }
-    Os { ; r#type: OsType, kernel: Option<String>, initrd: Option<String> }
-    OsType { arch: "@arch", machine: "@machine" }
-    Features { ; hyperv: Option<Hyperv> }
-    Hyperv {
+    pub(super) Metadata { ; libosinfo: Vec<OsInfo> }
+    pub(super) OsInfo { ; os: Vec<OsId> }
+    pub(super) OsId { id: "@id" }
+    pub(super) Memory { unit: "@unit", amount: "$text" }
+    pub(super) MemoryBacking { ; hugepages: Option<Pages> }
+    pub(super) Pages { ; page: Vec<Page> }
+    pub(super) Page { size: "@size", unit: "@unit", nodeset: "@nodeset" }
+    pub(super) Vcpu { cpuset: "@cpuset", count: "$text" }
+    pub(super) CpuTune { ; vcpupin: Vec<Pin>, emulatorpin: Vec<Pin>, iothreadpin: Vec<Pin> }
+    pub(super) Pin { cpuset: "@cpuset" }
+    pub(super) NumaTune { ; memory: Option<NodeBinding>, memnode: Vec<NodeBinding> }
+    pub(super) NodeBinding { cell: "@cellid", mode: "@mode", nodeset: "@nodeset" }
+    pub(super) Os { ; r#type: OsType, kernel: Option<String>, initrd: Option<String> }
+    pub(super) OsType { arch: "@arch", machine: "@machine" }
+    pub(super) Features { ; hyperv: Option<Hyperv> }
+    pub(super) Hyperv {
         mode: "@mode";
         relaxed: Switch, vapic: Switch, spinlocks: Switch, vpindex: Switch, runtime: Switch, synic: Switch,
         stimer: Switch, reset: Switch, frequencies: Switch, reenlightenment: Switch, tlbflush: Switch,
         ipi: Switch, evmcs: Switch, avic: Switch, emsr_bitmap: Switch, xmm_input: Switch
     }
-    Switch { state: "@state"; direct: Option<Box<Switch>>, extended: Option<Box<Switch>> }
-    Cpu {
-        mode: "@mode", matching: "@match", check: "@check", migratable: "@migratable";
-        model: Option<String>, vendor: Option<String>, feature: Vec<Feature>, topology: Topology,
-        maxphysaddr: Option<AddressWidth>, numa: Numa
-    }
-    Feature { name: "@name", policy: "@policy" }
-    Topology { sockets: "@sockets", dies: "@dies", clusters: "@clusters", cores: "@cores", threads: "@threads" }
-    AddressWidth { mode: "@mode", bits: "@bits", limit: "@limit" }
-    Numa { ; cell: Vec<Cell> }
-    Cell { id: "@id", memory: "@memory", unit: "@unit" }
-    Timers { ; timer: Vec<Timer> }
-    Timer { name: "@name", present: "@present", frequency: "@frequency" }
-    Devices {
+    pub(super) Switch { state: "@state"; direct: Option<Box<Switch>>, extended: Option<Box<Switch>> }
+    pub(super) Timers { ; timer: Vec<Timer> }
+    pub(super) Timer { name: "@name", present: "@present", frequency: "@frequency" }
+    pub(super) Devices {
         ; hostdev: Vec<Device>, interface: Vec<Device>, disk: Vec<Device>, filesystem: Vec<Device>,
         shmem: Vec<Device>, input: Vec<Device>, tpm: Vec<Device>, memory: Vec<Device>, serial: Vec<Device>,
         parallel: Vec<Device>, smartcard: Vec<Device>, video: Vec<Device>, graphics: Vec<Device>,
         crypto: Vec<Device>, iommu: Vec<Device>
     }
-    Device {
+    pub(super) Device {
         kind: "@type", name: "@name", mode: "@mode", managed: "@managed", role: "@role", model_name: "@model";
         source: Vec<Part>, target: Vec<Part>, driver: Vec<Part>, backend: Vec<Part>, model: Vec<Part>,
         teaming: Vec<Part>, gl: Vec<Part>, transient: Vec<IgnoredAny>, auth: Vec<IgnoredAny>
     }
-    Part {
+    pub(super) Part {
         kind: "@type", dev: "@dev", bus: "@bus", model: "@model", enable: "@enable", accel3d: "@accel3d",
         eim: "@eim", file: "@file", dir: "@dir", pool: "@pool", volume: "@volume", name: "@name",
         bridge: "@bridge", network: "@network", path: "@path";
         auth: Vec<IgnoredAny>, address: Vec<PciAddress>, acceleration: Vec<Part>
     }
-    PciAddress { domain: "@domain", bus: "@bus", slot: "@slot", function: "@function" }
-    LaunchSecurity { kind: "@type"; policy: Option<String> }
-    CommandLine { ; arg: Vec<Argument> }
-    Argument { value: "@value" }
+    pub(super) PciAddress { domain: "@domain", bus: "@bus", slot: "@slot", function: "@function" }
+    pub(super) LaunchSecurity { kind: "@type"; policy: Option<String> }
+    pub(super) CommandLine { ; arg: Vec<Argument> }
+    pub(super) Argument { value: "@value" }
 }
 
 impl Switch {

@@ -7,7 +7,7 @@ use hostcap_compute::cpu::{Cpu, MachineType, Tsc};
 use hostcap_compute::host::{Devices, Host, Hugepages, NumaNode, Source};
 
 use super::definition::{Definition, Expander, Side};
-use super::xml;
+use super::xml::{self, Value as _};
 use crate::decode::cpuinfo::topology_of_places;
 
 pub(super) fn host_of(root: xml::Capabilities, expander: &Expander) -> Result<Host, String> {
@@ -18,14 +18,14 @@ pub(super) fn host_of(root: xml::Capabilities, expander: &Expander) -> Result<Ho
         Source::LibvirtCapabilities,
         expander,
     )?;
-    let cells = &root.host.topology.cells.all;
+    let cells = &root.host.topology.cells.cell;
     host.numa = cells.iter().filter_map(numa_node).collect();
     host.numa.sort_by_key(|node| node.id);
 
-    let cpus = || cells.iter().flat_map(|cell| &cell.cpus.all);
+    let cpus = || cells.iter().flat_map(|cell| &cell.cpus.cpu);
     // A core is known by its threads, since core IDs repeat within a socket on some machines.
     let places: Option<Vec<_>> = cpus()
-        .map(|cpu| cpu.socket.0.zip(cpu.siblings.text()))
+        .map(|cpu| cpu.socket.parsed::<u32>().zip(cpu.siblings.text()))
         .collect();
     host.topology = topology_of_places(places.unwrap_or_default());
     host.topology.online_cpus = u32::try_from(cpus().count()).ok().filter(|&n| n > 0);
@@ -39,7 +39,7 @@ pub(super) fn host_of(root: xml::Capabilities, expander: &Expander) -> Result<Ho
     }
     host.hugepages = pools.into_iter().map(hugepages).collect();
 
-    host.machine_types = machine_types(root.guests);
+    host.machine_types = machine_types(root.guest);
     host.devices = root.host.iommu.map(|iommu| {
         Box::new(Devices {
             iommu: iommu.support.is_yes().into(),
@@ -60,19 +60,19 @@ pub(super) fn host_of_cpu(
     let arch = expander.arch_of(element.arch.text(), &definition)?;
     let expansion = expander.expand(&definition, &arch, Side::Host);
     let counter = element
-        .counters
+        .counter
         .iter()
         .find(|counter| counter.name.text() == Some("tsc"));
     let cpu = Cpu {
         vendor: definition.vendor,
         brand: definition.model,
-        family: element.signature.family.0,
-        model: element.signature.model.0,
-        stepping: element.signature.stepping.0,
-        microcode: element.microcode.version.0,
+        family: element.signature.family.parsed(),
+        model: element.signature.model.parsed(),
+        stepping: element.signature.stepping.parsed(),
+        microcode: element.microcode.version.parsed(),
         features: expansion.features,
         unknown: expansion.unknown,
-        physical_address_bits: element.address_width.bits.0,
+        physical_address_bits: element.maxphysaddr.as_ref().and_then(|it| it.bits.parsed()),
         ..Cpu::default()
     };
     Ok(Host {
@@ -81,7 +81,7 @@ pub(super) fn host_of_cpu(
         cpu: Arc::new(cpu),
         tsc: counter.and_then(|counter| {
             Some(Tsc {
-                frequency_hz: counter.frequency.0?,
+                frequency_hz: counter.frequency.parsed()?,
                 scalable: counter.scaling.is_yes(),
             })
         }),
@@ -91,17 +91,23 @@ pub(super) fn host_of_cpu(
 }
 
 fn numa_node(cell: &xml::Cell) -> Option<NumaNode> {
-    let pool = |pages: &xml::Amount| Some((bytes(pages, pages.size.0?)?, pages.count.0?));
+    let pool =
+        |pages: &xml::Amount| Some((bytes(pages, pages.size.parsed()?)?, pages.count.parsed()?));
     let pools: BTreeMap<u64, u64> = cell.pages.iter().filter_map(pool).collect();
-    let mut cpus: Vec<_> = cell.cpus.all.iter().filter_map(|cpu| cpu.id.0).collect();
+    let mut cpus: Vec<_> = cell
+        .cpus
+        .cpu
+        .iter()
+        .filter_map(|cpu| cpu.id.parsed())
+        .collect();
     cpus.sort_unstable();
     Some(NumaNode {
-        id: cell.id.0?,
+        id: cell.id.parsed()?,
         cpus,
         memory_bytes: cell
             .memory
             .count
-            .0
+            .parsed()
             .and_then(|count| bytes(&cell.memory, count)),
         // The smallest size is that of ordinary pages.
         hugepages: pools.into_iter().skip(1).map(hugepages).collect(),
@@ -124,12 +130,12 @@ fn hugepages((size_bytes, total): (u64, u64)) -> Hugepages {
 
 /// The machine types of every guest architecture, as KubeVirt takes them.
 fn machine_types(guests: Vec<xml::Guest>) -> Option<Arc<[MachineType]>> {
-    let arches = guests.into_iter().flat_map(|guest| guest.arches);
+    let arches = guests.into_iter().flat_map(|guest| guest.arch);
     let mut types: Vec<_> = arches
-        .flat_map(|arch| arch.machines)
+        .flat_map(|arch| arch.machine)
         .filter_map(|machine| {
             Some(MachineType {
-                name: machine.name.0?,
+                name: machine.name.text()?.to_owned(),
                 canonical: machine.canonical,
             })
         })

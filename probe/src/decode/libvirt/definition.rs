@@ -1,6 +1,5 @@
 //! A CPU as libvirt writes it: a named model, and how the CPU differs from that.
 
-use std::borrow::Cow;
 use std::sync::{Mutex, PoisonError};
 
 use foldhash::HashMap;
@@ -8,7 +7,7 @@ use hostcap_compute::cpu::catalog::Catalog;
 use hostcap_compute::cpu::{Arch, FeatureSet, Vendor};
 use hostcap_compute::host::{Note, NoteKind};
 
-use super::xml;
+use super::xml::{self, Value as _};
 use crate::decode::unknown;
 
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
@@ -37,13 +36,13 @@ pub(super) struct Expansion {
 
 impl Definition {
     pub(super) fn of(cpu: &xml::Cpu) -> Result<Self, String> {
-        Ok(Self::of_features(&cpu.features)?.with_model_of(cpu))
+        Ok(Self::of_features(&cpu.feature)?.with_model_of(cpu))
     }
 
     /// This definition's features with the model and vendor of `cpu`.
     pub(super) fn with_model_of(self, cpu: &xml::Cpu) -> Self {
         Self {
-            model: cpu.models.first().and_then(|model| model.name.0.clone()),
+            model: cpu.model.first().and_then(|model| model.name.parsed()),
             vendor: cpu.vendor.text().map(Vendor::from),
             ..self
         }
@@ -52,8 +51,8 @@ impl Definition {
     fn of_features(features: &[xml::Feature]) -> Result<Self, String> {
         let (mut plain, mut require, mut disable) = (Vec::new(), Vec::new(), Vec::new());
         for xml::Feature { name, policy } in features {
-            let list = match &**policy {
-                _ if name.is_empty() => return Err("a <feature> has no name".to_owned()),
+            let name = name.text().ok_or("a <feature> has no name")?;
+            let list = match policy.text().unwrap_or_default() {
                 "" => &mut plain,
                 "require" => &mut require,
                 // Neither `force` nor `optional` says that the host has the feature.
@@ -62,11 +61,7 @@ impl Definition {
                 other => return Err(format!("feature {name} has unknown policy {other:?}")),
             };
             // The catalog knows its own names in any case, but not those of other architectures.
-            list.push(if name.bytes().any(|byte| byte.is_ascii_uppercase()) {
-                Cow::Owned(name.to_ascii_lowercase())
-            } else {
-                Cow::Borrowed(&**name)
-            });
+            list.push(name.to_ascii_lowercase());
         }
         Ok(Self {
             plain: plain.into_iter().collect(),
@@ -128,7 +123,7 @@ impl<'a> Expander<'a> {
         }
         let element = format!("<cpu>{text}");
         let list: xml::FeatureList = quick_xml::de::from_str(&element).ok()?;
-        let definition = Definition::of_features(&list.features).ok()?;
+        let definition = Definition::of_features(&list.feature).ok()?;
         lists().insert(text.into(), definition.clone());
         Some(definition)
     }

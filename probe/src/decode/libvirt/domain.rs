@@ -6,11 +6,11 @@ use hostcap_compute::cpu::{Arch, Cpu, FeatureSet, HostModel, HypervisorCaps};
 use hostcap_compute::host::{Host, Note, NoteKind, Sev, Source};
 
 use super::definition::{Definition, Expander, Side};
-use super::xml;
+use super::xml::{self, Value as _};
 
 pub(super) fn host_of(root: &xml::DomainCapabilities, expander: &Expander) -> Result<Host, String> {
-    let modes = || root.cpu.all.iter();
-    let mode = modes().find(|mode| mode.mode.text() == Some("host-model"));
+    let modes = || root.cpu.mode.iter();
+    let mode = modes().find(|mode| mode.name.text() == Some("host-model"));
     let definition = mode.map(Definition::of).transpose()?.unwrap_or_default();
     let arch = expander.arch_of(root.arch.text(), &definition)?;
     let expansion = expander.expand(&definition, &arch, Side::Guest);
@@ -25,7 +25,7 @@ pub(super) fn host_of(root: &xml::DomainCapabilities, expander: &Expander) -> Re
             disable: definition.disable,
         }),
         physical_address_bits: mode
-            .and_then(|mode| mode.address_width.limit.0)
+            .and_then(|mode| mode.maxphysaddr.as_ref()?.limit.parsed())
             // Without an answer from QEMU, libvirt writes 64; x86 addresses have at most 52 bits.
             .filter(|&bits| arch != Arch::X86_64 || bits <= 52),
         ..HypervisorCaps::default()
@@ -64,8 +64,8 @@ pub(super) fn host_of(root: &xml::DomainCapabilities, expander: &Expander) -> Re
 }
 
 fn add_models(mode: &xml::Cpu, guest: &mut HypervisorCaps) {
-    for model in &mode.models {
-        let Some(name) = model.name.0.clone() else {
+    for model in &mode.model {
+        let Some(name) = model.name.parsed() else {
             continue;
         };
         match model.usable.text() {
@@ -82,9 +82,9 @@ fn add_models(mode: &xml::Cpu, guest: &mut HypervisorCaps) {
         }
     }
     for blockers in &mode.blockers {
-        if let Some(blocking) = guest.unusable_models.get_mut(&blockers.model) {
-            let names = blockers.features.iter().map(|feature| &feature.name);
-            blocking.extend(names.filter(|name| !name.is_empty()));
+        let model = blockers.model.text().unwrap_or_default();
+        if let Some(blocking) = guest.unusable_models.get_mut(model) {
+            blocking.extend(blockers.feature.iter().filter_map(|it| it.name.text()));
         }
     }
 }
@@ -96,18 +96,17 @@ fn sev_of(features: &xml::Features) -> Sev {
         launch_security,
         ..
     } = features;
-    let es = sev.supported.is_yes() && sev.max_es_guests.0.is_some_and(|guests| guests > 0);
-    let mut kinds = launch_security.enums.iter().flat_map(|kinds| &kinds.values);
-    let snp =
-        launch_security.supported.is_yes() && kinds.any(|kind| kind.text() == Some("sev-snp"));
+    let es = sev.supported.is_yes() && sev.max_es_guests.parsed() > Some(0_u32);
+    let mut kinds = launch_security.enums.iter().flat_map(|kinds| &kinds.value);
+    let snp = launch_security.supported.is_yes() && kinds.any(|kind| kind.trim() == "sev-snp");
     Sev {
         sev: sev.supported.is_yes().into(),
         es: es.into(),
         snp: (es && snp).into(),
-        max_guests: sev.max_guests.0,
-        max_es_guests: sev.max_es_guests.0,
-        cbit_position: sev.cbit_position.0,
-        reduced_address_bits: sev.reduced_address_bits.0,
+        max_guests: sev.max_guests.parsed(),
+        max_es_guests: sev.max_es_guests.parsed(),
+        cbit_position: sev.cbit_position.parsed(),
+        reduced_address_bits: sev.reduced_address_bits.parsed(),
         ..Sev::default()
     }
 }

@@ -12,6 +12,7 @@ use definition::{Definition, Side};
 use hostcap_compute::cpu::catalog::Catalog;
 use hostcap_compute::cpu::{Arch, FeatureSet};
 use hostcap_compute::host::{Host, Source};
+use xml::Value as _;
 
 use super::format::A_VM;
 use crate::input::stream::{Piece, Stream, Syntax};
@@ -77,7 +78,7 @@ fn host_with_shared_features(text: &str, expander: &Expander) -> Option<Host> {
     let cpu: xml::Cpu = quick_xml::de::from_str(&start).ok()?;
     let definition = expander
         .feature_list(features)
-        .filter(|_| cpu.features.is_empty())?;
+        .filter(|_| cpu.feature.is_empty())?;
     capabilities::host_of_cpu(
         &cpu,
         definition.with_model_of(&cpu),

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::ops::Range;
 
+use hostcap_compute::text::xml::root_name;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -107,11 +108,7 @@ impl<'a> Piece<'a> {
 
     /// The name of an XML piece's root element.
     pub(crate) fn root_name(&self) -> Result<&'a str, String> {
-        let tag = self.text()?.trim_start_matches('<');
-        Ok(tag
-            .split([' ', '\t', '\n', '/', '>'])
-            .next()
-            .unwrap_or_default())
+        as_text(root_name(self.bytes), self.line)
     }
 
     /// Parses XML, whatever the name of its root element.

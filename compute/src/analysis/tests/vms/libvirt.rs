@@ -253,11 +253,11 @@ fn several_domains_are_read_and_faults_are_placed() {
         ),
         (
             "<domain><name>a</name></domain>\n<domain>\n<name>",
-            "f, line 3: ",
+            "f, line 2: the XML is truncated",
         ),
         (
             "<domain><name>a</name></domain>junk",
-            "f, line 1: expected a <domain>",
+            "f, line 1: other text follows",
         ),
         (
             "<domain><name>a</name><cpu mode='best'/></domain>",
