@@ -1,10 +1,11 @@
 //! This replica's view of the cluster.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use hostcap_compute::class::VirtualMachineClass;
 use hostcap_compute::class::status::{Membership, NodeChange, NodeIndex};
+use hostcap_compute::k8s::Interner;
 use hostcap_compute::platform::kubevirt::default_class;
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -17,14 +18,10 @@ pub(crate) struct Cache {
     node_changes: watch::Sender<bool>,
 }
 
-type NodeNames = Arc<Vec<Arc<str>>>;
-
 #[derive(Debug, Default)]
 pub(crate) struct CacheContents {
     pub(crate) nodes: NodeIndex,
     pub(crate) classes: BTreeMap<String, CachedClass>,
-    /// Each distinct `availableNodes` once, since most classes list the same nodes.
-    available_nodes: HashSet<NodeNames>,
     /// The last complete list of the nodes, which are listed after the classes.
     pub(crate) node_list: Option<ListTimes>,
     pub(crate) is_listing_nodes: bool,
@@ -36,23 +33,37 @@ pub(crate) struct ListTimes {
     pub(crate) ended: Instant,
 }
 
+/// A class that shares its `availableNodes`, since most classes list the same nodes.
+#[derive(Debug, PartialEq)]
+pub(crate) struct CompactClass {
+    /// Without its status's `availableNodes`.
+    class: VirtualMachineClass,
+    available_nodes: Arc<[Arc<str>]>,
+}
+
 #[derive(Debug)]
 pub(crate) struct CachedClass {
-    /// Without its status's `availableNodes`.
-    class: Arc<VirtualMachineClass>,
-    available_nodes: NodeNames,
+    compact: Arc<CompactClass>,
     membership: Membership,
     /// When its spec and annotations were first seen as they are.
     pub(crate) edited: Instant,
 }
 
-impl CachedClass {
-    pub(crate) fn name(&self) -> &str {
-        self.class.name()
+impl CompactClass {
+    pub(crate) fn new(mut class: VirtualMachineClass, interner: &mut Interner) -> Self {
+        let status = class.status.as_mut();
+        let mut names = status.map_or_else(Vec::new, |it| std::mem::take(&mut it.available_nodes));
+        names.iter_mut().for_each(|name| interner.share(name));
+        let mut available_nodes = names.into();
+        interner.share(&mut available_nodes);
+        Self {
+            class,
+            available_nodes,
+        }
     }
 
     fn whole(&self) -> VirtualMachineClass {
-        let mut class = VirtualMachineClass::clone(&self.class);
+        let mut class = self.class.clone();
         if let Some(status) = &mut class.status {
             status.available_nodes = self.available_nodes.to_vec();
         }
@@ -67,13 +78,13 @@ impl Cache {
     }
 
     pub(crate) fn class(&self, name: &str) -> Option<VirtualMachineClass> {
-        self.read().classes.get(name).map(CachedClass::whole)
+        self.read().classes.get(name).map(|it| it.compact.whole())
     }
 
     /// `None` unless exactly one class is the default.
     pub(crate) fn default_class_name(&self) -> Option<String> {
         let view = self.read();
-        let class = default_class(view.classes.values().map(|cached| &*cached.class));
+        let class = default_class(view.all_classes());
         class.ok().map(|class| class.name().to_owned())
     }
 
@@ -108,40 +119,25 @@ impl Cache {
 }
 
 impl CacheContents {
-    /// Makes `class` ready to be stored, sharing what it can with what is stored already.
-    pub(crate) fn prepare(&mut self, mut class: VirtualMachineClass) -> CachedClass {
-        let membership = Membership::of(&class);
-        let listed = class
-            .status
-            .as_mut()
-            .map(|s| std::mem::take(&mut s.available_nodes));
-        let available_nodes = self.share(listed.unwrap_or_default());
-        let unedited = self.classes.get(class.name()).filter(|old| {
-            let (old, new) = (&old.class.metadata, &class.metadata);
+    /// Stores a class, in place of any of its name.
+    pub(crate) fn put_class(&mut self, compact: Arc<CompactClass>) {
+        let name = compact.class.name().to_owned();
+        let unedited = self.classes.get(&name).filter(|old| {
+            let (old, new) = (&old.compact.class.metadata, &compact.class.metadata);
             old.uid == new.uid
                 && old.generation == new.generation
                 && old.annotations == new.annotations
         });
-        CachedClass {
-            membership,
-            available_nodes,
+        let cached = CachedClass {
+            membership: Membership::of(&compact.class),
             edited: unedited.map_or_else(Instant::now, |old| old.edited),
-            class: unedited
-                .filter(|old| *old.class == class)
-                .map_or_else(|| Arc::new(class), |old| old.class.clone()),
-        }
+            compact,
+        };
+        self.classes.insert(name, cached);
     }
 
-    fn share(&mut self, mut names: Vec<Arc<str>>) -> NodeNames {
-        if let Some(known) = self.available_nodes.get(&names) {
-            return known.clone();
-        }
-        self.available_nodes
-            .retain(|known| Arc::strong_count(known) > 1);
-        self.nodes.share_names(&mut names);
-        let names = Arc::new(names);
-        self.available_nodes.insert(names.clone());
-        names
+    fn all_classes(&self) -> impl Iterator<Item = &VirtualMachineClass> {
+        self.classes.values().map(|cached| &cached.compact.class)
     }
 
     pub(crate) fn affected_by<'a>(
@@ -150,8 +146,8 @@ impl CacheContents {
     ) -> impl Iterator<Item = &'a str> {
         let classes = self.classes.values();
         classes
-            .filter(|c| !c.class.is_terminating() && c.membership.is_affected_by(change))
-            .map(|cached| cached.class.name())
+            .filter(|c| !c.compact.class.is_terminating() && c.membership.is_affected_by(change))
+            .map(|cached| cached.compact.class.name())
     }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
@@ -160,13 +156,15 @@ impl CacheContents {
 
     /// The names of the classes that are marked as the default, sorted.
     pub(crate) fn defaults(&self) -> impl Iterator<Item = &str> {
-        let classes = self.classes.values().map(|cached| &cached.class);
-        classes.filter(|c| c.is_default()).map(|c| c.name())
+        self.all_classes()
+            .filter(|c| c.is_default())
+            .map(|c| c.name())
     }
 
     pub(crate) fn terminating(&self) -> impl Iterator<Item = &str> {
-        let classes = self.classes.values().map(|cached| &cached.class);
-        classes.filter(|c| c.is_terminating()).map(|c| c.name())
+        self.all_classes()
+            .filter(|c| c.is_terminating())
+            .map(|c| c.name())
     }
 }
 
@@ -174,10 +172,9 @@ impl CacheContents {
 #[cfg(test)]
 impl Cache {
     pub(crate) fn put_class(&self, class: serde_json::Value) {
-        let mut contents = self.write();
-        let cached = contents.prepare(serde_json::from_value(class).unwrap());
-        let name = cached.class.name().to_owned();
-        contents.classes.insert(name, cached);
+        let class = serde_json::from_value(class).unwrap();
+        let compact = CompactClass::new(class, &mut Interner::default());
+        self.write().put_class(compact.into());
     }
 
     pub(crate) fn put_nodes(&self, nodes: impl IntoIterator<Item = serde_json::Value>) {
@@ -212,26 +209,17 @@ mod tests {
     }
 
     #[test]
-    fn classes_that_share_their_nodes_come_back_whole_and_change_apart() {
-        let cache = Cache::default();
-        let whole = |class| serde_json::from_value::<VirtualMachineClass>(class).ok();
-        cache.put_class(listing("a", &["n1", "n2"]));
-        cache.put_class(listing("b", &["n1", "n2"]));
-        assert_eq!(cache.read().available_nodes.len(), 1);
-
-        cache.put_class(listing("a", &["n2"]));
-        assert_eq!(cache.class("a"), whole(listing("a", &["n2"])));
-        assert_eq!(cache.class("b"), whole(listing("b", &["n1", "n2"])));
-        let status = cache.class("b").unwrap().status.unwrap();
-        assert_eq!(status.available_nodes.len(), 2);
-    }
-
-    #[test]
-    fn lists_that_no_class_has_any_more_are_dropped() {
-        let cache = Cache::default();
-        for number in 0..10 {
-            cache.put_class(listing("a", &[&format!("n{number}")]));
-        }
-        assert_eq!(cache.read().available_nodes.len(), 2);
+    fn classes_that_share_their_nodes_come_back_whole() {
+        let mut interner = Interner::default();
+        let whole: [VirtualMachineClass; 3] = [
+            listing("a", &["n1", "n2"]),
+            listing("b", &["n1", "n2"]),
+            listing("c", &["n2"]),
+        ]
+        .map(|class| serde_json::from_value(class).unwrap());
+        let [a, b, c] = whole.clone().map(|it| CompactClass::new(it, &mut interner));
+        assert!(Arc::ptr_eq(&a.available_nodes, &b.available_nodes));
+        assert!(Arc::ptr_eq(&a.available_nodes[1], &c.available_nodes[0]));
+        assert_eq!([a, b, c].map(|compact| compact.whole()), whole);
     }
 }

@@ -4,6 +4,7 @@ use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use hostcap_compute::class::sizing::{Rule, Size, Violation};
 use hostcap_compute::class::{CoreFraction, VirtualMachineClass, sizing};
 use hostcap_compute::k8s::{Pod, Quantity};
+use hostcap_compute::platform::ObjectKind;
 use hostcap_compute::platform::kubevirt::{ClusterContext, NodeRoom};
 use hostcap_compute::text::{count, some_of};
 use hostcap_compute::vm::Answer;
@@ -23,7 +24,6 @@ Examples:
   hostcap fit intel --cores 16 --memory 64Gi --cluster     which nodes have that much free now";
 
 const NODES_SHOWN: usize = 20;
-const LIVE_PODS: &str = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -154,7 +154,7 @@ impl Args {
         let (pods, cluster): (Vec<Pod>, _) = if self.nodes.is_cluster() {
             block_on(async {
                 let client = crate::cluster::connect().await?;
-                let pods = read::list(&client, &read::Kind::PODS, LIVE_PODS).await?;
+                let pods = read::list(&client, ObjectKind::Pod).await?;
                 Ok((pods, read::kubevirt::configuration(&client).await?))
             })?
         } else {

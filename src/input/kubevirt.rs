@@ -2,13 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, Result, anyhow, ensure};
+use anyhow::{Context as _, Result, ensure};
 use hostcap_compute::platform::kubevirt::VmManifest;
 use hostcap_compute::platform::{Definitions, ObjectKind, Role, VmObject};
-use hostcap_compute::text::fault::of_serde;
 use hostcap_controller::read;
 use hostcap_probe::input::walk;
-use serde::Deserialize;
 use serde_json::Value;
 
 use super::Manifest;
@@ -71,12 +69,7 @@ fn add(object: Manifest<Value>, definitions: &mut Definitions) -> Result<()> {
         let manifest = VmManifest::try_from(object.value).context(place)?;
         definitions.vms.push(manifest.into_vm());
     } else if ObjectKind::of("", &kind).is_some_and(completes_vm) {
-        let object = VmObject::deserialize(object.value).map_err(|error| {
-            anyhow!(
-                "{place}: {}",
-                of_serde(&error.to_string(), "a field of this object")
-            )
-        })?;
+        let object = VmObject::from_value(&object.value).with_context(|| place.clone())?;
         definitions.add_manifest(&place, object)?;
     }
     Ok(())

@@ -26,7 +26,7 @@ pub use status_fields::{
 };
 
 use crate::k8s;
-use crate::text::fault::of_serde;
+use crate::text::document::from_value;
 
 /// The API group of classes.
 pub const GROUP: &str = "virtualization.deckhouse.io";
@@ -174,13 +174,17 @@ struct WireClass {
 impl From<WireClass> for VirtualMachineClass {
     fn from(mut wire: WireClass) -> Self {
         drop_nulls(&mut wire.spec);
-        let spec = serde_path_to_error::deserialize(&wire.spec).map_err(|error| {
-            let cause = of_serde(&error.inner().to_string(), "that field");
-            match (error.path().iter().len(), wire.spec.is_null()) {
-                (_, true) => InvalidClass::new("spec", "it is missing"),
-                (0, _) => InvalidClass::new("spec", cause),
-                _ => InvalidClass::new(format!("spec.{}", error.path()), cause),
-            }
+        let spec = from_value(&wire.spec).map_err(|fault| {
+            let fault = fault.in_field("spec");
+            let is_missing = wire.spec.is_null();
+            InvalidClass::new(
+                fault.path(),
+                if is_missing {
+                    "it is missing"
+                } else {
+                    fault.cause()
+                },
+            )
         });
         let mut unknown_fields = Vec::new();
         if let Ok(Ok(understood)) = spec.as_ref().map(serde_json::to_value::<&ClassSpec>) {
@@ -301,7 +305,7 @@ mod tests {
             (json!({}), "spec: the object has no cpu"),
             (
                 json!({"cpu": host, "tolerations": "all"}),
-                "spec.tolerations: the value in that field must be a list",
+                "spec.tolerations: the value must be a list",
             ),
             (json!({"cpu": {"type": "Best"}}), "spec.cpu.type: "),
             (json!({"cpu": {"type": "Model"}}), "spec.cpu.model: "),

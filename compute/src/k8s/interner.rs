@@ -1,37 +1,60 @@
-//! One copy of each value that many of a cluster's objects have.
+//! One copy of each value that many hosts, pods or VMs have.
 
+use std::any::{Any, TypeId};
 use std::hash::Hash;
 use std::sync::Arc;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
-/// Makes equal values share one allocation.
-#[derive(Debug)]
-pub(crate) struct Interner<T: ?Sized>(HashSet<Arc<T>>);
+/// Makes equal values of any type share one allocation, and forgets those that nothing else holds.
+#[derive(Debug, Default)]
+pub struct Interner(HashMap<TypeId, Box<dyn Any + Send + Sync>>);
 
-impl<T: ?Sized> Default for Interner<T> {
-    fn default() -> Self {
-        Self(HashSet::default())
+/// The values of one type.
+struct Table<T: ?Sized> {
+    values: HashSet<Arc<T>>,
+    /// How many the last sweep left.
+    kept: usize,
+}
+
+impl Interner {
+    /// Replaces `value` with an equal one that was seen before, if there is one.
+    pub fn share<T: Eq + Hash + Send + Sync + ?Sized + 'static>(&mut self, value: &mut Arc<T>) {
+        let table = self.0.entry(TypeId::of::<T>()).or_insert_with(|| {
+            let values = HashSet::<Arc<T>>::default();
+            Box::new(Table { values, kept: 0 })
+        });
+        let Some(Table::<T> { values, kept }) = table.downcast_mut() else {
+            return;
+        };
+        if let Some(known) = values.get(value) {
+            *value = known.clone();
+            return;
+        }
+        values.insert(value.clone());
+        // A sweep visits every value, so waiting until they have doubled keeps the cost of each constant.
+        if values.len() > 2 * *kept {
+            values.retain(|value| Arc::strong_count(value) > 1);
+            *kept = values.len();
+        }
     }
 }
 
-impl<T: Eq + Hash + ?Sized> Interner<T> {
-    /// Replaces `value` with the first equal one that was seen.
-    pub(crate) fn share(&mut self, value: &mut Arc<T>) {
-        match self.0.get(value) {
-            Some(known) => *value = known.clone(),
-            None => {
-                self.0.insert(value.clone());
-            }
-        }
-    }
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-    /// Drops the values that nothing else holds any more.
-    pub(crate) fn forget_unused(&mut self) {
-        self.0.retain(|value| Arc::strong_count(value) > 1);
-    }
-
-    pub(crate) fn iter(&self) -> impl ExactSizeIterator<Item = &Arc<T>> {
-        self.0.iter()
+    #[test]
+    fn a_value_is_shared_while_it_is_held_and_forgotten_afterwards() {
+        let mut interner = Interner::default();
+        let mut shared = |number: u32| {
+            let mut value = Arc::new(number);
+            interner.share(&mut value);
+            value
+        };
+        let held = shared(0);
+        let dropped: Vec<_> = (1..200).map(|n| Arc::downgrade(&shared(n))).collect();
+        assert!(Arc::ptr_eq(&held, &shared(0)));
+        assert!(dropped.iter().filter(|it| it.strong_count() > 0).count() <= 4);
     }
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use crate::cpu::{HypervisorCaps, MachineType};
 
 /// An object's labels, packed by key prefix. Like nodes have the same hundreds of labels under a
-/// few prefixes, so a [`NodeInterner`](crate::node::NodeInterner) can store each family once.
+/// few prefixes, so an [`Interner`](super::Interner) can store each family once.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Labels {
     /// Sorted by [`rank`].
@@ -20,16 +20,44 @@ pub struct Labels {
 }
 
 /// What a Node's labels say that a guest can get.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub(crate) struct LabelMeaning {
     pub(crate) guest: Option<Arc<HypervisorCaps>>,
     pub(crate) machine_types: Option<Arc<[MachineType]>>,
 }
 
-/// The meaning is decoded at first use, or shared by an interner. It is kept with the labels, so
-/// that a Node which is given other labels cannot keep the old meaning.
+/// A meaning, which is decoded at first use. Two are equal if they are read from the very same
+/// interned families, so like Nodes decode theirs once.
+#[derive(Default)]
+pub(crate) struct LazyMeaning {
+    pub(crate) read_from: Vec<Arc<Family>>,
+    pub(crate) decoded: OnceLock<LabelMeaning>,
+}
+
+impl LazyMeaning {
+    fn addresses(&self) -> impl Iterator<Item = *const Family> {
+        self.read_from.iter().map(Arc::as_ptr)
+    }
+}
+
+impl PartialEq for LazyMeaning {
+    fn eq(&self, other: &Self) -> bool {
+        self.addresses().eq(other.addresses())
+    }
+}
+
+impl Eq for LazyMeaning {}
+
+impl Hash for LazyMeaning {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.addresses().for_each(|address| address.hash(state));
+    }
+}
+
+/// The meaning is kept with the labels, so that a Node which is given other labels cannot keep the
+/// old one.
 #[derive(Clone, Default)]
-pub(crate) struct Cached(pub(crate) OnceLock<LabelMeaning>);
+pub(crate) struct Cached(pub(crate) OnceLock<Arc<LazyMeaning>>);
 
 impl PartialEq for Cached {
     fn eq(&self, _: &Self) -> bool {

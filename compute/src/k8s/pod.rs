@@ -6,7 +6,8 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::{
-    Labels, PodProfile, PodTerms, Quantity, Resource, Resources, SpreadConstraint, null_as_empty,
+    Interner, Labels, PodProfile, PodTerms, Quantity, Resource, Resources, SpreadConstraint,
+    null_as_empty,
 };
 
 /// Deserializes from a whole Pod. Two are equal unless something changed that a scheduler reads.
@@ -72,6 +73,15 @@ struct NamespaceMetadata {
 }
 
 impl Pod {
+    /// Shares its requests, limits and node selector with like pods.
+    pub fn intern(&mut self, interner: &mut Interner) {
+        interner.share(&mut self.requests);
+        if let Some(launcher) = &mut self.launcher {
+            interner.share(&mut launcher.node_selector);
+            interner.share(&mut launcher.limits);
+        }
+    }
+
     /// Its namespace and its name.
     pub(crate) fn key(&self) -> (&str, &str) {
         (&self.profile.namespace, &self.name)

@@ -1,14 +1,13 @@
 //! The little of a Kubernetes Node that hostcap needs.
 
 mod decode;
-mod interner;
 pub mod keys;
 mod obstacle;
+mod sharing;
 mod wire;
 
 use std::sync::Arc;
 
-pub use interner::NodeInterner;
 pub(crate) use obstacle::Obstacle;
 use serde::Deserialize;
 
@@ -122,9 +121,8 @@ impl Node {
     }
 
     fn meaning(&self) -> &LabelMeaning {
-        self.labels
-            .meaning
-            .0
+        let lazy = self.labels.meaning.0.get_or_init(Arc::default);
+        lazy.decoded
             .get_or_init(|| decode::meaning_of(&self.labels))
     }
 

@@ -2,60 +2,16 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use serde::Deserialize;
-
 use super::kubevirt::{
-    self, AnyVirtualMachine, ClusterContext, ContextObject, VirtualMachine, VirtualMachineInstance,
+    self, ClusterContext, ContextObject, VirtualMachine, VirtualMachineInstance,
 };
+use super::object::{Object, VmObject};
 use super::problem::{InvalidDefinition, Problem};
-use super::proxmox::{self, capi};
-use super::{ObjectKind, Role, collected, format, libvirt, nova};
-use crate::class::VirtualMachineClass;
+use super::{ObjectKind, Role, collected, format, libvirt, nova, proxmox};
 use crate::fleet::{Census, Fleet, Gap, VmIdentity};
-use crate::host::{FailedRead, VmInventory};
-use crate::k8s::{DisruptionBudget, LonghornReplica, Namespace, Pod, Policies, ResourceQuota};
+use crate::host::VmInventory;
+use crate::k8s::{Interner, Namespace, Pod, Policies};
 use crate::vm::{Kind, Vm};
-
-/// A Kubernetes object of any kind. Those that say nothing of a VM are ignored.
-#[derive(Debug, Deserialize)]
-pub struct VmObject(Object);
-
-#[derive(Debug, Deserialize)]
-#[serde(tag = "kind")]
-enum Object {
-    #[serde(alias = "InternalVirtualizationVirtualMachine")]
-    VirtualMachine(AnyVirtualMachine),
-    #[serde(alias = "InternalVirtualizationVirtualMachineInstance")]
-    VirtualMachineInstance(Box<VirtualMachineInstance>),
-    VirtualMachinePool(Box<kubevirt::Pool>),
-    VirtualMachineInstanceReplicaSet(Box<kubevirt::ReplicaSet>),
-    Template(Box<kubevirt::OpenShiftTemplate>),
-    #[serde(alias = "InternalVirtualizationKubeVirt")]
-    KubeVirt(Box<kubevirt::KubeVirt>),
-    VirtualMachineClusterInstancetype(kubevirt::Instancetype),
-    VirtualMachineInstancetype(kubevirt::Instancetype),
-    VirtualMachineClusterPreference(kubevirt::Preference),
-    VirtualMachinePreference(kubevirt::Preference),
-    ControllerRevision(kubevirt::Revision),
-    PersistentVolumeClaim(kubevirt::VolumeClaim),
-    PersistentVolume(kubevirt::PersistentVolume),
-    NetworkAttachmentDefinition(kubevirt::NetworkAttachment),
-    DataSource(kubevirt::DataSource),
-    #[serde(alias = "InternalVirtualizationVirtualMachineInstanceMigration")]
-    VirtualMachineInstanceMigration(kubevirt::Migration),
-    ResourceQuota(ResourceQuota),
-    PodDisruptionBudget(DisruptionBudget),
-    Replica(LonghornReplica),
-    VirtualMachineClass(Box<VirtualMachineClass>),
-    Pod(Box<Pod>),
-    Namespace(Namespace),
-    ProxmoxMachine(Box<capi::Machine>),
-    ProxmoxMachineTemplate(Box<capi::Template>),
-    VmInventory(Box<VmInventory>),
-    FailedRead(Box<FailedRead>),
-    #[serde(other)]
-    Other,
-}
 
 /// ```
 /// use hostcap_compute::platform::Definitions;
@@ -84,7 +40,7 @@ pub struct Definitions {
     pub gaps: Vec<Gap>,
     /// A manifest gave the KubeVirt object. One manifest may replace a cluster's own.
     has_config_manifest: bool,
-    interner: kubevirt::ObjectInterner,
+    interner: Interner,
     deckhouse_vms: Vec<kubevirt::DeckhouseVm>,
     wrapped_vms: Vec<kubevirt::WrappedVm>,
     /// The VMs that no other file completes.
@@ -188,52 +144,32 @@ impl Definitions {
         let at_place = |cause| InvalidDefinition::new(place, cause);
         let context = &mut self.context;
         match manifest.0 {
-            Object::VirtualMachine(AnyVirtualMachine::KubeVirt(vm)) => {
+            Object::Vm(vm) => {
                 self.places
                     .insert(vm.metadata.qualified_name(), place.to_owned());
                 self.vms.push(*vm);
             }
-            Object::VirtualMachine(AnyVirtualMachine::Deckhouse(vm)) => {
-                self.deckhouse_vms.push(*vm)
-            }
-            Object::VirtualMachinePool(pool) => self.wrapped_vms.push((*pool).into()),
-            Object::VirtualMachineInstanceReplicaSet(set) => self.wrapped_vms.push((*set).into()),
+            Object::DeckhouseVm(vm) => self.deckhouse_vms.push(*vm),
+            Object::Pool(pool) => self.wrapped_vms.push((*pool).into()),
+            Object::ReplicaSet(set) => self.wrapped_vms.push((*set).into()),
             Object::Template(template) => {
-                let vms = template.into_vms().map_err(at_place)?;
+                let vms = template.into_vms().map_err(|it| at_place(it.to_string()))?;
                 if vms.is_empty() {
                     return Ok(false);
                 }
                 self.wrapped_vms.extend(vms);
             }
-            Object::KubeVirt(it) if self.has_config_manifest && context.contradicts(&it) => {
+            Object::Context(ContextObject::Config(it))
+                if self.has_config_manifest && context.contradicts(&it) =>
+            {
                 let cause = "an earlier KubeVirt object has another configuration; give only the cluster's own";
                 return Err(at_place(cause.to_owned()));
             }
-            Object::KubeVirt(it) => {
-                self.has_config_manifest = true;
-                context.add(ContextObject::Config(it));
+            Object::Context(object) => {
+                self.has_config_manifest |= matches!(object, ContextObject::Config(_));
+                context.add(object);
             }
-            Object::VirtualMachineClusterInstancetype(it) => {
-                context.add(ContextObject::ClusterInstancetype(it))
-            }
-            Object::VirtualMachineInstancetype(it) => context.add(ContextObject::Instancetype(it)),
-            Object::VirtualMachineClusterPreference(it) => {
-                context.add(ContextObject::ClusterPreference(it))
-            }
-            Object::VirtualMachinePreference(it) => context.add(ContextObject::Preference(it)),
-            Object::ControllerRevision(it) => context.add(ContextObject::Revision(it)),
-            Object::PersistentVolumeClaim(it) => context.add(ContextObject::Claim(it)),
-            Object::PersistentVolume(it) => context.add(ContextObject::Volume(it)),
-            Object::NetworkAttachmentDefinition(it) => context.add(ContextObject::Network(it)),
-            Object::DataSource(it) => context.add(ContextObject::DataSource(it)),
-            Object::VirtualMachineInstanceMigration(it) => {
-                context.add(ContextObject::Migration(it))
-            }
-            Object::ResourceQuota(it) => context.add(ContextObject::Quota(it)),
-            Object::PodDisruptionBudget(it) => context.add(ContextObject::Budget(it)),
-            Object::Replica(it) => context.add(ContextObject::Replica(it)),
-            Object::VirtualMachineClass(it) => context.add(ContextObject::Class(it)),
-            Object::VirtualMachineInstance(instance) => {
+            Object::Instance(instance) => {
                 self.gaps.extend(instance.is_cut_short().then(|| Gap {
                     subject: instance.metadata.qualified_name(),
                     host: None,
@@ -244,7 +180,7 @@ impl Definitions {
                 self.instances.push(*instance);
             }
             Object::Pod(mut pod) => {
-                self.interner.intern_pod(&mut pod);
+                pod.intern(&mut self.interner);
                 self.pods.push(*pod);
             }
             Object::Namespace(namespace) => self.namespaces.push(namespace),

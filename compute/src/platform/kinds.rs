@@ -1,7 +1,11 @@
 //! The kinds of Kubernetes object that hostcap reads, from files or from a cluster.
 
+use serde::Deserialize;
+
 use crate::class;
 use crate::host::{FailedRead, VmInventory};
+use crate::text::document::Part;
+use crate::text::fault::Fault;
 
 /// What the objects of a kind tell hostcap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,6 +112,16 @@ impl ObjectKind {
             }
             kind => Some(*kind),
         }
+    }
+
+    /// The kind that an object says it has; `None` for one that hostcap does not read.
+    pub fn of_object(object: Part<'_>) -> Result<Option<Self>, Fault> {
+        #[derive(Deserialize)]
+        struct Head<'d> {
+            kind: &'d str,
+        }
+        let api_version = object.field("apiVersion").as_text().unwrap_or_default();
+        Ok(Self::of(api_version, Head::deserialize(object)?.kind))
     }
 
     /// The kinds that have this role.

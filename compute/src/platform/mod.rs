@@ -9,6 +9,7 @@ pub mod kubevirt;
 pub(crate) mod libvirt;
 mod libvirt_cpu;
 mod nova;
+mod object;
 mod outline;
 mod problem;
 pub(crate) mod proxmox;
@@ -17,6 +18,7 @@ mod qemu_arguments;
 mod restart;
 pub(crate) mod writer;
 
-pub use definitions::{Definitions, VmObject, Workloads};
+pub use definitions::{Definitions, Workloads};
 pub use kinds::{ObjectKind, Role};
+pub use object::VmObject;
 pub use problem::InvalidDefinition;

@@ -1,7 +1,10 @@
-//! What serde and the XML library find wrong, said in the user's terms by every reader.
+//! What is wrong in a document, said in the user's terms by every reader.
+
+use std::fmt::{self, Display};
 
 use quick_xml::errors::IllFormedError;
 use quick_xml::{DeError, Error};
+use serde::de::{self, Expected, Unexpected};
 
 /// The cause of a fault in XML, without its place.
 pub fn of_xml(error: &DeError) -> String {
@@ -27,71 +30,124 @@ pub fn of_xml(error: &DeError) -> String {
     }
 }
 
-/// serde hands a format the faults of a value only as text, so they are told apart by their first
-/// words. Any other message comes from one of hostcap's own types, and stays as it is.
-/// `near` names the value's place. The value itself is left out, since it may be a password.
-pub fn of_serde(message: &str, near: &str) -> String {
-    // hostcap's own types put a field's path first, which says more than any line.
-    if let Some((path, rest)) = message.split_once(": ").filter(|(path, _)| is_path(path)) {
-        return format!("{path}: {}", of_serde(rest, "that field"));
+/// A value of JSON or YAML that does not fit its type. It names the field, and leaves the value
+/// out, since that may be a password.
+#[derive(Debug)]
+pub struct Fault(Box<Details>);
+
+#[derive(Debug)]
+struct Details {
+    /// As in `.spec.volumes[0]`.
+    path: String,
+    cause: String,
+    /// The cause quotes what a visitor expects.
+    is_of_visitor: bool,
+}
+
+impl Fault {
+    #[cold]
+    fn new(cause: String) -> Self {
+        Self(Box::new(Details {
+            path: String::new(),
+            cause,
+            is_of_visitor: false,
+        }))
     }
-    let plain = message.replace('`', "");
-    if message.starts_with("invalid type: ") || message.starts_with("invalid value: ") {
-        wrong_value(
-            message.rsplit(", expected ").next().unwrap_or_default(),
-            near,
-        )
-    } else if message.starts_with("invalid length ") || message.starts_with("data did not match") {
-        wrong_value("", near)
-    } else if let Some(field) = plain.strip_prefix("missing field ") {
-        missing(field)
-    } else if let Some(field) = plain.strip_prefix("duplicate field ") {
-        format!("{field} occurs twice")
-    } else {
-        reword_unknown_name(message)
+
+    #[cold]
+    pub(super) fn must_be(needed: &str) -> Self {
+        Self::new(format!("the value must be {needed}"))
+    }
+
+    #[cold]
+    fn unknown_name(name: &str, known: &[&str]) -> Self {
+        let known: Vec<_> = known.iter().copied().filter(|it| !it.is_empty()).collect();
+        let name = name_or(name, "the text");
+        Self::new(format!("{name} is not one of {}", known.join(", ")))
+    }
+
+    /// The same fault, seen from the object that has the faulty value under this key.
+    #[cold]
+    #[must_use]
+    pub fn in_field(mut self, key: &str) -> Self {
+        self.0.path = format!(".{}{}", name_or(key, "?"), self.0.path);
+        self
+    }
+
+    /// The same fault, seen from the list that has the faulty value at this index.
+    #[cold]
+    #[must_use]
+    pub fn in_item(mut self, index: usize) -> Self {
+        self.0.path = format!("[{index}]{}", self.0.path);
+        self
+    }
+
+    /// serde reads flattened fields from a copy of its own, where they lose their names, and says
+    /// what it expects of them in Rust's terms.
+    #[cold]
+    pub(super) fn of_flattened(self) -> Self {
+        match self.0.is_of_visitor && self.0.path.is_empty() {
+            true => Self::new("one of its fields has the wrong form".to_owned()),
+            false => self,
+        }
+    }
+
+    /// As in `spec.volumes[0]`. It is empty for the outermost value.
+    pub fn path(&self) -> &str {
+        self.0.path.strip_prefix('.').unwrap_or(&self.0.path)
+    }
+
+    /// What is wrong there.
+    pub fn cause(&self) -> &str {
+        &self.0.cause
     }
 }
 
-fn is_path(text: &str) -> bool {
-    let mut parts = text.split(['.', '[']);
-    !text.contains(' ') && matches!(parts.next(), Some("metadata" | "spec" | "status"))
+impl Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.path() {
+            "" => f.write_str(self.cause()),
+            path => write!(f, "{path}: {}", self.cause()),
+        }
+    }
 }
 
-/// `expected` is in the words of serde, of the YAML library, or of one of hostcap's own types.
-pub fn wrong_value(expected: &str, near: &str) -> String {
-    let is_integer =
-        expected.starts_with(['i', 'u']) && expected.ends_with(|c: char| c.is_ascii_digit());
-    let needed = match expected {
-        _ if is_integer || expected == "usize" => "a whole number in range",
-        _ if expected.starts_with("struct ") => "an object",
-        "a map" | "mapping start" => "an object",
-        "a sequence" | "sequence start" => "a list",
-        "a string" | "string scalar" => "text",
-        "a boolean" | "boolean" => "true or false",
-        _ if expected.starts_with("a ") || expected.starts_with("an ") => expected,
-        _ => return format!("the value in {near} has the wrong form"),
-    };
-    format!("the value in {near} must be {needed}")
-}
+impl std::error::Error for Fault {}
 
-/// The cause for a required field that an object lacks.
-pub fn missing(field: &str) -> String {
-    format!("the object has no {field}")
-}
+impl de::Error for Fault {
+    fn custom<T: Display>(cause: T) -> Self {
+        Self::new(cause.to_string())
+    }
 
-/// Rewords serde's ``unknown variant `x`, expected one of `a`, `b` `` as `x is not one of a, b`.
-/// Any other message stays as it is.
-fn reword_unknown_name(message: &str) -> String {
-    let found = ["unknown variant ", "unknown field "].map(|words| message.split_once(words));
-    let Some((before, rest)) = found.into_iter().flatten().next() else {
-        return message.to_owned();
-    };
-    let (name, known) = rest.rsplit_once(", expected ").unwrap_or((rest, "known"));
-    let known = known.replace("``, ", "").replace('`', "");
-    format!(
-        "{before}{} is not {known}",
-        name_or(name.trim_matches('`'), "the text")
-    )
+    fn invalid_type(_: Unexpected<'_>, expected: &dyn Expected) -> Self {
+        let mut fault = Self::must_be(&expected.to_string());
+        fault.0.is_of_visitor = true;
+        fault
+    }
+
+    fn invalid_value(found: Unexpected<'_>, expected: &dyn Expected) -> Self {
+        Self::invalid_type(found, expected)
+    }
+
+    fn invalid_length(_: usize, _: &dyn Expected) -> Self {
+        Self::new("the list has the wrong length".to_owned())
+    }
+
+    fn unknown_variant(name: &str, known: &'static [&'static str]) -> Self {
+        Self::unknown_name(name, known)
+    }
+
+    fn unknown_field(name: &str, known: &'static [&'static str]) -> Self {
+        Self::unknown_name(name, known)
+    }
+
+    fn missing_field(field: &'static str) -> Self {
+        Self::new(format!("the object has no {field}"))
+    }
+
+    fn duplicate_field(field: &'static str) -> Self {
+        Self::new(format!("{field} occurs twice"))
+    }
 }
 
 /// A key or a keyword as the user wrote it. Anything else may be a stray line with a password, so

@@ -1,6 +1,8 @@
 //! Wording that messages share, and what every reader of text needs.
 
 #[doc(hidden)]
+pub mod document;
+#[doc(hidden)]
 pub mod fault;
 #[doc(hidden)]
 pub mod xml;

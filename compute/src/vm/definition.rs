@@ -94,6 +94,13 @@ impl fmt::Display for Kind {
 }
 
 impl Vm {
+    /// Shares its demands with like VMs, of which a cluster has thousands.
+    pub fn intern(&mut self, interner: &mut crate::k8s::Interner) {
+        for demands in [&mut self.demands].into_iter().chain(&mut self.live) {
+            interner.share(demands);
+        }
+    }
+
     pub(crate) fn new(name: impl Into<String>, kind: Kind, demands: Demands) -> Self {
         Self {
             name: name.into(),

@@ -24,13 +24,16 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use hostcap_compute::cpu::catalog::Catalog;
+use hostcap_compute::node::Node;
+use hostcap_compute::platform::ObjectKind;
 use k8s_openapi::jiff::Timestamp;
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 
 use self::metrics::ControllerMetrics;
 use self::queue::WorkQueue;
 use crate::cache::Cache;
 use crate::client::Client;
+use crate::read::{self, Store};
 use crate::runtime::{Gate, Leadership, Metrics, Shutdown};
 
 pub(crate) struct Settings {
@@ -49,7 +52,7 @@ pub(crate) struct Controller {
     settings: Settings,
     metrics: ControllerMetrics,
     queue: WorkQueue,
-    relist_nodes: Notify,
+    nodes: Store<Node>,
     has_terminating_class: watch::Sender<bool>,
 }
 
@@ -61,7 +64,9 @@ impl Controller {
             settings,
             metrics: ControllerMetrics::new(metrics),
             queue: WorkQueue::default(),
-            relist_nodes: Notify::new(),
+            nodes: Store::new(ObjectKind::Node, |_, json, interner| {
+                read::node::decode(json, interner)
+            }),
             has_terminating_class: watch::Sender::new(false),
         }
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use hostcap_compute::class::{ClassStatus, FINALIZER, FROZEN_ANNOTATION, VirtualMachineClass};
 use hostcap_compute::k8s::Metadata;
+use hostcap_compute::platform::ObjectKind;
 use json_patch::jsonptr::PointerBuf;
 use json_patch::{AddOperation, PatchOperation};
 use kube::api::{Patch, PatchParams};
@@ -11,7 +12,6 @@ use kube::core::Request;
 use serde::{Deserialize, Serialize};
 
 use crate::client::{CONTROLLER_NAME, Client, Error};
-use crate::read::Kind;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Written {
@@ -103,7 +103,7 @@ async fn patch_metadata(
         ..params()
     };
     let patch = Patch::Merge(Object { metadata });
-    let request = Request::new(Kind::CLASSES.path).patch(class.name(), &params, &patch);
+    let request = Request::new(ObjectKind::Class.path()).patch(class.name(), &params, &patch);
     send(client, request.map_err(kube::Error::BuildRequest)?).await
 }
 
@@ -120,7 +120,7 @@ pub(super) async fn replace_status(
         )?,
         add(["status"], status)?,
     ]));
-    let classes = Request::new(Kind::CLASSES.path);
+    let classes = Request::new(ObjectKind::Class.path());
     let request = classes.patch_subresource("status", class.name(), &params(), &patch);
     // The patch takes several times the memory of its text, so it does not wait for the answer.
     drop(patch);

@@ -246,7 +246,7 @@ impl Reconciler<'_> {
         let view = self.controller.cache.read();
         let is_fresh = view.node_list.is_some_and(will_do);
         if !is_fresh && !view.is_listing_nodes {
-            self.controller.relist_nodes.notify_waiters();
+            self.controller.nodes.relist.notify_waiters();
         }
         is_fresh
     }

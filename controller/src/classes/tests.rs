@@ -98,7 +98,7 @@ impl Stage {
             leading_since: self.leading_since,
             events: Recorder::new("us"),
         };
-        let relist = self.controller.relist_nodes.notified();
+        let relist = self.controller.nodes.relist.notified();
         let mut progress = self.progress.take();
         progress.iter_mut().for_each(|p| p.freezer.skip_pause());
         self.progress = reconciler.run("a", progress).await;

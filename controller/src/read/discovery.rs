@@ -1,8 +1,9 @@
 //! Whether the cluster has a kind at all.
 
+use hostcap_compute::platform::ObjectKind;
 use serde::Deserialize;
 
-use super::{Kind, get};
+use super::get_json;
 use crate::client::Client;
 
 #[derive(Deserialize)]
@@ -17,8 +18,8 @@ struct Resource {
 
 /// Whether the API server's discovery document shows that the kind's CRD is not installed.
 /// Kubernetes' own kinds are never absent.
-pub(super) async fn is_absent(client: &Client, kind: &Kind) -> bool {
-    let mut parts = kind.path.rsplitn(3, '/');
+pub(super) async fn is_absent(client: &Client, kind: ObjectKind) -> bool {
+    let mut parts = kind.path().rsplitn(3, '/');
     let (Some(plural), Some(version), Some(group)) = (parts.next(), parts.next(), parts.next())
     else {
         return false;
@@ -27,8 +28,9 @@ pub(super) async fn is_absent(client: &Client, kind: &Kind) -> bool {
     if !group.contains('.') {
         return false;
     }
-    match get::<Discovery>(client, group, version).await {
-        Ok(Some(found)) => found.resources.iter().all(|it| it.name != plural),
+    match get_json(client, group, version).await {
+        Ok(Some(json)) => serde_json::from_str::<Discovery>(json.get())
+            .is_ok_and(|found| found.resources.iter().all(|it| it.name != plural)),
         Ok(None) => true,
         Err(_) => false,
     }

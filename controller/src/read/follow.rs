@@ -13,6 +13,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use futures::AsyncBufReadExt;
+use hostcap_compute::platform::ObjectKind;
 use kube::core::params::WatchParams;
 use kube::core::{Request, Status};
 use serde::Deserialize;
@@ -20,9 +21,8 @@ use serde_json::value::RawValue;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::kind::Identity;
 use super::pages::Pages;
-use super::{Kind, decode};
+use super::{Identity, default_fields};
 use crate::client::{Backoff, Client, Error};
 
 /// A watch that ends sooner than this does not count as a success.
@@ -67,14 +67,14 @@ enum LineType {
     Error,
 }
 
-/// Follows the objects that match the field selector `fields`, which may be empty.
+type Handler<'h> = dyn FnMut(WatchEvent<'_>) + Send + 'h;
+
 /// Lists again whenever the watch cannot be resumed, or `relist.notify_waiters()` is called.
-pub(crate) async fn follow(
+pub(super) async fn follow(
     client: &Client,
-    kind: &Kind,
-    fields: &str,
+    kind: ObjectKind,
     relist: &Notify,
-    mut handle: impl FnMut(WatchEvent<'_>),
+    handle: &mut Handler<'_>,
 ) -> Infallible {
     let mut backoff = Backoff::default();
     loop {
@@ -83,7 +83,7 @@ pub(crate) async fn follow(
             handle(WatchEvent::Listed(object));
             Ok(())
         };
-        let failure = match Pages::new(client, kind, fields).read(&mut each).await {
+        let failure = match Pages::new(client, kind, "").read(&mut each).await {
             Err(error) => error,
             Ok(version) => {
                 // Only a request from now on counts, and several count as one.
@@ -92,13 +92,12 @@ pub(crate) async fn follow(
                 let mut watch = Watch {
                     client,
                     kind,
-                    fields,
                     version,
                     heard: Instant::now(),
                 };
                 tokio::select! {
                     () = requested => continue,
-                    error = watch.resume(&mut backoff, &mut handle) => error,
+                    error = watch.resume(&mut backoff, handle) => error,
                 }
             }
         };
@@ -110,8 +109,7 @@ pub(crate) async fn follow(
 /// Where a list has been followed to.
 struct Watch<'a> {
     client: &'a Client,
-    kind: &'a Kind,
-    fields: &'a str,
+    kind: ObjectKind,
     version: String,
     /// When a list, an event or the orderly end of a watch last showed that changes arrive.
     heard: Instant,
@@ -119,11 +117,7 @@ struct Watch<'a> {
 
 impl Watch<'_> {
     /// Watches again and again, until only a new list can help.
-    async fn resume(
-        &mut self,
-        backoff: &mut Backoff,
-        handle: &mut impl FnMut(WatchEvent<'_>),
-    ) -> Error {
+    async fn resume(&mut self, backoff: &mut Backoff, handle: &mut Handler<'_>) -> Error {
         let mut seconds = fastrand::u32(WATCH_SECONDS);
         loop {
             let began = Instant::now();
@@ -142,7 +136,7 @@ impl Watch<'_> {
                     sleep(pause).await;
                 }
                 // Only a list tells whether the kind is gone.
-                Err(error) if error.is_not_found() => return Error::CutShort(self.kind.path),
+                Err(error) if error.is_not_found() => return Error::CutShort(self.kind.path()),
                 // 410 says that the version is too old, and 504 that it is too new.
                 Err(error) if !error.is_transient() || matches!(error.code(), Some(410 | 504)) => {
                     return error;
@@ -156,15 +150,11 @@ impl Watch<'_> {
     }
 
     /// Returns whether the watch lasted and then ended in order.
-    async fn watch(
-        &mut self,
-        seconds: u32,
-        handle: &mut impl FnMut(WatchEvent<'_>),
-    ) -> Result<bool, Error> {
+    async fn watch(&mut self, seconds: u32, handle: &mut Handler<'_>) -> Result<bool, Error> {
         let (client, began) = (self.client, Instant::now());
         let mut params = WatchParams::default().timeout(seconds);
-        params.field_selector = (!self.fields.is_empty()).then(|| self.fields.to_owned());
-        let request = Request::new(self.kind.path).watch(&params, &self.version);
+        params.field_selector = default_fields(self.kind);
+        let request = Request::new(self.kind.path()).watch(&params, &self.version);
         let request = request.map_err(kube::Error::BuildRequest)?;
         let mut is_trusted = self.heard.elapsed() <= TRUST;
         let patience = Duration::from_secs(seconds.into()) + SLACK;
@@ -198,18 +188,15 @@ impl Watch<'_> {
         }
     }
 
-    fn hand_over(
-        &mut self,
-        text: &[u8],
-        handle: &mut impl FnMut(WatchEvent<'_>),
-    ) -> Result<(), Error> {
+    fn hand_over(&mut self, text: &[u8], handle: &mut Handler<'_>) -> Result<(), Error> {
         let line: Line<'_> = serde_json::from_slice(text).map_err(kube::Error::SerdeError)?;
         match line.r#type {
             LineType::Added | LineType::Modified => handle(WatchEvent::Applied(line.object)),
             LineType::Deleted => handle(WatchEvent::Deleted(line.object)),
             LineType::Bookmark => {}
             LineType::Error => {
-                let status: Status = decode(line.object).map_err(kube::Error::SerdeError)?;
+                let status: Status =
+                    serde_json::from_str(line.object.get()).map_err(kube::Error::SerdeError)?;
                 return Err(kube::Error::Api(status.boxed()).into());
             }
         }

@@ -1,113 +1,49 @@
 //! A cluster's VMs, with everything that KubeVirt reads beside them. A kind whose CRD is absent
 //! counts as empty. One that is denied is recorded, so that verdicts name the missing permission.
 
-use futures::future::try_join_all;
-use hostcap_compute::platform::ObjectKind;
-use hostcap_compute::platform::kubevirt::{
-    ClusterContext, ContextObject, KubeVirt, Unread, VirtualMachine,
-};
-use hostcap_compute::platform::{Definitions, VmObject};
-use serde::de::DeserializeOwned;
-use serde_json::value::RawValue;
+use futures::future::join_all;
+use hostcap_compute::platform::kubevirt::{ClusterContext, ContextObject, Unread, VirtualMachine};
+use hostcap_compute::platform::{Definitions, ObjectKind, Role, VmObject};
+use hostcap_compute::text::document::Document;
 
-use super::{Kind, add_surroundings, collect, decode, get, list};
+use super::{add_surroundings, collect, decode_context, get, list};
 use crate::client::{Client, Error};
-
-/// A kind of the context: where it is served, and how one object is read.
-struct Source {
-    kind: ObjectKind,
-    collection: Kind,
-    is_namespaced: bool,
-    decode: fn(&RawValue) -> serde_json::Result<ContextObject>,
-}
-
-const SOURCES: [Source; 8] = [
-    Source {
-        kind: ObjectKind::ClusterInstancetype,
-        collection: Kind::CLUSTER_INSTANCETYPES,
-        is_namespaced: false,
-        decode: |json| decode(json).map(ContextObject::ClusterInstancetype),
-    },
-    Source {
-        kind: ObjectKind::Instancetype,
-        collection: Kind::INSTANCETYPES,
-        is_namespaced: true,
-        decode: |json| decode(json).map(ContextObject::Instancetype),
-    },
-    Source {
-        kind: ObjectKind::ClusterPreference,
-        collection: Kind::CLUSTER_PREFERENCES,
-        is_namespaced: false,
-        decode: |json| decode(json).map(ContextObject::ClusterPreference),
-    },
-    Source {
-        kind: ObjectKind::Preference,
-        collection: Kind::PREFERENCES,
-        is_namespaced: true,
-        decode: |json| decode(json).map(ContextObject::Preference),
-    },
-    Source {
-        kind: ObjectKind::Revision,
-        collection: Kind::REVISIONS,
-        is_namespaced: true,
-        decode: |json| decode(json).map(ContextObject::Revision),
-    },
-    Source {
-        kind: ObjectKind::Claim,
-        collection: Kind::CLAIMS,
-        is_namespaced: true,
-        decode: |json| decode(json).map(ContextObject::Claim),
-    },
-    Source {
-        kind: ObjectKind::Volume,
-        collection: Kind::VOLUMES,
-        is_namespaced: false,
-        decode: |json| decode(json).map(ContextObject::Volume),
-    },
-    Source {
-        kind: ObjectKind::Network,
-        collection: Kind::NETWORKS,
-        is_namespaced: true,
-        decode: |json| decode(json).map(ContextObject::Network),
-    },
-];
 
 /// The VMs of KubeVirt and of Deckhouse, with their instances, their context and their surroundings;
 /// `None` if the cluster serves no kind of VM or instance. It is an error if the VMs are denied.
 pub async fn definitions(client: &Client) -> Result<Option<Definitions>, Error> {
-    let vms = list_if_served(client, &Kind::KUBEVIRT_VMS).await?;
-    let deckhouse_vms = list_if_served::<VmObject>(client, &Kind::DECKHOUSE_VMS).await?;
-    let instances = [
-        (
-            list_if_served(client, &Kind::KUBEVIRT_VMIS).await,
-            vms.is_some(),
-        ),
-        (
-            list_if_served(client, &Kind::DECKHOUSE_VMIS).await,
-            deckhouse_vms.is_some(),
-        ),
-    ];
-    if (instances.iter()).all(|(listed, has_vms)| !has_vms && matches!(listed, Ok(None))) {
+    let vms = if_served(list(client, ObjectKind::Vm).await)?;
+    let deckhouse_vms = collect(client, ObjectKind::DeckhouseVm, "", |json| {
+        VmObject::decode_as(
+            ObjectKind::DeckhouseVm,
+            Document::of_json(json.get())?.root(),
+        )
+    });
+    let deckhouse_vms = if_served(deckhouse_vms.await)?;
+    let mut instances = Vec::new();
+    for (kind, has_vms) in [
+        (ObjectKind::Instance, vms.is_some()),
+        (ObjectKind::DeckhouseInstance, deckhouse_vms.is_some()),
+    ] {
+        instances.push((kind, if_served(list(client, kind).await), has_vms));
+    }
+    if (instances.iter()).all(|(_, listed, has_vms)| !has_vms && matches!(listed, Ok(None))) {
         return Ok(None);
     }
     let mut all = Definitions::default();
     all.context = context(client).await?;
     let context = &mut all.context;
     if deckhouse_vms.is_some() {
-        let classes = list_if_served(client, &Kind::CLASSES).await;
-        for class in or_denied(classes, ObjectKind::Class, context)? {
-            context.add(ContextObject::Class(class));
-        }
+        add_all(client, ObjectKind::Class, context).await?;
         if vms.is_none() {
-            add_config(client, &Kind::DECKHOUSE_KUBEVIRTS, context).await?;
+            add_all(client, ObjectKind::DeckhouseConfig, context).await?;
         }
     }
-    for (instances, has_vms) in instances {
+    for (kind, instances, has_vms) in instances {
         if has_vms && matches!(instances, Ok(None)) {
-            context.mark_unread(ObjectKind::Instance, Unread::NotServed);
+            context.mark_unread(kind, Unread::NotServed);
         }
-        all.instances
-            .extend(or_denied(instances, ObjectKind::Instance, context)?);
+        all.instances.extend(or_denied(instances, kind, context)?);
     }
     all.has_all_instances = !context.is_denied(ObjectKind::Instance);
     // The pods come last, so that a VM which has moved meanwhile shows as a pod without its instance.
@@ -123,18 +59,18 @@ pub async fn definitions(client: &Client) -> Result<Option<Definitions>, Error> 
 /// The KubeVirt object alone.
 pub async fn configuration(client: &Client) -> Result<ClusterContext, Error> {
     let mut context = ClusterContext::default();
-    add_config(client, &Kind::KUBEVIRTS, &mut context).await?;
+    add_all(client, ObjectKind::Config, &mut context).await?;
     Ok(context)
 }
 
 /// The KubeVirt object, and every instancetype, preference, volume and network.
 pub async fn context(client: &Client) -> Result<ClusterContext, Error> {
     let mut context = configuration(client).await?;
-    for source in &SOURCES {
-        let listed = collect(client, &source.collection, "", source.decode).await;
-        let listed = if_served(listed);
-        for object in or_denied(listed, source.kind, &mut context)? {
-            context.add(object);
+    for kind in ObjectKind::with_role(Role::Context) {
+        // Only Deckhouse's VMs need the classes, and a stored VM needs no DataSource.
+        use ObjectKind::{Class, Config, DataSource};
+        if !matches!(kind.upstream(), Config | Class | DataSource) {
+            add_all(client, kind, &mut context).await?;
         }
     }
     Ok(context)
@@ -144,90 +80,50 @@ pub async fn context(client: &Client) -> Result<ClusterContext, Error> {
 pub async fn context_of(client: &Client, vm: &VirtualMachine) -> Result<ClusterContext, Error> {
     let mut context = configuration(client).await?;
     let namespace = vm.metadata.namespace.as_deref().unwrap_or("default");
-    let mut reads = Vec::new();
-    for (kind, name) in vm.references() {
-        let source = SOURCES.iter().find(|source| source.kind == kind);
-        // Any other text names no object, and must not become part of a URL.
-        if let Some(source) = source.filter(|_| is_name(name) && is_name(namespace)) {
-            reads.push(source.get(client, namespace, name));
-        }
-    }
-    for (kind, found) in try_join_all(reads).await? {
-        match found {
-            Found::Object(object) => context.add(object),
-            Found::Denied => context.deny(kind),
-            Found::Nothing => {}
+    let mut references = vm.references();
+    // Any other text names no object, and must not become part of a URL.
+    references.retain(|(_, name)| is_name(name) && is_name(namespace));
+    let reads = references.iter().map(|&(kind, name)| {
+        get(client, kind, (namespace, name), move |json| {
+            decode_context(kind, json)
+        })
+    });
+    let reads: Vec<_> = reads.collect();
+    for (&(kind, _), found) in references.iter().zip(join_all(reads).await) {
+        if let Some(object) = or_denied(found.map(|it| it.map(Some)), kind, &mut context)? {
+            context.add(object);
         }
     }
     Ok(context)
 }
 
-enum Found {
-    Object(ContextObject),
-    Denied,
-    Nothing,
-}
-
-impl Source {
-    async fn get(
-        &self,
-        client: &Client,
-        namespace: &str,
-        name: &str,
-    ) -> Result<(ObjectKind, Found), Error> {
-        let path = match self.collection.path.rsplit_once('/') {
-            Some((group, plural)) if self.is_namespaced => {
-                format!("{group}/namespaces/{namespace}/{plural}")
-            }
-            _ => self.collection.path.to_owned(),
-        };
-        let found = match get::<Box<RawValue>>(client, &path, name).await {
-            Ok(Some(json)) => {
-                let object = (self.decode)(&json);
-                Found::Object(object.map_err(|cause| self.collection.unreadable(&json, &cause))?)
-            }
-            Ok(None) => Found::Nothing,
-            Err(Error::Forbidden(_)) => Found::Denied,
-            Err(error) => return Err(error),
-        };
-        Ok((self.kind, found))
-    }
-}
-
-async fn add_config(
+async fn add_all(
     client: &Client,
-    kind: &Kind,
+    kind: ObjectKind,
     context: &mut ClusterContext,
 ) -> Result<(), Error> {
-    let listed = list_if_served::<Box<KubeVirt>>(client, kind).await;
-    for kubevirt in or_denied(listed, ObjectKind::Config, context)? {
-        if kubevirt.is_in_effect() {
-            context.add(ContextObject::Config(kubevirt));
+    let listed = collect(client, kind, "", |json| decode_context(kind, json)).await;
+    for object in or_denied(if_served(listed), kind, context)? {
+        if !matches!(&object, ContextObject::Config(kubevirt) if !kubevirt.is_in_effect()) {
+            context.add(object);
         }
     }
     Ok(())
 }
 
-/// The listed objects, or none after noting that their kind is denied.
-fn or_denied<T>(
-    listed: Result<Option<Vec<T>>, Error>,
+/// What was read, or nothing after noting that its kind is denied.
+fn or_denied<T: Default>(
+    listed: Result<Option<T>, Error>,
     kind: ObjectKind,
     context: &mut ClusterContext,
-) -> Result<Vec<T>, Error> {
+) -> Result<T, Error> {
     match listed {
         Err(Error::Forbidden(_)) => {
             context.deny(kind);
-            Ok(Vec::new())
+            Ok(T::default())
         }
         listed => listed.map(Option::unwrap_or_default),
     }
-}
-
-async fn list_if_served<T: DeserializeOwned>(
-    client: &Client,
-    kind: &Kind,
-) -> Result<Option<Vec<T>>, Error> {
-    if_served(list(client, kind, "").await)
 }
 
 /// `None` for a kind that the cluster does not have.

@@ -2,25 +2,30 @@
 
 mod discovery;
 mod follow;
-mod kind;
+mod identity;
 pub mod kubevirt;
 pub(crate) mod node;
 mod pages;
+mod store;
 mod surroundings;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use follow::{WatchEvent, follow};
+#[cfg(test)]
+pub(crate) use follow::WatchEvent;
 use hostcap_compute::class::VirtualMachineClass;
-use hostcap_compute::node::{Node, NodeInterner};
-pub(crate) use kind::Identity;
-pub use kind::Kind;
+use hostcap_compute::k8s::Interner;
+use hostcap_compute::node::Node;
+use hostcap_compute::platform::ObjectKind;
+use hostcap_compute::platform::kubevirt::ContextObject;
+use hostcap_compute::text::document::{Decode, Document};
+use hostcap_compute::text::fault::Fault;
+pub(crate) use identity::Identity;
 use kube::core::Request;
 use kube::core::params::GetParams;
 use pages::Pages;
-use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
-pub(crate) use surroundings::LIVE_PODS;
+pub(crate) use store::{Access, Change, Objects, Store};
 pub use surroundings::add_surroundings;
 
 use crate::client::{Client, Error};
@@ -28,13 +33,9 @@ use crate::crd;
 
 /// Every Node, sorted by name. Like nodes share their labels.
 pub async fn nodes(client: &Client) -> Result<Vec<Node>, Error> {
-    let mut interner = NodeInterner::default();
-    let mut nodes = collect(client, &Kind::NODES, "", |object| {
-        let mut node = node::decode(object)?;
-        interner.intern(&mut node);
-        Ok(node)
-    })
-    .await?;
+    let mut interner = Interner::default();
+    let decode = |json: &RawValue| node::decode(json, &mut interner);
+    let mut nodes = collect(client, ObjectKind::Node, "", decode).await?;
     nodes.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(nodes)
 }
@@ -58,28 +59,37 @@ pub async fn class(client: &Client, name: &str) -> Result<VirtualMachineClass, E
 }
 
 async fn classes_where(client: &Client, fields: &str) -> Result<Vec<VirtualMachineClass>, Error> {
-    let listed = list(client, &Kind::CLASSES, fields).await;
+    let listed = collect(client, ObjectKind::Class, fields, decode).await;
     let mut classes: Vec<VirtualMachineClass> = listed.map_err(|e| e.or_missing_crd(crd::NAME))?;
     classes.sort_by(|a, b| a.name().cmp(b.name()));
     Ok(classes)
 }
 
-/// The objects of all namespaces that match a field selector, which may be empty.
+/// The objects of all namespaces, but for pods that have ended.
 /// The error [is not-found](Error::is_not_found) if the kind's CRD is absent, and only then.
-pub async fn list<T: DeserializeOwned>(
-    client: &Client,
-    kind: &Kind,
-    fields: &str,
-) -> Result<Vec<T>, Error> {
-    collect(client, kind, fields, decode).await
+pub async fn list<T: Decode + Send>(client: &Client, kind: ObjectKind) -> Result<Vec<T>, Error> {
+    collect(client, kind, "", decode).await
 }
 
-/// One object of the collection at `path`; `None` if it is absent, or its CRD is.
-pub(crate) async fn get<T: DeserializeOwned>(
+/// One object; `None` if it is absent, or its CRD is. A cluster-wide kind ignores the namespace.
+pub(crate) async fn get<T>(
     client: &Client,
-    path: &str,
-    name: &str,
+    kind: ObjectKind,
+    (namespace, name): (&str, &str),
+    decode: impl FnOnce(&RawValue) -> Result<T, Fault>,
 ) -> Result<Option<T>, Error> {
+    let path = match kind.path().rsplit_once('/') {
+        Some((group, plural)) if kind.is_namespaced() => {
+            format!("{group}/namespaces/{namespace}/{plural}")
+        }
+        _ => kind.path().to_owned(),
+    };
+    let found = get_json(client, &path, name).await?;
+    let decoded = found.map(|json| decode(&json).map_err(|cause| unreadable(kind, &json, &cause)));
+    decoded.transpose()
+}
+
+async fn get_json(client: &Client, path: &str, name: &str) -> Result<Option<Box<RawValue>>, Error> {
     let request = Request::new(path).get(name, &GetParams::default());
     let request = request.map_err(kube::Error::BuildRequest)?;
     match client.kube().request(request).await.map_err(Error::from) {
@@ -88,21 +98,37 @@ pub(crate) async fn get<T: DeserializeOwned>(
     }
 }
 
-pub(crate) fn decode<T: DeserializeOwned>(object: &RawValue) -> serde_json::Result<T> {
-    serde_json::from_str(object.get())
-}
-
-pub(crate) async fn collect<T>(
+/// As [`list`], for the objects that match a field selector, which may be empty.
+pub(crate) async fn collect<T: Send>(
     client: &Client,
-    kind: &Kind,
+    kind: ObjectKind,
     fields: &str,
-    mut decode: impl FnMut(&RawValue) -> serde_json::Result<T>,
+    mut decode: impl FnMut(&RawValue) -> Result<T, Fault> + Send,
 ) -> Result<Vec<T>, Error> {
     let mut objects = Vec::new();
     let mut keep = |object: &RawValue| {
-        objects.push(decode(object).map_err(|cause| kind.unreadable(object, &cause))?);
+        objects.push(decode(object).map_err(|cause| unreadable(kind, object, &cause))?);
         Ok(())
     };
     Pages::new(client, kind, fields).read(&mut keep).await?;
     Ok(objects)
+}
+
+pub(crate) fn decode<T: Decode>(object: &RawValue) -> Result<T, Fault> {
+    T::decode(Document::of_json(object.get())?.root())
+}
+
+pub(crate) fn decode_context(kind: ObjectKind, object: &RawValue) -> Result<ContextObject, Fault> {
+    ContextObject::decode_as(kind, Document::of_json(object.get())?.root())
+}
+
+fn unreadable(kind: ObjectKind, object: &RawValue, cause: &dyn std::fmt::Display) -> Error {
+    let name = Identity::of(object).unwrap_or_default().key();
+    Error::Other(format!("cannot read {} {name}: {cause}", kind.name()))
+}
+
+/// The field selector of a list or a watch that names none. Only the pods count that hold room on
+/// a node, or wait for one as a migration's target does.
+fn default_fields(kind: ObjectKind) -> Option<String> {
+    (kind == ObjectKind::Pod).then(|| "status.phase!=Succeeded,status.phase!=Failed".to_owned())
 }

@@ -1,17 +1,18 @@
 //! One consistent list, holding a page at a time.
 
 use futures::AsyncReadExt;
+use hostcap_compute::platform::ObjectKind;
 use kube::core::Request;
 use kube::core::params::ListParams;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Kind, discovery};
+use super::{default_fields, discovery};
 use crate::client::{Client, Error};
 
 pub(super) struct Pages<'a> {
     client: &'a Client,
-    kind: &'a Kind,
+    kind: ObjectKind,
     params: ListParams,
 }
 
@@ -32,9 +33,17 @@ struct Position {
 }
 
 impl<'a> Pages<'a> {
-    pub(super) fn new(client: &'a Client, kind: &'a Kind, fields: &str) -> Self {
-        let mut params = ListParams::default().limit(kind.page_size);
-        params.field_selector = (!fields.is_empty()).then(|| fields.to_owned());
+    pub(super) fn new(client: &'a Client, kind: ObjectKind, fields: &str) -> Self {
+        // A page then takes a megabyte or two. A labelled Node has about 30 kB.
+        let mut params = ListParams::default().limit(match kind {
+            ObjectKind::Class => 25,
+            ObjectKind::Node => 50,
+            _ => 100,
+        });
+        params.field_selector = match fields {
+            "" => default_fields(kind),
+            fields => Some(fields.to_owned()),
+        };
         Self {
             client,
             kind,
@@ -46,7 +55,7 @@ impl<'a> Pages<'a> {
     /// [is not-found](Error::is_not_found) only if the cluster does not have the kind.
     pub(super) async fn read(
         mut self,
-        each: &mut impl FnMut(&RawValue) -> Result<(), Error>,
+        each: &mut (dyn FnMut(&RawValue) -> Result<(), Error> + Send),
     ) -> Result<String, Error> {
         let mut body = Vec::new();
         loop {
@@ -68,16 +77,16 @@ impl<'a> Pages<'a> {
         let is_first_page = self.params.continue_token.is_none();
         let may_be_absent = is_first_page && matches!(error.code(), Some(403 | 404));
         if may_be_absent && discovery::is_absent(self.client, self.kind).await {
-            Error::NotServed(self.kind.path)
+            Error::NotServed(self.kind.path())
         } else if error.is_not_found() {
-            Error::CutShort(self.kind.path)
+            Error::CutShort(self.kind.path())
         } else {
             error
         }
     }
 
     async fn fetch(&self, body: &mut Vec<u8>) -> Result<(), Error> {
-        let request = Request::new(self.kind.path).list(&self.params);
+        let request = Request::new(self.kind.path()).list(&self.params);
         let request = request.map_err(kube::Error::BuildRequest)?;
         let answer = self.client.kube().request_stream(request).await?;
         body.clear();

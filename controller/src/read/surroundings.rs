@@ -1,67 +1,42 @@
 //! What belongs to the whole cluster and can stand in a drain's way: pods, Namespaces, quotas,
 //! disruption budgets and migrations. A kind that cannot be read is recorded as a gap.
 
-use hostcap_compute::platform::Definitions;
-use hostcap_compute::platform::ObjectKind;
-use hostcap_compute::platform::kubevirt::{ClusterContext, ContextObject, Unread};
-use serde::de::DeserializeOwned;
+use hostcap_compute::platform::kubevirt::{ClusterContext, Unread};
+use hostcap_compute::platform::{Definitions, ObjectKind, Role};
 
-use super::{Kind, list};
+use super::{collect, decode_context, list};
 use crate::client::{Client, Error};
-
-/// The pods that hold room on a node, or wait for one as a migration's target does.
-pub(crate) const LIVE_PODS: &str = "status.phase!=Succeeded,status.phase!=Failed";
 
 /// Adds the cluster's own objects of these kinds. They replace pods and Namespaces of the same name.
 pub async fn add_surroundings(client: &Client, all: &mut Definitions) {
-    let mut reader = Reader {
-        client,
-        context: &mut all.context,
-    };
-    let pods = reader.list(Kind::PODS, LIVE_PODS, ObjectKind::Pod).await;
-    let namespaces = reader.list(Kind::NAMESPACES, "", ObjectKind::Namespace);
-    let namespaces = namespaces.await;
-    for kind in Kind::MIGRATIONS {
-        let wrap = ContextObject::Migration;
-        reader.add(kind, ObjectKind::Migration, wrap).await;
+    let (mut pods, mut namespaces, context) = (Vec::new(), Vec::new(), &mut all.context);
+    for kind in ObjectKind::with_role(Role::Surroundings) {
+        match kind {
+            ObjectKind::Pod => pods = or_gap(list(client, kind).await, kind, context),
+            ObjectKind::Namespace => namespaces = or_gap(list(client, kind).await, kind, context),
+            _ => {
+                let listed = collect(client, kind, "", |json| decode_context(kind, json)).await;
+                for object in or_gap(listed, kind, context) {
+                    context.add(object);
+                }
+            }
+        }
     }
-    (reader.add(Kind::QUOTAS, ObjectKind::Quota, ContextObject::Quota)).await;
-    (reader.add(Kind::BUDGETS, ObjectKind::Budget, ContextObject::Budget)).await;
-    (reader.add(Kind::REPLICAS, ObjectKind::Replica, ContextObject::Replica)).await;
-    all.context.mark_policies_listed();
+    context.mark_policies_listed();
     all.add_pods_and_namespaces(pods, namespaces);
 }
 
-struct Reader<'r> {
-    client: &'r Client,
-    context: &'r mut ClusterContext,
-}
-
-impl Reader<'_> {
-    /// The listed objects, or none after noting why they could not be read.
-    async fn list<T: DeserializeOwned>(
-        &mut self,
-        collection: Kind,
-        fields: &str,
-        kind: ObjectKind,
-    ) -> Vec<T> {
-        match list(self.client, &collection, fields).await {
-            Ok(objects) => return objects,
-            Err(error) if error.is_not_found() => {}
-            Err(Error::Forbidden(_)) => self.context.deny(kind),
-            Err(error) => (self.context).mark_unread(kind, Unread::Failed(error.to_string())),
-        }
-        Vec::new()
+/// The listed objects, or none after noting why they could not be read.
+fn or_gap<T>(
+    listed: Result<Vec<T>, Error>,
+    kind: ObjectKind,
+    context: &mut ClusterContext,
+) -> Vec<T> {
+    match listed {
+        Ok(objects) => return objects,
+        Err(error) if error.is_not_found() => {}
+        Err(Error::Forbidden(_)) => context.deny(kind),
+        Err(error) => context.mark_unread(kind, Unread::Failed(error.to_string())),
     }
-
-    async fn add<T: DeserializeOwned>(
-        &mut self,
-        collection: Kind,
-        kind: ObjectKind,
-        wrap: fn(T) -> ContextObject,
-    ) {
-        for object in self.list(collection, "", kind).await {
-            self.context.add(wrap(object));
-        }
-    }
+    Vec::new()
 }

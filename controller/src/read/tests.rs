@@ -1,9 +1,11 @@
 //! No read that goes wrong may look like a cluster that has no such objects.
 
 use hostcap_compute::fleet::Assumed;
-use serde_json::{Value, json};
+use hostcap_compute::platform::ObjectKind;
+use hostcap_compute::platform::kubevirt::VirtualMachineInstance;
+use serde_json::json;
 
-use super::{Kind, kubevirt, list};
+use super::{kubevirt, list};
 use crate::client::Error;
 use crate::client::fake::{self, FakeServer, Reply, Sent};
 
@@ -58,9 +60,9 @@ async fn gaps(server: &FakeServer) -> Result<Vec<Option<Assumed>>, Error> {
     Ok(gaps.map(|gap| gap.filled_by).collect())
 }
 
-fn failing(kind: Kind, fault: fn(&Sent) -> Reply) -> FakeServer {
+fn failing(kind: ObjectKind, fault: fn(&Sent) -> Reply) -> FakeServer {
     cluster(&PLURALS, move |sent| {
-        (sent.path == kind.path).then(|| fault(sent))
+        (sent.path == kind.path()).then(|| fault(sent))
     })
 }
 
@@ -68,11 +70,11 @@ fn failing(kind: Kind, fault: fn(&Sent) -> Reply) -> FakeServer {
 async fn a_rule_of_the_cluster_that_cannot_be_read_is_a_gap() {
     assert_eq!(gaps(&cluster(&PLURALS, |_| None)).await.unwrap(), []);
     for kind in [
-        Kind::PODS,
-        Kind::NAMESPACES,
-        Kind::QUOTAS,
-        Kind::BUDGETS,
-        Kind::MIGRATIONS[0],
+        ObjectKind::Pod,
+        ObjectKind::Namespace,
+        ObjectKind::Quota,
+        ObjectKind::Budget,
+        ObjectKind::Migration,
     ] {
         for (number, fault) in FAULTS.into_iter().enumerate() {
             let found = gaps(&failing(kind, fault)).await.unwrap();
@@ -83,7 +85,7 @@ async fn a_rule_of_the_cluster_that_cannot_be_read_is_a_gap() {
 
 #[tokio::test]
 async fn nobody_can_vouch_for_instances_that_are_denied_or_gone() {
-    let denied = failing(Kind::KUBEVIRT_VMIS, FAULTS[0]);
+    let denied = failing(ObjectKind::Instance, FAULTS[0]);
     assert_eq!(gaps(&denied).await.unwrap(), [None]);
     let gone = cluster(&PLURALS[..2], |_| None);
     assert_eq!(gaps(&gone).await.unwrap(), [None]);
@@ -95,17 +97,17 @@ async fn nobody_can_vouch_for_instances_that_are_denied_or_gone() {
 async fn any_other_list_that_fails_is_an_error() {
     for fault in &FAULTS[1..] {
         for kind in [
-            Kind::KUBEVIRT_VMS,
-            Kind::KUBEVIRT_VMIS,
-            Kind::KUBEVIRTS,
-            Kind::CLAIMS,
-            Kind::VOLUMES,
+            ObjectKind::Vm,
+            ObjectKind::Instance,
+            ObjectKind::Config,
+            ObjectKind::Claim,
+            ObjectKind::Volume,
         ] {
             let server = failing(kind, *fault);
             let read = kubevirt::definitions(&server.client()).await;
             assert!(read.is_err_and(|error| !error.is_not_found()), "{kind:?}");
         }
-        let nodes = super::nodes(&failing(Kind::NODES, *fault).client()).await;
+        let nodes = super::nodes(&failing(ObjectKind::Node, *fault).client()).await;
         assert!(nodes.is_err());
     }
 }
@@ -113,7 +115,7 @@ async fn any_other_list_that_fails_is_an_error() {
 #[tokio::test]
 async fn a_kind_is_absent_only_where_discovery_says_so() {
     let is_absent = async |server: FakeServer| {
-        let listed = list::<Value>(&server.client(), &Kind::KUBEVIRT_VMIS, "").await;
+        let listed = list::<VirtualMachineInstance>(&server.client(), ObjectKind::Instance).await;
         listed.unwrap_err().is_not_found()
     };
     let denied = |sent: &Sent| (sent.path != KUBEVIRT).then_some(Err((403, "denied")));

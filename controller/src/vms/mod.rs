@@ -11,7 +11,6 @@
 mod metrics;
 mod report;
 mod snapshot;
-mod store;
 #[cfg(test)]
 mod tests;
 

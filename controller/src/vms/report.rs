@@ -7,12 +7,12 @@ use hostcap_compute::analysis::TargetCount;
 use hostcap_compute::cpu::catalog::Catalog;
 use hostcap_compute::fleet::{Assumed, Fleet};
 use hostcap_compute::host::Host;
+use hostcap_compute::platform::ObjectKind;
 use hostcap_compute::text::count;
 use hostcap_compute::vm::Answer;
 
 use super::snapshot::Snapshot;
 use crate::events::{Notice, Subject};
-use crate::read::Kind;
 
 #[derive(Debug, Default)]
 pub(super) struct Report {
@@ -27,7 +27,7 @@ pub(super) struct Report {
 #[derive(Debug)]
 pub(super) struct VmReport {
     /// The instance's kind and UID; `None` if it cannot be decoded.
-    instance: Option<(Kind, Option<String>)>,
+    instance: Option<(ObjectKind, Option<String>)>,
     pub(super) targets: TargetCount,
 }
 
@@ -118,7 +118,7 @@ impl Report {
             Some(Notice {
                 subject: Subject {
                     api_version: kind.api_version().to_owned(),
-                    kind: kind.name,
+                    kind: kind.name(),
                     namespace: Some(namespace.to_owned()),
                     name: name.to_owned(),
                     uid,

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use hostcap_compute::cpu::catalog::Catalog;
 use hostcap_compute::fleet::Assumed;
+use hostcap_compute::platform::ObjectKind;
+use hostcap_compute::platform::kubevirt::ContextObject;
 use kube::core::Status;
 use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
@@ -13,10 +15,9 @@ use tokio::time::Instant;
 use super::metrics::{Shown, VmMetrics};
 use super::report::Report;
 use super::snapshot::{Sight, Stores};
-use super::store::{Objects, Slim, Store};
 use crate::cache::Cache;
 use crate::client::{Error, fake};
-use crate::read::WatchEvent;
+use crate::read::{Store, WatchEvent};
 use crate::runtime::Metrics;
 
 fn node(name: &str, features: &[&str]) -> Value {
@@ -54,15 +55,15 @@ fn instance(name: &str, feature: &str) -> Value {
     })
 }
 
-fn send<T: Slim>(store: &Store<T>, event: WatchEvent<'_>) -> bool {
-    store.apply(&event, &mut Objects::default())
+fn send<T: PartialEq + Send + Sync>(store: &Store<T>, event: WatchEvent<'_>) -> bool {
+    store.apply(event).is_some()
 }
 
-fn apply<T: Slim>(store: &Store<T>, object: &Value) -> bool {
+fn apply<T: PartialEq + Send + Sync>(store: &Store<T>, object: &Value) -> bool {
     send(store, WatchEvent::Applied(&to_raw_value(object).unwrap()))
 }
 
-fn fail<T: Slim>(store: &Store<T>, code: u16) {
+fn fail<T: PartialEq + Send + Sync>(store: &Store<T>, code: u16) {
     let status = Status::failure("no", "").with_code(code);
     let error = Error::from(kube::Error::Api(status.boxed()));
     send(store, WatchEvent::Failed(&error));
@@ -78,22 +79,23 @@ fn cluster(instances: &[Value]) -> (Stores, Cache) {
     ]);
     send(&stores.instances[0], WatchEvent::Watching);
     fail(&stores.instances[1], 404);
-    send(&stores.configs[0], WatchEvent::Watching);
-    fail(&stores.configs[1], 404);
-    send(&stores.migrations[0], WatchEvent::Watching);
-    fail(&stores.migrations[1], 404);
     send(&stores.pods, WatchEvent::Watching);
-    send(&stores.quotas, WatchEvent::Watching);
-    send(&stores.budgets, WatchEvent::Watching);
-    fail(&stores.replicas, 404);
     send(&stores.namespaces, WatchEvent::Watching);
-    send(&stores.claims, WatchEvent::Watching);
-    send(&stores.volumes, WatchEvent::Watching);
-    fail(&stores.networks, 404);
+    for store in &stores.context {
+        use ObjectKind::{DeckhouseConfig, DeckhouseMigration, Network, Replica};
+        match store.kind {
+            DeckhouseConfig | DeckhouseMigration | Replica | Network => fail(store, 404),
+            _ => drop(send(store, WatchEvent::Watching)),
+        }
+    }
     for instance in instances {
         apply(&stores.instances[0], instance);
     }
     (stores, cache)
+}
+
+fn store_of(stores: &Stores, kind: ObjectKind) -> &Store<ContextObject> {
+    stores.context.iter().find(|it| it.kind == kind).unwrap()
 }
 
 fn judge(stores: &Stores, cache: &Cache) -> Report {
@@ -219,13 +221,16 @@ fn what_cannot_be_seen_is_never_a_yes() {
 #[test]
 fn a_list_replaces_the_objects_only_when_it_is_complete() {
     let (stores, cache) = cluster(&[instance("old", "aes")]);
-    let (store, mut staged) = (&stores.instances[0], Objects::default());
+    let store = &stores.instances[0];
     let names = || Vec::from_iter(judge(&stores, &cache).vms.keys().map(ToString::to_string));
     let new = to_raw_value(&instance("new", "aes")).unwrap();
-    store.apply(&WatchEvent::ListBegun, &mut staged);
-    store.apply(&WatchEvent::Listed(&new), &mut staged);
+    let lost = to_raw_value(&instance("lost", "aes")).unwrap();
+    send(store, WatchEvent::ListBegun);
+    send(store, WatchEvent::Listed(&lost));
+    send(store, WatchEvent::ListBegun);
+    send(store, WatchEvent::Listed(&new));
     assert_eq!(names(), ["prod/old"]);
-    store.apply(&WatchEvent::ListDone, &mut staged);
+    send(store, WatchEvent::ListDone);
     assert_eq!(names(), ["prod/new"]);
 }
 
@@ -245,9 +250,9 @@ fn a_denied_rule_of_the_cluster_is_unknown_unless_it_is_vouched_for() {
     let denials: [fn(&Stores); 5] = [
         |stores| fail(&stores.pods, 403),
         |stores| fail(&stores.namespaces, 403),
-        |stores| fail(&stores.quotas, 403),
-        |stores| fail(&stores.budgets, 403),
-        |stores| fail(&stores.migrations[0], 403),
+        |stores| fail(store_of(stores, ObjectKind::Quota), 403),
+        |stores| fail(store_of(stores, ObjectKind::Budget), 403),
+        |stores| fail(store_of(stores, ObjectKind::Migration), 403),
     ];
     for deny in denials {
         let (stores, cache) = cluster(&[instance("vm", "aes")]);

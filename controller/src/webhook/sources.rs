@@ -9,13 +9,14 @@ use hostcap_compute::cpu::catalog::Catalog;
 use hostcap_compute::host::Host;
 use hostcap_compute::k8s::{Metadata, Pod, check_value};
 use hostcap_compute::node::Node;
+use hostcap_compute::platform::ObjectKind;
 use hostcap_compute::platform::kubevirt::{
     CLASS_LABEL, ClusterContext, Refusal, VirtualMachine, VirtualMachineInstance, default_class,
 };
 
 use crate::cache::Cache;
 use crate::client::{Client, Error};
-use crate::read::{self, Kind};
+use crate::read;
 
 /// An admission makes at most three calls in a row, and the API server waits ten seconds for it.
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
@@ -53,7 +54,7 @@ impl Sources {
         if name.is_empty() || check_value(name).is_err() {
             return Err(missing());
         }
-        let get = read::get(&self.client, Kind::CLASSES.path, name);
+        let get = read::get(&self.client, ObjectKind::Class, ("", name), read::decode);
         match promptly("the class", get).await {
             Ok(found) => found.ok_or_else(missing),
             Err(failure) => self.cache.class(name).ok_or(failure),
@@ -93,8 +94,12 @@ impl Sources {
             return Ok(None);
         };
         let namespace = namespace.as_deref().unwrap_or_default();
-        let path = format!("/apis/kubevirt.io/v1/namespaces/{namespace}/virtualmachineinstances");
-        let get = read::get(&self.client, &path, name);
+        let get = read::get(
+            &self.client,
+            ObjectKind::Instance,
+            (namespace, name),
+            read::decode,
+        );
         promptly("the running instance", get).await
     }
 
@@ -112,7 +117,7 @@ impl Sources {
             return Ok(Vec::new());
         };
         let fields = format!("metadata.namespace={namespace},spec.nodeName={node}");
-        let list = read::list(&self.client, &Kind::PODS, &fields);
+        let list = read::collect(&self.client, ObjectKind::Pod, &fields, read::decode);
         promptly("the launcher pod", list).await
     }
 }

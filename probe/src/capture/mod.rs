@@ -22,7 +22,7 @@ use hostcap_compute::cpu::catalog::Catalog;
 use hostcap_compute::host::{FailedRead, Host};
 use rayon::prelude::*;
 
-use crate::decode::interner::Interner;
+use crate::decode::interner::LockedInterner;
 pub use crate::input::Error;
 use crate::input::entry::Entry;
 use crate::input::is_stdin;
@@ -75,7 +75,7 @@ impl Records {
 /// ```
 pub struct Reader<'a> {
     catalog: &'a Catalog,
-    interner: Interner,
+    interner: LockedInterner,
     progress: Progress<'a>,
 }
 
@@ -84,7 +84,7 @@ impl<'a> Reader<'a> {
     pub fn new(catalog: &'a Catalog) -> Self {
         Self {
             catalog,
-            interner: Interner::default(),
+            interner: LockedInterner::default(),
             progress: &|_| {},
         }
     }

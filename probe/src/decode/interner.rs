@@ -1,56 +1,37 @@
 //! Makes like hosts share their large parts.
 
-use std::hash::Hash;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, PoisonError};
 
-use foldhash::HashSet;
-use hostcap_compute::cpu::{Cpu, HostStack, HypervisorCaps, MachineType};
 use hostcap_compute::host::Host;
-use hostcap_compute::node::{Node, NodeInterner};
+use hostcap_compute::k8s::Interner;
+use hostcap_compute::node::Node;
 
+/// The one interner of all threads that read hosts.
 #[derive(Default)]
-pub(crate) struct Interner {
-    nodes: Mutex<NodeInterner>,
-    cpus: Pool<Cpu>,
-    guests: Pool<HypervisorCaps>,
-    machine_types: Pool<[MachineType]>,
-    stacks: Pool<HostStack>,
-}
+pub(crate) struct LockedInterner(Mutex<Interner>);
 
-type Pool<T> = Mutex<HashSet<Arc<T>>>;
-
-impl Interner {
+impl LockedInterner {
     pub(crate) fn host_of(&self, mut node: Node) -> Host {
-        lock(&self.nodes).intern(&mut node);
+        self.with(|interner| node.intern(interner));
         let mut host = node.into_host();
-        share(&self.cpus, &mut host.cpu);
-        share(&self.stacks, &mut host.stack);
+        self.with(|interner| {
+            interner.share(&mut host.cpu);
+            interner.share(&mut host.stack);
+        });
         host
     }
 
     pub(crate) fn intern(&self, mut host: Host) -> Host {
-        share(&self.stacks, &mut host.stack);
-        share(&self.cpus, &mut host.cpu);
-        for guest in host.guest.iter_mut().chain(&mut host.emulated) {
-            share(&self.guests, guest);
-        }
-        if let Some(types) = &mut host.machine_types {
-            share(&self.machine_types, types);
-        }
+        self.with(|interner| {
+            interner.share(&mut host.cpu);
+            interner.share(&mut host.stack);
+            (host.guest.iter_mut().chain(&mut host.emulated)).for_each(|it| interner.share(it));
+            (host.machine_types.iter_mut()).for_each(|it| interner.share(it));
+        });
         host
     }
-}
 
-fn share<T: Eq + Hash + ?Sized>(pool: &Pool<T>, value: &mut Arc<T>) {
-    let mut pool = lock(pool);
-    match pool.get(value) {
-        Some(shared) => *value = shared.clone(),
-        None => {
-            pool.insert(value.clone());
-        }
+    fn with(&self, work: impl FnOnce(&mut Interner)) {
+        work(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner));
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

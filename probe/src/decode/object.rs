@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::format::{A_VM, UNRECOGNISED};
-use super::interner::Interner;
+use super::interner::LockedInterner;
 use super::kvm::KvmAnswers;
 use super::lscpu;
 use crate::input::manifest::Head;
@@ -47,7 +47,7 @@ struct NodeList {
 pub(crate) fn parse(
     piece: &Piece,
     catalog: &Catalog,
-    interner: &Interner,
+    interner: &LockedInterner,
 ) -> Result<Object, String> {
     let node = || Ok(Object::Host(interner.host_of(piece.parse()?).into()));
     match piece.role {
@@ -80,7 +80,7 @@ pub(crate) fn parse(
     Ok(Object::Host(interner.intern(host).into()))
 }
 
-fn list(piece: &Piece, interner: &Interner) -> Result<Vec<Host>, String> {
+fn list(piece: &Piece, interner: &LockedInterner) -> Result<Vec<Host>, String> {
     let head: Head = piece.parse()?;
     head.check_list(piece)?;
     if let Some(kind) = head

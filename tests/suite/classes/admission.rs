@@ -76,7 +76,7 @@ fn bad_requests_affect_only_themselves(cluster: &Installed) {
     ] {
         let unreadable = (
             File::of(review(kind, odd.clone())),
-            "spec: the value in that field must be an object",
+            "spec: the value must be an object",
         );
         for (body, cause) in bodies.iter().chain([&unreadable]) {
             let response = post(path, body);

@@ -106,6 +106,6 @@ fn an_error_names_the_field_of_a_wrong_value() {
         folder.write("file", text);
         folder
             .run("check file --nodes hosts")
-            .fails_with("the field containers must be a list");
+            .fails_with("spec.containers: the value must be a list");
     }
 }

@@ -99,7 +99,7 @@ fn values_that_the_platform_would_refuse_are_named() {
         (
             "a.yaml",
             &cores,
-            "cpu.cores: the value in that field must be a whole number",
+            "cpu.cores: the value must be a whole number",
         ),
     ] {
         check_text(file, text, "icelake-1").fails_with(cause);

@@ -1,6 +1,6 @@
 //! A cluster's nodes, stored compactly and updated one event at a time.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::node_set::NodeSet;
@@ -9,20 +9,15 @@ use crate::cpu::Arch;
 use crate::cpu::HypervisorCaps;
 use crate::fleet::{Fleet, runs_virt_handler};
 use crate::host::Host;
-use crate::k8s::Toleration;
-use crate::node::{Node, NodeInterner, Obstacle};
+use crate::k8s::{Interner, Toleration};
+use crate::node::{Node, Obstacle};
 
-/// Like nodes share their labels and their `Guest`, and each name is stored once.
+/// Its nodes should be [interned](Node::intern), so that like ones are judged once.
 #[derive(Debug, Default)]
 pub struct NodeIndex {
     entries: BTreeMap<Arc<str>, Entry>,
-    /// A new list that is still arriving.
-    staged: BTreeMap<Arc<str>, Entry>,
-    interner: NodeInterner,
-    names: HashSet<Arc<str>>,
     virt_handlers: usize,
     stale: usize,
-    changes_since_sweep: usize,
 }
 
 /// A node, with the answers that every class asks of it.
@@ -51,11 +46,22 @@ pub struct NodeChange {
 }
 
 impl Entry {
+    fn of(node: Arc<Node>) -> Self {
+        Self {
+            name: (*node.name).into(),
+            is_arm64: node.arch() == Arch::Aarch64,
+            obstacle: node.obstacle(&[]),
+            has_virt_handler: node.has_virt_handler(),
+            takes_part_alone: node.takes_part(false),
+            node,
+        }
+    }
+
     pub(super) fn cpu(&self) -> Option<&HypervisorCaps> {
         self.node.guest().map(Arc::as_ref)
     }
 
-    /// Equal for nodes that share their CPU labels, since the index interns those.
+    /// Equal for nodes that share their CPU labels, since those are interned.
     pub(super) fn cpu_address(&self) -> Option<usize> {
         self.node.guest().map(|guest| Arc::as_ptr(guest).addr())
     }
@@ -115,11 +121,11 @@ impl NodeIndex {
     }
 
     /// Adds or replaces a node. `None` means that nothing that hostcap reads has changed.
-    pub fn apply(&mut self, node: Node) -> Option<NodeChange> {
-        if self.unchanged(&node).is_some() {
+    pub fn apply(&mut self, node: Arc<Node>) -> Option<NodeChange> {
+        if self.get(&node.name) == Some(&node) {
             return None;
         }
-        let after = self.entry_for(node);
+        let after = Entry::of(node);
         let before = self.entries.insert(after.name.clone(), after.clone());
         Some(self.account(before, Some(after)))
     }
@@ -130,33 +136,13 @@ impl NodeIndex {
         Some(self.account(Some(before), None))
     }
 
-    /// Starts a new list. Until [`Self::finish_list`], the index answers from the old one.
-    pub fn begin_list(&mut self) {
-        self.staged.clear();
-    }
-
-    /// Adds a node to the list that is arriving.
-    pub fn stage(&mut self, node: Node) {
-        let entry = self.unchanged(&node).cloned();
-        let entry = entry.unwrap_or_else(|| self.entry_for(node));
-        self.staged.insert(entry.name.clone(), entry);
-    }
-
-    /// Replaces all nodes with those of the new list.
-    pub fn finish_list(&mut self) {
-        self.entries = std::mem::take(&mut self.staged);
+    /// Replaces all nodes.
+    pub fn replace(&mut self, nodes: impl IntoIterator<Item = Arc<Node>>) {
+        let entries = nodes.into_iter().map(Entry::of);
+        self.entries = entries.map(|entry| (entry.name.clone(), entry)).collect();
         let entries = || self.entries.values();
         self.virt_handlers = entries().filter(|entry| entry.has_virt_handler).count();
         self.stale = entries().filter(|e| e.node.has_stale_labels()).count();
-        self.sweep();
-    }
-
-    /// Makes a status's list point at the index's own copies of the names.
-    pub fn share_names(&mut self, names: &mut Vec<Arc<str>>) {
-        for name in names.iter_mut() {
-            *name = self.shared_name(name);
-        }
-        names.shrink_to_fit();
     }
 
     pub(super) fn participants(&self) -> NodeSet<'_> {
@@ -165,32 +151,6 @@ impl NodeIndex {
             .values()
             .filter(|entry| entry.takes_part(has_virt_handler))
             .collect()
-    }
-
-    fn unchanged(&self, node: &Node) -> Option<&Entry> {
-        self.entries
-            .get(node.name.as_str())
-            .filter(|entry| *entry.node == *node)
-    }
-
-    fn shared_name(&mut self, name: &str) -> Arc<str> {
-        self.names.get(name).cloned().unwrap_or_else(|| {
-            let name = Arc::<str>::from(name);
-            self.names.insert(name.clone());
-            name
-        })
-    }
-
-    fn entry_for(&mut self, mut node: Node) -> Entry {
-        self.interner.intern(&mut node);
-        Entry {
-            name: self.shared_name(&node.name),
-            is_arm64: node.arch() == Arch::Aarch64,
-            obstacle: node.obstacle(&[]),
-            has_virt_handler: node.has_virt_handler(),
-            takes_part_alone: node.takes_part(false),
-            node: Arc::new(node),
-        }
     }
 
     fn account(&mut self, before: Option<Entry>, after: Option<Entry>) -> NodeChange {
@@ -202,11 +162,6 @@ impl NodeIndex {
         if let Some(entry) = &after {
             self.virt_handlers += usize::from(entry.has_virt_handler);
             self.stale += usize::from(entry.node.has_stale_labels());
-        }
-        // A sweep visits every node, so this keeps its cost for each change constant.
-        self.changes_since_sweep += 1;
-        if self.changes_since_sweep > self.len() {
-            self.sweep();
         }
         let cpus = [&before, &after].map(|entry| {
             let node = entry.as_ref().map(|entry| &entry.node);
@@ -227,19 +182,15 @@ impl NodeIndex {
             after: after.filter(|entry| entry.takes_part(had_virt_handler)),
         }
     }
-
-    fn sweep(&mut self) {
-        self.changes_since_sweep = 0;
-        self.interner.collect_garbage();
-        self.names.retain(|name| Arc::strong_count(name) > 1);
-    }
 }
 
 impl FromIterator<Node> for NodeIndex {
     fn from_iter<I: IntoIterator<Item = Node>>(nodes: I) -> Self {
-        let mut index = Self::default();
-        nodes.into_iter().for_each(|node| index.stage(node));
-        index.finish_list();
+        let (mut index, mut interner) = (Self::default(), Interner::default());
+        index.replace(nodes.into_iter().map(|mut node| {
+            node.intern(&mut interner);
+            Arc::new(node)
+        }));
         index
     }
 }

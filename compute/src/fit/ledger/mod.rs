@@ -14,7 +14,7 @@ use room::Room;
 
 use crate::fleet::Fleet;
 use crate::host::Host;
-use crate::k8s::Pod;
+use crate::k8s::{Launchers, Pod};
 use crate::text::count;
 use crate::vm::{Finding, Topic, Verdict, Vm};
 
@@ -87,6 +87,7 @@ impl<'l> Ledger<'l> {
         let mut without_pod: HashMap<_, _> = seated
             .filter_map(|(at, (vm, host))| Some(((&*vm.name, (*host)?), at)))
             .collect();
+        let launchers = Launchers::among(fleet.pods().iter().copied());
         let (mut other_pods, mut unplaced_pods) = (Vec::new(), Vec::new());
         for (at, &pod) in fleet.pods().iter().enumerate() {
             let Some(name) = pod.node.as_deref() else {
@@ -96,7 +97,11 @@ impl<'l> Ledger<'l> {
                 unplaced_pods.push(pod);
                 continue;
             };
-            let launcher = pod.launcher.as_ref().filter(|_| !pod.is_terminating);
+            let launcher = (pod.launcher.as_ref()).filter(|it| {
+                launchers
+                    .of(&it.instance, name)
+                    .is_some_and(|own| std::ptr::eq(own, pod))
+            });
             match launcher.and_then(|it| without_pod.remove(&(&*it.instance, node))) {
                 Some(vm) => residents[vm].launcher = Some(pod),
                 None => other_pods.push((at, node)),

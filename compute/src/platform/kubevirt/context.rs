@@ -17,23 +17,12 @@ use super::volumes::{
 use crate::class::VirtualMachineClass;
 use crate::k8s::{DisruptionBudget, LonghornReplica, NodeSelectorTerm, Policies, ResourceQuota};
 use crate::platform::ObjectKind;
+use crate::text::document::Part;
+use crate::text::fault::Fault;
 use crate::vm::{Finding, Verdict};
 
 /// What decides, beside a VM itself, how KubeVirt runs it: the cluster's configuration,
 /// instancetypes, preferences, volumes and networks. The default is a cluster that has none of them.
-///
-/// ```
-/// use hostcap_compute::platform::kubevirt::ClusterContext;
-/// use serde_json::{from_value, json};
-///
-/// let mut context = ClusterContext::default();
-/// let configuration = json!({"cpuModel": "EPYC-Rome"});
-/// context.add(from_value(json!({"kind": "KubeVirt", "spec": {"configuration": configuration}}))?);
-/// let vm = from_value(json!({"metadata": {"name": "db"}, "spec": {"template": {}}}))?;
-/// assert_eq!(context.default_model(), Some("EPYC-Rome"));
-/// assert_eq!(context.vm(&vm).name, "db");
-/// # Ok::<(), serde_json::Error>(())
-/// ```
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ClusterContext {
     pub(super) kubevirt: KubeVirt,
@@ -54,54 +43,40 @@ pub struct ClusterContext {
     pub(super) classes: BTreeMap<String, VirtualMachineClass>,
     /// The quotas and the disruption budgets.
     pub policies: Policies,
-    pub(super) unread: BTreeMap<ObjectKind, Unread>,
+    /// By the [upstream](ObjectKind::upstream) kind, each with the kind that was asked for.
+    pub(super) unread: BTreeMap<ObjectKind, (ObjectKind, Unread)>,
 }
 
 /// An object for a [`ClusterContext`].
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(tag = "kind")]
-#[non_exhaustive]
+#[derive(Clone, Debug, PartialEq)]
 pub enum ContextObject {
     /// The KubeVirt object.
-    #[serde(rename = "KubeVirt", alias = "InternalVirtualizationKubeVirt")]
     Config(Box<KubeVirt>),
     /// An instancetype for every namespace.
-    #[serde(rename = "VirtualMachineClusterInstancetype")]
     ClusterInstancetype(Instancetype),
     /// An instancetype for its own namespace.
-    #[serde(rename = "VirtualMachineInstancetype")]
     Instancetype(Instancetype),
     /// A preference for every namespace.
-    #[serde(rename = "VirtualMachineClusterPreference")]
     ClusterPreference(Preference),
     /// A preference for its own namespace.
-    #[serde(rename = "VirtualMachinePreference")]
     Preference(Preference),
     /// A ControllerRevision. One that holds no instancetype or preference is passed over.
-    #[serde(rename = "ControllerRevision")]
     Revision(Revision),
     /// A PersistentVolumeClaim.
-    #[serde(rename = "PersistentVolumeClaim")]
     Claim(VolumeClaim),
     /// A PersistentVolume.
-    #[serde(rename = "PersistentVolume")]
     Volume(PersistentVolume),
     /// A NetworkAttachmentDefinition.
-    #[serde(rename = "NetworkAttachmentDefinition")]
     Network(NetworkAttachment),
     /// A DataSource, from which a VM that is not stored yet can take its architecture.
     DataSource(DataSource),
     /// A VirtualMachineInstanceMigration, which can narrow the targets of its instance.
-    #[serde(rename = "VirtualMachineInstanceMigration")]
     Migration(Migration),
     /// The class of Deckhouse's VMs.
-    #[serde(rename = "VirtualMachineClass")]
     Class(Box<VirtualMachineClass>),
     /// A ResourceQuota.
-    #[serde(rename = "ResourceQuota")]
     Quota(ResourceQuota),
     /// A PodDisruptionBudget.
-    #[serde(rename = "PodDisruptionBudget")]
     Budget(DisruptionBudget),
     /// A replica of one of Longhorn's volumes.
     Replica(LonghornReplica),
@@ -148,6 +123,35 @@ impl<T> ByName<T> {
         namespaces
             .into_iter()
             .find_map(|namespace| self.0.get(namespace)?.get(name))
+    }
+}
+
+impl ContextObject {
+    /// Reads an object of a kind that the context holds.
+    pub fn decode_as(kind: ObjectKind, object: Part<'_>) -> Result<Self, Fault> {
+        use ObjectKind as Kind;
+        match kind.upstream() {
+            Kind::Config => Deserialize::deserialize(object).map(Self::Config),
+            Kind::ClusterInstancetype => {
+                Deserialize::deserialize(object).map(Self::ClusterInstancetype)
+            }
+            Kind::Instancetype => Deserialize::deserialize(object).map(Self::Instancetype),
+            Kind::ClusterPreference => {
+                Deserialize::deserialize(object).map(Self::ClusterPreference)
+            }
+            Kind::Preference => Deserialize::deserialize(object).map(Self::Preference),
+            Kind::Revision => Deserialize::deserialize(object).map(Self::Revision),
+            Kind::Claim => Deserialize::deserialize(object).map(Self::Claim),
+            Kind::Volume => Deserialize::deserialize(object).map(Self::Volume),
+            Kind::Network => Deserialize::deserialize(object).map(Self::Network),
+            Kind::DataSource => Deserialize::deserialize(object).map(Self::DataSource),
+            Kind::Migration => Deserialize::deserialize(object).map(Self::Migration),
+            Kind::Class => Deserialize::deserialize(object).map(Self::Class),
+            Kind::Quota => Deserialize::deserialize(object).map(Self::Quota),
+            Kind::Budget => Deserialize::deserialize(object).map(Self::Budget),
+            Kind::Replica => Deserialize::deserialize(object).map(Self::Replica),
+            _ => Err(serde::de::Error::custom("the object completes no VM")),
+        }
     }
 }
 

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use super::spec::Present;
 use crate::platform::ObjectKind;
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::context::ClusterContext;
 use super::demands::DECKHOUSE_BASE_MODEL;
@@ -37,14 +36,6 @@ const WINDOWS_HYPERV: [&str; 12] = [
     "vapic",
     "vpindex",
 ];
-
-/// An object of the kind `VirtualMachine`, which KubeVirt and Deckhouse both have.
-#[derive(Debug, Deserialize)]
-#[serde(try_from = "Value")]
-pub(crate) enum AnyVirtualMachine {
-    KubeVirt(Box<VirtualMachine>),
-    Deckhouse(Box<DeckhouseVm>),
-}
 
 /// `virtualization.deckhouse.io`'s VirtualMachine.
 #[derive(Debug, Deserialize)]
@@ -98,19 +89,6 @@ struct Status {
     node_name: Option<String>,
     #[serde(deserialize_with = "null_as_empty")]
     conditions: Conditions,
-}
-
-impl TryFrom<Value> for AnyVirtualMachine {
-    type Error = serde_path_to_error::Error<serde_json::Error>;
-
-    fn try_from(json: Value) -> Result<Self, Self::Error> {
-        let api_version = json["apiVersion"].as_str().unwrap_or_default();
-        if api_version.starts_with("virtualization.deckhouse.io/") {
-            serde_path_to_error::deserialize(json).map(Self::Deckhouse)
-        } else {
-            serde_path_to_error::deserialize(json).map(Self::KubeVirt)
-        }
-    }
 }
 
 impl DeckhouseVm {

@@ -1,13 +1,13 @@
 //! Finds the instancetype and the preference that a VM names, through their ControllerRevisions.
 
 use serde::{Deserialize, Deserializer};
-use serde_json::Value;
 
-use super::context::{ByName, ClusterContext, ContextObject, ObjectName};
+use super::context::{ByName, ClusterContext, ObjectName};
 use super::spec::stated;
 use super::wire::{Matcher, Snapshot};
-use super::{InstancetypeSpec, PreferenceSpec, VirtualMachine};
+use super::{Instancetype, InstancetypeSpec, Preference, PreferenceSpec, VirtualMachine};
 use crate::platform::ObjectKind;
+use crate::text::document::{Document, Part};
 use crate::vm::{Finding, Remedy, Topic};
 
 /// A ControllerRevision.
@@ -139,14 +139,6 @@ impl ClusterContext {
         Ok(self.find_instancetype(vm)?)
     }
 
-    /// The preference that the VM would start with, if it names one.
-    pub fn preference_of(
-        &self,
-        vm: &VirtualMachine,
-    ) -> Result<Option<&PreferenceSpec>, ExpandError> {
-        Ok(self.find_preference(vm)?)
-    }
-
     pub(super) fn find_instancetype(
         &self,
         vm: &VirtualMachine,
@@ -235,22 +227,27 @@ impl ClusterContext {
 fn revision_data<'de, D: Deserializer<'de>>(
     deserializer: D,
 ) -> Result<Option<RevisionData>, D::Error> {
-    let data = |metadata: ObjectName, instancetype, preference| {
-        Some(RevisionData {
+    let document = Document::deserialize(deserializer)?;
+    Ok(RevisionData::of(document.root()))
+}
+
+impl RevisionData {
+    fn of(object: Part<'_>) -> Option<Self> {
+        let (metadata, instancetype, preference) = match ObjectKind::of_object(object).ok()?? {
+            ObjectKind::ClusterInstancetype | ObjectKind::Instancetype => {
+                let Instancetype { metadata, spec } = Deserialize::deserialize(object).ok()?;
+                (metadata, Some(spec), None)
+            }
+            ObjectKind::ClusterPreference | ObjectKind::Preference => {
+                let Preference { metadata, spec } = Deserialize::deserialize(object).ok()?;
+                (metadata, None, Some(spec))
+            }
+            _ => return None,
+        };
+        Some(Self {
             name: metadata.name,
             instancetype,
             preference,
         })
-    };
-    Ok(
-        match serde_json::from_value(Value::deserialize(deserializer)?) {
-            Ok(
-                ContextObject::ClusterInstancetype(object) | ContextObject::Instancetype(object),
-            ) => data(object.metadata, Some(object.spec), None),
-            Ok(ContextObject::ClusterPreference(object) | ContextObject::Preference(object)) => {
-                data(object.metadata, None, Some(object.spec))
-            }
-            _ => None,
-        },
-    )
+    }
 }

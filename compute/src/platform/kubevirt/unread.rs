@@ -56,7 +56,7 @@ impl ClusterContext {
 
     /// Records that objects of a kind may be missing. Verdicts that depend on it are then unknown.
     pub fn mark_unread(&mut self, kind: ObjectKind, why: Unread) {
-        self.unread.insert(kind, why);
+        self.unread.insert(kind.upstream(), (kind, why));
     }
 
     /// Whether the cluster did not show all of a kind.
@@ -77,14 +77,16 @@ impl ClusterContext {
 
     /// The finding that says why a kind was not read, if it was not.
     pub(super) fn denial(&self, kind: ObjectKind) -> Option<Finding> {
-        let (cause, remedy) = self.unread.get(&kind)?.words(kind);
+        let (asked, why) = self.unread.get(&kind)?;
+        let (cause, remedy) = why.words(*asked);
         Some(Finding::new(Topic::Evidence, cause, remedy))
     }
 
     /// What keeps every drain from being a yes, for [`Fleet::with_gaps`](crate::Fleet::with_gaps).
     pub fn gaps(&self) -> Vec<Gap> {
         let gaps = DRAINS_NEED.into_iter().filter_map(|(kind, subject)| {
-            let (cause, mut remedy) = self.unread.get(&kind)?.words(kind);
+            let (asked, why) = self.unread.get(&kind)?;
+            let (cause, mut remedy) = why.words(*asked);
             // Nobody can vouch for VMs that were not judged.
             let filled_by = (kind != ObjectKind::Instance).then_some(Assumed::Cluster);
             if filled_by.is_some() {

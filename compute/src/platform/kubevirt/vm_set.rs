@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
+use super::pairing::{Pairing, Running};
 use super::spec::CpuFeature;
 use super::{ClusterContext, InstanceSpec, VirtualMachine, VirtualMachineInstance};
 use crate::cpu::FeatureSet;
@@ -24,16 +25,6 @@ const GIVEN_TO_ALL: [&str; 4] = ["hypervisor", "topoext", "vme", "x2apic"];
 pub struct VmSet<'v> {
     pub(super) context: &'v ClusterContext,
     pub(super) members: Vec<Member<'v>>,
-}
-
-/// A VM's running instance.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Running<'v> {
-    /// The instance.
-    pub instance: &'v VirtualMachineInstance,
-    /// Its launcher pod, which alone remembers the CPU of a `host-model` guest that has moved.
-    pub pod: Option<&'v Pod>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -64,25 +55,6 @@ struct CpuAndSize {
     dedicated: Option<bool>,
 }
 
-impl<'v> Running<'v> {
-    /// Finds the instance's launcher among `pods`.
-    pub fn new(
-        instance: &'v VirtualMachineInstance,
-        pods: impl IntoIterator<Item = &'v Pod>,
-    ) -> Self {
-        let name = instance.metadata.qualified_name();
-        let runs_it = |pod: &&Pod| {
-            let is_its_own = pod.launcher.as_ref().is_some_and(|l| l.instance == name);
-            is_its_own && pod.node.as_deref() == instance.node_name()
-        };
-        let pod = pods
-            .into_iter()
-            .filter(runs_it)
-            .min_by_key(|pod| pod.is_terminating);
-        Self { instance, pod }
-    }
-}
-
 impl<'v> VmSet<'v> {
     /// Pairs each VM with its instance and its launcher pod. Other instances and pods are ignored.
     pub fn new(
@@ -91,21 +63,10 @@ impl<'v> VmSet<'v> {
         instances: impl IntoIterator<Item = &'v VirtualMachineInstance>,
         pods: impl IntoIterator<Item = &'v Pod>,
     ) -> Self {
-        let placed = instances.into_iter().filter(|i| i.node_name().is_some());
-        let instances: HashMap<_, _> = placed.map(|i| (i.metadata.qualified_name(), i)).collect();
-        let mut launchers = HashMap::<_, Vec<_>>::new();
-        for pod in pods {
-            if let Some(launcher) = &pod.launcher {
-                launchers.entry(&launcher.instance).or_default().push(pod);
-            }
-        }
-        let member = |vm: &'v VirtualMachine| {
-            let name = vm.metadata.qualified_name();
-            let pods = launchers.get(&name).into_iter().flatten().copied();
-            let running = instances
-                .get(&name)
-                .map(|instance| Running::new(instance, pods));
-            Member { vm, running }
+        let pairing = Pairing::new(instances, pods);
+        let member = |vm| Member {
+            vm,
+            running: pairing.running(vm),
         };
         Self {
             context,

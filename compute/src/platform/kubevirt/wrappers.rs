@@ -10,6 +10,8 @@ use serde_json::Value;
 use super::wire::{Dialect, Template, VirtualMachineSpec};
 use super::{ClusterContext, VirtualMachine};
 use crate::k8s::{Metadata, null_as_empty};
+use crate::text::document::from_value;
+use crate::text::fault::Fault;
 use crate::text::some_of;
 use crate::vm::{Kind, Vm};
 
@@ -179,7 +181,7 @@ impl From<ReplicaSet> for WrappedVm {
 
 impl OpenShiftTemplate {
     /// Its VirtualMachines, with the parameters' default values.
-    pub(crate) fn into_vms(self) -> Result<Vec<WrappedVm>, String> {
+    pub(crate) fn into_vms(self) -> Result<Vec<WrappedVm>, Fault> {
         let values = self
             .parameters
             .into_iter()
@@ -197,13 +199,7 @@ impl OpenShiftTemplate {
             substitute(&mut object, &values);
             let open_parameters = remove_open_parts(&mut object);
             let vm: VirtualMachine =
-                serde_path_to_error::deserialize(&object).map_err(|cause| {
-                    format!(
-                        "objects[{at}].{}: {}",
-                        cause.path(),
-                        crate::text::fault::of_serde(&cause.inner().to_string(), "that field")
-                    )
-                })?;
+                from_value(&object).map_err(|fault| fault.in_item(at).in_field("objects"))?;
             let mut metadata = vm.metadata;
             metadata.name = if has_several {
                 format!("{} ({})", self.metadata.name, metadata.name)

@@ -162,11 +162,11 @@ fn no_refusal_is_in_a_parsers_words() {
         ),
         (
             "kind: Node\nmetadata: {}\n",
-            "line 2: the object has no name",
+            "line 2: metadata: the object has no name",
         ),
         (
             "kind: Node\nmetadata: [a]\n",
-            "line 2: the value in the field metadata must be an object",
+            "line 2: metadata: the value must be an object",
         ),
         (
             "kind: Node\nmetadata:\n\tname: a\n",
@@ -174,7 +174,7 @@ fn no_refusal_is_in_a_parsers_words() {
         ),
         (
             r#"{"kind": "Node", "metadata": {}}"#,
-            "line 1: the object has no name",
+            "line 1: metadata: the object has no name",
         ),
         (
             r#"{"kind": "Node",}"#,
@@ -182,7 +182,7 @@ fn no_refusal_is_in_a_parsers_words() {
         ),
         (
             "{\"schemaVersion\": 1,\n\"tdx\": \"on\"}",
-            "line 2: on is not one of present, absent, denied, unknown",
+            "line 2: tdx: on is not one of present, absent, denied, unknown",
         ),
         (
             "<cpu>\n<model>a</vendor></cpu>",

@@ -128,12 +128,12 @@ fn a_report_reads_back_as_it_was_written() {
     assert_refused(newer, "schemaVersion 2");
     assert_refused(
         "{\"schemaVersion\": 1, \"labels\": [1]}",
-        "must be a map of labels",
+        "labels: the value must be an object",
     );
     assert_refused("{\"schemaVersion\": 1}", "says nothing about its host");
     assert_refused(
         "{\"schemaVersion\": 1,\n\"cpu\": 7,\n\"arch\": \"\"}",
-        "line 2: the value in the field cpu must be an object",
+        "line 2: cpu: the value must be an object",
     );
 }
 

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::ops::Range;
 
+use hostcap_compute::text::document::Document;
 use hostcap_compute::text::xml::root_name;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -83,9 +84,27 @@ impl<'a> Piece<'a> {
 
     fn parse_in<T: DeserializeOwned>(&self, dialect: YamlDialect) -> Result<T, String> {
         let text = self.text()?;
+        let parsed = self.parse_text(text, dialect).map_err(|(line, cause)| {
+            // The libraries quote values and speak of Rust's types, so a document finds the words.
+            match self.parse_text::<Document>(text, dialect) {
+                Ok(document) => {
+                    let fault = T::deserialize(document.root()).err();
+                    (line, fault.map_or(cause, |fault| fault.to_string()))
+                }
+                Err(not_well_formed) => not_well_formed,
+            }
+        });
+        parsed.map_err(|(line, cause)| self.fault_on(line, cause))
+    }
+
+    /// The error has the line within the piece, and the cause if the text is not well-formed.
+    fn parse_text<T: Deserialize<'a>>(
+        &self,
+        text: &'a str,
+        dialect: YamlDialect,
+    ) -> Result<T, (usize, String)> {
         if self.syntax == Syntax::Json {
-            return serde_json::from_str(text)
-                .map_err(|error| self.fault_on(error.line(), fault::of_json(&error, text)));
+            return serde_json::from_str(text).map_err(|it| (it.line(), fault::of_json(&it)));
         }
         let options = serde_saphyr::options! {
             budget: serde_saphyr::budget! { max_depth: MAX_DEPTH },
@@ -102,7 +121,7 @@ impl<'a> Piece<'a> {
                 .location()
                 .and_then(|at| usize::try_from(at.line()).ok());
             let number = number.unwrap_or(1);
-            self.fault_on(number, fault::of_yaml(&error, text, number))
+            (number, fault::of_yaml(&error, text, number))
         })
     }
 

@@ -218,7 +218,7 @@ fn the_pool_does_not_limit_placement_and_the_model_waits_for_nodes() {
     assert_eq!((model(&status), status.phase), ("", Phase::Pending));
     assert_condition(&status, Discovered, "True", "");
 
-    nodes.apply(labelled(new(), "vms", ""));
+    nodes.apply(labelled(new(), "vms", "").into());
     let status = reconcile(&mut class, &nodes);
     assert_eq!((model(&status), &*names(&status)), ("Haswell-noTSX", "new"));
 }

@@ -39,7 +39,7 @@ proptest! {
         for (number, zone, cpu, size) in steps {
             let name = format!("n{number}");
             if let Some(features) = cpus.get(cpu) {
-                nodes.apply(placed(&name, zone, features, size));
+                nodes.apply(placed(&name, zone, features, size).into());
                 plain.insert(name, (zone, *features, size));
             } else {
                 prop_assert_eq!(nodes.remove(&name).is_some(), plain.remove(&name).is_some());
@@ -81,17 +81,4 @@ fn a_tolerated_taint_hides_no_other_obstacle() {
         "False",
         "virt-handler",
     );
-}
-
-#[test]
-fn an_unfinished_list_changes_nothing() {
-    let mut nodes = index([bare("a", &[]), bare("b", &[])]);
-    let listed = |nodes: &NodeIndex| nodes.nodes().map(|n| n.name.clone()).collect::<String>();
-    nodes.begin_list();
-    nodes.stage(bare("lost", &[]));
-    assert_eq!(listed(&nodes), "ab");
-    nodes.begin_list();
-    nodes.stage(bare("b", &[]));
-    nodes.finish_list();
-    assert_eq!(listed(&nodes), "b");
 }

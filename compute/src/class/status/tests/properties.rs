@@ -80,7 +80,7 @@ proptest! {
             }
             let change = match step {
                 15 => nodes.remove(name),
-                _ => nodes.apply(shaped(name, *shape)),
+                _ => nodes.apply(shaped(name, *shape).into()),
             };
             let relisted: NodeIndex = nodes.nodes().cloned().collect();
             prop_assert_eq!(nodes.stale_count(), relisted.stale_count());

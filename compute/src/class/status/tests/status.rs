@@ -120,7 +120,7 @@ fn features_that_wait_to_choose_again_notice_a_node_without_their_model() {
     assert_eq!(model(&reconcile(&mut class, &nodes)), "Nehalem");
 
     let no_nehalem = without(node("a", "Haswell", ""), &keys::CPU_MODEL.key("Nehalem"));
-    let change = nodes.apply(no_nehalem).unwrap();
+    let change = nodes.apply(no_nehalem.into()).unwrap();
     assert!(Membership::of(&class).is_affected_by(&change));
     assert_eq!(names(&reconcile(&mut class, &nodes)), "a");
 }
@@ -131,7 +131,7 @@ fn virt_handler_anywhere_decides_who_takes_part() {
     let mut nodes = index([node("a", "Haswell", ""), node("b", "Haswell", "")]);
     assert_eq!(names(&reconcile(&mut class, &nodes)), "a b");
     let key = "kubevirt.internal.virtualization.deckhouse.io/schedulable";
-    nodes.apply(labelled(node("b", "Haswell", ""), key, "false"));
+    nodes.apply(labelled(node("b", "Haswell", ""), key, "false").into());
     let status = reconcile(&mut class, &nodes);
     assert_eq!(names(&status), "b");
     assert_condition(&status, Schedulable, "False", "virt-handler");

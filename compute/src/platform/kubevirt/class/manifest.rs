@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::Refusal;
 use crate::platform::kubevirt::VirtualMachine;
-use crate::text::fault::of_serde;
+use crate::text::document::from_value;
 
 /// A VM manifest, whole and typed.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -48,8 +48,5 @@ impl VmManifest {
 }
 
 pub(super) fn read_vm(json: &Value) -> Result<VirtualMachine, Refusal> {
-    serde_path_to_error::deserialize(json).map_err(|error| {
-        let cause = of_serde(&error.to_string(), "the manifest");
-        Refusal(format!("cannot read the VM: {cause}"))
-    })
+    from_value(json).map_err(|fault| Refusal(format!("cannot read the VM: {fault}")))
 }

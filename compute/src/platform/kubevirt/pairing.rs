@@ -7,8 +7,8 @@ use std::sync::Arc;
 use super::deckhouse::DeckhouseVm;
 use super::wrappers::WrappedVm;
 use super::{ClusterContext, VirtualMachine, VirtualMachineInstance};
-use crate::k8s::Pod;
-use crate::vm::{DemandsInterner, Vm};
+use crate::k8s::{Interner, Launchers, Pod};
+use crate::vm::Vm;
 
 /// Every object that defines one of KubeVirt's VMs, or completes one.
 pub(crate) struct Objects<'d> {
@@ -22,21 +22,61 @@ pub(crate) struct Objects<'d> {
     pub(crate) has_all_instances: bool,
 }
 
-/// The pods that run VMs, by their instance's name and their node.
-struct Launchers<'d>(HashMap<(&'d str, &'d str), &'d Pod>);
+/// A VM's running instance.
+#[derive(Clone, Copy, Debug)]
+pub struct Running<'d> {
+    /// The instance.
+    pub instance: &'d VirtualMachineInstance,
+    /// Its launcher pod, which alone remembers the CPU of a `host-model` guest that has moved.
+    pub pod: Option<&'d Pod>,
+}
 
-impl<'d> Launchers<'d> {
-    fn among(pods: impl IntoIterator<Item = &'d Pod>) -> Self {
-        let keyed = |pod: &'d Pod| {
-            let instance = pod.launcher.as_ref()?.instance.as_str();
-            Some(((instance, pod.node.as_deref()?), pod))
-        };
-        Self(pods.into_iter().filter_map(keyed).collect())
+/// Which instance and which pod belong to a VM. Objects of one VM have one name.
+pub(super) struct Pairing<'d> {
+    instances: HashMap<String, &'d VirtualMachineInstance>,
+    launchers: Launchers<'d>,
+}
+
+impl<'d> Running<'d> {
+    /// Finds the instance's launcher among `pods`.
+    pub fn new(
+        instance: &'d VirtualMachineInstance,
+        pods: impl IntoIterator<Item = &'d Pod>,
+    ) -> Self {
+        let pod = instance.launcher(&Launchers::among(pods));
+        Self { instance, pod }
+    }
+}
+
+impl VirtualMachineInstance {
+    fn launcher<'d>(&self, launchers: &Launchers<'d>) -> Option<&'d Pod> {
+        launchers.of(&self.metadata.qualified_name(), self.node_name()?)
+    }
+}
+
+impl<'d> Pairing<'d> {
+    /// Of two instances with one name, one that is on a node counts.
+    pub(super) fn new(
+        instances: impl IntoIterator<Item = &'d VirtualMachineInstance>,
+        pods: impl IntoIterator<Item = &'d Pod>,
+    ) -> Self {
+        let mut by_name = HashMap::new();
+        for instance in instances {
+            let name = instance.metadata.qualified_name();
+            let chosen = by_name.entry(name).or_insert(instance);
+            *chosen = std::cmp::max_by_key(*chosen, instance, |it| it.node_name());
+        }
+        Self {
+            instances: by_name,
+            launchers: Launchers::among(pods),
+        }
     }
 
-    fn of(&self, instance: &VirtualMachineInstance) -> Option<&'d Pod> {
-        let name = instance.metadata.qualified_name();
-        self.0.get(&(name.as_str(), instance.node_name()?)).copied()
+    /// The VM's instance, if that is on a node.
+    pub(super) fn running(&self, vm: &VirtualMachine) -> Option<Running<'d>> {
+        let instance = *self.instances.get(&vm.metadata.qualified_name())?;
+        let pod = instance.launcher(&self.launchers);
+        instance.node_name().map(|_| Running { instance, pod })
     }
 }
 
@@ -47,13 +87,13 @@ impl ClusterContext {
         instances: impl IntoIterator<Item: Borrow<VirtualMachineInstance>>,
         pods: impl IntoIterator<Item = &'d Pod>,
     ) -> Vec<Vm> {
-        let (launchers, mut interner) = (Launchers::among(pods), DemandsInterner::default());
+        let (launchers, mut interner) = (Launchers::among(pods), Interner::default());
         let mut shapes = HashMap::new();
         let read = instances.into_iter().filter_map(|instance| {
             let instance = instance.borrow();
             instance.node_name()?;
-            let mut vm = self.running_vm(instance, None, launchers.of(instance));
-            interner.intern(&mut vm);
+            let mut vm = self.running_vm(instance, None, instance.launcher(&launchers));
+            vm.intern(&mut interner);
             Some(vm)
         });
         let mut vms: Vec<_> = read.collect();
@@ -69,7 +109,7 @@ impl ClusterContext {
 impl Objects<'_> {
     /// The VMs in no order. Like ones share their demands.
     pub(crate) fn read(&self) -> Vec<Vm> {
-        let launchers = Launchers::among(self.pods);
+        let pairing = Pairing::new(self.instances, self.pods);
         let mut owners: HashMap<_, _> = self
             .vms
             .iter()
@@ -80,18 +120,20 @@ impl Objects<'_> {
             .iter()
             .map(|vm| (vm.metadata.qualified_name(), vm));
         let mut deckhouse: HashMap<_, _> = deckhouse.collect();
-        let mut interner = DemandsInterner::default();
+        let mut interner = Interner::default();
         let mut read = Vec::new();
         let mut add = |mut vm: Vm| {
             vm.stopped |= self.has_all_instances && vm.host.is_none();
-            interner.intern(&mut vm);
+            vm.intern(&mut interner);
             read.push(vm);
         };
         for instance in self.instances {
             let name = instance.metadata.qualified_name();
-            let pod = launchers.of(instance);
-            let vm = self.context.running_vm(instance, owners.remove(&name), pod);
-            match deckhouse.remove(&name) {
+            let pod = instance.launcher(&pairing.launchers);
+            let is_paired = std::ptr::eq(pairing.instances[&name], instance);
+            let owner = is_paired.then(|| owners.remove(&name)).flatten();
+            let vm = self.context.running_vm(instance, owner, pod);
+            match is_paired.then(|| deckhouse.remove(&name)).flatten() {
                 Some(outer) => add(outer.read(self.context, Some(vm))),
                 None => add(vm),
             }
