@@ -94,6 +94,48 @@ fn a_disk_or_a_network_that_nothing_shows_leaves_a_move_unknown_until_it_is_assu
             "/boot/k",
             "storage",
         ),
+        (
+            disk(
+                "<source protocol='rbd'/><backingStore><source protocol='rbd'/><backingStore><source file='/base'/><backingStore/></backingStore></backingStore>",
+            ),
+            "/base",
+            "storage",
+        ),
+        (
+            disk("<source protocol='nbd'><host transport='unix' socket='/run/a'/></source>"),
+            "/run/a",
+            "storage",
+        ),
+        (
+            disk("<source protocol='nbd'><host name='localhost'/></source>"),
+            "localhost",
+            "storage",
+        ),
+        (
+            disk("<source protocol='rbd'><config file='/etc/c'/></source>"),
+            "/etc/c",
+            "storage",
+        ),
+        (
+            disk("<source protocol='rbd'><encryption format='luks'/></source>"),
+            "vda",
+            "storage",
+        ),
+        (
+            devices("<tpm><backend type='emulator'><encryption/></backend></tpm>"),
+            "its TPM",
+            "storage",
+        ),
+        (
+            devices("<interface><target dev='tap7' managed='no'/></interface>"),
+            "tap7",
+            "networks",
+        ),
+        (
+            devices("<interface><script path='/etc/up'/></interface>"),
+            "/etc/up",
+            "networks",
+        ),
         (nic("bridge='br7'"), "br7", "networks"),
         (nic("network='lan' bridge='virbr1'"), "lan", "networks"),
         (nic("dev='eth3'"), "eth3", "networks"),
@@ -174,6 +216,8 @@ fn a_disk_or_a_network_that_nothing_shows_leaves_a_move_unknown_until_it_is_assu
 #[test]
 fn evidence_settles_a_disk_or_a_network_and_no_assumption_overrides_it() {
     let on_claim = vm(json!({"volumes": [{"persistentVolumeClaim": {"claimName": "root"}}]}));
+    let ephemeral = json!({"ephemeral": {"persistentVolumeClaim": {"claimName": "root"}}});
+    let on_image = vm(json!({"volumes": [ephemeral]}));
     let claim = |mode| {
         object(
             "PersistentVolumeClaim",
@@ -186,6 +230,8 @@ fn evidence_settles_a_disk_or_a_network_and_no_assumption_overrides_it() {
     for (objects, flags, answer) in [
         ([on_claim.clone(), claim("ReadWriteMany")], "", "yes"),
         ([on_claim, claim("ReadWriteOnce")], "--assume storage", "no"),
+        ([on_image.clone(), claim("ReadOnlyMany")], "", "yes"),
+        ([on_image, claim("ReadWriteOnce")], "", "unknown"),
         (
             [
                 multus,
@@ -199,6 +245,25 @@ fn evidence_settles_a_disk_or_a_network_and_no_assumption_overrides_it() {
             .run(&format!("{CHECK} --on a {flags}"))
             .json();
         assert_eq!(check["vms"][0]["canMove"], answer, "{objects:?}");
+    }
+}
+
+#[test]
+fn a_domain_does_not_move_during_a_block_job() {
+    for (job, answer) in [
+        ("", "yes"),
+        (
+            "<mirror job='copy'><source file='/b'/></mirror>",
+            "no: block job",
+        ),
+    ] {
+        let disk = format!(
+            "<disk><source protocol='rbd'><host name='mon'/></source>{job}<backingStore/></disk>"
+        );
+        let folder = Folder::with(&[("vm.xml", &domain(&format!("<devices>{disk}</devices>")))])
+            .with_hosts(&pair("milan-1", json!({})));
+        let checked = folder.check("vm.xml --nodes hosts --on a").remove(0);
+        assert_verdict(&checked.move_to("b"), answer, job);
     }
 }
 

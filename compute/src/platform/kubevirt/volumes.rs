@@ -35,6 +35,7 @@ pub(super) struct ClaimSpec {
 #[serde(from = "WireAccessModes")]
 pub(super) struct AccessModes {
     is_shared: Option<bool>,
+    is_readable_by_many: bool,
 }
 
 #[derive(Deserialize)]
@@ -154,6 +155,7 @@ impl From<WireAccessModes> for AccessModes {
         let shared = wire.access_modes.iter().map(|mode| mode == "ReadWriteMany");
         Self {
             is_shared: shared.max(),
+            is_readable_by_many: wire.access_modes.iter().any(|mode| mode.ends_with("Many")),
         }
     }
 }
@@ -211,8 +213,11 @@ impl Launch<'_> {
             };
             let claim = context.claims.get(self.namespace, name);
             // KubeVirt's own condition passes over such a claim, although both pods mount it.
-            if is_only_read && claim.is_none() {
-                let look = context.how_to_show(ObjectKind::Claim, GIVE_VOLUMES);
+            if is_only_read && !claim.is_some_and(|claim| claim.modes.is_readable_by_many) {
+                let look = match claim {
+                    Some(_) => "use a claim that is ReadOnlyMany or ReadWriteMany".to_owned(),
+                    None => context.how_to_show(ObjectKind::Claim, GIVE_VOLUMES),
+                };
                 demands
                     .unshown
                     .add_storage("other nodes can mount its claims", name, &look);

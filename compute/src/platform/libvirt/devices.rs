@@ -122,6 +122,11 @@ fn read_disk(disk: &xml::Device, demands: &mut Demands) {
             "remove <transient/>, or shut the domain down for the maintenance",
         );
     }
+    if !disk.mirror.is_empty() {
+        let why = format!("a block job is copying or committing its disk {name}");
+        let remedy = "finish or abort the job with `virsh blockjob`";
+        demands.pin(Topic::Storage, why, remedy);
+    }
     if has(&disk.target, |target| &target.bus, "nvme") {
         pin(&format!("an emulated NVMe disk, {name}"), demands);
     }

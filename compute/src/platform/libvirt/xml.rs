@@ -61,13 +61,16 @@ elements! {
     pub(super) Device {
         kind: "@type", name: "@name", mode: "@mode", managed: "@managed", role: "@role", model_name: "@model";
         source: Vec<Part>, target: Vec<Part>, driver: Vec<Part>, backend: Vec<Part>, model: Vec<Part>,
-        teaming: Vec<Part>, gl: Vec<Part>, transient: Vec<IgnoredAny>, auth: Vec<IgnoredAny>
+        teaming: Vec<Part>, gl: Vec<Part>, transient: Vec<IgnoredAny>, auth: Vec<IgnoredAny>,
+        encryption: Vec<IgnoredAny>, mirror: Vec<IgnoredAny>, script: Vec<Part>,
+        backing as "backingStore": Vec<Device>
     }
     pub(super) Part {
         kind: "@type", dev: "@dev", bus: "@bus", model: "@model", enable: "@enable", accel3d: "@accel3d",
         eim: "@eim", file: "@file", dir: "@dir", pool: "@pool", volume: "@volume", name: "@name",
-        bridge: "@bridge", network: "@network", path: "@path";
-        auth: Vec<IgnoredAny>, address: Vec<PciAddress>, acceleration: Vec<Part>
+        bridge: "@bridge", network: "@network", path: "@path", socket: "@socket", managed: "@managed";
+        auth: Vec<IgnoredAny>, encryption: Vec<IgnoredAny>, host: Vec<Part>, config: Vec<Part>,
+        address: Vec<PciAddress>, acceleration: Vec<Part>
     }
     pub(super) PciAddress { domain: "@domain", bus: "@bus", slot: "@slot", function: "@function" }
     pub(super) LaunchSecurity { kind: "@type"; policy: Option<String> }
