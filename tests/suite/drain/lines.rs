@@ -101,6 +101,38 @@ fn a_vm_that_nothing_would_start_again_is_not_shut_down() {
 }
 
 #[test]
+fn the_last_line_passes_only_for_a_host_that_is_seen_to_be_empty() {
+    // A user's own session has no domains, whatever the host runs.
+    let session = r#"virsh() { [ "$2" != qemu:///system ] || echo db; }"#;
+    for (platform, stand_ins, is_empty) in [
+        ("libvirt", "virsh() { echo; }", true),
+        ("libvirt", session, false),
+        ("libvirt", "virsh() { false; }", false),
+        ("proxmox", "qm() { echo 100 stopped; }; pct() { :; }", true),
+        ("proxmox", "qm() { :; }; pct() { echo 7 running; }", false),
+        ("proxmox", "qm() { false; }; pct() { :; }", false),
+    ] {
+        let script = super::drain(platform, &format!("icelake-1 -o {platform}")).stdout;
+        let line = script.lines().rfind(|line| !line.starts_with('#')).unwrap();
+        let mut shell = Command::new("sh");
+        shell.env_remove("LIBVIRT_DEFAULT_URI");
+        let run = Run::of(shell.args(["-c", &format!("{stand_ins}\n{line}")]));
+        assert_eq!(run.code == Some(0), is_empty, "{stand_ins}: {run:?}");
+    }
+}
+
+#[test]
+fn a_vm_that_may_be_on_any_host_holds_up_every_wave() {
+    let mut unplaced = instance("db", "milan-1", "aes");
+    let script = drain(&[unplaced.clone()], "-o kubevirt").exits(0).stdout;
+    assert!(!script.contains("Do not go on"), "{script}");
+    unplaced["status"] = json!({"phase": "Running"});
+    let script = drain(&[unplaced], "-o kubevirt").exits(1).stdout;
+    let (before, _) = script.split_once("Now drain").unwrap();
+    assert!(before.contains("Do not go on"), "{script}");
+}
+
+#[test]
 #[ignore = "needs kube-apiserver, etcd and kubectl"]
 fn the_printed_wait_sees_only_the_migrations_that_it_created() {
     let cluster = Cluster::start();

@@ -3,8 +3,9 @@
 use super::{WrongTool, quoted};
 use crate::vm::{Manager, Unstoppable, Vm};
 
-/// Prints the domains that still run, and fails if there is one.
-pub(super) const IS_EMPTY: &str = "! virsh list --name | grep .";
+/// Prints the domains that still run, and fails if there is one or if libvirt does not answer. For
+/// anyone but root, a bare `virsh` would list the user's own session, which is empty.
+pub(super) const IS_EMPTY: &str = r#"left=$(virsh --connect "${LIBVIRT_DEFAULT_URI:-qemu:///system}" list --name) && ! echo "$left" | grep ."#;
 
 pub(super) const NOTES: [&str; 2] = [
     "libvirt refuses to move a domain that has a snapshot; `virsh list --with-snapshot` lists those.",

@@ -11,8 +11,9 @@ use crate::analysis::Cause;
 use crate::text::some_of;
 use crate::vm::{Kind, Manager, Vm};
 
-/// Prints the VMs and containers that still run on a Proxmox node, and fails if there is one.
-const PROXMOX_IS_EMPTY: &str = "! { qm list; pct list; } | grep -w running";
+/// Prints the VMs and containers that still run on a Proxmox node, and fails if there is one or if
+/// they cannot be listed.
+const PROXMOX_IS_EMPTY: &str = r#"left=$(qm list && pct list) && ! echo "$left" | grep -w running"#;
 
 /// What carries a plan out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,11 +72,9 @@ impl Drain<'_> {
                 .or_default()
                 .push(format!("BLOCKED: {}: {}", vm.vm, vm.cause));
         }
-        blocked
-            .remove(&None)
-            .into_iter()
-            .flatten()
-            .for_each(|line| script.comment(line));
+        // What has no wave, such as VMs that could not be listed, may be on the hosts of any.
+        let anywhere = blocked.remove(&None).unwrap_or_default();
+        anywhere.iter().for_each(|line| script.comment(line));
         let shown = if first_only { 1 } else { usize::MAX };
         for (wave, number) in self.waves.iter().zip(1..).take(shown) {
             script.comment("");
@@ -86,7 +85,7 @@ impl Drain<'_> {
             ));
             let left = blocked.remove(&Some(number)).unwrap_or_default();
             left.iter().for_each(|line| script.comment(line));
-            script.wave(wave, number, !left.is_empty())?;
+            script.wave(wave, number, !(left.is_empty() && anywhere.is_empty()))?;
         }
         if first_only {
             let left = self.waves.iter().skip(1).flat_map(|wave| &wave.hosts);
@@ -147,10 +146,12 @@ impl Script<'_> {
             self.comment(format_args!("Stop here, and do not take {hosts} down."));
             return Ok(());
         }
-        self.power(wave, false)?;
         if is_blocked {
-            self.comment("Do not go on while a BLOCKED VM of this wave is still there.");
+            self.comment(format_args!(
+                "Do not go on while anything that is BLOCKED may be on {hosts}."
+            ));
         }
+        self.power(wave, false)?;
         if self.is_for_kubectl() {
             self.comment(format_args!("Now drain, maintain and uncordon {hosts}."));
         } else {

@@ -531,13 +531,15 @@ fn names_stay_text_in_what_to_apply() {
     let virsh =
         r#"virsh() { printf '%s|' "$@" >&2; [ "$1" != dominfo ] || echo 'Autostart: enable'; }"#;
     let mut shell = std::process::Command::new("sh");
+    shell.env_remove("LIBVIRT_DEFAULT_URI");
     let run = shell.args(["-c", &format!("{virsh}\n{script}")]).output();
     let uri = "qemu+ssh://b%2F%3Fx%3D1%0Aecho/system";
     assert_eq!(
         String::from_utf8(run.unwrap().stderr).unwrap(),
         format!(
             "dominfo|--domain|{name}|migrate|--live|--persistent|--undefinesource|--domain|{name}|\
-             --desturi|{uri}|--connect|{uri}|autostart|--domain|{name}|list|--name|"
+             --desturi|{uri}|--connect|{uri}|autostart|--domain|{name}|\
+             --connect|qemu:///system|list|--name|"
         )
     );
 
