@@ -71,6 +71,25 @@ fn a_silent_connection_withdraws_the_gauges_within_thirty_seconds() {
 
 #[test]
 #[ignore = "needs etcd, kube-apiserver, kubectl and Helm"]
+fn the_charts_assumption_reaches_the_gauges() {
+    let mut on_claim = instance("db", "a", "aes");
+    let claim = serde_json::json!({"name": "root", "persistentVolumeClaim": {"claimName": "root"}});
+    on_claim["spec"]["volumes"] = vec![claim].into();
+    let cluster = cluster();
+    instances::run(&cluster, &on_claim);
+    for (assumed, drainable) in [("networks", 0.0), ("storage", 1.0)] {
+        let value = format!("controller.assume={{{assumed}}}");
+        cluster
+            .upgrade(&["webhooks.enabled=false", "controller.watchVms=true", &value])
+            .exits(0);
+        let controller = cluster.controller();
+        let _process = controller.start();
+        eventually_eq(|| controller.metric(DRAINABLE), Some(drainable));
+    }
+}
+
+#[test]
+#[ignore = "needs etcd, kube-apiserver, kubectl and Helm"]
 fn a_list_that_is_denied_or_cut_short_is_no_yes() {
     let cluster = cluster();
     let proxy = Proxy::start(&cluster);
