@@ -1,6 +1,6 @@
 //! The few actions that gain most, with which the report opens.
 
-use hostcap_compute::analysis::{Outcome, Problem};
+use hostcap_compute::analysis::{Cause, Outcome, Problem};
 use hostcap_compute::text::{count, some_of};
 use hostcap_compute::vm::{Answer, Topic, Vm};
 
@@ -18,10 +18,18 @@ pub(super) struct Action {
     pub(super) remedy: String,
 }
 
-/// Stuck VMs come first, then hosts that cannot be drained, then what only improves matters.
+/// Faults of the input come first, since they put the rest in doubt. Then come stuck VMs, hosts that
+/// cannot be drained, and what only improves matters.
 pub(super) fn best(vms: Option<(&[Vm], &VmPart)>, pools: &[Section]) -> Vec<Action> {
     let mut actions = Vec::new();
     if let Some((vms, part)) = vms {
+        actions.extend(
+            part.check
+                .unjudged
+                .iter()
+                .take(MOST_PROBLEMS)
+                .map(read_again),
+        );
         let mut problems = part.check.problems();
         problems.sort_by_key(|it| {
             (
@@ -32,12 +40,21 @@ pub(super) fn best(vms: Option<(&[Vm], &VmPart)>, pools: &[Section]) -> Vec<Acti
         actions.extend(problems.iter().take(MOST_PROBLEMS).map(solve));
         actions.extend(make_room(part));
         actions.extend(migrate_on_eviction(part));
+        actions.extend(lift_holds(part));
         actions.extend(restart(vms));
     }
     actions.extend(pools.iter().filter_map(|pool| level(pool, vms)));
     actions.extend(pools.iter().flat_map(patch));
     actions.truncate(MOST_ACTIONS);
     actions
+}
+
+fn read_again(Cause { finding, vms, .. }: &Cause) -> Action {
+    Action {
+        trouble: format!("{} could not be judged", some_of(vms, 3)),
+        cause: finding.naming_up_to(4),
+        remedy: finding.remedy.to_string(),
+    }
 }
 
 fn solve(Problem { outcome, cause, .. }: &Problem) -> Action {
@@ -92,6 +109,29 @@ fn migrate_on_eviction(part: &VmPart) -> Option<Action> {
         trouble: format!("A drain of {} would shut VMs down", count(hosts.len(), "host")),
         cause: format!("VMs on {} have the evictionStrategy None, which is also the default", some_of(&hosts, 3)),
         remedy: "move them with `hostcap drain` first; from their next start, `evictionStrategy: LiveMigrate` in the KubeVirt object does that".to_owned(),
+    })
+}
+
+/// The hosts that are not drainable for a cause that no other action names.
+fn lift_holds(part: &VmPart) -> Option<Action> {
+    let held = part.picture.tiles().filter(|tile| {
+        tile.drainable != Answer::Yes
+            && tile.has_targets != Answer::No
+            && tile.evicts_by_migration != Answer::No
+            && tile.vms.iter().all(|vm| *vm == Answer::Yes)
+    });
+    let held: Vec<_> = held.map(|tile| tile.name).collect();
+    let first = held.first().filter(|_| part.check.unjudged.is_empty())?;
+    Some(Action {
+        trouble: format!(
+            "A drain of {} is not known to be safe",
+            count(held.len(), "host")
+        ),
+        cause: format!(
+            "A quorum, another rule of the cluster or missing evidence holds up {}",
+            some_of(&held, 3)
+        ),
+        remedy: format!("run `hostcap check` with `--drain {first}`, which names the cause"),
     })
 }
 

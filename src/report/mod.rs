@@ -22,6 +22,7 @@ use hostcap_controller::classes::now;
 
 use crate::classes::{self, Evaluated};
 use crate::output::drain::headline;
+use crate::output::verdict::assuming;
 use crate::output::{Readers, take_age, write_file};
 
 /// What a report is about.

@@ -17,6 +17,9 @@ const SUPPORTED_FEATURES: &str = "supported_features.xml";
 const CAPABILITIES: &str = "capabilities.xml";
 const KUBEVIRT_FILES: [&str; 3] = [DOMAIN_CAPABILITIES, SUPPORTED_FEATURES, CAPABILITIES];
 
+/// Where `collect` keeps VMs and failed reads. Deleting a host's files may leave these empty.
+const COLLECTED_SUBFOLDERS: [&str; 2] = ["vms", "failed"];
+
 /// Captures of one host, each with the place that it came from.
 type Parts = Vec<(String, Host)>;
 
@@ -72,6 +75,14 @@ impl Reader<'_> {
     fn subfolder(&self, folder: &Entry, name: &str, above: &[PathBuf]) -> Result<Found, Error> {
         if let Some(found) = self.known_layout(folder, name) {
             return Ok(found);
+        }
+        let is_emptied = || {
+            folder
+                .children()
+                .is_ok_and(|all| all.iter().all(Entry::is_hidden))
+        };
+        if COLLECTED_SUBFOLDERS.contains(&name) && is_emptied() {
+            return Ok(Found::default());
         }
         let children = self.children(folder, Elements::OneHost, above)?;
         if are_several_hosts(&children) {

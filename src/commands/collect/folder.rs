@@ -63,7 +63,7 @@ impl<'a> Folder<'a> {
         remove(&self.mark_of(host))
     }
 
-    /// An empty folder would be an unreadable host.
+    /// A folder named `failed` would suggest that a read failed.
     pub(super) fn remove_empty_folders(&self) {
         for name in [VMS, FAILED_READS] {
             // This fails for a folder that has files.

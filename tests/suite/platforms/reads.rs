@@ -56,6 +56,17 @@ impl Folder {
             self.run(&format!("{DRAIN} -o json")).json()["answer"],
             "unknown"
         );
+        let summary = self.report_summary("--assume cluster");
+        assert!(summary.contains("could not be judged"), "{summary}");
+    }
+
+    /// The part of the HTML report that stands above the hosts.
+    fn report_summary(&self, flags: &str) -> String {
+        let line = format!("report hosts --out r.html --skip-invalid {flags}");
+        self.run(line.trim()).exits(0);
+        let page = std::fs::read_to_string(self.path().join("r.html")).unwrap();
+        let (_, body) = page.split_once("<main>").unwrap();
+        body.split_once("</section>").unwrap().0.to_owned()
     }
 
     #[track_caller]
@@ -83,6 +94,23 @@ fn a_whole_folder_is_a_yes_that_states_its_age() {
     folder.run("report hosts --out r.html").exits(0);
     let page = std::fs::read_to_string(folder.path().join("r.html")).unwrap();
     assert!(page.contains(" days ago"));
+}
+
+#[test]
+fn a_report_says_what_holds_a_drain_up_and_what_was_assumed() {
+    let folder = Folder::cluster();
+    let held = folder.report_summary("");
+    assert!(
+        held.contains("A drain of 2 hosts is not known to be safe"),
+        "{held}"
+    );
+    assert!(!held.contains("assumes"), "{held}");
+    let vouched = folder.report_summary("--assume cluster");
+    assert!(
+        vouched.contains("assumes that no rule of the cluster"),
+        "{vouched}"
+    );
+    assert!(!vouched.contains("not known to be safe"), "{vouched}");
 }
 
 #[test]
@@ -115,6 +143,17 @@ fn earlier_files_of_a_host_that_failed_are_not_current() {
     folder.run("can-migrate a b --nodes hosts").exits(1);
     folder.mark_as_failed("b", "2020-05-04T11:59:00Z");
     folder.run(DRAIN).exits(0);
+}
+
+#[test]
+fn deleting_the_mark_of_a_host_that_is_gone_mends_the_folder() {
+    let folder = Folder::cluster();
+    folder.mark_as_failed("gone", NOON);
+    folder.run(DRAIN).exits(1);
+    std::fs::remove_file(folder.path().join("hosts/failed/gone.json")).unwrap();
+    for line in [DRAIN, "check hosts", "baseline hosts"] {
+        folder.run(line).exits(0);
+    }
 }
 
 #[test]
