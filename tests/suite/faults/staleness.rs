@@ -75,6 +75,8 @@ fn the_charts_assumption_reaches_the_gauges() {
     let mut on_claim = instance("db", "a", "aes");
     let claim = serde_json::json!({"name": "root", "persistentVolumeClaim": {"claimName": "root"}});
     on_claim["spec"]["volumes"] = vec![claim].into();
+    // KubeVirt's own condition would show that the claim is shared.
+    on_claim["status"]["conditions"] = serde_json::json!([]);
     let cluster = cluster();
     instances::run(&cluster, &on_claim);
     for (assumed, drainable) in [("networks", 0.0), ("storage", 1.0)] {
