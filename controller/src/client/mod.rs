@@ -32,12 +32,6 @@ pub struct Client {
     kube: kube::Client,
 }
 
-/// Connects as the kubeconfig's current context says, or else as this pod's service account.
-/// Nothing is sent until the first call.
-pub async fn connect() -> Result<Client, Error> {
-    connect_to(None, None).await
-}
-
 /// As [`connect`], with kubectl's `--kubeconfig` and `--context`. What they name must exist.
 pub async fn connect_to(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Client, Error> {
     let options = KubeConfigOptions {

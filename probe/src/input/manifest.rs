@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use super::entry::{Entry, EntryKind};
 use super::stream::{Piece, Role, Stream, Syntax};
 use super::{Error, walk};
 
@@ -109,21 +108,6 @@ pub fn parse<T: DeserializeOwned>(
     Ok(all)
 }
 
-/// The path itself or, for a folder, the files directly in it that have one of these extensions.
-/// [`walk`] also reads subfolders and archives.
-#[doc(hidden)]
-pub fn files_of(path: &Path, extensions: &[&str]) -> Result<Vec<PathBuf>, Error> {
-    let folder = Entry::on_disk(path);
-    if !folder.is_folder() {
-        return Ok(vec![path.to_owned()]);
-    }
-    let mut files = folder.content_children()?;
-    files.retain(|file| {
-        matches!(file.kind(), Ok(EntryKind::File)) && has_extension(file.path(), extensions)
-    });
-    Ok(files.iter().map(|file| file.path().to_owned()).collect())
-}
-
 fn has_extension(path: &Path, extensions: &[&str]) -> bool {
     let extension = path.extension().unwrap_or_default();
     extensions
@@ -179,8 +163,9 @@ impl<'a> ObjectReader<'a> {
         piece: &Piece,
         objects: &mut Vec<Manifest<T>>,
     ) -> Result<(), String> {
+        let document = piece.document()?;
         if piece.role != Role::Item || !self.kinds.is_empty() {
-            let head: Head = piece.parse()?;
+            let head: Head = piece.decode(&document)?;
             if piece.role == Role::List || (piece.role == Role::Document && head.is_list()) {
                 head.check_list(piece)?;
                 let items = piece.inner_items()?;
@@ -191,19 +176,18 @@ impl<'a> ObjectReader<'a> {
                 return Ok(());
             }
         }
-        let key = piece.parse::<ObjectKey>();
-        let kind = key.as_ref().ok().and_then(|key| key.kind.clone());
+        let kind = document.root().field("kind").as_text().map(str::to_owned);
         if let Some(seen) = &mut self.seen
             && let key @ ObjectKey {
                 metadata: Some(Metadata { name: Some(_), .. }),
                 ..
-            } = key?
+            } = piece.decode(&document)?
             && !seen.insert(key)
         {
             return Ok(());
         }
         objects.push(Manifest {
-            value: piece.parse_as_kubectl()?,
+            value: piece.decode(&document)?,
             place: format!("{file}, line {}", piece.line),
             kind,
         });

@@ -37,12 +37,6 @@ impl Error {
     }
 }
 
-/// A file's text as UTF-8 with LF line ends, and with a pasted shell prompt above it blanked.
-/// `-` is standard input.
-pub fn read_text(path: &Path) -> Result<String, Error> {
-    entry::Entry::on_disk(path).text()
-}
-
 pub(crate) fn is_stdin(path: &Path) -> bool {
     path.as_os_str() == "-"
 }

@@ -179,7 +179,7 @@ impl<'a> InputFile<'a> {
         String::from_utf8_lossy(self.stream.start())
     }
 
-    /// The whole text, as [`read_text`](super::read_text) gives it, up to 64 MiB.
+    /// The whole text, as UTF-8 with LF line ends and with a pasted prompt blanked, up to 64 MiB.
     pub fn text(self) -> Result<String, Error> {
         self.stream
             .into_text()

@@ -72,18 +72,20 @@ impl<'a> Piece<'a> {
         format!("line {}: {cause}", line + cut_out)
     }
 
-    /// Parses JSON or YAML.
+    /// Parses JSON, or YAML as kubectl does, once for any number of types.
+    pub(crate) fn document(&self) -> Result<Document<'a>, String> {
+        let parsed = self.parse_text(self.text()?, YamlDialect::Kubectl);
+        parsed.map_err(|(line, cause)| self.fault_on(line, cause))
+    }
+
+    /// Gives the piece's [`document`](Self::document) a type.
+    pub(crate) fn decode<T: DeserializeOwned>(&self, document: &Document) -> Result<T, String> {
+        T::deserialize(document.root()).map_err(|fault| self.fault(fault))
+    }
+
+    /// Parses JSON or YAML straight into a type, which is faster where most of the text is kept.
     pub(crate) fn parse<T: DeserializeOwned>(&self) -> Result<T, String> {
-        self.parse_in(YamlDialect::Standard)
-    }
-
-    /// Parses JSON, or YAML as kubectl does.
-    pub(crate) fn parse_as_kubectl<T: DeserializeOwned>(&self) -> Result<T, String> {
-        self.parse_in(YamlDialect::Kubectl)
-    }
-
-    fn parse_in<T: DeserializeOwned>(&self, dialect: YamlDialect) -> Result<T, String> {
-        let text = self.text()?;
+        let (text, dialect) = (self.text()?, YamlDialect::Standard);
         let parsed = self.parse_text(text, dialect).map_err(|(line, cause)| {
             // The libraries quote values and speak of Rust's types, so a document finds the words.
             match self.parse_text::<Document>(text, dialect) {
@@ -149,7 +151,11 @@ impl<'a> Piece<'a> {
         struct List {
             items: Option<Vec<serde_json::Value>>,
         }
-        let items = self.parse_as_kubectl::<List>()?.items.into_iter().flatten();
+        let items = self
+            .decode::<List>(&self.document()?)?
+            .items
+            .into_iter()
+            .flatten();
         Ok(items.map(|item| item.to_string()).collect())
     }
 

@@ -1,7 +1,16 @@
 //! The shell lines that move, stop and start a libvirt domain, through Nova if that owns it.
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
 use super::{WrongTool, quoted};
 use crate::vm::{Manager, Unstoppable, Vm};
+
+/// What a host's name must not bring into a URI, where `/`, `?` and `@` mean something else.
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~');
 
 /// Prints the domains that still run, and fails if there is one or if libvirt does not answer. For
 /// anyone but root, a bare `virsh` would list the user's own session, which is empty.
@@ -21,7 +30,7 @@ pub(super) fn migrate(vm: &Vm, id: &str, target: &str, uri: &str) -> Result<Stri
             "openstack --os-compute-api-version 2.30 server migrate --live-migration --wait --host {host} {server}"
         ));
     }
-    let uri = uri.replace("{host}", &percent_encoded(target));
+    let uri = uri.replace("{host}", &utf8_percent_encode(target, RESERVED).to_string());
     let rest = [&vm.migrate_flags[..], &["--domain", id, "--desturi", &uri]].concat();
     let rest = quoted(vm, &rest)?;
     // With --persistent, the target would keep a definition that nobody asked for.
@@ -65,14 +74,4 @@ fn nova_server(vm: &Vm) -> Result<Option<&str>, WrongTool> {
             ),
         )),
     }
-}
-
-/// A host's name for a URI, in which `/`, `?` and `@` would mean something else.
-fn percent_encoded(name: &str) -> String {
-    let each = |byte: u8| match byte {
-        b'-' | b'.' | b'_' | b'~' => char::from(byte).to_string(),
-        _ if byte.is_ascii_alphanumeric() => char::from(byte).to_string(),
-        _ => format!("%{byte:02X}"),
-    };
-    name.bytes().map(each).collect()
 }
