@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use hostcap_compute::Fleet;
 use hostcap_compute::baseline::Options;
-use hostcap_compute::platform::kubevirt::{Levelling, ModelCandidate, Rollout};
+use hostcap_compute::platform::Rollout;
+use hostcap_compute::platform::kubevirt::{Levelling, ModelCandidate};
 use hostcap_compute::text::{count, some_of};
 
 use schemars::JsonSchema;
@@ -151,15 +152,8 @@ fn row(candidate: &ModelCandidate) -> [String; 8] {
     ]
 }
 
-fn rollout_headline(
-    Rollout {
-        model,
-        done,
-        pending,
-        ..
-    }: &Rollout,
-) -> String {
-    let running = done + pending.values().map(Vec::len).sum::<usize>();
+fn rollout_headline(rollout: &Rollout) -> String {
+    let (model, done, running) = (&rollout.model, rollout.done, rollout.running());
     format!(
         "Rollout of {model}: {done} of {}",
         count(running, "running VM")

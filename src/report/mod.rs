@@ -16,6 +16,7 @@ use hostcap_compute::analysis::{Cause, Check, CheckOptions, Drain, Outcome, Summ
 use hostcap_compute::baseline::{Options, Split};
 use hostcap_compute::cpu::catalog::Catalog;
 use hostcap_compute::fit::NEVER_CHECKED;
+use hostcap_compute::platform::Rollout;
 use hostcap_compute::text::{count, some_of};
 use hostcap_compute::vm::{Answer, Vm};
 use hostcap_controller::classes::now;
@@ -56,7 +57,7 @@ struct Page<'r, 'a> {
 struct VmPart<'a> {
     check: Check<'a>,
     picture: picture::Picture<'a>,
-    rollout: Vec<rollout::Progress<'a>>,
+    rollout: Vec<Rollout>,
     /// What the page's script reads, as JSON that is safe inside a script element.
     picker: String,
 }

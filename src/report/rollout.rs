@@ -1,36 +1,23 @@
 //! How far the CPUs that VMs are defined with have reached the running VMs.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use hostcap_compute::platform::Rollout;
 use hostcap_compute::platform::kubevirt::CLASS_LABEL;
 use hostcap_compute::vm::Vm;
 
-/// The VMs that are defined with one class or CPU model.
-#[derive(Default)]
-pub(super) struct Progress<'a> {
-    pub(super) cpu: String,
-    /// Those that run as they are defined.
-    pub(super) done: usize,
-    /// Those that get the CPU at a cold restart.
-    pub(super) pending: Vec<&'a str>,
-    /// Those that are stopped, or not known to run.
-    pub(super) idle: usize,
-}
-
 /// The CPU with the most VMs comes first.
-pub(super) fn progress(vms: &[Vm]) -> Vec<Progress<'_>> {
-    let mut by_cpu = BTreeMap::<_, Progress>::new();
+pub(super) fn progress(vms: &[Vm]) -> Vec<Rollout> {
+    let mut by_cpu = BTreeMap::new();
     for vm in vms {
-        let progress = by_cpu.entry(cpu_of(vm)).or_default();
-        match vm.host {
-            _ if vm.restart_pending => progress.pending.push(&vm.name),
-            Some(_) if !vm.stopped => progress.done += 1,
-            _ => progress.idle += 1,
-        }
+        let rollout = by_cpu
+            .entry(cpu_of(vm))
+            .or_insert_with_key(|cpu| Rollout::of(cpu));
+        rollout.add(vm.name.clone(), vm.progress());
     }
-    let named = by_cpu.into_iter().map(|(cpu, it)| Progress { cpu, ..it });
-    let mut rows: Vec<_> = named.collect();
-    rows.sort_by_key(|row| usize::MAX - row.done - row.pending.len() - row.idle);
+    let mut rows: Vec<_> = by_cpu.into_values().collect();
+    rows.sort_by_cached_key(|row| Reverse(row.running() + row.stopped));
     rows
 }
 

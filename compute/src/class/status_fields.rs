@@ -204,15 +204,6 @@ pub enum ConditionReason {
 }
 
 impl ClassStatus {
-    /// Stored statuses are recognised by these words, so they must stay.
-    pub(crate) const CUT: &str = "availableNodes lists the first";
-
-    /// Whether the `Ready` condition says that `available_nodes` holds only the first names.
-    pub(crate) fn is_cut(&self) -> bool {
-        (self.condition(&ConditionType::Ready))
-            .is_some_and(|ready| ready.message.contains(Self::CUT))
-    }
-
     /// The condition of this type, if there is one.
     pub fn condition(&self, r#type: &ConditionType) -> Option<&Condition> {
         self.conditions.iter().find(|c| c.r#type == *r#type)

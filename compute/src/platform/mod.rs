@@ -16,9 +16,11 @@ pub(crate) mod proxmox;
 pub(crate) mod qemu;
 mod qemu_arguments;
 mod restart;
+mod rollout;
 pub(crate) mod writer;
 
 pub use definitions::{Definitions, Workloads};
 pub use kinds::{ObjectKind, Role};
 pub use object::VmObject;
 pub use problem::InvalidDefinition;
+pub use rollout::{Progress, Rollout};

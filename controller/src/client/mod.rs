@@ -32,7 +32,9 @@ pub struct Client {
     kube: kube::Client,
 }
 
-/// As [`connect`], with kubectl's `--kubeconfig` and `--context`. What they name must exist.
+/// Connects as the kubeconfig's context says, or else as this pod's service account. The arguments
+/// are kubectl's `--kubeconfig` and `--context`, and what they name must exist. Nothing is sent
+/// until the first call.
 pub async fn connect_to(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Client, Error> {
     let options = KubeConfigOptions {
         context: context.map(str::to_owned),

@@ -39,7 +39,8 @@ const DEBOUNCE: Duration = Duration::from_millis(100);
 const GRACE: Duration = Duration::from_secs(10);
 /// A report is withdrawn if a change has waited this long for its verdicts.
 const LONGEST_LAG: Duration = Duration::from_secs(25);
-const LONGEST_REST: Duration = Duration::from_secs(10);
+/// Rests are cut short so that a change reaches the gauges within this time.
+const INTENDED_LAG: Duration = Duration::from_secs(4);
 /// After a pass, the watch rests for this many times its duration.
 const REST: u32 = 2;
 /// Pods come and go all the time in a large cluster, so their changes alone get a longer rest.
@@ -177,8 +178,8 @@ impl Watcher {
             self.metrics.show(Shown::Report(last.clone(), due));
             let took = began.elapsed();
             self.metrics.pass_duration.observe(took.as_secs_f64());
-            pods_rest_until = Instant::now() + LONGEST_REST.min(took * REST_FOR_PODS);
-            sleep(LONGEST_REST.min(took * REST)).await;
+            pods_rest_until = Instant::now() + rest(took, REST_FOR_PODS);
+            sleep(rest(took, REST)).await;
         }
     }
 
@@ -197,4 +198,11 @@ impl Watcher {
         self.metrics.shapes_judged.inc_by(report.shapes as u64);
         Some(report)
     }
+}
+
+/// How long to rest after a pass. A change that just misses one waits for it, the rest and the next
+/// pass. However slow the passes are, they leave a fifth of the time to the rest of the controller.
+fn rest(took: Duration, factor: u32) -> Duration {
+    let longest = INTENDED_LAG.saturating_sub(2 * took).max(took / 4);
+    longest.min(took * factor)
 }

@@ -285,3 +285,12 @@ fn a_report_is_withdrawn_at_the_soonest_end_that_it_was_given() {
         assert!(!page.contains(&format!("hostcap_{gauge}{{")), "{page}");
     }
 }
+
+#[test]
+fn no_rest_keeps_a_change_from_the_gauges_for_five_seconds() {
+    for took in [1, 100, 500, 1000, 2000].map(Duration::from_millis) {
+        let rest = super::rest(took, super::REST_FOR_PODS);
+        assert!(rest >= took / 4);
+        assert!(took + rest + super::DEBOUNCE + took < Duration::from_secs(5));
+    }
+}

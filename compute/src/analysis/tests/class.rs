@@ -99,15 +99,18 @@ fn deckhouses_reading_of_an_empty_label_is_named() {
 #[test]
 fn the_nodes_that_a_status_had_no_room_for_are_no_difference() {
     let mut class = class(json!({"cpu": {"type": "Discovery"}}), Value::Null);
-    let before = nodes(&[("b", ""), ("c", ""), ("d", "")]);
-    let mut tight = EvalContext::new(catalog(), "");
-    tight.name_budget = r#""b","c","#.len();
-    class.status = Some(evaluate(&class, &before, &tight).status);
+    let long: Vec<_> = (0..4200).map(|n| format!("{n:b<250}")).collect();
+    let mut named: Vec<_> = long.iter().map(|name| (name.as_str(), "")).collect();
+    let before = nodes(&named);
+    let status = evaluate(&class, &before, &EvalContext::new(catalog(), "")).status;
+    assert!(status.available_nodes.len() < named.len());
+    class.status = Some(status);
     assert_eq!(account(&class, &before).differences, []);
 
-    let after = nodes(&[("a", ""), ("b", ""), ("c", ""), ("d", "")]);
+    named.push(("0", ""));
+    let after = nodes(&named);
     let [unlisted] = &account(&class, &after).differences[..] else {
         panic!("one difference")
     };
-    assert_eq!(unlisted.hosts, ["a"]);
+    assert_eq!(unlisted.hosts, ["0"]);
 }

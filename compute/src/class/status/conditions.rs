@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::node_set::{NAMED, NodeSet};
 use crate::class::ConditionType::{InUse, Ready, Schedulable};
 use crate::class::{
-    ClassSpec, ClassStatus, Condition, ConditionReason, ConditionStatus, ConditionType, CpuType,
+    ClassSpec, Condition, ConditionReason, ConditionStatus, ConditionType, CpuType,
     DEFAULT_ANNOTATION, FROZEN_ANNOTATION, VirtualMachineClass,
 };
 use crate::cpu::FeatureSet;
@@ -110,8 +110,7 @@ pub(super) fn ready(
     } else {
         if listed < available.len() {
             caveats.push(format!(
-                "{} {listed} of {} nodes; more would not fit.",
-                ClassStatus::CUT,
+                "availableNodes lists the first {listed} of {} nodes; more would not fit.",
                 available.len()
             ));
         }

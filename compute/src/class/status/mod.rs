@@ -57,6 +57,18 @@ use crate::k8s::Quantity;
 /// The most that `availableNodes` may take as JSON. With 256 KiB of annotations, this keeps a
 /// class under etcd's default limit of 1.5 MiB.
 pub const NAME_BUDGET: usize = 1 << 20;
+/// Two quotes and a comma.
+const NAME_PUNCTUATION: usize = 3;
+const LONGEST_NODE_NAME: usize = 253;
+
+impl ClassStatus {
+    /// Whether `available_nodes` is so full that it may hold only the first names.
+    pub(crate) fn is_cut(&self) -> bool {
+        let names = self.available_nodes.iter().map(|name| name.len());
+        let with_one_more = names.chain([LONGEST_NODE_NAME]);
+        with_one_more.map(|it| it + NAME_PUNCTUATION).sum::<usize>() > NAME_BUDGET
+    }
+}
 
 /// What an evaluation depends on besides the class and the nodes.
 #[derive(Clone, Copy, Debug)]
@@ -308,8 +320,7 @@ fn terminating(
 fn names_within(available: &NodeSet<'_>, mut budget: usize) -> Vec<Arc<str>> {
     let mut names = Vec::with_capacity(available.len());
     for name in available.names() {
-        // Two quotes and a comma.
-        let Some(left) = budget.checked_sub(name.len() + 3) else {
+        let Some(left) = budget.checked_sub(name.len() + NAME_PUNCTUATION) else {
             break;
         };
         budget = left;

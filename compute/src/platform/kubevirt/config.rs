@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
-use super::spec::Present;
 use serde::Deserialize;
 
 use super::devices::Binding;
-use super::spec::{EvictionStrategy, Requirements, stated};
+use super::fields::{Present, stated};
+use super::spec::{EvictionStrategy, Requirements};
 use crate::cpu::Arch;
 use crate::k8s::{Quantity, null_as_empty};
 

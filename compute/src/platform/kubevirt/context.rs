@@ -4,16 +4,16 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::Deserialize;
 
-use super::config::{Configuration, KubeVirt};
-use super::instancetype::{Instancetype, InstancetypeSpec};
-use super::matcher::{Revision, RevisionData};
-use super::migratable::{Migration, UnfinishedMigration};
-use super::preference::{Preference, PreferenceSpec};
-use super::spec::stated;
-use super::unread::Unread;
-use super::volumes::{
+use super::attachments::{
     ClaimSpec, DataSource, NetworkAttachment, NetworkNeeds, PersistentVolume, VolumeClaim,
 };
+use super::config::{Configuration, KubeVirt};
+use super::fields::{ObjectName, stated};
+use super::instancetype::{Instancetype, InstancetypeSpec};
+use super::migration::{Migration, UnfinishedMigration};
+use super::preference::{Preference, PreferenceSpec};
+use super::revision::{Revision, RevisionData};
+use super::unread::Unread;
 use crate::class::VirtualMachineClass;
 use crate::k8s::{DisruptionBudget, LonghornReplica, NodeSelectorTerm, Policies, ResourceQuota};
 use crate::platform::ObjectKind;
@@ -80,14 +80,6 @@ pub enum ContextObject {
     Budget(DisruptionBudget),
     /// A replica of one of Longhorn's volumes.
     Replica(LonghornReplica),
-}
-
-/// All that the context keeps of an object's metadata.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
-pub(super) struct ObjectName {
-    pub(super) name: String,
-    pub(super) namespace: Option<String>,
 }
 
 /// The objects of one kind, by their namespace and name.

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::spec::Present;
 use crate::platform::ObjectKind;
 use serde::Deserialize;
 
 use super::context::ClusterContext;
 use super::demands::DECKHOUSE_BASE_MODEL;
 use super::devices::{Binding, Interface, Named, Network};
+use super::fields::{Present, Switch, stated};
 use super::migratable::pin_as_reported;
-use super::spec::{Affinity, HOST_MODEL, HOST_PASSTHROUGH, Machine, Switch, stated};
+use super::spec::{Affinity, HOST_MODEL, HOST_PASSTHROUGH, Machine};
 use super::wire::{Conditions, Dialect, Template, TemplateMetadata, VirtualMachineSpec};
 use super::{CpuFeature, InstanceSpec, VirtualMachine};
 use crate::class::{CoreFraction, CpuType, VirtualMachineClass};
@@ -145,7 +145,7 @@ impl DeckhouseVm {
             demands.remarks.add_unknown(finding);
         }
         if let Some(Err(reason)) = &self.status.conditions.migratable {
-            pin_as_reported(demands, reason);
+            pin_as_reported(demands, reason, &[]);
         }
         if !self.spec.usb_devices.is_empty() || !self.spec.gpus.is_empty() {
             demands.add_device(Device::Unseen("its USB devices and GPUs".to_owned()));

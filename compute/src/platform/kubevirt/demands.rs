@@ -1,11 +1,11 @@
 //! What a launched instance asks of a node, in the judge's terms.
 
+use super::fields::stated;
 use super::launch::Launch;
 use super::matcher::Failure;
 use super::requests::HOOK_SIDECARS;
 use super::rules::KUBEVIRT;
 use super::selectors::{copied_from_source, node_rules};
-use super::spec::stated;
 use super::wire::Dialect;
 use crate::cpu::INVTSC;
 use crate::node::keys;

@@ -1,9 +1,8 @@
 //! The devices, networks and volumes of an instance's spec.
 
-use super::spec::Present;
 use serde::Deserialize;
 
-use super::spec::{Switch, stated};
+use super::fields::{Present, Switch, stated};
 use super::strange_fields;
 use crate::k8s::null_as_empty;
 

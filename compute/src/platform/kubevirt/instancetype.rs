@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::spec::Present;
 use serde::Deserialize;
 
 use super::InstanceSpec;
-use super::context::ObjectName;
 use super::devices::HostDevice;
-use super::spec::{Hugepages, IoThreads, LaunchSecurity, stated};
+use super::fields::{ObjectName, Present, stated};
+use super::spec::{Hugepages, IoThreads, LaunchSecurity};
 use crate::k8s::{Quantity, null_as_empty};
 
 /// A VirtualMachineInstancetype or a VirtualMachineClusterInstancetype.

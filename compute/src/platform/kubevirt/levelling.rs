@@ -1,13 +1,14 @@
 //! Levelling without classes: one `cpuModel` in the KubeVirt object for every VM that names none.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 
 use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::config_export::best_default;
+use super::restart::CpuChange;
 use super::spec::HOST_MODEL;
 use super::vm_set::Member;
 use super::{ClusterContext, VmSet};
@@ -16,6 +17,7 @@ use crate::cpu::catalog::Model;
 use crate::cpu::{Arch, Evidence, FeatureSet, Level, Vendor, defences, has_spectre_v2_defence};
 use crate::fleet::{Fleet, Group};
 use crate::host::Host;
+use crate::platform::{Progress, Rollout};
 use crate::vm::Answer;
 
 /// The result of [`Fleet::levelling`].
@@ -79,21 +81,6 @@ pub struct ModelCandidate {
     is_open_to_spectre: bool,
 }
 
-/// The progress of the present default among the VMs that follow it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct Rollout {
-    /// The default; `host-model` if the cluster sets none.
-    pub model: String,
-    /// The VMs that run with it.
-    pub done: usize,
-    /// The VMs that do not run, and get it at their next start.
-    pub stopped: usize,
-    /// The VMs that still need a cold restart, by the model that they run with. Sorted.
-    pub pending: BTreeMap<String, Vec<String>>,
-}
-
 /// VMs that follow the default, are defined alike, and run alike.
 struct Followers<'v> {
     first: Member<'v>,
@@ -106,7 +93,7 @@ struct Followers<'v> {
 impl Fleet<'_> {
     /// Ranks the models that could be the cluster's default, and says how far the present one has
     /// reached. For each set of nodes that some model covers, the best such model is a candidate.
-    pub fn levelling(&self, vms: &VmSet, options: &Options) -> Levelling {
+    pub fn levelling<'v>(&self, vms: &VmSet<'v>, options: &Options) -> Levelling {
         let context = vms.context;
         let present = context.default_model().unwrap_or(HOST_MODEL);
         let mut levelling = Levelling {
@@ -115,10 +102,7 @@ impl Fleet<'_> {
             following: 0,
             unknown: 0,
             candidates: Vec::new(),
-            rollout: Rollout {
-                model: present.to_owned(),
-                ..Rollout::default()
-            },
+            rollout: Rollout::of(present),
         };
         let mut following = Vec::new();
         for alike in vms.alike() {
@@ -129,15 +113,13 @@ impl Fleet<'_> {
                 None => levelling.unknown += members.len(),
             }
         }
-        for member in following.iter().flatten() {
-            levelling.following += 1;
-            levelling.rollout.add(*member);
+        let named = |member: &Member<'v>| (member.vm.metadata.qualified_name(), *member);
+        let mut by_name: Vec<_> = following.iter().flatten().map(named).collect();
+        by_name.sort_by(|a, b| a.0.cmp(&b.0));
+        levelling.following = by_name.len();
+        for (name, member) in by_name {
+            levelling.rollout.add(name, progress(member, present));
         }
-        levelling
-            .rollout
-            .pending
-            .values_mut()
-            .for_each(|vms| vms.sort());
         let sources = self.source_kinds();
         let by_running = |members: &Vec<_>| self.gather_followers(context, members, &sources);
         let following: Vec<_> = following.par_iter().map(by_running).collect();
@@ -213,7 +195,7 @@ impl Fleet<'_> {
                 Answer::Unknown => candidate.unknown += count,
                 _ => {}
             }
-            if running_model(*first).is_some_and(|model| model != candidate.model) {
+            if matches!(progress(*first, &candidate.model), Progress::Pending { .. }) {
                 candidate.restarts += count;
             }
             // A VM that no node would take is still judged by the model, so that it gains no rank.
@@ -309,21 +291,16 @@ impl ModelCandidate {
     }
 }
 
-impl Rollout {
-    fn add(&mut self, member: Member) {
-        match running_model(member) {
-            None => self.stopped += 1,
-            Some(model) if model == self.model => self.done += 1,
-            Some(model) => {
-                let name = member.vm.metadata.qualified_name();
-                self.pending.entry(model.to_owned()).or_default().push(name);
-            }
-        }
+/// Where a VM stands in the rollout of a default model.
+fn progress<'v>(member: Member<'v>, model: &'v str) -> Progress<'v> {
+    match member
+        .running
+        .map(|it| it.instance.spec.model_change(model))
+    {
+        None => Progress::Stopped,
+        Some(Some(CpuChange::Model { from, .. })) => Progress::Pending { runs_with: from },
+        Some(_) => Progress::Done,
     }
-}
-
-fn running_model<'v>(member: Member<'v>) -> Option<&'v str> {
-    Some(member.running?.instance.spec.effective_model())
 }
 
 /// `None` if the VM cannot be expanded.

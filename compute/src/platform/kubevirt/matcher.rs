@@ -1,31 +1,12 @@
 //! Finds the instancetype and the preference that a VM names, through their ControllerRevisions.
 
-use serde::{Deserialize, Deserializer};
-
-use super::context::{ByName, ClusterContext, ObjectName};
-use super::spec::stated;
+use super::context::{ByName, ClusterContext};
+use super::fields::stated;
+use super::revision::RevisionData;
 use super::wire::{Matcher, Snapshot};
-use super::{Instancetype, InstancetypeSpec, Preference, PreferenceSpec, VirtualMachine};
+use super::{InstancetypeSpec, PreferenceSpec, VirtualMachine};
 use crate::platform::ObjectKind;
-use crate::text::document::{Document, Part};
 use crate::vm::{Finding, Remedy, Topic};
-
-/// A ControllerRevision.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-pub struct Revision {
-    pub(super) metadata: ObjectName,
-    #[serde(default, deserialize_with = "revision_data")]
-    pub(super) data: Option<RevisionData>,
-}
-
-/// The copy of an instancetype or a preference in a ControllerRevision.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct RevisionData {
-    /// The name of the original.
-    name: String,
-    instancetype: Option<Box<InstancetypeSpec>>,
-    preference: Option<Box<PreferenceSpec>>,
-}
 
 /// Why KubeVirt's instance for a VM cannot be worked out.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -220,34 +201,5 @@ impl ClusterContext {
             Some(spec) => Ok(spec),
             None => Err(missing(kind, format!("its {noun} {name}"))),
         }
-    }
-}
-
-/// Other controllers keep any JSON in their revisions, so what does not read is passed over.
-fn revision_data<'de, D: Deserializer<'de>>(
-    deserializer: D,
-) -> Result<Option<RevisionData>, D::Error> {
-    let document = Document::deserialize(deserializer)?;
-    Ok(RevisionData::of(document.root()))
-}
-
-impl RevisionData {
-    fn of(object: Part<'_>) -> Option<Self> {
-        let (metadata, instancetype, preference) = match ObjectKind::of_object(object).ok()?? {
-            ObjectKind::ClusterInstancetype | ObjectKind::Instancetype => {
-                let Instancetype { metadata, spec } = Deserialize::deserialize(object).ok()?;
-                (metadata, Some(spec), None)
-            }
-            ObjectKind::ClusterPreference | ObjectKind::Preference => {
-                let Preference { metadata, spec } = Deserialize::deserialize(object).ok()?;
-                (metadata, None, Some(spec))
-            }
-            _ => return None,
-        };
-        Some(Self {
-            name: metadata.name,
-            instancetype,
-            preference,
-        })
     }
 }

@@ -1,74 +1,56 @@
 //! What makes an instance not live-migratable, under the reasons of KubeVirt's own condition, and
 //! what a requested migration adds.
 
-use std::collections::BTreeMap;
-
-use serde::Deserialize;
-
-use super::context::ObjectName;
 use super::devices::{Binding, VolumeSource};
 use super::launch::Launch;
 use super::spec::EvictionStrategy;
 use super::volumes::GIVE_VOLUMES;
-use super::wire::{Dialect, MigrationState};
-use crate::k8s::null_as_empty;
+use super::wire::Dialect;
 use crate::node::keys;
 use crate::platform::ObjectKind;
-use crate::vm::{Demands, Encryption, Eviction, Finding, NodeRule, Topic};
+use crate::vm::{Demands, Encryption, Eviction, Finding, NodeRule, Remedy, Topic};
 
 const SHUT_DOWN: &str = "stop the VM for the maintenance";
 const ALLOW_BRIDGE: &str = "allow-pod-bridge-network-live-migration";
 
-/// A VirtualMachineInstanceMigration.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-pub struct Migration {
-    #[serde(default)]
-    metadata: ObjectName,
-    spec: MigrationSpec,
-    status: Option<MigrationStatus>,
+/// The reasons of KubeVirt's `LiveMigratable` condition that hostcap can work out itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Reason {
+    Interface,
+    HostDevice,
+    Tdx,
+    SecureExecution,
+    Sev,
+    HypervPassthrough,
+    Disks,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct MigrationSpec {
-    vmi_name: String,
-    #[serde(deserialize_with = "null_as_empty")]
-    added_node_selector: BTreeMap<String, String>,
+/// Gives a VM its pins, and remembers their reasons.
+struct Pins<'d> {
+    demands: &'d mut Demands,
+    reasons: Vec<Reason>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct MigrationStatus {
-    phase: Option<String>,
-    migration_state: Option<MigrationState>,
+impl Reason {
+    /// As the condition has it.
+    fn name(self) -> &'static str {
+        match self {
+            Self::Interface => "InterfaceNotLiveMigratable",
+            Self::HostDevice => "HostDeviceNotLiveMigratable",
+            Self::Tdx => "TDXNotLiveMigratable",
+            Self::SecureExecution => "SecureExecutionNotLiveMigratable",
+            Self::Sev => "SEVNotLiveMigratable",
+            Self::HypervPassthrough => "HypervPassthroughNotLiveMigratable",
+            Self::Disks => "DisksNotLiveMigratable",
+        }
+    }
 }
 
-/// A migration that is neither Succeeded nor Failed.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct UnfinishedMigration {
-    /// Its `addedNodeSelector`, which does not outlast it.
-    selector: BTreeMap<String, String>,
-    /// The node that it has chosen, or else the one that it asks for.
-    pub(super) target: Option<String>,
-}
-
-impl Migration {
-    /// Its instance and where that is to go, unless it has ended.
-    pub(super) fn into_unfinished(self) -> Option<(ObjectName, UnfinishedMigration)> {
-        let MigrationStatus {
-            phase,
-            migration_state,
-        } = self.status.unwrap_or_default();
-        let instance = ObjectName {
-            name: self.spec.vmi_name,
-            ..self.metadata
-        };
-        let selector = self.spec.added_node_selector;
-        let chosen = migration_state.and_then(|state| state.target_node);
-        let target = chosen.filter(|name| !name.is_empty());
-        let target = target.or_else(|| selector.get(keys::HOSTNAME).cloned());
-        let has_ended = matches!(phase.as_deref(), Some("Succeeded" | "Failed"));
-        (!has_ended).then_some((instance, UnfinishedMigration { selector, target }))
+impl Pins<'_> {
+    fn add(&mut self, reason: Reason, topic: Topic, why: &str, remedy: impl Into<Remedy>) {
+        let why = format!("{}: {why}", reason.name());
+        self.demands.pin(topic, why, remedy);
+        self.reasons.push(reason);
     }
 }
 
@@ -84,16 +66,14 @@ impl Launch<'_> {
             .into_iter()
             .flat_map(|migration| &migration.selector)
         {
-            let has_key = |rule: &NodeRule| {
-                rule.to_string()
-                    .split_once('=')
-                    .is_some_and(|(own, _)| own == key)
+            let has_key = |rule: &NodeRule| match rule {
+                NodeRule::Selector(own, _) => own == key,
+                NodeRule::Label(prefix, name) => prefix.key(name) == *key,
+                NodeRule::Schedulable => keys::KUBEVIRT.key("schedulable") == *key,
+                NodeRule::Arch(_) => keys::ARCH == key,
+                _ => false,
             };
-            if !target
-                .iter()
-                .filter(|rule| !matches!(rule, NodeRule::Affinity(_)))
-                .any(has_key)
-            {
+            if !target.iter().any(has_key) {
                 target.push(NodeRule::Selector(key.clone(), value.clone()));
             }
         }
@@ -105,26 +85,34 @@ impl Launch<'_> {
         &self,
         demands: &mut Demands,
         can_move: impl Fn(&str, &str) -> Option<bool>,
-    ) {
-        self.pin_by_network(demands);
-        self.pin_by_devices(demands);
-        for encryption in demands.encryption.clone() {
+    ) -> Vec<Reason> {
+        let reasons = Vec::new();
+        let mut pins = Pins { demands, reasons };
+        self.pin_by_network(&mut pins);
+        self.pin_by_devices(&mut pins);
+        for encryption in pins.demands.encryption.clone() {
             let reason = match encryption {
-                Encryption::Tdx => "TDX",
-                Encryption::SecureExecution => "SecureExecution",
-                _ => "SEV",
+                Encryption::Tdx => Reason::Tdx,
+                Encryption::SecureExecution => Reason::SecureExecution,
+                _ => Reason::Sev,
             };
-            let why = format!("{reason}NotLiveMigratable: its memory is encrypted");
-            demands.pin(Topic::Encryption, why, SHUT_DOWN);
+            pins.add(
+                reason,
+                Topic::Encryption,
+                "its memory is encrypted",
+                SHUT_DOWN,
+            );
         }
         if self.spec.has_hyperv_passthrough() {
-            demands.pin(
+            pins.add(
+                Reason::HypervPassthrough,
                 Topic::Features,
-                "HypervPassthroughNotLiveMigratable: it takes its host's Hyper-V features",
+                "it takes its host's Hyper-V features",
                 "list the features under domain.features.hyperv in place of hypervPassthrough",
             );
         }
-        self.pin_by_disks(demands, can_move);
+        self.pin_by_disks(&mut pins, can_move);
+        pins.reasons
     }
 
     pub(super) fn eviction(&self) -> Eviction {
@@ -139,7 +127,7 @@ impl Launch<'_> {
     }
 
     /// Only the pod network counts; a secondary one, even by SR-IOV, never blocks.
-    fn pin_by_network(&self, demands: &mut Demands) {
+    fn pin_by_network(&self, pins: &mut Pins) {
         let masquerade = "give the VM an interface on the pod network with `masquerade: {}`";
         let (attachment, remedy) = match self.pod_interface().map(|interface| &interface.binding) {
             None | Some(Binding::Masquerade | Binding::Passt) => return,
@@ -153,7 +141,7 @@ impl Launch<'_> {
             Some(Binding::Plugin(name)) => match self.config().network.plugins.get(name) {
                 Some(plugin) if plugin.migration.is_some() => return,
                 None if !self.context.has_config() => {
-                    return demands.migration_remarks.add_unknown(Finding::new(
+                    return pins.demands.migration_remarks.add_unknown(Finding::new(
                         Topic::Definition,
                         format!("only the KubeVirt object says whether the binding plugin {name} migrates"),
                         "also give the output of `kubectl get kubevirt -A -o yaml`",
@@ -171,11 +159,11 @@ impl Launch<'_> {
                 masquerade.to_owned(),
             ),
         };
-        let why = format!("InterfaceNotLiveMigratable: it is on the pod network by {attachment}");
-        demands.pin(Topic::Definition, why, remedy);
+        let why = format!("it is on the pod network by {attachment}");
+        pins.add(Reason::Interface, Topic::Definition, &why, remedy);
     }
 
-    fn pin_by_devices(&self, demands: &mut Demands) {
+    fn pin_by_devices(&self, pins: &mut Pins) {
         let (config, devices) = (self.config(), &self.spec.domain.devices);
         let remedy = match (devices.gpus(), devices.host_devices()) {
             ([], []) => return,
@@ -191,14 +179,11 @@ impl Launch<'_> {
             }
             _ => format!("remove the device from the VM or its instancetype, or {SHUT_DOWN}"),
         };
-        demands.pin(
-            Topic::Devices,
-            "HostDeviceNotLiveMigratable: it has a host device or a GPU",
-            remedy,
-        );
+        let why = "it has a host device or a GPU";
+        pins.add(Reason::HostDevice, Topic::Devices, why, remedy);
     }
 
-    fn pin_by_disks(&self, demands: &mut Demands, can_move: impl Fn(&str, &str) -> Option<bool>) {
+    fn pin_by_disks(&self, pins: &mut Pins, can_move: impl Fn(&str, &str) -> Option<bool>) {
         for volume in &self.spec.volumes {
             let name = &volume.name;
             let (what, remedy) = match &volume.source {
@@ -223,35 +208,29 @@ impl Launch<'_> {
                         None => {
                             let look = self.context.how_to_show(ObjectKind::Claim, GIVE_VOLUMES);
                             let doubt = "its claims are ReadWriteMany";
-                            demands.unshown.add_storage(doubt, claim, &look);
+                            pins.demands.unshown.add_storage(doubt, claim, &look);
                             continue;
                         }
                     }
                 }
                 _ => continue,
             };
-            demands.pin(
-                Topic::Definition,
-                format!("DisksNotLiveMigratable: its volume {name} is {what}"),
-                remedy,
-            );
+            let why = format!("its volume {name} is {what}");
+            pins.add(Reason::Disks, Topic::Definition, &why, remedy);
         }
     }
 }
 
-/// Records the platform's own reason against a migration, unless a pin explains it already.
-pub(super) fn pin_as_reported(demands: &mut Demands, reason: &str) {
-    if !demands
-        .pins
-        .iter()
-        .any(|pin| pin.message.starts_with(reason))
-    {
+/// Records the platform's own reason against a migration, unless it is among those `found`.
+pub(super) fn pin_as_reported(demands: &mut Demands, reason: &str, found: &[Reason]) {
+    let is_explained = match reason {
+        "NoTSCFrequencyNotLiveMigratable" => demands.pins.iter().any(|it| it.topic == Topic::Tsc),
+        _ => found.iter().any(|own| own.name() == reason),
+    };
+    if !is_explained {
+        let why = format!("{reason}: its status reports it");
         let remedy =
             format!("see the message of that condition in `kubectl describe`, or {SHUT_DOWN}");
-        demands.pin(
-            Topic::Definition,
-            format!("{reason}: its status reports it"),
-            remedy,
-        );
+        demands.pin(Topic::Definition, why, remedy);
     }
 }

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::spec::Present;
 use serde::Deserialize;
 
-use super::context::ObjectName;
 use super::devices::Binding;
-use super::spec::{Hyperv, LaunchSecurity, Machine, Switch, stated};
+use super::fields::{ObjectName, Present, Switch, stated};
+use super::spec::{Hyperv, LaunchSecurity, Machine};
 use super::{CpuFeature, InstanceSpec};
 use crate::cpu::Arch;
 use crate::k8s::{Quantity, null_as_empty};

@@ -1,12 +1,13 @@
 //! KubeVirt's VMs and instances as platform-neutral VMs.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::context::ClusterContext;
 use super::launch::Launch;
 use super::matcher::Failure;
 use super::migratable::pin_as_reported;
+use super::restart::NextSpec;
 use super::selectors::copied_from_source;
 use super::spec::Affinity;
 use super::wire::Dialect;
@@ -105,11 +106,11 @@ impl ClusterContext {
             .failures
             .iter()
             .any(|failure| !matches!(failure, Failure::Refused(_)));
-        let keeps_cpu = if is_incomplete {
-            has_stated_cpu(now, owner.template())
-        } else {
-            has_same_cpu(now, &next.spec)
+        let next_spec = match is_incomplete {
+            true => NextSpec::Template(owner.template()),
+            false => NextSpec::Expanded(&next.spec),
         };
+        let keeps_cpu = now.cpu_change(next_spec).is_none();
         vm.restart_pending = !vm.stopped && (!keeps_cpu || owner.needs_restart());
         let only_lacks_objects = next
             .failures
@@ -190,10 +191,10 @@ impl Launch<'_> {
         }
         // KubeVirt's own yes has seen the volumes and the configuration, which may not be given.
         if instance.status.conditions.migratable != Some(Ok(())) {
-            self.add_pins(&mut demands, |volume, _| instance.volume_can_move(volume));
-        }
-        if let Some(reason) = instance.not_migratable() {
-            pin_as_reported(&mut demands, reason);
+            let found = self.add_pins(&mut demands, |volume, _| instance.volume_can_move(volume));
+            if let Some(reason) = instance.not_migratable() {
+                pin_as_reported(&mut demands, reason, &found);
+            }
         }
         if self.spec.is_host_model() {
             self.add_first_cpu(&mut demands, instance, pod);
@@ -312,20 +313,4 @@ fn system_named_in(metadata: &Metadata) -> Option<GuestSystem> {
         .into_iter()
         .filter_map(named)
         .find_map(GuestSystem::named)
-}
-
-/// Whether two expanded specs give a guest the same CPU and machine, which no live update changes.
-fn has_same_cpu(now: &InstanceSpec, next: &InstanceSpec) -> bool {
-    now.cpu_model() == next.cpu_model()
-        && now.machine_type() == next.machine_type()
-        && BTreeSet::from_iter(now.cpu_features()) == BTreeSet::from_iter(next.cpu_features())
-}
-
-/// Whether an instance has all that a template itself says of the CPU.
-fn has_stated_cpu(now: &InstanceSpec, template: &InstanceSpec) -> bool {
-    let mut features = template.cpu_features().iter();
-    template
-        .cpu_model()
-        .is_none_or(|model| now.cpu_model() == Some(model))
-        && features.all(|feature| now.cpu_features().contains(feature))
 }

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::spec::Present;
-
 use super::config::{BindingPlugin, Configuration};
 use super::devices::{Binding, Interface, VolumeSource};
+use super::fields::{Present, is_on, stated};
 use super::launch::Launch;
-use super::spec::{Amounts, is_on, stated};
+use super::spec::Amounts;
 use super::{ClusterContext, InstanceSpec};
 use crate::cpu::Arch;
 use crate::k8s::Quantity;

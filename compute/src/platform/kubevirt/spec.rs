@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::devices::{Devices, Network, Volume};
+use super::fields::{Present, Switch, is_on, stated};
 use super::strange_fields;
 use crate::cpu::{Arch, INVTSC};
 use crate::k8s::{
@@ -15,17 +15,6 @@ use crate::vm::FeaturePolicy;
 
 pub(super) const HOST_MODEL: &str = "host-model";
 pub(super) const HOST_PASSTHROUGH: &str = "host-passthrough";
-
-/// A field of which it matters only that it is there.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
-#[serde(from = "IgnoredAny")]
-pub(super) struct Present;
-
-impl From<IgnoredAny> for Present {
-    fn from(_: IgnoredAny) -> Self {
-        Self
-    }
-}
 
 /// `spec` of a VirtualMachineInstance, which is also `spec.template.spec` of a VirtualMachine.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
@@ -183,12 +172,6 @@ pub(super) struct DomainFeatures {
     pub(super) strange: Vec<String>,
 }
 
-/// A setting that is on unless it says otherwise.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
-pub(super) struct Switch {
-    enabled: Option<bool>,
-}
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 pub(super) struct LaunchSecurity {
     sev: Option<Sev>,
@@ -261,6 +244,23 @@ pub(super) struct NodeTerms {
 }
 
 impl InstanceSpec {
+    /// The paths of the fields that hostcap knows nothing of.
+    pub(super) fn strange_fields(&self) -> Vec<String> {
+        let domain = &self.domain;
+        let affinity = self.affinity.as_ref().map(|it| ("affinity.", &it.strange));
+        let parts = [
+            ("", &self.strange),
+            ("domain.", &domain.strange),
+            ("domain.cpu.", &domain.cpu.strange),
+            ("domain.devices.", &domain.devices.strange),
+            ("domain.features.", &domain.features.strange),
+            ("domain.memory.", &domain.memory.strange),
+        ];
+        let paths = (parts.into_iter().chain(affinity))
+            .flat_map(|(part, names)| names.iter().map(move |name| format!("{part}{name}")));
+        paths.collect()
+    }
+
     /// Unset, it is the cluster's default.
     pub(crate) fn arch(&self) -> Option<Arch> {
         stated(&self.architecture).map(Arch::from)
@@ -470,13 +470,4 @@ impl From<BTreeMap<String, Option<Quantity>>> for Amounts {
             others: others.collect(),
         }
     }
-}
-
-/// Go's types do not tell an empty string from an absent one.
-pub(super) fn stated(text: &Option<String>) -> Option<&str> {
-    text.as_deref().filter(|text| !text.is_empty())
-}
-
-pub(super) fn is_on(switch: Option<Switch>) -> bool {
-    switch.is_some_and(|switch| switch.enabled != Some(false))
 }

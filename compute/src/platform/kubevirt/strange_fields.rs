@@ -5,8 +5,6 @@ use std::collections::BTreeMap;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 
-use super::InstanceSpec;
-
 /// Defines a reader of the fields that a struct has left over. Those listed bear on no verdict.
 macro_rules! all_but {
     ($reader:ident: $harmless:literal) => {
@@ -27,22 +25,3 @@ all_but!(of_devices: "autoattachInputDevice autoattachMemBalloon blockMultiQueue
     useVirtioTransitional video watchdog");
 all_but!(of_features: "acpi apic kvm pvspinlock");
 all_but!(all: "");
-
-impl InstanceSpec {
-    /// The paths of the fields that hostcap knows nothing of.
-    pub(super) fn strange_fields(&self) -> Vec<String> {
-        let domain = &self.domain;
-        let affinity = self.affinity.as_ref().map(|it| ("affinity.", &it.strange));
-        let parts = [
-            ("", &self.strange),
-            ("domain.", &domain.strange),
-            ("domain.cpu.", &domain.cpu.strange),
-            ("domain.devices.", &domain.devices.strange),
-            ("domain.features.", &domain.features.strange),
-            ("domain.memory.", &domain.memory.strange),
-        ];
-        let paths = (parts.into_iter().chain(affinity))
-            .flat_map(|(part, names)| names.iter().map(move |name| format!("{part}{name}")));
-        paths.collect()
-    }
-}

@@ -4,13 +4,16 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::context::ObjectName;
+use super::InstanceSpec;
+use super::attachments::AccessModes;
 use super::devices::Named;
-use super::spec::{Machine, stated};
-use super::volumes::AccessModes;
-use super::{CLASS_LABEL, InstanceSpec};
+use super::fields::{ObjectName, stated};
+use super::spec::Machine;
 use crate::class::ConditionStatus;
 use crate::k8s::{Labels, Metadata, null_as_empty};
+
+/// Label: the class of a VM.
+pub const CLASS_LABEL: &str = "hostcap.io/class";
 
 /// KubeVirt's VirtualMachine.
 #[derive(Clone, Debug, PartialEq, Deserialize)]

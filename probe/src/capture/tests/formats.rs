@@ -340,9 +340,8 @@ fn manifests_come_out_of_documents_and_lists() {
         read("kind: Bag").unwrap_err(),
         "a.yaml: it holds a Bag, and no Box"
     );
-    assert!(
-        read(&text.replace("2", "two"))
-            .unwrap_err()
-            .starts_with("a.yaml: line 8: ")
+    assert_eq!(
+        read(&text.replace("2", "two")).unwrap_err(),
+        "a.yaml: line 7: size: the value must be a whole number in range"
     );
 }

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use super::manifest::read_vm;
 use super::{APPLIED_ANNOTATION, CLASS_LABEL, FRACTION_ANNOTATION, Refusal};
 use crate::k8s::{Effect, Toleration, TolerationOperator};
-use crate::platform::kubevirt::spec::{HOST_MODEL, HOST_PASSTHROUGH, stated};
+use crate::platform::kubevirt::fields::stated;
+use crate::platform::kubevirt::spec::{HOST_MODEL, HOST_PASSTHROUGH};
 use crate::platform::kubevirt::{InstanceSpec, VirtualMachine};
 
 impl VirtualMachine {

@@ -23,8 +23,7 @@ pub use manifest::VmManifest;
 pub use render::Rendered;
 pub use room::NodeRoom;
 
-/// Label: the class of a VM.
-pub const CLASS_LABEL: &str = "hostcap.io/class";
+pub use super::wire::CLASS_LABEL;
 /// Annotation: the share of each core that a VM requests, or `Auto`.
 pub(crate) const FRACTION_ANNOTATION: &str = "hostcap.io/core-fraction";
 /// Annotation: what the class added to a VM, so that it can be taken away again.

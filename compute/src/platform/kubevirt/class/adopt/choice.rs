@@ -1,18 +1,18 @@
 //! The order of the classes for VMs that are defined alike and run alike.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
 
 use super::offer::{Offer, Offers, Terms};
 use super::{NextStep, VmAdoption, vendors_of};
-use crate::cpu::{FeatureSet, Vendor, canonical, defences};
+use crate::cpu::{FeatureSet, Vendor, defences};
 use crate::host::Host;
 use crate::platform::kubevirt::class::review::{
     PlacementChange, PlacementEffect, new_placement, unknown_source,
 };
+use crate::platform::kubevirt::restart::{CpuChange, NextSpec};
 use crate::platform::kubevirt::vm_set::Member;
 use crate::platform::kubevirt::{InstanceSpec, Running};
-use crate::vm::{Answer, FeaturePolicy, Finding, Topic};
+use crate::vm::{Answer, Finding, Topic};
 
 pub(super) struct Choice<'o, 'a> {
     offers: &'o Offers<'o, 'a>,
@@ -242,23 +242,16 @@ impl VmAdoption {
 
 /// What the instance has otherwise than the VM with its class, and only a restart changes.
 fn restart_reasons(now: &InstanceSpec, terms: &Terms) -> Vec<String> {
-    let next = terms.expanded.as_ref().unwrap_or(terms.edit.vm.template());
-    let mut reasons = Vec::new();
-    let [from, to] = [now, next].map(InstanceSpec::effective_model);
-    let [has, wanted] = [now, next].map(|spec| {
-        let features = spec.cpu_features().iter();
-        let policy = |policy: FeaturePolicy| policy.max(FeaturePolicy::Require);
-        features
-            .map(|feature| (canonical(&feature.name), policy(feature.policy)))
-            .collect::<BTreeSet<_>>()
+    let template = NextSpec::Template(terms.edit.vm.template());
+    let next = terms.expanded.as_ref().map_or(template, NextSpec::Expanded);
+    let mut reasons = Vec::from_iter(match now.cpu_change(next) {
+        Some(CpuChange::Model { from, to }) => {
+            Some(format!("the CPU model changes from {from} to {to}"))
+        }
+        Some(CpuChange::Features) => Some("the CPU features change".to_owned()),
+        // A class sets no machine type.
+        Some(CpuChange::Machine) | None => None,
     });
-    // A preference that is not at hand may have given the instance more features.
-    let is_whole = terms.expanded.is_some();
-    if from != to {
-        reasons.push(format!("the CPU model changes from {from} to {to}"));
-    } else if !wanted.is_subset(&has) || is_whole && wanted != has {
-        reasons.push("the CPU features change".to_owned());
-    }
     // KubeVirt raises the instance's own request in a hotplug.
     let request = terms.edit.vm.template().cpu_request();
     let is_new = request.is_some() && request != now.cpu_request();

@@ -1,0 +1,74 @@
+//! What it means for verdicts and drains that a cluster did not show a kind.
+
+use super::context::ClusterContext;
+use super::unread::Unread;
+use crate::fleet::{Assumed, Gap};
+use crate::platform::ObjectKind;
+use crate::vm::{Finding, Topic};
+
+/// The kinds on which a drain of any node depends, as results name them.
+const DRAINS_NEED: [(ObjectKind, &str); 6] = [
+    (ObjectKind::Instance, "the running VMs"),
+    (ObjectKind::Pod, "the cluster's pods"),
+    (ObjectKind::Namespace, "the cluster's Namespaces"),
+    (ObjectKind::Quota, "the cluster's ResourceQuotas"),
+    (ObjectKind::Budget, "the cluster's PodDisruptionBudgets"),
+    (ObjectKind::Migration, "the queued migrations"),
+];
+
+impl ClusterContext {
+    /// Records that the cluster refused to show a kind. Verdicts that depend on it are then
+    /// unknown, and name the permission.
+    pub fn deny(&mut self, kind: ObjectKind) {
+        self.mark_unread(kind, Unread::Denied);
+    }
+
+    /// Records that objects of a kind may be missing. Verdicts that depend on it are then unknown.
+    pub fn mark_unread(&mut self, kind: ObjectKind, why: Unread) {
+        self.unread.insert(kind.upstream(), (kind, why));
+    }
+
+    /// Whether the cluster did not show all of a kind.
+    pub fn is_denied(&self, kind: ObjectKind) -> bool {
+        self.unread.contains_key(&kind)
+    }
+
+    /// Records that the cluster itself was asked for its quotas, budgets and migrations, and
+    /// whether it showed all of Longhorn's replicas.
+    pub fn mark_policies_listed(&mut self) {
+        self.policies.are_of_cluster = true;
+        if self.is_denied(ObjectKind::Replica) {
+            self.policies.replicas = None;
+        } else {
+            self.policies.replicas.get_or_insert_default();
+        }
+    }
+
+    /// The finding that says why a kind was not read, if it was not.
+    pub(super) fn denial(&self, kind: ObjectKind) -> Option<Finding> {
+        let (asked, why) = self.unread.get(&kind)?;
+        let (cause, remedy) = why.words(*asked);
+        Some(Finding::new(Topic::Evidence, cause, remedy))
+    }
+
+    /// What keeps every drain from being a yes, for [`Fleet::with_gaps`](crate::Fleet::with_gaps).
+    pub fn gaps(&self) -> Vec<Gap> {
+        let gaps = DRAINS_NEED.into_iter().filter_map(|(kind, subject)| {
+            let (asked, why) = self.unread.get(&kind)?;
+            let (cause, mut remedy) = why.words(*asked);
+            // Nobody can vouch for VMs that were not judged.
+            let filled_by = (kind != ObjectKind::Instance).then_some(Assumed::Cluster);
+            if filled_by.is_some() {
+                remedy.push_str(", or use --assume cluster");
+            }
+            Some(Gap {
+                subject: subject.to_owned(),
+                host: None,
+                cause,
+                remedy,
+                filled_by,
+            })
+        });
+        gaps.collect()
+    }
+}
