@@ -1,13 +1,14 @@
 //! Classes with the status that the controller would give them, for the commands that show it.
 
 use hostcap_compute::Fleet;
-use hostcap_compute::class::status::{EvalContext, Evaluation, evaluate};
+use hostcap_compute::class::status::{EvalContext, Evaluation, NodeIndex, evaluate, status_of};
 use hostcap_compute::class::{
     ConditionStatus, ConditionType, FROZEN_ANNOTATION, Phase, VirtualMachineClass,
 };
 use hostcap_compute::text::{count, some_of};
 use hostcap_controller::classes::now;
 
+use crate::context::Context;
 use crate::output::Page;
 
 /// How many nodes or features the text names.
@@ -44,6 +45,11 @@ pub(crate) fn evaluate_all(mut classes: Vec<VirtualMachineClass>, fleet: &Fleet)
         }
     };
     classes.into_iter().map(complete).collect()
+}
+
+/// Gives a class the status that the controller would, but with no times in its conditions.
+pub(crate) fn with_status(class: &mut VirtualMachineClass, nodes: &NodeIndex, context: &Context) {
+    class.status = Some(status_of(class, nodes, context.catalog(), ""));
 }
 
 pub(crate) fn summarize(page: &mut Page, classes: &[Evaluated]) {

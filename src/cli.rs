@@ -15,7 +15,8 @@ const EXAMPLES: &str = "\
 Examples:
   hostcap demo                        a stuck VM and its cure, on a built-in fleet
   hostcap probe                       what this host can give a guest
-  hostcap check --cluster             whether each VM can start and move
+  hostcap check fleet/                whether each VM of a folder can start and move
+  hostcap check --cluster             the same in a KubeVirt cluster
   hostcap drain node-3 --cluster      where its VMs go during a maintenance
   hostcap baseline --cluster          the CPU model that runs on every node
   hostcap report fleet/ --out r.html  all of it on one page
@@ -189,9 +190,8 @@ impl Cli {
     }
 
     pub(crate) fn run(self) -> Result<Outcome> {
-        self.cluster.choose();
         let assumed = self.assume.into_iter().flatten().collect();
-        let context = Context::new(self.cpu_map.as_deref(), assumed)?;
+        let context = Context::new(self.cpu_map.as_deref(), assumed, self.cluster)?;
         match self.command {
             Command::Demo(args) => commands::demo::run(*args, &context),
             Command::Probe(args) => commands::probe::run(*args, &context),

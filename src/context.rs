@@ -9,22 +9,30 @@ use hostcap_compute::cpu::catalog::Catalog;
 use hostcap_compute::fleet::Assumed;
 use hostcap_compute::host::Host;
 
+use crate::cluster::ClusterArgs;
+
 #[derive(Clone)]
 pub(crate) struct Context {
     loaded: Option<&'static Catalog>,
     /// The folder that `loaded` was read from.
     pub(crate) cpu_map: Option<PathBuf>,
     pub(crate) assumed: BTreeSet<Assumed>,
+    pub(crate) cluster: ClusterArgs,
 }
 
 impl Context {
-    pub(crate) fn new(cpu_map: Option<&Path>, assumed: BTreeSet<Assumed>) -> Result<Self> {
+    pub(crate) fn new(
+        cpu_map: Option<&Path>,
+        assumed: BTreeSet<Assumed>,
+        cluster: ClusterArgs,
+    ) -> Result<Self> {
         let loaded = cpu_map.map(hostcap_probe::cpu_map::load).transpose();
         let loaded = loaded.context("cannot read the CPU map")?;
         Ok(Self {
             loaded: loaded.map(|catalog| &*Box::leak(Box::new(catalog))),
             cpu_map: cpu_map.map(Path::to_owned),
             assumed,
+            cluster,
         })
     }
 

@@ -5,8 +5,8 @@
 //! | Module | Job |
 //! |---|---|
 //! | [`input`] | Finds files in folders and archives, and streams their text. It knows no host. |
-//! | `decode`, [`cpu_map`] | Turn one format's text into a host or a catalog |
-//! | [`capture`] | Reads files and folders into a fleet |
+//! | `decode`, [`cpu_map`] | Recognise a text, and turn it into a host or a catalog |
+//! | [`capture`] | Reads files and folders into hosts, VMs and classes |
 //! | [`live`] | Probes the machine that the process runs on |
 //! | [`remote`] | Collects a host and its VMs through a shell script, over SSH or locally |
 

@@ -1,7 +1,6 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::cluster;
 use anyhow::{Result, ensure};
 use hostcap_compute::labels::reconcile::{Findings, LabelChange};
 use hostcap_compute::text::count;
@@ -82,13 +81,13 @@ fn interval(text: &str) -> Result<Duration> {
 pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     if args.cleanup {
         args.report(&block_on(async {
-            Ok(args.agent().await?.clean_up().await?)
+            Ok(args.agent(context).await?.clean_up().await?)
         })?)?;
     } else if args.once || args.dry_run {
         let findings = args.prober(context)()?;
         findings.warnings().iter().for_each(output::warn);
         args.report(&block_on(async {
-            Ok(args.agent().await?.label(&findings).await?)
+            Ok(args.agent(context).await?.label(&findings).await?)
         })?)?;
     } else {
         let reads_stdin = args.from.as_deref() == Some(Path::new("-"));
@@ -102,13 +101,13 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
 }
 
 impl Args {
-    async fn agent(&self) -> Result<Agent> {
+    async fn agent(&self, context: &Context) -> Result<Agent> {
         let mut options = Options::default();
         options.take_over = self.take_over;
         options.force = self.force;
         options.dry_run = self.dry_run;
         Ok(Agent::new(
-            cluster::connect().await?,
+            context.cluster.connect().await?,
             &self.node_name,
             options,
         ))
@@ -119,7 +118,7 @@ impl Args {
         let (sources, labels) = (self.sources.options(), self.labels.options());
         move || {
             let host = match &from {
-                Some(capture) => input::record(capture, &context)?,
+                Some(capture) => input::host(capture, &context)?,
                 None => live::probe_record(&sources, context.catalog())?,
             };
             Ok(Findings::new(&host, &labels))
@@ -138,7 +137,7 @@ impl Args {
                 let ready = readiness.gate("labels");
                 let metrics = AgentMetrics::new(&metrics);
                 let probes = Probes::start(first, self.interval, metrics.clone(), probe)?;
-                let agent = self.agent().await?;
+                let agent = self.agent(context).await?;
                 let keeping = agent.keep(probes, &metrics, &ready);
                 let failure = shutdown.unless_requested(keeping).await;
                 failure.map_or(Ok(()), |error| Err(error.into()))

@@ -8,7 +8,7 @@ use hostcap_compute::export::{Subject, pool_names};
 use hostcap_compute::text::some_of;
 
 use crate::context::Context;
-use crate::input::FleetArgs;
+use crate::input::{FleetArgs, VmForm};
 use crate::pools::levelling::{LevellingArgs, WithLevelling, note_levelling, write_levelling};
 use crate::pools::{self, PoolFormat, ProfileArgs, StackArgs};
 use crate::{Outcome, output};
@@ -55,7 +55,13 @@ pub(crate) struct Args {
     min_level: Option<Level>,
 
     /// Exit 1 unless x86 pools can boot this system
-    #[arg(long, value_name = "SYSTEM", value_delimiter = ',', ignore_case = true)]
+    #[arg(
+        long,
+        alias = "guests",
+        value_name = "SYSTEM",
+        value_delimiter = ',',
+        ignore_case = true
+    )]
     guest: Vec<Guest>,
 
     /// The name of an exported class, Proxmox model or template; a prefix when there are several
@@ -80,11 +86,14 @@ enum Guest {
 pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     let context = &args.stack.apply(context);
     let catalog = context.catalog();
-    let hosts = args.fleet.read(context)?;
+    let mut input = (args.fleet.loader())
+        .vms(args.levelling.vms.as_ref(), VmForm::KubeVirt)
+        .load(context)?;
+    let hosts = input.hosts()?;
     let fleet = hosts.fleet(context)?;
-    let mut request = args
-        .profile
-        .request(catalog, fleet.hosts(), args.fleet.skips_invalid())?;
+    let mut request =
+        args.profile
+            .request(catalog, fleet.hosts(), args.fleet.hosts.skip_invalid)?;
     request.vendor = args.vendor.as_deref().map(Vendor::from);
     request.arch = args.arch.as_deref().map(Arch::from);
     let baseline = fleet
@@ -92,9 +101,7 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         .map_err(pools::with_advice)?;
     pools::warn_of_left_out(&baseline.skipped, &baseline.of_unknown_vendor);
     let failures: Vec<_> = baseline.pools.iter().flat_map(failures).collect();
-    let levelling = args
-        .levelling
-        .rank(&fleet, &request.options, args.fleet.is_cluster())?;
+    let levelling = args.levelling.rank(&fleet, &request.options, &mut input)?;
     let (result, levelling) = (&baseline, levelling.as_ref());
     match args.output.target() {
         Some(_) if !failures.is_empty() => failures.iter().for_each(output::error),

@@ -8,6 +8,7 @@ use hostcap_compute::Fleet;
 use hostcap_compute::analysis::{Destinations, Matrix, Migration};
 use hostcap_compute::fit::{Judged, NEVER_CHECKED};
 use hostcap_compute::host::Host;
+use hostcap_compute::platform::Workloads;
 use hostcap_compute::text::{count, some_of};
 use hostcap_compute::vm::{Answer, Topic, Verdict, Vm};
 use schemars::JsonSchema;
@@ -15,7 +16,7 @@ use serde::Serialize;
 
 use crate::Outcome;
 use crate::context::Context;
-use crate::input::{self, NodesArgs};
+use crate::input::{self, HostArgs, Input, Loader, Subject, VmArgs, VmChoice, VmForm};
 use crate::output::verdict::{
     HOSTS_SHOWN, assuming, write_findings, write_not_checked, write_obstacles,
 };
@@ -33,23 +34,33 @@ Examples:
 Exit status: 0 if every TO says yes or, with no TO, if any other host does; 1 for no and for
 unknown. --matrix exits 0.";
 
+const VM_HELP: &str = "Judge the VM of this input, or the one that --name chooses. Repeat it to add \
+    the instance's pod, or cpu-models.conf";
+
+/// These describe the VM that is judged where none is given.
+const PROFILE_FLAGS: [&str; 3] = ["profile", "keep", "drop"];
+
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, mut_arg("profile", |profile| profile.default_value("exact")))]
+// FROM and TO may follow --vms.
+#[command(mut_arg("vms", |flag| flag.num_args(1).conflicts_with_all(PROFILE_FLAGS).help(VM_HELP)))]
+#[command(mut_arg("name", |flag| flag.conflicts_with_all(PROFILE_FLAGS)))]
 pub(crate) struct Args {
     /// The source and then the targets: inputs or, with --cluster or --nodes, host names
     #[arg(value_name = "FROM TO")]
     hosts: Vec<PathBuf>,
 
     #[command(flatten)]
-    nodes: NodesArgs,
+    fleet: HostArgs,
 
     #[command(flatten)]
     stack: StackArgs,
 
-    /// Judge this VM: a KubeVirt VM or instance, libvirt XML, or a Proxmox file. Repeat it to add
-    /// the instance's pod, or cpu-models.conf
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["profile", "keep", "drop"])]
-    vm: Vec<PathBuf>,
+    #[command(flatten)]
+    vms: VmArgs,
+
+    #[command(flatten)]
+    choice: VmChoice,
 
     /// The host whose CPU the VM started with, if that is not FROM
     #[arg(long, value_name = "HOST", conflicts_with = "matrix")]
@@ -90,20 +101,30 @@ pub(super) struct AllPairs<'a> {
 
 pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     let context = &args.stack.apply(context);
-    let workloads = (!args.vm.is_empty()).then(|| input::one_vm(&args.vm));
-    let workloads = workloads.transpose()?.unwrap_or_default();
+    // Without a fleet to look them up in, the hosts are inputs, and TO or all pairs are the fleet.
+    let inputs = match args.hosts.split_first() {
+        _ if args.fleet.are_given() => &[],
+        _ if args.matrix => &args.hosts[..],
+        Some((_, to)) if !to.is_empty() => to,
+        Some(_) => bail!("name at least one target after the source"),
+        None => bail!("name the source and the targets, or use --matrix"),
+    };
+    let mut input = Loader::new(Subject::Hosts, inputs, &args.fleet)
+        .vms(args.has_vm().then_some(&args.vms.vms), VmForm::Any)
+        .load(context)?;
+    let workloads = args.one_vm(&mut input)?;
     let vm = workloads.vms.first().cloned();
     // A running VM has the CPU of its own host, wherever FROM supposes it to be.
     let own_host = workloads.vms.first().and_then(|vm| vm.host.as_deref());
     let own_host = own_host.filter(|_| args.started_on.is_none());
     if args.matrix {
-        return args.all_pairs(vm, context);
+        return args.all_pairs(vm, &mut input, context);
     }
     let Some((from, to)) = args.hosts.split_first() else {
         bail!("name the source and the targets, or use --matrix");
     };
-    if args.nodes.names_hosts() {
-        let hosts = args.nodes.read_for_moves(context)?;
+    if args.fleet.are_given() {
+        let hosts = input.hosts_for_moves()?;
         let fleet = hosts.fleet(context)?.with_workloads(&workloads);
         let named = |name: &PathBuf| fleet.host(&name.to_string_lossy());
         let from = named(from)?;
@@ -121,15 +142,14 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         }
         return args.one_move(vm, fleet, &migration, context);
     }
-    ensure!(!to.is_empty(), "name at least one target after the source");
-    let from = input::record(from, context)?;
+    let from = input::host(from, context)?;
     warn_of_other_host(own_host, &from);
     let first = args
         .started_on
         .as_ref()
-        .map(|path| input::record(path, context))
+        .map(|path| input::host(path, context))
         .transpose()?;
-    let targets = args.nodes.options().read_files(to, context)?;
+    let targets = input.hosts()?;
     let chosen: Vec<&Host> = targets.fleet(context)?.hosts().collect();
     let fleet = context
         .fleet(targets.records.iter().chain([&from]).chain(&first))
@@ -150,6 +170,26 @@ fn warn_of_other_host(own_host: Option<&str>, from: &Host) {
 }
 
 impl Args {
+    fn has_vm(&self) -> bool {
+        !self.vms.vms.is_empty() || self.choice.is_given()
+    }
+
+    /// The chosen VM with the pods beside it, or nothing if none is asked for.
+    fn one_vm(&self, input: &mut Input) -> Result<Workloads> {
+        if !self.has_vm() {
+            return Ok(Workloads::default());
+        }
+        let mut workloads = input.workloads()?;
+        self.choice.retain(&mut workloads.vms)?;
+        ensure!(!workloads.vms.is_empty(), "--vm: the hosts have no VM");
+        ensure!(
+            workloads.vms.len() == 1,
+            "--vm takes one VM, not {}; choose it with --name, or judge all with `hostcap check`",
+            some_of(workloads.vms.iter().map(|vm| &vm.name), 4)
+        );
+        Ok(workloads)
+    }
+
     fn one_move<'a>(
         &self,
         vm: Option<Vm>,
@@ -161,23 +201,19 @@ impl Args {
         let vm = vm.map_or_else(|| self.any_vm(&fleet, context), Ok)?;
         let result = OneMove {
             result: fleet.can_migrate(&vm, migration),
-            vm: (!self.vm.is_empty()).then_some(&vm.name),
+            vm: self.has_vm().then_some(&vm.name),
             never_checked: &NEVER_CHECKED,
         };
         output::emit(self.output, &result, |page| result.describe(page))?;
         Ok((result.result.answer == Answer::Yes).into())
     }
 
-    fn all_pairs(&self, vm: Option<Vm>, context: &Context) -> Result<Outcome> {
-        let hosts = if self.nodes.names_hosts() {
-            ensure!(
-                self.hosts.is_empty(),
-                "--matrix judges every host; choose some with -l"
-            );
-            self.nodes.read(context)?
-        } else {
-            self.nodes.options().read_files(&self.hosts, context)?
-        };
+    fn all_pairs(&self, vm: Option<Vm>, input: &mut Input, context: &Context) -> Result<Outcome> {
+        ensure!(
+            self.hosts.is_empty() || !self.fleet.are_given(),
+            "--matrix judges every host; choose some with -l"
+        );
+        let hosts = input.hosts()?;
         let fleet = hosts.fleet(context)?.strict(self.strict);
         let vm = vm.map_or_else(|| self.any_vm(&fleet, context), Ok)?;
         let result = AllPairs {

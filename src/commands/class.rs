@@ -11,7 +11,7 @@ use serde::Serialize;
 use crate::Outcome;
 use crate::classes::{Evaluated, SHOWN, evaluate_all, summarize};
 use crate::context::Context;
-use crate::input::{self, NodesArgs};
+use crate::input::{ClassArgs, HostArgs, Loader, Subject};
 use crate::output::{self, Format, Page};
 
 const EXAMPLES: &str = "\
@@ -26,12 +26,16 @@ Exit status: 1 if a class is invalid; its Ready condition says why. A Pending cl
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
-    /// Classes as YAML or JSON, or - for standard input [default with --cluster: the cluster's]
-    #[arg(value_name = "FILE", required_unless_present = "cluster")]
-    files: Vec<PathBuf>,
+    /// Classes as YAML or JSON, or - for standard input. They may hold the hosts too [default with
+    /// --cluster: the cluster's]
+    #[arg(value_name = "INPUT")]
+    inputs: Vec<PathBuf>,
 
     #[command(flatten)]
-    nodes: NodesArgs,
+    hosts: HostArgs,
+
+    #[command(flatten)]
+    classes: ClassArgs,
 
     /// How to print the result
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
@@ -47,8 +51,10 @@ pub(super) struct List<'a> {
 }
 
 pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
-    let classes = input::classes(&args.files)?;
-    let hosts = args.nodes.read(context)?;
+    let mut input = Loader::new(Subject::Classes, &args.inputs, &args.hosts)
+        .classes(&args.classes.class)
+        .load(context)?;
+    let (classes, hosts) = (input.classes()?, input.hosts()?);
     let fleet = hosts.quiet_fleet(context)?;
     ensure!(
         fleet.hosts().len() > 0 || !fleet.has_virt_handler(),

@@ -2,7 +2,6 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::cluster;
 use anyhow::{Result, ensure};
 use clap::ArgGroup;
 use hostcap_compute::class::{KIND, Version};
@@ -13,6 +12,7 @@ use hostcap_controller::replica::{
 use hostcap_controller::runtime::parse_duration;
 use hostcap_controller::tls::{CaBundleTargets, CertificateSource};
 use hostcap_controller::vms::VmWatch;
+use hostcap_probe::input::manifest;
 
 use super::crd;
 use crate::Outcome;
@@ -153,11 +153,11 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         args.cleanup || args.tls_secret.is_none() || !args.tls_name.is_empty(),
         "--tls-secret needs --tls-name: the name by which the API server calls the webhooks"
     );
-    let classes = crate::input::manifests_of_kind(&args.apply_classes, &[KIND])?;
+    let classes = manifest::read(&args.apply_classes, &[KIND])?;
     let classes: Vec<_> = classes.into_iter().map(|found| found.value).collect();
     args.daemon.run(async |daemon| {
         let starting = daemon.readiness.gate("start-up");
-        let client = cluster::connect().await?;
+        let client = context.cluster.connect().await?;
         let namespace = args.namespace.as_deref().unwrap_or(client.namespace());
         if args.cleanup {
             let cleanup = args.to_cleanup(namespace);

@@ -13,19 +13,20 @@ use hostcap_compute::platform::Definitions;
 use hostcap_compute::text::count;
 use hostcap_compute::vm::{Answer, Vm};
 use hostcap_probe::capture::Reader;
+use hostcap_probe::input::manifest;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::classes::{self, Evaluated};
 use crate::context::Context;
 use crate::output::{self, Format, Page, drain};
+use crate::pools;
 use crate::report::Report;
-use crate::{input, pools};
 
 const EXAMPLES: &str = "\
 Examples:
   hostcap demo
-  hostcap demo --out play && hostcap check play/vms/kubevirt.yaml --nodes play/fleet";
+  hostcap demo --out play && hostcap check play";
 
 const CLASSES: &str = include_str!("../../fixtures/classes.yaml");
 
@@ -77,7 +78,7 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<crate::Outcome> {
         Fleet::new(&hosts).with_catalog(catalog),
         baseline::split(&hosts),
     );
-    let classes = input::parse_manifests("classes.yaml", CLASSES)?;
+    let classes = manifest::parse("classes.yaml", CLASSES.as_bytes(), &[])?;
     let classes = classes.into_iter().map(|manifest| manifest.value).collect();
     let classes = classes::evaluate_all(classes, &fleet);
     let pools = split.pools.iter();
@@ -146,7 +147,7 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<crate::Outcome> {
 
 fn read_vms(manifests: &str) -> Result<Vec<Vm>> {
     let mut definitions = Definitions::default();
-    for manifest in input::parse_manifests("kubevirt.yaml", manifests)? {
+    for manifest in manifest::parse("kubevirt.yaml", manifests.as_bytes(), &[])? {
         definitions.add_manifest(&manifest.place, manifest.value)?;
     }
     Ok(definitions.into_workloads()?)

@@ -2,15 +2,17 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use hostcap_compute::analysis::{Capabilities, Diff, DiffOptions, FleetDiff, HostChange, Update};
+use hostcap_compute::class::VirtualMachineClass;
 use hostcap_compute::cpu::Stack;
+use hostcap_compute::platform::Workloads;
 use hostcap_compute::text::{count, some_of};
 use hostcap_compute::vm::Answer;
 
 use crate::Outcome;
 use crate::context::Context;
-use crate::input::{self, FleetOptions, VmChoice};
+use crate::input::{ClassArgs, HostArgs, Hosts, Loader, Subject, VmArgs, VmChoice, VmForm};
 use crate::output::verdict::{
     FEATURES_SHOWN, HOSTS_SHOWN, write_causes, write_class_change, write_pool_change,
 };
@@ -23,23 +25,25 @@ const CAUSES_SHOWN: usize = 6;
 const EXAMPLES: &str = "\
 Examples:
   hostcap diff before.json after.json                 one host, around an update
-  hostcap diff monday/ today/ --class classes.yaml --vm vms/
+  hostcap diff monday/ today/ --class classes.yaml --vms vms/
   hostcap diff nodes-last-week.json --cluster         with the cluster's classes and VMs
-  hostcap diff fleet/ patched.json --like --vm vms/   if all hosts like it get the same update
+  hostcap diff fleet/ patched.json --like --vms vms/   if all hosts like it get the same update
   hostcap diff --cluster --lose hle,rtm               if every node loses TSX
-  hostcap diff fleet/ --stack qemu-11.1 --vm vms/     if every host gets that release
+  hostcap diff fleet/ --stack qemu-11.1 --vms vms/     if every host gets that release
 
 Exit status: 1 if a host, a pool, a class or a VM lost something.";
 
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+// The snapshots may follow --vms.
+#[command(after_help = EXAMPLES, mut_arg("vms", |flag| flag.num_args(1)))]
 pub(crate) struct Args {
     /// The earlier snapshot: any input
-    #[arg(required_unless_present = "cluster")]
+    #[arg(required_unless_present_any = ["cluster", "nodes"])]
     old: Option<PathBuf>,
 
-    /// The later snapshot; with --cluster, the cluster's Nodes
-    #[arg(required_unless_present_any = ["cluster", "lose", "stack"], conflicts_with = "cluster")]
+    /// The later snapshot; --nodes and --cluster give it too
+    #[arg(required_unless_present_any = ["cluster", "nodes", "lose", "stack"])]
+    #[arg(conflicts_with_all = ["cluster", "nodes"])]
     new: Option<PathBuf>,
 
     /// Take NEW as a sample of an update: all hosts like one of its hosts lose what that one did
@@ -47,7 +51,7 @@ pub(crate) struct Args {
     like: bool,
 
     /// Suppose that every host loses these features
-    #[arg(long, value_name = "FEATURE", value_delimiter = ',')]
+    #[arg(long, alias = "loses", value_name = "FEATURE", value_delimiter = ',')]
     lose: Vec<String>,
 
     /// Suppose that every host gets this stack, such as qemu-11.1, pve-9 or debian-13
@@ -58,16 +62,13 @@ pub(crate) struct Args {
     choice: VmChoice,
 
     #[command(flatten)]
-    fleet: FleetOptions,
+    hosts: HostArgs,
 
-    /// Show what becomes of the classes in this file [default with --cluster: the cluster's]
-    #[arg(long, value_name = "FILE")]
-    class: Vec<PathBuf>,
+    #[command(flatten)]
+    vms: VmArgs,
 
-    /// Show what becomes of these VMs, in any format that `check` reads [default with --cluster:
-    /// the cluster's]
-    #[arg(long, value_name = "FILE")]
-    vm: Vec<PathBuf>,
+    #[command(flatten)]
+    classes: ClassArgs,
 
     #[command(flatten)]
     profile: ProfileArgs,
@@ -80,19 +81,16 @@ pub(crate) struct Args {
 pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     let catalog = context.catalog();
     let is_supposed = args.like || !args.lose.is_empty() || args.stack.is_some();
-    let is_live = args.fleet.is_cluster();
     ensure!(
         args.old.is_some() || is_supposed && !args.like,
         "name the earlier snapshot, or suppose a change with --lose or --stack"
     );
-    let mut old = match &args.old {
-        Some(path) => args.fleet.read_files(std::slice::from_ref(path), context)?,
-        None => args.fleet.read(&[], "an INPUT", context)?,
-    };
-    let has_new = args.old.is_some() && (is_live || args.new.is_some());
-    let new = has_new
-        .then(|| args.fleet.read(args.new.as_slice(), "an INPUT", context))
-        .transpose()?;
+    let Snapshots {
+        mut old,
+        new,
+        workloads,
+        classes,
+    } = args.snapshots(context)?;
     ensure!(
         new.is_some() || !args.like,
         "--like needs the updated hosts as NEW"
@@ -105,18 +103,8 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     {
         before.name.clone_from(&after.name);
     }
-    let classes = match (args.class.is_empty(), is_live) {
-        (false, _) => input::classes(&args.class)?,
-        (true, true) => input::cluster_classes_if_any()?,
-        (true, false) => Vec::new(),
-    };
-    let mut vms = match (args.vm.is_empty(), is_live) {
-        (false, _) => input::vms(&args.vm)?,
-        (true, true) => input::cluster_vms()?.unwrap_or_default(),
-        (true, false) => Vec::new(),
-    };
-    let mut chosen = args.choice.among(&vms)?.into_iter();
-    vms.retain(|_| chosen.next() == Some(true));
+    let mut vms = workloads.unwrap_or_default().vms;
+    args.choice.retain(&mut vms)?;
 
     let before = old.fleet(context)?;
     let mut after = new
@@ -145,6 +133,58 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         describe(page, &diff, !vms.is_empty())
     })?;
     Ok(diff.ok.into())
+}
+
+struct Snapshots {
+    old: Hosts,
+    new: Option<Hosts>,
+    workloads: Option<Workloads>,
+    classes: Vec<VirtualMachineClass>,
+}
+
+impl Args {
+    /// The VMs and the classes are those of the later snapshot, if it has any and is no mere sample.
+    fn snapshots(&self, context: &Context) -> Result<Snapshots> {
+        let for_old = self.hosts.for_other_inputs();
+        let mut loaders = Vec::new();
+        if self.new.is_some() || self.hosts.are_given() {
+            loaders.push((
+                true,
+                Loader::new(Subject::Hosts, self.new.as_slice(), &self.hosts),
+            ));
+        }
+        if self.old.is_some() {
+            loaders.push((
+                false,
+                Loader::new(Subject::Hosts, self.old.as_slice(), &for_old),
+            ));
+        }
+        if self.like && !self.hosts.cluster {
+            loaders.reverse();
+        }
+        let (mut old, mut new, mut workloads, mut classes) = (None, None, None, Vec::new());
+        for (is_new, loader) in loaders {
+            let mut input = loader
+                .vms(workloads.is_none().then_some(&self.vms.vms), VmForm::Any)
+                .classes(classes.is_empty().then_some(&self.classes.class))
+                .load(context)?;
+            *(if is_new { &mut new } else { &mut old }) = Some(input.hosts()?);
+            if workloads.is_none() {
+                workloads = input.whole_workloads_if_any()?;
+            }
+            if classes.is_empty() {
+                classes = input.classes_if_any()?;
+            }
+        }
+        Ok(Snapshots {
+            old: old
+                .or_else(|| new.take())
+                .context("name the earlier snapshot")?,
+            new,
+            workloads,
+            classes,
+        })
+    }
 }
 
 fn describe(page: &mut Page, diff: &FleetDiff, has_vms: bool) {
@@ -234,7 +274,7 @@ fn describe(page: &mut Page, diff: &FleetDiff, has_vms: bool) {
     page.next(if diff.ok || has_vms && diff.vms.is_empty() {
         "`hostcap drain --all` plans the maintenance window"
     } else if diff.vms.is_empty() {
-        "add --vm with your VMs' definitions to see which of them this harms"
+        "add --vms with your VMs' definitions to see which of them this harms"
     } else {
         "apply the remedies and restart those VMs before the change reaches more hosts"
     });

@@ -15,7 +15,7 @@ use serde::Serialize;
 
 use crate::Outcome;
 use crate::context::Context;
-use crate::input::{self, NodesArgs};
+use crate::input::{self, HostArgs, Loader, Subject, VmArgs, VmForm};
 use crate::output::drain::{Detail, headline, write_drain};
 use crate::output::verdict::write_not_checked;
 use crate::output::{self, Format, Page};
@@ -40,20 +40,18 @@ pub(crate) struct Args {
     hosts: Vec<String>,
 
     /// Drain every host
-    #[arg(long)]
+    #[arg(long, alias = "drain-all")]
     all: bool,
 
     /// The most hosts that may be down together; a wave has fewer where a quorum needs that
     #[arg(long, value_name = "K", default_value = "1")]
     at_once: NonZeroUsize,
 
-    /// The running VMs, in any format that `check` reads, and for KubeVirt all Pods [default: the
-    /// cluster's, or those that `hostcap collect` stored beside the hosts]
-    #[arg(long, value_name = "FILE", num_args = 1..)]
-    vms: Vec<PathBuf>,
+    #[command(flatten)]
+    fleet: HostArgs,
 
     #[command(flatten)]
-    nodes: NodesArgs,
+    vms: VmArgs,
 
     #[command(flatten)]
     stack: StackArgs,
@@ -71,7 +69,7 @@ pub(crate) struct Args {
     shut_down_stuck: bool,
 
     /// Suppose that the drained hosts come back without these CPU features
-    #[arg(long, value_name = "FEATURE", value_delimiter = ',')]
+    #[arg(long, alias = "lose", value_name = "FEATURE", value_delimiter = ',')]
     loses: Vec<String>,
 
     /// Suppose that hosts come back as these inputs describe the hosts of the same names
@@ -128,7 +126,7 @@ pub(super) struct Output<'a> {
     never_checked: &'static [&'static str],
 }
 
-pub(crate) fn run(mut args: Args, context: &Context) -> Result<Outcome> {
+pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     ensure!(
         args.uri.contains("{host}"),
         "--uri: write {{host}} where the target's name belongs"
@@ -145,17 +143,11 @@ pub(crate) fn run(mut args: Args, context: &Context) -> Result<Outcome> {
          waves of one plan"
     );
     let context = &args.stack.apply(context);
-    args.nodes.default_to_collected(&args.vms);
-    let mut hosts = args.nodes.read_for_moves(context)?;
-    let selector = hosts.take_selector();
-    let workloads = args
-        .nodes
-        .workloads(&args.vms)?
-        .context(if args.nodes.is_cluster() {
-            "the cluster has no KubeVirt VirtualMachine CRD; name --vms FILE"
-        } else {
-            "no VMs are given: name --vms FILE or a folder of `hostcap collect`, or use --cluster"
-        })?;
+    let mut input = Loader::new(Subject::Hosts, &[], &args.fleet)
+        .vms(&args.vms.vms, VmForm::Any)
+        .load(context)?;
+    let (mut hosts, workloads) = (input.hosts_for_moves()?, input.workloads()?);
+    let selector = hosts.selector.take();
     let fleet = hosts
         .fleet(context)?
         .strict(args.strict)
@@ -196,7 +188,7 @@ impl Args {
             count(fleet.hosts().len(), "host")
         );
         if !self.returns_as.is_empty() {
-            options.returns_as = input::records(&self.returns_as, context)?;
+            options.returns_as = input::hosts(&self.returns_as, context)?;
         }
         let returning = options
             .returns_as

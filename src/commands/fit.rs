@@ -13,8 +13,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::Outcome;
-use crate::context::{Context, block_on};
-use crate::input::{self, NodesArgs};
+use crate::context::Context;
+use crate::input::{ClassArgs, HostArgs, Hosts, Loader, Subject};
 use crate::output::{self, Format, Page};
 
 const EXAMPLES: &str = "\
@@ -28,11 +28,15 @@ const NODES_SHOWN: usize = 20;
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
-    /// A file that holds the class; with --cluster, also the name of one of the cluster's
-    #[arg(value_name = "FILE")]
-    class: PathBuf,
+    /// An input that holds the class, and perhaps the hosts; with --cluster, also the name of one of
+    /// the cluster's classes
+    #[arg(value_name = "INPUT", required_unless_present_any = ["class", "nodes", "cluster"])]
+    inputs: Vec<PathBuf>,
 
-    /// Which class, if the file holds several
+    #[command(flatten)]
+    classes: ClassArgs,
+
+    /// Which class, if there are several
     #[arg(long, value_name = "NAME")]
     name: Option<String>,
 
@@ -54,7 +58,7 @@ pub(crate) struct Args {
     dedicated_cores: Option<bool>,
 
     #[command(flatten)]
-    nodes: NodesArgs,
+    hosts: HostArgs,
 
     /// How to print the result
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
@@ -77,9 +81,12 @@ pub(super) struct Fit<'a> {
 }
 
 pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
-    let class = args.class()?;
-    let (name, file) = (class.name(), args.class.display());
-    let spec = (class.spec()).with_context(|| format!("{file}: class {name} is invalid"))?;
+    let mut input = Loader::new(Subject::Classes, &args.inputs, &args.hosts)
+        .classes(&args.classes.class)
+        .load(context)?;
+    let class = args.choose(input.classes()?)?;
+    let name = class.name();
+    let spec = (class.spec()).with_context(|| format!("class {name} is invalid"))?;
     let policies = &spec.sizing_policies;
     let asked = Size {
         cores: args.cores,
@@ -87,8 +94,8 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         core_fraction: args.core_fraction,
         dedicated_cores: args.dedicated_cores,
     };
-    let (size, nodes) = if args.nodes.is_given() {
-        let (size, nodes) = args.room(class.clone(), asked, context)?;
+    let (size, nodes) = if let Some(hosts) = input.hosts_if_any()? {
+        let (size, nodes) = args.room(&hosts, class.clone(), asked, context)?;
         (size, Some(nodes))
     } else {
         (asked.defaulted(policies), None)
@@ -128,34 +135,29 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
 }
 
 impl Args {
-    fn class(&self) -> Result<VirtualMachineClass> {
-        if let Some(name) = input::as_class_name(&self.class).filter(|_| self.nodes.is_cluster()) {
-            return input::cluster_class(name);
-        }
-        let classes = input::classes(std::slice::from_ref(&self.class))?;
-        let file = self.class.display();
+    fn choose(&self, classes: Vec<VirtualMachineClass>) -> Result<VirtualMachineClass> {
         let names = some_of(classes.iter().map(VirtualMachineClass::name), 10);
+        ensure!(!classes.is_empty(), "the cluster has no class");
         if self.name.is_none() && classes.len() > 1 {
-            bail!("{file} holds several classes; choose one with --name: {names}");
+            bail!("there are several classes; choose one with --name: {names}");
         }
         (classes.into_iter())
             .find(|class| self.name.as_ref().is_none_or(|name| name == class.name()))
-            .ok_or_else(|| anyhow!("{file} has no class of that name, only {names}"))
+            .ok_or_else(|| anyhow!("--name: there is no class of that name, only {names}"))
     }
 
     /// The size as it is defaulted on these nodes, and each node's answer to it.
     fn room(
         &self,
+        hosts: &Hosts,
         mut class: VirtualMachineClass,
         asked: Size,
         context: &Context,
     ) -> Result<(Size, Vec<NodeRoom>)> {
-        let hosts = self.nodes.read(context)?;
-        let (pods, cluster): (Vec<Pod>, _) = if self.nodes.is_cluster() {
-            block_on(async {
-                let client = crate::cluster::connect().await?;
-                let pods = read::list(&client, ObjectKind::Pod).await?;
-                Ok((pods, read::kubevirt::configuration(&client).await?))
+        let (pods, cluster): (Vec<Pod>, _) = if self.hosts.cluster {
+            context.cluster.read(async |client| {
+                let pods = read::list(client, ObjectKind::Pod).await?;
+                Ok((pods, read::kubevirt::configuration(client).await?))
             })?
         } else {
             (Vec::new(), ClusterContext::default())

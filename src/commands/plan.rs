@@ -70,11 +70,11 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     if let Some(key) = &args.pool_label {
         check_key(key).context("--pool-label")?;
     }
-    let hosts = args.fleet.read(context)?;
+    let hosts = args.fleet.loader().load(context)?.hosts()?;
     let fleet = hosts.fleet(context)?;
-    let mut request = args
-        .profile
-        .request(catalog, fleet.hosts(), args.fleet.skips_invalid())?;
+    let mut request =
+        args.profile
+            .request(catalog, fleet.hosts(), args.fleet.hosts.skip_invalid)?;
     request.vendor = args.vendor.as_deref().map(Vendor::from);
     let families = pools::split(fleet.pools(&request))?.pools;
     let limits = Request {
@@ -145,7 +145,7 @@ impl Args {
                 match_labels: [(key.clone(), planned.name.clone())].into(),
                 ..Selector::default()
             };
-        } else if let Some(chosen) = self.fleet.selector() {
+        } else if let Some(chosen) = self.fleet.hosts.selector.as_ref() {
             // Nodes that -l left out of the plan may have the same CPUs.
             planned
                 .selector

@@ -7,14 +7,16 @@ use hostcap_compute::platform::kubevirt::{
     CLASS_LABEL, Edit, Refusal, Rendered, VirtualMachine, VmSet, default_class,
 };
 use hostcap_compute::text::count;
+use hostcap_probe::input::manifest::Manifest;
 use rayon::prelude::*;
 use serde::ser::Error as _;
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use crate::Outcome;
+use crate::classes::with_status;
 use crate::context::Context;
-use crate::input::{self, NodesArgs};
+use crate::input::{ClassArgs, HostArgs, Loader, Subject, VmArgs, VmForm};
 use crate::output::{self, Format};
 
 const EXAMPLES: &str = "\
@@ -29,23 +31,26 @@ const BATCH: usize = 256;
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
-    /// Files or directories of manifests, or - for standard input
-    #[arg(value_name = "FILE", required = true)]
-    files: Vec<PathBuf>,
-
-    /// The classes; may be repeated [default with --cluster: the cluster's]
-    #[arg(long, value_name = "FILE", required_unless_present = "cluster")]
-    class: Vec<PathBuf>,
+    /// Files, folders or archives of manifests, or - for standard input. They may hold the hosts
+    /// and the classes too
+    #[arg(value_name = "INPUT", required_unless_present = "vms")]
+    inputs: Vec<PathBuf>,
 
     #[command(flatten)]
-    nodes: NodesArgs,
+    hosts: HostArgs,
+
+    #[command(flatten)]
+    vms: VmArgs,
+
+    #[command(flatten)]
+    classes: ClassArgs,
 
     /// How to print the result; text is YAML
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
 }
 
-/// An object of the input. It waits as compact JSON, which takes a tenth of the memory of a tree.
+/// An object of the input, and the change to make in it.
 struct Document<'e> {
     json: Box<str>,
     edit: Option<&'e Edit>,
@@ -64,37 +69,37 @@ struct List<'d> {
 struct Remarks(BTreeMap<String, Vec<usize>>);
 
 pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
+    let mut input = Loader::new(Subject::Vms, &args.inputs, &args.hosts)
+        .vms(&args.vms.vms, VmForm::Documents)
+        .classes(&args.classes.class)
+        .load(context)?;
     let (mut documents, mut vm_documents, mut places) = (Vec::new(), Vec::new(), Vec::new());
-    let in_cluster = args.nodes.is_cluster();
-    let mut definitions = input::kubevirt_manifests(&args.files, in_cluster, |object, is_vm| {
-        if is_vm {
+    for Manifest { value, place, .. } in input.documents() {
+        if value.is_vm {
             vm_documents.push(documents.len());
-            places.push(object.place.clone());
+            places.push(place);
         }
-        let json = object.value.to_string().into();
+        let json = value.json;
         documents.push(Document { json, edit: None });
-    })?;
+    }
+    let mut definitions = input.kubevirt_vms()?;
     (definitions.instances, definitions.pods) = Default::default();
-    let hosts = args
-        .nodes
-        .is_given()
-        .then(|| args.nodes.read(context))
-        .transpose()?;
+    let hosts = input.hosts_if_any()?;
     let fleet = match &hosts {
         Some(hosts) => hosts.fleet(context)?,
         None => context.fleet([]),
     };
     let index = fleet.node_index();
-    let mut classes = input::classes(&args.class)?;
+    let (mut classes, are_given) = (input.classes()?, !input.has_live_classes());
     let mut unfrozen = BTreeSet::new();
-    for class in classes.iter_mut().filter(|_| !args.class.is_empty()) {
+    for class in classes.iter_mut().filter(|_| are_given) {
         let was_frozen = has_model(class) || class.metadata.annotation(FROZEN_ANNOTATION).is_some();
-        input::with_status(class, &index, context);
+        with_status(class, &index, context);
         unfrozen.extend((!was_frozen && has_model(class)).then(|| class.name().to_owned()));
     }
 
     let vms = VmSet::new(&definitions.context, &definitions.vms, [], []);
-    let rendered = fleet.render(&vms, |vm| args.class_for(vm, &classes));
+    let rendered = fleet.render(&vms, |vm| class_for(vm, &classes, are_given));
     let [mut notes, mut warnings, mut errors] = <[Remarks; 3]>::default();
     for Rendered {
         vms,
@@ -139,23 +144,20 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     Ok(errors.0.is_empty().into())
 }
 
-impl Args {
-    /// `None` if the VM is to have none.
-    fn class_for<'a>(
-        &self,
-        vm: &VirtualMachine,
-        classes: &'a [VirtualMachineClass],
-    ) -> Option<Result<&'a VirtualMachineClass, Refusal>> {
-        let from_files = !self.class.is_empty();
-        match (vm.class_name(), classes) {
-            (_, [only]) if from_files => Some(Ok(only)),
-            (Some(name), _) => {
-                let class = classes.iter().find(|class| class.name() == name);
-                Some(class.ok_or_else(|| Refusal(format!("there is no class {name:?}"))))
-            }
-            (None, _) => (from_files && classes.iter().any(VirtualMachineClass::is_default))
-                .then(|| default_class(classes)),
+/// `None` if the VM is to have none.
+fn class_for<'a>(
+    vm: &VirtualMachine,
+    classes: &'a [VirtualMachineClass],
+    are_given: bool,
+) -> Option<Result<&'a VirtualMachineClass, Refusal>> {
+    match (vm.class_name(), classes) {
+        (_, [only]) if are_given => Some(Ok(only)),
+        (Some(name), _) => {
+            let class = classes.iter().find(|class| class.name() == name);
+            Some(class.ok_or_else(|| Refusal(format!("there is no class {name:?}"))))
         }
+        (None, _) => (are_given && classes.iter().any(VirtualMachineClass::is_default))
+            .then(|| default_class(classes)),
     }
 }
 

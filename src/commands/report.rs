@@ -1,18 +1,18 @@
 //! `hostcap report`.
 
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result};
 use hostcap_compute::Fleet;
 use hostcap_compute::analysis::DrainOptions;
 use hostcap_compute::class::VirtualMachineClass;
 use hostcap_compute::platform::Workloads;
-use hostcap_compute::text::count;
+use hostcap_compute::text::{count, some_of};
 
 use crate::classes::evaluate_all;
 use crate::context::Context;
-use crate::input::{self, FleetArgs};
+use crate::input::{ClassArgs, FleetArgs, Input, VmArgs, VmForm};
 use crate::pools::{self, ProfileArgs, StackArgs};
 use crate::report::Report;
 use crate::{Outcome, output};
@@ -35,18 +35,15 @@ pub(crate) struct Args {
     #[command(flatten)]
     stack: StackArgs,
 
-    /// The VMs, in any format that `check` reads [default: the cluster's, or those that `hostcap
-    /// collect` stored beside the hosts]
-    #[arg(long, value_name = "FILE", num_args = 1..)]
-    vms: Vec<PathBuf>,
+    #[command(flatten)]
+    vms: VmArgs,
 
     /// Report on the hosts alone
     #[arg(long, conflicts_with_all = ["vms", "maintenance"])]
     no_vms: bool,
 
-    /// Show the classes of this file [default with --cluster: the cluster's]
-    #[arg(long, value_name = "FILE")]
-    class: Vec<PathBuf>,
+    #[command(flatten)]
+    classes: ClassArgs,
 
     /// Add a plan that drains these hosts
     #[arg(
@@ -58,7 +55,7 @@ pub(crate) struct Args {
     drain: Vec<String>,
 
     /// Add a plan that drains every host
-    #[arg(long, group = "maintenance")]
+    #[arg(long, alias = "all", group = "maintenance")]
     drain_all: bool,
 
     /// The most hosts that the plan takes down together
@@ -80,34 +77,41 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     let context = &args.stack.apply(context);
-    args.check_out()?;
-    let hosts = args.fleet.read(context)?;
+    let mut input = (args.fleet.loader())
+        .vms((!args.no_vms).then_some(&args.vms.vms), VmForm::Any)
+        .classes(&args.classes.class)
+        .load(context)?;
+    let hosts = input.hosts()?;
     let mut fleet = hosts.fleet(context)?;
-    let skips_invalid = args.fleet.skips_invalid();
+    let skips_invalid = args.fleet.hosts.skip_invalid;
     let request = (args.profile).request(context.catalog(), fleet.hosts(), skips_invalid)?;
     let split = pools::split(fleet.pools(&request))?;
-    let workloads = args.workloads(&fleet)?;
+    let workloads = args.workloads(&mut input, &fleet)?;
     if let Some(workloads) = &workloads {
         fleet = fleet.with_workloads(workloads);
     }
     let vms = workloads.as_ref().map(|workloads| &workloads.vms[..]);
     let plan = |options| {
-        let vms = vms.context("a drain plan needs VMs: name --vms FILE, or use --cluster")?;
+        let vms = vms.context("a drain plan needs VMs: name --vms INPUT, or use --cluster")?;
         output::working("Planning the drain", || fleet.drain(vms, &options)).context("--drain")
     };
     let report = Report {
-        title: &args.title.clone().unwrap_or_else(|| args.fleet.name()),
+        title: &(args.title.clone()).unwrap_or_else(|| args.fleet_name(&input, context)),
         fleet: &fleet,
         split: &split,
         options: &request.options,
         vms,
-        classes: &evaluate_all(args.classes()?, &fleet),
+        classes: &evaluate_all(classes(&mut input)?, &fleet),
         drain: args.drain_options(&fleet).map(plan).transpose()?,
     };
-    let kubeconfigs = crate::cluster::kubeconfigs();
-    let inputs = [args.fleet.inputs(), &args.vms, &args.class, &kubeconfigs];
-    let inputs = inputs.into_iter().flatten().map(PathBuf::as_path);
-    let inputs: Vec<_> = inputs.chain(context.cpu_map.as_deref()).collect();
+    let kubeconfigs = context.cluster.kubeconfigs();
+    let mut inputs = input.paths(|_| true);
+    inputs.extend(
+        kubeconfigs
+            .iter()
+            .chain(&context.cpu_map)
+            .map(PathBuf::as_path),
+    );
     let summary = output::working("Writing the report", || report.write(&args.out, &inputs))?;
     let counts = summary.map(|vms| {
         let stuck = vms.cannot_start + vms.cannot_move;
@@ -126,57 +130,37 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
 }
 
 impl Args {
-    /// Every file in a folder of hosts is read as a host, so a report there would spoil the folder.
-    fn check_out(&self) -> Result<()> {
-        let real = |path: &Path| path.canonicalize().ok();
-        let out = std::path::absolute(&self.out).context("--out")?;
-        let Some(place) = out.parent().and_then(real) else {
-            return Ok(());
-        };
-        for input in self.fleet.inputs() {
-            ensure!(
-                real(input).is_none_or(|folder| !place.starts_with(folder)),
-                "--out: {} lies in the input {}, where every file is read as a host; write it elsewhere",
-                self.out.display(),
-                input.display()
-            );
+    /// What people would call the fleet: its kubeconfig context, or its files.
+    fn fleet_name(&self, input: &Input, context: &Context) -> String {
+        if self.fleet.hosts.cluster {
+            return (context.cluster.context_name()).unwrap_or_else(|| "This cluster".to_owned());
         }
-        Ok(())
+        let names = input.paths(|it| it.hosts).into_iter().map(|path| {
+            let whole = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+            whole.file_name().unwrap_or_default().display().to_string()
+        });
+        some_of(names, 2)
     }
 
     /// With a selector, the VMs that run on other hosts are left out.
-    fn workloads(&self, fleet: &Fleet) -> Result<Option<Workloads>> {
+    fn workloads(&self, input: &mut Input, fleet: &Fleet) -> Result<Option<Workloads>> {
         if self.no_vms {
             return Ok(None);
         }
-        let mut workloads = match self.fleet.workloads(&self.vms) {
+        let mut workloads = match input.workloads_if_any() {
             // The right to list Nodes is enough for a report on hosts.
-            Err(cause) if self.vms.is_empty() && self.fleet.is_cluster() => {
+            Err(cause) if input.has_live_vms() => {
                 output::warn(format_args!("the report has no VMs: {cause:#}"));
                 None
             }
             workloads => workloads?,
         };
         if let Some(Workloads { vms, .. }) = &mut workloads
-            && self.fleet.selector().is_some()
+            && self.fleet.hosts.selector.is_some()
         {
             vms.retain(|vm| vm.host.as_ref().is_none_or(|host| fleet.host(host).is_ok()));
         }
         Ok(workloads)
-    }
-
-    fn classes(&self) -> Result<Vec<VirtualMachineClass>> {
-        if !self.class.is_empty() {
-            return input::classes(&self.class);
-        }
-        let live = self.fleet.is_cluster().then(input::cluster_classes_if_any);
-        Ok(live.transpose().map_or_else(
-            |cause| {
-                output::warn(format_args!("the report has no classes: {cause:#}"));
-                Vec::new()
-            },
-            Option::unwrap_or_default,
-        ))
     }
 
     fn drain_options(&self, fleet: &Fleet) -> Option<DrainOptions> {
@@ -187,5 +171,15 @@ impl Args {
             false => self.drain.clone(),
         };
         (!options.hosts.is_empty()).then_some(options)
+    }
+}
+
+fn classes(input: &mut Input) -> Result<Vec<VirtualMachineClass>> {
+    match input.classes_if_any() {
+        Err(cause) if input.has_live_classes() => {
+            output::warn(format_args!("the report has no classes: {cause:#}"));
+            Ok(Vec::new())
+        }
+        classes => classes,
     }
 }

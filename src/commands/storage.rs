@@ -1,4 +1,3 @@
-use crate::cluster;
 use anyhow::Result;
 use hostcap_compute::text::{count, some_of};
 use hostcap_controller::storage::{self, ClusterResource, Migration, Report, Status};
@@ -47,9 +46,9 @@ enum Action {
     },
 }
 
-pub(crate) fn run(args: Args, _: &Context) -> Result<Outcome> {
+pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     block_on(async {
-        let client = cluster::connect().await?;
+        let client = context.cluster.connect().await?;
         match args.action {
             Action::Status => {
                 let status = storage::status(&client).await?;

@@ -23,6 +23,17 @@ pub(crate) struct VmChoice {
 }
 
 impl VmChoice {
+    pub(crate) fn is_given(&self) -> bool {
+        !self.name.is_empty() || self.namespace.is_some() || self.vm_selector.is_some()
+    }
+
+    /// Keeps the chosen VMs.
+    pub(crate) fn retain(&self, vms: &mut Vec<Vm>) -> Result<()> {
+        let mut chosen = self.among(vms)?.into_iter();
+        vms.retain(|_| chosen.next() == Some(true));
+        Ok(())
+    }
+
     /// For each VM, whether it is chosen. A choice of none is an error, as it would pass any check.
     pub(crate) fn among(&self, vms: &[Vm]) -> Result<Vec<bool>> {
         let mut chosen = vec![self.name.is_empty(); vms.len()];

@@ -1,61 +1,38 @@
-//! What commands read: fleets, single hosts, manifests and text.
+//! What commands read. Any input may hold hosts, VMs and classes.
+//!
+//! A command gives its flags to a [`Loader`], which reads each input once. The [`Input`] that comes
+//! back hands out the hosts, the VMs and the classes, from the files or from the cluster.
 
 mod choice;
-mod classes;
-mod fleet;
-mod kubevirt;
-mod model;
+mod flags;
+mod hosts;
+mod loaded;
+mod loader;
 mod progress;
-mod vm_files;
-mod vms;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 pub(crate) use choice::VmChoice;
-pub(crate) use classes::{
-    as_class_name, classes, cluster_class, cluster_classes_if_any, with_status,
-};
-pub(crate) use fleet::{FleetArgs, FleetOptions, NodesArgs};
+pub(crate) use flags::{ClassArgs, FleetArgs, HostArgs, VmArgs};
 use hostcap_compute::host::Host;
-use hostcap_probe::capture::Reader;
-use hostcap_probe::input::manifest;
-pub(crate) use hostcap_probe::input::manifest::Manifest;
-pub(crate) use kubevirt::{kubevirt_manifests, kubevirt_vms};
-use serde::de::DeserializeOwned;
-pub(crate) use vms::{
-    cluster_vms, cluster_workloads, one_vm, vms, workloads, workloads_in_cluster,
-};
+pub(crate) use hostcap_probe::capture::{Subject, VmForm};
+pub(crate) use hosts::Hosts;
+pub(crate) use loaded::Input;
+pub(crate) use loader::Loader;
 
 use crate::context::Context;
 
-/// Every host of these inputs, sorted by name.
-pub(crate) fn records(inputs: &[PathBuf], context: &Context) -> Result<Vec<Host>> {
-    Ok(fleet::read(inputs, false, fleet::FailedReads::AreInvalid, context)?.0)
+/// Every host of some inputs that stand beside the fleet, sorted by name.
+pub(crate) fn hosts(inputs: &[PathBuf], context: &Context) -> Result<Vec<Host>> {
+    let flags = HostArgs::default();
+    let mut input = Loader::new(Subject::Hosts, inputs, &flags).load(context)?;
+    Ok(input.hosts()?.records)
 }
 
-/// As [`host`], with all that is known of it.
-pub(crate) fn record(input: &Path, context: &Context) -> Result<Host> {
-    if let Some(name) = model::named_by(input) {
-        return model::host(name, context);
-    }
-    let record = Reader::new(context.catalog()).record(input)?;
-    crate::output::rest_on_reads(record.read_at.into_iter());
-    Ok(record)
-}
-
-/// The objects of these kinds. A path that gives none is an error.
-pub(crate) fn manifests_of_kind<T: DeserializeOwned>(
-    paths: &[PathBuf],
-    kinds: &[&str],
-) -> Result<Vec<Manifest<T>>> {
-    Ok(manifest::read(paths, kinds)?)
-}
-
-/// As [`manifests_of_kind`], for a file that is already read.
-pub(crate) fn parse_manifests<T: DeserializeOwned>(
-    file_name: &str,
-    text: &str,
-) -> Result<Vec<Manifest<T>>> {
-    Ok(manifest::parse(file_name, text.as_bytes(), &[])?)
+/// The host of an input that describes exactly one.
+pub(crate) fn host(path: &Path, context: &Context) -> Result<Host> {
+    let (paths, flags) = ([path.to_owned()], HostArgs::default());
+    let loader = Loader::new(Subject::Hosts, &paths, &flags).one_host();
+    Ok(loader.load(context)?.contents.records.only(path)?)
 }

@@ -1,11 +1,12 @@
 //! A progress bar for long reads, shown on a terminal only.
 
 use std::io::{self, IsTerminal};
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use hostcap_probe::capture::Wanted;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 /// A read that ends sooner shows nothing.
@@ -13,7 +14,7 @@ const DELAY: Duration = Duration::from_millis(500);
 
 /// The bar is cleared when this is dropped.
 pub(super) struct Progress<'a> {
-    inputs: &'a [PathBuf],
+    inputs: &'a [(&'a Path, Wanted)],
     /// `None` without a terminal.
     due: Option<Instant>,
     bytes: AtomicU64,
@@ -21,7 +22,7 @@ pub(super) struct Progress<'a> {
 }
 
 impl<'a> Progress<'a> {
-    pub(super) fn of(inputs: &'a [PathBuf]) -> Self {
+    pub(super) fn of(inputs: &'a [(&'a Path, Wanted)]) -> Self {
         Self {
             inputs,
             due: io::stderr().is_terminal().then(|| Instant::now() + DELAY),
@@ -38,7 +39,8 @@ impl<'a> Progress<'a> {
     }
 
     fn new_bar(&self) -> ProgressBar {
-        let size = |path: &PathBuf| Some(path.metadata().ok().filter(|m| m.is_file())?.len());
+        let size =
+            |(path, _): &(&Path, _)| Some(path.metadata().ok().filter(|m| m.is_file())?.len());
         let (bar, template) = match self.inputs.iter().map(size).sum() {
             Some(total) => (
                 ProgressBar::new(total),

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use hostcap_compute::Fleet;
 use hostcap_compute::baseline::Options;
 use hostcap_compute::platform::Rollout;
@@ -12,15 +12,15 @@ use hostcap_compute::text::{count, some_of};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::input;
+use crate::input::Input;
 use crate::output::{self, Page};
 
 #[derive(clap::Args)]
 pub(crate) struct LevellingArgs {
     /// Rank the models that could be KubeVirt's cpuModel by their cost to these VMs, and show how
-    /// far the present one has reached [with --cluster and no FILE: the cluster's VMs]
-    #[arg(long, value_name = "FILE", num_args = 0..)]
-    vms: Option<Vec<PathBuf>>,
+    /// far the present one has reached [with no INPUT: the cluster's, or those beside the hosts]
+    #[arg(long, alias = "vm", value_name = "INPUT", num_args = 0..)]
+    pub(crate) vms: Option<Vec<PathBuf>>,
 }
 
 /// A result with the ranking beside it, if one was asked for.
@@ -37,16 +37,12 @@ impl LevellingArgs {
         &self,
         fleet: &Fleet,
         options: &Options,
-        in_cluster: bool,
+        input: &mut Input,
     ) -> Result<Option<Levelling>> {
-        let Some(paths) = &self.vms else {
+        if self.vms.is_none() {
             return Ok(None);
-        };
-        ensure!(
-            in_cluster || !paths.is_empty(),
-            "--vms needs a FILE, or --cluster"
-        );
-        let definitions = input::kubevirt_vms(paths, in_cluster)?;
+        }
+        let definitions = input.kubevirt_vms()?;
         let rank = || fleet.levelling(&definitions.kubevirt_vms(), options);
         Ok(Some(output::working("Ranking the models", rank)))
     }

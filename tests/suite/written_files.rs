@@ -30,7 +30,6 @@ fn a_report_refuses_its_own_input_under_any_name() {
     for arguments in [
         "hosts/a.json --out hosts/../hosts/a.json",
         "hosts --out hosts/a.json",
-        "hosts --out hosts/new.html",
         "hosts --out link.html",
         "hosts --vms vms --out vms/100.conf",
     ] {
@@ -43,7 +42,7 @@ fn a_report_refuses_its_own_input_under_any_name() {
     for _ in 0..2 {
         run(
             scratch.path(),
-            "report hosts --vms vms --out vms/report.html",
+            "report hosts --vms vms --out hosts/report.html",
         )
         .exits(0);
     }

@@ -70,6 +70,15 @@ pub(super) fn vms(
     vms
 }
 
+/// Whether two inventories of a host are no two reads of it, but each has the VMs of one platform,
+/// as the demo's do.
+pub(super) fn are_parts(a: &VmInventory, b: &VmInventory) -> bool {
+    let is_part =
+        |it: &VmInventory| it.read_at.is_none() && it.notes.is_empty() && !it.vms.is_empty();
+    let is_in_b = |vm: &CollectedVm| b.vms.iter().any(|other| other.platform == vm.platform);
+    is_part(a) && is_part(b) && !a.vms.iter().any(is_in_b)
+}
+
 fn uuid_of_running(collected: &CollectedVm) -> Option<String> {
     #[derive(serde::Deserialize)]
     struct Domain {

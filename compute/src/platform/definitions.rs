@@ -7,7 +7,7 @@ use super::kubevirt::{
 };
 use super::object::{Object, VmObject};
 use super::problem::{InvalidDefinition, Problem};
-use super::{ObjectKind, Role, collected, format, libvirt, nova, proxmox};
+use super::{ObjectKind, Role, collected, libvirt, nova, proxmox};
 use crate::fleet::{Census, Fleet, Gap, VmIdentity};
 use crate::host::VmInventory;
 use crate::k8s::{Interner, Namespace, Pod, Policies};
@@ -47,7 +47,7 @@ pub struct Definitions {
     finished: Vec<Vm>,
     proxmox: proxmox::Cluster,
     /// By their hosts' names.
-    inventories: HashMap<String, VmInventory>,
+    inventories: HashMap<String, Vec<VmInventory>>,
     census: Census,
     places: HashMap<String, String>,
 }
@@ -86,6 +86,21 @@ impl<'a> Fleet<'a> {
 impl Definitions {
     /// Reads libvirt domains, a Proxmox VM's file, Proxmox's `cpu-models.conf` or `nova.conf`.
     pub fn add_text(&mut self, path: &str, text: &str) -> Result<(), InvalidDefinition> {
+        self.add_text_at(path, 1, text)
+    }
+
+    /// Whether a text has a line that only the settings of a Proxmox VM, of its models or of Nova have.
+    pub fn has_vm_settings(text: &str) -> bool {
+        proxmox::has_vm_settings(text) || proxmox::is_models_file(text) || nova::has_libvirt(text)
+    }
+
+    /// As [`add_text`](Self::add_text), for a part of a file that starts on this line.
+    pub fn add_text_at(
+        &mut self,
+        path: &str,
+        first_line: usize,
+        text: &str,
+    ) -> Result<(), InvalidDefinition> {
         let read = if text.trim_start().starts_with('<') {
             libvirt::read(text).map(|domains| {
                 let places = domains.iter().map(|vm| (vm.name.clone(), path.to_owned()));
@@ -97,14 +112,10 @@ impl Definitions {
         } else if nova::is_config(text) && !proxmox::has_vm_settings(text) {
             nova::read(path, text).map(|configs| self.finished.extend(configs))
         } else {
-            let read = self.proxmox.add_file(path, text);
-            if let Some(what) = format::lookalike(text).filter(|_| read.is_err()) {
-                return Err(InvalidDefinition::new(path, what));
-            }
-            read
+            self.proxmox.add_file(path, text)
         };
         read.map_err(|Problem { line, cause }| {
-            InvalidDefinition::new(format!("{path}, line {line}"), cause)
+            InvalidDefinition::new(format!("{path}, line {}", first_line + line - 1), cause)
         })
     }
 
@@ -192,20 +203,24 @@ impl Definitions {
                 .proxmox
                 .add_template(place, *template)
                 .map_err(at_place)?,
-            Object::VmInventory(inventory) => match self.inventories.get(&inventory.host) {
-                Some(earlier) if *earlier == *inventory => {}
-                Some(_) => {
-                    let host = &inventory.host;
+            Object::VmInventory(inventory) => {
+                let host = &inventory.host;
+                let earlier = self.inventories.entry(host.clone()).or_default();
+                if earlier.contains(&inventory) {
+                    return Ok(true);
+                }
+                if !earlier
+                    .iter()
+                    .all(|it| collected::are_parts(it, &inventory))
+                {
                     return Err(at_place(format!(
                         "an earlier file has another read of the VMs of {host}; give only the newest"
                     )));
                 }
-                None => {
-                    let vms = collected::vms(place, &inventory, &mut self.census, &mut self.gaps);
-                    self.finished.extend(vms);
-                    self.inventories.insert(inventory.host.clone(), *inventory);
-                }
-            },
+                let vms = collected::vms(place, &inventory, &mut self.census, &mut self.gaps);
+                self.finished.extend(vms);
+                earlier.push(*inventory);
+            }
             Object::FailedRead(failed) => self.census.failed_reads.push(*failed),
             Object::Other => return Ok(false),
         }

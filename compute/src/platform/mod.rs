@@ -3,14 +3,12 @@
 
 mod collected;
 mod definitions;
-mod format;
 mod kinds;
 pub mod kubevirt;
 pub(crate) mod libvirt;
 mod libvirt_cpu;
 mod nova;
 mod object;
-mod outline;
 mod problem;
 pub(crate) mod proxmox;
 pub(crate) mod qemu;

@@ -4,8 +4,10 @@
 #[derive(Debug, thiserror::Error)]
 #[error("{place}: {cause}")]
 pub struct InvalidDefinition {
-    place: String,
-    cause: String,
+    /// The file, and the line if it is known.
+    pub place: String,
+    /// What is wrong there.
+    pub cause: String,
 }
 
 impl InvalidDefinition {

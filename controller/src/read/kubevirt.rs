@@ -76,6 +76,16 @@ pub async fn context(client: &Client) -> Result<ClusterContext, Error> {
     Ok(context)
 }
 
+/// As [`context`], with what Deckhouse's VMs need too, since files may hold either kind.
+pub async fn context_for_files(client: &Client) -> Result<ClusterContext, Error> {
+    let mut context = context(client).await?;
+    add_all(client, ObjectKind::Class, &mut context).await?;
+    if !context.has_config() && !context.is_denied(ObjectKind::Config) {
+        add_all(client, ObjectKind::DeckhouseConfig, &mut context).await?;
+    }
+    Ok(context)
+}
+
 /// The KubeVirt object, and only the instancetype and the preference that one VM names.
 pub async fn context_of(client: &Client, vm: &VirtualMachine) -> Result<ClusterContext, Error> {
     let mut context = configuration(client).await?;

@@ -5,12 +5,13 @@ use std::path::Path;
 
 use hostcap_compute::host::{FailedRead, Host};
 
-use super::{Found, Reader, in_parallel};
-use crate::decode::format::Format;
-use crate::decode::object::{self, Object};
-use crate::decode::{cpuid, cpuinfo, described_node, libvirt, lscpu, merge, pdsh};
-use crate::input::stream::{Piece, Stream, Syntax};
-use crate::input::{Error, is_stdin, place_of};
+use super::pieces::{A_HOST, A_VM, Other};
+use super::visit::Visit;
+use super::{Found, Subject, VmForm};
+use crate::decode::format::{Capture, Format, Suspicion, UNRECOGNISED, VmSettings};
+use crate::decode::{cpuid, cpuinfo, described_node, lscpu, merge, pdsh};
+use crate::input::stream::Stream;
+use crate::input::{Error, has_extension, is_stdin, place_of};
 
 /// Stripped from a file's name, as often as they occur, to name its host.
 const EXTENSIONS: [&str; 18] = [
@@ -34,128 +35,159 @@ const EXTENSIONS: [&str; 18] = [
     "zip",
 ];
 
-/// What concatenated XML elements describe.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Elements {
-    EachAHost,
-    /// One host, provided that they are of different kinds.
-    OneHost,
-}
-
 /// What a file holds, before its hosts are named after it.
 #[derive(Default)]
-struct Parsed {
-    hosts: Vec<Host>,
-    /// The faults that each cost one host.
-    causes: Vec<String>,
+pub(super) struct Parsed {
+    pub(super) hosts: Vec<Host>,
+    pub(super) failed_reads: Vec<FailedRead>,
+    /// The faults that each cost one piece.
+    pub(super) faults: Vec<(Suspicion, String)>,
     /// The hosts' names are those that pdsh reached them by, and outrank the file's.
     has_pdsh_names: bool,
-    has_vm_inventory: bool,
-    failed_reads: Vec<FailedRead>,
+    /// It holds something that is no host.
+    pub(super) has_others: bool,
+    /// Some of that went into the VMs or the classes.
+    pub(super) has_taken: bool,
+    pub(super) has_list: bool,
+    /// Items without a kind were taken for Nodes, which the end of their list must confirm.
+    pub(super) has_presumed_nodes: bool,
 }
 
-impl Reader<'_> {
-    /// Reads the hosts of one file, whose bytes are `content`.
-    pub(super) fn file(&self, path: &Path, content: impl Read, elements: Elements) -> Found {
-        let stream = Stream::new(content, self.progress);
-        // After a fault in the file itself, what was read before it may be only a part.
-        let mut parsed = match stream.and_then(|stream| self.parse(stream)) {
-            Ok(parsed) => parsed,
-            Err(cause) => return Error::at(path, cause).into(),
+impl Visit<'_> {
+    /// Reads one file, whose bytes are `content`.
+    pub(super) fn file(self, path: &Path, content: impl Read) -> Found {
+        let unreadable =
+            |suspicion, cause| self.unreadable(path, suspicion, Error::at(path, cause));
+        let stream = match Stream::new(content, self.reader.progress) {
+            Ok(stream) => stream,
+            Err(cause) => return unreadable(Suspicion::CUT, cause),
         };
-        let is_collected = parsed.has_vm_inventory || !parsed.failed_reads.is_empty();
-        if parsed.hosts.is_empty() && parsed.causes.is_empty() && !is_collected {
-            return Error::at(path, "it holds no host").into();
+        let (start, mut parsed) = (stream.start().to_vec(), Parsed::default());
+        let settings = self.vm_settings(path);
+        let format = Format::of(&start, settings);
+        let is_lookalike = format.is_err();
+        if let Err(cause) = format.and_then(|it| self.parse(path, it, stream, &mut parsed)) {
+            let mut suspicion = Suspicion::of(&start);
+            suspicion.hosts |= is_lookalike || !parsed.hosts.is_empty();
+            suspicion.vms |=
+                parsed.has_taken || (settings == VmSettings::Presumed && !self.is_named);
+            // A command that failed leaves an empty file, but YAML may well hold only comments. A
+            // bundle has one wherever a command of its script printed nothing.
+            suspicion.is_cut |= parsed.has_list
+                || (start.is_empty()
+                    && self.bundle.is_none()
+                    && has_extension(path, &["json", "xml"]));
+            // What was read before the fault may be only a part of the hosts.
+            return unreadable(suspicion, cause);
         }
-        if elements == Elements::OneHost
+        if self.wanted.is_one_host
             && let Err(error) = parsed.merge_parts_of_one_host(&place_of(path))
         {
             return error.into();
         }
         let own_name = parsed.name_hosts(stem_of(path));
         let mut found = Found::of(path, parsed.hosts);
-        found.invalid = parsed
-            .causes
-            .iter()
-            .map(|cause| Error::at(path, cause))
-            .collect();
         (found.own_name, found.failed_reads) = (own_name, parsed.failed_reads);
+        found.has_others = parsed.has_others;
+        let faults = parsed.faults.into_iter().map(|(mut suspicion, cause)| {
+            // A piece of unknown kind may be like those around it.
+            if !suspicion.hosts {
+                suspicion.vms |= parsed.has_taken;
+                suspicion.is_cut |= parsed.has_list;
+            }
+            unreadable(suspicion, cause)
+        });
+        let found: Found = [found].into_iter().chain(faults).collect();
+        // An empty list may be of Nodes that a selector missed.
+        if self.wanted.subject == Subject::Hosts
+            && parsed.has_list
+            && !found.has_others
+            && !found.is_of_hosts()
+        {
+            self.skip(path);
+        }
         found
     }
 
-    fn parse(&self, stream: Stream<impl Read>) -> Result<Parsed, String> {
-        let one = |host: Host| vec![self.interner.intern(host.into())];
-        let hosts = match Format::of(stream.start())? {
-            Format::Cpuid => one(cpuid::parse(&stream.into_text()?, self.catalog)?),
-            Format::Cpuinfo => one(cpuinfo::parse(&stream.into_text()?, self.catalog)?),
-            Format::Lscpu => one(lscpu::parse(&stream.into_text()?, self.catalog)?),
-            Format::DescribedNodes => {
-                let nodes = described_node::parse(&stream.into_text()?)?.into_iter();
-                nodes.map(|node| self.interner.host_of(node)).collect()
-            }
-            Format::Pdsh => return self.parse_pdsh(&stream.into_text()?),
-            Format::Pieces(syntax) => return self.parse_pieces(stream, syntax),
-        };
-        Ok(Parsed {
-            hosts,
-            ..Parsed::default()
-        })
-    }
-
-    fn parse_pieces(&self, stream: Stream<impl Read>, syntax: Syntax) -> Result<Parsed, String> {
-        let expander = libvirt::Expander::new(self.catalog);
-        let mut parsed = Parsed::default();
-        stream.split_reading_ahead(syntax, |pieces| {
-            for object in in_parallel(pieces, |piece| self.parse_piece(piece, &expander)) {
-                match object {
-                    Ok(Object::Host(host)) => parsed.hosts.push(*host),
-                    Ok(Object::List(listed)) => parsed.hosts.extend(listed?),
-                    Ok(Object::VmInventory) => parsed.has_vm_inventory = true,
-                    Ok(Object::FailedRead(failed)) => parsed.failed_reads.push(failed),
-                    Err(cause) => parsed.causes.push(cause),
-                }
-            }
-            Ok(())
-        })?;
-        Ok(parsed)
-    }
-
-    fn parse_piece(&self, piece: &Piece, expander: &libvirt::Expander) -> Result<Object, String> {
-        if piece.syntax == Syntax::Xml {
-            let record = libvirt::parse_piece(piece, expander)?;
-            return Ok(Object::Host(self.interner.intern(record).into()));
+    fn vm_settings(self, path: &Path) -> VmSettings {
+        match self.wanted.subject {
+            _ if !self.is_named => VmSettings::by_name(path),
+            Subject::Vms if self.wanted.vms == Some(VmForm::Any) => VmSettings::Presumed,
+            _ => VmSettings::Possible,
         }
-        object::parse(piece, self.catalog, &self.interner)
     }
 
-    fn parse_pdsh(&self, text: &str) -> Result<Parsed, String> {
-        let outputs = pdsh::split(text)?;
-        let failure = |(name, cause)| format!("host {name}: its command failed: {cause}");
-        let mut parsed = Parsed {
-            causes: outputs.failures.iter().map(failure).collect(),
-            has_pdsh_names: true,
-            ..Parsed::default()
+    /// The error is a fault of the whole file.
+    fn parse(
+        self,
+        path: &Path,
+        format: Format,
+        stream: Stream<impl Read>,
+        parsed: &mut Parsed,
+    ) -> Result<(), String> {
+        let file = place_of(path);
+        let other = match format {
+            Format::Unknown => return Err(UNRECOGNISED.to_owned()),
+            Format::Pieces(syntax) => return self.pieces(&file, (stream, syntax), parsed),
+            Format::VmSettings if self.wanted.vms == Some(VmForm::Any) => {
+                let text = stream
+                    .into_text()
+                    .inspect_err(|_| parsed.has_taken = true)?;
+                let file = path_with_node(path).unwrap_or(file);
+                return self.add(Other::Text(text).into(), &file, 1, parsed);
+            }
+            Format::VmSettings => A_VM,
+            Format::Capture(capture) if self.wanted.hosts => {
+                let read = (stream.into_text()).and_then(|it| self.capture(capture, &it, parsed));
+                (parsed.faults).extend(read.err().map(|cause| (Suspicion::HOSTS, cause)));
+                return Ok(());
+            }
+            Format::Capture(_) => A_HOST,
         };
+        self.add(Other::Ignored(other.to_owned()).into(), &file, 1, parsed)
+    }
+
+    fn capture(self, capture: Capture, text: &str, parsed: &mut Parsed) -> Result<(), String> {
+        let (catalog, interner) = (self.reader.catalog, &self.reader.interner);
+        parsed.hosts = match capture {
+            Capture::Cpuid => vec![interner.intern(cpuid::parse(text, catalog)?)],
+            Capture::Cpuinfo => vec![interner.intern(cpuinfo::parse(text, catalog)?)],
+            Capture::Lscpu => vec![interner.intern(lscpu::parse(text, catalog)?)],
+            Capture::DescribedNodes => {
+                let nodes = described_node::parse(text)?.into_iter();
+                nodes.map(|node| interner.host_of(node)).collect()
+            }
+            Capture::Pdsh => return self.pdsh(text, parsed),
+        };
+        Ok(())
+    }
+
+    fn pdsh(self, text: &str, parsed: &mut Parsed) -> Result<(), String> {
+        let outputs = pdsh::split(text)?;
+        parsed.has_pdsh_names = true;
+        let failure = |(name, cause)| format!("host {name}: its command failed: {cause}");
+        let mut causes: Vec<_> = outputs.failures.iter().map(failure).collect();
         let answered = outputs.by_host.iter();
         for (name, output) in answered.filter(|(name, _)| !outputs.failures.contains_key(*name)) {
-            match self.parse_output_of(name, output) {
+            match self.only_hosts().output_of(name, output) {
                 Ok(host) => parsed.hosts.push(host),
-                Err(cause) => parsed
-                    .causes
-                    .push(format!("the output of host {name}: {cause}")),
+                Err(cause) => causes.push(format!("the output of host {name}: {cause}")),
             }
         }
-        Ok(parsed)
+        (parsed.faults).extend(causes.into_iter().map(|cause| (Suspicion::HOSTS, cause)));
+        Ok(())
     }
 
     /// Reads what one host printed under pdsh.
-    fn parse_output_of(&self, name: &str, output: &str) -> Result<Host, String> {
+    fn output_of(self, name: &str, output: &str) -> Result<Host, String> {
         let stream = Stream::new(output.as_bytes(), &|_| {})?;
-        if Format::of(stream.start())? == Format::Pdsh {
+        let format = Format::of(stream.start(), VmSettings::Excluded)?;
+        if format == Format::Capture(Capture::Pdsh) {
             return Err("its lines start with a second name; run pdsh only once".to_owned());
         }
-        let mut parsed = self.parse(stream)?;
-        if let Some(cause) = parsed.causes.pop() {
+        let mut parsed = Parsed::default();
+        self.parse(name.as_ref(), format, stream, &mut parsed)?;
+        if let Some((_, cause)) = parsed.faults.pop() {
             return Err(cause);
         }
         parsed
@@ -189,7 +221,7 @@ impl Parsed {
     /// Names hosts after their file, and returns the name that a single host had before.
     fn name_hosts(&mut self, stem: Option<String>) -> Option<String> {
         let file_name = stem.as_deref().unwrap_or("stdin");
-        if let ([record], []) = (&mut self.hosts[..], &self.causes[..]) {
+        if let ([record], []) = (&mut self.hosts[..], &self.faults[..]) {
             let own_name = Some(record.name.clone()).filter(|name| !name.is_empty());
             let keeps_name = record.node.is_some() || self.has_pdsh_names;
             if !keeps_name && (stem.is_some() || own_name.is_none()) {
@@ -222,4 +254,17 @@ pub(super) fn stem_of(path: &Path) -> Option<String> {
         stem = before;
     }
     Some(stem.to_owned())
+}
+
+/// The real path of a Proxmox file, if only that names its node: `/etc/pve/qemu-server` is a link.
+fn path_with_node(path: &Path) -> Option<String> {
+    let names_node = |path: &Path| {
+        let mut folders = path.ancestors().skip(1).map(Path::file_name);
+        matches!(
+            [(); 3].map(|()| folders.next().flatten()?.to_str()),
+            [Some("qemu-server"), _, Some("nodes")]
+        )
+    };
+    let real = path.canonicalize().ok()?;
+    (names_node(&real) && !names_node(path)).then(|| real.display().to_string())
 }

@@ -1,12 +1,14 @@
-//! Which entries of a folder or archive are hosts.
+//! Walks folders and archives, and decides which of their entries are one host.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use hostcap_compute::host::Host;
 
-use super::file::{Elements, stem_of};
-use super::{Found, Reader, in_parallel, tree};
+use super::file::stem_of;
+use super::visit::Visit;
+use super::{Found, Subject, in_parallel, tree};
+use crate::decode::format::Suspicion;
 use crate::decode::{libvirt, merge};
 use crate::input::entry::{Entry, EntryKind, Opened};
 use crate::input::{Error, bundle, place_of};
@@ -31,65 +33,60 @@ struct Child {
     found: Found,
 }
 
-impl Reader<'_> {
-    /// Reads what the user named.
-    pub(super) fn input(&self, input: &Entry, elements: Elements) -> Found {
-        if input.is_folder() {
-            return self.named_folder(input, folder_name(input));
+impl Child {
+    fn of(entry: &Entry, is_nested: bool, found: Found) -> Self {
+        let path = entry.path().to_owned();
+        Self {
+            path,
+            is_nested,
+            found,
         }
-        self.named_file(input.path(), input.open(), elements)
+    }
+}
+
+fn joined(children: Vec<Child>) -> Found {
+    children.into_iter().map(|child| child.found).collect()
+}
+
+impl Visit<'_> {
+    /// Reads what the user named.
+    pub(super) fn named(self, input: &Entry) -> Found {
+        if input.is_folder() {
+            return self.named_folder(input, &folder_name(input));
+        }
+        self.named_file(input.path(), input.open())
     }
 
-    pub(super) fn named_file(
-        &self,
-        path: &Path,
-        opened: Result<Opened, Error>,
-        elements: Elements,
-    ) -> Found {
+    pub(super) fn named_file(self, path: &Path, opened: Result<Opened, Error>) -> Found {
         match opened {
-            Ok(Opened::Archive(top)) => self.named_folder(&unwrapped(top), archive_name(path)),
-            Ok(Opened::Bytes(bytes)) => match self.file(path, bytes, elements) {
-                found if found.is_empty() => holds_only_vms(path),
-                found => found,
-            },
-            Err(error) => error.into(),
+            Ok(Opened::Archive(top)) => self.named_folder(&unwrapped(top), &archive_name(path)),
+            Ok(Opened::Bytes(bytes)) => self.file(path, bytes),
+            Err(error) => self.unreadable(path, Suspicion::CUT, error),
         }
     }
 
     /// A folder that the user named is a fleet, unless its layout says otherwise.
-    fn named_folder(&self, folder: &Entry, name: String) -> Found {
-        let found = self.known_layout(folder, &name).unwrap_or_else(|| {
-            match self.children(folder, Elements::EachAHost, &[]) {
-                Ok(children) => children.into_iter().map(|child| child.found).collect(),
-                Err(error) => error.into(),
-            }
-        });
-        if found.is_empty() {
-            holds_only_vms(folder.path())
-        } else {
+    fn named_folder(mut self, folder: &Entry, name: &str) -> Found {
+        (self.is_named, self.wanted.is_one_host) = (false, false);
+        self.known_layout(folder, name).unwrap_or_else(|| {
+            let mut found = joined(self.children(folder, &[]));
+            found.invalid.append(&mut found.strangers);
             found
-        }
+        })
     }
 
     /// A folder within a fleet is one host, unless its files are plainly those of several.
-    fn subfolder(&self, folder: &Entry, name: &str, above: &[PathBuf]) -> Result<Found, Error> {
+    fn subfolder(mut self, folder: &Entry, name: &str, above: &[PathBuf]) -> Result<Found, Error> {
         if let Some(found) = self.known_layout(folder, name) {
             return Ok(found);
         }
-        let is_emptied = || {
-            folder
-                .children()
-                .is_ok_and(|all| all.iter().all(Entry::is_hidden))
-        };
-        if COLLECTED_SUBFOLDERS.contains(&name) && is_emptied() {
-            return Ok(Found::default());
-        }
-        let children = self.children(folder, Elements::OneHost, above)?;
-        if are_several_hosts(&children) {
-            return Ok(children.into_iter().map(|child| child.found).collect());
+        self.wanted.is_one_host = true;
+        let children = self.children(folder, above);
+        if !children.iter().any(|it| it.found.is_of_hosts()) || are_several_hosts(&children) {
+            return Ok(joined(children));
         }
         let mut parts = Parts::new();
-        for child in children {
+        for child in children.into_iter().filter(|it| it.found.is_of_hosts()) {
             if child.is_nested {
                 return Err(holds_folder(folder, &child.path));
             }
@@ -99,54 +96,101 @@ impl Reader<'_> {
         self.one_host(folder, name, parts)
     }
 
-    /// `above` has the real paths of the folders that lead here.
-    fn children(
-        &self,
-        folder: &Entry,
-        elements: Elements,
-        above: &[PathBuf],
-    ) -> Result<Vec<Child>, Error> {
-        let real_path = folder.real_path().map_err(|cause| folder.error(cause))?;
-        if above.contains(&real_path) {
-            return Err(folder.error("it links back to a directory above it"));
+    /// Reads a folder's entries. One that shows nothing of what it is counts as an unreadable host
+    /// beside hosts, and is skipped beside VMs alone. `above` has the real paths that lead here.
+    fn children(self, folder: &Entry, above: &[PathBuf]) -> Vec<Child> {
+        let failed = |suspicion, cause: &dyn ToString| {
+            let found = self.unreadable(folder.path(), suspicion, folder.error(cause.to_string()));
+            vec![Child::of(folder, false, found)]
+        };
+        let (real_path, entries) = match (folder.real_path(), folder.children()) {
+            (Ok(real_path), Ok(entries)) => (real_path, entries),
+            (Err(cause), _) | (_, Err(cause)) => return failed(Suspicion::CUT, &cause),
+        };
+        if above.contains(&real_path) && !self.wanted.hosts {
+            return Vec::new();
+        } else if above.contains(&real_path) {
+            return failed(Suspicion::HOSTS, &"it links back to a directory above it");
+        }
+        let is_of_host = self.wanted.hosts && !COLLECTED_SUBFOLDERS.contains(&&*folder.name());
+        if is_of_host && entries.iter().all(Entry::is_never_read) {
+            let mut found = Found::default();
+            found.strangers = vec![folder.error("the directory has no file to read")];
+            return vec![Child::of(folder, false, found)];
         }
         let above = [above, &[real_path]].concat();
-        let child = |entry: &Entry| {
-            let mut is_nested = true;
-            let found = if entry.is_folder() {
-                self.subfolder(entry, &entry.name(), &above)
-            } else {
-                open_listed(entry).and_then(|opened| match opened {
-                    Opened::Archive(top) => {
-                        self.subfolder(&unwrapped(top), &archive_name(entry.path()), &above)
-                    }
-                    Opened::Bytes(bytes) => {
-                        is_nested = false;
-                        Ok(self.file(entry.path(), bytes, elements))
-                    }
-                })
-            };
-            Child {
-                path: entry.path().to_owned(),
-                is_nested: is_nested && (entry.is_folder() || found.is_ok()),
-                found: found.unwrap_or_else(Found::from),
+        let child = |entry: &Entry| Some(self.of_listed(entry)?.child(entry, &above));
+        let mut children: Vec<_> = if self.wanted.has_definitions() {
+            // The sink takes VMs in order. Links come last, so that a VM is known by its real path.
+            let (links, real): (Vec<_>, _) =
+                entries.iter().partition(|it| it.link_target().is_ok());
+            real.into_iter().chain(links).filter_map(child).collect()
+        } else {
+            in_parallel(&entries, child).into_iter().flatten().collect()
+        };
+        let has_hosts = children.iter().any(|child| child.found.is_of_hosts());
+        let has_others = children.iter().any(|child| child.found.has_others);
+        for Child { found, .. } in &mut children {
+            if has_hosts {
+                found.invalid.append(&mut found.strangers);
+            } else if has_others {
+                let places = found.strangers.drain(..).map(Error::into_place);
+                self.sink().contents.skipped.extend(places);
+            }
+        }
+        children
+    }
+
+    fn child(self, entry: &Entry, above: &[PathBuf]) -> Child {
+        let found = if entry.is_folder() {
+            self.subfolder(entry, &entry.name(), above)
+        } else {
+            match self.open(entry) {
+                Ok(Opened::Archive(top)) => {
+                    self.subfolder(&unwrapped(top), &archive_name(entry.path()), above)
+                }
+                Ok(Opened::Bytes(bytes)) => {
+                    return Child::of(entry, false, self.file(entry.path(), bytes));
+                }
+                Err(found) => return Child::of(entry, false, *found),
             }
         };
-        Ok(in_parallel(&folder.content_children()?, child))
+        Child::of(entry, true, found.unwrap_or_else(Found::from))
+    }
+
+    /// Opens a file that the user did not name. A pipe or a device could block for ever.
+    fn open(self, file: &Entry) -> Result<Opened, Box<Found>> {
+        let (suspicion, error) = match file.kind() {
+            Ok(EntryKind::File) => match file.open() {
+                Ok(opened) => return Ok(opened),
+                Err(error) => (Suspicion::CUT, error),
+            },
+            Ok(_) => (Suspicion::HOSTS, file.error("it is not a regular file")),
+            Err(cause) if file.link_target().is_ok() => (Suspicion::HOSTS, file.error(cause)),
+            Err(cause) => (Suspicion::CUT, file.error(cause)),
+        };
+        Err(Box::new(self.unreadable(file.path(), suspicion, error)))
     }
 
     /// Reads a support bundle, a copy of `/proc` and `/sys`, or the files of KubeVirt's labeller.
-    fn known_layout(&self, folder: &Entry, name: &str) -> Option<Found> {
-        let found = if is_one_host(folder) {
+    fn known_layout(self, folder: &Entry, name: &str) -> Option<Found> {
+        let found = if self.wanted.hosts && is_one_host(folder) {
             self.host_parts(folder)
                 .and_then(|parts| self.one_host(folder, name, parts))
         } else {
-            self.bundle_nodes(folder, bundle::nodes(folder)?)
+            let places = self.bundle.is_none().then(|| bundle::nodes(folder))??;
+            if self.wanted.has_definitions() {
+                self.in_bundle(folder.path()).children(folder, &[]);
+            }
+            match self.wanted.hosts {
+                true => self.only_hosts().bundle_nodes(folder, places),
+                false => Ok(Found::default()),
+            }
         };
         Some(found.unwrap_or_else(Found::from))
     }
 
-    fn bundle_nodes(&self, bundle: &Entry, places: Vec<Entry>) -> Result<Found, Error> {
+    fn bundle_nodes(self, bundle: &Entry, places: Vec<Entry>) -> Result<Found, Error> {
         if places.is_empty() {
             return Err(
                 bundle.error("the must-gather holds no Nodes; run `kubectl get nodes -o json`")
@@ -160,45 +204,56 @@ impl Reader<'_> {
                 vec![place]
             });
         }
-        let read = |file: &Entry| self.listed_file(file, Elements::EachAHost);
-        Ok(Found::from_iter(in_parallel(&files, read)))
+        Ok(Found::from_iter(in_parallel(&files, |it| {
+            self.listed_file(it)
+        })))
     }
 
-    fn listed_file(&self, file: &Entry, elements: Elements) -> Found {
-        match open_listed(file) {
-            Ok(Opened::Bytes(bytes)) => self.file(file.path(), bytes, elements),
+    /// Reads a file that a layout gives to hosts.
+    fn listed_file(self, file: &Entry) -> Found {
+        let mut found = match self.open(file) {
+            Ok(Opened::Bytes(bytes)) => self.file(file.path(), bytes),
             Ok(Opened::Archive(_)) => file
                 .error("it is an archive, where one file is needed")
                 .into(),
-            Err(error) => error.into(),
-        }
+            Err(found) => *found,
+        };
+        found.invalid.append(&mut found.strangers);
+        found
     }
 
-    fn one_host(&self, folder: &Entry, name: &str, parts: Parts) -> Result<Found, Error> {
-        let host = self.interner.intern(merge::all(name, parts)?);
+    fn one_host(self, folder: &Entry, name: &str, parts: Parts) -> Result<Found, Error> {
+        let host = self.reader.interner.intern(merge::all(name, parts)?);
         Ok(Found::of(folder.path(), vec![host]))
     }
 
     /// The captures in a folder that [`is_one_host`].
-    fn host_parts(&self, folder: &Entry) -> Result<Parts, Error> {
-        let mut parts = self.kubevirt_parts(folder)?;
+    fn host_parts(mut self, folder: &Entry) -> Result<Parts, Error> {
+        self.wanted.is_one_host = true;
+        let mut parts = self.only_hosts().kubevirt_parts(folder)?;
         if is_tree(folder) {
-            parts.push((place_of(folder.path()), tree::read(folder, self.catalog)?));
+            // A tree's links may lead all over this machine, so it is searched only on request.
+            if self.wanted.subject != Subject::Hosts {
+                self.without_hosts().children(folder, &[]);
+            }
+            parts.push((
+                place_of(folder.path()),
+                tree::read(folder, self.reader.catalog)?,
+            ));
             return Ok(parts);
         }
         for entry in folder.content_children()? {
-            if is_kubevirt_file(&entry) {
+            let Some(visit) = self.of_listed(&entry).filter(|_| !is_kubevirt_file(&entry)) else {
                 continue;
-            }
+            };
             if entry.is_folder() && is_one_host(&entry) {
                 return Err(holds_folder(folder, entry.path()));
+            } else if entry.is_folder() {
+                visit.without_hosts().children(&entry, &[]);
+                continue;
             }
             // Beside KubeVirt's files, only captures count.
-            let Ok(hosts) = self
-                .listed_file(&entry, Elements::OneHost)
-                .merged()
-                .complete()
-            else {
+            let Ok(hosts) = visit.listed_file(&entry).merged().complete() else {
                 continue;
             };
             if hosts.len() > 1 {
@@ -210,14 +265,11 @@ impl Reader<'_> {
         Ok(parts)
     }
 
-    fn kubevirt_parts(&self, folder: &Entry) -> Result<Parts, Error> {
+    fn kubevirt_parts(self, folder: &Entry) -> Result<Parts, Error> {
         let mut parts = Parts::new();
         let files = [DOMAIN_CAPABILITIES, CAPABILITIES].map(|name| folder.join(name));
         for file in files.iter().filter(|file| file.exists()) {
-            let hosts = self
-                .listed_file(file, Elements::OneHost)
-                .merged()
-                .complete()?;
+            let hosts = self.listed_file(file).merged().complete()?;
             parts.extend(hosts.into_iter().map(|host| (place_of(file.path()), host)));
         }
         let file = folder.join(SUPPORTED_FEATURES);
@@ -238,7 +290,7 @@ fn are_several_hosts(children: &[Child]) -> bool {
     let files = || {
         children
             .iter()
-            .filter(|child| !child.is_nested)
+            .filter(|child| !child.is_nested && child.found.is_of_hosts())
             .map(|child| &child.found)
     };
     let hosts = || files().flat_map(|found| &found.hosts);
@@ -248,19 +300,15 @@ fn are_several_hosts(children: &[Child]) -> bool {
     let file_names: BTreeSet<_> = hosts().map(|host| &host.name).collect();
     let kinds: BTreeSet<_> = hosts().map(|host| &host.sources).collect();
     let has_folders = children.iter().any(|child| child.is_nested);
+    let has_others = children.iter().any(|child| child.found.has_others);
+    let has_own_name =
+        |found: &Found| (found.hosts.iter()).all(|it| Some(&it.name) == found.own_name.as_ref());
     own_names.len() > 1
         || (file_names.len() > 1 && kinds.len() == 1)
-        || files().any(|found| found.hosts.len() > 1 || found.is_empty())
+        || files().any(|found| found.hosts.len() > 1)
         || files().any(|found| !found.failed_reads.is_empty())
         || (has_folders && files().all(|found| found.own_name.is_some()))
-}
-
-/// Opens a file that the user did not name. A pipe or a device could block for ever.
-fn open_listed(file: &Entry) -> Result<Opened, Error> {
-    match file.kind().map_err(|cause| file.error(cause))? {
-        EntryKind::File => file.open(),
-        _ => Err(file.error("it is not a regular file")),
-    }
+        || (has_others && files().all(has_own_name))
 }
 
 /// An archive's top folder, past the folders that only wrap its content.
@@ -308,9 +356,4 @@ fn holds_folder(host: &Entry, inner: &Path) -> Error {
         host.path().display()
     );
     Error::at(inner, cause)
-}
-
-fn holds_only_vms(path: &Path) -> Found {
-    let cause = "it holds collected VMs and no host; name the directory that `collect` wrote";
-    Error::at(path, cause).into()
 }

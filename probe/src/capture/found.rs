@@ -18,6 +18,10 @@ pub(super) struct Found {
     pub(super) failed_reads: Vec<FailedRead>,
     /// For a single report or Node, the name that it gives itself.
     pub(super) own_name: Option<String>,
+    /// The files that show nothing of what they are. Their folder decides whether they are hosts.
+    pub(super) strangers: Vec<Error>,
+    /// Whether a VM, a class or another object was found.
+    pub(super) has_others: bool,
 }
 
 impl Found {
@@ -29,9 +33,9 @@ impl Found {
         }
     }
 
-    /// Whether the input was passed over, as the VMs that `collect` writes are.
-    pub(super) fn is_empty(&self) -> bool {
-        self.hosts.is_empty() && self.invalid.is_empty() && self.failed_reads.is_empty()
+    /// Whether a host was found, be it readable or not.
+    pub(super) fn is_of_hosts(&self) -> bool {
+        !(self.hosts.is_empty() && self.invalid.is_empty() && self.failed_reads.is_empty())
     }
 
     /// Merges the hosts of each name. Where they conflict, the host is invalid.
@@ -94,6 +98,8 @@ impl FromIterator<Self> for Found {
             all.hosts.extend(part.hosts);
             all.invalid.extend(part.invalid);
             all.failed_reads.extend(part.failed_reads);
+            all.strangers.extend(part.strangers);
+            all.has_others |= part.has_others;
         }
         all
     }

@@ -1,26 +1,33 @@
-//! Captured files, read into hosts.
+//! Files, read into hosts, VMs and classes.
 //!
 //! ```text
 //! path ──folder──▶ file ──stream──▶ pieces ──one decoder a format──▶ hosts ──merge──▶ fleet
+//!                                      └─────▶ VMs and classes
 //! ```
 //!
-//! A file's format is recognised by its content. A long file is cut into pieces, one for each
-//! Node or XML element, which are parsed in parallel, so memory does not grow with the file.
+//! Each file is read once, and recognised by its content. A long file is cut into pieces, one for
+//! each object or XML element, which are parsed in parallel, so memory does not grow with the file.
 
+mod contents;
 mod file;
 mod folder;
 mod found;
+mod pieces;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod visit;
 
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
-use file::Elements;
+pub use contents::{Contents, Document, Ignored, Subject, VmForm, Wanted};
 use found::Found;
 use hostcap_compute::cpu::catalog::Catalog;
 use hostcap_compute::host::{FailedRead, Host};
+use hostcap_compute::platform::Definitions;
 use rayon::prelude::*;
+use visit::{Sink, Visit};
 
 use crate::decode::interner::LockedInterner;
 pub use crate::input::Error;
@@ -45,6 +52,17 @@ impl Records {
     pub fn complete(self) -> Result<Vec<Host>, Error> {
         let first = self.faults().next();
         first.map_or(Ok(self.hosts), Err)
+    }
+
+    /// The only host of the input at `path`.
+    pub fn only(self, path: &Path) -> Result<Host, Error> {
+        let [host] = <[Host; 1]>::try_from(self.complete()?).map_err(|hosts| {
+            Error::at(
+                path,
+                format!("it holds {} hosts, where one is needed", hosts.len()),
+            )
+        })?;
+        Ok(host)
     }
 
     /// Every reason why `hosts` is not the whole fleet as it is.
@@ -95,35 +113,51 @@ impl<'a> Reader<'a> {
         self
     }
 
-    /// Reads files, folders and archives; `-` is standard input.
+    /// Reads files, folders and archives, each for what is wanted of it; `-` is standard input.
+    /// The VMs are added to `definitions`. The error is the first fault that costs a VM or a class.
+    pub fn contents(
+        &self,
+        inputs: &[(&Path, Wanted)],
+        definitions: Definitions,
+    ) -> Result<Contents, Error> {
+        if inputs.iter().filter(|(path, _)| is_stdin(path)).count() > 1 {
+            return Err(Error::new("-", "standard input can be read only once"));
+        }
+        let mut sink = Sink::default();
+        sink.contents.definitions = definitions;
+        let sink = Mutex::new(sink);
+        let read = |&input: &(&Path, Wanted)| {
+            Visit::input(self, &sink, input, |it| it.named(&Entry::on_disk(input.0)))
+        };
+        // Only hosts can be read in any order.
+        let runs = inputs.chunk_by(|(_, a), (_, b)| !a.has_definitions() && !b.has_definitions());
+        let found: Found = runs.flat_map(|run| in_parallel(run, read)).collect();
+        let mut sink = sink.into_inner().unwrap_or_else(PoisonError::into_inner);
+        sink.contents.records = found.merged();
+        sink.fault.map_or(Ok(sink.contents), Err)
+    }
+
+    /// The hosts of files, folders and archives; `-` is standard input.
     pub fn records(&self, inputs: &[PathBuf]) -> Records {
-        if inputs.iter().filter(|path| is_stdin(path)).count() > 1 {
-            return Found::from(Error::new("-", "standard input can be read only once")).merged();
-        }
-        let read = |input: &PathBuf| self.input(&Entry::on_disk(input), Elements::EachAHost);
-        Found::from_iter(in_parallel(inputs, read)).merged()
-    }
-
-    /// Reads a file, folder or archive that describes exactly one host.
-    pub fn record(&self, input: &Path) -> Result<Host, Error> {
-        let found = self.input(&Entry::on_disk(input), Elements::OneHost);
-        match <[Host; 1]>::try_from(found.merged().complete()?) {
-            Ok([host]) => Ok(host),
-            Err(hosts) => Err(Error::at(
-                input,
-                format!("it holds {} hosts, where one is needed", hosts.len()),
-            )),
+        let inputs: Vec<_> = inputs.iter().map(|it| (&**it, Wanted::HOSTS)).collect();
+        match self.contents(&inputs, Definitions::default()) {
+            Ok(contents) => contents.records,
+            Err(error) => Found::from(error).merged(),
         }
     }
 
-    /// Reads files that are already in memory, each given as its name and its content.
+    /// The hosts of files that are already in memory, each given as its name and its content.
     pub fn records_of_texts(
         &self,
         files: impl IntoIterator<Item = (impl AsRef<Path>, impl AsRef<[u8]>)>,
     ) -> Records {
+        let sink = Mutex::default();
         let found = files.into_iter().map(|(name, content)| {
-            let opened = Entry::on_disk(name.as_ref()).open_content(content.as_ref().to_vec());
-            self.named_file(name.as_ref(), opened, Elements::EachAHost)
+            let path = name.as_ref();
+            let opened = Entry::on_disk(path).open_content(content.as_ref().to_vec());
+            Visit::input(self, &sink, (path, Wanted::HOSTS), |it| {
+                it.named_file(path, opened)
+            })
         });
         found.collect::<Found>().merged()
     }

@@ -1,96 +1,39 @@
-//! The JSON and YAML that describe hosts: Nodes, reports, KVM's answers and `lscpu --json`.
+//! The JSON and YAML without a `kind` that describe hosts: reports, KVM's answers and `lscpu --json`.
 
 use hostcap_compute::cpu::catalog::Catalog;
-use hostcap_compute::host::{FailedRead, Host, SCHEMA_VERSION, VmInventory};
+use hostcap_compute::host::{Host, SCHEMA_VERSION};
 use hostcap_compute::k8s::Labels;
-use hostcap_compute::node::Node;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::format::{A_VM, UNRECOGNISED};
-use super::interner::LockedInterner;
 use super::kvm::KvmAnswers;
 use super::lscpu;
-use crate::input::manifest::Head;
-use crate::input::stream::{Piece, Role, Syntax};
-
-const GET_NODES: &str = "run `kubectl get nodes -o json`";
-
-/// What one piece of a file describes.
-pub(crate) enum Object {
-    Host(Box<Host>),
-    /// What is left of a list once its items are cut out. A fault here is one of the whole file.
-    List(Result<Vec<Host>, String>),
-    /// The VMs that `collect` writes beside the hosts, which a reader of hosts passes over.
-    VmInventory,
-    /// The mark of a host that `collect` could not read.
-    FailedRead(FailedRead),
-}
+use crate::input::stream::{Piece, Syntax};
 
 /// The keys that tell the formats without a `kind` apart.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Markers {
+pub(crate) struct Markers {
     schema_version: Option<u64>,
     sources: Option<IgnoredAny>,
     labels: Option<Labels>,
     lscpu: Option<IgnoredAny>,
     kvm_answers: Option<IgnoredAny>,
-    metadata: Option<IgnoredAny>,
 }
 
-#[derive(Deserialize)]
-struct NodeList {
-    items: Option<Vec<Node>>,
-}
+impl Markers {
+    pub(crate) fn are_of_host(&self) -> bool {
+        self.schema_version.is_some() || self.lscpu.is_some() || self.kvm_answers.is_some()
+    }
 
-pub(crate) fn parse(
-    piece: &Piece,
-    catalog: &Catalog,
-    interner: &LockedInterner,
-) -> Result<Object, String> {
-    let node = || Ok(Object::Host(interner.host_of(piece.parse()?).into()));
-    match piece.role {
-        Role::Item => return node(),
-        Role::List => return Ok(Object::List(list(piece, interner))),
-        Role::Document => {}
+    /// The host of a piece whose markers [are of one](Self::are_of_host).
+    pub(crate) fn host(&self, piece: &Piece, catalog: &Catalog) -> Result<Host, String> {
+        match self.schema_version {
+            Some(version) => report(piece, version, self),
+            None if self.lscpu.is_some() => lscpu::from_json(&piece.parse()?, catalog),
+            None => Ok(piece.parse::<KvmAnswers>()?.host(catalog)),
+        }
     }
-    let head: Head = piece.parse()?;
-    match head.kind.as_deref() {
-        _ if head.is_list() => return Ok(Object::List(list(piece, interner))),
-        Some("Node") => return node(),
-        Some(VmInventory::KIND) => return Ok(Object::VmInventory),
-        Some(FailedRead::KIND) => return piece.parse().map(Object::FailedRead),
-        Some("VirtualMachine" | "VirtualMachineInstance") => return Err(piece.fault(A_VM)),
-        Some(kind) => return Err(piece.fault(format_args!("a {kind} is not a Node; {GET_NODES}"))),
-        None => {}
-    }
-    let markers: Markers = piece.parse()?;
-    let host = if let Some(version) = markers.schema_version {
-        report(piece, version, &markers)?
-    } else if markers.lscpu.is_some() {
-        lscpu::from_json(&piece.parse()?, catalog)?.into()
-    } else if markers.kvm_answers.is_some() {
-        piece.parse::<KvmAnswers>()?.host(catalog)
-    } else if markers.metadata.is_some() {
-        return node();
-    } else {
-        return Err(piece.fault(UNRECOGNISED));
-    };
-    Ok(Object::Host(interner.intern(host).into()))
-}
-
-fn list(piece: &Piece, interner: &LockedInterner) -> Result<Vec<Host>, String> {
-    let head: Head = piece.parse()?;
-    head.check_list(piece)?;
-    if let Some(kind) = head
-        .kind
-        .filter(|kind| kind != "List" && kind != "NodeList")
-    {
-        return Err(format!("a {kind} is not a list of Nodes; {GET_NODES}"));
-    }
-    let nodes = piece.parse::<NodeList>()?.items.into_iter().flatten();
-    Ok(nodes.map(|node| interner.host_of(node)).collect())
 }
 
 fn report(piece: &Piece, version: u64, markers: &Markers) -> Result<Host, String> {

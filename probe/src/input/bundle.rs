@@ -45,8 +45,9 @@ pub(crate) fn nodes(folder: &Entry) -> Option<Vec<Entry>> {
 }
 
 /// Whether a file, by its path within a bundle, holds VMs or objects that VMs refer to.
-pub(super) fn may_describe_vms(path: &Path) -> bool {
+pub(crate) fn may_describe_vms(path: &Path) -> bool {
     let path = path.to_string_lossy().to_ascii_lowercase();
+    let path = path.strip_suffix(".gz").unwrap_or(&path);
     let Some((stem, "json" | "yaml" | "yml")) = path.rsplit_once('.') else {
         return false;
     };

@@ -10,7 +10,7 @@ use flate2::read::MultiGzDecoder;
 
 use super::archive::{Archive, Packing};
 use super::stream::{Stream, check_file_size, read_failure};
-use super::{Error, is_stdin};
+use super::{Error, has_extension, is_stdin};
 
 /// A path that can be listed or read. Inside an archive, it goes on from the archive's own path.
 #[derive(Clone)]
@@ -114,16 +114,17 @@ impl Entry {
         Ok(names.into_iter().map(|name| self.join(name)).collect())
     }
 
-    /// A folder's entries less dot-files and Markdown. It is an error if none is left.
+    /// Whether it is a dot-file, Markdown, a web page, or the folder of Proxmox's keys and passwords.
+    pub(crate) fn is_never_read(&self) -> bool {
+        self.is_hidden()
+            || self.path.ends_with("pve/priv")
+            || (has_extension(&self.path, &["html", "md"]) && !self.is_folder())
+    }
+
+    /// A folder's entries, less those that are never read.
     pub(crate) fn content_children(&self) -> Result<Vec<Self>, Error> {
         let mut children = self.children().map_err(|cause| self.error(cause))?;
-        children.retain(|child| {
-            let is_markdown = child.name().to_ascii_lowercase().ends_with(".md");
-            !child.is_hidden() && (!is_markdown || child.is_folder())
-        });
-        if children.is_empty() {
-            return Err(self.error("the directory has no file to read"));
-        }
+        children.retain(|child| !child.is_never_read());
         Ok(children)
     }
 

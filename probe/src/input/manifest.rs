@@ -2,13 +2,16 @@
 
 use std::collections::HashSet;
 use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
+use super::entry::{Entry, Opened};
 use super::stream::{Piece, Role, Stream, Syntax};
-use super::{Error, walk};
+use super::{Error, has_extension, place_of};
+
+pub(crate) const EXTENSIONS: &[&str] = &["json", "yaml", "yml"];
 
 /// One object of a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,21 +21,23 @@ pub struct Manifest<T> {
     pub value: T,
     /// Where the object starts, as in `classes.yaml, line 12`.
     pub place: String,
-    /// Its `kind`, which the items of some lists leave out.
-    pub kind: Option<String>,
 }
 
 /// The fields that tell a list from an object, and one kind of object from another.
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct Head {
+    pub(crate) api_version: Option<String>,
+    /// The items of the API server's own lists may have none.
     pub(crate) kind: Option<String>,
-    items: Option<IgnoredAny>,
+    pub(crate) metadata: Option<IgnoredAny>,
+    pub(crate) items: Option<IgnoredAny>,
 }
 
 /// What identifies an object within a cluster.
 #[derive(PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct ObjectKey {
+pub(crate) struct ObjectKey {
     kind: Option<String>,
     metadata: Option<Metadata>,
 }
@@ -45,9 +50,18 @@ struct Metadata {
     r#continue: Option<String>,
 }
 
+impl ObjectKey {
+    /// `None` for an object without a name.
+    pub(crate) fn of(piece: &Piece) -> Option<Self> {
+        let is_named = |key: &Self| key.metadata.as_ref().is_some_and(|it| it.name.is_some());
+        piece.parse().ok().filter(is_named)
+    }
+}
+
 impl Head {
-    pub(crate) fn is_list(&self) -> bool {
-        self.items.is_some() || self.kind.as_deref() == Some("List")
+    pub(crate) fn is_list(&self, piece: &Piece) -> bool {
+        let has_items = self.items.is_some() || self.kind.as_deref() == Some("List");
+        piece.role == Role::List || (piece.role == Role::Document && has_items)
     }
 
     /// Refuses a list that is only a part of what the cluster holds.
@@ -74,18 +88,9 @@ pub fn read<T: DeserializeOwned>(
 ) -> Result<Vec<Manifest<T>>, Error> {
     let mut all = Vec::new();
     for path in paths {
-        let (mut reader, before) = (ObjectReader::new(kinds, None), all.len());
-        let is_manifest = |path: &Path| has_extension(path, &["json", "yaml", "yml"]);
-        walk(path, is_manifest, |file| {
-            reader.is_kind_required = file.is_named();
-            reader.read(&file.place(), file.into_stream(), |object| {
-                all.push(object);
-                Ok::<_, Error>(())
-            })
-        })?;
-        if all.len() == before {
-            return Err(Error::at(path, reader.why_none()));
-        }
+        let mut objects = Objects::of_kinds(kinds);
+        objects.add_entry(&Entry::on_disk(path), &mut HashSet::new())?;
+        all.extend(objects.at_least_one(&place_of(path))?);
     }
     Ok(all)
 }
@@ -96,129 +101,78 @@ pub fn parse<T: DeserializeOwned>(
     content: &[u8],
     kinds: &[&str],
 ) -> Result<Vec<Manifest<T>>, Error> {
-    let stream = Stream::new(content, &|_| {}).map_err(|cause| Error::new(file_name, cause))?;
-    let (mut reader, mut all) = (ObjectReader::new(kinds, None), Vec::new());
-    reader.read(file_name, stream, |object| {
-        all.push(object);
-        Ok::<_, Error>(())
-    })?;
-    if all.is_empty() {
-        return Err(Error::new(file_name, reader.why_none()));
-    }
-    Ok(all)
+    let mut objects = Objects::of_kinds(kinds);
+    objects.add_file(file_name, content)?;
+    objects.at_least_one(file_name)
 }
 
-fn has_extension(path: &Path, extensions: &[&str]) -> bool {
-    let extension = path.extension().unwrap_or_default();
-    extensions
-        .iter()
-        .any(|known| extension.eq_ignore_ascii_case(known))
-}
-
-/// Streams the objects of the wanted kinds out of files.
-pub(super) struct ObjectReader<'a> {
+struct Objects<'a, T> {
     /// Empty if every kind is wanted.
     kinds: &'a [&'a str],
-    /// If set, an object whose key is in it is passed over.
-    seen: Option<&'a mut HashSet<ObjectKey>>,
-    /// Whether a document without a kind is an error, and not merely some other YAML in a folder.
-    is_kind_required: bool,
-    first_other_kind: Option<String>,
+    found: Vec<Manifest<T>>,
 }
 
-impl<'a> ObjectReader<'a> {
-    pub(super) fn new(kinds: &'a [&'a str], seen: Option<&'a mut HashSet<ObjectKey>>) -> Self {
-        Self {
-            kinds,
-            seen,
-            is_kind_required: true,
-            first_other_kind: None,
-        }
+impl<'a, T: DeserializeOwned> Objects<'a, T> {
+    fn of_kinds(kinds: &'a [&'a str]) -> Self {
+        let found = Vec::new();
+        Self { kinds, found }
     }
 
-    pub(super) fn read<T: DeserializeOwned, E: From<Error>>(
-        &mut self,
-        file: &str,
-        stream: Stream<impl Read>,
-        mut visit: impl FnMut(Manifest<T>) -> Result<(), E>,
-    ) -> Result<(), E> {
-        let mut refusal = None;
-        let read = Syntax::of_manifest(stream.start()).and_then(|syntax| {
+    /// `seen` has the real paths that were read, so that no link leads to one again.
+    fn add_entry(&mut self, entry: &Entry, seen: &mut HashSet<PathBuf>) -> Result<(), Error> {
+        let children = match entry.is_folder() {
+            true => entry.content_children()?,
+            false => match entry.open()? {
+                Opened::Archive(top) => top.content_children()?,
+                Opened::Bytes(bytes) => return self.add_file(&place_of(entry.path()), bytes),
+            },
+        };
+        for child in children {
+            let is_wanted = child.is_folder() || has_extension(child.path(), EXTENSIONS);
+            if is_wanted && child.real_path().is_ok_and(|path| seen.insert(path)) {
+                self.add_entry(&child, seen)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add_file(&mut self, file: &str, content: impl Read) -> Result<(), Error> {
+        let read = Stream::new(content, &|_| {}).and_then(|stream| {
+            let syntax = Syntax::of_manifest(stream.start())?;
             stream.split(syntax, |pieces| {
-                let mut objects = Vec::new();
-                for piece in pieces {
-                    self.add(file, piece, &mut objects)?;
-                }
-                refusal = objects.into_iter().try_for_each(&mut visit).err();
-                // The visitor's own error is returned below; this one only stops the reading.
-                refusal.as_ref().map_or(Ok(()), |_| Err(String::new()))
+                pieces.iter().try_for_each(|piece| self.add(file, piece))
             })
         });
-        refusal.map_or_else(|| Ok(read.map_err(|cause| Error::new(file, cause))?), Err)
+        read.map_err(|cause| Error::new(file, cause))
     }
 
-    fn add<T: DeserializeOwned>(
-        &mut self,
-        file: &str,
-        piece: &Piece,
-        objects: &mut Vec<Manifest<T>>,
-    ) -> Result<(), String> {
+    fn add(&mut self, file: &str, piece: &Piece) -> Result<(), String> {
         let document = piece.document()?;
-        if piece.role != Role::Item || !self.kinds.is_empty() {
-            let head: Head = piece.decode(&document)?;
-            if piece.role == Role::List || (piece.role == Role::Document && head.is_list()) {
-                head.check_list(piece)?;
-                let items = piece.inner_items()?;
-                let mut items = items.iter().map(|item| piece.inner_item(item));
-                return items.try_for_each(|item| self.add(file, &item, objects));
-            }
-            if !self.wants(head, piece)? {
-                return Ok(());
-            }
+        let head: Head = piece.decode(&document)?;
+        if head.is_list(piece) {
+            head.check_list(piece)?;
+            let items = piece.inner_items()?;
+            return (items.iter()).try_for_each(|item| self.add(file, &piece.inner_item(item)));
         }
-        let kind = document.root().field("kind").as_text().map(str::to_owned);
-        if let Some(seen) = &mut self.seen
-            && let key @ ObjectKey {
-                metadata: Some(Metadata { name: Some(_), .. }),
-                ..
-            } = piece.decode(&document)?
-            && !seen.insert(key)
-        {
-            return Ok(());
+        match head.kind.as_deref() {
+            _ if self.kinds.is_empty() => {}
+            Some(kind) if !self.kinds.contains(&kind) => return Ok(()),
+            None if piece.role != Role::Item => return Err(piece.fault("the object has no kind")),
+            _ => {}
         }
-        objects.push(Manifest {
+        self.found.push(Manifest {
             value: piece.decode(&document)?,
             place: format!("{file}, line {}", piece.line),
-            kind,
         });
         Ok(())
     }
 
-    fn wants(&mut self, head: Head, piece: &Piece) -> Result<bool, String> {
-        match head.kind {
-            _ if self.kinds.is_empty() => Ok(true),
-            Some(kind) if self.kinds.contains(&kind.as_str()) => Ok(true),
-            Some(kind) => {
-                self.first_other_kind.get_or_insert(kind);
-                Ok(false)
-            }
-            // The items of the API server's own lists may have no kind.
-            None if piece.role == Role::Item => Ok(true),
-            None if self.is_kind_required || piece.parse::<ObjectKey>()?.metadata.is_some() => {
-                Err(piece.fault("the object has no kind"))
-            }
-            None => Ok(false),
-        }
-    }
-
-    fn why_none(&self) -> String {
+    fn at_least_one(self, place: &str) -> Result<Vec<Manifest<T>>, Error> {
         let wanted = match self.kinds {
+            _ if !self.found.is_empty() => return Ok(self.found),
             [] => "object".to_owned(),
             kinds => kinds.join(" or "),
         };
-        match &self.first_other_kind {
-            Some(kind) => format!("it holds a {kind}, and no {wanted}"),
-            None => format!("it holds no {wanted}"),
-        }
+        Err(Error::new(place, format!("it holds no {wanted}")))
     }
 }

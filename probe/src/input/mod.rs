@@ -1,7 +1,6 @@
 //! Files as people have them: in folders and archives, compressed, or pasted with a prompt.
 //!
-//! [`walk`] finds the files under a path, and [`InputFile`] gives each one's text or streams its
-//! Kubernetes objects. Nothing here knows what a host or a VM is, and nothing is written to disk.
+//! Nothing here knows what a host or a VM is, and nothing is written to disk.
 
 mod archive;
 pub(crate) mod bundle;
@@ -10,11 +9,8 @@ pub mod manifest;
 pub(crate) mod stream;
 #[cfg(test)]
 pub(crate) mod tests;
-mod walk;
 
 use std::path::Path;
-
-pub use walk::{InputFile, Skipped, walk};
 
 /// Why a file, or one host or object in it, could not be read.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -35,6 +31,18 @@ impl Error {
     pub(crate) fn at(path: &Path, cause: impl ToString) -> Self {
         Self::new(place_of(path), cause)
     }
+
+    pub(crate) fn into_place(self) -> String {
+        self.place
+    }
+}
+
+/// Whether a file's name, less any `.gz`, ends in one of these.
+pub(crate) fn has_extension(path: &Path, extensions: &[&str]) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let name = name.strip_suffix(".gz").unwrap_or(&name);
+    let own = name.rsplit_once('.').map_or("", |(_, own)| own);
+    extensions.iter().any(|it| it.eq_ignore_ascii_case(own))
 }
 
 pub(crate) fn is_stdin(path: &Path) -> bool {

@@ -6,11 +6,12 @@ use std::path::Path;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use serde_json::Value;
+use hostcap_compute::cpu::catalog::Catalog;
+use hostcap_compute::platform::Definitions;
 use tempfile::TempDir;
 
-use super::manifest::Manifest;
-use super::{Error, walk};
+use super::Error;
+use crate::capture::{Reader, Subject, VmForm, Wanted};
 
 pub(crate) fn folder_of(files: &[(&str, impl AsRef<[u8]>)]) -> TempDir {
     let folder = TempDir::new().unwrap();
@@ -52,28 +53,25 @@ fn vm(name: &str) -> String {
 
 /// Each object as `NAME in FILE`, and the number of skipped files.
 fn objects_under(path: &Path) -> Result<(Vec<String>, usize), Error> {
-    let mut found = Vec::new();
-    let is_yaml = |path: &Path| {
-        path.extension()
-            .is_some_and(|extension| extension == "yaml")
+    let wanted = Wanted {
+        subject: Subject::Vms,
+        vms: Some(VmForm::Documents),
+        ..Wanted::default()
     };
-    let skipped = walk(path, is_yaml, |file| {
-        let name = file
-            .path()
+    let contents =
+        Reader::new(Catalog::builtin()).contents(&[(path, wanted)], Definitions::default())?;
+    let found = contents.documents.iter().map(|document| {
+        let object: serde_json::Value = serde_json::from_str(&document.value.json).unwrap();
+        let (file, _) = document.place.split_once(", line").unwrap();
+        let file = Path::new(file)
             .strip_prefix(path)
             .unwrap()
-            .display()
-            .to_string();
-        file.objects(|object: Manifest<Value>| {
-            let object = object.value["metadata"]["name"]
-                .as_str()
-                .unwrap()
-                .to_owned();
-            found.push(format!("{object} in {}", name.trim_start_matches("top/")));
-            Ok::<_, Error>(())
-        })
-    })?;
-    Ok((found, skipped.paths.len()))
+            .to_str()
+            .unwrap();
+        let name = object["metadata"]["name"].as_str().unwrap();
+        format!("{name} in {}", file.trim_start_matches("top/"))
+    });
+    Ok((found.collect(), contents.skipped.len()))
 }
 
 fn objects_in(archive: Vec<u8>) -> Result<(Vec<String>, usize), Error> {
@@ -172,20 +170,4 @@ fn an_archive_past_a_limit_is_refused_before_it_is_unpacked() {
             .to_string()
             .contains("inside an archive")
     );
-}
-
-#[test]
-fn a_list_is_streamed_and_a_visitor_can_stop_it() {
-    let item = format!(
-        r#"{{"metadata": {{"name": "a"}}, "padding": "{}"}},"#,
-        "x".repeat(50_000)
-    );
-    // The list is longer than one batch, and breaks only after it.
-    let folder = folder_of(&[(
-        "vms.json",
-        format!(r#"{{"items": [{}oops"#, item.repeat(50)),
-    )]);
-    let stop = |_: Manifest<Value>| Err(Error::new("visitor", "enough"));
-    let error = walk(folder.path(), |_| true, |file| file.objects(stop)).unwrap_err();
-    assert_eq!(error.to_string(), "visitor: enough");
 }

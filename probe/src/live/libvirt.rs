@@ -34,7 +34,7 @@ pub(super) fn read_directory(directory: &Path, catalog: &Catalog) -> Result<Host
         path: path.display().to_string(),
         cause: error.to_string(),
     })?;
-    let host = Reader::new(catalog).record(directory);
+    let host = (Reader::new(catalog).records(&[directory.to_owned()])).only(directory);
     host.map_err(|error| Error::LibvirtFiles(error.to_string()))
 }
 

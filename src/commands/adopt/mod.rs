@@ -6,8 +6,9 @@ use anyhow::Result;
 use hostcap_compute::platform::kubevirt::AdoptOptions;
 
 use crate::Outcome;
+use crate::classes::with_status;
 use crate::context::Context;
-use crate::input::{self, NodesArgs, VmChoice};
+use crate::input::{ClassArgs, HostArgs, Loader, Subject, VmArgs, VmChoice, VmForm};
 use crate::output::{self, Format};
 
 const EXAMPLES: &str = "\
@@ -20,14 +21,16 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
-    /// VMs, with their instances, pods, instancetypes, preferences and the KubeVirt object
-    /// [default with --cluster: the cluster's]
-    #[arg(value_name = "FILE", required_unless_present = "cluster")]
-    files: Vec<PathBuf>,
+    /// VMs, with their instances, pods, instancetypes, preferences and the KubeVirt object.
+    /// They may hold the hosts and the classes too [default with --cluster: the cluster's]
+    #[arg(value_name = "INPUT")]
+    inputs: Vec<PathBuf>,
 
-    /// The classes to choose from; may be repeated [default with --cluster: the cluster's]
-    #[arg(long, value_name = "FILE", required_unless_present = "cluster")]
-    class: Vec<PathBuf>,
+    #[command(flatten)]
+    vms: VmArgs,
+
+    #[command(flatten)]
+    classes: ClassArgs,
 
     #[command(flatten)]
     choice: VmChoice,
@@ -41,7 +44,7 @@ pub(crate) struct Args {
     all: bool,
 
     #[command(flatten)]
-    nodes: NodesArgs,
+    hosts: HostArgs,
 
     /// How to print the result
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
@@ -49,16 +52,20 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
-    let hosts = args.nodes.read(context)?;
+    let mut input = Loader::new(Subject::Vms, &args.inputs, &args.hosts)
+        .vms(&args.vms.vms, VmForm::KubeVirt)
+        .classes(&args.classes.class)
+        .load(context)?;
+    let hosts = input.hosts()?;
     let fleet = hosts.fleet(context)?;
     let index = fleet.node_index();
-    let mut classes = input::classes(&args.class)?;
+    let (mut classes, are_given) = (input.classes()?, !input.has_live_classes());
     // Without the controller a cluster's classes have no status, and the plan is no less useful.
     let pending = classes.iter_mut();
-    for class in pending.filter(|class| !args.class.is_empty() || class.status.is_none()) {
-        input::with_status(class, &index, context);
+    for class in pending.filter(|class| are_given || class.status.is_none()) {
+        with_status(class, &index, context);
     }
-    let mut definitions = input::kubevirt_vms(&args.files, args.nodes.is_cluster())?;
+    let mut definitions = input.kubevirt_vms()?;
     args.choice.narrow(&mut definitions)?;
     let mut options = AdoptOptions::default();
     options.allow_vendor_change = args.allow_vendor_change;
@@ -66,7 +73,7 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     let plan = output::working("Trying the classes", adopt);
     drop(definitions);
     output::emit(args.output, &plan, |page| {
-        text::write(page, &plan, args.all, !args.class.is_empty());
+        text::write(page, &plan, args.all, are_given);
     })?;
     Ok(Outcome::Yes)
 }

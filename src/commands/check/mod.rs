@@ -15,12 +15,13 @@ use text::write_check;
 
 use crate::Outcome;
 use crate::context::Context;
-use crate::input::{self, NodesArgs, VmChoice};
+use crate::input::{HostArgs, Loader, Subject, VmArgs, VmChoice, VmForm};
 use crate::output::{self, Format};
 use crate::pools::StackArgs;
 
 const EXAMPLES: &str = "\
 Examples:
+  hostcap check fleet/                             a folder of hosts and VMs, as `collect` writes
   hostcap check vm.yaml db.xml --nodes captures/   where each can start and move
   hostcap check --cluster --drain node-3           which KubeVirt VMs a drain would strand
   hostcap check /etc/pve/nodes/*/qemu-server /etc/pve/virtual-guest/cpu-models.conf \\
@@ -33,13 +34,16 @@ unless every VM on those hosts is known to leave by a live migration.";
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
     /// Files, folders or archives with KubeVirt VMs, libvirt domains, Proxmox VM files and
-    /// cpu-models.conf, ProxmoxMachines or nova.conf. A folder of `hostcap collect` needs no
-    /// --nodes [default with --cluster: the cluster's KubeVirt VMs]
-    #[arg(value_name = "FILE", required_unless_present = "cluster")]
-    files: Vec<PathBuf>,
+    /// cpu-models.conf, ProxmoxMachines or nova.conf. They may hold the hosts too [default with
+    /// --cluster: the cluster's KubeVirt VMs]
+    #[arg(value_name = "INPUT")]
+    inputs: Vec<PathBuf>,
 
     #[command(flatten)]
-    nodes: NodesArgs,
+    hosts: HostArgs,
+
+    #[command(flatten)]
+    vms: VmArgs,
 
     #[command(flatten)]
     stack: StackArgs,
@@ -113,18 +117,14 @@ pub(super) struct Brief<'a> {
     never_checked: &'static [&'static str],
 }
 
-pub(crate) fn run(mut args: Args, context: &Context) -> Result<Outcome> {
+pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     let context = &args.stack.apply(context);
-    let workloads = if args.files.is_empty() {
-        input::cluster_workloads()?
-            .context("the cluster has no KubeVirt VirtualMachine CRD; name the VMs' files")?
-    } else if args.nodes.is_cluster() && !args.drain.is_empty() {
-        input::workloads_in_cluster(&args.files)?
-    } else {
-        input::workloads(&args.files)?
-    };
-    args.nodes.default_to_collected(&args.files);
-    let hosts = args.nodes.read_for_moves(context)?;
+    let mut input = Loader::new(Subject::Vms, &args.inputs, &args.hosts)
+        .vms(&args.vms.vms, VmForm::Any)
+        .load(context)?;
+    let (workloads, hosts) = (input.workloads()?, input.hosts_for_moves()?);
+    // Whoever names a VM's file needs no word of where it is.
+    let has_folder = (input.paths(|it| it.vms.is_some()).iter()).any(|path| path.is_dir());
     let fleet = hosts
         .fleet(context)?
         .strict(args.strict)
@@ -151,8 +151,7 @@ pub(crate) fn run(mut args: Args, context: &Context) -> Result<Outcome> {
         (_, true) => text::Detail::EveryVm,
         _ => text::Detail::for_vms(check.vms.len()),
     };
-    // Whoever names a VM's file needs no word of where it is.
-    let places = Some(&workloads.places).filter(|_| args.files.iter().any(|path| path.is_dir()));
+    let places = has_folder.then_some(&workloads.places);
     let describe = |page: &mut _| write_check(page, &check, detail, places);
     if args.summary {
         let brief = Brief {

@@ -3,12 +3,11 @@
 mod text;
 mod what_if;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use hostcap_compute::analysis::{Blame, ClassAccount, DiffOptions, Patch};
 use hostcap_compute::baseline::{Options, Pool, Skipped, Split};
-use hostcap_compute::class::VirtualMachineClass;
 use hostcap_compute::class::status::EvalContext;
 use hostcap_compute::cpu::catalog::Catalog;
 use hostcap_compute::fleet::GroupSummary;
@@ -21,7 +20,7 @@ use what_if::WhatIf;
 
 use crate::Outcome;
 use crate::context::Context;
-use crate::input::{self, FleetArgs};
+use crate::input::{self, ClassArgs, FleetArgs, VmArgs, VmForm};
 use crate::output::{self, Format};
 use crate::pools::{self, ProfileArgs, StackArgs};
 
@@ -31,10 +30,10 @@ Examples:
   hostcap explain --cluster --class generic        why each node is in a live class or out
   hostcap explain captures/ --remove old-1,old-2   what retiring two hosts gains
   hostcap explain --cluster --add offer.json       what a new host does to the model and classes
-  hostcap explain fleet/ --add model:EPYC-Turin --vm vms/   how many VMs a purchase would take";
+  hostcap explain fleet/ --add model:EPYC-Turin --vms vms/  how many VMs a purchase would take";
 
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = EXAMPLES, mut_arg("vms", |flag| flag.requires("add")))]
 pub(crate) struct Args {
     #[command(flatten)]
     fleet: FleetArgs,
@@ -45,18 +44,15 @@ pub(crate) struct Args {
     #[command(flatten)]
     stack: StackArgs,
 
-    /// Explain the classes of this file or, with --cluster, the live class of this name
-    #[arg(long, value_name = "FILE|NAME")]
-    class: Vec<PathBuf>,
+    #[command(flatten)]
+    vms: VmArgs,
 
-    /// Suppose that the hosts of this input join
+    #[command(flatten)]
+    classes: ClassArgs,
+
+    /// Suppose that the hosts of this input join, and count the VMs that each would take
     #[arg(long, value_name = "INPUT")]
     add: Vec<PathBuf>,
-
-    /// Count how many of these VMs each added host would take [default: the cluster's, or those
-    /// that `hostcap collect` stored beside the hosts]
-    #[arg(long, value_name = "FILE", requires = "add")]
-    vm: Vec<PathBuf>,
 
     /// Suppose that these hosts leave
     #[arg(long, value_name = "HOST", value_delimiter = ',')]
@@ -94,10 +90,19 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     let context = &args.stack.apply(context);
     let catalog = context.catalog();
     let is_what_if = !args.add.is_empty() || !args.remove.is_empty();
-    let classes = args.classes(is_what_if)?;
-    let hosts = args.fleet.read(context)?;
+    let is_about_classes = !args.classes.class.is_empty();
+    let needs_classes = is_about_classes || is_what_if;
+    let mut input = (args.fleet.loader())
+        .vms((!args.add.is_empty()).then_some(&args.vms.vms), VmForm::Any)
+        .classes(needs_classes.then_some(&args.classes.class))
+        .load(context)?;
+    let classes = match needs_classes {
+        true => input.classes_if_any()?,
+        false => Vec::new(),
+    };
+    let hosts = input.hosts()?;
     // A class's account also covers the nodes that a baseline would leave out or refuse.
-    let before = if args.class.is_empty() {
+    let before = if !is_about_classes {
         hosts.fleet(context)?
     } else {
         hosts.quiet_fleet(context)?
@@ -105,7 +110,7 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     let added = args
         .add
         .iter()
-        .map(|path| input::records(std::slice::from_ref(path), context));
+        .map(|path| input::hosts(std::slice::from_ref(path), context));
     let added = what_if::newcomers(
         &before,
         added.collect::<Result<Vec<_>>>()?.concat(),
@@ -115,16 +120,16 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         .clone()
         .retain(|host| !args.remove.contains(&host.name))
         .with_hosts(&added);
-    let workloads = (!added.is_empty()).then(|| args.fleet.workloads(&args.vm));
+    let workloads = (!added.is_empty()).then(|| input.workloads_if_any());
     let vms = workloads.transpose()?.flatten().unwrap_or_default().vms;
     let mut options = DiffOptions::default();
     let every_host = before.hosts().chain(after.hosts());
     let request = args
         .profile
-        .request(catalog, every_host, args.fleet.skips_invalid())?;
+        .request(catalog, every_host, args.fleet.hosts.skip_invalid)?;
     options.baseline = request.options.clone();
     (options.classes, options.vms) = (&classes, &vms);
-    let split = if args.class.is_empty() {
+    let split = if !is_about_classes {
         pools::split(request.pools_of(after.hosts()))?
     } else {
         // An added host is what was asked about, so it is never passed over in silence.
@@ -154,30 +159,6 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         });
     })?;
     Ok(Outcome::Yes)
-}
-
-impl Args {
-    fn classes(&self, is_what_if: bool) -> Result<Vec<VirtualMachineClass>> {
-        if self.class.is_empty() && is_what_if && self.fleet.is_cluster() {
-            return input::cluster_classes_if_any();
-        }
-        let (mut files, mut classes) = (Vec::new(), Vec::new());
-        for path in &self.class {
-            match input::as_class_name(path).filter(|_| self.fleet.is_cluster()) {
-                Some(name) => classes.push(input::cluster_class(name)?),
-                None if path.exists() || path == Path::new("-") => files.push(path.clone()),
-                None => bail!(
-                    "--class: there is no file {}; the name of a live class needs --cluster",
-                    path.display()
-                ),
-            }
-        }
-        if !files.is_empty() {
-            classes.extend(input::classes(&files)?);
-        }
-        classes.sort_by(|a, b| a.name().cmp(b.name()));
-        Ok(classes)
-    }
 }
 
 impl<'a> Explanation<'a> {

@@ -64,7 +64,7 @@ enum Output {
 
 pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     let host = || match &args.input {
-        Some(path) => input::record(path, context),
+        Some(path) => input::host(path, context),
         None => Ok(live::probe_record(
             &args.sources.options(),
             context.catalog(),

@@ -76,3 +76,41 @@ fn a_live_cluster_is_planned_explained_drained_and_compared() {
     );
     live("check --drain icelake-1").exits(1);
 }
+
+#[test]
+#[ignore = "needs kube-apiserver, etcd and kubectl"]
+fn files_beside_a_cluster_are_judged_with_its_instancetypes_and_settings() {
+    let cluster = Cluster::start();
+    kubevirt::install(&cluster);
+    for name in ["icelake-1", "icelake-2"] {
+        let mut labels = labels_of(name);
+        labels["kubevirt.io/schedulable"] = "true".into();
+        cluster.create_node(name, labels);
+    }
+    let settings = |model: &str| {
+        json!({
+            "apiVersion": "kubevirt.io/v1", "kind": "KubeVirt",
+            "metadata": {"name": "kubevirt", "namespace": "default"},
+            "spec": {"configuration": {"cpuModel": model, "evictionStrategy": "LiveMigrate"}},
+        })
+    };
+    cluster.apply(kubevirt::instancetype("small", 1, "1Gi"));
+    let mut vm = kubevirt::vm("web", None, json!({"domain": {"devices": {}}}));
+    vm["spec"]["instancetype"] = json!({"name": "small"});
+    let file = cluster.save(&vm.to_string());
+    let live = |line: &str| {
+        let line = format!("{line} {} --cluster", file.display());
+        cluster.hostcap(line.split(' '))
+    };
+    for (model, code) in [("Icelake-Server-noTSX", 0), ("EPYC-Rome", 1)] {
+        cluster.apply(settings(model));
+        live("check").exits(code);
+        live("can-migrate icelake-1 icelake-2 --vm").exits(code);
+        let diff = live("diff --lose avx512f -o json --vms").json();
+        assert_eq!(diff["vms"][0]["broken"] == true, code == 0, "{diff:#}");
+        let drain = live("drain icelake-1 --on icelake-1 -o json --vms").json();
+        assert_eq!(drain["ok"], code == 0, "{drain:#}");
+    }
+    let own = cluster.save(&settings("Westmere").to_string());
+    live(&format!("check {}", own.display())).exits(0);
+}

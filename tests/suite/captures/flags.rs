@@ -20,10 +20,7 @@ fn an_unreadable_host_is_an_error_unless_it_is_skipped() {
             &sample("capabilities.xml")[..900],
             "bad: line 1: the XML is truncated",
         ),
-        (
-            &sample("../classes.yaml"),
-            "a VirtualMachineClass is not a Node",
-        ),
+        ("some notes\n", "bad: it is not a hostcap report"),
     ] {
         let dir = directory_of(&[("good", &cpuid), ("bad", content)]);
         baseline(&dir, &["."]).fails_with(cause);
@@ -37,7 +34,7 @@ fn an_unreadable_host_is_an_error_unless_it_is_skipped() {
         assert_eq!(hosts_of(run), ["good"]);
     }
     hostcap(["baseline", "absent.json"]).fails_with("absent.json: No such file");
-    hostcap(["baseline"]).fails_with("name an INPUT, or use --cluster");
+    hostcap(["baseline"]).fails_with("no hosts are given");
 }
 
 #[test]

@@ -171,9 +171,22 @@ fn a_wrong_file_is_named_for_what_it_is() {
             "NAME   AGE   STATUS\ndb     1d    Running\n",
             "kubectl get vm,vmi -o yaml",
         ),
-        ("Architecture: x86_64\nCPU(s): 4\n", "lscpu"),
-        ("<capabilities/>", "give it with --nodes"),
-        (&report, "the report of a host"),
+        ("Architecture: x86_64\nCPU(s): 4\n", "host capture (1)"),
+        (
+            "<domstatus><domain/></domstatus>",
+            "libvirt's private state",
+        ),
+        ("Id:             1\nName:           db\n", "`virsh dominfo`"),
+        (
+            "Name:         db\nLabels:       a\nAPI Version:  kubevirt.io/v1\n",
+            "`kubectl describe`",
+        ),
+        (
+            ".encoding = \"UTF-8\"\nvirtualHW.version = \"19\"\n",
+            "a VMware VM",
+        ),
+        ("<capabilities/>", "host capture (1)"),
+        (&report, "holds no KubeVirt VM"),
         (
             "<domain><name>a</name>\n<devices>",
             "line 1: the XML is truncated",

@@ -5,6 +5,7 @@ mod damaged;
 mod evidence;
 mod files;
 mod libvirt;
+mod mixed;
 mod nova;
 mod proxmox;
 mod reads;

@@ -66,7 +66,7 @@ pub(super) fn domain(xml: &str) -> Result<Found, (usize, String)> {
             cpu,
             ..Domain::default()
         }),
-        other => return Err((0, other_document(&String::from_utf8_lossy(other)))),
+        _ => return Err((0, "expected a <domain> element".to_owned())),
     };
     Ok(Found {
         domain: domain.map_err(|error| (0, of_xml(&error)))?,
@@ -103,18 +103,4 @@ fn unknown_elements(xml: &str) -> Result<BTreeSet<String>, (usize, String)> {
             _ => {}
         }
     }
-}
-
-/// What a document with this root seems to be, and how to get a domain instead.
-fn other_document(root: &str) -> String {
-    let seems = match root {
-        "capabilities" | "domainCapabilities" => {
-            return format!("<{root}> describes a host, not a VM; give it with --nodes");
-        }
-        "domstatus" => "libvirt's private state of a running domain",
-        "domainsnapshot" | "domaincheckpoint" => "a snapshot of a domain",
-        "Envelope" => "an OVF package, which names no CPU model",
-        _ => "not a domain",
-    };
-    format!("<{root}> is {seems}; `virsh dumpxml NAME` prints what is needed")
 }

@@ -23,10 +23,14 @@ pub(crate) fn is_config(text: &str) -> bool {
         .any(|line| ["[libvirt]", "[DEFAULT]", "[workarounds]"].contains(&line.trim()))
 }
 
+pub(crate) fn has_libvirt(text: &str) -> bool {
+    text.lines().any(|line| line.trim() == "[libvirt]")
+}
+
 /// One VM for each of the configured models, since nova-compute starts only where all of them run.
 pub(crate) fn read(name: &str, text: &str) -> Result<Vec<Vm>, Problem> {
     let options = Options::parse(text)?;
-    if !text.lines().any(|line| line.trim() == "[libvirt]") {
+    if !has_libvirt(text) {
         let cause = "it has no [libvirt] section; give the file of nova-compute that sets cpu_mode";
         return Err(Problem::at_line(1, cause));
     }

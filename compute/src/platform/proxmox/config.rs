@@ -55,7 +55,7 @@ pub(super) fn statements(text: &str) -> impl Iterator<Item = (usize, &str)> {
 pub(crate) fn has_vm_settings(text: &str) -> bool {
     text.lines()
         .filter_map(|line| line.split_once(':'))
-        .any(|(key, _)| TELLING_KEYS.contains(&key))
+        .any(|(key, value)| TELLING_KEYS.contains(&key) && !value.trim().is_empty())
 }
 
 impl<'t> Config<'t> {
@@ -81,6 +81,9 @@ impl<'t> Config<'t> {
                         .all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "-_".contains(c))
             };
             let Some((key, value)) = line.split_once(':').filter(|(key, _)| is_key(key)) else {
+                if line.starts_with("==> ") {
+                    return Err(joined(number, "head or tail has joined several files"));
+                }
                 let cause = "expected `key: value`, as in a Proxmox VM's file or the output of `qm config VMID`";
                 return Err(Problem::at_line(number, cause));
             };

@@ -303,12 +303,15 @@ fn a_faulty_node_list_names_the_line() {
         assert_refused(&faulty, &format!("line {line}: "));
         assert_refused(&faulty, "lots");
         assert_refused(&text[..text.len() / 2], "truncated");
-        assert_refused(
-            text.replace("List", "PodList"),
-            "a PodList is not a list of Nodes",
-        );
-        assert_refused(text.replace("Node", "Pod"), "a Pod is not a Node");
+        assert_refused(text.replace("Node", "Pod"), "it holds no host");
     }
+    let without_kinds =
+        |list| format!(r#"{{"kind": "{list}", "items": [{{"metadata": {{"name": "a"}}}}]}}"#);
+    assert_eq!(host(without_kinds("NodeList")).name, "a");
+    assert_refused(
+        without_kinds("PodList"),
+        "the items of this PodList have no kind",
+    );
     let page = sample("nodes.yaml").replace("resourceVersion: \"\"", "continue: abc");
     assert_refused(page, "one page of a longer one");
 }
@@ -336,10 +339,7 @@ fn manifests_come_out_of_documents_and_lists() {
         "3 in a.yaml, line 11",
     ];
     assert_eq!(read(text).unwrap(), places);
-    assert_eq!(
-        read("kind: Bag").unwrap_err(),
-        "a.yaml: it holds a Bag, and no Box"
-    );
+    assert_eq!(read("kind: Bag").unwrap_err(), "a.yaml: it holds no Box");
     assert_eq!(
         read(&text.replace("2", "two")).unwrap_err(),
         "a.yaml: line 7: size: the value must be a whole number in range"

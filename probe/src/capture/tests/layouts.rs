@@ -55,7 +55,7 @@ fn subfolders_are_hosts_or_groups_of_hosts() {
         ("collected/vms/g.json", &vms),
     ];
     assert_eq!(names_of(&files), ["a", "b", "c", "d", "e", "f", "g"]);
-    assert_refused(vms, "collected VMs and no host");
+    assert_refused(vms, "it holds no host");
 }
 
 #[test]

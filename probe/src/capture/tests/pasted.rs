@@ -134,7 +134,7 @@ fn a_refusal_says_what_the_text_is_and_what_to_run() {
             "error: failed to connect to the hypervisor\n",
             "a command's error message",
         ),
-        ("boot: order=scsi0\ncores: 2\n", "it seems to define a VM"),
+        ("boot: order=scsi0\ncores: 2\n", "it holds no host"),
         (
             "kvm-1 | CHANGED | rc=0 >>\nArchitecture: x86_64\n",
             "Ansible",

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
 use super::{SAMPLES, assert_refused, damaged, host, read, sample, seeded};
-use crate::decode::format::Format;
+use crate::decode::format::{Format, VmSettings};
 use crate::input::stream::{Piece, Stream, Syntax};
 
 fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
@@ -85,9 +85,10 @@ fn what_is_no_capture_is_named() {
         "line 2: the text is neither UTF-8",
     );
     assert_refused("CPU:\n\x1b[1m", "line 2 holds a terminal's colour codes");
-    assert_refused("<domain type='kvm'/>", "it seems to define a VM");
+    assert_refused("<domain type='kvm'/>", "it holds no host");
     assert_refused("{\"name\": \"a\"}", "it is not a hostcap report");
-    assert_refused("kind: Pod\nmetadata: {name: a}\n", "a Pod is not a Node");
+    assert_refused("kind: Pod\nmetadata: {name: a}\n", "it holds no host");
+    assert_refused("kind: node\nmetadata: {name: a}\n", "did you mean Node?");
     assert_refused("{\"kind\": \"List\", \"items\": []}", "it holds no host");
 }
 
@@ -96,7 +97,7 @@ fn limits_are_refused_without_reading_on() {
     let endless = |start: &'static str, filler| {
         let content = std::io::Read::chain(start.as_bytes(), std::io::repeat(filler));
         let stream = Stream::in_batches_of(9 << 20, content, &|_| {}).unwrap();
-        match Format::of(stream.start()).unwrap() {
+        match Format::of(stream.start(), VmSettings::Excluded).unwrap() {
             Format::Pieces(syntax) => stream.split(syntax, |_| Ok(())),
             _ => stream.into_text().map(drop),
         }

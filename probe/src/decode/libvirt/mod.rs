@@ -14,7 +14,6 @@ use hostcap_compute::cpu::{Arch, FeatureSet};
 use hostcap_compute::host::{Host, Source};
 use xml::Value as _;
 
-use super::format::A_VM;
 use crate::input::stream::{Piece, Stream, Syntax};
 
 /// Reads concatenated documents, each into a host without a name.
@@ -56,11 +55,7 @@ pub(crate) fn parse_piece(piece: &Piece, expander: &Expander) -> Result<Host, St
                 })
             }
         },
-        "domain" => Err(A_VM.to_owned()),
-        other => Err(format!(
-            "<{other}> is not libvirt's <capabilities>, <domainCapabilities> or <cpu>; \
-             run `virsh domcapabilities --virttype kvm`"
-        )),
+        other => Err(format!("<{other}> describes no host")),
     };
     let mut host = host.map_err(|cause| piece.fault(cause))?;
     if machine_type.is_some() {

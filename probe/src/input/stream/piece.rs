@@ -21,7 +21,7 @@ pub(crate) enum Role {
 }
 
 pub(crate) struct Piece<'a> {
-    bytes: &'a [u8],
+    pub(crate) bytes: &'a [u8],
     pub(crate) syntax: Syntax,
     pub(crate) role: Role,
     /// The file's line on which the piece starts.

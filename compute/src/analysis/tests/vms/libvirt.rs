@@ -249,7 +249,7 @@ fn several_domains_are_read_and_faults_are_placed() {
     for (text, error) in [
         (
             "\n<network><name>a</name></network>",
-            "f, line 2: <network> is not a domain",
+            "f, line 2: expected a <domain> element",
         ),
         (
             "<domain><name>a</name></domain>\n<domain>\n<name>",
