@@ -1,20 +1,21 @@
 //! The required rules between pods: affinity, anti-affinity and topology spread.
 
 use std::fmt;
+use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::{Labels, Operator, Requirement, Selector, null_as_empty};
+use super::{Interner, Labels, Operator, Requirement, Selector, null_as_empty};
 
 /// What the scheduler compares between pods: what a pod is, and what it asks of the others.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct PodProfile {
     pub(crate) namespace: String,
     pub(crate) labels: Labels,
-    pub(crate) affinity: Vec<PodTerm>,
-    pub(crate) anti_affinity: Vec<PodTerm>,
+    pub(crate) affinity: Arc<[PodTerm]>,
+    pub(crate) anti_affinity: Arc<[PodTerm]>,
     /// Only the constraints that forbid a node.
-    pub(crate) spread: Vec<SpreadConstraint>,
+    pub(crate) spread: Arc<[SpreadConstraint]>,
 }
 
 /// A pod's `podAffinity` or `podAntiAffinity`. Preferred terms forbid no node, so they are not read.
@@ -96,6 +97,13 @@ impl PodProfile {
             namespace,
             labels,
         }
+    }
+
+    /// Shares its rules with the other pods of its app.
+    pub(crate) fn intern(&mut self, interner: &mut Interner) {
+        interner.share(&mut self.affinity);
+        interner.share(&mut self.anti_affinity);
+        interner.share(&mut self.spread);
     }
 
     /// Whether the pod asks anything of other pods.

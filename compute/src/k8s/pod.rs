@@ -73,8 +73,9 @@ struct NamespaceMetadata {
 }
 
 impl Pod {
-    /// Shares its requests, limits and node selector with like pods.
+    /// Shares its rules, requests, limits and node selector with like pods.
     pub fn intern(&mut self, interner: &mut Interner) {
+        self.profile.intern(interner);
         interner.share(&mut self.requests);
         if let Some(launcher) = &mut self.launcher {
             interner.share(&mut launcher.node_selector);

@@ -1,7 +1,5 @@
 //! What a VM or a pod takes of its host for as long as it runs there.
 
-use std::collections::BTreeMap;
-
 use super::Quantity;
 
 /// Something of which a host has a limited amount.
@@ -23,16 +21,22 @@ pub(crate) enum Resource {
     Extended(String),
 }
 
-/// An amount of each of some resources.
+/// An amount of each of some resources, sorted. Every pod and VM has one, and a list takes far less
+/// memory than a map.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Resources(BTreeMap<Resource, u64>);
+pub(crate) struct Resources(Vec<(Resource, u64)>);
 
 impl Resources {
     pub(crate) fn add(&mut self, resource: Resource, amount: u64) {
-        if amount > 0 {
-            let sum = self.0.entry(resource).or_default();
-            *sum = sum.saturating_add(amount);
+        match self.place_of(&resource) {
+            Ok(at) => self.0[at].1 = self.0[at].1.saturating_add(amount),
+            Err(at) if amount > 0 => self.0.insert(at, (resource, amount)),
+            Err(_) => {}
         }
+    }
+
+    fn place_of(&self, resource: &Resource) -> Result<usize, usize> {
+        self.0.binary_search_by(|(own, _)| own.cmp(resource))
     }
 
     /// Adds an amount as Kubernetes writes it.
@@ -57,7 +61,7 @@ impl Resources {
 
     /// Zero for a resource that is not among these.
     pub(crate) fn get(&self, resource: &Resource) -> u64 {
-        self.0.get(resource).copied().unwrap_or(0)
+        self.place_of(resource).map_or(0, |at| self.0[at].1)
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&Resource, u64)> {

@@ -96,6 +96,9 @@ impl fmt::Display for Kind {
 impl Vm {
     /// Shares its demands with like VMs, of which a cluster has thousands.
     pub fn intern(&mut self, interner: &mut crate::k8s::Interner) {
+        if let Some(pod) = self.pod.as_mut().and_then(Arc::get_mut) {
+            pod.intern(interner);
+        }
         for demands in [&mut self.demands].into_iter().chain(&mut self.live) {
             interner.share(demands);
         }

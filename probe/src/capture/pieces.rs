@@ -120,7 +120,7 @@ impl Visit<'_> {
         match kind {
             Some(ObjectKind::Node) if wanted.hosts => items.push(self.node(piece)),
             Some(ObjectKind::FailedRead) if wanted.hosts => {
-                items.push(Item::FailedRead(piece.parse()?));
+                items.push(Item::FailedRead(piece.decode(&piece.document()?)?));
             }
             Some(_) => {}
             None => items.extend(self.slip(piece, name)),

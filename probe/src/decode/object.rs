@@ -30,8 +30,12 @@ impl Markers {
     pub(crate) fn host(&self, piece: &Piece, catalog: &Catalog) -> Result<Host, String> {
         match self.schema_version {
             Some(version) => report(piece, version, self),
-            None if self.lscpu.is_some() => lscpu::from_json(&piece.parse()?, catalog),
-            None => Ok(piece.parse::<KvmAnswers>()?.host(catalog)),
+            None if self.lscpu.is_some() => {
+                lscpu::from_json(&piece.decode(&piece.document()?)?, catalog)
+            }
+            None => Ok(piece
+                .decode::<KvmAnswers>(&piece.document()?)?
+                .host(catalog)),
         }
     }
 }
@@ -47,10 +51,7 @@ fn report(piece: &Piece, version: u64, markers: &Markers) -> Result<Host, String
     if piece.syntax == Syntax::Yaml && markers.sources.is_some() && markers.labels.is_none() {
         return Err(piece.fault("the report is truncated: it ends before its labels"));
     }
-    // A record's flattened host loses the place of a fault, so the host alone is asked for that.
-    let record: Host = piece
-        .parse()
-        .map_err(|cause| piece.parse::<Host>().err().unwrap_or(cause))?;
+    let record: Host = piece.parse()?;
     if record == Host::named(&record.name) {
         return Err(piece.fault("the report says nothing about its host"));
     }

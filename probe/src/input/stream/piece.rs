@@ -83,7 +83,8 @@ impl<'a> Piece<'a> {
         T::deserialize(document.root()).map_err(|fault| self.fault(fault))
     }
 
-    /// Parses JSON or YAML straight into a type, which is faster where most of the text is kept.
+    /// Parses JSON or YAML straight into a type, which is faster, and takes any YAML scalar for
+    /// text. It compiles the type three times, so it is only for Nodes, reports and small heads.
     pub(crate) fn parse<T: DeserializeOwned>(&self) -> Result<T, String> {
         let (text, dialect) = (self.text()?, YamlDialect::Standard);
         let parsed = self.parse_text(text, dialect).map_err(|(line, cause)| {

@@ -89,7 +89,7 @@ impl<'l> InterPod<'l> {
             .flat_map(|vm| [vm.present_pod(), vm.next_pod()])
             .flatten();
         for pod in of_vms.chain(other_pods.iter().map(|(pod, _)| &pod.profile)) {
-            for term in &pod.anti_affinity {
+            for term in pod.anti_affinity.iter() {
                 builder.holders_of(term);
             }
         }
@@ -146,7 +146,7 @@ impl<'l> Builder<'_, 'l, '_> {
                 counter,
             })
         };
-        for term in &pod.anti_affinity {
+        for term in pod.anti_affinity.iter() {
             add(
                 RuleKind::Avoids,
                 term,
@@ -154,11 +154,11 @@ impl<'l> Builder<'_, 'l, '_> {
             );
         }
         let may_be_first = self.built.matcher.select(&pod.affinity, pod) == Some(true);
-        for term in &pod.affinity {
+        for term in pod.affinity.iter() {
             let counter = self.counter(Subject::Sought(&pod.affinity), Scope::by(term));
             add(RuleKind::Seeks { may_be_first }, term, counter);
         }
-        for constraint in &pod.spread {
+        for constraint in pod.spread.iter() {
             let term = &constraint.term;
             let counts_itself = self.built.matcher.select(slice::from_ref(term), pod) == Some(true);
             let scope = self.scope_of(resident, pod, constraint);
