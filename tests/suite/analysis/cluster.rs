@@ -95,7 +95,8 @@ fn files_beside_a_cluster_are_judged_with_its_instancetypes_and_settings() {
         })
     };
     cluster.apply(kubevirt::instancetype("small", 1, "1Gi"));
-    let mut vm = kubevirt::vm("web", None, json!({"domain": {"devices": {}}}));
+    let devices = json!({"autoattachPodInterface": false});
+    let mut vm = kubevirt::vm("web", None, json!({"domain": {"devices": devices}}));
     vm["spec"]["instancetype"] = json!({"name": "small"});
     let file = cluster.save(&vm.to_string());
     let live = |line: &str| {
