@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use hostcap_compute::cpu::catalog::{
     Catalog, CatalogData, Difference, Feature, ModelData, Register, Signature, Word,
 };
+use hostcap_compute::text::xml::elements;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -30,7 +31,10 @@ pub fn read(dir: &Path) -> Result<CatalogData, CpuMapError> {
         libvirt: dir.display().to_string(),
         ..CatalogData::default()
     };
-    let x86 = index.arch.into_iter().filter(|arch| arch.name == "x86");
+    let x86 = index
+        .arch
+        .into_iter()
+        .filter(|arch| arch.name.as_deref() == Some("x86"));
     for include in x86.flat_map(Group::includes) {
         let path = dir.join(include.filename);
         let file: MapFile = parse(&path)?;
@@ -63,19 +67,14 @@ fn parse<T: DeserializeOwned>(path: &Path) -> Result<T, CpuMapError> {
     quick_xml::de::from_str(&text).map_err(|cause| error(path, cause))
 }
 
-#[derive(Deserialize)]
-struct Index {
-    #[serde(default)]
-    arch: Vec<Group>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Group {
-    #[serde(rename = "@name")]
-    name: String,
-    include: Vec<Include>,
-    group: Vec<Group>,
+elements! {
+    Index { ; arch: Vec<Group> }
+    Group { name: "@name"; include: Vec<Include>, group: Vec<Group> }
+    MapFile { ; feature: Vec<MapFeature>, model: Vec<MapModel> }
+    Masks {
+        ; eax_in as "@eax_in": Hex, ecx_in as "@ecx_in": Hex, index as "@index": Hex,
+        eax as "@eax": Hex, ebx as "@ebx": Hex, ecx as "@ecx": Hex, edx as "@edx": Hex
+    }
 }
 
 impl Group {
@@ -90,13 +89,6 @@ impl Group {
 struct Include {
     #[serde(rename = "@filename")]
     filename: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct MapFile {
-    feature: Vec<MapFeature>,
-    model: Vec<MapModel>,
 }
 
 #[derive(Deserialize)]
@@ -115,23 +107,6 @@ struct Alias {
     name: String,
     #[serde(rename = "@source")]
     source: Option<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Masks {
-    #[serde(rename = "@eax_in", alias = "@index")]
-    leaf: Hex,
-    #[serde(rename = "@ecx_in")]
-    subleaf: Hex,
-    #[serde(rename = "@eax")]
-    eax: Hex,
-    #[serde(rename = "@ebx")]
-    ebx: Hex,
-    #[serde(rename = "@ecx")]
-    ecx: Hex,
-    #[serde(rename = "@edx")]
-    edx: Hex,
 }
 
 #[derive(Default, Deserialize)]
@@ -154,7 +129,7 @@ impl MapFeature {
         let mut masks: Vec<(Word, u64)> = Vec::new();
         if let Some(m) = &self.cpuid {
             let registers = [Register::Eax, Register::Ebx, Register::Ecx, Register::Edx];
-            let words = registers.map(|register| Word::Cpuid(m.leaf.0, m.subleaf.0, register));
+            let words = registers.map(|register| Word::Cpuid(m.eax_in.0, m.ecx_in.0, register));
             masks.extend(
                 words
                     .into_iter()
@@ -164,9 +139,9 @@ impl MapFeature {
         if let Some(m) = &self.msr {
             // Newer maps give a VMX control in the high half of its register, where the CPU
             // allows it. The catalog numbers controls from 0, as libvirt 11.3 and QEMU do.
-            let is_vmx_control = matches!(m.leaf.0, 0x48b | 0x48d..=0x490);
+            let is_vmx_control = matches!(m.index.0, 0x48b | 0x48d..=0x490);
             let high_half = u64::from(m.edx.0) << if is_vmx_control { 0 } else { 32 };
-            masks.push((Word::Msr(m.leaf.0), high_half | u64::from(m.eax.0)));
+            masks.push((Word::Msr(m.index.0), high_half | u64::from(m.eax.0)));
         }
         let mut bits = masks.iter().flat_map(|&(word, mask)| {
             (0..64u8)

@@ -4,15 +4,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, ensure};
 use hostcap_compute::analysis::{Capabilities, Diff, DiffOptions, FleetDiff, HostChange, Update};
-use hostcap_compute::class::VirtualMachineClass;
 use hostcap_compute::cpu::Stack;
-use hostcap_compute::platform::Workloads;
 use hostcap_compute::text::{count, some_of};
 use hostcap_compute::vm::Answer;
 
 use crate::Outcome;
 use crate::context::Context;
-use crate::input::{ClassArgs, HostArgs, Hosts, Loader, Subject, VmArgs, VmChoice, VmForm};
+use crate::input::{ClassArgs, HostArgs, Loader, Subject, VmArgs, VmChoice, VmForm};
 use crate::output::verdict::{
     FEATURES_SHOWN, HOSTS_SHOWN, write_causes, write_class_change, write_pool_change,
 };
@@ -85,12 +83,34 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         args.old.is_some() || is_supposed && !args.like,
         "name the earlier snapshot, or suppose a change with --lose or --stack"
     );
-    let Snapshots {
-        mut old,
-        new,
-        workloads,
-        classes,
-    } = args.snapshots(context)?;
+    // The VMs and the classes are those of the later snapshot, if it has any and is no mere sample.
+    let for_old = args.hosts.for_other_inputs();
+    let loader = |input, flags| Loader::new(Subject::Hosts, input, flags);
+    let has_new = args.new.is_some() || args.hosts.are_given();
+    let mut loaders = [
+        has_new.then(|| (true, loader(args.new.as_slice(), &args.hosts))),
+        (args.old.is_some()).then(|| (false, loader(args.old.as_slice(), &for_old))),
+    ];
+    if args.like && !args.hosts.cluster {
+        loaders.reverse();
+    }
+    let (mut old, mut new, mut workloads, mut classes) = (None, None, None, Vec::new());
+    for (is_new, loader) in loaders.into_iter().flatten() {
+        let mut input = loader
+            .vms(workloads.is_none().then_some(&args.vms.vms), VmForm::Any)
+            .classes(classes.is_empty().then_some(&args.classes.class))
+            .load(context)?;
+        *(if is_new { &mut new } else { &mut old }) = Some(input.hosts()?);
+        if workloads.is_none() {
+            workloads = input.whole_workloads_if_any()?;
+        }
+        if classes.is_empty() {
+            classes = input.classes_if_any()?;
+        }
+    }
+    let mut old = old
+        .or_else(|| new.take())
+        .context("name the earlier snapshot")?;
     ensure!(
         new.is_some() || !args.like,
         "--like needs the updated hosts as NEW"
@@ -133,58 +153,6 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         describe(page, &diff, !vms.is_empty())
     })?;
     Ok(diff.ok.into())
-}
-
-struct Snapshots {
-    old: Hosts,
-    new: Option<Hosts>,
-    workloads: Option<Workloads>,
-    classes: Vec<VirtualMachineClass>,
-}
-
-impl Args {
-    /// The VMs and the classes are those of the later snapshot, if it has any and is no mere sample.
-    fn snapshots(&self, context: &Context) -> Result<Snapshots> {
-        let for_old = self.hosts.for_other_inputs();
-        let mut loaders = Vec::new();
-        if self.new.is_some() || self.hosts.are_given() {
-            loaders.push((
-                true,
-                Loader::new(Subject::Hosts, self.new.as_slice(), &self.hosts),
-            ));
-        }
-        if self.old.is_some() {
-            loaders.push((
-                false,
-                Loader::new(Subject::Hosts, self.old.as_slice(), &for_old),
-            ));
-        }
-        if self.like && !self.hosts.cluster {
-            loaders.reverse();
-        }
-        let (mut old, mut new, mut workloads, mut classes) = (None, None, None, Vec::new());
-        for (is_new, loader) in loaders {
-            let mut input = loader
-                .vms(workloads.is_none().then_some(&self.vms.vms), VmForm::Any)
-                .classes(classes.is_empty().then_some(&self.classes.class))
-                .load(context)?;
-            *(if is_new { &mut new } else { &mut old }) = Some(input.hosts()?);
-            if workloads.is_none() {
-                workloads = input.whole_workloads_if_any()?;
-            }
-            if classes.is_empty() {
-                classes = input.classes_if_any()?;
-            }
-        }
-        Ok(Snapshots {
-            old: old
-                .or_else(|| new.take())
-                .context("name the earlier snapshot")?,
-            new,
-            workloads,
-            classes,
-        })
-    }
 }
 
 fn describe(page: &mut Page, diff: &FleetDiff, has_vms: bool) {

@@ -56,11 +56,6 @@ impl VmObject {
             _ => Object::Context(ContextObject::decode_as(kind, object)?),
         }))
     }
-
-    /// Reads an object from JSON that is already a tree.
-    pub fn from_value(object: &serde_json::Value) -> Result<Self, Fault> {
-        crate::text::document::from_value(object)
-    }
 }
 
 impl Decode for VmObject {

@@ -60,7 +60,7 @@ impl Visit<'_> {
         parsed: &mut Parsed,
     ) -> Result<(), String> {
         let expander = Expander::new(self.reader.catalog);
-        stream.split_reading_ahead(syntax, |pieces| {
+        stream.split(syntax, |pieces| {
             let read = in_parallel(pieces, |piece| {
                 let key = self.bundle.and_then(|_| ObjectKey::of(piece));
                 (key, self.items(piece, &expander))

@@ -7,7 +7,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use super::{Contents, Found, Reader, Subject, VmForm, Wanted};
 use crate::decode::format::Suspicion;
 use crate::input::entry::Entry;
-use crate::input::manifest::{self, ObjectKey};
+use crate::input::manifest::ObjectKey;
 use crate::input::{Error, bundle, has_extension, place_of};
 
 /// Hosts come back as a [`Found`], since their folders decide which are one. All else goes to the
@@ -109,8 +109,7 @@ impl<'v> Visit<'v> {
         match self.bundle.and_then(|it| path.strip_prefix(it).ok()) {
             Some(within) => bundle::may_describe_vms(within),
             None => {
-                has_extension(path, manifest::EXTENSIONS)
-                    || has_extension(path, &["tar", "tgz", "zip"])
+                has_extension(path, &["json", "yaml", "yml", "tar", "tgz", "zip"])
                     || (self.wanted.vms == Some(VmForm::Any)
                         && has_extension(path, &["conf", "xml"]))
             }

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use hostcap_compute::class;
 use hostcap_compute::platform::{Definitions, ObjectKind};
+use hostcap_compute::text::xml;
 use serde::de::IgnoredAny;
 
 use super::outline::{self, Entry};
@@ -77,7 +78,7 @@ pub(crate) enum Element {
 }
 
 /// What a text that cannot be read may have held.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(crate) struct Suspicion {
     pub(crate) hosts: bool,
     pub(crate) vms: bool,
@@ -86,83 +87,66 @@ pub(crate) struct Suspicion {
     pub(crate) is_cut: bool,
 }
 
-/// The starts of lines by which a wrong text is known, each with what to do.
-const LOOKALIKES: [(&[&str], &str); 15] = [
+/// The starts of lines by which a wrong text is known, with `|` between them, each with what to do.
+const LOOKALIKES: [(&str, &str); 15] = [
     (
-        &["NAME  "],
+        "NAME  ",
         "it seems to be kubectl's table; run `kubectl get nodes -o json` or `kubectl get vm,vmi -o yaml`",
     ),
     (
-        &[
-            "error: ",
-            "Error from server",
-            "The connection to the server",
-            "Unable to connect",
-            "ssh: ",
-            "bash: ",
-            "-bash: ",
-            "sh: ",
-            "sudo: ",
-        ],
+        "error: |Error from server|The connection to the server|Unable to connect|ssh: |bash: |-bash: |sh: |sudo: ",
         "it seems to be a command's error message; run the command again, and save its output",
     ),
     (
-        &["CPU model: "],
+        "CPU model: ",
         "it seems to be `virsh nodeinfo`, which lists no features; run `virsh domcapabilities --virttype kvm`",
     ),
     (
-        &[
-            "flags\t",
-            "flags :",
-            "flags  ",
-            "model name",
-            "cpu family",
-            "fpu ",
-        ],
+        "flags\t|flags :|flags  |model name|cpu family|fpu ",
         "it seems to be a part of /proc/cpuinfo; give all of it, with `cat /proc/cpuinfo`",
     ),
     (
-        &["CPU NODE SOCKET", "CPU SOCKET", "0,0,0,"],
+        "CPU NODE SOCKET|CPU SOCKET|0,0,0,",
         "it seems to be lscpu's table of CPUs; run `LC_ALL=C lscpu` without -e or -p",
     ),
     (
-        &["Getting SMBIOS", "SMBIOS ", "Handle 0x"],
+        "Getting SMBIOS|SMBIOS |Handle 0x",
         "it seems to be dmidecode's output, which lacks most features; run `hostcap probe -o json` or `LC_ALL=C lscpu`",
     ),
     (
-        &["Available CPUs:", "x86 486"],
+        "Available CPUs:|x86 486",
         "it seems to be QEMU's list of models, which says nothing of the host; run `virsh domcapabilities --virttype kvm`",
     ),
     (
-        &["proxmox-ve: ", "pve-manager/"],
+        "proxmox-ve: |pve-manager/",
         "it seems to be `pveversion`, which says nothing of the CPU; run `hostcap collect HOST --out DIR`",
     ),
     (
-        &["VMID NAME", "/usr/bin/kvm "],
+        "VMID NAME|/usr/bin/kvm ",
         "it seems to be `qm list` or `qm showcmd`; give the folder /etc/pve, or `qm config VMID`",
     ),
     (
-        &["Id  ", "Id:  "],
+        "Id  |Id:  ",
         "it seems to be `virsh list` or `virsh dominfo`; give `virsh dumpxml NAME` of each domain",
     ),
     (
-        &["Name:  "],
+        "Name:  ",
         "it seems to be `kubectl describe` of no Node; give `kubectl get vm,vmi -o yaml`",
     ),
     (
-        &[".encoding =", "config.version =", "virtualHW.version ="],
+        ".encoding =|config.version =|virtualHW.version =",
         "it seems to be a VMware VM, and hostcap judges only those of KubeVirt, libvirt and Proxmox",
     ),
     (
-        &["----------------"],
+        "----------------",
         "it seems to be folded by dshbak or clubak; give pdsh's own output, with a host's name on each line",
     ),
     (
-        &["<!DOCTYPE html", "<!doctype html", "<html"],
+        "<!DOCTYPE html|<!doctype html|<html",
         "it is a web page; download the raw file",
     ),
     (
-        &["Coreinfo ", "machdep.cpu.", "CPU Packages: "],
+        "Coreinfo |machdep.cpu.|CPU Packages: ",
         "it seems to describe a Windows, macOS or ESXi machine; boot Linux there, and run `hostcap probe -o json`",
     ),
 ];
@@ -176,7 +160,7 @@ impl Format {
         let syntax = Syntax::of(content)?;
         let start = String::from_utf8_lossy(&content[..content.len().min(START_BYTES)]);
         let line = first_line(content);
-        let is_like = |starts: &[&str]| starts.iter().any(|it| line.starts_with(it));
+        let is_like = |starts: &str| starts.split('|').any(|it| line.starts_with(it));
         let refusal = LOOKALIKES.iter().find(|(starts, _)| is_like(starts));
         let is_container =
             || outline::entries(&start).any(|entry| entry.key == "rootfs" && entry.is_outermost);
@@ -247,7 +231,7 @@ impl Element {
 
 /// A host's `<cpu>` has an `<arch>`, and a guest's has none.
 pub(crate) fn is_guest_cpu(xml: &str) -> bool {
-    outline::xml_root(xml).is_some_and(|(_, children)| children.iter().all(|it| it != "arch"))
+    quick_xml::de::from_str(xml).is_ok_and(|cpu: xml::Cpu| cpu.arch.is_none())
 }
 
 /// kubectl starts an object with its version and kind. If hostcap reads that kind, they spare
@@ -293,16 +277,22 @@ impl Suspicion {
         ..Self::NONE
     };
 
+    fn of_xml(mut text: &str) -> Self {
+        while let Ok(xml::Part::Other(length)) = xml::first_part(text.as_bytes()) {
+            text = text[length..].trim_start();
+        }
+        match Element::of(&String::from_utf8_lossy(xml::root_name(text.as_bytes()))) {
+            Ok(Element::Host) => Self::HOSTS,
+            Ok(Element::Domain) => Self::VMS,
+            Err(_) if text.contains('>') => Self::NONE,
+            _ => Self::CUT,
+        }
+    }
+
     pub(crate) fn of(text: &[u8]) -> Self {
         let text = &*String::from_utf8_lossy(text);
         if text.trim_start().starts_with('<') {
-            return match outline::xml_root(text).map(|(root, _)| Element::of(&root)) {
-                Some(Ok(Element::Cpu)) if is_guest_cpu(text) => Self::CUT,
-                Some(Ok(Element::Host | Element::Cpu)) => Self::HOSTS,
-                Some(Ok(Element::Domain)) => Self::VMS,
-                Some(Err(_)) => Self::NONE,
-                None => Self::CUT,
-            };
+            return Self::of_xml(text.trim_start());
         }
         let entries: Vec<_> = outline::entries(text).collect();
         let outermost = || entries.iter().filter(|entry| entry.is_outermost);

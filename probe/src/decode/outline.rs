@@ -1,7 +1,4 @@
-//! The keys or the root element of a text, which may be only the start of a file, or broken.
-
-use quick_xml::Reader;
-use quick_xml::events::Event;
+//! The keys of JSON or YAML, which may be only the start of a file, or broken.
 
 use crate::input::stream::Syntax;
 
@@ -76,26 +73,4 @@ fn split_string(text: &str) -> (&str, &str) {
         closes
     };
     text.split_once(closes).unwrap_or((text, ""))
-}
-
-/// The name of an XML text's root element, and those of its children. `None` if the text ends or
-/// breaks before its root.
-pub(super) fn xml_root(text: &str) -> Option<(String, Vec<String>)> {
-    let mut reader = Reader::from_str(text);
-    reader.config_mut().expand_empty_elements = true;
-    let mut names = Vec::new();
-    loop {
-        match reader.read_event() {
-            Ok(Event::Start(tag)) => {
-                names.push(tag.local_name().as_ref().to_owned());
-                if names.len() > 1 && reader.read_to_end(tag.name()).is_err() {
-                    break;
-                }
-            }
-            Ok(Event::End(_) | Event::Eof) | Err(_) => break,
-            Ok(_) => {}
-        }
-    }
-    let mut names = names.into_iter();
-    Some((names.next()?, names.collect()))
 }

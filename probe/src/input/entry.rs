@@ -174,12 +174,17 @@ impl Entry {
         }))
     }
 
+    /// The content of a file that is no archive.
+    pub(crate) fn bytes(&self) -> Result<Box<dyn Read>, Error> {
+        match self.open()? {
+            Opened::Bytes(bytes) => Ok(bytes),
+            Opened::Archive(_) => Err(self.error("it is an archive, where one file is needed")),
+        }
+    }
+
     /// The whole text of a file.
     pub(crate) fn text(&self) -> Result<String, Error> {
-        let Opened::Bytes(bytes) = self.open()? else {
-            return Err(self.error("it is an archive, where one file is needed"));
-        };
-        let text = Stream::new(bytes, &|_| {}).and_then(Stream::into_text);
+        let text = Stream::new(self.bytes()?, &|_| {}).and_then(Stream::into_text);
         text.map_err(|cause| self.error(cause))
     }
 }

@@ -1,17 +1,14 @@
 //! Kubernetes objects in JSON and YAML files.
 
-use std::collections::HashSet;
 use std::io::Read;
 use std::path::PathBuf;
 
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use super::entry::{Entry, Opened};
+use super::entry::Entry;
 use super::stream::{Piece, Role, Stream, Syntax};
-use super::{Error, has_extension, place_of};
-
-pub(crate) const EXTENSIONS: &[&str] = &["json", "yaml", "yml"];
+use super::{Error, place_of};
 
 /// One object of a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -79,100 +76,66 @@ impl Head {
     }
 }
 
-/// The objects in JSON or YAML files, in order. Lists are opened, and a folder or archive stands
-/// for its `.json`, `.yaml` and `.yml` files at any depth. Unless `kinds` is empty, objects of
-/// other kinds are skipped. Each path must give at least one object.
-pub fn read<T: DeserializeOwned>(
+/// The objects in JSON or YAML files, in order, with lists opened. Unless `kinds` is empty, objects
+/// of other kinds are skipped. Each file must give at least one object.
+/// [`Reader::contents`](crate::capture::Reader::contents) also reads folders and archives.
+pub fn read<T: DeserializeOwned + Send>(
     paths: &[PathBuf],
     kinds: &[&str],
 ) -> Result<Vec<Manifest<T>>, Error> {
     let mut all = Vec::new();
     for path in paths {
-        let mut objects = Objects::of_kinds(kinds);
-        objects.add_entry(&Entry::on_disk(path), &mut HashSet::new())?;
-        all.extend(objects.at_least_one(&place_of(path))?);
+        all.extend(parse(
+            &place_of(path),
+            Entry::on_disk(path).bytes()?,
+            kinds,
+        )?);
     }
     Ok(all)
 }
 
-/// As [`read`], for a file that is already in memory.
-pub fn parse<T: DeserializeOwned>(
-    file_name: &str,
-    content: &[u8],
+/// As [`read`], for a file that is already open or in memory.
+pub fn parse<T: DeserializeOwned + Send>(
+    file: &str,
+    content: impl Read,
     kinds: &[&str],
 ) -> Result<Vec<Manifest<T>>, Error> {
-    let mut objects = Objects::of_kinds(kinds);
-    objects.add_file(file_name, content)?;
-    objects.at_least_one(file_name)
+    let mut found = Vec::new();
+    let read = Stream::new(content, &|_| {}).and_then(|stream| {
+        let syntax = Syntax::of_manifest(stream.start())?;
+        stream.split(syntax, |pieces| {
+            (pieces.iter()).try_for_each(|piece| add(file, piece, kinds, &mut found))
+        })
+    });
+    read.map_err(|cause| Error::new(file, cause))?;
+    if found.is_empty() {
+        let wanted = kinds.first().unwrap_or(&"object");
+        return Err(Error::new(file, format!("it holds no {wanted}")));
+    }
+    Ok(found)
 }
 
-struct Objects<'a, T> {
-    /// Empty if every kind is wanted.
-    kinds: &'a [&'a str],
-    found: Vec<Manifest<T>>,
-}
-
-impl<'a, T: DeserializeOwned> Objects<'a, T> {
-    fn of_kinds(kinds: &'a [&'a str]) -> Self {
-        let found = Vec::new();
-        Self { kinds, found }
+fn add<T: DeserializeOwned + Send>(
+    file: &str,
+    piece: &Piece,
+    kinds: &[&str],
+    found: &mut Vec<Manifest<T>>,
+) -> Result<(), String> {
+    let document = piece.document()?;
+    let head: Head = piece.decode(&document)?;
+    if head.is_list(piece) {
+        head.check_list(piece)?;
+        let items = piece.inner_items()?;
+        return (items.iter()).try_for_each(|it| add(file, &piece.inner_item(it), kinds, found));
     }
-
-    /// `seen` has the real paths that were read, so that no link leads to one again.
-    fn add_entry(&mut self, entry: &Entry, seen: &mut HashSet<PathBuf>) -> Result<(), Error> {
-        let children = match entry.is_folder() {
-            true => entry.content_children()?,
-            false => match entry.open()? {
-                Opened::Archive(top) => top.content_children()?,
-                Opened::Bytes(bytes) => return self.add_file(&place_of(entry.path()), bytes),
-            },
-        };
-        for child in children {
-            let is_wanted = child.is_folder() || has_extension(child.path(), EXTENSIONS);
-            if is_wanted && child.real_path().is_ok_and(|path| seen.insert(path)) {
-                self.add_entry(&child, seen)?;
-            }
-        }
-        Ok(())
+    match head.kind.as_deref() {
+        _ if kinds.is_empty() => {}
+        Some(kind) if !kinds.contains(&kind) => return Ok(()),
+        None if piece.role != Role::Item => return Err(piece.fault("the object has no kind")),
+        _ => {}
     }
-
-    fn add_file(&mut self, file: &str, content: impl Read) -> Result<(), Error> {
-        let read = Stream::new(content, &|_| {}).and_then(|stream| {
-            let syntax = Syntax::of_manifest(stream.start())?;
-            stream.split(syntax, |pieces| {
-                pieces.iter().try_for_each(|piece| self.add(file, piece))
-            })
-        });
-        read.map_err(|cause| Error::new(file, cause))
-    }
-
-    fn add(&mut self, file: &str, piece: &Piece) -> Result<(), String> {
-        let document = piece.document()?;
-        let head: Head = piece.decode(&document)?;
-        if head.is_list(piece) {
-            head.check_list(piece)?;
-            let items = piece.inner_items()?;
-            return (items.iter()).try_for_each(|item| self.add(file, &piece.inner_item(item)));
-        }
-        match head.kind.as_deref() {
-            _ if self.kinds.is_empty() => {}
-            Some(kind) if !self.kinds.contains(&kind) => return Ok(()),
-            None if piece.role != Role::Item => return Err(piece.fault("the object has no kind")),
-            _ => {}
-        }
-        self.found.push(Manifest {
-            value: piece.decode(&document)?,
-            place: format!("{file}, line {}", piece.line),
-        });
-        Ok(())
-    }
-
-    fn at_least_one(self, place: &str) -> Result<Vec<Manifest<T>>, Error> {
-        let wanted = match self.kinds {
-            _ if !self.found.is_empty() => return Ok(self.found),
-            [] => "object".to_owned(),
-            kinds => kinds.join(" or "),
-        };
-        Err(Error::new(place, format!("it holds no {wanted}")))
-    }
+    let (value, line) = (piece.decode(&document)?, piece.line);
+    let place = format!("{file}, line {line}");
+    found.push(Manifest { value, place });
+    Ok(())
 }

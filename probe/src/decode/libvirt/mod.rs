@@ -22,7 +22,10 @@ pub(crate) fn parse(text: &str, catalog: &Catalog) -> Result<Vec<Host>, String> 
     each_piece(text, |piece| parse_piece(piece, &expander))
 }
 
-fn each_piece<T>(text: &str, read: impl Fn(&Piece) -> Result<T, String>) -> Result<Vec<T>, String> {
+fn each_piece<T: Send>(
+    text: &str,
+    read: impl Fn(&Piece) -> Result<T, String> + Sync,
+) -> Result<Vec<T>, String> {
     let mut all = Vec::new();
     Stream::new(text.as_bytes(), &|_| {})?.split(Syntax::Xml, |pieces| {
         for piece in pieces {

@@ -38,23 +38,8 @@ struct Kept {
 }
 
 impl<R: Read> Stream<'_, R> {
-    /// Hands the pieces to `take`, in order, a batch at a time.
+    /// Hands the pieces to `take`, in order. The next batch is read while other threads take one.
     pub(crate) fn split(
-        self,
-        syntax: Syntax,
-        mut take: impl FnMut(&[Piece]) -> Result<(), String>,
-    ) -> Result<(), String> {
-        let mut cutter = Cutter::new(self, syntax);
-        let mut batch = cutter.cut(Vec::new())?;
-        while !batch.is_last {
-            take(&batch.pieces())?;
-            batch = cutter.read_on(batch.text)?;
-        }
-        take(&batch.pieces())
-    }
-
-    /// As [`split`](Self::split), but the next batch is read while other threads take this one.
-    pub(crate) fn split_reading_ahead(
         self,
         syntax: Syntax,
         mut take: impl FnMut(&[Piece]) -> Result<(), String> + Send,

@@ -25,12 +25,6 @@ impl TryFrom<Value> for VmManifest {
 }
 
 impl VmManifest {
-    /// Whether the object is one of KubeVirt's VMs; Deckhouse has a kind of the same name.
-    pub fn is_vm(object: &Value) -> bool {
-        let api_version = object["apiVersion"].as_str().unwrap_or_default();
-        object["kind"] == "VirtualMachine" && api_version.starts_with("kubevirt.io/")
-    }
-
     /// The whole manifest.
     pub fn json(&self) -> &Value {
         &self.json
@@ -39,11 +33,6 @@ impl VmManifest {
     /// The parts that hostcap reads.
     pub fn vm(&self) -> &VirtualMachine {
         &self.vm
-    }
-
-    /// Drops all but the parts that hostcap reads.
-    pub fn into_vm(self) -> VirtualMachine {
-        self.vm
     }
 }
 
