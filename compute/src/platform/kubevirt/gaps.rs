@@ -72,3 +72,17 @@ impl ClusterContext {
         gaps.collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_denied_kind_of_deckhouse_names_its_own_permission() {
+        let mut context = ClusterContext::default();
+        context.deny(ObjectKind::DeckhouseMigration);
+        assert!(context.is_denied(ObjectKind::Migration));
+        let remedy = &context.gaps()[0].remedy;
+        assert!(remedy.contains("migrations.internal.virtualization.deckhouse.io"), "{remedy}");
+    }
+}
