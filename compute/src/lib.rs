@@ -40,7 +40,7 @@
 //! ```
 //!
 //! Each module uses only those before it: [`text`], [`cpu`], [`k8s`], [`node`], [`host`], [`labels`],
-//! [`fleet`], [`baseline`], [`vm`], [`fit`], [`class`], [`platform`], [`export`] and [`analysis`].
+//! [`fleet`], [`baseline`], [`vm`], [`judge`], [`class`], [`platform`], [`export`] and [`analysis`].
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
@@ -50,9 +50,9 @@ pub mod baseline;
 pub mod class;
 pub mod cpu;
 pub mod export;
-pub mod fit;
 pub mod fleet;
 pub mod host;
+pub mod judge;
 pub mod k8s;
 pub mod labels;
 pub mod node;

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use anyhow::{Result, bail, ensure};
 use hostcap_compute::Fleet;
 use hostcap_compute::analysis::{Destinations, Matrix, Migration};
-use hostcap_compute::fit::{Judged, NEVER_CHECKED};
 use hostcap_compute::host::Host;
+use hostcap_compute::judge::{Judged, NEVER_CHECKED};
 use hostcap_compute::platform::Workloads;
 use hostcap_compute::text::{count, some_of};
 use hostcap_compute::vm::{Answer, Topic, Verdict, Vm};
@@ -263,7 +263,7 @@ impl OneMove<'_> {
             Answer::No => ("No", "cannot move"),
         };
         let whither = match total {
-            1 => self.result.targets[0].hosts[0].to_owned(),
+            1 => self.result.targets[0].hosts.some(1),
             _ => format!(
                 "{} of {}",
                 totals.get(&self.result.answer).unwrap_or(&0),
@@ -282,7 +282,7 @@ impl OneMove<'_> {
                 page.gap();
                 page.wrapped(
                     &format!("{}: ", verdict.answer.as_str()),
-                    some_of(hosts, HOSTS_SHOWN),
+                    hosts.some(HOSTS_SHOWN),
                 );
             }
             write_obstacles(page, verdict);

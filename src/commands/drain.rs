@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result, bail, ensure};
 use hostcap_compute::Fleet;
 use hostcap_compute::analysis::{Drain, DrainOptions, Tool};
-use hostcap_compute::fit::NEVER_CHECKED;
+use hostcap_compute::judge::NEVER_CHECKED;
 use hostcap_compute::k8s::Selector;
 use hostcap_compute::text::count;
 use hostcap_compute::vm::{Kind, Vm};

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use hostcap_compute::analysis::{Cause, ClassChange, NodeMembership, PoolChange};
-use hostcap_compute::fit::Judged;
 use hostcap_compute::fleet::Assumed;
+use hostcap_compute::judge::{HostList, Judged};
 use hostcap_compute::text::{count, some_of};
 use hostcap_compute::vm::{Answer, Finding, Topic, Verdict};
 
@@ -53,13 +53,12 @@ pub(crate) fn assuming(headline: impl Display, assumed: &[Assumed]) -> String {
 pub(crate) struct WordedRefusal<'a> {
     pub(crate) answer: Answer,
     pub(crate) causes: String,
-    /// Sorted.
-    pub(crate) hosts: Vec<&'a str>,
+    pub(crate) hosts: HostList<'a>,
 }
 
 /// In the order of each one's first host.
 pub(crate) fn refusals_in_words<'a>(refusals: &[Judged<'a>]) -> Vec<WordedRefusal<'a>> {
-    let mut by_wording = BTreeMap::<_, Vec<&str>>::new();
+    let mut by_wording = BTreeMap::<_, HostList>::new();
     for Judged { hosts, verdict, .. } in refusals {
         // Beside another vendor or architecture, the rest is noise.
         let decisive = (verdict.blockers.iter()).find(|finding| finding.topic.is_make_of_cpu());
@@ -67,18 +66,17 @@ pub(crate) fn refusals_in_words<'a>(refusals: &[Judged<'a>]) -> Vec<WordedRefusa
             (verdict.obstacles()).filter(|finding| decisive.is_none_or(|only| only == *finding));
         let causes: Vec<_> = findings.map(|finding| finding.naming_up_to(4)).collect();
         let key = (verdict.answer, causes.join("; "));
-        by_wording.entry(key).or_default().extend(hosts);
+        by_wording.entry(key).or_default().add(hosts);
     }
-    let worded = by_wording.into_iter().map(|((answer, causes), mut hosts)| {
-        hosts.sort();
-        WordedRefusal {
+    let worded = by_wording
+        .into_iter()
+        .map(|((answer, causes), hosts)| WordedRefusal {
             answer,
             causes,
             hosts,
-        }
-    });
+        });
     let mut worded: Vec<_> = worded.collect();
-    worded.sort_by_key(|refusal| refusal.hosts.first().copied());
+    worded.sort_by_key(|refusal| refusal.hosts.iter().next());
     worded
 }
 
@@ -153,7 +151,7 @@ pub(crate) fn write_not_checked<'r>(page: &mut Page, gaps: impl IntoIterator<Ite
     merged
         .values()
         .for_each(|gap| page.wrapped("  - ", gap.naming_up_to(3)));
-    page.wrapped("  - ", hostcap_compute::fit::NEVER_CHECKED.join("; "));
+    page.wrapped("  - ", hostcap_compute::judge::NEVER_CHECKED.join("; "));
 }
 
 /// As in `a, b: lacks avx2`.

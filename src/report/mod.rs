@@ -12,10 +12,10 @@ use std::path::Path;
 use anyhow::Result;
 use askama::Template;
 use hostcap_compute::Fleet;
-use hostcap_compute::analysis::{Cause, Check, CheckOptions, Drain, Outcome, Summary};
+use hostcap_compute::analysis::{Cause, Check, CheckOptions, Detail, Drain, Outcome, Summary};
 use hostcap_compute::baseline::{Options, Split};
 use hostcap_compute::cpu::catalog::Catalog;
-use hostcap_compute::fit::NEVER_CHECKED;
+use hostcap_compute::judge::NEVER_CHECKED;
 use hostcap_compute::platform::Rollout;
 use hostcap_compute::text::{count, some_of};
 use hostcap_compute::vm::{Answer, Vm};
@@ -91,7 +91,9 @@ impl<'a> Report<'_, 'a> {
     }
 
     fn judge(&self, vms: &'a [Vm]) -> Result<VmPart<'a>> {
-        let check = self.fleet.check(vms, &CheckOptions::default())?;
+        let mut options = CheckOptions::default();
+        options.detail = Detail::Brief;
+        let check = self.fleet.check(vms, &options)?;
         let picture = picture::Picture::of(self.fleet, vms, &check);
         Ok(VmPart {
             picker: picker::json(&picture, vms, &check)?,

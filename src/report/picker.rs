@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use hostcap_compute::analysis::{Check, Checked, Outcome};
-use hostcap_compute::fit::Judged;
+use hostcap_compute::judge::{HostList, Judged};
 use hostcap_compute::vm::{Answer, Finding, Vm};
 use serde::Serialize;
 
@@ -57,6 +57,8 @@ struct Numbered<T>(HashMap<T, usize>);
 
 struct Builder<'a> {
     hosts: HashMap<&'a str, usize>,
+    /// The tile of each of the fleet's hosts.
+    tiles: Vec<usize>,
     texts: Numbered<String>,
     refusals: Numbered<Refusal>,
     lists: Numbered<Vec<usize>>,
@@ -66,7 +68,10 @@ struct Builder<'a> {
 
 pub(super) fn json<'a>(picture: &Picture<'a>, vms: &[Vm], check: &Check<'a>) -> Result<String> {
     let hosts: Vec<_> = picture.tiles().map(|tile| tile.name).collect();
+    let mut tiles = Vec::from_iter(0..hosts.len());
+    tiles.sort_by_key(|tile| hosts[*tile]);
     let mut builder = Builder {
+        tiles,
         hosts: hosts.iter().copied().zip(0..).collect(),
         texts: Numbered(HashMap::new()),
         refusals: Numbered(HashMap::new()),
@@ -103,7 +108,7 @@ impl<'a> Builder<'a> {
                 self.refusal(
                     rule.verdict.answer,
                     &why.collect::<Vec<_>>().join("; "),
-                    rule.hosts.iter(),
+                    &rule.hosts,
                 )
             });
             let rules = rules.collect();
@@ -118,7 +123,7 @@ impl<'a> Builder<'a> {
         };
         let notes = [
             cpu_of(vm),
-            checked.cause().as_ref().map(in_words).unwrap_or_default(),
+            checked.cause().map(in_words).unwrap_or_default(),
         ];
         let notes = notes
             .into_iter()
@@ -139,24 +144,19 @@ impl<'a> Builder<'a> {
         }
         let worded = refusals_in_words(refusals).into_iter();
         let list = worded
-            .map(|it| self.refusal(it.answer, &it.causes, it.hosts))
+            .map(|it| self.refusal(it.answer, &it.causes, &it.hosts))
             .collect();
         let number = self.lists.number(list);
         self.shared.insert(refusals.as_ptr(), number);
         number
     }
 
-    fn refusal(
-        &mut self,
-        answer: Answer,
-        why: &str,
-        hosts: impl IntoIterator<Item = &'a str>,
-    ) -> usize {
-        let places = hosts
-            .into_iter()
-            .filter_map(|name| self.hosts.get(name).copied());
-        let mut places: Vec<_> = places.collect();
-        places.sort_unstable();
+    fn refusal(&mut self, answer: Answer, why: &str, hosts: &HostList) -> usize {
+        let mut is_refusing = vec![false; self.tiles.len()];
+        hosts
+            .places()
+            .for_each(|host| is_refusing[self.tiles[host]] = true);
+        let places = Vec::from_iter((0..is_refusing.len()).filter(|tile| is_refusing[*tile]));
         let runs = places.chunk_by(|a, b| a + 1 == *b);
         let refusal = Refusal {
             answer,

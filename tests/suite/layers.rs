@@ -8,7 +8,7 @@ use proc_macro2::{Delimiter, TokenStream, TokenTree};
 
 use crate::support::repository;
 
-const COMPUTE: &str = "text < cpu < k8s < node < host < labels < fleet < baseline < vm < fit \
+const COMPUTE: &str = "text < cpu < k8s < node < host < labels < fleet < baseline < vm < judge \
     < class < platform < export < analysis";
 const PROBE: &str = "input < decode cpu_map < capture < live < remote";
 const CONTROLLER: &str = "error < runtime < client crd < owned < read election events \

@@ -8,10 +8,10 @@ use serde::Serialize;
 use crate::baseline::{Options, Pool, pool_key, split};
 use crate::cpu::catalog::Catalog;
 use crate::cpu::{Arch, FeatureSet, Level, Vendor};
-use crate::fit::CpuCheck;
-use crate::fleet::{Group, groups};
+use crate::fleet::{Fleet, Group, groups};
 use crate::host::Host;
-use crate::vm::{Demands, Finding, GuestCpu, Topic, Verdict};
+use crate::judge::Judge;
+use crate::vm::{Demands, Finding, GuestCpu, Kind, Topic, Verdict, Vm};
 
 /// What a change of hosts does to one pool.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
@@ -144,15 +144,14 @@ pub(super) fn pool_changes(
 /// Whether a guest with the CPU of the `old` pool runs on every host after the change. What was in
 /// doubt before is no effect of the change, and is left out.
 fn earlier_cpu_verdict(catalog: &Catalog, old: &Pool, sides: [&Option<Vec<&Host>>; 2]) -> Verdict {
-    let check = CpuCheck {
-        catalog,
-        cpu: &GuestCpu::of_pool(old),
-        demands: &Demands::default(),
-    };
+    let mut demands = Demands::default();
+    demands.guest.cpu = GuestCpu::of_pool(old);
+    let vm = Vm::new("", Kind::Described, demands);
     let [before, after] = sides.map(|hosts| {
-        let mut all = Verdict::default();
-        for group in groups(hosts.iter().flatten().copied()) {
-            all.merge(&check.on(&group));
+        let fleet = Fleet::of_chosen(catalog, hosts.iter().flatten().copied());
+        let (judge, mut all) = (Judge::new(&fleet, [&vm]), Verdict::default());
+        for (_, verdict) in judge.starts(0).refusals(&judge.hosts.targets) {
+            all.merge(&verdict);
         }
         all
     });

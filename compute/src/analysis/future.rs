@@ -59,7 +59,7 @@ impl Fleet<'_> {
             }
         }
         let mut records = Vec::new();
-        for group in self.groups() {
+        for group in &self.groups() {
             let mut losses = removed_by(&update.stack, group);
             losses.features |= &update.lose;
             for (_, lost) in sampled
@@ -104,8 +104,7 @@ impl Fleet<'_> {
         }
         // It would be installed like the others, and so have the longest list of machine types.
         if record.hypothetical {
-            let hosts = self.groups().iter().map(Group::first);
-            let known = hosts.filter_map(|host| host.machine_types.as_ref());
+            let known = self.hosts().filter_map(|host| host.machine_types.as_ref());
             record.machine_types = known.max_by_key(|types| types.len()).cloned();
         }
         if record.node.is_some() {

@@ -1,15 +1,16 @@
 //! What a change of hosts does to VMs.
 
-use std::collections::{BTreeSet, HashMap};
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, PoisonError};
 
+use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Cause, Checked, HostList};
-use crate::fit::Judged;
+use super::Cause;
 use crate::fleet::{Assumed, Fleet};
-use crate::host::Host;
+use crate::judge::{HostId, HostIndex, HostList, HostSet, Judge, Outlook, Role};
+use crate::k8s::Interner;
 use crate::vm::{Answer, Finding, Kind, Topic, Vm};
 
 /// A VM that has fewer hosts than it had.
@@ -62,143 +63,138 @@ pub struct Tally {
     pub no: usize,
 }
 
-/// The hosts that a list lost, and why.
-type Loss<'a> = (HostList<'a>, BTreeSet<Finding>);
-
 impl<'a> Fleet<'a> {
     /// The VMs that can use fewer hosts of `after` than of this fleet.
     pub(crate) fn harmed_vms(&self, after: &Self, vms: &'a [Vm]) -> Vec<HarmedVm<'a>> {
-        let [before, after] = [self, after].map(|fleet| {
-            fleet
-                .for_comparison()
-                .check_since(self, vms, &BTreeSet::new(), None)
-        });
-        // Like VMs share their lists, so each pair of lists is compared once.
-        let mut losses = HashMap::new();
-        let mut harmed = Vec::new();
-        for (before, after) in before.iter().zip(&after) {
-            let routes = before
-                .moves
-                .first()
-                .zip(after.moves.first())
-                .zip(after.blocked.as_ref());
-            let key = (
-                before.starts_on.address(),
-                routes.map(|((was, _), _)| was.to.address()),
-            );
-            let (starts, moves, reasons) = losses.entry(key).or_insert_with(|| {
-                let (starts, mut reasons) =
-                    loss(&before.starts_on, &after.starts_on, &after.refused);
-                let (moves, more) = routes
-                    .map(|((was, is), blocked)| loss(&was.to, &is.to, blocked))
-                    .unwrap_or_default();
-                reasons.extend(more);
-                (starts, moves, reasons.into_iter().collect::<Arc<[_]>>())
-            });
-            let moves = moves.leaving(after.host.as_slice());
-            if starts.is_empty() && moves.is_empty() {
-                continue;
+        let [was, is] = [self, after].map(Fleet::for_comparison);
+        let (before, after) = rayon::join(|| Judge::new(&was, vms), || was.judge_later(&is, vms));
+        let (hosts, shared) = (HostList::of(self), Mutex::new(Interner::default()));
+        let harm = |(id, vm): (_, &'a Vm)| {
+            let mut reasons = BTreeSet::new();
+            let mut compare = |had: HostSet, has: &Outlook| {
+                let lost = had - has.takers();
+                let refusals = has.refusals_in_brief(&(&lost & &after.hosts.targets));
+                reasons.extend(refusals.iter().flat_map(|(_, it)| it.obstacles().cloned()));
+                if !lost.is_subset(&after.hosts.targets) {
+                    let remedy = "bring the host back, or capture it too";
+                    reasons.insert(Finding::new(Topic::Evidence, "the host is gone", remedy));
+                }
+                lost
+            };
+            let starts = after.starts(id);
+            let lost_starts = compare(before.starts(id).takers().clone(), &starts);
+            let (mut left, mut lost_moves) = (starts.answer(), HostSet::default());
+            if let Some(source) = before.host_of(id) {
+                let moves = after.moves(id, self.as_it_was(source));
+                lost_moves = compare(before.moves(id, source).other_takers(), &moves);
+                if !lost_moves.is_empty() {
+                    left = left.max(
+                        moves
+                            .best_of(&moves.others().without(source))
+                            .unwrap_or(Answer::No),
+                    );
+                }
             }
-            let is_stuck = !moves.is_empty() && routes.is_some_and(|((_, is), _)| is.to.is_empty());
-            let left = is_stuck
-                .then(|| after.can_move.unwrap_or(Answer::No))
-                .max(Some(after.can_start));
-            harmed.push(HarmedVm {
-                name: after.name,
-                kind: after.kind,
-                broken: left == Some(Answer::No),
-                unknown: left == Some(Answer::Unknown),
-                no_longer_starts_on: starts.clone(),
-                no_longer_moves_to: moves,
-                reasons: reasons.clone(),
-            });
-        }
-        harmed
+            (!lost_starts.is_empty() || !lost_moves.is_empty()).then(|| {
+                let mut reasons = Arc::from_iter(reasons);
+                shared
+                    .lock()
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .share(&mut reasons);
+                HarmedVm {
+                    name: &vm.name,
+                    kind: vm.kind,
+                    broken: left == Answer::No,
+                    unknown: left == Answer::Unknown,
+                    no_longer_starts_on: hosts.only(&lost_starts),
+                    no_longer_moves_to: hosts.only(&lost_moves),
+                    reasons,
+                }
+            })
+        };
+        vms.par_iter().enumerate().filter_map(harm).collect()
     }
 
     /// For each host that `after` has beyond this fleet: how many of the VMs could start on it, and
     /// how many could move to it.
     pub fn uptake(&self, after: &Self, vms: &'a [Vm]) -> Vec<Uptake<'a>> {
-        let checked = after.check_since(self, vms, &BTreeSet::new(), None);
+        let (before, judge) = (HostIndex::of(self), self.judge_later(after, vms));
         let added = after.hosts().filter(|host| self.find(&host.name).is_none());
-        let of_host = |host: &'a Host| {
-            let mut uptake = Uptake::of(&host.name, &checked);
-            uptake.assumed = after.assumed();
-            if host.hypothetical {
-                let is_open = |cause: &&mut Cause| cause.finding.wants_host_evidence;
-                for cause in uptake.causes.iter_mut().filter(is_open) {
-                    cause.finding.remedy = "add a capture of a real machine of this kind".into();
-                }
+        let uptake = added.filter_map(|host| {
+            let target = HostSet::from_iter([judge.hosts.find(&host.name)?]);
+            let answers = Vec::from_par_iter(vms.par_iter().enumerate().map(|(id, vm)| {
+                let source = vm.runs_on(None).and_then(|name| before.find_vm_host(name));
+                let (starts, moves) = (
+                    judge.starts(id),
+                    source.map(|it| judge.moves(id, self.as_it_was(it))),
+                );
+                let outlooks = [Some(&starts), moves.as_ref()];
+                let cause = outlooks
+                    .iter()
+                    .find_map(|it| (*it)?.nearest_refusal(&target));
+                (
+                    outlooks.map(|it| it?.best_of(&target)),
+                    cause.map(|(_, cause)| cause),
+                )
+            }));
+            let causes = vms.iter().zip(&answers);
+            let mut causes =
+                Cause::gather(causes.filter_map(|(vm, (_, it))| Some((&*vm.name, it.as_ref()?))));
+            for cause in causes
+                .iter_mut()
+                .filter(|it| host.hypothetical && it.finding.wants_host_evidence)
+            {
+                cause.finding.remedy = "add a capture of a real machine of this kind".into();
             }
-            uptake
-        };
-        added.map(of_host).collect()
+            let [start, moves] =
+                [0, 1].map(|side| Tally::of(answers.iter().filter_map(|it| it.0[side])));
+            Some(Uptake {
+                host: &host.name,
+                assumed: after.assumed(),
+                start,
+                moves,
+                causes,
+            })
+        });
+        uptake.collect()
     }
-}
 
-impl<'a> Uptake<'a> {
-    fn of(host: &'a str, vms: &[Checked<'a>]) -> Self {
-        let (mut start, mut moves, mut causes) = (Tally::default(), Tally::default(), Vec::new());
-        for vm in vms {
-            let refusal = start.count(refusal_of(host, &vm.refused));
-            let blocked = vm.blocked.as_ref().filter(|_| vm.can_move.is_some());
-            let obstacle = blocked.and_then(|blocked| moves.count(refusal_of(host, blocked)));
-            let refusal = refusal.or(obstacle);
-            causes.extend(refusal.map(|finding| (vm.name, finding)));
-        }
-        Self {
-            host,
-            assumed: Vec::new(),
-            start,
-            moves,
-            causes: Cause::gather(causes),
-        }
+    /// A judge of a later fleet, in which this fleet's hosts keep their numbers. They also follow
+    /// [as they were](Self::as_it_was), since a running VM keeps the CPU that it got then.
+    fn judge_later<'j>(&'j self, later: &'j Self, vms: &'j [Vm]) -> Judge<'j> {
+        let kept = self.hosts().map(|was| {
+            later
+                .find(&was.name)
+                .map_or((was, Role::Earlier), |is| (is, Role::Target))
+        });
+        let earlier = self
+            .hosts()
+            .chain(self.unselected())
+            .map(|was| (was, Role::Earlier));
+        let added = later.hosts().filter(|is| self.find(&is.name).is_none());
+        let hosts = HostIndex::starting_with(
+            later,
+            kept,
+            earlier.chain(added.map(|is| (is, Role::Target))),
+        );
+        Judge::with_hosts(later, hosts, vms.iter().map(|vm| (vm, vm.runs_on(None))))
+    }
+
+    fn as_it_was(&self, host: HostId) -> HostId {
+        self.hosts().len() + host
     }
 }
 
 impl Tally {
-    /// Counts one VM, and returns the main cause of its refusal.
-    fn count(&mut self, refusal: Option<&Judged>) -> Option<Finding> {
-        match refusal.map_or(Answer::Yes, |judged| judged.verdict.answer) {
-            Answer::Yes => self.yes += 1,
-            Answer::Unknown => self.unknown += 1,
-            Answer::No => self.no += 1,
+    fn of(answers: impl Iterator<Item = Answer>) -> Self {
+        let mut tally = Self::default();
+        for answer in answers {
+            match answer {
+                Answer::Yes => tally.yes += 1,
+                Answer::Unknown => tally.unknown += 1,
+                Answer::No => tally.no += 1,
+            }
         }
-        refusal?.verdict.main_obstacle()
+        tally
     }
-}
-
-fn refusal_of<'j, 'a>(host: &str, refusals: &'j [Judged<'a>]) -> Option<&'j Judged<'a>> {
-    refusals
-        .iter()
-        .find(|judged| judged.hosts.binary_search(&host).is_ok())
-}
-
-fn loss<'a>(was: &HostList<'a>, is: &HostList<'a>, refusals: &[Judged]) -> Loss<'a> {
-    // The whole lists count here, since each VM leaves another host out of them.
-    let lost: Vec<_> = was
-        .names
-        .iter()
-        .copied()
-        .filter(|name| is.names.binary_search(name).is_err())
-        .collect();
-    let mut reasons = BTreeSet::new();
-    let mut explained = 0;
-    for judged in refusals {
-        let hosts = judged
-            .hosts
-            .iter()
-            .filter(|host| lost.binary_search(host).is_ok())
-            .count();
-        explained += hosts;
-        reasons.extend(judged.verdict.obstacles().filter(|_| hosts > 0).cloned());
-    }
-    if explained < lost.len() {
-        reasons.insert(Finding::new(
-            Topic::Evidence,
-            "the host is gone",
-            "bring the host back, or capture it too",
-        ));
-    }
-    (HostList::new(lost), reasons)
 }

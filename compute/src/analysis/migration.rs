@@ -1,16 +1,23 @@
 //! Whether a running VM can move from one host to others.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
-
 use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::check::no_pods_given;
-use crate::fit::{Judge, Judged, Ledger, by_verdict};
-use crate::fleet::{Assumed, Fleet, Group, GroupSummary, TooManyGroups};
+use crate::fleet::{Assumed, Fleet, Group, GroupSummary};
 use crate::host::Host;
+use crate::judge::{HostIndex, HostList, HostSet, Judge, Judged, Role, Source};
 use crate::vm::{Answer, Finding, Topic, Verdict, Vm};
+
+/// The size of a matrix grows with the square of the number of groups.
+const MOST_GROUPS: usize = 500;
+
+/// A matrix was asked of too many unlike hosts.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "these hosts have {0} distinct CPUs, and all pairs are compared only of up to {MOST_GROUPS}; choose some with a selector"
+)]
+pub struct TooManyGroups(usize);
 
 /// A move that [`Fleet::can_migrate`] is asked about.
 #[derive(Clone, Debug)]
@@ -19,6 +26,7 @@ pub struct Migration<'a> {
     from: &'a Host,
     started_on: &'a Host,
     to: Option<Vec<&'a Host>>,
+    beside: &'a [Vm],
 }
 
 /// The verdicts on one VM's move.
@@ -59,12 +67,19 @@ impl<'a> Migration<'a> {
             from: host,
             started_on: host,
             to: None,
+            beside: &[],
         }
     }
 
     /// Names the host whose CPU the VM started with, if it has moved since.
     pub fn started_on(mut self, host: &'a Host) -> Self {
         self.started_on = host;
+        self
+    }
+
+    /// Gives the cluster's other VMs, whose pod affinity can keep this one off a host.
+    pub fn beside(mut self, vms: &'a [Vm]) -> Self {
+        self.beside = vms;
         self
     }
 
@@ -83,39 +98,35 @@ impl<'a> Fleet<'a> {
             from,
             started_on,
             to,
+            beside,
         } = migration;
-        let address = std::ptr::from_ref::<Host>;
-        let named: Option<HashSet<_>> = to
-            .as_ref()
-            .map(|to| to.iter().map(|host| address(host)).collect());
-        let is_target = |host: &&&Host| match &named {
-            Some(named) => named.contains(&address(host)),
-            None => address(host) != address(from),
-        };
-        let (judge, first) = (
-            Judge::new(self, vm.live_demands()),
-            Group::of_one(started_on),
+        let count = self.hosts().len();
+        let stand_ins = [from, started_on].map(|host| (*host, Role::Earlier));
+        let hosts = HostIndex::starting_with(
+            self,
+            self.hosts().map(|host| (host, Role::Target)),
+            stand_ins,
         );
-        let verdicts = judge.moves(&first, &Group::of_one(from));
-        let of_pods = self.pod_rules(vm, from);
-        let mut judged = Vec::new();
-        for (cell, verdict) in judge.cells().iter().zip(verdicts) {
-            let mut by_rules = BTreeMap::<_, Vec<_>>::new();
-            for host in cell.hosts.hosts().iter().filter(is_target) {
-                by_rules
-                    .entry(of_pods.get(&*host.name))
-                    .or_default()
-                    .push(&*host.name);
-            }
-            judged.extend(by_rules.into_iter().map(|(rules, hosts)| {
-                let mut verdict = verdict.clone();
-                rules.inspect(|rules| verdict.merge(rules));
-                (verdict, hosts)
-            }));
-        }
-        let targets = by_verdict(judged);
+        let source = Source {
+            now: self.place_of(from).unwrap_or(count),
+            first: self.place_of(started_on).unwrap_or(count + 1),
+        };
+        let others = beside.iter().filter(|other| other.name != vm.name);
+        let placed = [(vm, Some(&*from.name))]
+            .into_iter()
+            .chain(others.map(|it| (it, it.runs_on(None))));
+        let judge = Judge::with_hosts(self, hosts, placed);
+        let outlook = judge.moves(0, source);
+        let asked = match to {
+            Some(named) => named
+                .iter()
+                .filter_map(|host| self.place_of(host))
+                .collect(),
+            None => outlook.others(),
+        };
+        let targets = HostList::of(self).judged(outlook.verdicts(&asked));
         let answers = targets.iter().map(|judged| judged.verdict.answer);
-        let answer = if named.is_some() {
+        let answer = if to.is_some() {
             answers.max()
         } else {
             answers.min()
@@ -125,73 +136,51 @@ impl<'a> Fleet<'a> {
             assumed: self.assumed(),
             from: &from.name,
             started_on: &started_on.name,
-            warnings: if vm.demands.stands_for_any {
+            warnings: if vm.demands.guest.is_generic_vm {
                 Vec::new()
             } else {
-                judge.review(Some(&first))
+                judge.review(0, Some(source.first), &judge.starts(0))
             },
             targets,
         }
     }
 
-    /// By each host's name, what the rules between pods say of a VM that comes from `from`.
-    fn pod_rules(&self, vm: &Vm, from: &Host) -> HashMap<&'a str, Verdict> {
-        if !self.has_pod_rules(std::slice::from_ref(vm)) {
-            return HashMap::new();
-        }
-        let hosts: Vec<_> = self.hosts().collect();
-        let source = hosts.iter().position(|host| std::ptr::eq(*host, from));
-        let ledger = Ledger::new(self, &hosts, &[(vm, source)], 100);
-        let rules = &ledger.inter_pod;
-        if !rules.has_rules(0) {
-            return HashMap::new();
-        }
-        let fences = rules.fences(0);
-        let of_host = |(at, host): (usize, &&'a Host)| {
-            let mut verdict = Verdict::default();
-            if self.pods().is_empty() {
-                verdict.add_not_checked(no_pods_given());
-            } else {
-                (rules.broken(&fences, at)).for_each(|rule| rules.word(0, rule, &mut verdict));
-            }
-            (
-                &*host.name,
-                if self.is_strict() {
-                    verdict.strict()
-                } else {
-                    verdict
-                },
-            )
-        };
-        hosts.iter().enumerate().map(of_host).collect()
-    }
-
     /// The verdicts between all pairs of groups, for a VM that started on the first of each pair.
     pub fn migration_matrix(&self, vm: &Vm) -> Result<Matrix<'a>, TooManyGroups> {
-        self.ensure_few_groups()?;
-        Ok(self.matrix_of(vm, self.groups()))
+        match self.groups() {
+            groups if groups.len() > MOST_GROUPS => Err(TooManyGroups(groups.len())),
+            groups => Ok(self.matrix_of(vm, &groups)),
+        }
     }
 
     /// As [`migration_matrix`](Self::migration_matrix), between these groups of the fleet's hosts.
     pub fn matrix_of(&self, vm: &Vm, groups: &[Group<'a>]) -> Matrix<'a> {
-        let judge = Judge::new(self, vm.live_demands());
-        let holds =
-            |group: &Group, host: &Host| group.hosts().iter().any(|own| std::ptr::eq(*own, host));
-        let column = |host: &Host| groups.iter().position(|group| holds(group, host));
-        let columns: Vec<_> = judge
-            .cells()
-            .iter()
-            .map(|cell| column(cell.hosts.first()))
-            .collect();
-        let row = |(at, from): (usize, &Group<'a>)| {
+        let judge = Judge::with_hosts(self, HostIndex::of(self), [(vm, None)]);
+        let members = |group: &Group| {
+            group
+                .hosts()
+                .iter()
+                .filter_map(|it| self.place_of(it))
+                .collect()
+        };
+        let members: Vec<HostSet> = groups.iter().map(members).collect();
+        let startable = judge
+            .starts_as(0, vm.live_demands())
+            .without_pod_rules()
+            .possible();
+        let row = |from: &HostSet| {
             let mut row = vec![Verdict::default(); groups.len()];
-            for (column, verdict) in columns.iter().zip(judge.moves(from, from)) {
-                column.inspect(|column| row[*column].merge(&verdict));
+            for (source, _) in judge.like_sources(vm.live_demands()).divide(from) {
+                let outlook = judge.moves(0, source);
+                for (cell, to) in row.iter_mut().zip(&members) {
+                    outlook
+                        .verdicts(to)
+                        .iter()
+                        .for_each(|(_, verdict)| cell.merge(verdict));
+                }
             }
-            let cells = judge.cells().iter().zip(&columns);
-            let mut own = cells.filter(|(_, column)| **column == Some(at));
-            if own.all(|(cell, _)| cell.start.answer == Answer::No) {
-                let remedy = vm.demands.common_model_remedy();
+            if !from.meets(&startable) {
+                let remedy = vm.demands.guest.common_model_remedy();
                 let finding = Finding::new(
                     Topic::Definition,
                     "the VM cannot start on the source",
@@ -205,7 +194,7 @@ impl<'a> Fleet<'a> {
         Matrix {
             assumed: self.assumed(),
             groups: groups.iter().map(Group::summary).collect(),
-            verdicts: groups.par_iter().enumerate().map(row).collect(),
+            verdicts: members.par_iter().map(row).collect(),
         }
     }
 }

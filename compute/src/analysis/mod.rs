@@ -11,7 +11,6 @@ mod diff;
 mod drain;
 mod fleet_diff;
 mod future;
-mod host_list;
 mod impact;
 mod migration;
 mod plan;
@@ -26,8 +25,8 @@ pub use diff::{Capabilities, Delta, Diff, HostChange};
 pub use plan::{Plan, PlanError, PlannedPool, PoolSummary, Request, Step, TooFewPools, plan};
 
 pub use check::{
-    Cause, Check, CheckError, CheckOptions, Checked, FailOn, KeptOff, Move, Outcome, Problem,
-    Stranded, Summary,
+    Cause, Check, CheckOptions, Checked, Detail, FailOn, KeptOff, Move, Outcome, Problem, Stranded,
+    Summary,
 };
 pub use drain::{
     Blocked, Drain, DrainError, DrainOptions, DrainSummary, HostRoom, PlannedMove, Refusers,
@@ -35,7 +34,6 @@ pub use drain::{
 };
 pub use fleet_diff::{DiffOptions, FleetDiff};
 pub use future::{Update, UpdateError};
-pub use host_list::HostList;
 pub use impact::{HarmedVm, Tally, Uptake};
-pub use migration::{Destinations, Matrix, Migration};
+pub use migration::{Destinations, Matrix, Migration, TooManyGroups};
 pub use targets::{MigrationTargets, TargetCount};

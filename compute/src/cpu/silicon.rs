@@ -35,6 +35,11 @@ pub struct Cpu {
 }
 
 impl Cpu {
+    /// The family, model and stepping, which name the very part.
+    pub(crate) fn signature(&self) -> Option<(Option<u32>, u32, Option<u32>)> {
+        Some((self.family, self.model?, self.stepping))
+    }
+
     /// The silicon as evidence of what a guest can get; `None` if no feature is known.
     pub(crate) fn offer(&self) -> Option<Offer<'_>> {
         (!self.features.is_empty()).then_some(Offer {

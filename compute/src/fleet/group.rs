@@ -1,6 +1,6 @@
 //! Groups of like hosts. A fleet has few distinct CPUs, so every analysis works on these.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::hash::Hash;
 use std::sync::Arc;
 
@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::LabelDoubt;
-use crate::cpu::{Evidence, FeatureSet, Level, Offer, Tsc, Vendor, has_models};
-use crate::host::{Host, kernel_series};
+use crate::cpu::{Evidence, FeatureSet, Level, Offer, Vendor, has_models};
+use crate::host::Host;
 use crate::text::{count, some_of};
 
 /// Hosts that offer a guest the same CPU, address width and machine types. Their clocks,
@@ -18,26 +18,6 @@ use crate::text::{count, some_of};
 pub struct Group<'a> {
     /// Sorted by name, and never empty.
     hosts: Vec<&'a Host>,
-    clocks: Vec<Option<Tsc>>,
-    kernels: BTreeSet<(u32, u32)>,
-    signatures: BTreeSet<Option<Signature>>,
-}
-
-/// A CPU's family, model and stepping.
-type Signature = (Option<u32>, u32, Option<u32>);
-
-pub(crate) fn signature(host: &Host) -> Option<Signature> {
-    Some((host.cpu.family, host.cpu.model?, host.cpu.stepping))
-}
-
-/// What a move away from a host depends on, and like hosts can differ in: the very part, which a
-/// passed-through CPU is, and whether a Node's kubelet and virt-handler answer.
-pub(crate) fn as_source(host: &Host) -> impl Ord + use<> {
-    let state = host
-        .node
-        .as_ref()
-        .map(|node| (node.ready, node.is_marked_unschedulable()));
-    (signature(host), state)
 }
 
 /// A group as results name it.
@@ -52,7 +32,7 @@ pub struct GroupSummary<'a> {
 
 /// Sorts hosts into groups: by architecture and vendor, and then the poorest CPU first.
 pub fn groups<'a>(hosts: impl IntoIterator<Item = &'a Host>) -> Vec<Group<'a>> {
-    let (mut guests, mut machines) = (Ids::default(), Ids::default());
+    let (mut guests, mut machines) = (Numbering::default(), Numbering::default());
     let mut alike = HashMap::<_, Vec<_>>::new();
     for host in hosts {
         let cpu = &*host.cpu;
@@ -80,12 +60,12 @@ pub fn groups<'a>(hosts: impl IntoIterator<Item = &'a Host>) -> Vec<Group<'a>> {
 }
 
 /// Numbers equal values alike, and hashes each shared one only once.
-struct Ids<'a, T: ?Sized> {
+pub(crate) struct Numbering<'a, T: ?Sized> {
     by_address: HashMap<*const T, usize>,
     by_value: HashMap<&'a T, usize>,
 }
 
-impl<T: ?Sized> Default for Ids<'_, T> {
+impl<T: ?Sized> Default for Numbering<'_, T> {
     fn default() -> Self {
         Self {
             by_address: HashMap::new(),
@@ -94,8 +74,8 @@ impl<T: ?Sized> Default for Ids<'_, T> {
     }
 }
 
-impl<'a, T: ?Sized + Eq + Hash> Ids<'a, T> {
-    fn of(&mut self, value: &'a Arc<T>) -> usize {
+impl<'a, T: ?Sized + Eq + Hash> Numbering<'a, T> {
+    pub(crate) fn of(&mut self, value: &'a Arc<T>) -> usize {
         let next = self.by_value.len();
         let entry = self.by_address.entry(Arc::as_ptr(value));
         *entry.or_insert_with(|| *self.by_value.entry(value).or_insert(next))
@@ -105,16 +85,7 @@ impl<'a, T: ?Sized + Eq + Hash> Ids<'a, T> {
 impl<'a> Group<'a> {
     fn new(mut hosts: Vec<&'a Host>) -> Self {
         hosts.sort_by_key(|host| &host.name);
-        let mut clocks: Vec<_> = hosts.iter().map(|host| host.tsc).collect();
-        clocks.sort_by_key(|tsc| tsc.map(|tsc| (tsc.frequency_hz, tsc.scalable)));
-        clocks.dedup();
-        let kernels = hosts.iter().filter_map(|h| h.kernel.release.as_deref());
-        Self {
-            kernels: kernels.filter_map(kernel_series).collect(),
-            signatures: hosts.iter().map(|host| signature(host)).collect(),
-            clocks,
-            hosts,
-        }
+        Self { hosts }
     }
 
     /// A group of a single host.
@@ -177,26 +148,6 @@ impl<'a> Group<'a> {
         }
     }
 
-    /// The distinct clocks, slowest first; `None` for hosts whose clock is unknown.
-    pub(crate) fn clocks(&self) -> &[Option<Tsc>] {
-        &self.clocks
-    }
-
-    /// The distinct kernel series, as major and minor version.
-    pub(crate) fn kernels(&self) -> &BTreeSet<(u32, u32)> {
-        &self.kernels
-    }
-
-    /// Whether all hosts of both groups have the very same CPU; `None` if that is not known.
-    pub(crate) fn has_part_of(&self, other: &Group) -> Option<bool> {
-        let [ours, theirs] = [&self.signatures, &other.signatures];
-        let differs = |part| theirs.iter().flatten().any(|other| other != part);
-        if ours.iter().flatten().any(differs) {
-            return Some(false);
-        }
-        (!ours.contains(&None) && !theirs.contains(&None)).then_some(true)
-    }
-
     /// Divides the group by something in which its hosts differ, in the order of their first hosts.
     pub(crate) fn split_by<K: Eq + Hash>(&self, mut key: impl FnMut(&'a Host) -> K) -> Vec<Self> {
         let mut parts = indexmap::IndexMap::<K, Vec<_>>::new();
@@ -204,19 +155,6 @@ impl<'a> Group<'a> {
             parts.entry(key(host)).or_default().push(*host);
         }
         parts.into_values().map(Self::new).collect()
-    }
-
-    /// As [`split_by`](Self::split_by), in the order of the keys and with them.
-    pub(crate) fn split_with_keys<K: Ord>(
-        &self,
-        mut key: impl FnMut(&'a Host) -> K,
-    ) -> Vec<(K, Self)> {
-        let mut parts = BTreeMap::<K, Vec<_>>::new();
-        for host in &self.hosts {
-            parts.entry(key(host)).or_default().push(*host);
-        }
-        let parts = parts.into_iter();
-        parts.map(|(key, hosts)| (key, Self::new(hosts))).collect()
     }
 }
 

@@ -2,9 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
-use std::sync::{Arc, OnceLock};
-
-use foldhash::HashMap;
+use std::sync::Arc;
 
 use super::reads::Reads;
 use super::{Assumed, Census, Flaw, Gap, Group, groups, is_virtualization_host, runs_virt_handler};
@@ -15,9 +13,6 @@ use crate::k8s::{Namespace, Pod, Policies, Selector};
 use crate::node::Node;
 use crate::text::nearest;
 
-/// Time and memory for all pairs grow with the square of the number of groups.
-const MOST_GROUPS_IN_PAIRS: usize = 500;
-
 /// The hosts that VMs can run on. Every question about them is a method of this type; the
 /// [crate's first page](crate) has an example.
 ///
@@ -27,16 +22,14 @@ const MOST_GROUPS_IN_PAIRS: usize = 500;
 pub struct Fleet<'a> {
     catalog: Cow<'a, Catalog>,
     /// Sorted by name.
-    members: Vec<Member<'a>>,
+    members: Vec<&'a Host>,
     /// The hosts that a selector took out. VMs may still run on them.
-    unselected: Vec<Member<'a>>,
+    unselected: Vec<&'a Host>,
     /// The Nodes that are no virtualization hosts, sorted by name.
     others: Vec<&'a Host>,
     /// Those of them that a selector took out. They still vote in the cluster's quorums.
     unselected_others: Vec<&'a Host>,
     has_virt_handler: bool,
-    /// Of all schedulable hosts, with the name of the one that has it.
-    lowest_tsc: Option<(u64, &'a str)>,
     is_strict: bool,
     assumed: BTreeSet<Assumed>,
     gaps: &'a [Gap],
@@ -44,15 +37,6 @@ pub struct Fleet<'a> {
     namespaces: Vec<&'a Namespace>,
     policies: &'a Policies,
     reads: Arc<Reads<'a>>,
-    groups: OnceLock<Vec<Group<'a>>>,
-    /// Each member's place, by the address of its host.
-    places: OnceLock<HashMap<usize, usize>>,
-}
-
-#[derive(Clone, Debug)]
-struct Member<'a> {
-    host: &'a Host,
-    node: OnceLock<Arc<Node>>,
 }
 
 /// A name that no virtualization host of the fleet has.
@@ -63,13 +47,6 @@ pub struct UnknownHost {
     nearest: Option<String>,
 }
 
-/// A question that compares all pairs of hosts was put to too many unlike ones.
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "these hosts have {0} distinct CPUs, and all pairs are compared only of up to {MOST_GROUPS_IN_PAIRS}; choose some with a selector"
-)]
-pub struct TooManyGroups(usize);
-
 impl<'a> Fleet<'a> {
     /// A fleet of these hosts, with the built-in catalog. Nodes that are no virtualization hosts
     /// are [left out](Self::left_out).
@@ -78,37 +55,24 @@ impl<'a> Fleet<'a> {
     }
 
     /// A fleet in which all of these hosts take part, for a caller that has chosen them already.
-    pub(crate) fn of_chosen(catalog: &Catalog, hosts: impl IntoIterator<Item = &'a Host>) -> Self {
-        let builtin = Catalog::builtin();
-        let mut fleet = Self::of_members(hosts, false);
-        if !std::ptr::eq(catalog, builtin) {
-            fleet.catalog = Cow::Owned(catalog.clone());
-        }
-        fleet
+    pub(crate) fn of_chosen(
+        catalog: &'a Catalog,
+        hosts: impl IntoIterator<Item = &'a Host>,
+    ) -> Self {
+        Self::of_members(hosts, false).with_catalog(catalog)
     }
 
     fn of_members(hosts: impl IntoIterator<Item = &'a Host>, leaves_out: bool) -> Self {
-        let member = |host| Member {
-            host,
-            node: OnceLock::new(),
-        };
-        let mut members: Vec<_> = hosts.into_iter().map(member).collect();
-        members.sort_by_key(|member| &member.host.name);
-        let reads = Reads::of(members.iter().map(|member| member.host));
-        let has_virt_handler = runs_virt_handler(members.iter().map(|member| member.host));
-        let others = members.extract_if(.., |member| {
-            leaves_out && !is_virtualization_host(member.host, has_virt_handler)
+        let mut members = Vec::from_iter(hosts);
+        members.sort_by_key(|host| &host.name);
+        let reads = Reads::of(members.iter().copied());
+        let has_virt_handler = runs_virt_handler(members.iter().copied());
+        let others = members.extract_if(.., |host| {
+            leaves_out && !is_virtualization_host(host, has_virt_handler)
         });
-        let others = others.map(|member| member.host).collect();
-        let schedulable = members.iter().map(|member| member.host).filter(|host| {
-            let node = host.node.as_ref();
-            node.is_none_or(|node| !node.is_marked_unschedulable())
-        });
-        let clocks =
-            schedulable.filter_map(|host| Some((host.tsc?.frequency_hz, host.name.as_str())));
+        let others = others.collect();
         Self {
             catalog: Cow::Borrowed(Catalog::builtin()),
-            lowest_tsc: clocks.min(),
             members,
             unselected: Vec::new(),
             others,
@@ -121,8 +85,6 @@ impl<'a> Fleet<'a> {
             namespaces: Vec::new(),
             policies: Policies::none(),
             reads: Arc::new(reads),
-            groups: OnceLock::new(),
-            places: OnceLock::new(),
         }
     }
 
@@ -215,11 +177,10 @@ impl<'a> Fleet<'a> {
     /// frequency, stays as it was.
     #[must_use]
     pub fn retain(mut self, keep: impl Fn(&Host) -> bool) -> Self {
-        let unselected = self.members.extract_if(.., |member| !keep(member.host));
+        let unselected = self.members.extract_if(.., |host| !keep(host));
         self.unselected.extend(unselected);
         let unselected = self.others.extract_if(.., |host| !keep(host));
         self.unselected_others.extend(unselected);
-        (self.groups, self.places) = Default::default();
         self
     }
 
@@ -228,14 +189,12 @@ impl<'a> Fleet<'a> {
     #[must_use]
     pub fn with_failed_reads(mut self, failed: &'a [FailedRead]) -> Self {
         self.reads = Arc::new(self.reads.with(|sources| sources.failed_reads = failed));
-        self.groups = OnceLock::new();
         self
     }
 
     #[must_use]
     pub(crate) fn with_census(mut self, census: &'a Census) -> Self {
         self.reads = Arc::new(self.reads.with(|sources| sources.census = Some(census)));
-        self.groups = OnceLock::new();
         self
     }
 
@@ -249,43 +208,11 @@ impl<'a> Fleet<'a> {
         self.reads.flaws()
     }
 
-    /// Why the files of either host may be wrong. That is the same for all hosts of a group.
-    pub(crate) fn flaws_of_move(&self, from: &Host, to: &Host) -> impl Iterator<Item = &Flaw<'a>> {
-        let [from, to] = [from, to].map(|host| self.reads.flaw_of(&host.name));
-        let distinct = from.into_iter().chain(to.filter(|_| to != from));
-        distinct.filter_map(|at| self.flaws().get(at))
-    }
-
-    /// The same fleet for a shorter time, so that it can take hosts which live no longer.
-    pub(crate) fn borrowed(&self) -> Fleet<'_> {
-        Fleet {
-            catalog: Cow::Borrowed(&self.catalog),
-            members: self.members.clone(),
-            unselected: self.unselected.clone(),
-            others: self.others.clone(),
-            unselected_others: self.unselected_others.clone(),
-            pods: self.pods.clone(),
-            namespaces: self.namespaces.clone(),
-            policies: self.policies,
-            reads: self.reads.clone(),
-            has_virt_handler: self.has_virt_handler,
-            lowest_tsc: self.lowest_tsc,
-            is_strict: self.is_strict,
-            assumed: self.assumed.clone(),
-            gaps: self.gaps,
-            groups: OnceLock::new(),
-            places: OnceLock::new(),
-        }
-    }
-
     /// The fleet with more hosts, all of which take part.
     #[must_use]
     pub fn with_hosts(mut self, hosts: impl IntoIterator<Item = &'a Host>) -> Self {
-        let added = Self::of_members(hosts, false);
-        self.lowest_tsc = self.lowest_tsc.into_iter().chain(added.lowest_tsc).min();
-        self.members.extend(added.members);
-        self.members.sort_by_key(|member| &member.host.name);
-        (self.groups, self.places) = Default::default();
+        self.members.extend(hosts);
+        self.members.sort_by_key(|host| &host.name);
         self
     }
 
@@ -296,7 +223,7 @@ impl<'a> Fleet<'a> {
 
     /// The virtualization hosts, sorted by name.
     pub fn hosts(&self) -> impl ExactSizeIterator<Item = &'a Host> + Clone {
-        self.members.iter().map(|member| member.host)
+        self.members.iter().copied()
     }
 
     /// The Nodes that are no virtualization hosts, sorted by name.
@@ -304,11 +231,26 @@ impl<'a> Fleet<'a> {
         &self.others
     }
 
+    /// The virtualization hosts that a selector took out.
+    pub(crate) fn unselected(&self) -> impl Iterator<Item = &'a Host> {
+        self.unselected.iter().copied()
+    }
+
+    /// The Nodes that are no virtualization hosts, whether or not they were selected.
+    pub(crate) fn without_vms(&self) -> impl Iterator<Item = &'a Host> {
+        self.others.iter().chain(&self.unselected_others).copied()
+    }
+
     /// Every host that was given, also those that run no VMs or were not selected.
     pub(super) fn whole_cluster(&self) -> impl Iterator<Item = &'a Host> {
-        let members = self.members.iter().chain(&self.unselected);
-        let others = self.others.iter().chain(&self.unselected_others);
-        members.map(|member| member.host).chain(others.copied())
+        self.hosts()
+            .chain(self.unselected())
+            .chain(self.without_vms())
+    }
+
+    /// Why the files of a host may be wrong.
+    pub(crate) fn flaw_of(&self, host: &Host) -> Option<&Flaw<'a>> {
+        self.flaws().get(self.reads.flaw_of(&host.name)?)
     }
 
     /// Whether the cluster runs KubeVirt's virt-handler, which then decides who takes part.
@@ -325,58 +267,31 @@ impl<'a> Fleet<'a> {
     }
 
     pub(crate) fn find(&self, name: &str) -> Option<&'a Host> {
-        let at = self
-            .members
-            .binary_search_by_key(&name, |member| &member.host.name);
-        Some(self.members[at.ok()?].host)
+        let at = self.members.binary_search_by_key(&name, |host| &host.name);
+        Some(self.members[at.ok()?])
+    }
+
+    /// The place of a host among [the fleet's](Self::hosts). Two captures can have one name.
+    pub(crate) fn place_of(&self, host: &Host) -> Option<usize> {
+        let first = self.members.partition_point(|it| it.name < host.name);
+        let namesakes =
+            || (first..self.members.len()).take_while(|at| self.members[*at].name == host.name);
+        let itself = namesakes().find(|at| std::ptr::eq(self.members[*at], host));
+        itself.or_else(|| namesakes().find(|at| self.members[*at] == host))
     }
 
     /// The groups of like hosts: by architecture and vendor, and then the poorest CPU first.
-    pub fn groups(&self) -> &[Group<'a>] {
-        self.groups.get_or_init(|| {
-            let beside_cpu = |host: &'a Host| {
-                let cluster = host.proxmox.as_ref().map(|node| &node.cluster_nodes);
-                let flaw = self.reads.flaw_of(&host.name);
-                (&host.stack, &host.arm_kvm, host.hypothetical, cluster, flaw)
-            };
-            let by_cpu = groups(self.hosts());
-            by_cpu
-                .iter()
-                .flat_map(|group| group.split_by(beside_cpu))
-                .collect()
-        })
-    }
-
-    /// The groups of the hosts that a selector took out.
-    pub(crate) fn unselected_groups(&self) -> Vec<Group<'a>> {
-        let hosts = self.unselected.iter().map(|it| it.host);
-        let mut unselected = Self::of_members(hosts, false);
-        unselected.reads = self.reads.clone();
-        unselected.groups().to_vec()
-    }
-
-    /// Refuses a fleet in which all pairs of groups are too many to compare.
-    pub(crate) fn ensure_few_groups(&self) -> Result<(), TooManyGroups> {
-        match self.groups().len() {
-            ..=MOST_GROUPS_IN_PAIRS => Ok(()),
-            groups => Err(TooManyGroups(groups)),
-        }
-    }
-
-    /// The Node that a host is, or that it would be once the agent labelled it.
-    pub(crate) fn node<'s>(&'s self, host: &'s Host) -> Cow<'s, Arc<Node>> {
-        if let Some(node) = &host.node {
-            return Cow::Borrowed(node);
-        }
-        match self.member(host) {
-            Some(member) => Cow::Borrowed(member.node.get_or_init(|| Node::of_host(host))),
-            None => Cow::Owned(Node::of_host(host)),
-        }
-    }
-
-    /// The lowest TSC frequency of the whole cluster's schedulable hosts, and who has it.
-    pub(crate) fn lowest_tsc(&self) -> Option<(u64, &'a str)> {
-        self.lowest_tsc
+    pub fn groups(&self) -> Vec<Group<'a>> {
+        let beside_cpu = |host: &'a Host| {
+            let cluster = host.proxmox.as_ref().map(|node| &node.cluster_nodes);
+            let flaw = self.reads.flaw_of(&host.name);
+            (&host.stack, &host.arm_kvm, host.hypothetical, cluster, flaw)
+        };
+        let by_cpu = groups(self.hosts());
+        by_cpu
+            .iter()
+            .flat_map(|group| group.split_by(beside_cpu))
+            .collect()
     }
 
     pub(crate) fn pods(&self) -> &[&'a Pod] {
@@ -391,36 +306,7 @@ impl<'a> Fleet<'a> {
         &self.namespaces
     }
 
-    /// The fleet in which the hosts that run VMs also count for the lowest TSC frequency, as they do
-    /// for KubeVirt even while they are not schedulable.
-    pub(crate) fn with_clocks_of<'n>(
-        &self,
-        occupied: impl Iterator<Item = &'n str>,
-    ) -> Cow<'_, Self> {
-        let clocks = occupied.filter_map(|name| {
-            let host = self.find(name)?;
-            Some((host.tsc?.frequency_hz, host.name.as_str()))
-        });
-        match clocks.min() {
-            Some(lowest) if self.lowest_tsc.is_none_or(|known| lowest.0 < known.0) => {
-                Cow::Owned(Self {
-                    lowest_tsc: Some(lowest),
-                    ..self.clone()
-                })
-            }
-            _ => Cow::Borrowed(self),
-        }
-    }
-
     pub(crate) fn is_strict(&self) -> bool {
         self.is_strict
-    }
-
-    fn member(&self, host: &Host) -> Option<&Member<'a>> {
-        let address = |host: &Host| std::ptr::from_ref(host).addr();
-        let places = self
-            .places
-            .get_or_init(|| self.hosts().map(address).zip(0..).collect());
-        self.members.get(*places.get(&address(host))?)
     }
 }

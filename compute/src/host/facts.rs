@@ -162,6 +162,14 @@ impl Host {
         self.guest.is_none() && (self.emulated.is_some() || self.kvm.device == Fact::Absent)
     }
 
+    /// The major and the minor version of its kernel.
+    pub(crate) fn kernel_series(&self) -> Option<(u32, u32)> {
+        self.kernel
+            .release
+            .as_deref()
+            .and_then(super::kernel_series)
+    }
+
     /// The CPU's vendor: the hypervisor's word for it, else the silicon's.
     pub fn vendor(&self) -> Option<&Vendor> {
         let guest = self.guest.as_ref().and_then(|guest| guest.vendor.as_ref());

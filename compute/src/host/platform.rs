@@ -187,7 +187,7 @@ pub struct Ksm {
 }
 
 /// What can be passed through to a guest.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Devices {
     /// An IOMMU is turned on. VFIO's unsafe no-IOMMU mode does not count.
@@ -199,7 +199,7 @@ pub struct Devices {
 }
 
 /// A PCI device that can be passed through to a guest.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PciDevice {
     /// As in `0000:3b:00.0`.
@@ -211,7 +211,7 @@ pub struct PciDevice {
 }
 
 /// A type of mediated device, such as a vGPU profile, that one parent device offers.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct MediatedType {
     /// The PCI address of the parent device.

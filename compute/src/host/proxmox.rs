@@ -60,7 +60,7 @@ pub struct ProxmoxCeph {
 }
 
 /// A name under which VMs ask for a device or a directory on whichever node they run.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct ResourceMapping {
@@ -104,7 +104,7 @@ pub enum MappingKind {
 }
 
 /// A storage of `storage.cfg`, without its addresses and credentials.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct ProxmoxStorage {

@@ -23,10 +23,9 @@ impl NodeSelectorTerm {
 
     /// Whether the node of this name and these labels meets the term.
     pub(crate) fn matches(&self, name: &str, labels: &Labels) -> bool {
-        let fields = || Labels::from_iter([("metadata.name", name)]);
         !self.is_empty()
             && self.match_expressions.iter().all(|r| r.matches(labels))
-            && self.match_fields.iter().all(|r| r.matches(&fields()))
+            && self.match_fields.iter().all(|r| r.matches_node_name(name))
     }
 }
 

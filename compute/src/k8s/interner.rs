@@ -2,6 +2,7 @@
 
 use std::any::{Any, TypeId};
 use std::hash::Hash;
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
@@ -37,6 +38,24 @@ impl Interner {
             values.retain(|value| Arc::strong_count(value) > 1);
             *kept = values.len();
         }
+    }
+}
+
+/// A value that many holders share. A change makes the holder its own copy first.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Shared<T: Eq>(pub(crate) Arc<T>);
+
+impl<T: Eq> Deref for Shared<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T: Clone + Eq> DerefMut for Shared<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        Arc::make_mut(&mut self.0)
     }
 }
 

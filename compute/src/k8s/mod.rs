@@ -23,6 +23,7 @@ pub use budget::DisruptionBudget;
 pub(crate) use budget::Keeper;
 pub(crate) use inter_pod::{PodProfile, PodTerm, PodTerms, SpreadConstraint};
 pub use interner::Interner;
+pub(crate) use interner::Shared;
 pub use label_set::Labels;
 pub(crate) use label_set::{LabelMeaning, LazyMeaning};
 pub use label_syntax::{InvalidLabel, check_key, check_value};

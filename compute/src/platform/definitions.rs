@@ -240,6 +240,7 @@ impl Definitions {
     /// KubeVirt's VirtualMachines with their instances, for classes and for levelling.
     pub fn kubevirt_vms(&self) -> kubevirt::VmSet<'_> {
         kubevirt::VmSet::new(&self.context, &self.vms, &self.instances, &self.pods)
+            .with_namespaces(&self.namespaces)
     }
 
     /// Sorted by name. A VirtualMachine and its instance are one VM.

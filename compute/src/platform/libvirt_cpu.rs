@@ -58,17 +58,18 @@ pub(crate) enum Check {
 impl LibvirtCpu<'_> {
     /// Gives a guest this CPU. The architecture must be in `demands` already.
     pub(crate) fn apply(&self, demands: &mut Demands) {
-        let is_x86 = matches!(demands.cpu.arch, Arch::X86_64 | Arch::Unknown);
+        let is_x86 = matches!(demands.guest.cpu.arch, Arch::X86_64 | Arch::Unknown);
         let name = self.model.filter(|_| self.mode == Mode::Custom);
         let is_bare = self.mode == Mode::Custom && name.is_none();
-        demands.cpu.model = name
+        demands.guest.cpu.model = name
             .or((is_bare && is_x86).then_some(GENERIC_MODEL))
             .map(str::to_owned);
         if self.mode == Mode::Passthrough {
-            demands.pass_host_through();
-        } else if demands.cpu.model.is_none() || (name.is_some() && self.matching == Match::Minimum)
+            demands.guest.pass_host_through();
+        } else if demands.guest.cpu.model.is_none()
+            || (name.is_some() && self.matching == Match::Minimum)
         {
-            demands.follow_host();
+            demands.guest.follow_host();
         }
         let check = match self.check {
             _ if is_bare => Check::None,
@@ -87,15 +88,16 @@ impl LibvirtCpu<'_> {
             }
             apply_policy(name, policy, check, goes_by_blockers, demands);
         }
-        let required = demands.cpu.require.clone();
-        let comparison = &mut demands.stack.comparison;
+        let required = demands.guest.cpu.require.clone();
+        let guest = &mut *demands.guest;
+        let comparison = &mut guest.stack.comparison;
         match (check, model) {
             // libvirt looks for invtsc in the running guest, whatever the check.
             (Check::None, _) if is_x86 => {
                 comparison.enforced = Some(required & &FeatureSet::from_iter([INVTSC]))
             }
             (Check::Partial, Some(model)) if !goes_by_blockers => {
-                let members = &model.libvirt - &demands.cpu.disable;
+                let members = &model.libvirt - &guest.cpu.disable;
                 comparison.silicon.extend(self.svm_rule(&members));
                 comparison.enforced = Some(members | &required);
             }
@@ -132,17 +134,17 @@ fn apply_policy(
     match policy {
         _ if NOT_FOR_QEMU.contains(&name) => {}
         FeaturePolicy::Force if check == Check::Full || name == INVTSC => {
-            demands.set_feature(name, true)
+            demands.guest.set_feature(name, true)
         }
         FeaturePolicy::Forbid if check == Check::None || goes_by_blockers => {
-            demands.set_feature(name, false)
+            demands.guest.set_feature(name, false)
         }
         FeaturePolicy::Force | FeaturePolicy::Optional if !goes_by_blockers => {
             // The guest gets the feature from its host or not at all, even if its model has it.
-            demands.set_feature(name, false);
-            demands.apply_policy(name, policy);
+            demands.guest.set_feature(name, false);
+            demands.guest.apply_policy(name, policy);
         }
-        _ => demands.apply_policy(name, policy),
+        _ => demands.guest.apply_policy(name, policy),
     }
 }
 

@@ -140,22 +140,22 @@ impl QemuArguments<'_> {
         }
         if let Some(value) = cpu {
             self.replace_cpu(value);
-            self.demands.origins.cpu = Origin::QemuArguments;
+            self.demands.guest.origins.cpu = Origin::QemuArguments;
         }
     }
 
     /// Gives the guest the CPU of a `-cpu` value. QEMU reads only the last one that it is given.
     pub(crate) fn replace_cpu(&mut self, value: &str) {
         let demands = &mut *self.demands;
-        demands.cpu = GuestCpu {
-            arch: demands.cpu.arch.clone(),
-            machine_type: demands.cpu.machine_type.take(),
+        demands.guest.cpu = GuestCpu {
+            arch: demands.guest.cpu.arch.clone(),
+            machine_type: demands.guest.cpu.machine_type.take(),
             ..GuestCpu::default()
         };
-        (demands.host_cpu, demands.host_width_limit) = (None, None);
-        (demands.optional, demands.nesting) = (FeatureSet::new(), false);
-        demands.stack.paravirtual.clear();
-        demands.stack.comparison = CpuComparison {
+        (demands.guest.host_cpu, demands.guest.host_width_limit) = (None, None);
+        (demands.guest.optional, demands.guest.nesting) = (FeatureSet::new(), false);
+        demands.guest.stack.paravirtual.clear();
+        demands.guest.stack.comparison = CpuComparison {
             enforced: Some(FeatureSet::new()),
             is_given_to_qemu: true,
             ..CpuComparison::default()
@@ -165,8 +165,8 @@ impl QemuArguments<'_> {
             .map(str::trim)
             .filter(|part| !part.is_empty());
         match parts.next().unwrap_or_default() {
-            "host" | "max" => demands.pass_host_through(),
-            model => demands.cpu.model = Some(model.to_owned()),
+            "host" | "max" => demands.guest.pass_host_through(),
+            model => demands.guest.cpu.model = Some(model.to_owned()),
         }
         // QEMU applies `+flag` after every `flag=…`, and `-flag` last.
         let mut parts: Vec<_> = parts.collect();
@@ -195,24 +195,30 @@ impl QemuArguments<'_> {
             (name, ..)
                 if PLAIN_CPU_PROPERTIES.contains(&name) || name.starts_with("hv-version-id") => {}
             ("enforce", Some(on), _) => {
-                demands.stack.comparison.enforced = (!on).then(FeatureSet::new)
+                demands.guest.stack.comparison.enforced = (!on).then(FeatureSet::new)
             }
             ("migratable", Some(true), _) => {}
-            ("migratable", Some(false), _) => demands.optional.insert(INVTSC),
+            ("migratable", Some(false), _) => demands.guest.optional.insert(INVTSC),
             ("host-phys-bits", Some(on), _) => {
-                demands.host_width_limit =
-                    demands.host_width_limit.or(Some(u8::MAX)).filter(|_| on);
+                demands.guest.host_width_limit = demands
+                    .guest
+                    .host_width_limit
+                    .or(Some(u8::MAX))
+                    .filter(|_| on);
             }
-            ("host-phys-bits-limit", _, Ok(bits)) => demands.host_width_limit = Some(bits),
+            ("host-phys-bits-limit", _, Ok(bits)) => demands.guest.host_width_limit = Some(bits),
             ("phys-bits", _, Ok(bits)) => {
-                (demands.cpu.physical_address_bits, demands.host_width_limit) = (Some(bits), None)
+                (
+                    demands.guest.cpu.physical_address_bits,
+                    demands.guest.host_width_limit,
+                ) = (Some(bits), None)
             }
             ("tsc-frequency" | "tsc-freq", ..) => match value.parse() {
-                Ok(hz) => demands.cpu.clock = Clock::FixedHz(hz),
+                Ok(hz) => demands.guest.cpu.clock = Clock::FixedHz(hz),
                 Err(_) => self.add_unknown(&format!("a CPU with {name}={value}")),
             },
             ("hv-spinlocks", ..) => demands.set_paravirtual(&dashed, true),
-            ("hv-passthrough", Some(true), _) => demands.pin(
+            ("hv-passthrough", Some(true), _) => demands.block_migration(
                 Topic::Features,
                 "it takes its host's Hyper-V features",
                 "name each enlightenment in place of hv-passthrough",
@@ -232,13 +238,14 @@ impl QemuArguments<'_> {
         let alias = ALIASES.iter().find(|(alias, _)| *alias == dashed);
         let feature = alias.map_or(dashed, |(_, first)| first);
         let proper = Catalog::builtin().qemu_name(feature);
-        let is_x86 = matches!(self.demands.cpu.arch, Arch::X86_64 | Arch::Unknown);
+        let is_x86 = matches!(self.demands.guest.cpu.arch, Arch::X86_64 | Arch::Unknown);
         if is_x86 && proper.replace('_', "-") != feature {
             let message = format!("QEMU has no feature {name}");
             let finding = Finding::new(Topic::Definition, message, format!("spell it {proper}"));
             self.demands.remarks.block(finding);
         }
         self.demands
+            .guest
             .set_feature(if is_x86 { feature } else { name }, on);
     }
 
@@ -276,7 +283,7 @@ impl QemuArguments<'_> {
             .for_each(|device| self.demands.add_device(device));
         if driver != "usb-host" {
             let setting = self.setting;
-            self.demands.pin(
+            self.demands.block_migration(
                 Topic::Devices,
                 format!("{setting} adds a {driver} device"),
                 format!(
@@ -289,7 +296,9 @@ impl QemuArguments<'_> {
     fn read_machine(&mut self, value: &str) {
         for (key, value) in properties(value) {
             match key {
-                "" | "type" => self.demands.cpu.machine_type = Some(machine_type(value).to_owned()),
+                "" | "type" => {
+                    self.demands.guest.cpu.machine_type = Some(machine_type(value).to_owned())
+                }
                 "accel" if value == "kvm" => {}
                 "hpet" | "i8042" | "kernel-irqchip" | "kernel_irqchip" | "mem-merge" | "smm"
                 | "usb" | "vmport" => {}
@@ -311,25 +320,25 @@ impl Demands {
     /// Turns one of QEMU's paravirtual flags, such as `hv-evmcs`, on or off.
     pub(crate) fn set_paravirtual(&mut self, flag: &str, on: bool) {
         if on {
-            self.stack.paravirtual.insert(flag.to_owned());
+            self.guest.stack.paravirtual.insert(flag.to_owned());
         } else {
-            self.stack.paravirtual.remove(flag);
+            self.guest.stack.paravirtual.remove(flag);
         }
     }
 
     /// QEMU migrates a guest that relies on its TSC's frequency only if that frequency is fixed.
     /// `may_have_invtsc` is for a guest that takes it from its host.
     pub(crate) fn pin_unless_tsc_is_fixed(&mut self, may_have_invtsc: bool) {
-        let feature = if may_have_invtsc || self.cpu.require.contains(INVTSC) {
+        let feature = if may_have_invtsc || self.guest.cpu.require.contains(INVTSC) {
             INVTSC
-        } else if self.stack.paravirtual.contains("hv-reenlightenment") {
+        } else if self.guest.stack.paravirtual.contains("hv-reenlightenment") {
             "Hyper-V re-enlightenment"
         } else {
             return;
         };
-        if self.cpu.clock == Clock::Free {
+        if self.guest.cpu.clock == Clock::Free {
             let why = format!("it has {feature}, and no fixed TSC frequency");
-            self.pin(Topic::Tsc, why, self.remedy(Change::FreeTsc));
+            self.block_migration(Topic::Tsc, why, self.guest.remedy(Change::FreeTsc));
         }
     }
 }

@@ -16,9 +16,10 @@ impl Vm {
 
 /// A running CPU names much that its definition leaves to the host, so only contradictions count.
 fn differs(defined: &Demands, live: &Demands) -> bool {
-    let (ours, theirs) = (&defined.cpu, &live.cpu);
+    let (ours, theirs) = (&defined.guest.cpu, &live.guest.cpu);
     let versioned = |demands: &Demands| {
         demands
+            .guest
             .cpu
             .machine_type
             .clone()
@@ -28,15 +29,15 @@ fn differs(defined: &Demands, live: &Demands) -> bool {
         .zip(versioned(live))
         .is_some_and(|(a, b)| a != b);
     let hyperv = |demands: &Demands| {
-        let flags = demands.stack.paravirtual.iter();
+        let flags = demands.guest.stack.paravirtual.iter();
         flags
             .filter(|flag| flag.starts_with("hv-"))
             .cloned()
             .collect::<Vec<_>>()
     };
-    let is_named = defined.host_cpu.is_none();
+    let is_named = defined.guest.host_cpu.is_none();
     let has_fallen_back = theirs.model.is_some()
-        && theirs.model.as_deref() == defined.stack.comparison.fallback_model
+        && theirs.model.as_deref() == defined.guest.stack.comparison.fallback_model
         && ours.model.as_deref().is_some_and(is_never_listed);
     has_other_machine
         || ours.passthrough != theirs.passthrough
@@ -53,21 +54,22 @@ fn is_never_listed(model: &str) -> bool {
 
 fn has_other_features(defined: &Demands, live: &Demands) -> bool {
     let catalog = Catalog::builtin();
-    let (ours, theirs) = (&defined.cpu, &live.cpu);
+    let (ours, theirs) = (&defined.guest.cpu, &live.guest.cpu);
     let running = theirs.features(catalog);
-    let enforced = defined.stack.comparison.enforced.as_ref();
+    let enforced = defined.guest.stack.comparison.enforced.as_ref();
     let insisted = enforced.map_or(ours.require.clone(), |enforced| enforced & &ours.require);
-    let unwanted = &ours.disable - &defined.optional;
+    let unwanted = &ours.disable - &defined.guest.optional;
     if !insisted.is_subset(&running) || !(unwanted & &running).is_empty() {
         return true;
     }
-    if defined.host_cpu.is_some() {
+    if defined.guest.host_cpu.is_some() {
         return false;
     }
     // QEMU and KVM add these by themselves, and libvirt then writes them into the live XML.
-    let mut expected = ours.features(catalog) | &defined.optional | catalog.accelerator_features();
+    let mut expected =
+        ours.features(catalog) | &defined.guest.optional | catalog.accelerator_features();
     expected.extend(["cmp_legacy", "ht"]);
-    expected.extend(defined.nesting.then_some("vmx"));
+    expected.extend(defined.guest.nesting.then_some("vmx"));
     let model = ours.model.as_deref().and_then(|name| catalog.model(name));
     expected |= &model.map(|model| model.removed.clone()).unwrap_or_default();
     let added = running - &expected;

@@ -71,7 +71,13 @@ impl Vm {
     pub fn progress(&self) -> Progress<'_> {
         match self.host {
             _ if self.restart_pending => Progress::Pending {
-                runs_with: self.live_demands().cpu.model.as_deref().unwrap_or_default(),
+                runs_with: self
+                    .live_demands()
+                    .guest
+                    .cpu
+                    .model
+                    .as_deref()
+                    .unwrap_or_default(),
             },
             Some(_) if !self.stopped => Progress::Done,
             _ => Progress::Stopped,

@@ -30,12 +30,14 @@ pub fn span(time: std::time::Duration) -> String {
 /// At most `limit` of the names, as in `a, b and 38 more`.
 pub fn some_of<S: AsRef<str>>(names: impl IntoIterator<Item = S>, limit: usize) -> String {
     let mut names = names.into_iter();
-    let shown: Vec<_> = names
-        .by_ref()
-        .take(limit)
-        .map(|n| n.as_ref().to_owned())
-        .collect();
-    match names.count() {
+    let shown = Vec::from_iter(names.by_ref().take(limit));
+    first_of(&shown, shown.len() + names.count())
+}
+
+/// The first names of a list of `total`, worded as [`some_of`] does.
+pub(crate) fn first_of<S: AsRef<str>>(first: impl IntoIterator<Item = S>, total: usize) -> String {
+    let shown = Vec::from_iter(first.into_iter().map(|name| name.as_ref().to_owned()));
+    match total.saturating_sub(shown.len()) {
         0 => shown.join(", "),
         more => format!("{} and {more} more", shown.join(", ")),
     }

@@ -23,7 +23,7 @@ impl Vm {
     /// Starts with a VM that takes its first host's CPU, as libvirt's `host-model` does.
     pub fn builder(name: impl Into<String>) -> VmBuilder {
         let mut demands = Demands::default();
-        demands.follow_host();
+        demands.guest.follow_host();
         VmBuilder {
             name: name.into(),
             host: None,
@@ -34,14 +34,12 @@ impl Vm {
     /// A VM that stands for any on its first host. It takes what `options` leave of that host's
     /// CPU, and the host's address width and newest machine type.
     pub fn like_its_host(options: &Options) -> Self {
-        let mut demands = Demands {
-            host_cpu: Some(options.clone()),
-            host_width_limit: Some(u8::MAX),
-            stands_for_any: true,
-            ..Demands::default()
-        };
+        let mut demands = Demands::default();
+        demands.guest.host_cpu = Some(options.clone());
+        demands.guest.host_width_limit = Some(u8::MAX);
+        demands.guest.is_generic_vm = true;
         if options.keep.contains(crate::cpu::INVTSC) {
-            demands.cpu.clock = Clock::OfFirstHost;
+            demands.guest.cpu.clock = Clock::OfFirstHost;
         }
         Self::new("", Kind::Described, demands)
     }
@@ -50,40 +48,40 @@ impl Vm {
 impl VmBuilder {
     /// Gives it a named CPU model in place of its host's.
     pub fn model(mut self, name: impl Into<String>) -> Self {
-        self.demands.cpu.model = Some(name.into());
-        self.demands.host_cpu = None;
+        self.demands.guest.cpu.model = Some(name.into());
+        self.demands.guest.host_cpu = None;
         self
     }
 
     /// Gives it its host's CPU as it is.
     pub fn passthrough(mut self) -> Self {
-        self.demands.cpu.model = None;
-        self.demands.pass_host_through();
+        self.demands.guest.cpu.model = None;
+        self.demands.guest.pass_host_through();
         self
     }
 
     /// Turns a CPU feature on or off.
     pub fn feature(mut self, name: &str, on: bool) -> Self {
-        self.demands.set_feature(name, on);
+        self.demands.guest.set_feature(name, on);
         self
     }
 
     /// Pins the physical address width.
     pub fn address_bits(mut self, bits: u8) -> Self {
-        self.demands.cpu.physical_address_bits = Some(bits);
-        self.demands.host_width_limit = None;
+        self.demands.guest.cpu.physical_address_bits = Some(bits);
+        self.demands.guest.host_width_limit = None;
         self
     }
 
     /// Pins the TSC frequency.
     pub fn tsc_frequency_hz(mut self, hz: u64) -> Self {
-        self.demands.cpu.clock = Clock::FixedHz(hz);
+        self.demands.guest.cpu.clock = Clock::FixedHz(hz);
         self
     }
 
     /// Sets the machine type, as in `q35` or `pc-q35-9.2`.
     pub fn machine_type(mut self, name: impl Into<String>) -> Self {
-        self.demands.cpu.machine_type = Some(name.into());
+        self.demands.guest.cpu.machine_type = Some(name.into());
         self
     }
 
@@ -109,7 +107,7 @@ impl VmBuilder {
 
     /// Names the guest's operating system, which may need a level of CPU.
     pub fn guest_system(mut self, system: GuestSystem) -> Self {
-        self.demands.guest_system = Some(system);
+        self.demands.guest.guest_system = Some(system);
         self
     }
 

@@ -100,6 +100,9 @@ impl Vm {
             pod.intern(interner);
         }
         for demands in [&mut self.demands].into_iter().chain(&mut self.live) {
+            if let Some(own) = Arc::get_mut(demands) {
+                interner.share(&mut own.guest.0);
+            }
             interner.share(demands);
         }
     }
@@ -160,12 +163,17 @@ impl Vm {
 
     /// Whether its next start gives it the CPU of its host, as `host-model` and passthrough do.
     pub fn takes_host_cpu(&self) -> bool {
-        self.demands.host_cpu.is_some()
+        self.demands.guest.host_cpu.is_some()
     }
 
     /// The CPU model that its definition names.
     pub fn cpu_model(&self) -> Option<&str> {
-        self.demands.cpu.model.as_deref()
+        self.demands.guest.cpu.model.as_deref()
+    }
+
+    /// The host that it runs on, or else `default`; `None` if it is stopped.
+    pub(crate) fn runs_on<'n>(&'n self, default: Option<&'n str>) -> Option<&'n str> {
+        self.host.as_deref().or(default).filter(|_| !self.stopped)
     }
 
     /// What a live migration asks of its target.

@@ -1,208 +1,51 @@
-//! What a VM asks of a host, in terms that no format owns. VMs with equal demands are judged once.
-
-use std::collections::{BTreeMap, BTreeSet};
+//! What a VM asks of a host, in terms that no format owns. The judge takes each part apart.
 
 use super::{
-    Change, Edit, FeaturePolicy, Finding, GuestCpu, NodeRule, Origin, Placement, Platform, Remedy,
-    Resources, StackDemands, Topic, Unshown, Verdict,
+    Device, Equipment, Finding, GuestDemands, Placement, Platform, Remedy, Resources, Topic,
+    Unshown, Verdict,
 };
-use crate::baseline::{GuestSystem, Options, Profile};
-use crate::cpu::catalog::Catalog;
-use crate::cpu::{Arch, FeatureSet, INVTSC};
-use crate::host::MappingKind;
-use crate::node::keys;
+use crate::k8s::Shared;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Demands {
-    pub(crate) platform: &'static Platform,
-    /// What the definition states of the CPU.
-    pub(crate) cpu: GuestCpu,
-    pub(crate) origins: Origins,
-    /// The platform requires `vmx` because Hyper-V's `evmcs` is on.
-    pub(crate) has_vmx_for_evmcs: bool,
-    /// Other CPUs that a host must be able to run as well.
-    pub(crate) companions: Vec<GuestCpu>,
-    /// The architecture is only the platform's usual one. A fleet without such a host has another.
-    pub(crate) assumes_arch: bool,
-    /// The guest also takes what these options leave of its first host's CPU.
-    pub(crate) host_cpu: Option<Options>,
-    /// Features that the guest takes if its first host has them.
-    pub(crate) optional: FeatureSet,
-    /// The guest takes its first host's address width, up to this.
-    pub(crate) host_width_limit: Option<u8>,
-    /// The model and the features that a guest which follows its host is known to have started with.
-    pub(crate) first_cpu: Option<(String, FeatureSet)>,
-    /// The platform fixes the guest's TSC at the fleet's lowest frequency.
-    pub(crate) takes_lowest_tsc: bool,
-    /// Where a fixed TSC frequency came from, if not from the definition.
-    pub(crate) clock_origin: Option<String>,
-    /// `vmx` or `svm`, whichever the host has.
-    pub(crate) nesting: bool,
+    pub(crate) guest: Shared<GuestDemands>,
     pub(crate) vcpus: Option<u32>,
-    /// A socket has several cores or threads, so QEMU 10 reports `ht`.
-    pub(crate) has_threaded_sockets: bool,
-    pub(crate) guest_system: Option<GuestSystem>,
     /// What it takes of its host.
     pub(crate) requests: Resources,
-    pub(crate) encryption: BTreeSet<Encryption>,
-    /// How many of each passthrough device it needs.
-    pub(crate) devices: BTreeMap<Device, u32>,
-    pub(crate) stack: StackDemands,
+    pub(crate) equipment: Equipment,
     pub(crate) placement: Placement,
     pub(crate) unshown: Unshown,
     /// Why it cannot be live-migrated, whatever the hosts.
-    pub(crate) pins: Vec<Finding>,
+    pub(crate) migration_blockers: Vec<Finding>,
     /// What the definition itself adds to every verdict.
     pub(crate) remarks: Verdict,
     /// What the definition adds to the verdict on every migration.
     pub(crate) migration_remarks: Verdict,
-    /// It stands for any VM, so verdicts also warn of what would stop only some.
-    pub(crate) stands_for_any: bool,
-}
-
-/// Where the settings come from that remedies change.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Origins {
-    pub(crate) cpu: Origin,
-    pub(crate) placement: Origin,
-    /// The keys of the node selector that the cluster gives every VM.
-    pub(crate) cluster_selectors: BTreeSet<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Encryption {
-    Sev,
-    SevEs,
-    SevSnp,
-    Tdx,
-    SecureExecution,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Device {
-    /// By its address, or without a function for all of a slot. An unmanaged one must already be
-    /// bound to `vfio-pci`.
-    Pci { address: String, managed: bool },
-    /// Of this type, or of one that the definition does not name.
-    Mediated(Option<String>),
-    /// Whichever the cluster's mapping of this name gives each host.
-    Mapped { kind: MappingKind, name: String },
-    /// One that no evidence of a host shows, by its description.
-    Unseen(String),
-}
-
-impl Origins {
-    /// Records that the VM has a class, which gives it its CPU and may place it.
-    pub(crate) fn belong_to_class(&mut self) {
-        (self.cpu, self.placement) = (Origin::Class, Origin::Class);
-    }
 }
 
 impl Demands {
     pub(crate) fn on(platform: &'static Platform) -> Self {
-        Self {
-            platform,
-            ..Self::default()
-        }
+        let mut demands = Self::default();
+        demands.guest.platform = platform;
+        demands
     }
 
-    /// The remedy that makes a change, in the place that the changed setting comes from.
-    pub(crate) fn remedy(&self, change: Change) -> Remedy {
-        let origins = &self.origins;
-        let origin = match &change {
-            Change::RemoveSelector(key) if origins.cluster_selectors.contains(key) => {
-                Origin::Cluster
-            }
-            Change::RemoveSelector(_) | Change::WidenAffinity => origins.placement,
-            _ => origins.cpu,
-        };
-        let platform = self.platform;
-        Edit {
-            change,
-            origin,
-            platform,
-        }
-        .into()
-    }
-
-    /// The remedy that gives the VM the model which its hosts have in common.
-    pub(crate) fn common_model_remedy(&self) -> Remedy {
-        self.remedy(Change::CommonModel)
-    }
-
-    /// How to do without features: by name if that is enough and they are few, and else by another
-    /// model.
-    pub(crate) fn remedy_without(&self, catalog: &Catalog, features: &FeatureSet) -> Remedy {
-        let needs_them = |system: &GuestSystem| !(system.features() & features).is_empty();
-        if let Some(system) = self.guest_system.filter(needs_them) {
-            let system = system.title();
-            return format!("use a newer host, as {system} does not boot without them").into();
-        }
-        // A scheduler selects the labels of a model, whatever the VM turns off.
-        let selects_them = |rule: &NodeRule| match rule {
-            NodeRule::Label(keys::CPU_MODEL, name) => (catalog.model(name))
-                .is_some_and(|model| !(catalog.demands(model) & features).is_empty()),
-            // A host-model pod has this rule, and its targets select the first node's whole model.
-            NodeRule::NoLabel(keys::LABELLER, _) => self.host_cpu.is_some(),
-            _ => false,
-        };
-        if features.len() > Change::MOST_FEATURES || self.placement.start.iter().any(selects_them) {
-            return self.common_model_remedy();
-        }
-        let remedy = self.remedy(Change::FeaturesOff(features.clone()));
-        let asked_for = features & &self.cpu.require;
-        match self.origins.cpu {
-            Origin::QemuArguments | Origin::Class => remedy,
-            _ if asked_for.is_empty() => remedy,
-            _ => remedy.and(format!(
-                "remove any other setting that asks for {asked_for}"
-            )),
-        }
-    }
-
-    /// The guest takes all that its first host offers, as with `host-model`.
-    pub(crate) fn follow_host(&mut self) {
-        self.host_cpu = Some(Options {
-            profile: Profile::Exact,
-            ..Options::default()
-        });
-    }
-
-    /// The guest sees its first host's CPU as it is, with its address width.
-    pub(crate) fn pass_host_through(&mut self) {
-        self.follow_host();
-        self.cpu.passthrough = true;
-        self.host_width_limit = Some(u8::MAX);
-    }
-
-    /// Leaves the architecture to the host, and drops what followed from the assumed one.
-    pub(crate) fn forget_arch(&mut self) {
-        (self.cpu.arch, self.cpu.machine_type) = (Arch::Unknown, None);
-        let placement = &mut self.placement;
-        placement
-            .start
-            .retain(|rule| !matches!(rule, NodeRule::Label(keys::MACHINE_TYPE, _)));
-        placement
-            .copied_from_source
-            .retain(|(family, _)| *family == keys::CPU_VENDOR);
+    /// Whether nothing in the definition keeps the VM from a live migration.
+    pub(crate) fn can_migrate(&self) -> bool {
+        self.migration_blockers.is_empty()
     }
 
     /// Records why the VM cannot be live-migrated.
-    pub(crate) fn pin(&mut self, topic: Topic, why: impl Into<String>, remedy: impl Into<Remedy>) {
+    pub(crate) fn block_migration(
+        &mut self,
+        topic: Topic,
+        why: impl Into<String>,
+        remedy: impl Into<Remedy>,
+    ) {
         let finding = Finding::new(topic, why, remedy).binding();
-        if !self.pins.contains(&finding) {
-            self.pins.push(finding);
+        if !self.migration_blockers.contains(&finding) {
+            self.migration_blockers.push(finding);
         }
-    }
-
-    /// Records that the guest needs a fixed TSC frequency to migrate, and has none.
-    pub(crate) fn pin_without_tsc_frequency(&mut self) {
-        let why = if self.cpu.require.contains(INVTSC) {
-            "invtsc needs a TSC frequency, and none is known"
-        } else {
-            "NoTSCFrequencyNotLiveMigratable: Hyper-V re-enlightenment needs a TSC frequency, and none is known"
-        };
-        self.pin(Topic::Tsc, why, self.remedy(Change::FreeTsc));
     }
 
     /// Records why the platform refuses the definition on any host.
@@ -218,30 +61,6 @@ impl Demands {
     }
 
     pub(crate) fn add_device(&mut self, device: Device) {
-        *self.devices.entry(device).or_default() += 1;
-    }
-
-    /// Turns a feature on or off; the last word on it wins.
-    pub(crate) fn set_feature(&mut self, name: &str, on: bool) {
-        let GuestCpu {
-            require, disable, ..
-        } = &mut self.cpu;
-        let (into, out_of) = if on {
-            (require, disable)
-        } else {
-            (disable, require)
-        };
-        into.insert(name);
-        out_of.remove(name);
-    }
-
-    pub(crate) fn apply_policy(&mut self, name: &str, policy: FeaturePolicy) {
-        match policy {
-            FeaturePolicy::Unset | FeaturePolicy::Require => self.set_feature(name, true),
-            // A forced feature starts anywhere, but works only where the host has it.
-            FeaturePolicy::Force | FeaturePolicy::Optional => self.optional.insert(name),
-            FeaturePolicy::Disable => self.set_feature(name, false),
-            FeaturePolicy::Forbid => self.cpu.forbid.insert(name),
-        }
+        *self.equipment.devices.entry(device).or_default() += 1;
     }
 }

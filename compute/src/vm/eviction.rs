@@ -62,12 +62,12 @@ impl Vm {
     /// if the VM migrates, is stopped or does not run in a pod.
     pub fn when_evicted(&self, can_leave: Answer) -> Option<Evicted> {
         self.pod_eviction()?
-            .outcome(!self.live_demands().pins.is_empty(), can_leave)
+            .outcome(!self.live_demands().can_migrate(), can_leave)
     }
 
     /// `None` for a VM that no eviction reaches.
     pub(crate) fn pod_eviction(&self) -> Option<Eviction> {
-        let runs_in_pod = self.demands.placement.tolerations.is_some();
+        let runs_in_pod = self.demands.guest.runs_in_pod();
         (runs_in_pod && !self.stopped).then_some(self.eviction)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::sync::Arc;
 
 use regex_lite::Regex;
 
@@ -10,16 +11,31 @@ use crate::k8s::{NodeSelectorTerm, Toleration};
 use crate::node::Node;
 use crate::node::keys::{self, Prefix};
 
-/// What a scheduler holds a VM to. It is empty for a VM that an admin places by hand.
+/// What chooses the host of a start.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) enum Scheduler {
+    #[default]
+    Admin,
+    /// The VM runs in a pod, which a node's readiness, cordon and taints keep away.
+    Kubernetes,
+    /// It knows nothing of CPUs, so it may start the VM where that cannot run.
+    BlindToCpus,
+}
+
+/// Where a VM's owner wants it. It is empty for a VM that an admin places by hand.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Placement {
-    /// `Some` for a VM that runs in a pod, which a node's readiness, cordon and taints keep away.
-    pub(crate) tolerations: Option<Vec<Toleration>>,
+    pub(crate) tolerations: Vec<Toleration>,
     /// What the host of a start must meet.
     pub(crate) start: Vec<NodeRule>,
-    /// The scheduler knows nothing of CPUs, so it may start the VM where it cannot run.
-    pub(crate) is_blind_at_start: bool,
     /// What the target of a migration must meet.
+    pub(crate) target: Vec<NodeRule>,
+}
+
+/// The labels of its own that a platform selects for a guest.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct LabelRules {
+    pub(crate) start: Vec<NodeRule>,
     pub(crate) target: Vec<NodeRule>,
     /// For each label that the source has in the first family, a target needs that of the second.
     pub(crate) copied_from_source: Vec<(Prefix, Prefix)>,
@@ -40,9 +56,9 @@ pub(crate) enum NodeRule {
     /// A key and a value of the VM's `nodeSelector`.
     Selector(String, String),
     /// Any one term of a required node affinity.
-    Affinity(Vec<NodeSelectorTerm>),
+    Affinity(Arc<[NodeSelectorTerm]>),
     /// Any one term of the node affinity of a volume that the VM uses.
-    VolumeAffinity(Vec<NodeSelectorTerm>),
+    VolumeAffinity(Arc<[NodeSelectorTerm]>),
     /// The host's name must match the setting that the text names.
     Name(&'static str, HostPattern),
 }
@@ -52,6 +68,27 @@ pub(crate) enum NodeRule {
 pub(crate) struct HostPattern(pub(crate) Regex);
 
 impl NodeRule {
+    /// The label families that follow from a host's CPU, and so are equal among like hosts.
+    pub(crate) const CPU_FAMILIES: [Prefix; 5] = [
+        keys::CPU_FEATURE,
+        keys::CPU_MODEL,
+        keys::CPU_MODEL_MIGRATION,
+        keys::CPU_VENDOR,
+        keys::MACHINE_TYPE,
+    ];
+
+    pub(crate) fn follows_cpu(&self) -> bool {
+        matches!(self, Self::Label(family, _) | Self::NoLabel(family, _) if Self::CPU_FAMILIES.contains(family))
+    }
+
+    /// Whether it is one of the [`LabelRules`], and not of a [`Placement`].
+    pub(crate) fn is_of_platform(&self) -> bool {
+        matches!(
+            self,
+            Self::Schedulable | Self::Arch(_) | Self::Label(..) | Self::NoLabel(..)
+        )
+    }
+
     pub(crate) fn is_met_by(&self, node: &Node) -> bool {
         let labels = &node.labels;
         match self {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Finding, Unshown, Verdict};
+use super::Finding;
 use crate::cpu::{Component, FeatureSet, Release};
 
 /// What a definition asks of a host's stack, beyond its CPU and its devices.
@@ -14,10 +14,6 @@ pub(crate) struct StackDemands {
     pub(crate) paravirtual: BTreeSet<String>,
     /// Settings that older releases do not have.
     pub(crate) releases: Vec<ReleaseNeed>,
-    /// The host CPUs and NUMA nodes that the guest is bound to.
-    pub(crate) bindings: Vec<Binding>,
-    /// The volumes that lie on named storages.
-    pub(crate) volumes: Vec<Volume>,
     /// With a machine type older than this release, the finding blocks every migration.
     pub(crate) migrates_from_machine: Option<(Release, Finding)>,
 }
@@ -56,38 +52,6 @@ pub(crate) struct ReleaseNeed {
     pub(crate) since: Release,
 }
 
-/// Ties a guest to host CPUs or NUMA nodes by their numbers.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Binding {
-    pub(crate) setting: &'static str,
-    pub(crate) to: BoundTo,
-    /// The guest cannot run on a host whose numbers end below this.
-    pub(crate) needed: u32,
-    /// A host whose numbers end below this may refuse the guest.
-    pub(crate) highest: u32,
-}
-
-/// What a [`Binding`] numbers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum BoundTo {
-    Cpu,
-    NumaNode,
-}
-
-/// A disk or an image on a storage that hosts know by name.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Volume {
-    pub(crate) storage: String,
-    /// What to do about a host that lacks the storage.
-    pub(crate) remedy_if_missing: &'static str,
-    /// What the volume adds to a migration if each host has its own content there.
-    pub(crate) if_local: Verdict,
-    /// What nothing shows of the target then.
-    pub(crate) unshown_if_local: Unshown,
-    /// The storage's name is one that the platform's installer gives to local storage.
-    pub(crate) seems_local: bool,
-}
-
 impl StackDemands {
     /// Records that a setting needs a release of `component`, or a later one.
     pub(crate) fn need_release(
@@ -101,25 +65,5 @@ impl StackDemands {
             component,
             since,
         });
-    }
-
-    /// Records a set of numbers that a setting names. Sets of one setting merge into one binding.
-    pub(crate) fn bind(&mut self, setting: &'static str, to: BoundTo, [needed, highest]: [u32; 2]) {
-        match self
-            .bindings
-            .iter_mut()
-            .find(|known| known.setting == setting)
-        {
-            Some(known) => {
-                known.needed = known.needed.max(needed);
-                known.highest = known.highest.max(highest);
-            }
-            None => self.bindings.push(Binding {
-                setting,
-                to,
-                needed,
-                highest,
-            }),
-        }
     }
 }

@@ -47,17 +47,17 @@ impl Unshown {
     }
 
     /// What they add to the verdict on a move.
-    pub(crate) fn on_move(&self, is_assumed: impl Fn(Assumed) -> bool) -> Verdict {
+    pub(crate) fn on_move(&self, assumed: &[Assumed]) -> Verdict {
         let mut verdict = Verdict::default();
-        let open = self.0.iter().filter(|(kind, _)| !is_assumed(*kind));
+        let open = self.0.iter().filter(|(kind, _)| !assumed.contains(kind));
         open.for_each(|(_, finding)| verdict.add_unknown(finding.clone()));
         verdict
     }
 
     /// What they add to the verdict on a start.
-    pub(crate) fn on_start(&self, is_assumed: impl Fn(Assumed) -> bool) -> Verdict {
+    pub(crate) fn on_start(&self, assumed: &[Assumed]) -> Verdict {
         Verdict {
-            not_checked: self.on_move(is_assumed).undecided,
+            not_checked: self.on_move(assumed).undecided,
             ..Verdict::default()
         }
     }

@@ -287,10 +287,12 @@ impl Verdict {
         Some(first)
     }
 
-    /// The verdict for one who accepts no gap in the evidence.
-    pub fn strict(mut self) -> Self {
-        for gap in std::mem::take(&mut self.not_checked) {
-            self.add_unknown(gap);
+    /// With `true`, the verdict for one who accepts no gap in the evidence.
+    pub(crate) fn strict_if(mut self, is_strict: bool) -> Self {
+        if is_strict {
+            std::mem::take(&mut self.not_checked)
+                .into_iter()
+                .for_each(|gap| self.add_unknown(gap));
         }
         self
     }
@@ -343,18 +345,23 @@ impl Verdict {
 
     /// Takes on the findings of `other`, and the worse of the two answers.
     pub(crate) fn merge(&mut self, other: &Self) {
+        self.merge_obstacles(other);
+        add_new(&mut self.warnings, &other.warnings);
+        add_new(&mut self.not_checked, &other.not_checked);
+    }
+
+    /// As [`merge`](Self::merge), without the warnings and the gaps.
+    pub(crate) fn merge_obstacles(&mut self, other: &Self) {
         self.answer = self.answer.max(other.answer);
-        for (ours, theirs) in [
-            (&mut self.blockers, &other.blockers),
-            (&mut self.undecided, &other.undecided),
-            (&mut self.warnings, &other.warnings),
-            (&mut self.not_checked, &other.not_checked),
-        ] {
-            for finding in theirs {
-                if !ours.contains(finding) {
-                    ours.push(finding.clone());
-                }
-            }
+        add_new(&mut self.blockers, &other.blockers);
+        add_new(&mut self.undecided, &other.undecided);
+    }
+}
+
+fn add_new(known: &mut Vec<Finding>, more: &[Finding]) {
+    for finding in more {
+        if !known.contains(finding) {
+            known.push(finding.clone());
         }
     }
 }

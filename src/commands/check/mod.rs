@@ -2,12 +2,13 @@
 
 mod text;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
-use hostcap_compute::analysis::{Cause, Check, CheckOptions, FailOn, Problem, Summary};
-use hostcap_compute::fit::NEVER_CHECKED;
+use hostcap_compute::analysis::{Cause, Check, CheckOptions, Detail, FailOn, Problem, Summary};
 use hostcap_compute::fleet::{Assumed, QuorumFinding};
+use hostcap_compute::judge::NEVER_CHECKED;
 use hostcap_compute::vm::Answer;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -144,13 +145,18 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         LeastFailure::Unknown => FailOn::Unknown,
     };
     let chosen = args.choice.among(vms)?;
-    let mut check = output::working("Judging the VMs", || fleet.check(vms, &options))?;
-    check.retain(|at| chosen[at]);
+    let chosen = BTreeSet::from_iter((0..vms.len()).filter(|at| chosen[*at]));
     let detail = match (args.summary, args.all) {
         (true, _) => text::Detail::Causes,
         (_, true) => text::Detail::EveryVm,
-        _ => text::Detail::for_vms(check.vms.len()),
+        _ => text::Detail::for_vms(chosen.len()),
     };
+    let is_text = matches!(args.output, Format::Text);
+    if args.summary || is_text && detail == text::Detail::Causes {
+        options.detail = Detail::Causes;
+    }
+    options.chosen = Some(chosen);
+    let check = output::working("Judging the VMs", || fleet.check(vms, &options))?;
     let places = has_folder.then_some(&workloads.places);
     let describe = |page: &mut _| write_check(page, &check, detail, places);
     if args.summary {

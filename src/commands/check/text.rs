@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use hostcap_compute::analysis::{Check, Checked, HostList, Move, Outcome, Problem, Summary};
-use hostcap_compute::fit::Judged;
+use hostcap_compute::analysis::{Check, Checked, Move, Outcome, Problem, Summary};
+use hostcap_compute::judge::{HostList, Judged};
 use hostcap_compute::text::{count, some_of};
 use hostcap_compute::vm::{Answer, EvictionEffect, Kind};
 
@@ -258,7 +258,7 @@ fn outcome(vm: &Checked) -> &'static str {
 
 fn write_particulars(page: &mut Page, vm: &Checked) {
     let listed = |hosts: &HostList, answer: Option<Answer>| match answer {
-        _ if !hosts.is_empty() => some_of(hosts.iter(), HOSTS_SHOWN),
+        _ if !hosts.is_empty() => hosts.some(HOSTS_SHOWN),
         Some(Answer::Unknown) => "unknown".to_owned(),
         _ => "no host".to_owned(),
     };
@@ -325,7 +325,7 @@ fn write_particulars(page: &mut Page, vm: &Checked) {
     }
     if vm.stranded.is_none() && vm.outcome == Outcome::Ok {
         let kept_off = vm.kept_off.iter().flat_map(|rule| {
-            let hosts = some_of(rule.hosts.iter(), 4);
+            let hosts = rule.hosts.some(4);
             rule.verdict
                 .obstacles()
                 .map(move |why| format!("{hosts}: {why}"))
@@ -353,7 +353,7 @@ fn write_refusals(page: &mut Page, labels: [&str; 2], refusals: &[Judged]) {
         let lines = alike
             .filter(|refusal| refusal.answer == answer)
             .map(|refusal| {
-                let hosts = match &refusal.hosts[..] {
+                let hosts = match &refusal.hosts.to_vec()[..] {
                     [first, _, _, _, _, ..] => {
                         format!("{} hosts, such as {first}", refusal.hosts.len())
                     }

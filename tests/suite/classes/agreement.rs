@@ -8,8 +8,8 @@ use hostcap_compute::analysis::{CheckOptions, Migration};
 use hostcap_compute::class::VirtualMachineClass;
 use hostcap_compute::class::status::{Membership, NodeIndex};
 use hostcap_compute::cpu::catalog::Catalog;
-use hostcap_compute::fit::Judged;
 use hostcap_compute::host::Host;
+use hostcap_compute::judge::Judged;
 use hostcap_compute::platform::kubevirt::NextStep;
 use hostcap_compute::vm::{Answer, Topic, Vm};
 use serde_json::{Value, json};
@@ -197,7 +197,7 @@ fn by_host<'j>(yes: impl Iterator<Item = &'j str>, others: &[Judged]) -> Answers
         judged
             .hosts
             .iter()
-            .map(|host| (*host, judged.verdict.answer))
+            .map(|host| (host, judged.verdict.answer))
     });
     let all = yes.map(|host| (host, Answer::Yes)).chain(others);
     all.map(|(host, answer)| (host.to_owned(), answer))

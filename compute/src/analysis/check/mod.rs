@@ -1,22 +1,20 @@
 //! Where VMs can start, where they can move, and which a drain would strand.
 
-mod occupancy;
+mod each_vm;
+mod eviction;
 mod problems;
 mod result;
-mod shape;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
-pub(super) use occupancy::no_pods_given;
-pub(super) use problems::why_stuck;
+use each_vm::Checker;
 pub use problems::{Cause, Problem};
 use rayon::prelude::*;
 pub use result::{Check, Checked, FailOn, KeptOff, Move, Outcome, Stranded, Summary};
-use shape::Shape;
 
-use super::drain::quorum_answer;
-use crate::fit::Judge;
-use crate::fleet::{Fleet, Group, TooManyGroups, UnknownHost, as_source};
+use super::drain::{quorum_answer, unseen};
+use crate::fleet::{Fleet, UnknownHost};
+use crate::judge::{HostIndex, HostList, Judge};
 use crate::vm::{Answer, Vm};
 
 /// What a check supposes. The default is a fleet that stays as it is.
@@ -29,29 +27,28 @@ pub struct CheckOptions {
     pub drain: Vec<String>,
     /// The host that VMs run on, where their definitions do not say.
     pub on: Option<String>,
+    /// The places of the VMs to tell of; `None` for all. The others still take their room, and a
+    /// drain that strands one of them is not `ok`.
+    pub chosen: Option<BTreeSet<usize>>,
+    /// How much to say of the hosts that do not take a VM.
+    pub detail: Detail,
 }
 
-/// Why a check could not be made.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum CheckError {
-    /// The options name a host that the fleet does not have.
-    #[error(transparent)]
-    UnknownHost(#[from] UnknownHost),
-    /// A VM may be on any host, and there are too many kinds of them.
-    #[error(transparent)]
-    TooManyGroups(#[from] TooManyGroups),
-}
-
-/// The hosts that VMs run on, divided so that like VMs on one part have the same CPU.
-struct Sources<'a> {
-    parts: Vec<Group<'a>>,
-    part_of: HashMap<&'a str, usize>,
+/// How much a check says of the hosts that do not take a VM. Outcomes and causes stay the same.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Detail {
+    /// Nothing: those lists are empty, and so are the moves of stopped VMs.
+    Causes,
+    /// For each VM, some obstacle of every host: to a move if it runs, and else to a start.
+    Brief,
+    /// Every obstacle of every host.
+    #[default]
+    Full,
 }
 
 impl<'a> Fleet<'a> {
     /// Says where each VM can start and move, and which a drain would strand.
-    pub fn check(&self, vms: &'a [Vm], options: &CheckOptions) -> Result<Check<'a>, CheckError> {
+    pub fn check(&self, vms: &'a [Vm], options: &CheckOptions) -> Result<Check<'a>, UnknownHost> {
         let name_of = |name: &String| self.host(name).map(|host| host.name.as_str());
         let drained = options
             .drain
@@ -59,14 +56,37 @@ impl<'a> Fleet<'a> {
             .map(name_of)
             .collect::<Result<BTreeSet<_>, _>>()?;
         let on = options.on.as_ref().map(name_of).transpose()?;
-        if vms
-            .iter()
-            .any(|vm| vm.host.is_none() && (on.is_none() || vm.stopped))
-        {
-            self.ensure_few_groups()?;
-        }
-        let mut checked = self.check_since(self, vms, &drained, on);
-        let unjudged = occupancy::apply(self, vms, &drained, on, &mut checked);
+        let is_chosen = |at: &usize| options.chosen.as_ref().is_none_or(|it| it.contains(at));
+        let mut checked = {
+            let placed = vms.iter().map(|vm| (vm, vm.runs_on(on)));
+            let judge = Judge::with_hosts(self, HostIndex::of(self), placed);
+            let checker = |detail| {
+                let drained = drained.iter().filter_map(|name| judge.hosts.find(name));
+                Checker::new(&judge, HostList::of(self), drained.collect(), detail)
+            };
+            let (of_chosen, of_others) = (checker(options.detail), checker(Detail::Causes));
+            let needed = vms
+                .par_iter()
+                .enumerate()
+                .filter(|(at, _)| is_chosen(at) || !drained.is_empty());
+            Vec::from_par_iter(needed.map(|(at, vm)| {
+                let checker = if is_chosen(&at) {
+                    &of_chosen
+                } else {
+                    &of_others
+                };
+                checker.check(at, vm, vm.host.as_deref().or(vm.runs_on(on)))
+            }))
+        };
+        let unjudged = if drained.is_empty() {
+            Cause::gather(
+                unseen::in_inputs(self)
+                    .iter()
+                    .map(|it| (it.vm, &it.finding)),
+            )
+        } else {
+            eviction::apply(self, vms, &drained, on, options.detail, &mut checked)
+        };
         let of_vms = checked.iter().map(Checked::leaves_drain);
         let of_others = (!unjudged.is_empty()).then_some(Answer::Unknown);
         let quorums = self
@@ -75,6 +95,11 @@ impl<'a> Fleet<'a> {
         let drainable = of_vms
             .chain(of_others)
             .fold(quorum_answer(&quorums), Answer::max);
+        let mut places = 0..;
+        let is_other =
+            |_: &mut _| !drained.is_empty() && !places.next().is_some_and(|at| is_chosen(&at));
+        let others = checked.extract_if(.., is_other);
+        let others_stranded = others.filter(|vm| vm.leaves_drain() != Answer::Yes).count();
         let mut check = Check {
             ok: false,
             fail_on: options.fail_on,
@@ -82,7 +107,7 @@ impl<'a> Fleet<'a> {
             drainable: (!drained.is_empty()).then_some(drainable),
             unjudged,
             quorums,
-            others_stranded: 0,
+            others_stranded,
             hosts: self.hosts().len(),
             drain: drained.into_iter().collect(),
             summary: Summary::default(),
@@ -90,66 +115,5 @@ impl<'a> Fleet<'a> {
         };
         check.conclude();
         Ok(check)
-    }
-
-    /// Judges VMs that started when their hosts were as in `then`. VMs with equal demands share one
-    /// judge, so the work follows the number of distinct VMs.
-    pub(crate) fn check_since(
-        &self,
-        then: &Fleet<'a>,
-        vms: &'a [Vm],
-        drained: &BTreeSet<&str>,
-        default_host: Option<&'a str>,
-    ) -> Vec<Checked<'a>> {
-        let sources = Sources::of(then);
-        let fleet = self.with_clocks_of(vms.iter().filter_map(|vm| vm.host.as_deref()));
-        #[expect(
-            clippy::mutable_key_type,
-            reason = "a pattern is hashed by its text, not by its cache"
-        )]
-        let mut shapes = HashMap::<_, Vec<_>>::new();
-        for (at, vm) in vms.iter().enumerate() {
-            shapes
-                .entry((&*vm.demands, vm.live.as_deref()))
-                .or_default()
-                .push((at, vm));
-        }
-        let judged = shapes.into_par_iter().flat_map_iter(|((next, live), vms)| {
-            let start = Judge::new(&fleet, next);
-            let live = live.map(|live| Judge::new(&fleet, live));
-            let mut shape = Shape::new(self, &start, live.as_ref().unwrap_or(&start), drained);
-            let one = |(at, vm): (usize, &'a Vm)| {
-                let host = vm.host.as_deref().or(default_host.filter(|_| !vm.stopped));
-                (
-                    at,
-                    shape.check(vm, host, host.and_then(|name| sources.find(name))),
-                )
-            };
-            vms.into_iter().map(one).collect::<Vec<_>>()
-        });
-        let mut judged: Vec<_> = judged.collect();
-        judged.sort_unstable_by_key(|(at, _)| *at);
-        judged.into_iter().map(|(_, checked)| checked).collect()
-    }
-}
-
-impl<'a> Sources<'a> {
-    fn of(fleet: &Fleet<'a>) -> Self {
-        let unselected = fleet.unselected_groups();
-        let parts = (fleet.groups().iter().chain(&unselected))
-            .flat_map(|group| group.split_with_keys(as_source));
-        let parts: Vec<_> = parts.map(|(_, part)| part).collect();
-        let named = parts
-            .iter()
-            .zip(0..)
-            .flat_map(|(part, at)| part.names().map(move |name| (name, at)));
-        Self {
-            part_of: named.collect(),
-            parts,
-        }
-    }
-
-    fn find(&self, host: &str) -> Option<(usize, &Group<'a>)> {
-        self.part_of.get(host).map(|at| (*at, &self.parts[*at]))
     }
 }

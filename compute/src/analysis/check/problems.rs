@@ -3,14 +3,12 @@
 use std::borrow::Borrow;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
 
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Check, Checked, Outcome};
-use crate::fit::Judged;
-use crate::vm::{Answer, Finding, Topic};
+use super::{Check, Checked, Outcome, Stranded};
+use crate::vm::{Answer, Finding};
 
 /// VMs that have the same finding.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
@@ -89,7 +87,7 @@ impl<'a> Check<'a> {
         let is_both =
             |vm: &&Checked| (vm.outcome, vm.can_start) == (Outcome::CannotMove, Answer::Unknown);
         let vms = self.vms.iter().filter(is_both);
-        Cause::gather(vms.filter_map(|vm| Some((vm.name, nearest_miss(&vm.refused, None)?))))
+        Cause::gather(vms.filter_map(|vm| Some((vm.name, vm.why_no_start.as_deref()?))))
     }
 
     /// The warnings of all VMs, with the most common first.
@@ -123,7 +121,7 @@ impl<'a> Check<'a> {
 impl Checked<'_> {
     /// The one finding that explains an outcome other than `Ok`: what keeps the VM from the hosts
     /// that come nearest to taking it.
-    pub fn cause(&self) -> Option<Finding> {
+    pub fn cause(&self) -> Option<&Finding> {
         let is_about_start = match self.outcome {
             Outcome::Ok => return None,
             Outcome::CannotStart => true,
@@ -131,62 +129,13 @@ impl Checked<'_> {
             Outcome::Unknown => self.can_start != Answer::Yes,
         };
         if is_about_start {
-            return nearest_miss(&self.refused, None);
+            return self.why_no_start.as_deref();
         }
-        let stranded = self.stranded.as_ref().map(|stranded| &stranded.refused);
-        if let Some(cause) = self
-            .move_cause
-            .as_deref()
-            .filter(|_| stranded.is_none() || self.host.is_some())
-        {
-            return Some(cause.clone());
-        }
-        // Refusals come with the best answer first, and an unknown one explains no "cannot".
-        let is_weaker =
-            |it: &Judged| self.outcome == Outcome::CannotMove && it.verdict.answer < Answer::No;
-        let refusals = stranded
-            .or(self.blocked.as_ref())
-            .map_or(&[][..], |all| all);
-        let refusals = &refusals[refusals.partition_point(is_weaker)..];
-        Some(why_stuck(refusals, self.host, &self.not_migratable))
+        let is_worst =
+            |it: &&Stranded| self.why_no_move.is_none() || Some(it.answer) >= self.can_move;
+        let stranded = self.stranded.as_ref().filter(is_worst);
+        stranded
+            .map(|it| &*it.cause)
+            .or(self.why_no_move.as_deref())
     }
-}
-
-/// Why a VM with these `pins` cannot leave its host for one of `refusals`.
-pub(crate) fn why_stuck(refusals: &[Judged], own_host: Option<&str>, pins: &[Finding]) -> Finding {
-    let of_pins = || pins.first().cloned();
-    (nearest_miss(refusals, own_host).or_else(of_pins)).unwrap_or_else(|| NO_OTHER_HOST.clone())
-}
-
-pub(crate) static NO_OTHER_HOST: LazyLock<Finding> = LazyLock::new(|| {
-    Finding::new(
-        Topic::Placement,
-        "no other host is left",
-        "add a host, or drain fewer hosts at once",
-    )
-});
-
-/// The first obstacle of the hosts that are easiest to make suitable. Another vendor is no near
-/// miss, and neither is a host that the VM's own placement rules out.
-pub(crate) fn nearest_miss(refusals: &[Judged], own_host: Option<&str>) -> Option<Finding> {
-    let others = refusals
-        .iter()
-        .filter(|judged| judged.hosts.iter().any(|host| Some(*host) != own_host));
-    let nearest = others.min_by_key(|Judged { hosts, verdict }| {
-        let has =
-            |test: fn(Topic) -> bool| verdict.blockers.iter().any(|finding| test(finding.topic));
-        let features: usize = verdict
-            .obstacles()
-            .map(|finding| finding.features.len())
-            .sum();
-        (
-            verdict.answer,
-            has(Topic::is_make_of_cpu),
-            has(|topic| topic == Topic::Placement),
-            verdict.obstacles().count(),
-            features,
-            Reverse(hosts.len()),
-        )
-    })?;
-    nearest.verdict.main_obstacle()
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::analysis::{Cause, HostList};
-use crate::fit::Judged;
+use crate::analysis::Cause;
 use crate::fleet::{Assumed, QuorumFinding};
+use crate::judge::{HostList, Judged};
 use crate::vm::{Answer, Evicted, Eviction, Finding, Kind, Verdict};
 
 /// The result of [`Fleet::check`](crate::Fleet::check).
@@ -134,9 +134,10 @@ pub struct Checked<'a> {
     pub warnings: Vec<Finding>,
     /// What the evidence gave no way to compare.
     pub not_checked: Vec<Finding>,
-    /// Why it cannot move, where the refusals of its targets do not say.
     #[serde(skip)]
-    pub(crate) move_cause: Option<Arc<Finding>>,
+    pub(super) why_no_start: Option<Arc<Finding>>,
+    #[serde(skip)]
+    pub(super) why_no_move: Option<Arc<Finding>>,
 }
 
 /// The targets of a VM on any of some hosts.
@@ -174,20 +175,11 @@ pub struct Stranded<'a> {
     pub assumed: bool,
     /// Why the remaining hosts do not take it.
     pub refused: Arc<[Judged<'a>]>,
+    #[serde(skip)]
+    pub(super) cause: Arc<Finding>,
 }
 
-impl<'a> Check<'a> {
-    /// Keeps only the VMs at whose places `keep` holds, and counts anew. The others still took
-    /// their room in the verdicts, and a drain that strands one of them is still not `ok`.
-    pub fn retain(&mut self, mut keep: impl FnMut(usize) -> bool) {
-        let mut places = 0..;
-        let others = self
-            .vms
-            .extract_if(.., |_| !places.next().is_some_and(&mut keep));
-        self.others_stranded += others.filter(|vm| vm.leaves_drain() != Answer::Yes).count();
-        self.conclude();
-    }
-
+impl Check<'_> {
     /// Works out `summary` and `ok`. No `fail_on` lets a drain pass that could lose a VM.
     pub(super) fn conclude(&mut self) {
         let least = match self.fail_on {

@@ -3,8 +3,9 @@
 use std::cmp::Reverse;
 use std::ops::AddAssign;
 
+use super::routes::Route;
 use super::site::{Duty, Hop, Site};
-use crate::fit::Fences;
+use crate::judge::{Fences, HostSet};
 
 /// How many hosts that would take a VM are compared. Comparing all would cost VMs times hosts.
 const TARGETS_COMPARED: usize = 16;
@@ -51,7 +52,7 @@ impl AddAssign for Leftovers {
     }
 }
 
-impl Site<'_, '_> {
+impl Site<'_> {
     /// Moves as many VMs off these closed hosts as it can.
     pub(super) fn evacuate(&mut self, hosts: &[usize], packing: Packing) -> Leftovers {
         let mut order = self.movable_on(hosts);
@@ -131,7 +132,7 @@ impl Site<'_, '_> {
 
     /// Moves a VM to any host but those in `clearing`, and says whether it found one.
     fn place(&mut self, vm: usize, tactic: Tactic, clearing: &[usize]) -> bool {
-        let fences = self.ledger.inter_pod.fences(vm);
+        let fences = self.ledger.fences(vm);
         // A VM that goes to a pending host will have to move again.
         let target = self
             .choose(vm, &fences, tactic.packing, clearing, false)
@@ -152,29 +153,20 @@ impl Site<'_, '_> {
         clearing: &[usize],
         is_pending: bool,
     ) -> Option<usize> {
-        let (route, source, size) = (
-            self.route(vm),
-            self.host_of(vm),
-            self.ledger.room.size_of(vm),
-        );
-        let room = &self.ledger.room;
-        let tier = |at| {
-            if is_pending {
-                self.pending.word(at)
-            } else {
-                !self.pending.word(at)
-            }
+        let (route, size) = (self.route(vm), self.ledger.room.size_class(vm));
+        let targets = self.open_targets(vm, &route, clearing) - &self.too_full[size];
+        let targets = if is_pending {
+            targets & &self.pending
+        } else {
+            targets - &self.pending
         };
-        let mut found_full = Vec::new();
-        let with_room = self
-            .targets(&route, |at| tier(at) & !self.too_full[size].word(at))
-            .filter(|&host| {
-                let fits = room.fits(vm, host);
-                found_full.extend((!fits).then_some(host));
-                fits && host != source && !clearing.contains(&host)
-            });
-        let open =
-            with_room.filter(|host| self.ledger.inter_pod.broken(fences, *host).next().is_none());
+        let (targets, room, mut found_full) =
+            (fences.open_among(targets), &self.ledger.room, Vec::new());
+        let open = targets.iter().rev().filter(|&host| {
+            let fits = room.fits(vm, host);
+            found_full.extend((!fits && room.is_full_for(size, host)).then_some(host));
+            fits
+        });
         // A pending host that gets a VM cannot join this wave, so a large wave touches few of them.
         let compared = if is_pending {
             self.pending.len() / (4 * self.closed.len().max(1))
@@ -193,6 +185,12 @@ impl Site<'_, '_> {
         target
     }
 
+    /// The hosts on a VM's route, without its own and those in `clearing`.
+    fn open_targets(&self, vm: usize, route: &Route, clearing: &[usize]) -> HostSet {
+        let targets = self.targets(route).without(self.host_of(vm));
+        clearing.iter().copied().fold(targets, HostSet::without)
+    }
+
     /// Moves a VM to a host from which others first move aside.
     fn make_room(
         &mut self,
@@ -204,11 +202,9 @@ impl Site<'_, '_> {
         if self.tries_aside == 0 {
             return false;
         }
-        let (route, source) = (self.route(vm), self.host_of(vm));
-        let others = self
-            .targets(&route, |_| u64::MAX)
-            .filter(|host| *host != source && !clearing.contains(host));
-        let mut hosts: Vec<_> = others.take(FULL_HOSTS_SEEN).collect();
+        let route = self.route(vm);
+        let others = self.open_targets(vm, &route, clearing);
+        let mut hosts: Vec<_> = others.iter().rev().take(FULL_HOSTS_SEEN).collect();
         hosts.sort_by_cached_key(|&host| {
             (
                 self.pending.contains(host),
@@ -221,7 +217,7 @@ impl Site<'_, '_> {
             let clearing = [clearing, &[host]].concat();
             let mut fences = fences.clone();
             while self.move_one_aside(vm, &fences, host, tactic, &clearing) {
-                fences = self.ledger.inter_pod.fences(vm);
+                fences = self.ledger.fences(vm);
                 if self.ledger.admits(vm, &fences, host) {
                     self.migrate((vm, host));
                     return true;
@@ -243,9 +239,8 @@ impl Site<'_, '_> {
         clearing: &[usize],
     ) -> bool {
         let (ledger, room) = (&self.ledger, &self.ledger.room);
-        let objections = ledger.objections(vm, fences, host);
         let mut others = self.movable_on(&[host]);
-        others.retain(|other| ledger.is_in_the_way(*other, vm, &objections));
+        others.retain(|other| ledger.is_in_the_way(*other, vm, fences));
         let freed = |other: usize, column| room.held(other, ledger.seat(other).form, column);
         let is_enough = |others: &[usize]| {
             let mut needs = room.needs(vm).iter();

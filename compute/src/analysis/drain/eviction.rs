@@ -9,7 +9,7 @@ use super::search::Searched;
 use super::site::{Site, Status};
 use super::{Roster, quorum_answer, unseen};
 use crate::fleet::Fleet;
-use crate::vm::{Answer, Vm};
+use crate::vm::{Answer, Resource, Vm};
 
 /// A host that the quick attempt does not settle gets a simulation of its own, as in a check. All
 /// of those together may seat this many VMs and pods.
@@ -38,7 +38,7 @@ pub struct HostRoom<'a> {
     pub free_memory_bytes: Option<u64>,
 }
 
-impl Site<'_, '_> {
+impl Site<'_> {
     /// Empties all of the roster's drained hosts at once, and leaves the site so. Returns the VMs
     /// that could move but found no place, each with whether it is proven that not all can leave.
     pub(in crate::analysis) fn evict_all(&mut self) -> Vec<(usize, bool)> {
@@ -94,7 +94,7 @@ impl<'a> Fleet<'a> {
     pub fn drainable(&self, vms: &'a [Vm]) -> Vec<HostRoom<'a>> {
         let all: BTreeSet<_> = self.hosts().map(|host| &*host.name).collect();
         let roster = Roster::new(self, vms, &all, None);
-        let mut site = Site::new(self, &roster, self, &[], 100);
+        let mut site = Site::new(self, &roster, &[], 100);
         site.find_stuck_vms();
         let with_targets = self.hosts_with_targets(vms, &mut site);
         let quorums = self.quorums();
@@ -102,7 +102,8 @@ impl<'a> Fleet<'a> {
             let residents = site.on_host[host].iter().map(|vm| roster.vms[*vm].0);
             let evicts_by_migration = residents.map(is_migrated).max().unwrap_or(Answer::Yes);
             let keeps_quorums = quorum_answer(&quorums.findings(&[roster.name(host)]));
-            let (memory_bytes, free_memory_bytes) = site.ledger.room.memory(host).unzip();
+            let (memory_bytes, free_memory_bytes) =
+                site.ledger.room.amounts(host, Resource::Memory).unzip();
             HostRoom {
                 host: roster.name(host),
                 drainable: has_targets.max(evicts_by_migration).max(keeps_quorums),
@@ -147,7 +148,7 @@ impl<'a> Fleet<'a> {
         unsettled.truncate(affordable.min(MOST_SIMULATIONS));
         for host in unsettled {
             let roster = Roster::new(self, vms, &[site.roster.name(host)].into(), None);
-            let mut own = Site::new(self, &roster, self, &[], 100);
+            let mut own = Site::new(self, &roster, &[], 100);
             own.find_stuck_vms();
             answers[host] = if own.evict_all().iter().any(|(_, is_proven)| *is_proven) {
                 Answer::No

@@ -13,7 +13,6 @@
 mod evacuate;
 mod eviction;
 mod holds;
-mod host_set;
 mod proof;
 mod report;
 mod restart;
@@ -130,21 +129,7 @@ impl<'a> Fleet<'a> {
         let may_shut_down = vms_to_shut_down(vms, &options.shut_down)?;
         let roster = Roster::new(self, vms, &drained, on);
         let changed = returning::changed_hosts(self, &roster, options)?;
-        let with_returning = self
-            .borrowed()
-            .with_hosts(changed.iter().map(|(_, record)| record));
-        let returning: Vec<_> = changed
-            .iter()
-            .map(|(host, record)| (*host, record))
-            .collect();
-
-        let mut site = Site::new(
-            self,
-            &roster,
-            &with_returning,
-            &returning,
-            options.memory_percent,
-        );
+        let mut site = Site::new(self, &roster, &changed, options.memory_percent);
         site.prepare_for_waves(self, &may_shut_down, options.shut_down_stuck);
         let quorums = self.quorums();
         let schedule = site.schedule(WaveLimit {

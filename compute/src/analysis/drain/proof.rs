@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 
-use super::host_set::HostSet;
 use super::site::{Duty, Site};
-use crate::fit::{Form, Seat};
+use crate::judge::HostSet;
+use crate::judge::{Form, Seat};
 
-impl Site<'_, '_> {
+impl Site<'_> {
     /// Which of these VMs are proven to be on hosts that no plan empties. Each comes with the
     /// hosts that go down with its own. The site must be as it was found, and is left so.
     pub(super) fn prove(&mut self, vms: &[(usize, &[usize])]) -> BTreeSet<usize> {
@@ -47,7 +47,7 @@ impl Site<'_, '_> {
             && (self.moves_aside || down.contains(&self.host_of(vm)))
             && (self.is_movable(vm)
                 || self.may_restart_otherwise(vm)
-                || self.roster.vms[vm].0.live_demands().pins.is_empty() && self.route(vm).has_doubt)
+                || self.roster.vms[vm].0.live_demands().can_migrate() && self.route(vm).has_doubt)
     }
 
     /// The VMs that no host would take even if every VM that can move had gone.
@@ -94,16 +94,16 @@ impl Site<'_, '_> {
                     .get(&counter)
                     .is_some_and(|count| *count > usize::from(own.contains(&counter)))
             };
-            let mut fences = rules.fences(vm);
+            let mut fences = self.ledger.fences(vm);
             let are_pods_fixed = !self.ledger.has_passing_pods;
-            fences.retain(|(rule, _)| are_pods_fixed && rules.always_holds(vm, *rule, is_changed));
+            fences.retain(|rule| are_pods_fixed && rules.always_holds(vm, rule, is_changed));
             let takes = |host: usize| {
                 !hosts.contains(&host)
                     && room
                         .needs(vm)
                         .iter()
                         .all(|&(column, need)| room.most_free(host, column) >= need)
-                    && rules.broken(&fences, host).next().is_none()
+                    && !fences.close(host)
             };
             if !route.possible.iter().any(takes) {
                 proven.insert(vm);

@@ -12,23 +12,24 @@ use super::{
     unseen,
 };
 use crate::analysis::Cause;
-use crate::analysis::check::why_stuck;
-use crate::fit::{Tie, by_verdict};
 use crate::fleet::{Fleet, Quorums};
+use crate::judge::{HostSet, Tie};
+use crate::k8s::Interner;
 use crate::node::keys;
 use crate::text::count;
 use crate::vm::{Answer, Finding, Topic, Verdict};
 
 const EXAMPLES: usize = 4;
 
-struct Reporter<'r, 's, 'b, 'a> {
+struct Reporter<'r, 's, 'a> {
     fleet: &'r Fleet<'a>,
     roster: &'r Roster<'a>,
     quorums: &'r Quorums<'a>,
-    site: Site<'s, 'b>,
+    site: Site<'s>,
     ordered_counters: BTreeSet<usize>,
     /// The verdict of each move, with its VM.
     verdicts: Vec<(usize, Arc<Verdict>)>,
+    shared: Interner,
     /// Each with the VM's number.
     blocked: Vec<(usize, Blocked<'a>)>,
 }
@@ -57,6 +58,7 @@ pub(super) fn report<'a>(
         site,
         ordered_counters,
         verdicts: Vec::new(),
+        shared: Interner::default(),
         blocked: Vec::new(),
     };
     let batches = schedule.batches.iter().zip(1..);
@@ -99,7 +101,7 @@ pub(super) fn report<'a>(
     }
 }
 
-impl<'a> Reporter<'_, '_, '_, 'a> {
+impl<'a> Reporter<'_, '_, 'a> {
     fn play(&mut self, batch: &Batch, number: usize) -> Wave<'a> {
         batch
             .hosts
@@ -181,8 +183,9 @@ impl<'a> Reporter<'_, '_, '_, 'a> {
             site.allows(hop),
             "the planner made a move that the judge refuses"
         );
-        self.verdicts
-            .push((at, site.route(at).verdict(site.stage(target)).clone()));
+        let mut verdict = Arc::new(site.verdict(hop));
+        self.shared.share(&mut verdict);
+        self.verdicts.push((at, verdict));
         let (from, rules) = (site.ledger.seat(at), &site.ledger.inter_pod);
         let awaited = rules
             .ties_awaited(at, from, target, &self.ordered_counters)
@@ -203,7 +206,7 @@ impl<'a> Reporter<'_, '_, '_, 'a> {
         let of_node = host
             .node
             .as_ref()
-            .filter(|_| definition.live_demands().placement.tolerations.is_some());
+            .filter(|_| definition.live_demands().guest.runs_in_pod());
         let of_proxmox = host.proxmox.as_ref();
         let address = of_node
             .and_then(|node| node.labels.get(keys::HOSTNAME))
@@ -223,23 +226,25 @@ impl<'a> Reporter<'_, '_, '_, 'a> {
 
     /// The main reason why a VM has no target now, and every host's reasons.
     fn explain(&mut self, vm: usize) -> (Finding, Vec<Refusers<'a>>) {
-        let [crowded, unfit] = self.site.refusals(vm).map(|refusals| {
-            by_verdict(
-                refusals
-                    .into_iter()
-                    .map(|(verdict, hosts)| (verdict, self.roster.names(&hosts))),
-            )
-        });
-        let refusals = Vec::from_iter(crowded.into_iter().chain(unfit));
-        let pins = &self.roster.vms[vm].0.live_demands().pins;
-        let cause = why_stuck(&refusals, None, pins);
-        let refusers = refusals.into_iter().map(|judged| Refusers {
-            count: judged.hosts.len(),
-            examples: judged.hosts.iter().take(EXAMPLES).copied().collect(),
-            answer: judged.verdict.answer,
-            findings: judged.verdict.obstacles().cloned().collect(),
-        });
-        (cause, refusers.collect())
+        let (cause, refusals) = self.site.explain(vm);
+        let refusers = |(hosts, verdict): (HostSet, Verdict)| {
+            let first = self
+                .site
+                .routes
+                .judge
+                .hosts
+                .sorted(&hosts)
+                .take(EXAMPLES.min(hosts.len()));
+            Refusers {
+                count: hosts.len(),
+                examples: first.map(|host| self.roster.name(host)).collect(),
+                answer: verdict.answer,
+                findings: verdict.obstacles().cloned().collect(),
+            }
+        };
+        let mut refusers = Vec::from_iter(refusals.into_iter().map(refusers));
+        refusers.sort_by_key(|it| (it.answer, it.examples.first().copied()));
+        (cause, refusers)
     }
 
     /// The VMs left behind, each with a proof where there is one, and those that may be.
@@ -267,7 +272,7 @@ impl<'a> Reporter<'_, '_, '_, 'a> {
             {
                 blocked.answer = Answer::No;
             }
-            if may_gain_hosts && roster.vms[vm].0.live_demands().pins.is_empty() {
+            if may_gain_hosts && roster.vms[vm].0.live_demands().can_migrate() {
                 blocked.answer = Answer::Unknown;
             }
             all.push(blocked);
@@ -321,7 +326,7 @@ impl<'a> Reporter<'_, '_, '_, 'a> {
             gaps.insert(Finding::new(Topic::Capacity, what, replan));
         }
         let mut restarted = waves.iter().flat_map(|wave| &wave.shut_down);
-        if restarted.any(|shutdown| shutdown.definition.demands.placement.tolerations.is_some()) {
+        if restarted.any(|shutdown| shutdown.definition.demands.guest.runs_in_pod()) {
             let what = "where the scheduler starts a VM that was shut down: the plan counts it on its old node if that takes it";
             gaps.insert(Finding::new(Topic::Placement, what, replan));
         }

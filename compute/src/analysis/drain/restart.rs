@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::routes::Stage;
 use super::site::{Duty, Site};
-use crate::fit::{Form, Seat};
+use crate::judge::{Form, Seat};
 use crate::vm::{Answer, Finding, Topic, Verdict};
 
 /// Whether a plan may shut a VM down.
@@ -19,7 +18,7 @@ pub(super) enum Stop {
 /// The host that a stopped VM starts on, or why it must not be stopped.
 pub(super) type Restart = Result<usize, Finding>;
 
-impl Site<'_, '_> {
+impl Site<'_> {
     /// Lets the `named` VMs be shut down, and with `any` all others too. A VM that is not known to
     /// start again on its host keeps its duty to move, so the others give way to it.
     pub(super) fn allow_shutdowns(&mut self, named: &BTreeSet<usize>, any: bool) {
@@ -55,11 +54,11 @@ impl Site<'_, '_> {
     pub(super) fn may_restart_otherwise(&self, vm: usize) -> bool {
         let (definition, home) = self.roster.vms[vm];
         let (live, next) = (definition.live_demands(), &definition.demands);
-        if self.is_bound(vm) || live.pins.is_empty() {
+        if self.is_bound(vm) || live.can_migrate() {
             return !self.is_bound(vm);
         }
         home.is_some_and(|home| self.roster.drained.contains(&home))
-            && (self.is_scheduled(vm) || next.pins.is_empty() || next.requests != live.requests)
+            && (self.is_scheduled(vm) || next.can_migrate() || next.requests != live.requests)
     }
 
     /// Brings the hosts of a wave back, and starts the VMs that were left on them and may be shut
@@ -101,13 +100,13 @@ impl Site<'_, '_> {
         }
         let (home, form) = (self.host_of(vm), Form::Absent);
         self.record(vm, Seat { host: home, form });
-        let fences = self.ledger.inter_pod.fences(vm);
+        let fences = self.ledger.fences(vm);
+        let takers = self.routes.judge.starts(vm).takers().clone();
         let found = (0..self.roster.hosts.len()).rev().find(|&host| {
-            let stage = self.stage(host);
             !self.pending.contains(host)
                 && self.ledger.room.fits_restarted(vm, host)
-                && self.ledger.inter_pod.broken(&fences, host).next().is_none()
-                && self.routes.start(vm, stage).is_yes()
+                && !fences.close(host)
+                && takers.contains(self.as_now(host))
         });
         let (host, form) = (found.unwrap_or(home), Form::Restarted);
         self.record(vm, Seat { host, form });
@@ -116,17 +115,15 @@ impl Site<'_, '_> {
 
     fn is_scheduled(&self, vm: usize) -> bool {
         let definition = self.roster.vms[vm].0;
-        definition.demands.placement.tolerations.is_some()
+        definition.demands.guest.runs_in_pod()
     }
 
     /// What stands against a start on the VM's host once that is back. The VM runs there now, which
     /// answers the doubts that the maintenance does not add.
-    fn obstacles_at_home(&mut self, vm: usize) -> Verdict {
-        let host = self.host_of(vm);
-        let [before, after] = [false, true].map(|is_back| {
-            let stage = Stage { host, is_back };
-            self.routes.start(vm, stage).obstacles_only()
-        });
+    fn obstacles_at_home(&self, vm: usize) -> Verdict {
+        let (host, starts) = (self.host_of(vm), self.routes.judge.starts(vm));
+        let [before, after] =
+            [false, true].map(|is_back| starts.verdict_on(self.routes.at_phase(host, is_back)));
         let mut obstacles = Verdict::default();
         let lasts = |finding: &Finding| finding.topic != Topic::NodeState;
         for blocker in after.blockers.into_iter().filter(lasts) {
@@ -147,11 +144,9 @@ impl Site<'_, '_> {
         if !self.is_scheduled(vm) && self.route(vm).possible.iter().all(|host| host == home) {
             return true;
         }
-        let mut stages = (0..self.roster.hosts.len())
-            .flat_map(|host| [false, true].map(|is_back| Stage { host, is_back }));
-        stages.all(|stage| {
-            let mut blockers = self.routes.start(vm, stage).blockers.iter();
-            blockers.any(|finding| finding.topic != Topic::NodeState)
-        })
+        let starts = self.routes.judge.starts(vm);
+        starts
+            .others()
+            .is_subset(&starts.blocked_by(|finding| finding.topic != Topic::NodeState))
     }
 }

@@ -18,6 +18,8 @@ pub(in crate::analysis) struct Roster<'a> {
     pub(in crate::analysis) drained: Range<usize>,
     /// Every VM in the order given, with the host that it runs on if that is one of the fleet's.
     pub(in crate::analysis) vms: Vec<(&'a Vm, Option<usize>)>,
+    /// The host of the VMs whose definitions name none.
+    pub(in crate::analysis) default_host: Option<&'a str>,
 }
 
 impl<'a> Roster<'a> {
@@ -27,7 +29,7 @@ impl<'a> Roster<'a> {
         drained: &BTreeSet<&str>,
         default_host: Option<&'a str>,
     ) -> Self {
-        let host_of = |vm: &'a Vm| vm.host.as_deref().or(default_host).filter(|_| !vm.stopped);
+        let host_of = |vm: &'a Vm| vm.runs_on(default_host);
         let mut loads = HashMap::<_, (usize, u64)>::default();
         for vm in vms {
             let (count, memory) = loads.entry(host_of(vm)).or_default();
@@ -36,7 +38,8 @@ impl<'a> Roster<'a> {
         }
         let load = |host: &Host| loads.get(&Some(&*host.name)).copied().unwrap_or_default();
         // The richest CPUs go first: once they are back, they can take the VMs of all the others.
-        let groups = fleet.groups().iter().rev().enumerate();
+        let groups = fleet.groups();
+        let groups = groups.iter().rev().enumerate();
         let ranked =
             groups.flat_map(|(rank, group)| group.hosts().iter().map(move |host| (rank, *host)));
         let (mut leaving, mut staying): (Vec<_>, Vec<_>) =
@@ -56,6 +59,7 @@ impl<'a> Roster<'a> {
             .map(|vm| (vm, host_of(vm).and_then(|name| numbers.get(name).copied())));
         Self {
             vms: seated.collect(),
+            default_host,
             drained: staying.len()..hosts.len(),
             hosts,
         }

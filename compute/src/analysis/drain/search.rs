@@ -8,7 +8,7 @@ use foldhash::HashSet;
 
 use super::site::{Hop, Site, Status};
 use super::waves::Batch;
-use crate::fit::{Form, Seat};
+use crate::judge::{Form, Seat};
 
 /// The search is for fleets whose VMs that can move, times their hosts, are at most this.
 const MOST_CHOICES: usize = 400;
@@ -40,8 +40,8 @@ enum Action {
     BringBack,
 }
 
-struct Search<'x, 's, 'b> {
-    site: &'x mut Site<'s, 'b>,
+struct Search<'x, 's> {
+    site: &'x mut Site<'s>,
     /// The hosts that go down together.
     units: &'x [Vec<usize>],
     vms: Vec<usize>,
@@ -50,7 +50,7 @@ struct Search<'x, 's, 'b> {
     may_shut_down: bool,
 }
 
-impl Site<'_, '_> {
+impl Site<'_> {
     /// Looks for waves of one unit each that leave no VM behind which can move; with
     /// `may_shut_down`, none that has to. The site must be as it was found, and is left so.
     ///
@@ -90,7 +90,7 @@ impl Site<'_, '_> {
     }
 }
 
-impl Search<'_, '_, '_> {
+impl Search<'_, '_> {
     /// Takes the states with the most hosts done first, and then those with the fewest moves made
     /// and still due.
     fn run(&mut self, start: State) -> Searched {
@@ -168,8 +168,8 @@ impl Search<'_, '_, '_> {
             if !site.is_movable(vm) || !site.moves_aside && !hosts.contains(&source) {
                 continue;
             }
-            let (route, fences) = (site.route(vm), site.ledger.inter_pod.fences(vm));
-            for host in site.targets(&route, |_| u64::MAX) {
+            let (route, fences) = (site.route(vm), site.ledger.fences(vm));
+            for host in site.targets(&route).iter().rev() {
                 if host != source && site.ledger.admits(vm, &fences, host) {
                     let mut next = state.clone();
                     next.seats[at] = Seat {

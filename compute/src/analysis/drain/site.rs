@@ -1,23 +1,21 @@
 //! A fleet in the middle of a maintenance: where each VM is, and which hosts take VMs.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Roster;
-use super::host_set::{HostSet, descending};
 use super::restart::Stop;
-use super::routes::{Route, Routes, Stage};
-use crate::fit::{Form, Ledger, Objections, Seat};
+use super::routes::{Route, Routes};
 use crate::fleet::Fleet;
 use crate::host::Host;
+use crate::judge::{Form, HostId, HostIndex, HostSet, Judge, Ledger, Refusals, Role, Seat};
 use crate::k8s::Pod;
-use crate::vm::{Topic, Verdict};
+use crate::vm::{Finding, Topic, Verdict};
 
 /// The state that the planner changes as it tries moves, and can roll back.
-pub(in crate::analysis) struct Site<'s, 'b> {
-    pub(super) roster: &'s Roster<'s>,
+pub(in crate::analysis) struct Site<'s> {
+    pub(in crate::analysis) roster: &'s Roster<'s>,
     pub(in crate::analysis) ledger: Ledger<'s>,
-    pub(super) routes: Routes<'s, 'b>,
+    pub(super) routes: Routes<'s>,
     pub(in crate::analysis) duties: Vec<Duty>,
     pub(super) stops: Vec<Stop>,
     /// VMs on hosts that are not being emptied may move too, to make room.
@@ -28,7 +26,7 @@ pub(in crate::analysis) struct Site<'s, 'b> {
     pub(super) pending: HostSet,
     pub(super) closed: HostSet,
     back: HostSet,
-    /// For each size of VM, the hosts that were found too full and have gained no room since.
+    /// For each size class of VM, the hosts that were found too full and have gained no room since.
     pub(super) too_full: Vec<HostSet>,
     journal: Vec<Step>,
 }
@@ -64,22 +62,29 @@ struct Step {
 /// A VM and its target.
 pub(super) type Hop = (usize, usize);
 
-impl<'s, 'b> Site<'s, 'b> {
-    /// A site on which no host is to be drained yet. `with_returning` holds the hosts of `fleet`,
-    /// and those of `returning`.
+impl<'s> Site<'s> {
+    /// A site on which no host is to be drained yet. Some hosts come back as in `returning`.
     pub(in crate::analysis) fn new<'a: 's>(
         fleet: &'s Fleet<'a>,
         roster: &'s Roster<'a>,
-        with_returning: &'s Fleet<'b>,
-        returning: &[(usize, &'s Host)],
+        returning: &'s [(usize, Host)],
         memory_percent: u32,
     ) -> Self {
-        let mut ledger = Ledger::new(fleet, &roster.hosts, &roster.vms, memory_percent);
+        let hosts = HostIndex::starting_with(
+            fleet,
+            roster.hosts.iter().map(|host| (*host, Role::Target)),
+            returning.iter().map(|(_, host)| (host, Role::Returning)),
+        );
+        let vms = roster
+            .vms
+            .iter()
+            .map(|&(vm, _)| (vm, vm.runs_on(roster.default_host)));
+        let (judge, mut ledger) = Judge::with_ledger(fleet, hosts, vms, memory_percent);
         ledger.gaps.extend(super::holds::not_checked(fleet, roster));
         ledger
             .gaps
             .extend(super::unseen::not_checked(fleet, roster));
-        for &(host, after) in returning {
+        for &(host, ref after) in returning {
             ledger.room.expect_return(host, roster.hosts[host], after);
         }
         let mut on_host = vec![Vec::new(); roster.hosts.len()];
@@ -87,14 +92,18 @@ impl<'s, 'b> Site<'s, 'b> {
         for (at, (vm, host)) in roster.vms.iter().enumerate() {
             let Some(host) = host else { continue };
             on_host[*host].push(at);
-            if vm.live_demands().pins.is_empty() {
+            if vm.live_demands().can_migrate() {
                 duties[at] = Duty::Moves;
             }
         }
         let mut site = Self {
             stops: vec![Stop::Forbidden; roster.vms.len()],
-            routes: Routes::new(with_returning, roster, returning),
-            too_full: vec![HostSet::default(); ledger.room.size_count()],
+            routes: Routes::new(
+                judge,
+                roster.hosts.len(),
+                returning.iter().map(|(host, _)| *host),
+            ),
+            too_full: vec![HostSet::default(); ledger.room.size_classes()],
             roster,
             ledger,
             duties,
@@ -139,7 +148,7 @@ impl<'s, 'b> Site<'s, 'b> {
         for vm in leaving {
             let (route, home) = (self.route(vm), self.host_of(vm));
             let takes_itself = route.before.contains(home) || route.after.contains(home);
-            if route.breadth == usize::from(takes_itself) || !route.has_final_home {
+            if route.breadth == usize::from(takes_itself) || !route.has_final_home() {
                 self.duties[vm] = Duty::Stays;
             }
         }
@@ -147,7 +156,7 @@ impl<'s, 'b> Site<'s, 'b> {
 
     /// Whether a VM has to move, and every other host is known to refuse it.
     pub(super) fn is_proven_stuck(&mut self, vm: usize) -> bool {
-        let is_pinned = !self.roster.vms[vm].0.live_demands().pins.is_empty();
+        let is_pinned = !self.roster.vms[vm].0.live_demands().can_migrate();
         self.duties[vm] == Duty::Stays
             && self.is_bound(vm)
             && (is_pinned || !self.route(vm).has_doubt)
@@ -171,28 +180,18 @@ impl<'s, 'b> Site<'s, 'b> {
         self.duties[vm] != Duty::Stays && self.ledger.seat(vm).form != Form::Restarted
     }
 
-    pub(super) fn stage(&self, host: usize) -> Stage {
-        Stage {
-            host,
-            is_back: self.back.contains(host),
-        }
+    /// The judge's number for a host as it is now.
+    pub(super) fn as_now(&self, host: usize) -> HostId {
+        self.routes.at_phase(host, self.back.contains(host))
     }
 
     pub(super) fn route(&mut self, vm: usize) -> Arc<Route> {
-        self.routes.of(vm, self.stage(self.host_of(vm)))
+        self.routes.of(vm, self.as_now(self.host_of(vm)))
     }
 
-    /// The open hosts on a route that `filter` gives piece by piece, the highest number first.
-    pub(super) fn targets(
-        &self,
-        route: &Route,
-        filter: impl Fn(usize) -> u64,
-    ) -> impl Iterator<Item = usize> {
-        descending(self.roster.hosts.len(), move |at| {
-            let back = self.back.word(at);
-            let takers = route.before.word(at) & !back | route.after.word(at) & back;
-            takers & !self.closed.word(at) & filter(at)
-        })
+    /// The open hosts on a route.
+    pub(super) fn targets(&self, route: &Route) -> HostSet {
+        ((&route.before - &self.back) | &(&route.after & &self.back)) - &self.closed
     }
 
     pub(super) fn set_status(&mut self, host: usize, status: Status) {
@@ -294,76 +293,86 @@ impl<'s, 'b> Site<'s, 'b> {
 
     /// Whether the judge allows a move now.
     pub(super) fn allows(&mut self, (vm, host): Hop) -> bool {
-        !self.closed.contains(host)
-            && self.route(vm).verdict(self.stage(host)).is_yes()
-            && self
-                .ledger
-                .admits(vm, &self.ledger.inter_pod.fences(vm), host)
+        let route = self.route(vm);
+        self.targets(&route).contains(host) && self.ledger.admits(vm, &self.ledger.fences(vm), host)
     }
 
-    /// Why each open host but its own does not take a VM now: first the hosts that could run it but
-    /// for what is there, and then the others.
-    pub(in crate::analysis) fn refusals(&mut self, vm: usize) -> [Vec<(Verdict, Vec<usize>)>; 2] {
-        let (route, fences) = (self.route(vm), self.ledger.inter_pod.fences(vm));
-        let mut crowded = BTreeMap::<Objections, Vec<_>>::new();
-        let mut unfit = BTreeMap::<_, (_, Vec<_>)>::new();
-        let others = (0..self.roster.hosts.len())
-            .filter(|host| !self.closed.contains(*host) && *host != self.host_of(vm));
-        for host in others {
-            let mut stage = self.stage(host);
-            // A host that takes the VM only until its own maintenance is no way out.
-            stage.is_back |= !route.has_final_home;
-            let verdict = route.verdict(stage);
-            if verdict.is_yes() {
-                crowded
-                    .entry(self.ledger.objections(vm, &fences, host))
-                    .or_default()
-                    .push(host);
-            } else {
-                let is_new = stage.is_back && route.before.contains(host);
-                // A remedy for the VM frees it only if the host has room for it as well.
-                let is_near_miss = verdict.blockers.iter().all(|finding| {
-                    let is_of_size = [Topic::Capacity, Topic::Hugepages, Topic::Devices]
-                        .contains(&finding.topic);
-                    !(finding.binds_vm || finding.topic.is_make_of_cpu() || is_of_size)
-                });
-                let objections = is_near_miss.then(|| self.ledger.objections(vm, &fences, host));
-                unfit
-                    .entry((Arc::as_ptr(verdict), is_new, objections.unwrap_or_default()))
-                    .or_insert((verdict, Vec::new()))
-                    .1
-                    .push(host);
+    /// All that the judge says of a move, but for room and the rules between pods.
+    pub(super) fn verdict(&self, (vm, host): Hop) -> Verdict {
+        let source = self.routes.source(vm, self.as_now(self.host_of(vm)));
+        self.routes
+            .judge
+            .moves(vm, source)
+            .verdict_on(self.as_now(host))
+    }
+
+    /// The main reason why a VM has no target now, and the reasons of each open host but its own.
+    pub(in crate::analysis) fn explain(&mut self, vm: usize) -> (Finding, Refusals) {
+        let (route, routes, home) = (self.route(vm), &self.routes, self.host_of(vm));
+        let all = HostSet::from_iter(0..self.roster.hosts.len());
+        // A host that takes the VM only until its own maintenance is no way out.
+        let back = if route.has_final_home() {
+            &self.back
+        } else {
+            &all
+        };
+        let open = (&all - &self.closed).without(home);
+        let asked = routes.all_at_phase(&open, back);
+        let outlook = routes.judge.moves(vm, routes.source(vm, self.as_now(home)));
+        // A remedy for the VM frees it only if the host has room for it as well.
+        let far = outlook.blocked_by(|finding| {
+            let is_of_size =
+                [Topic::Capacity, Topic::Hugepages, Topic::Devices].contains(&finding.topic);
+            finding.binds_vm || finding.topic.is_make_of_cpu() || is_of_size
+        });
+        let near = &asked - &far;
+        let placeable = &near - &outlook.blocked_by(|finding| finding.topic == Topic::Placement);
+        let near = routes.hosts_of(if placeable.is_empty() {
+            &near
+        } else {
+            &placeable
+        });
+        let objections = self.ledger.objections(vm, &near);
+        let outlook = outlook.with(
+            objections
+                .map_hosts(|hosts| routes.all_at_phase(hosts, back))
+                .into(),
+        );
+        let changed = routes.all_at_phase(&((open & back & &route.before) - &route.after), back);
+        let is_of_change = |host, finding: &Finding| {
+            changed.contains(host)
+                && ![Topic::PodAffinity, Topic::Capacity].contains(&finding.topic)
+        };
+        let note_change = |host, finding: &mut Finding| {
+            if is_of_change(host, finding) {
+                finding.message.insert_str(0, "after its maintenance, ");
             }
-        }
-        let unfit = unfit
-            .into_iter()
-            .map(|((_, is_new, objections), (verdict, hosts))| {
-                let mut verdict = verdict.obstacles_only();
-                for finding in verdict
-                    .blockers
-                    .iter_mut()
-                    .chain(&mut verdict.undecided)
-                    .filter(|_| is_new)
-                {
-                    finding.message.insert_str(0, "after its maintenance, ");
-                }
-                verdict.merge(&self.ledger.word(vm, &objections));
-                (verdict, hosts)
-            });
-        let crowded = crowded
-            .into_iter()
-            .map(|(objections, hosts)| (self.ledger.word(vm, &objections), hosts));
-        [
-            crowded.filter(|(verdict, _)| !verdict.is_yes()).collect(),
-            unfit.collect(),
-        ]
+        };
+        let cause = match outlook.nearest_refusal(&asked) {
+            Some((host, mut cause)) => {
+                note_change(host, &mut cause);
+                cause
+            }
+            None => outlook.cause_among(&asked),
+        };
+        let parts = [&asked - &changed, changed.clone()];
+        let refusals = parts
+            .iter()
+            .flat_map(|hosts| outlook.refusals_in_brief(hosts));
+        let in_roster = |(hosts, mut verdict): (HostSet, Verdict)| {
+            for finding in verdict.blockers.iter_mut().chain(&mut verdict.undecided) {
+                hosts.first().inspect(|host| note_change(*host, finding));
+            }
+            (routes.hosts_of(&hosts), verdict)
+        };
+        (cause, refusals.map(in_roster).collect())
     }
 
-    /// A key that two VMs share if [`refusals`](Self::refusals) says the same of both now.
-    pub(in crate::analysis) fn refusal_key(&mut self, vm: usize) -> (usize, usize, Option<usize>) {
-        let route = Arc::as_ptr(&self.route(vm)).addr();
+    /// A key that two VMs share if [`explain`](Self::explain) says the same of both now.
+    pub(in crate::analysis) fn refusal_key(&self, vm: usize) -> impl Eq + std::hash::Hash + use<> {
         (
-            route,
+            std::ptr::from_ref(self.roster.vms[vm].0.live_demands()),
+            [self.roster.vms[vm].1, Some(self.host_of(vm))],
             self.ledger.room.size_of(vm),
             self.ledger.inter_pod.has_rules(vm).then_some(vm),
         )

@@ -213,7 +213,7 @@ fn without_host<'a>(roster: &Roster<'a>) -> Vec<Unseen<'a>> {
         .iter()
         .filter(|(vm, host)| host.is_none() && !vm.stopped)
     {
-        let runs_in_pod = vm.demands.placement.tolerations.is_some();
+        let runs_in_pod = vm.demands.guest.runs_in_pod();
         let (why, remedy) = match (vm.host.as_deref(), vm.kind) {
             (Some(_), _) if has_true_names => continue,
             (Some(host), _) => (

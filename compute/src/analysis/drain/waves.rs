@@ -69,7 +69,7 @@ impl Attempt {
     }
 }
 
-impl Site<'_, '_> {
+impl Site<'_> {
     /// Allows what a plan may do beyond an eviction: to move VMs aside, to name their targets, and
     /// to shut down the `named` VMs or `any`.
     pub(super) fn prepare_for_waves(&mut self, fleet: &Fleet, named: &BTreeSet<usize>, any: bool) {

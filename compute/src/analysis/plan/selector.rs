@@ -21,7 +21,8 @@ pub(super) fn selectors(pools: &[Pool], groups: &[Group]) -> Vec<Selector> {
     let pool_of: HashMap<&String, usize> = named.collect();
     let parts: Vec<_> = groups
         .iter()
-        .flat_map(|g| g.split_with_keys(|host| pool_of.get(&host.name).copied()))
+        .flat_map(|group| group.split_by(|host| pool_of.get(&host.name)))
+        .map(|part| (pool_of.get(&part.first().name).copied(), part))
         .collect();
     let selector = |(at, pool): (usize, &Pool)| {
         let side = |inside: bool| -> Vec<_> {

@@ -6,7 +6,7 @@ use crate::analysis::Migration;
 use crate::baseline::tests::{kvm, silicon};
 use crate::baseline::{Options, Profile};
 use crate::cpu::{Arch, Cpu, XsaveComponent};
-use crate::fleet::{Fleet, Group, groups};
+use crate::fleet::{Fleet, groups};
 use crate::host::Host;
 use crate::vm::{Answer, Finding, GuestCpu, Topic, Verdict, Vm};
 
@@ -16,15 +16,11 @@ fn host_model(host: &Host, keep: &str) -> GuestCpu {
         keep: set(keep),
         ..Options::default()
     };
-    GuestCpu::of_group(catalog(), &Group::of_one(host), &options)
-}
-
-fn judge(cpu: &GuestCpu, from: &Host, to: &Host) -> Verdict {
-    can_migrate(cpu, &Group::of_one(from), &Group::of_one(to))
+    GuestCpu::of_host(catalog(), host, &options)
 }
 
 fn moving(from: &Host, to: &Host) -> Verdict {
-    judge(&host_model(from, ""), from, to)
+    can_migrate(&host_model(from, ""), from, to)
 }
 
 fn topics(reasons: &[Finding]) -> Vec<Topic> {
@@ -46,7 +42,7 @@ fn every_reason_is_given() {
         with_clock(from, 2_000_000_000, true),
         with_clock(to, 3_000_000_000, false),
     );
-    let mut found = topics(&judge(&host_model(&from, "invtsc"), &from, &to).blockers);
+    let mut found = topics(&can_migrate(&host_model(&from, "invtsc"), &from, &to).blockers);
     found.sort();
     use Topic::*;
     assert_eq!(
@@ -60,7 +56,7 @@ fn a_guest_is_judged_by_the_cpu_it_started_with() {
     let (old, new) = (kvm("old", "Haswell", ""), skylake(""));
     assert!(moving(&old, &new).is_yes());
     assert_eq!(moving(&new, &old).answer, Answer::No);
-    assert!(judge(&host_model(&old, ""), &new, &old).is_yes());
+    assert!(can_migrate(&host_model(&old, ""), &new, &old).is_yes());
 }
 
 #[test]
@@ -80,7 +76,7 @@ fn equal_flags_at_other_xsave_offsets_block() {
         set("avx512f")
     );
     assert!(
-        judge(
+        can_migrate(
             &host_model(&kvm("", "Haswell", ""), ""),
             &at(1088),
             &at(832)
@@ -97,14 +93,14 @@ fn kernel_skew_is_a_warning_that_names_masked_pku() {
         host
     };
     let cpu = host_model(&kvm("", "Haswell", ""), "");
-    let verdict = judge(&cpu, &on("5.4.0-150-generic"), &on("6.8.0"));
+    let verdict = can_migrate(&cpu, &on("5.4.0-150-generic"), &on("6.8.0"));
     assert!(
         verdict.is_yes()
             && verdict.warnings[0]
                 .message
                 .contains("(5.4 to 6.8): before 5.17")
     );
-    assert_eq!(judge(&cpu, &on("6.8.0"), &on("6.8.12")).warnings, []);
+    assert_eq!(can_migrate(&cpu, &on("6.8.0"), &on("6.8.12")).warnings, []);
 }
 
 #[test]
@@ -119,10 +115,10 @@ fn a_fixed_clock_needs_250_ppm_or_a_faster_host_that_scales() {
         (at(1_900_000_000, true), Answer::No),
         (skylake("+invtsc"), Answer::Unknown),
     ] {
-        assert_eq!(judge(&cpu, &from, &to).answer, answer, "{:?}", to.tsc);
+        assert_eq!(can_migrate(&cpu, &from, &to).answer, answer, "{:?}", to.tsc);
     }
     assert_eq!(
-        judge(&cpu, &skylake("+invtsc"), &from).answer,
+        can_migrate(&cpu, &skylake("+invtsc"), &from).answer,
         Answer::Unknown
     );
     let free = moving(&from, &at(3_000_000_000, false));
@@ -154,7 +150,7 @@ fn like_hosts_with_unlike_clocks_get_their_own_verdicts() {
         .targets;
     let found: Vec<_> = found
         .iter()
-        .map(|j| (j.hosts.join(" "), j.verdict.answer))
+        .map(|j| (j.hosts.to_vec().join(" "), j.verdict.answer))
         .collect();
     assert_eq!(
         (groups.len(), found),
@@ -176,12 +172,15 @@ fn a_machine_alias_means_the_sources_newest_version() {
         machine_type: Some("q35".to_owned()),
         ..GuestCpu::default()
     };
-    assert!(judge(&cpu, &old, &new).is_yes());
+    assert!(can_migrate(&cpu, &old, &new).is_yes());
     assert_eq!(
-        judge(&cpu, &new, &old).blockers[0].message,
+        can_migrate(&cpu, &new, &old).blockers[0].message,
         "the host lacks machine type pc-q35-10.0"
     );
-    assert_eq!(judge(&cpu, &new, &skylake("")).answer, Answer::Unknown);
+    assert_eq!(
+        can_migrate(&cpu, &new, &skylake("")).answer,
+        Answer::Unknown
+    );
 }
 
 #[test]
@@ -227,7 +226,7 @@ fn a_verdict_lists_what_it_could_not_check() {
         ]
     );
     assert_eq!(
-        (verdict.answer, verdict.strict().answer),
+        (verdict.answer, verdict.strict_if(true).answer),
         (Answer::Yes, Answer::Unknown)
     );
 }

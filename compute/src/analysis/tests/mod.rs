@@ -11,11 +11,12 @@ mod properties;
 mod remedies;
 mod vms;
 
+use super::Migration;
 use crate::cpu::FeatureSet;
 use crate::cpu::catalog::Catalog;
-use crate::fit::CpuCheck;
-use crate::fleet::Group;
-use crate::vm::{Demands, GuestCpu, Verdict};
+use crate::fleet::Fleet;
+use crate::host::Host;
+use crate::vm::{Demands, GuestCpu, Kind, Verdict, Vm};
 
 pub(crate) fn catalog() -> &'static Catalog {
     Catalog::builtin()
@@ -25,14 +26,12 @@ pub(crate) fn set(names: &str) -> FeatureSet {
     names.split_whitespace().collect()
 }
 
-/// The verdict of the CPU rules alone on a move.
-fn can_migrate(cpu: &GuestCpu, from: &Group, to: &Group) -> Verdict {
-    let check = CpuCheck {
-        catalog: catalog(),
-        cpu,
-        demands: &Demands::default(),
-    };
-    let mut verdict = check.migration(from, to);
-    check.warn_of_clock(from, to, &mut verdict);
-    verdict
+/// The verdict on a move of a guest that has this CPU, and asks for nothing else.
+fn can_migrate(cpu: &GuestCpu, from: &Host, to: &Host) -> Verdict {
+    let mut demands = Demands::default();
+    (demands.guest.cpu, demands.guest.is_generic_vm) = (cpu.clone(), true);
+    let vm = Vm::new("", Kind::Described, demands);
+    let mut found =
+        Fleet::of_chosen(catalog(), [to]).can_migrate(&vm, &Migration::from(from).to([to]));
+    found.targets.remove(0).verdict
 }

@@ -7,7 +7,7 @@ use super::{can_migrate, catalog};
 use crate::analysis::*;
 use crate::baseline::{Options, Pool, split};
 use crate::cpu::FeatureSet;
-use crate::fleet::{Fleet, Group, groups};
+use crate::fleet::{Fleet, groups};
 use crate::host::Host;
 use crate::vm::{GuestCpu, Vm};
 
@@ -101,7 +101,7 @@ proptest! {
             let cpu = GuestCpu::of_pool(&pool);
             let groups = groups(hosts.iter().filter(|host| pool.hosts.contains(&host.name)));
             for (from, to) in groups.iter().flat_map(|from| groups.iter().map(move |to| (from, to))) {
-                let verdict = can_migrate(&cpu, from, to);
+                let verdict = can_migrate(&cpu, from.first(), to.first());
                 prop_assert!(verdict.is_yes(), "{:?}", verdict);
             }
         }
@@ -112,11 +112,11 @@ proptest! {
         let groups = groups(&hosts);
         let matrix = Fleet::new(&hosts).matrix_of(&Vm::like_its_host(&options), &groups);
         for (from, row) in groups.iter().zip(&matrix.verdicts) {
-            let source = Group::of_one(from.hosts().last().unwrap());
-            let cpu = GuestCpu::of_group(catalog(), &source, &options);
+            let source = from.hosts().last().unwrap();
+            let cpu = GuestCpu::of_host(catalog(), source, &options);
             for (to, verdict) in groups.iter().zip(row) {
                 for target in to.hosts() {
-                    let single = can_migrate(&cpu, &source, &Group::of_one(target));
+                    let single = can_migrate(&cpu, source, target);
                     prop_assert!(single.answer <= verdict.answer);
                     prop_assert!(!single.is_yes() || cpu.require.is_subset(target.offer().unwrap().features));
                 }

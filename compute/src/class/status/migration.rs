@@ -9,11 +9,11 @@ use crate::class::{ClassSpec, ClassStatus, ConditionReason, CpuType};
 use crate::cpu::INVTSC;
 use crate::cpu::catalog::Catalog;
 use crate::cpu::{FeatureSet, hazards};
-use crate::fit::Judge;
 use crate::fleet::Fleet;
 use crate::host::Host;
+use crate::judge::Judge;
 use crate::text::some_of;
-use crate::vm::{Demands, Topic, Verdict};
+use crate::vm::{Demands, Kind, Topic, Verdict, Vm};
 
 /// The reason is that of the gravest risk, and the message lists them all.
 pub(super) fn safety(
@@ -204,14 +204,14 @@ fn judge_moves(
     let hosts: Vec<_> = kinds
         .map(|entry| Host::of_node(entry.node.clone()))
         .collect();
-    let (fleet, demands) = (Fleet::of_chosen(catalog, &hosts), demands_of(spec, status));
-    let judge = Judge::new(&fleet, &demands);
-    let mut all = Verdict::default();
-    for from in fleet.groups().iter().filter(|_| hosts.len() > 1) {
-        judge
-            .moves(from, from)
-            .iter()
-            .for_each(|verdict| all.merge(verdict));
+    let vm = Vm::new("", Kind::Described, demands_of(spec, status));
+    let fleet = Fleet::of_chosen(catalog, &hosts);
+    let (judge, mut all) = (Judge::new(&fleet, [&vm]), Verdict::default());
+    for source in judge.hosts.targets.iter() {
+        let moves = judge.moves(0, source);
+        for (_, verdict) in moves.refusals(&moves.others()) {
+            all.merge(&verdict);
+        }
     }
     all
 }
@@ -220,15 +220,15 @@ fn judge_moves(
 fn demands_of(spec: &ClassSpec, status: &ClassStatus) -> Demands {
     let mut demands = Demands::default();
     match (spec.cpu.r#type, &status.cpu_model) {
-        (CpuType::Host, _) => demands.follow_host(),
-        (CpuType::HostPassthrough, _) => demands.pass_host_through(),
-        (_, None) => demands.cpu.model.clone_from(&spec.cpu.model),
+        (CpuType::Host, _) => demands.guest.follow_host(),
+        (CpuType::HostPassthrough, _) => demands.guest.pass_host_through(),
+        (_, None) => demands.guest.cpu.model.clone_from(&spec.cpu.model),
         (_, Some(model)) => {
-            demands.cpu.model = Some(model.name.clone());
-            demands.cpu.disable = model.disable.clone();
+            demands.guest.cpu.model = Some(model.name.clone());
+            demands.guest.cpu.disable = model.disable.clone();
         }
     }
-    demands.cpu.require = status.cpu_features.enabled.clone();
-    demands.cpu.require.remove(INVTSC);
+    demands.guest.cpu.require = status.cpu_features.enabled.clone();
+    demands.guest.cpu.require.remove(INVTSC);
     demands
 }

@@ -118,7 +118,15 @@ impl Selector {
 impl Requirement {
     /// Whether the labels meet it. An unknown operator or a wrong number of values matches nothing.
     pub fn matches(&self, labels: &Labels) -> bool {
-        let value = labels.get(&self.key);
+        self.matches_value(labels.get(&self.key))
+    }
+
+    /// Whether a node of this name meets it, as one of a term's `matchFields`.
+    pub(crate) fn matches_node_name(&self, name: &str) -> bool {
+        self.matches_value((self.key == "metadata.name").then_some(name))
+    }
+
+    fn matches_value(&self, value: Option<&str>) -> bool {
         let listed = || value.is_some_and(|value| self.values.iter().any(|v| v == value));
         let compared = || Some(value?.parse::<i64>().ok()?.cmp(&self.bound()?));
         match self.operator {

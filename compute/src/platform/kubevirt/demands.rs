@@ -12,7 +12,8 @@ use crate::node::keys;
 use crate::platform::ObjectKind;
 use crate::text::some_of;
 use crate::vm::{
-    Clock, Demands, Device, Encryption, FeaturePolicy, Finding, NodeRule, Placement, Topic,
+    Clock, Demands, Device, Encryption, FeaturePolicy, Finding, LabelRules, NodeRule, Placement,
+    Scheduler, Topic,
 };
 
 /// The model under the features of Deckhouse's classes. Its build of KubeVirt does not select it.
@@ -23,11 +24,12 @@ impl Launch<'_> {
     /// a running instance shows better than its spec does.
     pub(super) fn demands(&self, machine_type: Option<&str>) -> Demands {
         let mut demands = Demands::on(&KUBEVIRT);
-        demands.cpu.machine_type = machine_type.map(str::to_owned);
+        demands.guest.cpu.machine_type = machine_type.map(str::to_owned);
         self.read_cpu(&mut demands);
         self.read_clock(&mut demands);
         demands.requests = self.requests();
         demands
+            .guest
             .encryption
             .extend(self.spec.confidential_labels().map(|label| match label {
                 "sev" => Encryption::Sev,
@@ -36,12 +38,12 @@ impl Launch<'_> {
                 "tdx" => Encryption::Tdx,
                 _ => Encryption::SecureExecution,
             }));
-        demands.placement = self.placement(machine_type);
+        self.read_placement(machine_type, &mut demands);
         let of_cluster = self.config().developer.node_selectors.keys();
         let of_cluster = of_cluster.filter(|key| !self.spec.node_selector.contains_key(*key));
-        demands.origins.cluster_selectors = of_cluster.cloned().collect();
+        demands.guest.origins.cluster_selectors = of_cluster.cloned().collect();
         if self.dialect == Dialect::Deckhouse {
-            demands.origins.belong_to_class();
+            demands.guest.origins.belong_to_class();
         }
         self.add_volume_affinity(&mut demands);
         self.add_remarks(&mut demands);
@@ -50,45 +52,45 @@ impl Launch<'_> {
 
     fn read_cpu(&self, demands: &mut Demands) {
         let spec = &self.spec;
-        (demands.cpu.arch, demands.assumes_arch) = (self.arch(), self.assumes_arch);
+        (demands.guest.cpu.arch, demands.guest.assumes_arch) = (self.arch(), self.assumes_arch);
         match spec.named_model() {
-            Some(model) => demands.cpu.model = Some(model.to_owned()),
-            None if spec.is_host_model() => demands.follow_host(),
-            None => demands.pass_host_through(),
+            Some(model) => demands.guest.cpu.model = Some(model.to_owned()),
+            None if spec.is_host_model() => demands.guest.follow_host(),
+            None => demands.guest.pass_host_through(),
         }
         for feature in spec.cpu_features() {
             // An optional feature is dropped from the model on a host that lacks it.
             if feature.policy == FeaturePolicy::Optional && self.has_deckhouse_base() {
-                demands.set_feature(&feature.name, false);
+                demands.guest.set_feature(&feature.name, false);
             }
-            demands.apply_policy(&feature.name, feature.policy);
+            demands.guest.apply_policy(&feature.name, feature.policy);
         }
-        demands.has_vmx_for_evmcs = spec.has_hyperv("evmcs");
+        demands.guest.has_vmx_for_evmcs = spec.has_hyperv("evmcs");
         demands.vcpus = Some(spec.cores());
-        demands.has_threaded_sockets = spec.has_threaded_sockets();
+        demands.guest.has_threaded_sockets = spec.has_threaded_sockets();
     }
 
     fn read_clock(&self, demands: &mut Demands) {
         let configured = self.config().developer.tsc_frequency.filter(|&hz| hz > 0);
         if !self.spec.needs_fixed_tsc() {
-            if demands.cpu.require.contains(INVTSC) {
-                demands.pin(
+            if demands.guest.cpu.require.contains(INVTSC) {
+                demands.block_migration(
                     Topic::Tsc,
                     "invtsc without policy require gets no TSC frequency, and QEMU then refuses to migrate",
                     "write `policy: require` for invtsc in domain.cpu.features",
                 );
             }
         } else if let Some(hz) = configured {
-            demands.cpu.clock = Clock::FixedHz(hz);
-            demands.clock_origin = Some(
+            demands.guest.cpu.clock = Clock::FixedHz(hz);
+            demands.guest.clock_origin = Some(
                 "minimumClusterTSCFrequency in the KubeVirt object sets that frequency".to_owned(),
             );
         } else {
-            demands.takes_lowest_tsc = true;
+            demands.guest.takes_lowest_tsc = true;
         }
     }
 
-    fn placement(&self, machine_type: Option<&str>) -> Placement {
+    fn read_placement(&self, machine_type: Option<&str>, demands: &mut Demands) {
         let (spec, config) = (&self.spec, self.config());
         let mut start = node_rules(spec, config, machine_type);
         start.retain(|rule| match rule {
@@ -99,17 +101,23 @@ impl Launch<'_> {
             NodeRule::Label(keys::CPU_MODEL, _) => !self.has_deckhouse_base(),
             _ => true,
         });
+        let copied_from_source = copied_from_source(&start, spec.is_host_model());
+        let (start, own): (Vec<_>, Vec<_>) = start.into_iter().partition(NodeRule::is_of_platform);
         // A target pod selects the versioned type that the guest got, which the judge works out.
         let mut target = start.clone();
         target.retain(|rule| !matches!(rule, NodeRule::Label(keys::MACHINE_TYPE, _)));
-        Placement {
-            tolerations: Some(spec.tolerations.clone()),
-            copied_from_source: copied_from_source(&target, spec.is_host_model()),
-            obsolete_models: config.obsolete_models.keys().cloned().collect(),
+        demands.guest.scheduler = Scheduler::Kubernetes;
+        demands.guest.labels = LabelRules {
             start,
             target,
-            ..Placement::default()
-        }
+            copied_from_source,
+            obsolete_models: config.obsolete_models.keys().cloned().collect(),
+        };
+        demands.placement = Placement {
+            tolerations: spec.tolerations.clone(),
+            start: own.clone(),
+            target: own,
+        };
     }
 
     fn has_deckhouse_base(&self) -> bool {

@@ -7,6 +7,7 @@ use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::class::ClassJudge;
 use super::config_export::best_default;
 use super::restart::CpuChange;
 use super::spec::HOST_MODEL;
@@ -16,7 +17,8 @@ use crate::baseline::{Options, Selection};
 use crate::cpu::catalog::Model;
 use crate::cpu::{Arch, Evidence, FeatureSet, Level, Vendor, defences, has_spectre_v2_defence};
 use crate::fleet::{Fleet, Group};
-use crate::host::Host;
+use crate::judge::Judge;
+use crate::node::Node;
 use crate::platform::{Progress, Rollout};
 use crate::vm::Answer;
 
@@ -85,9 +87,43 @@ pub struct ModelCandidate {
 struct Followers<'v> {
     first: Member<'v>,
     count: usize,
+    starts_today: Answer,
     features: Option<FeatureSet>,
     /// What they get at their next start if the default stays.
     next_features: Option<FeatureSet>,
+}
+
+/// The places of the groups whose nodes carry the model's label.
+fn groups_with(groups: &[Group], model: &str) -> Vec<usize> {
+    let has = |at: &usize| {
+        let node = Node::of_host(groups[*at].first());
+        node.guest()
+            .is_some_and(|guest| guest.models.contains(model))
+    };
+    (0..groups.len()).filter(has).collect()
+}
+
+/// Divides VMs of one definition by how they run.
+fn gather_followers<'v>(
+    judge: &Judge,
+    context: &ClusterContext,
+    members: &[Member<'v>],
+) -> Vec<Followers<'v>> {
+    let (defined, mut alike) = (context.vm(members[0].vm).demands, HashMap::new());
+    for member in members {
+        let followers = alike.entry(member.how_it_runs(judge)).or_insert_with(|| {
+            let starts = judge.starts_as(member.id, &defined);
+            Followers {
+                first: *member,
+                count: 0,
+                starts_today: starts.answer(),
+                features: member.present_features(judge),
+                next_features: member.next_features(judge, &defined, &starts),
+            }
+        });
+        followers.count += 1;
+    }
+    alike.into_values().collect()
 }
 
 impl Fleet<'_> {
@@ -120,22 +156,24 @@ impl Fleet<'_> {
         for (name, member) in by_name {
             levelling.rollout.add(name, progress(member, present));
         }
-        let sources = self.source_kinds();
-        let by_running = |members: &Vec<_>| self.gather_followers(context, members, &sources);
-        let following: Vec<_> = following.par_iter().map(by_running).collect();
-        let mut models = self.candidate_models(options);
+        let groups = &self.groups();
+        let mut models = self.candidate_models(groups, options);
         models.insert(present);
-        let candidates = models.into_par_iter().map(|model| {
-            let mut candidate = self.describe_model(model, options);
-            candidate.present = model == present;
-            let mut context = context.clone();
-            context.kubevirt.set_cpu_model(model);
-            for (starts_today, alike) in &following {
-                self.add_costs(&mut candidate, &context, *starts_today, alike);
-            }
-            candidate
+        levelling.candidates = vms.judged(self, |ClassJudge { judge, .. }| {
+            let by_running = |members: &Vec<_>| gather_followers(judge, context, members);
+            let following: Vec<_> = following.par_iter().map(by_running).collect();
+            let candidates = models.into_par_iter().map(|model| {
+                let mut candidate = self.describe_model(groups, model, options);
+                candidate.present = model == present;
+                let mut context = context.clone();
+                context.kubevirt.set_cpu_model(model);
+                for alike in &following {
+                    self.add_costs(judge, &mut candidate, &context, alike);
+                }
+                candidate
+            });
+            candidates.collect()
         });
-        levelling.candidates = candidates.collect();
         levelling.candidates.sort_by_key(|c| {
             (
                 c.vms_losing_mitigations,
@@ -150,48 +188,22 @@ impl Fleet<'_> {
         levelling
     }
 
-    /// Divides VMs of one definition by how they run, and says whether they can start today.
-    fn gather_followers<'v>(
-        &self,
-        context: &ClusterContext,
-        members: &[Member<'v>],
-        sources: &HashMap<&str, usize>,
-    ) -> (Answer, Vec<Followers<'v>>) {
-        let defined = context.vm(members[0].vm);
-        let starts = self.starts(&defined);
-        let mut alike = HashMap::new();
-        for member in members {
-            let followers = alike
-                .entry(member.how_it_runs(context, sources))
-                .or_insert_with(|| Followers {
-                    first: *member,
-                    count: 0,
-                    features: self.present_features(context, *member, &defined, &starts),
-                    next_features: self.next_features(&defined, &starts, self.host_of(*member)),
-                });
-            followers.count += 1;
-        }
-        (starts.answer(None), alike.into_values().collect())
-    }
-
-    fn host_of(&self, member: Member) -> Option<&Host> {
-        self.find(member.node_name()?)
-    }
-
     fn add_costs(
         &self,
+        judge: &Judge,
         candidate: &mut ModelCandidate,
         context: &ClusterContext,
-        starts_today: Answer,
         alike: &[Followers],
     ) {
         let Some(any) = alike.first() else { return };
-        let vm = context.vm(any.first.vm);
-        let starts = self.starts(&vm);
+        let demands = context.vm(any.first.vm).demands;
         for followers in alike {
             let Followers { first, count, .. } = followers;
-            match starts.answer(None) {
-                Answer::No if starts_today != Answer::No => candidate.cannot_start += count,
+            let starts = judge.starts_as(first.id, &demands);
+            match starts.answer() {
+                Answer::No if followers.starts_today != Answer::No => {
+                    candidate.cannot_start += count
+                }
                 Answer::Unknown => candidate.unknown += count,
                 _ => {}
             }
@@ -201,33 +213,19 @@ impl Fleet<'_> {
             // A VM that no node would take is still judged by the model, so that it gains no rank.
             let bare =
                 || (self.catalog().model(&candidate.model)).map(|m| self.catalog().demands(m));
-            let gets = self.next_features(&vm, &starts, self.host_of(*first));
+            let gets = first.next_features(judge, &demands, &starts);
             if let Some(gets) = gets.or_else(bare) {
                 candidate.add_losses(followers, &gets);
             }
         }
     }
 
-    /// The groups whose nodes carry the model's label.
-    fn groups_with(&self, model: &str) -> Vec<usize> {
-        let has = |group: &Group| {
-            let node = self.node(group.first());
-            node.guest()
-                .is_some_and(|guest| guest.models.contains(model))
-        };
-        let groups = self.groups().iter().enumerate();
-        groups
-            .filter(|(_, group)| has(group))
-            .map(|(at, _)| at)
-            .collect()
-    }
-
-    fn candidate_models(&self, options: &Options) -> BTreeSet<&str> {
+    fn candidate_models(&self, groups: &[Group], options: &Options) -> BTreeSet<&str> {
         let catalog = self.catalog();
         let covers = catalog
             .every_model()
             .iter()
-            .map(|model| (model, self.groups_with(&model.name)));
+            .map(|model| (model, groups_with(groups, &model.name)));
         let covers: Vec<_> = covers.filter(|(_, groups)| !groups.is_empty()).collect();
         let sets: BTreeSet<_> = covers.iter().map(|(_, groups)| groups).collect();
         let best_for = |set: &Vec<usize>| {
@@ -249,12 +247,11 @@ impl Fleet<'_> {
         &all - &Selection::of(catalog, &all, vendor, Evidence::Hypervisor, options).features
     }
 
-    fn describe_model(&self, name: &str, options: &Options) -> ModelCandidate {
-        let groups = self.groups();
+    fn describe_model(&self, groups: &[Group], name: &str, options: &Options) -> ModelCandidate {
         let covered = if name.starts_with("host-") {
             (0..groups.len()).collect()
         } else {
-            self.groups_with(name)
+            groups_with(groups, name)
         };
         let covered = || covered.iter().map(|at| &groups[*at]);
         let model = self.catalog().model(name);

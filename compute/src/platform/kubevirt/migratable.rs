@@ -49,7 +49,7 @@ impl Reason {
 impl Pins<'_> {
     fn add(&mut self, reason: Reason, topic: Topic, why: &str, remedy: impl Into<Remedy>) {
         let why = format!("{}: {why}", reason.name());
-        self.demands.pin(topic, why, remedy);
+        self.demands.block_migration(topic, why, remedy);
         self.reasons.push(reason);
     }
 }
@@ -73,7 +73,11 @@ impl Launch<'_> {
                 NodeRule::Arch(_) => keys::ARCH == key,
                 _ => false,
             };
-            if !target.iter().any(has_key) {
+            if !target
+                .iter()
+                .chain(&demands.guest.labels.target)
+                .any(has_key)
+            {
                 target.push(NodeRule::Selector(key.clone(), value.clone()));
             }
         }
@@ -90,7 +94,7 @@ impl Launch<'_> {
         let mut pins = Pins { demands, reasons };
         self.pin_by_network(&mut pins);
         self.pin_by_devices(&mut pins);
-        for encryption in pins.demands.encryption.clone() {
+        for encryption in pins.demands.guest.encryption.clone() {
             let reason = match encryption {
                 Encryption::Tdx => Reason::Tdx,
                 Encryption::SecureExecution => Reason::SecureExecution,
@@ -224,13 +228,16 @@ impl Launch<'_> {
 /// Records the platform's own reason against a migration, unless it is among those `found`.
 pub(super) fn pin_as_reported(demands: &mut Demands, reason: &str, found: &[Reason]) {
     let is_explained = match reason {
-        "NoTSCFrequencyNotLiveMigratable" => demands.pins.iter().any(|it| it.topic == Topic::Tsc),
+        "NoTSCFrequencyNotLiveMigratable" => demands
+            .migration_blockers
+            .iter()
+            .any(|it| it.topic == Topic::Tsc),
         _ => found.iter().any(|own| own.name() == reason),
     };
     if !is_explained {
         let why = format!("{reason}: its status reports it");
         let remedy =
             format!("see the message of that condition in `kubectl describe`, or {SHUT_DOWN}");
-        demands.pin(Topic::Definition, why, remedy);
+        demands.block_migration(Topic::Definition, why, remedy);
     }
 }

@@ -74,7 +74,20 @@ impl<'d> Pairing<'d> {
 
     /// The VM's instance, if that is on a node.
     pub(super) fn running(&self, vm: &VirtualMachine) -> Option<Running<'d>> {
-        let instance = *self.instances.get(&vm.metadata.qualified_name())?;
+        self.on_its_node(self.instances.get(&vm.metadata.qualified_name())?)
+    }
+
+    /// The instances that are on a node, sorted by name.
+    pub(super) fn all_running(&self) -> Vec<Running<'d>> {
+        let mut instances = Vec::from_iter(&self.instances);
+        instances.sort_unstable_by_key(|(name, _)| *name);
+        instances
+            .into_iter()
+            .filter_map(|(_, it)| self.on_its_node(it))
+            .collect()
+    }
+
+    fn on_its_node(&self, instance: &'d VirtualMachineInstance) -> Option<Running<'d>> {
         let pod = instance.launcher(&self.launchers);
         instance.node_name().map(|_| Running { instance, pod })
     }

@@ -63,7 +63,10 @@ impl ClusterContext {
         let metadata = &instance.metadata;
         let mut demands = launch.demands_of_instance(instance, pod);
         launch.add_migration_selector(&metadata.name, &mut demands);
-        demands.guest_system = demands.guest_system.or_else(|| launch.guest_system(owner?));
+        demands.guest.guest_system = demands
+            .guest
+            .guest_system
+            .or_else(|| launch.guest_system(owner?));
         let mut labels = metadata.labels.clone();
         labels.extend(owner.into_iter().flat_map(|vm| vm.metadata.labels.clone()));
         let migration = self.migrations.get(launch.namespace, &metadata.name);
@@ -118,7 +121,7 @@ impl ClusterContext {
             .all(|failure| matches!(failure, Failure::Absent(_)));
         if is_incomplete && only_lacks_objects && keeps_cpu && !owner.needs_restart() {
             if owner.class_name().is_some() {
-                vm.demands_mut().origins.belong_to_class();
+                vm.demands_mut().guest.origins.belong_to_class();
             }
             // The instance holds what the missing objects gave it at its start.
             let mut references = owner.references();
@@ -132,8 +135,8 @@ impl ClusterContext {
             return;
         }
         let mut demands = next.demands_of_vm(owner, Some((instance, pod)));
-        demands.guest_system = vm.demands.guest_system.or(demands.guest_system);
-        vm.demands_mut().origins = demands.origins.clone();
+        demands.guest.guest_system = vm.demands.guest.guest_system.or(demands.guest.guest_system);
+        vm.demands_mut().guest.origins = demands.guest.origins.clone();
         if demands != *vm.demands {
             vm.live = Some(std::mem::replace(&mut vm.demands, Arc::new(demands)));
         }
@@ -148,15 +151,16 @@ impl Launch<'_> {
         running: Option<(&VirtualMachineInstance, Option<&Pod>)>,
     ) -> Demands {
         let mut demands = self.demands(self.spec.machine_type());
-        demands.guest_system = self.guest_system(vm);
+        demands.guest.guest_system = self.guest_system(vm);
         let instancetype = self.context.find_instancetype(vm).ok().flatten();
         let origin = |is_of_instancetype| match vm.class_name() {
             None if is_of_instancetype => Origin::Instancetype,
             None => Origin::Definition,
             Some(_) => Origin::Class,
         };
-        demands.origins.cpu = origin(instancetype.is_some_and(|it| it.model().is_some()));
-        demands.origins.placement = origin(instancetype.is_some_and(|it| it.has_node_selector()));
+        demands.guest.origins.cpu = origin(instancetype.is_some_and(|it| it.model().is_some()));
+        demands.guest.origins.placement =
+            origin(instancetype.is_some_and(|it| it.has_node_selector()));
         let same_networks =
             running.filter(|(instance, _)| instance.spec.networks == self.spec.networks);
         self.add_network_devices(&mut demands, same_networks.and_then(|(_, pod)| pod));
@@ -179,15 +183,17 @@ impl Launch<'_> {
         let reported = instance
             .reported_system()
             .and_then(|name| GuestSystem::named(&name));
-        demands.guest_system = reported.or_else(|| system_named_in(&instance.metadata));
+        demands.guest.guest_system = reported.or_else(|| system_named_in(&instance.metadata));
         self.add_network_devices(&mut demands, pod);
         if let Some(hz) = instance.tsc_frequency() {
-            demands.cpu.clock = Clock::FixedHz(hz);
-            (demands.takes_lowest_tsc, demands.clock_origin) = (false, None);
+            demands.guest.cpu.clock = Clock::FixedHz(hz);
+            (demands.guest.takes_lowest_tsc, demands.guest.clock_origin) = (false, None);
         } else if self.spec.needs_fixed_tsc() && instance.node_name().is_some() {
-            demands.cpu.clock = Clock::Free;
-            (demands.takes_lowest_tsc, demands.clock_origin) = (false, None);
-            demands.pin_without_tsc_frequency();
+            demands.guest.cpu.clock = Clock::Free;
+            (demands.guest.takes_lowest_tsc, demands.guest.clock_origin) = (false, None);
+            demands
+                .migration_blockers
+                .push(demands.guest.lack_of_tsc_frequency());
         }
         // KubeVirt's own yes has seen the volumes and the configuration, which may not be given.
         if instance.status.conditions.migratable != Some(Ok(())) {
@@ -229,17 +235,18 @@ impl Launch<'_> {
                 .keys()
                 .filter_map(move |key| family.strip(key))
         };
-        let placement = &mut demands.placement;
+        let labels = &mut demands.guest.labels;
         for family in [keys::CPU_MODEL_MIGRATION, keys::CPU_FEATURE] {
             for rule in selected(family).map(|name| NodeRule::Label(family, name.to_owned())) {
-                if !placement.target.contains(&rule) {
-                    placement.target.push(rule);
+                if !labels.target.contains(&rule) {
+                    labels.target.push(rule);
                 }
             }
         }
-        placement.copied_from_source = copied_from_source(&placement.target, true);
+        let rules = [&labels.target[..], &demands.placement.target].concat();
+        labels.copied_from_source = copied_from_source(&rules, true);
         let model = selected(keys::CPU_MODEL_MIGRATION).next();
-        demands.first_cpu =
+        demands.guest.first_cpu =
             model.map(|model| (model.to_owned(), selected(keys::CPU_FEATURE).collect()));
     }
 

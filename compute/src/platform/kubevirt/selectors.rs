@@ -51,7 +51,7 @@ pub(super) fn node_rules(
             .map(|(key, value)| NodeRule::Selector(key, value)),
     );
     if !spec.affinity_terms().is_empty() {
-        rules.push(NodeRule::Affinity(spec.affinity_terms().to_vec()));
+        rules.push(NodeRule::Affinity(spec.affinity_terms().into()));
     }
     rules.extend(
         labels

@@ -2,19 +2,19 @@
 
 use std::collections::HashMap;
 use std::hash::Hash;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use rayon::prelude::*;
 
+use super::class::ClassJudge;
 use super::pairing::{Pairing, Running};
 use super::spec::CpuFeature;
 use super::{ClusterContext, InstanceSpec, VirtualMachine, VirtualMachineInstance};
 use crate::cpu::FeatureSet;
-use crate::fit::Outlook;
-use crate::fleet::{Fleet, signature};
-use crate::host::Host;
-use crate::k8s::{Pod, Quantity};
-use crate::vm::{Answer, Demands, Vm};
+use crate::fleet::Fleet;
+use crate::judge::{Judge, Outlook, VmId};
+use crate::k8s::{Interner, Namespace, Pod, Quantity};
+use crate::vm::Demands;
 
 /// Models do not list these, and guests get them all the same. The accelerator's other features,
 /// such as `svm`, are off unless asked for, so a guest can lose those.
@@ -25,10 +25,16 @@ const GIVEN_TO_ALL: [&str; 4] = ["hypervisor", "topoext", "vme", "x2apic"];
 pub struct VmSet<'v> {
     pub(super) context: &'v ClusterContext,
     pub(super) members: Vec<Member<'v>>,
+    /// The instances of no member. Like the pods, they can keep a member off a node.
+    neighbours: Vec<Running<'v>>,
+    pods: Vec<&'v Pod>,
+    namespaces: &'v [Namespace],
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Member<'v> {
+    /// Its place in its set, and its number for the set's judge.
+    pub(super) id: VmId,
     pub(super) vm: &'v VirtualMachine,
     pub(super) running: Option<Running<'v>>,
 }
@@ -56,22 +62,60 @@ struct CpuAndSize {
 }
 
 impl<'v> VmSet<'v> {
-    /// Pairs each VM with its instance and its launcher pod. Other instances and pods are ignored.
+    /// Pairs each VM with its instance and its launcher pod.
     pub fn new(
         context: &'v ClusterContext,
         vms: impl IntoIterator<Item = &'v VirtualMachine>,
         instances: impl IntoIterator<Item = &'v VirtualMachineInstance>,
         pods: impl IntoIterator<Item = &'v Pod>,
     ) -> Self {
-        let pairing = Pairing::new(instances, pods);
-        let member = |vm| Member {
+        let pods = Vec::from_iter(pods);
+        let pairing = Pairing::new(instances, pods.iter().copied());
+        let member = |(id, vm)| Member {
+            id,
             vm,
             running: pairing.running(vm),
         };
+        let members = Vec::from_iter(vms.into_iter().enumerate().map(member));
+        let address = |running: &Running| std::ptr::from_ref(running.instance);
+        let own =
+            foldhash::HashSet::from_iter(members.iter().flat_map(|it| &it.running).map(address));
+        let mut neighbours = pairing.all_running();
+        neighbours.retain(|running| !own.contains(&address(running)));
         Self {
             context,
-            members: vms.into_iter().map(member).collect(),
+            members,
+            neighbours,
+            pods,
+            namespaces: &[],
         }
+    }
+
+    /// Gives the cluster's Namespaces, for pod affinity that selects them by label.
+    #[must_use]
+    pub fn with_namespaces(self, namespaces: &'v [Namespace]) -> Self {
+        Self { namespaces, ..self }
+    }
+
+    /// Asks a judge that knows each member as it runs, or else as it is defined.
+    pub(super) fn judged<R>(&self, fleet: &Fleet, ask: impl FnOnce(&ClassJudge) -> R) -> R {
+        let (context, shared) = (self.context, Mutex::new(Interner::default()));
+        let as_it_runs = |it: &Running| context.running_vm(it.instance, None, it.pod);
+        let members = self.members.par_iter().map(|member| match &member.running {
+            Some(running) => as_it_runs(running),
+            None => context.vm(member.vm),
+        });
+        let vms = members
+            .chain(self.neighbours.par_iter().map(as_it_runs))
+            .map(|mut vm| {
+                vm.intern(&mut shared.lock().unwrap_or_else(PoisonError::into_inner));
+                vm
+            });
+        let fleet = fleet
+            .clone()
+            .with_pods(self.pods.iter().copied())
+            .with_namespaces(self.namespaces);
+        ClassJudge::ask(&fleet, context, &Vec::from_par_iter(vms), ask)
     }
 
     /// The places of the VMs, gathered by their definitions and in order.
@@ -121,72 +165,51 @@ impl CpuAndSize {
 }
 
 impl<'v> Member<'v> {
-    pub(super) fn node_name(&self) -> Option<&'v str> {
-        self.running?.instance.node_name()
-    }
-
-    /// Equal for instances that run with the same CPU and demands, on hosts of one kind.
-    pub(super) fn how_it_runs(
-        &self,
-        context: &ClusterContext,
-        source_kinds: &HashMap<&str, usize>,
-    ) -> impl Eq + Hash + use<> {
-        self.running.map(|Running { instance, pod }| {
-            let kind = instance.node_name().and_then(|name| source_kinds.get(name));
-            let demands = context.running_vm(instance, None, pod).demands;
-            (demands, CpuAndSize::of(&instance.spec), kind.copied())
-        })
-    }
-}
-
-impl<'a> Fleet<'a> {
-    /// A number for each host, equal among those on which like VMs run with the same CPU.
-    pub(super) fn source_kinds(&self) -> HashMap<&'a str, usize> {
-        let parts = self
-            .groups()
-            .iter()
-            .flat_map(|group| group.split_with_keys(signature));
-        let mut kinds = HashMap::new();
-        for (kind, (_, part)) in parts.enumerate() {
-            kinds.extend(part.names().map(|name| (name, kind)));
-        }
-        kinds
-    }
-
-    /// The features that a guest could lose: those that its instance runs with, or for a stopped VM
-    /// those that it gets wherever `defined` starts.
-    pub(super) fn present_features(
-        &self,
-        context: &ClusterContext,
-        member: Member,
-        defined: &Vm,
-        starts: &Outlook,
-    ) -> Option<FeatureSet> {
-        let features = match member.running {
-            Some(Running { instance, pod }) => {
-                let source = instance.node_name().and_then(|name| self.find(name));
-                self.guest_features(&context.running_vm(instance, None, pod), source)
-            }
-            None => self.next_features(defined, starts, None),
+    /// Equal for VMs of one definition that get the same verdicts: they run with the same CPU and
+    /// demands on hosts of one kind, or do not run and have no rule about other pods.
+    pub(super) fn how_it_runs(&self, judge: &Judge) -> impl Eq + Hash + use<> {
+        let how = |running: Running| {
+            let demands = &judge.vm(self.id).demands;
+            let kind = judge
+                .host_of(self.id)
+                .map(|it| judge.like_sources(demands).class_of(it));
+            (
+                Arc::as_ptr(demands).addr(),
+                CpuAndSize::of(&running.instance.spec),
+                kind,
+            )
         };
+        self.running
+            .map(how)
+            .ok_or_else(|| judge.has_pod_rules(self.id).then_some(self.id))
+    }
+
+    /// The features that the guest could lose: those that its instance runs with, or for a stopped
+    /// VM those that it gets wherever it starts.
+    pub(super) fn present_features(&self, judge: &Judge) -> Option<FeatureSet> {
+        let sources = match self.running {
+            Some(_) => judge.host_of(self.id).into_iter().collect(),
+            None => judge.starts(self.id).possible(),
+        };
+        let features = judge.guest_features(judge.vm(self.id).live_demands(), &sources);
         Some(features? - &FeatureSet::from_iter(GIVEN_TO_ALL))
     }
 
     /// What the guest is sure to get at its next start. Where that depends on the host, it is one
-    /// like `source` if the VM may start there, and otherwise the poorest that it could start on.
+    /// like its own if the VM may start there, and otherwise the poorest that it could start on.
     pub(super) fn next_features(
         &self,
-        vm: &Vm,
+        judge: &Judge,
+        demands: &Demands,
         starts: &Outlook,
-        source: Option<&Host>,
     ) -> Option<FeatureSet> {
-        let hosts = || starts.hosts(Answer::Unknown);
-        let is_like = |a: &Host, b: &Host| {
-            a.offer().map(|offer| offer.features) == b.offer().map(|offer| offer.features)
-        };
-        match source.filter(|source| hosts().any(|host| is_like(host, source))) {
-            Some(source) => self.guest_features(vm, [source]),
-            None => self.guest_features(vm, hosts()),
-        }
+        let possible = starts.possible();
+        let like_own = judge
+            .host_of(self.id)
+            .map(|own| judge.like_cpu(own) & &possible);
+        judge.guest_features(
+            demands,
+            &like_own.filter(|it| !it.is_empty()).unwrap_or(possible),
+        )
     }
 }

@@ -43,7 +43,7 @@ impl Launch<'_> {
             match bound.and_then(|name| context.volumes.get(None, name)) {
                 Some(terms) if terms.is_empty() => {}
                 Some(terms) => {
-                    let rule = NodeRule::VolumeAffinity(terms.clone());
+                    let rule = NodeRule::VolumeAffinity(terms[..].into());
                     if !demands.placement.start.contains(&rule) {
                         demands.placement.start.push(rule.clone());
                         demands.placement.target.push(rule);

@@ -47,7 +47,7 @@ pub(super) fn read(devices: &Devices, demands: &mut Demands) -> Result<(), Strin
     {
         let name = shmem.name.as_deref().unwrap_or_default();
         let why = format!("its shmem device {name} is not the master");
-        demands.pin(
+        demands.block_migration(
             Topic::Devices,
             why,
             "set role='master' in <shmem>, or detach the device before the move",
@@ -56,7 +56,7 @@ pub(super) fn read(devices: &Devices, demands: &mut Demands) -> Result<(), Strin
     for module in &devices.memory {
         match module.model_name.as_deref() {
             Some("sgx-epc") => {
-                demands.set_feature("sgx", true);
+                demands.guest.set_feature("sgx", true);
                 pin("SGX enclave memory", demands);
             }
             Some(model @ ("nvdimm" | "virtio-pmem")) => {
@@ -99,7 +99,7 @@ fn read_host_device(device: &xml::Device, demands: &mut Demands) -> Result<(), S
             demands,
         );
     } else {
-        demands.pin(
+        demands.block_migration(
             Topic::Devices,
             "it has a host device",
             "run `virsh detach-device` before the move",
@@ -116,7 +116,7 @@ fn read_disk(disk: &xml::Device, demands: &mut Demands) {
         .unwrap_or("a disk");
     if !disk.transient.is_empty() {
         let why = format!("its disk {name} is transient");
-        demands.pin(
+        demands.block_migration(
             Topic::Devices,
             why,
             "remove <transient/>, or shut the domain down for the maintenance",
@@ -125,7 +125,7 @@ fn read_disk(disk: &xml::Device, demands: &mut Demands) {
     if !disk.mirror.is_empty() {
         let why = format!("a block job is copying or committing its disk {name}");
         let remedy = "finish or abort the job with `virsh blockjob`";
-        demands.pin(Topic::Storage, why, remedy);
+        demands.block_migration(Topic::Storage, why, remedy);
     }
     if has(&disk.target, |target| &target.bus, "nvme") {
         pin(&format!("an emulated NVMe disk, {name}"), demands);
@@ -207,7 +207,7 @@ fn need_unseen(description: &str, demands: &mut Demands) {
 
 fn pin(device: &str, demands: &mut Demands) {
     let remedy = "remove it from the domain, or shut the domain down for the maintenance";
-    demands.pin(Topic::Devices, format!("it has {device}"), remedy);
+    demands.block_migration(Topic::Devices, format!("it has {device}"), remedy);
 }
 
 fn doubt_migration(device: &str, demands: &mut Demands) {

@@ -18,7 +18,7 @@ pub(super) fn read(domain: &Domain, demands: &mut Demands) -> Result<(), String>
         // libvirt refuses a set with any node that the host lacks.
         let [_, highest] = number_span(set).ok_or_else(|| not_a_node_set(set))?;
         demands
-            .stack
+            .equipment
             .bind("<numatune>", BoundTo::NumaNode, [highest, highest]);
     }
     for (cell, amount) in cells(domain)? {

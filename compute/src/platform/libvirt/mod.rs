@@ -91,11 +91,11 @@ fn vm_of(found: &Found, manager: Option<Manager>) -> Result<Vm, String> {
             "check by hand that the hosts support it, or remove the element",
         );
     }
-    demands.cpu.arch = match domain.os.r#type.arch.as_deref() {
+    demands.guest.cpu.arch = match domain.os.r#type.arch.as_deref() {
         Some("i686") => Arch::X86_64,
         arch => arch.map(Arch::from).unwrap_or_default(),
     };
-    demands.cpu.machine_type = domain.os.r#type.machine.clone();
+    demands.guest.cpu.machine_type = domain.os.r#type.machine.clone();
     read_cpu(&domain.cpu, &mut demands)?;
     vcpus::read(domain, &mut demands)?;
     read_clock(domain, &mut demands)?;
@@ -113,10 +113,14 @@ fn vm_of(found: &Found, manager: Option<Manager>) -> Result<Vm, String> {
     read_metadata(domain, manager.as_ref(), &mut demands);
     read_command_line(domain, &mut demands);
     let is_unmigratable =
-        domain.cpu.migratable.as_deref() == Some("off") && demands.cpu.passthrough;
-    let may_have_invtsc = (is_unmigratable && !demands.cpu.disable.contains(INVTSC))
-        || (demands.stack.comparison.is_given_to_qemu && demands.optional.contains(INVTSC));
-    demands.optional.extend(may_have_invtsc.then_some(INVTSC));
+        domain.cpu.migratable.as_deref() == Some("off") && demands.guest.cpu.passthrough;
+    let may_have_invtsc = (is_unmigratable && !demands.guest.cpu.disable.contains(INVTSC))
+        || (demands.guest.stack.comparison.is_given_to_qemu
+            && demands.guest.optional.contains(INVTSC));
+    demands
+        .guest
+        .optional
+        .extend(may_have_invtsc.then_some(INVTSC));
     demands.pin_unless_tsc_is_fixed(may_have_invtsc);
     let mut vm = Vm::new(name, Kind::LibvirtDomain, demands);
     (vm.id, vm.manager) = (Some(name.to_owned()), manager);
@@ -147,15 +151,15 @@ fn read_cpu(cpu: &Cpu, demands: &mut Demands) -> Result<(), String> {
     }
     element.apply(demands);
     if element.mode == Mode::Custom && element.check != Some(Check::None) {
-        demands.cpu.vendor = cpu.vendor.as_ref().map(|vendor| vendor.trim().into());
+        demands.guest.cpu.vendor = cpu.vendor.as_ref().map(|vendor| vendor.trim().into());
     }
     let names_hypervisor = element
         .features
         .iter()
         .any(|(name, _)| *name == "hypervisor");
-    let is_x86 = matches!(demands.cpu.arch, Arch::X86_64 | Arch::Unknown);
+    let is_x86 = matches!(demands.guest.cpu.arch, Arch::X86_64 | Arch::Unknown);
     if element.check == Some(Check::Full)
-        && demands.host_cpu.is_none()
+        && demands.guest.host_cpu.is_none()
         && is_x86
         && !names_hypervisor
     {
@@ -174,16 +178,17 @@ fn read_address_width(width: &AddressWidth, demands: &mut Demands) -> Result<(),
     let modes = [("emulate", false), ("passthrough", true)];
     let limit = number("the limit of <maxphysaddr>", &width.limit)?;
     if choice("the mode of <maxphysaddr>", &width.mode, &modes)? == Some(true) {
-        demands.host_width_limit = limit.or(Some(u8::MAX));
+        demands.guest.host_width_limit = limit.or(Some(u8::MAX));
     } else {
-        demands.cpu.physical_address_bits = number("the bits of <maxphysaddr>", &width.bits)?;
-        demands.host_width_limit = None;
+        demands.guest.cpu.physical_address_bits = number("the bits of <maxphysaddr>", &width.bits)?;
+        demands.guest.host_width_limit = None;
     }
     let (setting, since) = match limit {
         Some(_) => ("the limit of <maxphysaddr>", Release::new(9, 3)),
         None => ("<maxphysaddr>", Release::new(8, 7)),
     };
     demands
+        .guest
         .stack
         .need_release(setting, Component::Libvirt, since);
     Ok(())
@@ -194,7 +199,8 @@ fn read_clock(domain: &Domain, demands: &mut Demands) -> Result<(), String> {
         match timer.name.as_deref() {
             Some("tsc") => {
                 let hz = number("the frequency of the tsc <timer>", &timer.frequency)?;
-                demands.cpu.clock = hz.filter(|hz| *hz > 0).map_or(Clock::Free, Clock::FixedHz);
+                demands.guest.cpu.clock =
+                    hz.filter(|hz| *hz > 0).map_or(Clock::Free, Clock::FixedHz);
             }
             Some("hypervclock") => {
                 demands.set_paravirtual("hv-time", timer.present.as_deref() == Some("yes"))
@@ -208,7 +214,7 @@ fn read_clock(domain: &Domain, demands: &mut Demands) -> Result<(), String> {
 fn read_hyperv(hyperv: &Hyperv, demands: &mut Demands) {
     match hyperv.mode.as_deref() {
         None | Some("custom") => {}
-        Some("passthrough") => demands.pin(
+        Some("passthrough") => demands.block_migration(
             Topic::Features,
             "it takes its host's Hyper-V features",
             "list the features under `<hyperv mode='custom'>`",
@@ -249,18 +255,22 @@ fn read_encryption(security: &LaunchSecurity, demands: &mut Demands) -> Result<(
     let policy: u64 = number("the <policy> of <launchSecurity>", &security.policy)?.unwrap_or(0);
     match security.kind.as_deref().unwrap_or_default() {
         "sev" if policy & ENCRYPTED_STATE != 0 => demands
+            .guest
             .encryption
             .extend([Encryption::Sev, Encryption::SevEs]),
-        "sev" => demands.encryption.extend([Encryption::Sev]),
-        "sev-snp" => demands.encryption.extend([Encryption::SevSnp]),
-        "tdx" => demands.encryption.extend([Encryption::Tdx]),
-        "s390-pv" => demands.encryption.extend([Encryption::SecureExecution]),
+        "sev" => demands.guest.encryption.extend([Encryption::Sev]),
+        "sev-snp" => demands.guest.encryption.extend([Encryption::SevSnp]),
+        "tdx" => demands.guest.encryption.extend([Encryption::Tdx]),
+        "s390-pv" => demands
+            .guest
+            .encryption
+            .extend([Encryption::SecureExecution]),
         other => demands.add_unknown(
             format!("it has <launchSecurity type='{other}'>, which hostcap does not understand"),
             "look for that type in each host's `virsh domcapabilities`",
         ),
     }
-    demands.pin(
+    demands.block_migration(
         Topic::Encryption,
         "its memory is encrypted",
         "shut the domain down for the maintenance",
@@ -270,7 +280,7 @@ fn read_encryption(security: &LaunchSecurity, demands: &mut Demands) -> Result<(
 
 fn read_metadata(domain: &Domain, manager: Option<&Manager>, demands: &mut Demands) {
     let systems = domain.metadata.libosinfo.iter().flat_map(|info| &info.os);
-    demands.guest_system = systems
+    demands.guest.guest_system = systems
         .filter_map(|os| GuestSystem::named(os.id.as_deref()?))
         .next();
     if let Some(Manager::Nova { .. }) = manager {
@@ -288,6 +298,7 @@ fn read_command_line(domain: &Domain, demands: &mut Demands) {
         .filter_map(|argument| argument.value.clone())
         .collect();
     let compares_own_cpu = demands
+        .guest
         .stack
         .comparison
         .enforced
@@ -295,7 +306,7 @@ fn read_command_line(domain: &Domain, demands: &mut Demands) {
         .is_none_or(|set| !set.is_empty());
     let setting = "<qemu:commandline>";
     QemuArguments { setting, demands }.read(&arguments);
-    if compares_own_cpu && demands.stack.comparison.is_given_to_qemu {
+    if compares_own_cpu && demands.guest.stack.comparison.is_given_to_qemu {
         demands.remarks.add_not_checked(Finding::new(
             Topic::Definition,
             "its <cpu>, which libvirt still compares with the host although <qemu:commandline> replaces it",

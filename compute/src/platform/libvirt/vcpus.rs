@@ -13,7 +13,8 @@ const ADDS_IOMMU_SINCE: Release = Release::new(10, 10);
 pub(super) fn read(domain: &Domain, demands: &mut Demands) -> Result<(), String> {
     let (topology, tune) = (&domain.cpu.topology, &domain.cputune);
     for count in [&topology.dies, &topology.cores, &topology.threads] {
-        demands.has_threaded_sockets |= number::<u32>("a count of <topology>", count)? > Some(1);
+        demands.guest.has_threaded_sockets |=
+            number::<u32>("a count of <topology>", count)? > Some(1);
     }
     if let Some(vcpu) = &domain.vcpu {
         demands.vcpus = number("<vcpu>", &vcpu.count)?;
@@ -35,7 +36,7 @@ pub(super) fn read(domain: &Domain, demands: &mut Demands) -> Result<(), String>
         if let Some(set) = set {
             let span = number_span(set)
                 .ok_or_else(|| format!("{set:?} is not a list of CPUs, such as 0-3,8"))?;
-            demands.stack.bind(setting, BoundTo::Cpu, span);
+            demands.equipment.bind(setting, BoundTo::Cpu, span);
         }
     }
     Ok(())
@@ -67,7 +68,7 @@ fn check_topology(domain: &Domain, demands: &mut Demands) -> Result<(), String> 
 }
 
 fn check_interrupts(domain: &Domain, demands: &mut Demands) {
-    let is_x86 = matches!(demands.cpu.arch, Arch::X86_64 | Arch::Unknown);
+    let is_x86 = matches!(demands.guest.cpu.arch, Arch::X86_64 | Arch::Unknown);
     if !is_x86 || demands.vcpus <= Some(MOST_WITHOUT_EIM) {
         return;
     }
@@ -86,6 +87,7 @@ fn check_interrupts(domain: &Domain, demands: &mut Demands) {
     } else if !drivers.any(|driver| driver.eim.as_deref() == Some("on")) {
         let setting = "each vCPU over 255 that has no <iommu> with eim='on'";
         demands
+            .guest
             .stack
             .need_release(setting, Component::Libvirt, ADDS_IOMMU_SINCE);
     }

@@ -60,8 +60,8 @@ pub(crate) fn read(name: &str, text: &str) -> Result<Vec<Vm>, Problem> {
         let mut demands = options.demands(mode, model);
         let others = models.iter().map(|name| spelled_by_libvirt(name));
         let others = others.filter(|other| Some(*other) != model && !options.skips_comparison());
-        demands.companions = others
-            .map(|other| options.demands(mode, Some(other)).cpu)
+        demands.guest.companions = others
+            .map(|other| options.demands(mode, Some(other)).guest.cpu.clone())
             .collect();
         if let Some(refusal) = refusal {
             let remedy = "set both `cpu_mode = custom` and `cpu_models`, or neither";
@@ -168,7 +168,8 @@ impl Options {
             .iter()
             .find_map(|pair| pair.strip_prefix("x86_64="))
         {
-            (demands.cpu.arch, demands.cpu.machine_type) = (Arch::X86_64, Some(machine.to_owned()));
+            (demands.guest.cpu.arch, demands.guest.cpu.machine_type) =
+                (Arch::X86_64, Some(machine.to_owned()));
         }
         let flags: Vec<_> = self
             .list("cpu_model_extra_flags")
@@ -198,10 +199,12 @@ impl Options {
             .filter(|_| !self.skips_comparison())
             .and_then(|name| Catalog::builtin().model(name))
         {
-            demands.stack.comparison.silicon.push(SiliconRule {
+            let features =
+                (&model.libvirt - &demands.guest.cpu.disable) | &demands.guest.cpu.require;
+            demands.guest.stack.comparison.silicon.push(SiliconRule {
                 component: Component::Nova,
                 until: Some(COMPARES_SILICON_UNTIL),
-                features: (&model.libvirt - &demands.cpu.disable) | &demands.cpu.require,
+                features,
                 workaround: Some("set `skip_cpu_compare_at_startup = True` under [workarounds]; or, if Nova is newer than 26, say so with --stack"),
             });
         }

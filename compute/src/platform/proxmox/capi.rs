@@ -188,7 +188,7 @@ impl Machine {
         };
         let demands = &mut settings.demands;
         if let Some(arch) = options.arch.as_deref().filter(|arch| !arch.is_empty()) {
-            demands.cpu.arch = arch.into();
+            demands.guest.cpu.arch = arch.into();
         }
         demands
             .placement
@@ -203,7 +203,7 @@ impl Machine {
             )),
             None => {}
         }
-        demands.placement.is_blind_at_start = true;
+        demands.guest.scheduler = crate::vm::Scheduler::BlindToCpus;
         Ok(settings)
     }
 }
@@ -229,7 +229,7 @@ impl TemplateClone {
             );
         }
         // The clone's disks lie where the machine says, not where the template's do.
-        demands.stack.volumes.clear();
+        demands.equipment.volumes.clear();
         demands.unshown.remove(Assumed::Storage);
         if let Some(cores) = spec.num_cores {
             demands.vcpus = Some(cores.saturating_mul(spec.num_sockets.unwrap_or(1)));
@@ -253,7 +253,7 @@ impl TemplateClone {
             ));
         }
         demands.placement.start.extend(rule);
-        demands.placement.is_blind_at_start = true;
+        demands.guest.scheduler = crate::vm::Scheduler::BlindToCpus;
         vm
     }
 }

@@ -133,15 +133,17 @@ impl CpuOption {
     fn apply(&self, setting: &'static str, demands: &mut Demands) {
         for (name, on) in &self.flags {
             if name == "nested-virt" {
-                demands.nesting = *on;
+                demands.guest.nesting = *on;
                 if !on {
                     ["vmx", "svm"]
                         .into_iter()
-                        .for_each(|name| demands.set_feature(name, false));
+                        .for_each(|name| demands.guest.set_feature(name, false));
                 }
-                demands
-                    .stack
-                    .need_release("nested-virt", Component::Proxmox, NEWER_OPTIONS_SINCE);
+                demands.guest.stack.need_release(
+                    "nested-virt",
+                    Component::Proxmox,
+                    NEWER_OPTIONS_SINCE,
+                );
             } else {
                 QemuArguments { setting, demands }
                     .set_cpu_property(name, if *on { "on" } else { "off" });
@@ -149,10 +151,14 @@ impl CpuOption {
         }
         for option in &self.newer_options {
             demands
+                .guest
                 .stack
                 .need_release(option, Component::Proxmox, NEWER_OPTIONS_SINCE);
         }
-        (demands.cpu.physical_address_bits, demands.host_width_limit) = match self.width {
+        (
+            demands.guest.cpu.physical_address_bits,
+            demands.guest.host_width_limit,
+        ) = match self.width {
             Some(Width::Bits(bits)) => (Some(bits), None),
             Some(Width::OfHost) => (None, Some(u8::MAX)),
             None => return,
@@ -194,20 +200,20 @@ impl Settings {
         if let Some(value) = &self.running_cpu {
             // A migration hands on a custom model's string, and builds any other type's again.
             let is_handed_on =
-                demands.stack.comparison.is_given_to_qemu || self.cpu.custom_name().is_some();
+                demands.guest.stack.comparison.is_given_to_qemu || self.cpu.custom_name().is_some();
             let setting = "the CPU that it runs with";
             QemuArguments {
                 setting,
                 demands: &mut demands,
             }
             .replace_cpu(value);
-            demands.stack.comparison.is_given_to_qemu = is_handed_on;
+            demands.guest.stack.comparison.is_given_to_qemu = is_handed_on;
         }
         if let Some(name) = &self.running_machine {
-            demands.cpu.machine_type = Some(machine_type(name).to_owned());
+            demands.guest.cpu.machine_type = Some(machine_type(name).to_owned());
         }
         self.apply_clipboard(&mut demands);
-        demands.pin_unless_tsc_is_fixed(demands.optional.contains(INVTSC));
+        demands.pin_unless_tsc_is_fixed(demands.guest.optional.contains(INVTSC));
         Some(demands)
     }
 
@@ -217,7 +223,7 @@ impl Settings {
             Some(name) => Some(models.get(name)?),
             None => None,
         };
-        let default = if demands.cpu.arch == Arch::Aarch64 {
+        let default = if demands.guest.cpu.arch == Arch::Aarch64 {
             "host"
         } else {
             DEFAULT_MODEL
@@ -237,7 +243,7 @@ impl Settings {
                     ));
                 }
                 set_model(base.unwrap_or(default), demands);
-                demands.stack.comparison.fallback_model = Some(DEFAULT_MODEL);
+                demands.guest.stack.comparison.fallback_model = Some(DEFAULT_MODEL);
             }
             None => set_model(self.cpu.model.as_deref().unwrap_or(default), demands),
         }
@@ -266,8 +272,8 @@ impl Settings {
 
 fn set_model(name: &str, demands: &mut Demands) {
     if let Some(level) = LEVELS.iter().position(|(level, _)| *level == name) {
-        demands.cpu.model = Some(GENERIC_MODEL.to_owned());
-        demands.cpu.require.extend(
+        demands.guest.cpu.model = Some(GENERIC_MODEL.to_owned());
+        demands.guest.cpu.require.extend(
             LEVELS[..=level]
                 .iter()
                 .flat_map(|(_, flags)| flags.split(' ')),
@@ -276,16 +282,16 @@ fn set_model(name: &str, demands: &mut Demands) {
     }
     match name {
         "host" => {
-            demands.pass_host_through();
+            demands.guest.pass_host_through();
             // Every other type gets `enforce`.
-            demands.stack.comparison.enforced = Some(FeatureSet::new());
+            demands.guest.stack.comparison.enforced = Some(FeatureSet::new());
         }
-        "max" => demands.pass_host_through(),
-        _ => demands.cpu.model = Some(name.replacen("Icelake-Client", "Icelake-Server", 1)),
+        "max" => demands.guest.pass_host_through(),
+        _ => demands.guest.cpu.model = Some(name.replacen("Icelake-Client", "Icelake-Server", 1)),
     }
     if name == DEFAULT_MODEL {
-        demands.cpu.require.extend(["lahf_lm", "sep"]);
+        demands.guest.cpu.require.extend(["lahf_lm", "sep"]);
     } else if name.starts_with("Opteron") {
-        demands.set_feature("rdtscp", false);
+        demands.guest.set_feature("rdtscp", false);
     }
 }

@@ -79,7 +79,7 @@ pub(super) fn read(key: &str, value: &str, demands: &mut Demands) -> bool {
 pub(super) fn read_display(value: &str, demands: &mut Demands) {
     if property(value, "type", "type") == Some("virtio-gl") {
         demands.add_device(Device::Unseen("a GPU for VirGL".to_owned()));
-        demands.pin(
+        demands.block_migration(
             Topic::Devices,
             "it has a VirGL display",
             "choose another type in `vga:`",
@@ -160,7 +160,7 @@ fn read_drive(key: &str, value: &str, demands: &mut Demands) {
 
 /// Returns the place for what nothing shows of a target, if the storage is local.
 fn add_volume<'d>(storage: &str, if_local: Verdict, demands: &'d mut Demands) -> &'d mut Unshown {
-    let volumes = &mut demands.stack.volumes;
+    let volumes = &mut demands.equipment.volumes;
     let known = volumes.iter().position(|volume| volume.storage == storage);
     let at = known.unwrap_or_else(|| {
         volumes.push(Volume {
@@ -188,5 +188,5 @@ fn is_image(key: &str, value: &str) -> bool {
 
 fn pin(what: &str, key: &str, demands: &mut Demands) {
     let remedy = format!("remove `{key}:`, or shut the VM down for the maintenance");
-    demands.pin(Topic::Devices, format!("it has {what}, {key}"), remedy);
+    demands.block_migration(Topic::Devices, format!("it has {what}, {key}"), remedy);
 }

@@ -51,7 +51,7 @@ pub(super) struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         let mut demands = Demands::on(&PROXMOX);
-        demands.cpu.arch = Arch::X86_64;
+        demands.guest.cpu.arch = Arch::X86_64;
         Self {
             demands,
             cpu: CpuOption::default(),
@@ -106,11 +106,11 @@ impl Settings {
                 // taskset is content with any one of the CPUs.
                 let [lowest, _] = span?;
                 demands
-                    .stack
+                    .equipment
                     .bind("`affinity:`", BoundTo::Cpu, [lowest, lowest]);
             }
             "amd-sev" | "intel-tdx" => read_encryption(key, value, demands)?,
-            "arch" => demands.cpu.arch = value.into(),
+            "arch" => demands.guest.cpu.arch = value.into(),
             "args" => {
                 self.arguments = shlex::split(value).ok_or("args has a quote that is not closed")?
             }
@@ -132,13 +132,13 @@ impl Settings {
             }
             "kvm" => self.kvm = is_on(value),
             "lock" if value == "suspended" => {}
-            "lock" => demands.pin(
+            "lock" => demands.block_migration(
                 Topic::Definition,
                 format!("it is locked for a {value}, and Proxmox moves no locked VM"),
                 "wait for that task to end, or run `qm unlock` if it has failed",
             ),
             "machine" => {
-                demands.cpu.machine_type =
+                demands.guest.cpu.machine_type =
                     property(value, "type", "type").map(|name| machine_type(name).to_owned())
             }
             "memory" => {
@@ -150,7 +150,7 @@ impl Settings {
             "numa" => {
                 if let Some([_, highest]) = property(value, "", "hostnodes").and_then(number_span) {
                     demands
-                        .stack
+                        .equipment
                         .bind("`hostnodes=`", BoundTo::NumaNode, [highest, highest]);
                 }
             }
@@ -180,9 +180,9 @@ impl Settings {
 
     /// Adds all but the CPU to the demands.
     pub(super) fn apply_size(&self, demands: &mut Demands) {
-        demands.guest_system = GuestSystem::named(&self.os_type);
+        demands.guest.guest_system = GuestSystem::named(&self.os_type);
         demands.vcpus = Some(self.cores.saturating_mul(self.sockets));
-        demands.has_threaded_sockets = self.cores > 1;
+        demands.guest.has_threaded_sockets = self.cores > 1;
         if !self.kvm {
             demands.add_unknown(
                 "it turns KVM off, and only KVM guests can be judged",
@@ -229,15 +229,19 @@ impl Settings {
             "take `clipboard=vnc` out of `vga:`, or raise the version in `machine:`",
         );
         match demands
+            .guest
             .cpu
             .machine_type
             .as_deref()
             .and_then(qemu_of_machine)
         {
             Some(version) if version < MIGRATES_CLIPBOARD_SINCE => {
-                demands.pins.push(finding.binding())
+                demands.migration_blockers.push(finding.binding())
             }
-            _ => demands.stack.migrates_from_machine = Some((MIGRATES_CLIPBOARD_SINCE, finding)),
+            _ => {
+                demands.guest.stack.migrates_from_machine =
+                    Some((MIGRATES_CLIPBOARD_SINCE, finding))
+            }
         }
     }
 }
@@ -249,6 +253,7 @@ pub(super) fn stem(key: &str) -> &str {
 
 fn read_encryption(key: &str, value: &str, demands: &mut Demands) -> Result<(), String> {
     demands
+        .guest
         .encryption
         .extend(match (key, property(value, "type", "type")) {
             ("intel-tdx", _) => &[Encryption::Tdx][..],
@@ -257,7 +262,7 @@ fn read_encryption(key: &str, value: &str, demands: &mut Demands) -> Result<(), 
             (_, Some("snp")) => &[Encryption::SevSnp],
             _ => return Err(format!("amd-sev is {}, not std, es or snp", quoted(value))),
         });
-    demands.pin(
+    demands.block_migration(
         Topic::Encryption,
         "its memory is encrypted",
         "shut the VM down for the maintenance",

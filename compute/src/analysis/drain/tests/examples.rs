@@ -284,7 +284,7 @@ fn proxmox_makes_hugepages_out_of_free_memory_but_not_out_of_another_pool() {
             .hugepages(GIB, 8 * GIB)
             .running_on("a")
             .build();
-        vm.demands_mut().platform = &GROWS_POOLS;
+        vm.demands_mut().guest.platform = &GROWS_POOLS;
         assert_eq!(captures(hosts, vec![vm]).drain().answer, answer);
     }
 }
@@ -313,7 +313,7 @@ fn the_cause_is_that_of_a_host_which_its_remedy_would_open() {
 fn a_cordoned_host_takes_vms_once_it_is_back() {
     let mut inputs = world([machine(8, true), machine(8, true)], [guest(1, 4)]).inputs();
     Arc::make_mut(inputs.hosts[0].node.as_mut().unwrap()).cordoned = true;
-    inputs.vms[0].demands_mut().placement.tolerations = Some(Vec::new());
+    inputs.vms[0].demands_mut().guest.scheduler = crate::vm::Scheduler::Kubernetes;
     assert_eq!(moves(&inputs.drain()), "; v000>h00");
 }
 

@@ -365,7 +365,7 @@ fn no_proof_holds_where_a_plan_exists() {
         let fleet = inputs.fleet();
         let drained = inputs.options.hosts.iter().map(String::as_str).collect();
         let roster = Roster::new(&fleet, &inputs.vms, &drained, None);
-        let mut site = Site::new(&fleet, &roster, &fleet, &[], 100);
+        let mut site = Site::new(&fleet, &roster, &[], 100);
         let pinned = (0..world.vms.len()).filter(|vm| world.vms[*vm].is_pinned);
         site.prepare_for_waves(&fleet, &pinned.collect(), world.shuts_down_stuck);
         let homes = roster.vms.iter().enumerate().filter_map(|(vm, (_, host))| {

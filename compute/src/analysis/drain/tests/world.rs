@@ -181,13 +181,15 @@ impl Guest {
         }
         let mut vm = builder.running_on(format!("h{:02}", self.host)).build();
         vm.demands_mut().requests.add(Resource::Pods, 1);
-        vm.demands_mut().placement.tolerations = world.is_scheduled.then(Vec::new);
+        if world.is_scheduled {
+            vm.demands_mut().guest.scheduler = crate::vm::Scheduler::Kubernetes;
+        }
         if world.grows_pools {
-            vm.demands_mut().platform = &GROWS_POOLS;
+            vm.demands_mut().guest.platform = &GROWS_POOLS;
         }
         if self.is_pinned {
             vm.demands_mut()
-                .pin(Topic::Devices, "it has a GPU", "stop it");
+                .block_migration(Topic::Devices, "it has a GPU", "stop it");
         }
         vm.stopped = self.is_stopped;
         let spec = self.rule.map_or(json!({}), Rule::as_spec);

@@ -168,7 +168,7 @@ fn ask(sketch: &Sketch, hosts: &[Host]) -> Asked {
         can_start: vm.can_start,
         can_move: vm.can_move.unwrap(),
         starts_on_source: vm.starts_on.contains(SOURCE),
-        cause: vm.cause(),
+        cause: vm.cause().cloned(),
     }
 }
 

@@ -89,8 +89,12 @@ fn a_drain_strands_a_vm_that_may_be_there() {
     assert!(checked(&vm, &hosts, &["old"]).stranded.is_none());
     let stranded = checked(&vm, &hosts, &["old", "new"]).stranded.unwrap();
     assert_eq!(
-        (stranded.on, stranded.assumed, &stranded.refused[0].hosts),
-        (vec!["new", "old"], true, &vec!["amd"])
+        (
+            stranded.on,
+            stranded.assumed,
+            stranded.refused[0].hosts.to_vec()
+        ),
+        (vec!["new", "old"], true, vec!["amd"])
     );
 }
 

@@ -82,7 +82,7 @@ fn refusal(vms: &[Vm], hosts: &[Host], host: &str) -> String {
 fn pins(vms: &[Vm]) -> Vec<&str> {
     vms[0]
         .demands
-        .pins
+        .migration_blockers
         .iter()
         .map(|pin| pin.message.as_str())
         .collect()

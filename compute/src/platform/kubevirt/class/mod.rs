@@ -21,6 +21,7 @@ pub use adopt::{AdoptOptions, AdoptionPlan, AdoptionSummary, NextStep, VmAdoptio
 pub use assignment::{Assignment, Edit, Refusal, RequestChange, default_class};
 pub use manifest::VmManifest;
 pub use render::Rendered;
+pub(super) use review::ClassJudge;
 pub use room::NodeRoom;
 
 pub use super::wire::CLASS_LABEL;

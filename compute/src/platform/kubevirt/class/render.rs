@@ -28,28 +28,38 @@ impl Fleet<'_> {
         vms: &VmSet,
         class_for: impl Fn(&VirtualMachine) -> Option<Result<&'c VirtualMachineClass, Refusal>> + Sync,
     ) -> Vec<Rendered> {
-        let render = |alike: Vec<usize>| {
-            let vm = vms.members[alike[0]].vm;
-            let assignment = Assignment::new(vm, vms.context, self.catalog());
-            let class = class_for(vm);
-            let edit = match class.clone() {
-                Some(class) => assignment.put(class),
-                None => assignment.release(),
+        vms.judged(self, |judge| {
+            let render = |alike: Vec<usize>| {
+                let vm = vms.members[alike[0]].vm;
+                let assignment = Assignment::new(vm, vms.context, self.catalog());
+                let class = class_for(vm);
+                let edit = match class.clone() {
+                    Some(class) => assignment.put(class),
+                    None => assignment.release(),
+                };
+                let class = class.and_then(Result::ok);
+                // The rules between pods can leave one of several like VMs no node.
+                let is_alone = |id: &usize| {
+                    judge.judge.has_pod_rules(*id) && vms.members[*id].running.is_none()
+                };
+                let (alone, together): (Vec<_>, Vec<_>) = alike.into_iter().partition(is_alone);
+                let parts = alone.into_iter().map(|id| vec![id]).chain([together]);
+                Vec::from_iter(parts.filter(|ids| !ids.is_empty()).map(|ids| {
+                    let mut warnings = Vec::new();
+                    if let Ok(edit) = &edit {
+                        warnings = edit.all_warnings();
+                        if self.hosts().len() > 0 {
+                            warnings.extend(judge.review_start(ids[0], &edit.vm, class));
+                        }
+                    }
+                    Rendered {
+                        vms: ids,
+                        edit: edit.clone(),
+                        warnings,
+                    }
+                }))
             };
-            let mut warnings = Vec::new();
-            if let Ok(edit) = &edit {
-                warnings = edit.all_warnings();
-                if self.hosts().len() > 0 {
-                    let class = class.and_then(Result::ok);
-                    warnings.extend(self.review_start(vms.context, &edit.vm, class));
-                }
-            }
-            Rendered {
-                vms: alike,
-                edit,
-                warnings,
-            }
-        };
-        vms.alike().into_par_iter().map(render).collect()
+            vms.alike().into_par_iter().flat_map_iter(render).collect()
+        })
     }
 }

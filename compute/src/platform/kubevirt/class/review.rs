@@ -1,21 +1,23 @@
 //! Asks the judge whether a VM still has somewhere to start, and its instance somewhere to move.
 
+use std::sync::Arc;
+
 use super::Refusal;
 use crate::class::VirtualMachineClass;
 use crate::class::status::Membership;
-use crate::fit::Outlook;
 use crate::fleet::Fleet;
-use crate::host::Host;
+use crate::judge::{Cache, HostId, HostSet, Judge, Outlook, VmId};
+use crate::k8s::Pod;
 use crate::platform::kubevirt::{ClusterContext, InstanceSpec, Running, VirtualMachine};
 use crate::text::count;
-use crate::vm::{Answer, Finding, NodeRule, Topic};
+use crate::vm::{Answer, Demands, Finding, NodeRule, Topic, Vm};
 
-/// What a new placement does to the targets of instances that run alike, on like hosts.
-pub(super) struct PlacementChange<'a> {
-    before: Outlook<'a>,
-    after: Outlook<'a>,
-    /// The selectors and the affinity of the new placement.
-    rules: Vec<NodeRule>,
+/// The judge, for questions about VMs whose class changes.
+pub(in crate::platform::kubevirt) struct ClassJudge<'j> {
+    pub(in crate::platform::kubevirt) judge: Judge<'j>,
+    pub(in crate::platform::kubevirt) context: &'j ClusterContext,
+    /// The nodes of each class, by its name.
+    members: Cache<String, HostSet>,
 }
 
 /// What a new placement does to one instance.
@@ -28,7 +30,7 @@ pub(super) enum PlacementEffect {
     Strands(Finding),
 }
 
-impl<'a> Fleet<'a> {
+impl Fleet<'_> {
     /// The webhook's warnings on a VM that has its `class`: that no node is known to take it, or
     /// that its preference confines it to a part of the class.
     pub fn review_start(
@@ -37,10 +39,21 @@ impl<'a> Fleet<'a> {
         vm: &VirtualMachine,
         class: Option<&VirtualMachineClass>,
     ) -> Vec<Finding> {
-        let starts = self.starts(&context.vm(vm));
-        let confinement = class.and_then(|_| self.confinement(context, vm, &starts));
-        let findings = self.why_no_start(&starts, class).into_iter();
-        findings.chain(confinement).collect()
+        let mut defined = context.vm(vm);
+        // Its own pod is gone by its next start.
+        let is_own = |pod: &&&Pod| {
+            pod.launcher
+                .as_ref()
+                .is_some_and(|it| it.instance == defined.name)
+        };
+        defined.host = self
+            .pods()
+            .iter()
+            .find(is_own)
+            .and_then(|pod| pod.node.clone());
+        ClassJudge::ask(self, context, &[defined], |judge| {
+            judge.review_start(0, vm, class)
+        })
     }
 
     /// Judges an update from `old` for the running instance, and returns warnings.
@@ -55,9 +68,9 @@ impl<'a> Fleet<'a> {
         old: &VirtualMachine,
         running: Running,
     ) -> Result<Vec<Finding>, Refusal> {
-        let Some(node) = running.instance.node_name() else {
+        if running.instance.node_name().is_none() {
             return Ok(Vec::new());
-        };
+        }
         let mut warnings = Vec::new();
         if !vm.template().has_cpu_of(old.template()) {
             warnings.push(Finding::new(
@@ -69,12 +82,9 @@ impl<'a> Fleet<'a> {
         let Some(placement) = new_placement(context, vm, old, running) else {
             return Ok(warnings);
         };
-        let Some(source) = self.find(node) else {
-            warnings.push(unknown_source(node));
-            return Ok(warnings);
-        };
-        let change = PlacementChange::new(self, context, running, &placement, source);
-        match change.effect(self, source) {
+        let present = [context.running_vm(running.instance, None, running.pod)];
+        let placed = placed_like(context, running, &placement);
+        match ClassJudge::ask(self, context, &present, |judge| judge.effect_of(0, &placed)) {
             PlacementEffect::KeepsTarget => {}
             PlacementEffect::NoWorse(finding) | PlacementEffect::Unknown(finding) => {
                 warnings.push(finding);
@@ -83,6 +93,43 @@ impl<'a> Fleet<'a> {
         }
         Ok(warnings)
     }
+}
+
+impl ClassJudge<'_> {
+    /// A disk or a network that nothing shows is the same with any class, so those are assumed.
+    pub(in crate::platform::kubevirt) fn ask<R>(
+        fleet: &Fleet,
+        context: &ClusterContext,
+        vms: &[Vm],
+        ask: impl FnOnce(&ClassJudge) -> R,
+    ) -> R {
+        let fleet = fleet.for_comparison();
+        ask(&ClassJudge {
+            judge: Judge::new(&fleet, vms),
+            context,
+            members: Cache::default(),
+        })
+    }
+
+    pub(super) fn members_of(&self, class: &VirtualMachineClass) -> Arc<HostSet> {
+        self.members.get(class.name(), || {
+            let (membership, hosts) = (Membership::of(class), &self.judge.hosts);
+            hosts.targets.filter(|id| membership.admits(hosts.node(id)))
+        })
+    }
+
+    /// As [`Fleet::review_start`], for one of the judge's VMs with a changed definition.
+    pub(super) fn review_start(
+        &self,
+        id: VmId,
+        vm: &VirtualMachine,
+        class: Option<&VirtualMachineClass>,
+    ) -> Vec<Finding> {
+        let starts = self.judge.starts_as(id, &self.context.vm(vm).demands);
+        let confinement = class.and_then(|_| self.confinement(id, vm, &starts));
+        let findings = self.why_no_start(&starts, class).into_iter();
+        findings.chain(confinement).collect()
+    }
 
     /// `None` if some node takes the VM. Otherwise the cause is told of a node of the class.
     pub(super) fn why_no_start(
@@ -90,41 +137,104 @@ impl<'a> Fleet<'a> {
         starts: &Outlook,
         class: Option<&VirtualMachineClass>,
     ) -> Option<Finding> {
-        let lead = match starts.answer(None) {
+        let (lead, best) = match starts.answer() {
             Answer::Yes => return None,
-            Answer::Unknown => "it is unknown whether the VM can start",
-            Answer::No => "the VM cannot start",
+            Answer::Unknown => ("it is unknown whether the VM can start", starts.possible()),
+            Answer::No => ("the VM cannot start", starts.others()),
         };
-        let membership = class.map(Membership::of);
-        let is_member = |host: &Host| {
-            membership
-                .as_ref()
-                .is_some_and(|m| m.admits(&self.node(host)))
+        let of_class = class.map(|class| &best & &*self.members_of(class));
+        let hosts = of_class.filter(|it| !it.is_empty()).unwrap_or(best);
+        Some(self.nearest_refusal(starts, &hosts, &format!("{lead}: of the nodes")))
+    }
+
+    /// Why none of some hosts is known to take a VM, told of the one that comes nearest.
+    fn nearest_refusal(&self, outlook: &Outlook, hosts: &HostSet, lead: &str) -> Finding {
+        let Some((host, cause)) = outlook.nearest_refusal(hosts) else {
+            return Finding::new(
+                Topic::Placement,
+                format!("{lead}, there is none"),
+                "add a node",
+            );
         };
-        let why = starts.why_none(None, is_member)?;
-        let message = format!("{lead}: of the nodes, {}", why.message);
-        Some(Finding { message, ..why })
+        let answer = match outlook.best_of(hosts) {
+            Some(Answer::No) => "none takes it",
+            _ => "none is known to take it",
+        };
+        let (host, why) = (&self.judge.hosts.host(host).name, cause.naming_up_to(3));
+        Finding::new(
+            cause.topic,
+            format!("{lead}, {answer}: on {host}, {why}"),
+            cause.remedy,
+        )
     }
 
     /// The warning for a VM that would start on more nodes without its preference.
     pub(super) fn confinement(
         &self,
-        context: &ClusterContext,
+        id: VmId,
         vm: &VirtualMachine,
         starts: &Outlook,
     ) -> Option<Finding> {
         let preference = vm.preference_name()?;
-        let wider = self.starts(&context.vm(&vm.without_preference()));
-        let left = starts.count(Answer::Yes) + starts.count(Answer::Unknown);
-        let all = wider.count(Answer::Yes) + wider.count(Answer::Unknown);
-        let cause = starts.why_fewer_than(&wider).filter(|_| left < all)?;
+        let without = self.context.vm(&vm.without_preference());
+        let (wider, left) = (
+            self.judge.starts_as(id, &without.demands).possible(),
+            starts.possible(),
+        );
+        let (_, cause) = starts
+            .nearest_refusal(&(&wider - &left))
+            .filter(|_| left.len() < wider.len())?;
         let message = format!(
-            "preference {preference} confines the VM to {left} of the {} that its class gives it: elsewhere {}",
-            count(all, "node"),
+            "preference {preference} confines the VM to {} of the {} that its class gives it: elsewhere {}",
+            left.len(),
+            count(wider.len(), "node"),
             cause.naming_up_to(3),
         );
         let remedy = "use a class whose nodes all meet the preference, or another preference";
         Some(Finding::new(Topic::Placement, message, remedy))
+    }
+
+    /// What it does to a running instance if its demands become `placed`.
+    pub(super) fn effect_of(&self, id: VmId, placed: &Demands) -> PlacementEffect {
+        let unknown = "it is unknown whether the running instance keeps a migration target";
+        let Some(source) = self.judge.host_of(id) else {
+            let node = self.judge.vm(id).host.as_deref().unwrap_or_default();
+            let message =
+                format!("{unknown}: its node {node} is not among the virtualization hosts");
+            return PlacementEffect::Unknown(Finding::new(
+                Topic::Evidence,
+                message,
+                "give that node too",
+            ));
+        };
+        let after = self.judge.moves_as(id, placed, source);
+        let told = |lead| {
+            self.nearest_refusal(
+                &after,
+                &after.others(),
+                &format!("{lead}: of the other nodes"),
+            )
+        };
+        let before = || self.judge.moves(id, source).answer();
+        match after.answer() {
+            Answer::Yes => PlacementEffect::KeepsTarget,
+            Answer::Unknown if before() == Answer::Yes => PlacementEffect::Unknown(told(unknown)),
+            Answer::Unknown => PlacementEffect::NoWorse(told(unknown)),
+            Answer::No if before() == Answer::No && self.may_stay(placed, source) => {
+                PlacementEffect::NoWorse(told("the running instance still has no migration target"))
+            }
+            Answer::No => PlacementEffect::Strands(Finding {
+                remedy: "stop the VM to change it".into(),
+                ..told("this placement would leave the running instance with no migration target")
+            }),
+        }
+    }
+
+    fn may_stay(&self, placed: &Demands, host: HostId) -> bool {
+        let own = placed.placement.target.iter();
+        let mut own =
+            own.filter(|rule| matches!(rule, NodeRule::Selector(..) | NodeRule::Affinity(_)));
+        own.all(|rule| rule.is_met_by(self.judge.hosts.node(host)))
     }
 }
 
@@ -159,62 +269,12 @@ pub(super) fn new_placement(
     (!new.is_placed_like(&old)).then_some(new)
 }
 
-pub(super) fn unknown_source(node: &str) -> Finding {
-    Finding::new(
-        Topic::Evidence,
-        format!(
-            "it is unknown whether the running instance keeps a migration target: its node {node} is not among the virtualization hosts"
-        ),
-        "give that node too",
-    )
-}
-
-impl<'a> PlacementChange<'a> {
-    pub(super) fn new(
-        fleet: &Fleet<'a>,
-        context: &ClusterContext,
-        running: Running,
-        placement: &InstanceSpec,
-        source: &Host,
-    ) -> Self {
-        let placed = running.instance.placed_like(placement);
-        let [before, after] = [running.instance, &placed]
-            .map(|instance| context.running_vm(instance, None, running.pod));
-        let mut rules = after.live_demands().placement.target.clone();
-        rules.retain(|rule| matches!(rule, NodeRule::Selector(..) | NodeRule::Affinity(_)));
-        let fleet = fleet.for_comparison();
-        Self {
-            before: fleet.targets(&before, source),
-            after: fleet.targets(&after, source),
-            rules,
-        }
-    }
-
-    pub(super) fn effect(&self, fleet: &Fleet, source: &Host) -> PlacementEffect {
-        let Some(why) = self.after.why_none(Some(source), |_| false) else {
-            return PlacementEffect::KeepsTarget;
-        };
-        let told = |lead: &str| Finding {
-            message: format!("{lead}: of the other nodes, {}", why.message),
-            ..why.clone()
-        };
-        let [before, after] = [&self.before, &self.after].map(|to| to.answer(Some(source)));
-        let may_stay = || {
-            self.rules
-                .iter()
-                .all(|rule| rule.is_met_by(&fleet.node(source)))
-        };
-        let unknown = "it is unknown whether the running instance keeps a migration target";
-        match (before, after) {
-            (Answer::Yes, Answer::Unknown) => PlacementEffect::Unknown(told(unknown)),
-            (_, Answer::Unknown) => PlacementEffect::NoWorse(told(unknown)),
-            (Answer::No, _) if may_stay() => {
-                PlacementEffect::NoWorse(told("the running instance still has no migration target"))
-            }
-            _ => PlacementEffect::Strands(Finding {
-                remedy: "stop the VM to change it".into(),
-                ..told("this placement would leave the running instance with no migration target")
-            }),
-        }
-    }
+/// The demands of a running instance that gets another placement.
+pub(super) fn placed_like(
+    context: &ClusterContext,
+    running: Running,
+    placement: &InstanceSpec,
+) -> Arc<Demands> {
+    let placed = context.running_vm(&running.instance.placed_like(placement), None, running.pod);
+    placed.live.unwrap_or(placed.demands)
 }

@@ -1,7 +1,5 @@
 //! Whether the nodes of a class have room for a VM of some size, beside their pods.
 
-use std::collections::HashMap;
-
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::json;
@@ -12,12 +10,13 @@ use super::manifest::read_vm;
 use crate::class::sizing::{Size, state_no_fraction};
 use crate::class::status::Membership;
 use crate::class::{CoreFraction, Percent, Phase, SizingPolicy, VirtualMachineClass};
-use crate::fit::{Judge, capacity};
 use crate::fleet::Fleet;
 use crate::host::Host;
-use crate::k8s::{Pod, Quantity, Resource, Resources};
+use crate::judge::Judge;
+use crate::k8s::{Quantity, Resource};
+use crate::node::Node;
 use crate::platform::kubevirt::ClusterContext;
-use crate::vm::{Answer, Demands, Finding, Topic, Verdict};
+use crate::vm::{Answer, Finding, Topic, Verdict, Vm};
 
 /// One node's answer to a size.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
@@ -47,9 +46,11 @@ impl Fleet<'_> {
     /// Deckhouse requests whole cores, unlike our webhook.
     pub fn defaulted_size(&self, size: Size, policies: &[SizingPolicy]) -> Size {
         let is_whole = state_no_fraction(policies, size.cores)
-            && self
-                .hosts()
-                .any(|host| self.node(host).has_deckhouse_labels());
+            && self.hosts().any(|host| {
+                host.node
+                    .as_ref()
+                    .is_some_and(|it| it.has_deckhouse_labels())
+            });
         let whole = is_whole.then_some(CoreFraction::Fixed(Percent::FULL));
         let size = Size {
             core_fraction: size.core_fraction.or(whole),
@@ -69,7 +70,7 @@ impl Fleet<'_> {
     ) -> Result<Vec<NodeRoom>, Refusal> {
         let spec = class.spec().map_err(|cause| Refusal(cause.to_string()))?;
         let membership = Membership::of(class);
-        let is_member = |host: &Host| membership.admits(&self.node(host));
+        let is_member = |host: &Host| membership.admits(&Node::of_host(host));
         let mut arches: Vec<_> = self
             .hosts()
             .filter(|h| is_member(h))
@@ -107,80 +108,43 @@ impl Fleet<'_> {
         for problem in unready.into_iter().chain(additions.conflicts) {
             vm.demands_mut().remarks.block(problem);
         }
-        Ok(self.rooms(&vm.demands, self.pods().iter().copied(), is_member))
-    }
-
-    /// The judge's verdict on each wanted host, with what `pods` request taken off. Sorted by name.
-    pub(crate) fn rooms<'p>(
-        &self,
-        demands: &Demands,
-        pods: impl IntoIterator<Item = &'p Pod>,
-        is_wanted: impl Fn(&Host) -> bool,
-    ) -> Vec<NodeRoom> {
-        let mut taken = HashMap::<_, Resources>::new();
-        for pod in pods {
-            taken
-                .entry(pod.node.as_deref())
-                .or_default()
-                .add_all(&pod.requests);
-        }
-        let (judge, none, mut rooms) =
-            (Judge::new(self, demands), Resources::default(), Vec::new());
-        for cell in judge.cells() {
-            for host in cell.hosts.hosts().iter().filter(|host| is_wanted(host)) {
-                let taken = taken.get(&Some(&*host.name)).unwrap_or(&none);
-                rooms.push(NodeRoom::of(host, demands, &cell.start, taken));
-            }
+        let judge = Judge::new(self, [&vm]);
+        let (outlook, ledger) = judge.starts_now(0);
+        let members = judge
+            .hosts
+            .targets
+            .filter(|id| is_member(judge.hosts.host(id)));
+        let mut rooms = Vec::new();
+        for (hosts, verdict) in outlook.verdicts(&members) {
+            rooms.extend(hosts.iter().map(|id| {
+                let free = [Resource::Cpu, Resource::Memory]
+                    .map(|it| Some(ledger.room.amounts(id, it)?.1));
+                NodeRoom::of(judge.hosts.host(id), &vm, verdict.clone(), free)
+            }));
         }
         rooms.sort_by(|a, b| a.name.cmp(&b.name));
-        rooms
+        Ok(rooms)
     }
 }
 
 impl NodeRoom {
-    fn of(host: &Host, demands: &Demands, if_empty: &Verdict, taken: &Resources) -> Self {
-        let free = |resource| Some(capacity(host, resource)?.saturating_sub(taken.get(resource)));
-        let mut requests = demands.requests.iter();
-        let short = requests.find(|(resource, amount)| free(resource).is_some_and(|f| f < *amount));
-        let shortage = short.map(|(resource, amount)| {
-            let message = match resource {
-                Resource::Cpu => "too little CPU".to_owned(),
-                Resource::Memory => "too little memory".to_owned(),
-                other => format!("no room for {}", other.describe(amount)),
-            };
-            let remedy = if capacity(host, resource).is_some_and(|all| all < amount) {
-                "make the VM smaller, or add a node that has enough when it is empty".to_owned()
-            } else {
-                format!(
-                    "free {} there, or make the VM smaller",
-                    resource.describe(amount)
-                )
-            };
-            Finding::new(Topic::Capacity, message, remedy)
-        });
-        let [cpu, memory] = [&Resource::Cpu, &Resource::Memory].map(free);
-        let unknown_size = (cpu.is_none() || memory.is_none()).then(|| {
-            Finding::new(
-                Topic::Capacity,
-                "size unknown",
-                demands.platform.gather_evidence,
-            )
-        });
-        let blockers = &if_empty.blockers;
-        let blocker = blockers
+    fn of(host: &Host, vm: &Vm, mut verdict: Verdict, [cpu, memory]: [Option<u64>; 2]) -> Self {
+        if cpu.is_none() || memory.is_none() {
+            let remedy = vm.demands.guest.platform.gather_evidence;
+            verdict
+                .undecided
+                .insert(0, Finding::new(Topic::Capacity, "size unknown", remedy));
+            verdict.answer = verdict.answer.max(Answer::Unknown);
+        }
+        let blocker = verdict
+            .blockers
             .iter()
-            .find(|finding| finding.topic != Topic::Capacity);
-        let (answer, obstacle) = match blocker.or(shortage.as_ref()).or(blockers.first()) {
-            Some(finding) => (Answer::No, Some(finding)),
-            None => match unknown_size.as_ref().or(if_empty.undecided.first()) {
-                Some(finding) => (Answer::Unknown, Some(finding)),
-                None => (Answer::Yes, None),
-            },
-        };
+            .min_by_key(|it| it.topic == Topic::Capacity);
+        let obstacle = blocker.or(verdict.undecided.first());
         Self {
             name: host.name.clone(),
-            fits: answer == Answer::Yes,
-            answer,
+            fits: verdict.is_yes(),
+            answer: verdict.answer,
             free_cpu: Quantity::from_millis(i64::try_from(cpu.unwrap_or(0)).unwrap_or(i64::MAX)),
             free_memory: Quantity::from_bytes(memory.unwrap_or(0)),
             obstacle: obstacle.map(|finding| finding.naming_up_to(3)),

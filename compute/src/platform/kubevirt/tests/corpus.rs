@@ -57,7 +57,7 @@ fn as_pod(rules: Vec<NodeRule>) -> (BTreeMap<String, String>, Vec<NodeSelectorTe
     let (mut selector, mut terms) = (BTreeMap::new(), Vec::new());
     for rule in rules {
         match rule {
-            NodeRule::Affinity(own) => terms = own,
+            NodeRule::Affinity(own) => terms = own.to_vec(),
             NodeRule::NoLabel(prefix, name) => {
                 let absent: Requirement =
                     from_value(json!({"key": prefix.key(&name), "operator": "DoesNotExist"}))
@@ -117,8 +117,11 @@ fn corpus_pods_have_kubevirts_requests_and_selectors() {
             launch.config(),
             launch.spec.machine_type(),
         ));
-        if demands.takes_lowest_tsc {
-            let (hz, _) = Fleet::new(&case.hosts).lowest_tsc().unwrap();
+        if demands.guest.takes_lowest_tsc {
+            let hz = crate::judge::Judge::new(&Fleet::new(&case.hosts), [])
+                .lowest_tsc
+                .unwrap()
+                .0;
             selector.insert(
                 format!("scheduling.node.kubevirt.io/tsc-frequency-{hz}"),
                 "true".to_owned(),
@@ -131,7 +134,7 @@ fn corpus_pods_have_kubevirts_requests_and_selectors() {
             from_value(required["nodeSelectorTerms"].clone()).unwrap();
         assert_eq!(terms, expected.unwrap_or_default(), "{name}");
         let tolerations: Vec<Toleration> = from_value(pod["tolerations"].clone()).unwrap();
-        assert_eq!(demands.placement.tolerations, Some(tolerations), "{name}");
+        assert_eq!(demands.placement.tolerations, tolerations, "{name}");
     }
 }
 

@@ -246,8 +246,8 @@ fn a_preference_fills_only_gaps() {
     let (spec, demands) = (expand(&objects).unwrap(), read(&objects).demands);
     assert_eq!(
         (
-            demands.cpu.require.to_string(),
-            demands.cpu.disable.to_string()
+            demands.guest.cpu.require.to_string(),
+            demands.guest.cpu.disable.to_string()
         ),
         ("avx".into(), "pku".into())
     );
@@ -407,7 +407,7 @@ fn a_restart_is_pending_when_the_next_start_gives_another_cpu() {
 
 #[test]
 fn the_guests_system_comes_from_preferences_annotations_and_its_agent() {
-    let system = |object: Value| read(&[object]).demands.guest_system;
+    let system = |object: Value| read(&[object]).demands.guest.guest_system;
     let annotated = json!({"metadata": {"annotations": {"vm.kubevirt.io/os": "rhel10"}}});
     assert_eq!(system(vm(json!({}))), None);
     assert_eq!(

@@ -7,7 +7,7 @@ use crate::vm::{Answer, EvictionEffect, Topic};
 /// KubeVirt's reasons against a migration.
 fn reasons(objects: &[Value]) -> String {
     let vm = read(objects);
-    let pins = vm.live_demands().pins.iter();
+    let pins = vm.live_demands().migration_blockers.iter();
     Vec::from_iter(pins.filter_map(|pin| pin.message.split(':').next())).join(" ")
 }
 
@@ -95,12 +95,7 @@ fn a_disk_migrates_if_anything_shows_that_it_is_shared() {
     );
     let mut all = definitions(&[vm(disk)]);
     let doubt = |all: &Definitions| {
-        let verdict = all
-            .context
-            .vm(&all.vms[0])
-            .demands
-            .unshown
-            .on_move(|_| false);
+        let verdict = all.context.vm(&all.vms[0]).demands.unshown.on_move(&[]);
         verdict.undecided[0].with_remedy()
     };
     assert_has(&doubt(&all), "ReadWriteMany");

@@ -227,7 +227,7 @@ fn a_secondary_network_needs_its_attachments_resource() {
     ] {
         let demands = read(&objects).demands;
         assert_eq!(demands.requests.get(&Resource::named("intel.com/vf")), 1);
-        assert!(demands.remarks.is_yes() && demands.pins.is_empty());
+        assert!(demands.remarks.is_yes() && demands.can_migrate());
     }
     assert_has(
         &summary(&read(&[vm(own)]).demands.remarks),

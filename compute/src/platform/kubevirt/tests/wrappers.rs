@@ -28,7 +28,7 @@ fn pools_and_replica_sets_are_judged_by_their_templates() {
             (&*alone.name, alone.kind, alone.stopped),
             ("n/web", kind, false)
         );
-        assert_eq!(alone.demands.cpu.model.as_deref(), Some("EPYC"));
+        assert_eq!(alone.demands.guest.cpu.model.as_deref(), Some("EPYC"));
         // Where its members are given, a drain counts those.
         let member = with(
             instance("a", json!({})),
@@ -54,7 +54,7 @@ fn a_templates_parameters_take_their_defaults() {
         ("t", Kind::Template, true)
     );
     assert_eq!(
-        (vm.demands.cpu.model.as_deref(), vm.demands.vcpus),
+        (vm.demands.guest.cpu.model.as_deref(), vm.demands.vcpus),
         (Some("EPYC"), Some(4))
     );
     assert!(vm.demands.remarks.is_yes());
@@ -121,7 +121,7 @@ fn a_deckhouse_vm_migrates_and_windows_fixes_its_tsc() {
         (vm.host.as_deref(), vm.eviction),
         (Some("a"), Eviction::Migrate)
     );
-    assert!(vm.demands.takes_lowest_tsc && vm.demands.pins.is_empty());
+    assert!(vm.demands.guest.takes_lowest_tsc && vm.demands.can_migrate());
     assert_eq!(vm.demands.requests.get(&crate::vm::Resource::Cpu), 2005);
     let internal = json!({"apiVersion": "internal.virtualization.deckhouse.io/v1", "kind": "InternalVirtualizationVirtualMachineInstance"});
     let joined = read(&[running, class, with(instance("b", json!({})), internal)]);

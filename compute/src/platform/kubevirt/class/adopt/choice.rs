@@ -1,32 +1,34 @@
 //! The order of the classes for VMs that are defined alike and run alike.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 
-use super::offer::{Offer, Offers, Terms};
+use super::trial::{AppliedClass, ClassTrial, ClassTrials};
 use super::{NextStep, VmAdoption, vendors_of};
 use crate::cpu::{FeatureSet, Vendor, defences};
-use crate::host::Host;
-use crate::platform::kubevirt::class::review::{
-    PlacementChange, PlacementEffect, new_placement, unknown_source,
-};
+use crate::judge::Outlook;
+use crate::platform::kubevirt::class::review::{PlacementEffect, new_placement, placed_like};
 use crate::platform::kubevirt::restart::{CpuChange, NextSpec};
 use crate::platform::kubevirt::vm_set::Member;
 use crate::platform::kubevirt::{InstanceSpec, Running};
-use crate::vm::{Answer, Finding, Topic};
+use crate::vm::{Answer, Demands, Finding, Topic};
 
-pub(super) struct Choice<'o, 'a> {
-    offers: &'o Offers<'o, 'a>,
+pub(super) struct Choice<'o> {
+    trials: &'o ClassTrials<'o>,
     /// The best first.
-    candidates: Vec<Candidate<'o, 'a>>,
+    candidates: Vec<Candidate<'o>>,
 }
 
-struct Candidate<'o, 'a> {
-    offer: &'o Offer<'o, 'a>,
+struct Candidate<'o> {
+    trial: &'o ClassTrial<'o>,
+    /// Where the VM could start with the class, if that can be applied.
+    starts: Option<Outlook<'o>>,
     /// The VM's present vendor, if the class has no node of it for the VM.
-    leaves_vendor: Option<&'a Vendor>,
+    leaves_vendor: Option<&'o Vendor>,
     loses: Option<FeatureSet>,
-    /// Worked out for the first VM that gets as far; `None` inside if the placement stays.
-    placement: Option<Option<PlacementChange<'a>>>,
+    /// The instance's demands, worked out for the first VM that gets as far; `None` inside if its
+    /// placement stays.
+    placed: Option<Option<Arc<Demands>>>,
 }
 
 /// Why a class is passed over.
@@ -35,30 +37,36 @@ struct Obstacle {
     finding: Finding,
 }
 
-impl<'o, 'a> Choice<'o, 'a> {
-    pub(super) fn among(offers: &'o Offers<'o, 'a>, member: Member) -> Self {
-        let (fleet, context) = (offers.setting.fleet, offers.setting.context);
-        let source = member.node_name().and_then(|name| fleet.find(name));
-        let (present, present_starts) = &offers.present;
-        let has = fleet.present_features(context, member, present, present_starts);
-        let candidate = |offer: &'o Offer<'o, 'a>| {
-            let terms = offer.terms.as_ref().ok();
-            let gets = terms.and_then(|t| fleet.next_features(&t.vm, &t.starts, source));
-            let usable = terms.map(|terms| vendors_of(terms.starts.hosts(Answer::Unknown)));
-            let usable = usable.filter(|vendors| !vendors.is_empty());
-            let vendors = usable.as_deref().unwrap_or(offer.vendors);
+impl<'o> Choice<'o> {
+    pub(super) fn among(trials: &'o ClassTrials<'o>, member: Member) -> Self {
+        let judge = &trials.context.judge.judge;
+        let vendor = judge
+            .host_of(member.id)
+            .and_then(|id| judge.hosts.host(id).vendor());
+        let has = member.present_features(judge);
+        let candidate = |trial: &'o ClassTrial<'o>| {
+            let demands = trial.applied.as_ref().ok().map(|it| &it.demands);
+            let starts = demands.map(|demands| judge.starts_as(member.id, demands));
+            let gets = demands
+                .zip(starts.as_ref())
+                .and_then(|(it, starts)| member.next_features(judge, it, starts));
+            let usable = starts
+                .as_ref()
+                .map(|starts| vendors_of(judge, &starts.possible()));
+            let of_class = || vendors_of(judge, &trials.context.judge.members_of(trial.class));
+            let vendors = usable.filter(|it| !it.is_empty()).unwrap_or_else(of_class);
             Candidate {
-                offer,
-                leaves_vendor: source
-                    .and_then(Host::vendor)
+                trial,
+                starts,
+                leaves_vendor: vendor
                     .filter(|vendor| !vendors.is_empty() && !vendors.contains(vendor)),
                 loses: has.as_ref().zip(gets).map(|(has, gets)| has - &gets),
-                placement: None,
+                placed: None,
             }
         };
-        let mut candidates: Vec<_> = offers.offers.iter().map(candidate).collect();
+        let mut candidates: Vec<_> = trials.trials.iter().map(candidate).collect();
         candidates.sort_by_cached_key(Candidate::rank);
-        Self { offers, candidates }
+        Self { trials, candidates }
     }
 
     pub(super) fn plan(&mut self, member: Member) -> VmAdoption {
@@ -78,12 +86,12 @@ impl<'o, 'a> Choice<'o, 'a> {
             warnings: Vec::new(),
         };
         for candidate in &mut self.candidates {
-            let name = candidate.offer.class.name();
-            match candidate.admit(self.offers, member) {
-                Ok((terms, warnings)) => {
+            let name = candidate.trial.class.name();
+            match candidate.admit(self.trials, member) {
+                Ok((applied, warnings)) => {
                     (plan.cause, plan.warnings) = (None, warnings);
                     (plan.class, plan.loses) = (Some(name.to_owned()), candidate.loses.clone());
-                    plan.take_terms(member, terms);
+                    plan.take_class(member, applied);
                     return plan;
                 }
                 Err(Obstacle { answer, finding }) => {
@@ -110,28 +118,28 @@ impl<'o, 'a> Choice<'o, 'a> {
     }
 }
 
-impl<'o, 'a> Candidate<'o, 'a> {
+impl<'o> Candidate<'o> {
     /// Classes that cannot take the VM are ranked too, since the first one's cause is the one told.
     fn rank(&self) -> impl Ord + use<> {
-        let terms = self.offer.terms.as_ref().ok();
-        let follows_host = terms.is_some_and(|terms| terms.vm.demands.cpu.model.is_none());
+        let applied = self.trial.applied.as_ref().ok();
+        let follows_host = applied.is_some_and(|applied| applied.demands.guest.cpu.model.is_none());
         (
             self.leaves_vendor.is_some(),
-            terms.is_none(),
+            applied.is_none(),
             follows_host,
             (self.loses.as_ref()).map_or(usize::MAX, |lost| defences(lost).len()),
             self.loses.as_ref().map_or(usize::MAX, FeatureSet::len),
-            Reverse(terms.map(|terms| terms.starts.count(Answer::Yes))),
+            Reverse(self.starts.as_ref().map(|starts| starts.takers().len())),
         )
     }
 
-    /// The class's terms with their warnings, if this very VM can have them.
+    /// The applied class with its warnings, if this very VM can have it.
     fn admit(
         &mut self,
-        offers: &Offers<'_, 'a>,
+        trials: &'o ClassTrials<'o>,
         member: Member,
-    ) -> Result<(&'o Terms<'a>, Vec<Finding>), Obstacle> {
-        let terms = self.offer.terms.as_ref().map_err(|conflicts| {
+    ) -> Result<(&'o AppliedClass, Vec<Finding>), Obstacle> {
+        let applied = self.trial.applied.as_ref().map_err(|conflicts| {
             let messages: Vec<_> = conflicts
                 .findings
                 .iter()
@@ -145,12 +153,17 @@ impl<'o, 'a> Candidate<'o, 'a> {
             let answer = conflicts.answer;
             Obstacle { answer, finding }
         })?;
-        let mut warnings = terms.edit.warnings.clone();
+        let mut warnings = applied.edit.warnings.clone();
         // A VM that has its class was put there by its owner, wherever it can run just now.
         let is_chosen = member.vm.class_name().is_some();
-        if let Some(finding) = terms.why_no_start.clone() {
+        let judge = trials.context.judge;
+        let starts = self
+            .starts
+            .get_or_insert_with(|| judge.judge.starts_as(member.id, &applied.demands))
+            .clone();
+        if let Some(finding) = judge.why_no_start(&starts, Some(self.trial.class)) {
             if !is_chosen {
-                let answer = terms.starts.answer(None);
+                let answer = starts.answer();
                 return Err(Obstacle { answer, finding });
             }
             warnings.push(finding);
@@ -158,7 +171,7 @@ impl<'o, 'a> Candidate<'o, 'a> {
         if let Some(vendor) = self.leaves_vendor {
             let message =
                 format!("the VM runs on {vendor}, and the class has no {vendor} node for it");
-            if !is_chosen && !offers.setting.options.allow_vendor_change {
+            if !is_chosen && !trials.context.options.allow_vendor_change {
                 let remedy =
                     format!("add a class for the {vendor} nodes, or pass --allow-vendor-change");
                 let finding = Finding::new(Topic::Vendor, message, remedy);
@@ -168,37 +181,30 @@ impl<'o, 'a> Candidate<'o, 'a> {
             let remedy = "stop the VM, label it and start it; check that the guest boots on another vendor's CPU";
             warnings.push(Finding::new(Topic::Vendor, message, remedy));
         } else if let Some(running) = member.running {
-            warnings.extend(self.check_instance(offers, member, running, terms)?);
-            warnings.extend(widens_vendors(offers, terms));
+            warnings.extend(self.check_instance(trials, member, running, applied)?);
+            warnings.extend(widens_vendors(trials, member, &starts));
         }
-        warnings.extend(terms.confinement.clone());
-        Ok((terms, warnings))
+        warnings.extend(judge.confinement(member.id, &applied.edit.vm, &starts));
+        Ok((applied, warnings))
     }
 
     /// The webhook's verdict on the running instance.
     fn check_instance(
         &mut self,
-        offers: &Offers<'_, 'a>,
+        trials: &'o ClassTrials<'o>,
         member: Member,
         running: Running,
-        terms: &Terms,
+        applied: &AppliedClass,
     ) -> Result<Option<Finding>, Obstacle> {
-        let (fleet, context) = (offers.setting.fleet, offers.setting.context);
-        let placement = || new_placement(context, &terms.edit.vm, member.vm, running);
-        let node = member.node_name().unwrap_or_default();
-        let Some(source) = fleet.find(node) else {
-            return Ok(placement().map(|_| unknown_source(node)));
-        };
-        let change = self.placement.get_or_insert_with(|| {
-            Some(PlacementChange::new(
-                fleet,
-                context,
-                running,
-                &placement()?,
-                source,
-            ))
+        let (judge, cluster) = (trials.context.judge, trials.context.judge.context);
+        let placed = self.placed.get_or_insert_with(|| {
+            let placement = new_placement(cluster, &applied.edit.vm, member.vm, running)?;
+            Some(placed_like(cluster, running, &placement))
         });
-        match change.as_ref().map(|change| change.effect(fleet, source)) {
+        match placed
+            .as_ref()
+            .map(|placed| judge.effect_of(member.id, placed))
+        {
             None | Some(PlacementEffect::KeepsTarget | PlacementEffect::NoWorse(_)) => Ok(None),
             Some(PlacementEffect::Unknown(finding)) => Ok(Some(finding)),
             Some(PlacementEffect::Strands(finding)) => {
@@ -210,9 +216,13 @@ impl<'o, 'a> Candidate<'o, 'a> {
 }
 
 /// The warning for a class that lets a VM restart on a vendor that it cannot start on today.
-fn widens_vendors(offers: &Offers, terms: &Terms) -> Option<Finding> {
-    let today = vendors_of(offers.present.1.hosts(Answer::Unknown));
-    let mut vendors = vendors_of(terms.starts.hosts(Answer::Unknown)).into_iter();
+fn widens_vendors(trials: &ClassTrials, member: Member, starts: &Outlook) -> Option<Finding> {
+    let judge = &trials.context.judge.judge;
+    let today = vendors_of(
+        judge,
+        &judge.starts_as(member.id, &trials.present).possible(),
+    );
+    let mut vendors = vendors_of(judge, &starts.possible()).into_iter();
     let new = vendors.find(|vendor| !today.is_empty() && !today.contains(vendor))?;
     Some(Finding::new(
         Topic::Vendor,
@@ -222,15 +232,15 @@ fn widens_vendors(offers: &Offers, terms: &Terms) -> Option<Finding> {
 }
 
 impl VmAdoption {
-    fn take_terms(&mut self, member: Member, terms: &Terms) {
+    fn take_class(&mut self, member: Member, applied: &AppliedClass) {
         if let Some(running) = member.running {
-            self.restart_reasons = restart_reasons(&running.instance.spec, terms);
+            self.restart_reasons = restart_reasons(&running.instance.spec, applied);
         }
         self.needs_restart = !self.restart_reasons.is_empty();
-        (self.cpu_request, self.clear_cpu) = (terms.edit.cpu_request, terms.clears_cpu);
+        (self.cpu_request, self.clear_cpu) = (applied.edit.cpu_request, applied.clears_cpu);
         self.state = if member.vm.class_name().is_none() {
             NextStep::Movable
-        } else if terms.clears_cpu || !terms.edit.is_idle() {
+        } else if applied.clears_cpu || !applied.edit.is_idle() {
             NextStep::Outdated
         } else if self.needs_restart {
             NextStep::Restart
@@ -241,9 +251,12 @@ impl VmAdoption {
 }
 
 /// What the instance has otherwise than the VM with its class, and only a restart changes.
-fn restart_reasons(now: &InstanceSpec, terms: &Terms) -> Vec<String> {
-    let template = NextSpec::Template(terms.edit.vm.template());
-    let next = terms.expanded.as_ref().map_or(template, NextSpec::Expanded);
+fn restart_reasons(now: &InstanceSpec, applied: &AppliedClass) -> Vec<String> {
+    let template = NextSpec::Template(applied.edit.vm.template());
+    let next = applied
+        .expanded
+        .as_ref()
+        .map_or(template, NextSpec::Expanded);
     let mut reasons = Vec::from_iter(match now.cpu_change(next) {
         Some(CpuChange::Model { from, to }) => {
             Some(format!("the CPU model changes from {from} to {to}"))
@@ -253,9 +266,9 @@ fn restart_reasons(now: &InstanceSpec, terms: &Terms) -> Vec<String> {
         Some(CpuChange::Machine) | None => None,
     });
     // KubeVirt raises the instance's own request in a hotplug.
-    let request = terms.edit.vm.template().cpu_request();
+    let request = applied.edit.vm.template().cpu_request();
     let is_new = request.is_some() && request != now.cpu_request();
-    if !terms.edit.holds_request() && (is_new || terms.edit.cpu_request.is_some()) {
+    if !applied.edit.holds_request() && (is_new || applied.edit.cpu_request.is_some()) {
         reasons.push("the CPU request changes".to_owned());
     }
     reasons

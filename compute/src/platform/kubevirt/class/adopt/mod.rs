@@ -1,25 +1,26 @@
 //! What it would take to move existing VMs onto classes.
 //!
-//! The classes are tried once for each distinct definition (`offer`), ranked once for each way in
+//! The classes are tried once for each distinct definition (`trial`), ranked once for each way in
 //! which such VMs run (`choice`), and only the last step looks at each VM's own node.
 
 mod choice;
-mod offer;
 mod result;
+mod trial;
 
 use std::collections::HashMap;
 
 use choice::Choice;
-use offer::Offers;
 use rayon::prelude::*;
 pub use result::{AdoptionPlan, AdoptionSummary, NextStep, VmAdoption};
+use trial::ClassTrials;
 
+use super::ClassJudge;
 use crate::class::VirtualMachineClass;
-use crate::class::status::Membership;
 use crate::cpu::Vendor;
+use crate::cpu::catalog::Catalog;
 use crate::fleet::Fleet;
-use crate::host::Host;
-use crate::platform::kubevirt::{ClusterContext, VmSet};
+use crate::judge::{HostSet, Judge};
+use crate::platform::kubevirt::VmSet;
 
 /// What an adoption may do. The default keeps each running VM with its CPU vendor.
 #[derive(Clone, Debug, Default)]
@@ -30,12 +31,11 @@ pub struct AdoptOptions {
 }
 
 /// All that stays the same from VM to VM.
-struct Setting<'s, 'a> {
-    fleet: &'s Fleet<'a>,
-    context: &'s ClusterContext,
+struct AdoptContext<'s> {
+    judge: &'s ClassJudge<'s>,
+    catalog: &'s Catalog,
     options: &'s AdoptOptions,
-    /// Each class with the vendors of its nodes.
-    classes: Vec<(&'s VirtualMachineClass, Vec<&'a Vendor>)>,
+    classes: &'s [VirtualMachineClass],
 }
 
 impl Fleet<'_> {
@@ -50,40 +50,32 @@ impl Fleet<'_> {
         classes: &[VirtualMachineClass],
         options: &AdoptOptions,
     ) -> AdoptionPlan {
-        let with_vendors = |class| {
-            let membership = Membership::of(class);
-            let members = self
-                .hosts()
-                .filter(|host| membership.admits(&self.node(host)));
-            (class, vendors_of(members))
-        };
-        let setting = Setting {
-            fleet: self,
-            context: vms.context,
-            options,
-            classes: classes.iter().map(with_vendors).collect(),
-        };
-        let sources = self.source_kinds();
-        let plan_alike = |alike: Vec<usize>| {
-            let (running, stopped): (Vec<_>, Vec<_>) = alike
-                .into_iter()
-                .map(|at| vms.members[at])
-                .partition(|member| member.running.is_some());
-            let mut plans = Vec::new();
-            for members in [running, stopped].iter().filter(|part| !part.is_empty()) {
-                let offers = Offers::to(&setting, members[0]);
-                let mut choices = HashMap::new();
-                for member in members {
-                    let choice = choices
-                        .entry(member.how_it_runs(vms.context, &sources))
-                        .or_insert_with(|| Choice::among(&offers, *member));
-                    plans.push(choice.plan(*member));
+        let mut vms = vms.judged(self, |judge| {
+            let context = AdoptContext {
+                judge,
+                catalog: self.catalog(),
+                options,
+                classes,
+            };
+            let plan_alike = |alike: Vec<usize>| {
+                let members = alike.into_iter().map(|at| vms.members[at]);
+                let (running, stopped): (Vec<_>, Vec<_>) =
+                    members.partition(|it| it.running.is_some());
+                let mut plans = Vec::new();
+                for members in [running, stopped].iter().filter(|part| !part.is_empty()) {
+                    let trials = ClassTrials::of(&context, members[0]);
+                    let mut choices = HashMap::new();
+                    for member in members {
+                        let choice = choices
+                            .entry(member.how_it_runs(&judge.judge))
+                            .or_insert_with(|| Choice::among(&trials, *member));
+                        plans.push(choice.plan(*member));
+                    }
                 }
-            }
-            plans
-        };
-        let planned = vms.alike().into_par_iter().flat_map_iter(plan_alike);
-        let mut vms: Vec<_> = planned.collect();
+                plans
+            };
+            Vec::from_par_iter(vms.alike().into_par_iter().flat_map_iter(plan_alike))
+        });
         vms.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
         AdoptionPlan {
             summary: AdoptionSummary::of(&vms),
@@ -92,8 +84,9 @@ impl Fleet<'_> {
     }
 }
 
-fn vendors_of<'a>(hosts: impl Iterator<Item = &'a Host>) -> Vec<&'a Vendor> {
-    let mut vendors: Vec<_> = hosts.filter_map(Host::vendor).collect();
+fn vendors_of<'j>(judge: &Judge<'j>, hosts: &HostSet) -> Vec<&'j Vendor> {
+    let makes = judge.hosts.makes.divide(hosts);
+    let mut vendors = Vec::from_iter(makes.filter_map(|(id, _)| judge.hosts.host(id).vendor()));
     vendors.sort();
     vendors.dedup();
     vendors

@@ -1,0 +1,429 @@
+//! The one way to a verdict.
+
+use std::sync::{Arc, OnceLock};
+
+use super::cpu_index::CpuIndex;
+use super::guest::{Guest, GuestJudge};
+use super::host_set::Partition;
+use super::ledger::{self, InterPod, Occupancy};
+use super::rules::address_space::AddressNeed;
+use super::rules::{capacity, placement};
+use super::ruling::Ruling;
+use super::{Cache, HostId, HostIndex, HostSet, Ledger, Outlook};
+use crate::cpu::catalog::Catalog;
+use crate::cpu::{FeatureSet, Tsc};
+use crate::fleet::{Assumed, Fleet};
+use crate::k8s::{Namespace, Pod, Shared};
+use crate::vm::{Answer, Demands, Finding, GuestDemands, NodeRule, Topic, Verdict, Vm};
+
+/// A VM's place among those that a [`Judge`] was given.
+pub(crate) type VmId = usize;
+
+/// Judges a cluster's VMs on its hosts. Threads can share one.
+pub(crate) struct Judge<'j> {
+    pub(crate) hosts: HostIndex<'j>,
+    /// Each with the host that it runs on.
+    pub(super) vms: Vec<(&'j Vm, Option<HostId>)>,
+    pub(super) pods: &'j [&'j Pod],
+    pub(super) namespaces: &'j [&'j Namespace],
+    pub(super) catalog: &'j Catalog,
+    pub(super) assumed: Vec<Assumed>,
+    pub(super) is_strict: bool,
+    /// The frequency that KubeVirt gives a guest with a fixed TSC, and the host that has it.
+    pub(crate) lowest_tsc: Option<(u64, &'j str)>,
+    /// The distinct clocks of the targets.
+    pub(super) clocks: Vec<Option<Tsc>>,
+    /// The hosts whose files may be wrong.
+    flaws: Arc<Ruling>,
+    /// `None` if no pod has a rule about others, or if a [`Ledger`] applies those rules.
+    inter_pod: Option<InterPod<'j>>,
+    /// Whether the inputs show any VM or pod that runs.
+    knows_what_runs: bool,
+    cpu_indexes: [OnceLock<CpuIndex>; 2],
+    guests: Cache<(Shared<GuestDemands>, AddressNeed), Guest>,
+}
+
+/// Where a running VM is, and where it got its CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Source {
+    pub(crate) first: HostId,
+    pub(crate) now: HostId,
+}
+
+impl From<HostId> for Source {
+    fn from(host: HostId) -> Self {
+        Self {
+            first: host,
+            now: host,
+        }
+    }
+}
+
+impl<'j> Judge<'j> {
+    /// Judges VMs that run where their definitions say, on the fleet's hosts.
+    pub(crate) fn new<'a: 'j>(fleet: &'j Fleet<'a>, vms: impl IntoIterator<Item = &'j Vm>) -> Self {
+        let placed = vms.into_iter().map(|vm| (vm, vm.runs_on(None)));
+        Self::with_hosts(fleet, HostIndex::of(fleet), placed)
+    }
+
+    /// As [`new`](Self::new), with the caller's numbers for the hosts, and each VM's host by name.
+    pub(crate) fn with_hosts<'a: 'j, 'n>(
+        fleet: &'j Fleet<'a>,
+        hosts: HostIndex<'j>,
+        vms: impl IntoIterator<Item = (&'j Vm, Option<&'n str>)>,
+    ) -> Self {
+        let mut judge = Self::without_ledger(fleet, hosts, vms);
+        let of_vms = judge.vms.iter().filter_map(|(vm, _)| vm.pod.as_deref());
+        let mut profiles = of_vms.chain(judge.pods.iter().map(|pod| &pod.profile));
+        if profiles.any(|profile| profile.has_rules()) {
+            judge.inter_pod = Some(InterPod::new(&judge, &Occupancy::of(&judge)));
+        }
+        judge
+    }
+
+    /// For a planner, which moves VMs about. The ledger keeps what changes with each move: room,
+    /// and the rules between pods. The targets must have the first numbers. `memory_percent` above
+    /// 100 overcommits the hosts that are no Nodes.
+    pub(crate) fn with_ledger<'a: 'j, 'n>(
+        fleet: &'j Fleet<'a>,
+        hosts: HostIndex<'j>,
+        vms: impl IntoIterator<Item = (&'j Vm, Option<&'n str>)>,
+        memory_percent: u32,
+    ) -> (Self, Ledger<'j>) {
+        let judge = Self::without_ledger(fleet, hosts, vms);
+        let ledger = Ledger::new(&judge, memory_percent);
+        (judge, ledger)
+    }
+
+    fn without_ledger<'a: 'j, 'n>(
+        fleet: &'j Fleet<'a>,
+        hosts: HostIndex<'j>,
+        vms: impl IntoIterator<Item = (&'j Vm, Option<&'n str>)>,
+    ) -> Self {
+        let seat = |(vm, host): (_, Option<&str>)| (vm, host.and_then(|it| hosts.find_vm_host(it)));
+        let vms = Vec::from_iter(vms.into_iter().map(seat));
+        // KubeVirt also counts the nodes that run VMs and take no new ones.
+        let launchers = fleet.pods().iter().filter(|pod| pod.launcher.is_some());
+        let of_pods = launchers.filter_map(|pod| hosts.find_vm_host(pod.node.as_deref()?));
+        let occupied = HostSet::from_iter(vms.iter().filter_map(|(_, host)| *host).chain(of_pods));
+        let counted = &hosts.vm_hosts | &hosts.targets;
+        let counted = counted.filter(|id| {
+            let node = hosts.host(id).node.as_ref();
+            occupied.contains(id) || node.is_none_or(|node| !node.is_marked_unschedulable())
+        });
+        let frequency = |id| Some((hosts.host(id).tsc?.frequency_hz, &*hosts.host(id).name));
+        let clocks =
+            foldhash::HashSet::from_iter(hosts.targets.iter().map(|id| hosts.host(id).tsc));
+        let mut flaws = Ruling::new(fleet.is_strict());
+        let by_flaw = Partition::by(
+            hosts
+                .hosts()
+                .map(|it| fleet.flaw_of(it).map(ToString::to_string)),
+        );
+        flaws.add_by(&by_flaw, &hosts.with_role(|_| true), |id, verdict| {
+            if let Some(flaw) = fleet.flaw_of(hosts.host(id)) {
+                verdict.add_unknown(Finding::new(
+                    Topic::Evidence,
+                    flaw.to_string(),
+                    flaw.remedy(),
+                ));
+            }
+        });
+        Self {
+            knows_what_runs: !fleet.pods().is_empty() || !occupied.is_empty(),
+            lowest_tsc: counted.iter().filter_map(frequency).min(),
+            clocks: clocks.into_iter().collect(),
+            flaws: Arc::new(flaws),
+            hosts,
+            vms,
+            pods: fleet.pods(),
+            namespaces: fleet.namespaces(),
+            catalog: fleet.catalog(),
+            assumed: fleet.assumed(),
+            is_strict: fleet.is_strict(),
+            inter_pod: None,
+            cpu_indexes: Default::default(),
+            guests: Cache::default(),
+        }
+    }
+
+    /// Where a VM's next start could be, if the hosts were empty. The rules between pods count only
+    /// where they leave a VM that does not run no host at all.
+    pub(crate) fn starts(&self, vm: VmId) -> Outlook<'_> {
+        self.starts_as(vm, &self.vms[vm].0.demands)
+    }
+
+    /// As [`starts`](Self::starts), for a VM whose definition is changed.
+    pub(crate) fn starts_as(&self, vm: VmId, demands: &Demands) -> Outlook<'_> {
+        let alone = self.starts_alone(vm, demands, self.ruling());
+        let closed = self.pod_rules(vm, demands, None);
+        if closed.entries.is_empty() {
+            return alone;
+        }
+        let beside_others = alone.clone().with_pod_rules(closed);
+        match beside_others.answer() {
+            Answer::Yes => alone.noting_pod_rules_of(beside_others),
+            _ => beside_others,
+        }
+    }
+
+    /// Where a VM that does not run could start now, beside all that does. Also gives the room.
+    pub(crate) fn starts_now(&self, vm: VmId) -> (Outlook<'_>, Ledger<'j>) {
+        let (demands, ledger) = (&self.vms[vm].0.demands, Ledger::new(self, 100));
+        let alone = self.starts_alone(vm, demands, ledger.lack_of_room(vm, &self.hosts.targets));
+        (
+            alone.with_pod_rules(self.pod_rules(vm, demands, None)),
+            ledger,
+        )
+    }
+
+    fn starts_alone(&self, vm: VmId, demands: &Demands, mut own: Ruling) -> Outlook<'_> {
+        let guest = self.guest(demands);
+        let judge = self.about(&guest);
+        let labels = guest.demands.labels.start.iter();
+        self.check_own_parts(
+            &guest,
+            demands,
+            labels.chain(&demands.placement.start),
+            &mut own,
+        );
+        own.add(&self.hosts.targets, |_, verdict| {
+            *verdict = demands.unshown.on_start(&self.assumed);
+            if self.vms[vm].1.is_none() {
+                self.note_missing_pods(vm, verdict);
+            }
+        });
+        let mut rulings = vec![
+            judge.node_states(&demands.placement.tolerations),
+            judge.stack(),
+        ];
+        if !demands.equipment.is_empty() {
+            rulings.insert(0, judge.equipment(&demands.equipment)[0].clone());
+        }
+        rulings.push(Arc::new(own));
+        Outlook::new(self, guest.clone(), judge.start(), rulings, None)
+    }
+
+    /// Where a running VM could move now, if the target had room.
+    pub(crate) fn moves(&self, vm: VmId, source: impl Into<Source>) -> Outlook<'_> {
+        self.moves_as(vm, self.vms[vm].0.live_demands(), source)
+    }
+
+    /// As [`moves`](Self::moves), for a VM that runs with other demands.
+    pub(crate) fn moves_as(
+        &self,
+        vm: VmId,
+        demands: &Demands,
+        source: impl Into<Source>,
+    ) -> Outlook<'_> {
+        let (source, guest) = (source.into(), self.guest(demands));
+        let (judge, hosts, mut own) = (self.about(&guest), &self.hosts, self.ruling());
+        let is_seated = self.vms[vm].1.is_some();
+        let labels = guest.demands.labels.target.iter();
+        self.check_own_parts(
+            &guest,
+            demands,
+            labels.chain(&demands.placement.target),
+            &mut own,
+        );
+        own.add(&hosts.targets, |_, verdict| {
+            let restarts_on = || {
+                let starts = self.starts_alone(vm, demands, self.ruling());
+                hosts.some_names(starts.takers(), 3)
+            };
+            *verdict = placement::check_source(&guest.demands, hosts.host(source.now), restarts_on);
+            verdict.merge(&demands.migration_remarks);
+            verdict.merge(&demands.unshown.on_move(&self.assumed));
+            for (_, flaw) in self
+                .flaws
+                .entries
+                .iter()
+                .filter(|(it, _)| it.contains(source.now))
+            {
+                verdict.merge(flaw);
+            }
+            if is_seated {
+                self.note_missing_pods(vm, verdict);
+            }
+            let of_source = placement::lack_of_host_model(&guest.demands, hosts.host(source.first));
+            for blocker in self
+                .blockers_of(&guest, demands)
+                .into_iter()
+                .chain(of_source)
+            {
+                verdict.block(blocker);
+            }
+        });
+        let mut rulings = vec![
+            judge.node_states(&demands.placement.tolerations),
+            judge.stack(),
+        ];
+        if !demands.equipment.is_empty() {
+            rulings.insert(0, judge.equipment(&demands.equipment)[1].clone());
+        }
+        rulings.extend([Arc::new(own), self.flaws.clone()]);
+        let alone = Outlook::new(
+            self,
+            guest.clone(),
+            judge.moves(source),
+            rulings,
+            Some(source.now),
+        );
+        if is_seated {
+            alone.with_pod_rules(self.pod_rules(vm, demands, Some(source.now)))
+        } else {
+            alone
+        }
+    }
+
+    /// Why a VM cannot be live-migrated, whatever the hosts.
+    pub(crate) fn migration_blockers(&self, vm: VmId) -> Vec<Finding> {
+        let demands = self.vms[vm].0.live_demands();
+        self.blockers_of(&self.guest(demands), demands)
+    }
+
+    fn blockers_of(&self, guest: &Guest, demands: &Demands) -> Vec<Finding> {
+        let mut blockers = demands.migration_blockers.clone();
+        blockers.extend(guest.lacks_frequency.clone());
+        // Where the platform chooses the frequency, it has already tried the one that could do.
+        if guest.demands.platform.runs_host_stack {
+            blockers
+                .iter_mut()
+                .for_each(|it| self.about(guest).offer_frequency(it));
+        }
+        blockers
+    }
+
+    /// Warnings about the CPU that a guest gets on its `first` host, or on any where it can start.
+    pub(crate) fn review(&self, vm: VmId, first: Option<HostId>, starts: &Outlook) -> Vec<Finding> {
+        let guest = self.guest(self.vms[vm].0.live_demands());
+        let (judge, usable) = (self.about(&guest), starts.possible());
+        let level = self.hosts.common_level(&usable);
+        let sources = first.map_or(usable, |first| HostSet::from_iter([first]));
+        let mut warnings = judge.review(&sources, level).to_vec();
+        warnings.extend(first.and_then(|first| judge.unfit_source(first)));
+        warnings
+    }
+
+    /// The features that a guest is sure to have, whichever of these hosts it started on.
+    pub(crate) fn guest_features(
+        &self,
+        demands: &Demands,
+        sources: &HostSet,
+    ) -> Option<FeatureSet> {
+        Option::clone(&self.about(&self.guest(demands)).features(sources))
+    }
+
+    pub(crate) fn vm(&self, vm: VmId) -> &'j Vm {
+        self.vms[vm].0
+    }
+
+    /// The host that a VM runs on.
+    pub(crate) fn host_of(&self, vm: VmId) -> Option<HostId> {
+        self.vms[vm].1
+    }
+
+    /// Whether a rule between pods may give a VM other verdicts than like VMs get.
+    pub(crate) fn has_pod_rules(&self, vm: VmId) -> bool {
+        self.inter_pod.as_ref().is_some_and(|it| it.has_rules(vm))
+    }
+
+    /// The hosts that give a guest the same CPU as this one.
+    pub(crate) fn like_cpu(&self, host: HostId) -> &HostSet {
+        self.cpu_index(false).cpus.like(host)
+    }
+
+    /// The hosts from which a VM with these demands gets the same verdicts.
+    pub(crate) fn like_sources(&self, demands: &Demands) -> &Partition {
+        &self.cpu_index(self.guest(demands).minds_clocks()).sources
+    }
+
+    /// Checks the parts in which VMs differ too much to be worth keeping: size and placement.
+    fn check_own_parts<'r>(
+        &self,
+        guest: &Guest,
+        demands: &Demands,
+        rules: impl Iterator<Item = &'r NodeRule>,
+        ruling: &mut Ruling,
+    ) {
+        let (hosts, guest) = (&self.hosts, &guest.demands);
+        for (resource, amount) in demands.requests.iter() {
+            let amounts = hosts.amounts(Some(resource));
+            let check = |id, verdict: &mut _| {
+                capacity::check_resource(guest, hosts.host(id), resource, amount, verdict);
+            };
+            for short in amounts.below(amount).into_iter().chain([&amounts.unknown]) {
+                if capacity::may_grow(guest, resource) {
+                    short
+                        .iter()
+                        .for_each(|id| ruling.add(&HostSet::from_iter([id]), check));
+                } else {
+                    ruling.add(short, check);
+                }
+            }
+        }
+        if let Some(vcpus) = demands.vcpus.filter(|_| guest.platform.limits_vcpus) {
+            let cpus = hosts.amounts(None);
+            for short in cpus.below(vcpus.into()).into_iter().chain([&cpus.unknown]) {
+                ruling.add(short, |id, it| {
+                    capacity::check_vcpus(guest, hosts.host(id), vcpus, it)
+                });
+            }
+        }
+        ruling.add(&hosts.targets, |_, verdict| verdict.merge(&demands.remarks));
+        for rule in rules.filter(|rule| placement::is_worded_as_label(rule)) {
+            let unmet = &hosts.targets - &hosts.admitted(rule, &hosts.targets);
+            let check = |id, it: &mut _| placement::word_unmet(guest, rule, hosts.host(id), it);
+            ruling.add(&(&unmet - &hosts.captures), check);
+            if unmet.meets(&hosts.captures) {
+                ruling.add_by(
+                    &self.cpu_index(false).kin,
+                    &(unmet & &hosts.captures),
+                    check,
+                );
+            }
+        }
+    }
+
+    /// The hosts that the rules between pods close to a VM's next pod.
+    fn pod_rules(&self, vm: VmId, demands: &Demands, source: Option<HostId>) -> Ruling {
+        let mut ruling = self.ruling();
+        // A VM that runs can start again in its own place.
+        let applies = self.knows_what_runs && (source.is_some() || self.vms[vm].1.is_none());
+        if let Some(rules) = self.inter_pod.as_ref().filter(|_| applies) {
+            let scope = |constraint: &_| ledger::spread_scope(self, demands, source, constraint);
+            rules.rule_on(vm, &rules.fences_within(vm, scope), &mut ruling);
+        }
+        ruling
+    }
+
+    fn note_missing_pods(&self, vm: VmId, verdict: &mut Verdict) {
+        if self.pods.is_empty() && self.has_pod_rules(vm) {
+            verdict.add_not_checked(Finding::new(
+                Topic::PodAffinity,
+                "its pod affinity and topology spread against other pods: none was given",
+                "add the output of `kubectl get pods -A -o json` to the VMs' files, or use --cluster",
+            ));
+        }
+    }
+
+    fn guest(&self, demands: &Demands) -> Arc<Guest> {
+        let need = AddressNeed::of(demands);
+        let key = (demands.guest.clone(), need);
+        self.guests
+            .get(&key, || Guest::new(self, &demands.guest, need))
+    }
+
+    pub(super) fn about<'g>(&'g self, guest: &'g Guest) -> GuestJudge<'g> {
+        GuestJudge { judge: self, guest }
+    }
+
+    pub(super) fn cpu_index(&self, with_clocks: bool) -> &CpuIndex {
+        let make = || CpuIndex::new(&self.hosts, self.catalog, with_clocks);
+        self.cpu_indexes[usize::from(with_clocks)].get_or_init(make)
+    }
+
+    pub(super) fn ruling(&self) -> Ruling {
+        Ruling::new(self.is_strict)
+    }
+}

@@ -1,0 +1,232 @@
+//! What runs on each host, and whether one more VM may join it.
+//!
+//! The rest of the judge looks at one VM and an empty host. The ledger adds what depends on the
+//! others: `room` counts free resources, and `inter_pod` applies kube-scheduler's rules between
+//! pods. A VM is judged while it still sits on its source, as a migration's target is.
+
+mod inter_pod;
+mod room;
+
+use std::sync::Arc;
+
+pub(crate) use inter_pod::{Fences, Tie};
+pub(super) use inter_pod::{InterPod, spread_scope};
+use room::{Purpose, Room};
+
+use super::ruling::Ruling;
+use super::{HostId, HostSet, Judge, Role, VmId};
+use crate::k8s::{Interner, Launchers, Pod};
+use crate::text::count;
+use crate::vm::{Finding, Topic, Vm};
+
+/// The VMs and pods on every host, numbered as the judge numbers them.
+pub(crate) struct Ledger<'l> {
+    pub(crate) room: Room<'l>,
+    pub(crate) inter_pod: InterPod<'l>,
+    seats: Vec<Seat>,
+    /// The nodes that each spread constraint of each VM counts.
+    spread_scopes: Vec<Vec<Arc<HostSet>>>,
+    /// The pods that run none of the VMs, by their places among the fleet's, each with its host.
+    pub(crate) other_pods: Vec<(usize, HostId)>,
+    /// What the ledger has no way to count.
+    pub(crate) gaps: Vec<Finding>,
+    /// Some pod may be gone in time, so no proof may rest on the rules between pods.
+    pub(crate) has_passing_pods: bool,
+}
+
+/// Where a VM is, and how it came there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Seat {
+    pub(crate) host: usize,
+    pub(crate) form: Form,
+}
+
+/// A migration or a restart gives a VM a new pod, which may differ from the one that it has now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Form {
+    AsFound,
+    Migrated,
+    Restarted,
+    /// It takes nothing, and no rule counts it.
+    Absent,
+}
+
+/// What runs where.
+pub(super) struct Occupancy<'l> {
+    residents: Vec<Resident<'l>>,
+    /// The pods that run none of the VMs, by their places among the fleet's, each with its node.
+    other_pods: Vec<(usize, HostId)>,
+    /// The pods on Nodes that were not given.
+    unplaced_pods: Vec<&'l Pod>,
+}
+
+/// A VM as the ledger finds it.
+struct Resident<'l> {
+    vm: &'l Vm,
+    /// `None` for a VM that is only asked about.
+    host: Option<HostId>,
+    launcher: Option<&'l Pod>,
+}
+
+impl<'l> Occupancy<'l> {
+    pub(super) fn of(judge: &Judge<'l>) -> Self {
+        let launchers = Launchers::among(judge.pods.iter().copied());
+        let resident = |&(vm, host): &(&'l Vm, Option<HostId>)| Resident {
+            vm,
+            host,
+            launcher: host.and_then(|host| launchers.of(&vm.name, &judge.hosts.host(host).name)),
+        };
+        let residents = Vec::from_iter(judge.vms.iter().map(resident));
+        let of_vms = residents
+            .iter()
+            .filter_map(|it| it.launcher.map(std::ptr::from_ref));
+        let of_vms = foldhash::HashSet::from_iter(of_vms);
+        let (mut other_pods, mut unplaced_pods) = (Vec::new(), Vec::new());
+        for (at, &pod) in judge.pods.iter().enumerate() {
+            match pod.node.as_deref().map(|name| judge.hosts.find(name)) {
+                Some(Some(node)) if !of_vms.contains(&std::ptr::from_ref(pod)) => {
+                    other_pods.push((at, node))
+                }
+                Some(None) => unplaced_pods.push(pod),
+                Some(Some(_)) | None => {}
+            }
+        }
+        Self {
+            residents,
+            other_pods,
+            unplaced_pods,
+        }
+    }
+}
+
+impl<'l> Ledger<'l> {
+    pub(super) fn new(judge: &Judge<'l>, memory_percent: u32) -> Self {
+        let mut occupancy = Occupancy::of(judge);
+        let (inter_pod, mut gaps) = (InterPod::new(judge, &occupancy), Vec::new());
+        let unplaced = occupancy.unplaced_pods.iter();
+        let unseen = unplaced.filter(|pod| inter_pod.would_count(pod)).count();
+        if unseen > 0 {
+            let pods = count(unseen, "pod");
+            let what =
+                format!("affinity and spread rules about {pods} on Nodes that were not given");
+            gaps.push(Finding::new(
+                Topic::PodAffinity,
+                what,
+                "give all of the cluster's Nodes",
+            ));
+        }
+        // Room is counted only on the targets.
+        let targets = judge.hosts.with_role(|role| role == Role::Target);
+        occupancy
+            .other_pods
+            .retain(|(_, node)| targets.contains(*node));
+        for resident in &mut occupancy.residents {
+            resident.host = resident.host.filter(|host| targets.contains(*host));
+        }
+        let hosts = Vec::from_iter(targets.iter().map(|id| judge.hosts.host(id)));
+        let room = Room::new(judge.pods, &hosts, &occupancy, memory_percent, &mut gaps);
+        let seat = |resident: &Resident| Seat {
+            host: resident.host.unwrap_or_default(),
+            form: resident.host.map_or(Form::Absent, |_| Form::AsFound),
+        };
+        let mut interner = Interner::default();
+        let scopes = |(vm, resident): (VmId, &Resident)| {
+            let scope = |constraint| {
+                let demands = resident.vm.live_demands();
+                let mut scope = Arc::new(spread_scope(judge, demands, resident.host, constraint));
+                interner.share(&mut scope);
+                scope
+            };
+            inter_pod.spread_constraints(vm).map(scope).collect()
+        };
+        Self {
+            seats: occupancy.residents.iter().map(seat).collect(),
+            spread_scopes: occupancy.residents.iter().enumerate().map(scopes).collect(),
+            room,
+            inter_pod,
+            other_pods: occupancy.other_pods,
+            gaps,
+            has_passing_pods: false,
+        }
+    }
+
+    /// Records that one of the other pods may leave its host. Plans still count it there.
+    pub(crate) fn doubt(&mut self, pod: &Pod, host: usize) {
+        self.room.doubt(pod, host);
+        self.has_passing_pods = true;
+    }
+
+    /// Whether the ledger may refuse a move that the cluster would allow.
+    pub(crate) fn is_doubtful(&self) -> bool {
+        self.has_passing_pods || self.room.is_doubtful() || self.inter_pod.is_doubtful()
+    }
+
+    pub(crate) fn seat(&self, vm: usize) -> Seat {
+        self.seats[vm]
+    }
+
+    /// Puts a VM somewhere without judging that, and returns where it was.
+    pub(crate) fn reseat(&mut self, vm: usize, to: Seat) -> Seat {
+        let from = std::mem::replace(&mut self.seats[vm], to);
+        for (seat, sign) in [(from, -1), (to, 1)] {
+            self.room.count(vm, seat, sign);
+            self.inter_pod.count(vm, seat, sign);
+        }
+        from
+    }
+
+    /// Where a new pod of a VM may not go now.
+    pub(crate) fn fences(&self, vm: VmId) -> Fences {
+        let mut scopes = self.spread_scopes[vm].iter();
+        let next_scope = |_: &_| {
+            scopes
+                .next()
+                .map(|it| HostSet::clone(it))
+                .unwrap_or_default()
+        };
+        self.inter_pod.fences_within(vm, next_scope)
+    }
+
+    /// Whether a VM with these [fences](Self::fences) may move to a host now.
+    pub(crate) fn admits(&self, vm: VmId, fences: &Fences, host: HostId) -> bool {
+        self.room.fits(vm, host) && !fences.close(host)
+    }
+
+    /// All that [`admits`](Self::admits) holds against these hosts.
+    pub(crate) fn objections(&self, vm: VmId, hosts: &HostSet) -> Ruling {
+        let mut ruling = Ruling::default();
+        self.inter_pod.rule_on(vm, &self.fences(vm), &mut ruling);
+        ruling.entries.extend(self.lack_of_room(vm, hosts).entries);
+        ruling.map_hosts(|closed| hosts & closed)
+    }
+
+    pub(super) fn lack_of_room(&self, vm: VmId, hosts: &HostSet) -> Ruling {
+        let mut ruling = Ruling::default();
+        for &(column, amount) in self.room.needs(vm) {
+            let full = hosts.filter(|host| self.room.free(host, column) < amount);
+            let mut add = |hosts: &HostSet, purpose| {
+                ruling.add(hosts, |_, verdict| {
+                    verdict.block(self.room.word(column, amount, purpose))
+                });
+            };
+            if self.seats[vm].form == Form::Absent {
+                let small = full.filter(|host| self.room.size(host, column) < amount);
+                add(&(full - &small), Purpose::Start);
+                add(&small, Purpose::StartOnSmallHost);
+            } else {
+                add(&full, Purpose::Move);
+            }
+        }
+        ruling
+    }
+
+    /// Whether `other`, by leaving its host, would answer one of the objections to `vm` there.
+    pub(crate) fn is_in_the_way(&self, other: VmId, vm: VmId, fences: &Fences) -> bool {
+        let Seat { host, form } = self.seats[other];
+        if fences.close(host) {
+            (fences.broken_on(host)).any(|rule| self.inter_pod.repels(other, form, vm, rule))
+        } else {
+            (self.room.lacking(vm, host)).any(|column| self.room.held(other, form, column) > 0)
+        }
+    }
+}

@@ -1,0 +1,642 @@
+//! How much of each resource is free on each host, beside the VMs and pods that run there.
+
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
+use indexmap::IndexSet;
+
+use super::{Form, Occupancy, Resident, Seat};
+use crate::host::{Host, Hugepages};
+use crate::judge::rules::capacity::{capacity, numa_hugepages, topic_of};
+use crate::k8s::{Pod, Quantity};
+use crate::text::some_of;
+use crate::vm::{Demands, Device, Finding, Resource, Resources, Topic};
+
+/// Stands for an amount that the evidence does not give. It is above any sum of requests.
+const UNLIMITED: i128 = 1 << 100;
+
+/// A table with a row for each host and a column for each thing that a VM which can move needs.
+pub(crate) struct Room<'l> {
+    columns: Vec<Column>,
+    /// Row after row. An overcommitted host has less than nothing free.
+    free: Vec<i128>,
+    /// What the empty hosts would have.
+    size: Vec<i128>,
+    /// What a host has more, or less, once it is back from its maintenance.
+    gain_on_return: Vec<i128>,
+    /// What a host may have beyond `free`. Plans do not use it, and proofs must allow for it.
+    uncounted: Vec<i128>,
+    /// VMs of one size share an entry of `loads`.
+    load_of_vm: Vec<usize>,
+    loads: Vec<Load<'l>>,
+    /// Needs that are rounded down, so that there are few of them even where all VMs differ.
+    size_classes: IndexSet<Amounts>,
+    class_of_load: Vec<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Column {
+    Resource(Resource),
+    /// Memory and all hugepage pools together, for a platform that grows a pool as it needs to.
+    MemoryAndPools,
+    Device(Device),
+}
+
+/// Amounts by column. Those of zero are left out.
+type Amounts = Vec<(usize, i128)>;
+
+struct Load<'l> {
+    demands: &'l Demands,
+    /// What must be free on a target.
+    needs: Amounts,
+    /// What the VM is certain to hold where it was found.
+    as_found: Amounts,
+    /// The most that it may take of a target. Pages that are bound to no NUMA node may come from any.
+    migrated: Amounts,
+    restarted: Amounts,
+}
+
+/// What a VM lacks room for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    Move,
+    Start,
+    /// The host would be too small even if it were empty.
+    StartOnSmallHost,
+}
+
+/// How much of a column a request counts for.
+#[derive(Clone, Copy, PartialEq)]
+enum Share {
+    Certain,
+    Possible,
+}
+
+impl<'l> Room<'l> {
+    pub(super) fn new(
+        pods: &[&Pod],
+        hosts: &[&Host],
+        occupancy: &Occupancy<'l>,
+        memory_percent: u32,
+        gaps: &mut Vec<Finding>,
+    ) -> Self {
+        let residents = &occupancy.residents;
+        let mut numbers = HashMap::default();
+        let mut sizes = Vec::new();
+        let number_of = |resident: &Resident<'l>| {
+            let (live, next) = (resident.vm.live_demands(), &*resident.vm.demands);
+            let of_pod = resident.launcher.map(|pod| &*pod.requests);
+            let key = (
+                &live.requests,
+                &live.equipment.devices,
+                &next.requests,
+                of_pod,
+            );
+            let is_scheduled = live.guest.runs_in_pod();
+            let kind = (live.guest.platform, live.can_migrate(), is_scheduled);
+            *numbers.entry((key, kind)).or_insert_with(|| {
+                sizes.push((live, next, of_pod));
+                sizes.len() - 1
+            })
+        };
+        let load_of_vm: Vec<_> = residents.iter().map(number_of).collect();
+        // A scheduler may restart a VM that cannot migrate on another host.
+        let movers = sizes
+            .iter()
+            .filter(|(live, ..)| live.can_migrate() || live.guest.runs_in_pod());
+        let columns: BTreeSet<_> = movers
+            .flat_map(|(live, _, of_pod)| Column::all_of(live, &with_pod(live, *of_pod)))
+            .chain([Column::Resource(Resource::Memory)])
+            .collect();
+        let columns = Vec::from_iter(columns);
+        let load = |&(live, next, of_pod): &(&'l Demands, &Demands, Option<&Resources>)| {
+            let amounts = |requests: &Resources, share| {
+                let each = columns
+                    .iter()
+                    .map(|column| column.drawn_by(Some(live), requests, share));
+                each.enumerate()
+                    .filter(|(_, amount)| *amount > 0)
+                    .collect::<Amounts>()
+            };
+            let on_target = with_pod(live, of_pod);
+            let own = Column::all_of(live, &on_target);
+            let mut needs = amounts(&on_target, Share::Certain);
+            needs.retain(|(column, _)| own.contains(&columns[*column]));
+            Load {
+                demands: live,
+                needs,
+                as_found: amounts(of_pod.unwrap_or(&live.requests), Share::Certain),
+                migrated: amounts(&on_target, Share::Possible),
+                restarted: amounts(&with_pod(next, Some(&on_target)), Share::Possible),
+            }
+        };
+        let loads = Vec::from_iter(sizes.iter().map(load));
+        let mut size_classes = IndexSet::new();
+        let class_of = |load: &Load| {
+            let rounded = load
+                .needs
+                .iter()
+                .map(|&(column, amount)| (column, rounded_down(amount)));
+            size_classes.insert_full(Amounts::from_iter(rounded)).0
+        };
+        let cells = hosts.len() * columns.len();
+        let mut room = Self {
+            class_of_load: loads.iter().map(class_of).collect(),
+            size_classes,
+            loads,
+            load_of_vm,
+            columns,
+            free: vec![0; cells],
+            size: vec![0; cells],
+            gain_on_return: vec![0; cells],
+            uncounted: vec![0; cells],
+        };
+        let other_pods = occupancy
+            .other_pods
+            .iter()
+            .map(|&(pod, host)| (pods[pod], host));
+        room.count_what_runs(residents, &Vec::from_iter(other_pods));
+        room.add_capacity(pods, hosts, memory_percent, gaps);
+        room
+    }
+
+    /// Leaves in `free` the negative of what is held, and in `gain_on_return` the pages that VMs
+    /// may hold on NUMA nodes that they are not bound to.
+    fn count_what_runs(&mut self, residents: &[Resident], other_pods: &[(&Pod, usize)]) {
+        let width = self.columns.len();
+        for (vm, resident) in residents.iter().enumerate() {
+            let Some(host) = resident.host else { continue };
+            self.count(
+                vm,
+                Seat {
+                    host,
+                    form: Form::AsFound,
+                },
+                1,
+            );
+            for &(column, most) in &self.loads[self.load_of_vm[vm]].migrated {
+                if self.columns[column].has_uncertain_users() {
+                    self.gain_on_return[host * width + column] +=
+                        most - self.held(vm, Form::AsFound, column);
+                }
+            }
+        }
+        for (pod, host) in other_pods {
+            for (at, column) in self.columns.iter().enumerate() {
+                self.free[host * width + at] -=
+                    column.drawn_by(None, &pod.requests, Share::Possible);
+            }
+        }
+    }
+
+    /// A host has the less of two amounts free: what its VMs leave, and what was measured on it.
+    fn add_capacity(
+        &mut self,
+        pods: &[&Pod],
+        hosts: &[&Host],
+        memory_percent: u32,
+        gaps: &mut Vec<Finding>,
+    ) {
+        let mut unmeasured = BTreeSet::new();
+        let mut advice = None;
+        let grown_sizes = self.grown_page_sizes();
+        for (row, host) in hosts.iter().enumerate() {
+            for (at, column) in self.columns.iter().enumerate() {
+                let cell = row * self.columns.len() + at;
+                let is_overcommitted =
+                    memory_percent > 100 && column.is_memory() && host.node.is_none();
+                let mut size = column.capacity(host);
+                let mut measured = column.measured_free(host);
+                if is_overcommitted {
+                    size = size.map(|size| size * i128::from(memory_percent) / 100);
+                    measured = None;
+                }
+                let left = size.unwrap_or(UNLIMITED) + self.free[cell];
+                let uncertain = self.gain_on_return[cell];
+                self.free[cell] = measured.map_or(left - uncertain, |free| free.min(left));
+                self.gain_on_return[cell] = uncertain.min(left - self.free[cell]);
+                self.size[cell] = size.or(measured).unwrap_or(UNLIMITED);
+                // The measurement leaves out caches that shrink on demand, such as ZFS's.
+                if column.is_memory() {
+                    self.uncounted[cell] = left - self.free[cell];
+                }
+                if !grown_sizes.is_empty() {
+                    let (unusable, freeable) = column.in_pools(host, &grown_sizes);
+                    self.free[cell] -= unusable;
+                    self.uncounted[cell] += freeable;
+                }
+                let is_counted = host.node.is_some() && size.is_some();
+                if measured.is_none() && !is_counted && !is_overcommitted && column.is_measurable()
+                {
+                    unmeasured.insert(&*host.name);
+                    advice = advice.or(self.loads.first().map(|load| load.demands.guest.platform));
+                }
+            }
+        }
+        if let Some(platform) = advice {
+            let hosts = some_of(unmeasured, 4);
+            let what = format!(
+                "the free memory, hugepages and devices of {hosts}: only the given VMs are counted there"
+            );
+            gaps.push(Finding::new(
+                Topic::Capacity,
+                what,
+                platform.gather_evidence,
+            ));
+        }
+        if memory_percent > 100 && hosts.iter().any(|host| host.node.is_none()) {
+            gaps.push(Finding::new(
+                Topic::Capacity,
+                format!("the memory that is really free: VMs may add up to {memory_percent}% of a host's"),
+                "plan without overcommitting",
+            ));
+        }
+        let has_other_pods = pods.iter().any(|pod| pod.launcher.is_none());
+        if !has_other_pods && hosts.iter().any(|host| host.node.is_some()) {
+            gaps.push(Finding::new(
+                Topic::Capacity,
+                "the room and the anti-affinity of pods that run no VM: none was given",
+                "add the output of `kubectl get pods -A -o json` to the VMs' files, or use --cluster",
+            ));
+        }
+    }
+
+    /// The page sizes of the VMs whose platform grows a pool for them. `None` is any size.
+    fn grown_page_sizes(&self) -> BTreeSet<Option<u64>> {
+        let demands = self.loads.iter().map(|load| load.demands);
+        let growers = demands.filter(|demands| demands.guest.platform.allocates_hugepages);
+        let requests = growers.flat_map(|demands| demands.requests.iter());
+        let sizes = requests.filter_map(|(resource, _)| match resource {
+            Resource::Hugepages(size) => Some(*size),
+            _ => None,
+        });
+        sizes.collect()
+    }
+
+    /// Records that a pod's room may become free, although no plan counts on that.
+    pub(super) fn doubt(&mut self, pod: &Pod, host: usize) {
+        for (at, column) in self.columns.iter().enumerate() {
+            self.uncounted[host * self.columns.len() + at] +=
+                column.drawn_by(None, &pod.requests, Share::Possible);
+        }
+    }
+
+    /// Whether a host may have more room than a plan counts on.
+    pub(crate) fn is_doubtful(&self) -> bool {
+        let is_overstated = |load: &Load| {
+            let shared = load.migrated.iter();
+            let mut shared =
+                shared.filter(|(column, _)| self.columns[*column].has_uncertain_users());
+            shared.any(|amount| !load.as_found.contains(amount))
+        };
+        self.uncounted.iter().any(|amount| *amount > 0) || self.loads.iter().any(is_overstated)
+    }
+
+    /// Records that a host comes back as `after`, perhaps with another size.
+    pub(crate) fn expect_return(&mut self, host: usize, before: &Host, after: &Host) {
+        for (at, column) in self.columns.iter().enumerate() {
+            if let Some((was, is)) = column.capacity(before).zip(column.capacity(after)) {
+                self.gain_on_return[host * self.columns.len() + at] += is - was;
+            }
+        }
+    }
+
+    /// With a sign of 1 a host returns from its maintenance; -1 undoes that.
+    pub(crate) fn count_return(&mut self, host: usize, sign: i32) {
+        let width = self.columns.len();
+        for cell in host * width..(host + 1) * width {
+            self.free[cell] += i128::from(sign) * self.gain_on_return[cell];
+        }
+    }
+
+    /// With a sign of 1 a VM takes its seat, and with -1 leaves it.
+    pub(super) fn count(&mut self, vm: usize, seat: Seat, sign: i32) {
+        for (column, amount) in self.loads[self.load_of_vm[vm]].in_form(seat.form) {
+            self.free[seat.host * self.columns.len() + column] -= i128::from(sign) * amount;
+        }
+    }
+
+    /// A number that VMs of one size share.
+    pub(crate) fn size_of(&self, vm: usize) -> usize {
+        self.load_of_vm[vm]
+    }
+
+    /// A number that VMs of about one size share. It is below [`size_classes`](Self::size_classes).
+    pub(crate) fn size_class(&self, vm: usize) -> usize {
+        self.class_of_load[self.load_of_vm[vm]]
+    }
+
+    pub(crate) fn size_classes(&self) -> usize {
+        self.size_classes.len()
+    }
+
+    /// Whether a host has room for no VM of a size class.
+    pub(crate) fn is_full_for(&self, class: usize, host: usize) -> bool {
+        let mut needs = self.size_classes[class].iter();
+        needs.any(|&(column, amount)| self.free(host, column) < amount)
+    }
+
+    /// What must be free on a VM's target, by column.
+    pub(crate) fn needs(&self, vm: usize) -> &[(usize, i128)] {
+        &self.loads[self.load_of_vm[vm]].needs
+    }
+
+    pub(crate) fn held(&self, vm: usize, form: Form, column: usize) -> i128 {
+        let mut amounts = self.loads[self.load_of_vm[vm]].in_form(form).iter();
+        amounts
+            .find(|(at, _)| *at == column)
+            .map_or(0, |(_, amount)| *amount)
+    }
+
+    pub(super) fn size(&self, host: usize, column: usize) -> i128 {
+        self.size[host * self.columns.len() + column]
+    }
+
+    pub(crate) fn free(&self, host: usize, column: usize) -> i128 {
+        self.free[host * self.columns.len() + column]
+    }
+
+    /// The most that a host which is not back yet could ever have free beside its present VMs.
+    pub(crate) fn most_free(&self, host: usize, column: usize) -> i128 {
+        let cell = host * self.columns.len() + column;
+        self.free[cell] + self.gain_on_return[cell].max(0) + self.uncounted[cell]
+    }
+
+    /// Whether a VM that has no seat would fit a host with the size of its next start.
+    pub(crate) fn fits_restarted(&self, vm: usize, host: usize) -> bool {
+        let mut amounts = self.loads[self.load_of_vm[vm]].restarted.iter();
+        amounts.all(|&(column, amount)| self.free(host, column) >= amount)
+    }
+
+    /// Whether a VM that was restarted on a host has grown beyond what was free there.
+    pub(crate) fn has_outgrown(&self, vm: usize, host: usize) -> bool {
+        let mut amounts = self.loads[self.load_of_vm[vm]].restarted.iter();
+        amounts.any(|&(column, amount)| {
+            amount > self.held(vm, Form::Migrated, column) && self.free(host, column) < 0
+        })
+    }
+
+    /// How much of a resource a host has and how much of that is free, if its size is known.
+    pub(crate) fn amounts(&self, host: usize, resource: Resource) -> Option<(u64, u64)> {
+        let column = self
+            .columns
+            .binary_search(&Column::Resource(resource))
+            .ok()?;
+        let size = u64::try_from(self.size[host * self.columns.len() + column]).ok()?;
+        Some((size, u64::try_from(self.free(host, column)).unwrap_or(0)))
+    }
+
+    pub(crate) fn fits(&self, vm: usize, host: usize) -> bool {
+        self.lacking(vm, host).next().is_none()
+    }
+
+    /// The columns of which a host has too little for a VM.
+    pub(super) fn lacking(&self, vm: usize, host: usize) -> impl Iterator<Item = usize> {
+        let needs = self.needs(vm).iter();
+        needs
+            .filter(move |(column, amount)| self.free(host, *column) < *amount)
+            .map(|(column, _)| *column)
+    }
+
+    /// How full a host would be with a VM, in millionths of the resource that it has least of.
+    pub(crate) fn fullness_with(&self, vm: usize, host: usize) -> i128 {
+        self.largest_share(vm, host, |cell, amount| {
+            self.size[cell] - self.free[cell] + amount
+        })
+    }
+
+    /// How much of a host a VM takes, in millionths of the resource that it takes most of.
+    pub(crate) fn share_of(&self, vm: usize, host: usize) -> i128 {
+        self.largest_share(vm, host, |_, amount| amount)
+    }
+
+    fn largest_share(&self, vm: usize, host: usize, part: impl Fn(usize, i128) -> i128) -> i128 {
+        let share = |&(column, amount): &(usize, i128)| {
+            let cell = host * self.columns.len() + column;
+            part(cell, amount) * 1_000_000 / self.size[cell].max(1)
+        };
+        self.needs(vm).iter().map(share).max().unwrap_or(0)
+    }
+
+    /// Says that a host has less than `amount` of a column.
+    pub(super) fn word(&self, column: usize, amount: i128, purpose: Purpose) -> Finding {
+        let amount = u64::try_from(amount).unwrap_or(u64::MAX);
+        let (topic, what) = match &self.columns[column] {
+            Column::Resource(resource) => (topic_of(resource), resource.describe(amount)),
+            Column::MemoryAndPools => (
+                Topic::Capacity,
+                format!("{} of memory and hugepages", Quantity::from_bytes(amount)),
+            ),
+            Column::Device(Device::Mediated(Some(name))) => {
+                (Topic::Devices, format!("a mediated device of type {name}"))
+            }
+            Column::Device(_) => (Topic::Devices, "a second user of its PCI device".to_owned()),
+        };
+        if purpose == Purpose::Move {
+            let remedy =
+                "stop other VMs or add a host to make room, or shut this VM down meanwhile";
+            return Finding::new(
+                topic,
+                format!("the target has no room left for {what}"),
+                remedy,
+            );
+        }
+        let message = match &self.columns[column] {
+            Column::Resource(Resource::Cpu) => "too little CPU".to_owned(),
+            Column::Resource(Resource::Memory) => "too little memory".to_owned(),
+            _ => format!("no room for {what}"),
+        };
+        let remedy = match purpose {
+            Purpose::StartOnSmallHost => {
+                "make the VM smaller, or add a node that has enough when it is empty".to_owned()
+            }
+            _ => format!("free {what} there, or make the VM smaller"),
+        };
+        Finding::new(topic, message, remedy)
+    }
+}
+
+impl Load<'_> {
+    fn in_form(&self, form: Form) -> &[(usize, i128)] {
+        match form {
+            Form::AsFound => &self.as_found,
+            Form::Migrated => &self.migrated,
+            Form::Restarted => &self.restarted,
+            Form::Absent => &[],
+        }
+    }
+}
+
+/// A VM's next pod asks at least what its present one does, to which webhooks may have added.
+fn with_pod(demands: &Demands, of_pod: Option<&Resources>) -> Resources {
+    let mut requests = demands.requests.clone();
+    if let Some(of_pod) = of_pod {
+        requests.raise_to(of_pod);
+    }
+    requests
+}
+
+/// Keeps the three highest bits.
+fn rounded_down(amount: i128) -> i128 {
+    let dropped = amount.checked_ilog2().unwrap_or(0).saturating_sub(2);
+    amount >> dropped << dropped
+}
+
+fn is_hugepages(resource: &Resource) -> bool {
+    matches!(
+        resource,
+        Resource::Hugepages(_) | Resource::NumaHugepages { .. }
+    )
+}
+
+fn sum(requests: &Resources, counts: impl Fn(&Resource) -> bool) -> i128 {
+    let counted = requests.iter().filter(|(resource, _)| counts(resource));
+    counted.map(|(_, amount)| i128::from(amount)).sum()
+}
+
+impl Column {
+    /// The columns in which a VM needs room.
+    fn all_of(demands: &Demands, requests: &Resources) -> Vec<Self> {
+        let grows_pools = demands.guest.platform.allocates_hugepages;
+        let resources = requests.iter().map(|(resource, _)| resource);
+        let resources = resources.filter(|resource| !(grows_pools && is_hugepages(resource)));
+        let devices = demands.equipment.devices.keys();
+        let devices = devices
+            .filter(|device| matches!(device, Device::Pci { .. } | Device::Mediated(Some(_))));
+        resources
+            .cloned()
+            .map(Self::Resource)
+            .chain(devices.cloned().map(Self::Device))
+            .chain(grows_pools.then_some(Self::MemoryAndPools))
+            .collect()
+    }
+
+    /// How much of this column a VM, or without `demands` another pod, takes.
+    fn drawn_by(&self, demands: Option<&Demands>, requests: &Resources, share: Share) -> i128 {
+        use Resource::{Hugepages, Memory, NumaHugepages};
+        let may_be = |size: Option<u64>, other: Option<u64>| {
+            size == other || share == Share::Possible && (size.is_none() || other.is_none())
+        };
+        match self {
+            Self::Device(device) => demands
+                .and_then(|it| it.equipment.devices.get(device))
+                .map_or(0, |units| i128::from(*units)),
+            Self::MemoryAndPools => sum(requests, |it| matches!(it, Memory | Hugepages(_))),
+            Self::Resource(Hugepages(size)) => sum(
+                requests,
+                |it| matches!(it, Hugepages(other) if may_be(*size, *other)),
+            ),
+            Self::Resource(NumaHugepages { nodes, page_bytes }) => {
+                let bound = |counts: &dyn Fn(&[u32]) -> bool| {
+                    sum(
+                        requests,
+                        |it| matches!(it, NumaHugepages { nodes, page_bytes: size } if size == page_bytes && counts(nodes)),
+                    )
+                };
+                let within = bound(&|theirs| theirs.iter().all(|node| nodes.contains(node)));
+                if share == Share::Certain {
+                    return within;
+                }
+                let elsewhere = bound(&|theirs| !theirs.iter().any(|node| nodes.contains(node)));
+                let all = sum(
+                    requests,
+                    |it| matches!(it, Hugepages(size) if may_be(*size, Some(*page_bytes))),
+                );
+                within.max(all - elsewhere)
+            }
+            Self::Resource(resource) => requests.get(resource).into(),
+        }
+    }
+
+    /// What an empty host has.
+    fn capacity(&self, host: &Host) -> Option<i128> {
+        let bytes = match self {
+            Self::Resource(resource) => capacity(host, resource),
+            Self::MemoryAndPools => host.memory_bytes,
+            Self::Device(Device::Pci { .. }) => Some(1),
+            Self::Device(_) => None,
+        };
+        bytes.map(i128::from)
+    }
+
+    /// What was free when the host was read. A scheduler goes by requests alone.
+    fn measured_free(&self, host: &Host) -> Option<i128> {
+        let memory = host.available_memory_bytes.map(i128::from);
+        let pools = |size: Option<u64>| {
+            let pools = host.hugepages.iter();
+            let pools = pools.filter(move |pool| size.is_none_or(|size| size == pool.size_bytes));
+            pools
+                .map(|pool| Some(i128::from(pool.free?) * i128::from(pool.size_bytes.min(1 << 40))))
+        };
+        match self {
+            Self::Resource(Resource::NumaHugepages { nodes, page_bytes }) => {
+                numa_hugepages(host, nodes, *page_bytes, |pool| pool.free).map(i128::from)
+            }
+            _ if host.node.is_some() => None,
+            Self::Resource(Resource::Memory) => memory,
+            Self::Resource(Resource::Hugepages(size)) => {
+                pools(*size).try_fold(0, |most, free| Some(free?.max(most)))
+            }
+            Self::MemoryAndPools => Some(memory? + pools(None).flatten().sum::<i128>()),
+            Self::Device(Device::Mediated(Some(name))) => {
+                let of_kernel = host
+                    .devices
+                    .as_ref()
+                    .and_then(|it| it.mediated_types.as_ref());
+                let of_nvidia = host.nvidia_vgpu_types.as_ref();
+                let types = of_kernel.into_iter().chain(of_nvidia).flatten();
+                let instances = types
+                    .filter(|it| it.id == *name)
+                    .map(|it| it.available_instances.map(i128::from));
+                instances
+                    .sum::<Option<i128>>()
+                    .filter(|_| of_kernel.or(of_nvidia).is_some())
+            }
+            Self::Resource(_) | Self::Device(_) => None,
+        }
+    }
+
+    /// For a fleet whose VMs grow pools of these page sizes: how much of the column lies idle in
+    /// pools that some of them cannot use, and how much a host's pools may give back to it.
+    fn in_pools(&self, host: &Host, sizes: &BTreeSet<Option<u64>>) -> (i128, i128) {
+        let bytes = |pages: Option<u64>, pool: &Hugepages| {
+            i128::from(pages.unwrap_or(0).saturating_mul(pool.size_bytes))
+        };
+        let pools = host.hugepages.iter();
+        match self {
+            Self::MemoryAndPools => {
+                let is_foreign =
+                    |pool: &&Hugepages| sizes.iter().flatten().any(|it| *it != pool.size_bytes);
+                let idle = pools
+                    .filter(is_foreign)
+                    .map(|it| bytes(it.free.or(it.total), it));
+                let idle = idle.sum();
+                (idle, idle)
+            }
+            // A pool shrinks again when the VM that it grew for has left.
+            Self::Resource(Resource::Memory) => (0, pools.map(|it| bytes(it.total, it)).sum()),
+            _ => (0, 0),
+        }
+    }
+
+    fn is_memory(&self) -> bool {
+        matches!(
+            self,
+            Self::Resource(Resource::Memory) | Self::MemoryAndPools
+        )
+    }
+
+    /// Whether a capture of a host can show how much of it is free.
+    fn is_measurable(&self) -> bool {
+        match self {
+            Self::Resource(resource) => *resource == Resource::Memory || is_hugepages(resource),
+            Self::MemoryAndPools | Self::Device(Device::Mediated(_)) => true,
+            Self::Device(_) => false,
+        }
+    }
+
+    /// Whether a VM can draw on it without its definition saying so.
+    fn has_uncertain_users(&self) -> bool {
+        matches!(self, Self::Resource(resource) if is_hugepages(resource))
+    }
+}

@@ -1,0 +1,43 @@
+//! The judge: whether a VM can start on a host, and move to it.
+//!
+//! Every command, webhook and condition that asks this makes a `Judge`, and gets an `Outlook` from
+//! its `starts` or `moves`. The rules are private, so that no caller can apply only some of them.
+//!
+//! A VM's parts are judged apart. Each gives a `Ruling`: sets of hosts, each with a verdict.
+//!
+//! | Part | Judged once for each | Module |
+//! |---|---|---|
+//! | CPU, stack and encryption | Distinct guest, and kind of host | `guest`, `cpu_index` |
+//! | Devices and storages; a node's state | Distinct value, and kind of host | `guest` |
+//! | Selectors and affinity; size | VM, from indexes of labels and amounts | `entry`, `host_index` |
+//! | Rules between pods; free room | VM, from running counts | `ledger` |
+
+mod cache;
+mod cpu_index;
+mod entry;
+mod guest;
+mod host_index;
+mod host_list;
+mod host_set;
+mod ledger;
+mod outlook;
+mod rules;
+mod ruling;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use cache::Cache;
+pub(crate) use entry::{Judge, Source, VmId};
+pub(crate) use host_index::{HostIndex, Role};
+pub use host_list::{HostList, Judged};
+pub(crate) use host_set::{HostId, HostSet};
+pub(crate) use ledger::{Fences, Form, Ledger, Seat, Tie};
+pub(crate) use outlook::{Outlook, Refusals};
+
+/// What no evidence of hosts can settle, and so no verdict covers.
+pub const NEVER_CHECKED: [&str; 4] = [
+    "virtio features, device models, the paths of emulators and firmware, and whether the rest of a definition is valid",
+    "vCPU limits taken from the host",
+    "faults of single QEMU, libvirt and firmware versions",
+    "whether storage and networks work and, outside a drain, free capacity",
+];
