@@ -163,7 +163,7 @@ fn a_brief_list_stays_short_and_the_nearest_host_is_still_named() {
         as_node(&host, &[]).into_host()
     };
     let hosts = Vec::from_iter((0..32).map(host));
-    let (fleet, vm) = (Fleet::new(&hosts), Vm::like_its_host(&Options::default()));
+    let (fleet, vm) = (Fleet::new(&hosts), Vm::builder("vm").build());
     let judge = Judge::new(&fleet, [&vm]);
     let outlook = judge.moves(0, 0);
     let others = outlook.others();

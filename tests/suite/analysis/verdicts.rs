@@ -128,7 +128,7 @@ fn a_mistyped_kind_is_not_passed_over_in_silence() {
 }
 
 #[test]
-fn all_pairs_of_too_many_groups_are_refused() {
+fn only_a_matrix_is_refused_for_too_many_distinct_cpus() {
     let scratch = tempfile::tempdir().unwrap();
     let cpu = |number| {
         format!(
@@ -141,7 +141,8 @@ fn all_pairs_of_too_many_groups_are_refused() {
         (0..501).map(cpu).collect::<String>(),
     );
     run(format!("can-migrate --matrix {}", hosts.display())).fails_with("501 distinct CPUs");
-    run(format!("check fixtures/vms --nodes {}", hosts.display())).fails_with("501 distinct CPUs");
+    let checked = run(format!("check fixtures/vms --nodes {}", hosts.display())).exits(1);
+    assert!(checked.stdout.contains("in this fleet of 501 hosts"));
 }
 
 #[test]

@@ -110,14 +110,16 @@ proptest! {
     #[test]
     fn a_groups_answer_is_the_worst_of_its_hosts(hosts in fleet(), options in options()) {
         let groups = groups(&hosts);
-        let matrix = Fleet::new(&hosts).matrix_of(&Vm::like_its_host(&options), &groups);
+        let (fleet, vm) = (Fleet::new(&hosts), Vm::like_its_host(&options));
+        let matrix = fleet.matrix_of(&vm, &groups);
         for (from, row) in groups.iter().zip(&matrix.verdicts) {
             let source = from.hosts().last().unwrap();
             let cpu = GuestCpu::of_host(catalog(), source, &options);
             for (to, verdict) in groups.iter().zip(row) {
                 for target in to.hosts() {
-                    let single = can_migrate(&cpu, source, target);
-                    prop_assert!(single.answer <= verdict.answer);
+                    let single = fleet.can_migrate(&vm, &Migration::from(source).to([*target]));
+                    let single = &single.targets[0].verdict;
+                    prop_assert!(single.answer <= verdict.answer, "{single:?}");
                     prop_assert!(!single.is_yes() || cpu.require.is_subset(target.offer().unwrap().features));
                 }
             }

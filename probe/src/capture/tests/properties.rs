@@ -143,7 +143,6 @@ fn pieces(
     text: &str,
     syntax: Syntax,
     batch_bytes: usize,
-    reads_ahead: bool,
 ) -> Result<Vec<(usize, String)>, String> {
     let mut all = Vec::new();
     let take = |pieces: &[Piece]| {
@@ -156,11 +155,7 @@ fn pieces(
         Ok(())
     };
     let stream = Stream::in_batches_of(batch_bytes, text.as_bytes(), &|_| {})?;
-    if reads_ahead {
-        stream.split_reading_ahead(syntax, take)?
-    } else {
-        stream.split(syntax, take)?
-    }
+    stream.split(syntax, take)?;
     Ok(all)
 }
 

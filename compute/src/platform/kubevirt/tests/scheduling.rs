@@ -8,13 +8,8 @@ use crate::vm::{Answer, NodeRule};
 
 fn rules(own: Value, configuration: Value) -> String {
     let vm = read(&[vm(own), config(configuration)]);
-    let rules = vm
-        .demands
-        .placement
-        .start
-        .iter()
-        .skip(2)
-        .map(NodeRule::to_string);
+    let rules = vm.demands.guest.labels.start.iter();
+    let rules = rules.skip(2).map(NodeRule::to_string);
     Vec::from_iter(rules)
         .join(" ")
         .replace(".node.kubevirt.io", "")
