@@ -10,7 +10,7 @@ use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use hostcap_compute::baseline::{Options, Pool, split};
 use hostcap_compute::cpu::catalog::Catalog;
 use hostcap_compute::host::Host;
-use hostcap_compute::node::Node;
+use hostcap_compute::k8s::node::Node;
 use hostcap_probe::capture::Reader;
 use serde_json::{Value, json};
 

@@ -39,8 +39,11 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! Each module uses only those before it: [`text`], [`cpu`], [`k8s`], [`node`], [`host`], [`labels`],
-//! [`fleet`], [`baseline`], [`vm`], [`judge`], [`class`], [`platform`], [`export`] and [`analysis`].
+//! Only the names in `docs/library.md` are stable. All other public items serve the `hostcap` command,
+//! and may change in any release.
+//!
+//! Each module uses only those before it: [`text`], [`cpu`], [`k8s`], [`host`], [`fleet`], [`baseline`],
+//! [`vm`], [`judge`], [`class`], [`platform`] and [`analysis`].
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
@@ -49,13 +52,10 @@ pub mod analysis;
 pub mod baseline;
 pub mod class;
 pub mod cpu;
-pub mod export;
 pub mod fleet;
 pub mod host;
 pub mod judge;
 pub mod k8s;
-pub mod labels;
-pub mod node;
 pub mod platform;
 pub mod text;
 pub mod vm;

@@ -178,7 +178,7 @@ impl Cache {
     }
 
     pub(crate) fn put_nodes(&self, nodes: impl IntoIterator<Item = serde_json::Value>) {
-        let decode = serde_json::from_value::<hostcap_compute::node::Node>;
+        let decode = serde_json::from_value::<hostcap_compute::k8s::node::Node>;
         let (mut contents, now) = (self.write(), Instant::now());
         contents.nodes = nodes.into_iter().map(|n| decode(n).unwrap()).collect();
         contents.node_list = Some(ListTimes {

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use hostcap_compute::node::Node;
+use hostcap_compute::k8s::node::Node;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     if let Ok([host]) = hostcap_fuzz::read(text.as_bytes()).as_deref()

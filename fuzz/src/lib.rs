@@ -6,7 +6,7 @@ use hostcap_compute::Fleet;
 use hostcap_compute::analysis::CheckOptions;
 use hostcap_compute::cpu::catalog::Catalog;
 use hostcap_compute::host::Host;
-use hostcap_compute::node::Node;
+use hostcap_compute::k8s::node::Node;
 use hostcap_compute::platform::Definitions;
 use hostcap_probe::capture::{Error, Reader};
 

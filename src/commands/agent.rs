@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use hostcap_compute::labels::reconcile::{Findings, LabelChange};
+use hostcap_compute::host::labels::reconcile::{Findings, LabelChange};
 use hostcap_compute::text::count;
 use hostcap_controller::agent::{Agent, AgentMetrics, Options, Pass, Probes};
 use hostcap_controller::runtime::parse_duration;

@@ -4,7 +4,7 @@ use anyhow::Result;
 use hostcap_compute::Fleet;
 use hostcap_compute::baseline::{BaselinePool, Floor, GuestSystem};
 use hostcap_compute::cpu::{Arch, Level, Vendor};
-use hostcap_compute::export::{Subject, pool_names};
+use hostcap_compute::platform::export::{Subject, pool_names};
 use hostcap_compute::text::some_of;
 
 use crate::context::Context;

@@ -1,11 +1,12 @@
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use hostcap_compute::analysis::NodeRoom;
 use hostcap_compute::class::sizing::{Rule, Size, Violation};
 use hostcap_compute::class::{CoreFraction, VirtualMachineClass, sizing};
 use hostcap_compute::k8s::{Pod, Quantity};
 use hostcap_compute::platform::ObjectKind;
-use hostcap_compute::platform::kubevirt::{ClusterContext, NodeRoom};
+use hostcap_compute::platform::kubevirt::ClusterContext;
 use hostcap_compute::text::{count, some_of};
 use hostcap_compute::vm::Answer;
 use hostcap_controller::read;

@@ -1,8 +1,8 @@
 use anyhow::{Context as _, Result, bail, ensure};
 use hostcap_compute::analysis::{Plan, PlannedPool, PoolSummary, Request};
 use hostcap_compute::cpu::Vendor;
-use hostcap_compute::export::{Subject, Target};
 use hostcap_compute::k8s::{Selector, check_key};
+use hostcap_compute::platform::export::{Subject, Target};
 use hostcap_compute::text::{count, some_of};
 
 use crate::Outcome;

@@ -2,9 +2,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use anyhow::Result;
+use hostcap_compute::analysis::{Rendered, VmSet};
 use hostcap_compute::class::{FROZEN_ANNOTATION, VirtualMachineClass};
 use hostcap_compute::platform::kubevirt::{
-    CLASS_LABEL, Edit, Refusal, Rendered, VirtualMachine, VmSet, default_class,
+    CLASS_LABEL, Edit, Refusal, VirtualMachine, default_class,
 };
 use hostcap_compute::text::count;
 use hostcap_probe::input::manifest::Manifest;

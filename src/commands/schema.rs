@@ -2,10 +2,10 @@
 
 use anyhow::{Context as _, Result};
 use clap::ValueEnum;
+use hostcap_compute::analysis::AdoptionPlan;
 use hostcap_compute::analysis::{FleetDiff, Plan};
 use hostcap_compute::baseline::Baseline;
 use hostcap_compute::host::HostReport;
-use hostcap_compute::platform::kubevirt::AdoptionPlan;
 use hostcap_controller::{agent, storage};
 use schemars::generate::SchemaSettings;
 use schemars::{Schema, SchemaGenerator, json_schema};

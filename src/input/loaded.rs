@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context as _, Result, bail, ensure};
 use hostcap_compute::class::VirtualMachineClass;
 use hostcap_compute::fleet::Gap;
-use hostcap_compute::node::Node;
+use hostcap_compute::k8s::node::Node;
 use hostcap_compute::platform::{Definitions, Workloads};
 use hostcap_compute::text::some_of;
 use hostcap_controller::{client, read};

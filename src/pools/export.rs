@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use hostcap_compute::cpu::catalog::Catalog;
-use hostcap_compute::export::{Subject, Target};
+use hostcap_compute::platform::export::{Subject, Target};
 
 use super::headline;
 use crate::output::{self, Format};

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use hostcap_compute::Fleet;
+use hostcap_compute::analysis::{Levelling, ModelCandidate};
 use hostcap_compute::baseline::Options;
 use hostcap_compute::platform::Rollout;
-use hostcap_compute::platform::kubevirt::{Levelling, ModelCandidate};
 use hostcap_compute::text::{count, some_of};
 
 use schemars::JsonSchema;

@@ -7,9 +7,9 @@ use hostcap_compute::analysis::{self, Blame};
 use hostcap_compute::baseline::{MitigationGaps, Options, Pool, Split, WarningKind};
 use hostcap_compute::cpu::catalog::Catalog;
 use hostcap_compute::cpu::{FeatureSet, protects_against};
-use hostcap_compute::export::{Export, Subject, Target, pool_names};
 use hostcap_compute::fleet::{Group, distinct_names};
 use hostcap_compute::host::Host;
+use hostcap_compute::platform::export::{Export, Subject, Target, pool_names};
 use hostcap_compute::text::{count, some_of};
 
 use super::grids::{self, FeatureRow, MatrixRow};

@@ -10,8 +10,8 @@ use crate::class::sizing;
 use crate::class::status::Membership;
 use crate::cpu::catalog::{Catalog, is_obsolete};
 use crate::cpu::{FeatureSet, canonical};
+use crate::k8s::node::Node;
 use crate::k8s::{Effect, Toleration, TolerationOperator, check_key, check_value};
-use crate::node::Node;
 use crate::text::{nearest, some_of};
 
 const MAX_NAME_WARNINGS: usize = 8;
@@ -155,7 +155,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::node::keys;
+    use crate::k8s::node::keys;
 
     fn class(name: &str, annotations: Value, spec: Value) -> VirtualMachineClass {
         let metadata = json!({"name": name, "annotations": annotations});

@@ -9,8 +9,8 @@ use super::{Assumed, Census, Flaw, Gap, Group, groups, is_virtualization_host, r
 use crate::cpu::Stack;
 use crate::cpu::catalog::Catalog;
 use crate::host::{FailedRead, Host};
+use crate::k8s::node::Node;
 use crate::k8s::{Namespace, Pod, Policies, Selector};
-use crate::node::Node;
 use crate::text::nearest;
 
 /// The hosts that VMs can run on. Every question about them is a method of this type; the

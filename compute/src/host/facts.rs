@@ -11,7 +11,7 @@ use super::{
     ProxmoxNode, ReadTime, Sev, Topology,
 };
 use crate::cpu::{Arch, Cpu, Evidence, HostStack, HypervisorCaps, MachineType, Offer, Tsc, Vendor};
-use crate::node::Node;
+use crate::k8s::node::Node;
 
 /// One host. Its large parts are shared, since fleets have few distinct CPUs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -7,6 +7,7 @@ mod arm;
 mod facts;
 mod hypothetical;
 mod inventory;
+pub mod labels;
 mod platform;
 mod proxmox;
 mod read;

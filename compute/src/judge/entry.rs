@@ -100,8 +100,9 @@ impl<'j> Judge<'j> {
         hosts: HostIndex<'j>,
         vms: impl IntoIterator<Item = (&'j Vm, Option<&'n str>)>,
     ) -> Self {
-        let seat = |(vm, host): (_, Option<&str>)| (vm, host.and_then(|it| hosts.find_vm_host(it)));
-        let vms = Vec::from_iter(vms.into_iter().map(seat));
+        let position =
+            |(vm, host): (_, Option<&str>)| (vm, host.and_then(|it| hosts.find_vm_host(it)));
+        let vms = Vec::from_iter(vms.into_iter().map(position));
         // KubeVirt also counts the nodes that run VMs and take no new ones.
         let launchers = fleet.pods().iter().filter(|pod| pod.launcher.is_some());
         let of_pods = launchers.filter_map(|pod| hosts.find_vm_host(pod.node.as_deref()?));
@@ -218,7 +219,7 @@ impl<'j> Judge<'j> {
     ) -> Outlook<'_> {
         let (source, guest) = (source.into(), self.guest(demands));
         let (judge, hosts, mut own) = (self.about(&guest), &self.hosts, self.ruling());
-        let is_seated = self.vms[vm].1.is_some();
+        let has_host = self.vms[vm].1.is_some();
         let labels = guest.demands.labels.target.iter();
         self.check_own_parts(
             &guest,
@@ -242,7 +243,7 @@ impl<'j> Judge<'j> {
             {
                 verdict.merge(flaw);
             }
-            if is_seated {
+            if has_host {
                 self.note_missing_pods(vm, verdict);
             }
             let of_source = placement::lack_of_host_model(&guest.demands, hosts.host(source.first));
@@ -269,7 +270,7 @@ impl<'j> Judge<'j> {
             rulings,
             Some(source.now),
         );
-        if is_seated {
+        if has_host {
             alone.with_pod_rules(self.pod_rules(vm, demands, Some(source.now)))
         } else {
             alone
@@ -392,7 +393,7 @@ impl<'j> Judge<'j> {
         let applies = self.knows_what_runs && (source.is_some() || self.vms[vm].1.is_none());
         if let Some(rules) = self.inter_pod.as_ref().filter(|_| applies) {
             let scope = |constraint: &_| ledger::spread_scope(self, demands, source, constraint);
-            rules.rule_on(vm, &rules.fences_within(vm, scope), &mut ruling);
+            rules.rule_on(vm, &rules.closed_hosts_within(vm, scope), &mut ruling);
         }
         ruling
     }

@@ -13,7 +13,7 @@ use super::{Cache, HostId, HostSet, Judge, Source};
 use crate::cpu::{Arch, FeatureSet, Level};
 use crate::host::Host;
 use crate::k8s::Toleration;
-use crate::node::keys;
+use crate::k8s::node::keys;
 use crate::vm::{
     Answer, Change, Clock, Equipment, Finding, GuestCpu, GuestDemands, NodeRule, Scheduler, Topic,
     Verdict,

@@ -10,8 +10,8 @@ use super::{Cache, HostId, HostSet};
 use crate::cpu::Level;
 use crate::fleet::Fleet;
 use crate::host::Host;
+use crate::k8s::node::Node;
 use crate::k8s::{NodeSelectorTerm, Operator, Requirement, Resource};
-use crate::node::Node;
 use crate::text::first_of;
 use crate::vm::NodeRule;
 

@@ -31,7 +31,7 @@ pub(crate) use entry::{Judge, Source, VmId};
 pub(crate) use host_index::{HostIndex, Role};
 pub use host_list::{HostList, Judged};
 pub(crate) use host_set::{HostId, HostSet};
-pub(crate) use ledger::{Fences, Form, Ledger, Seat, Tie};
+pub(crate) use ledger::{ClosedHosts, Dependency, Ledger, PodState, Position};
 pub(crate) use outlook::{Outlook, Refusals};
 
 /// What no evidence of hosts can settle, and so no verdict covers.

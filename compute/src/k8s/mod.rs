@@ -10,6 +10,7 @@ mod label_syntax;
 mod launchers;
 mod longhorn;
 mod metadata;
+pub mod node;
 mod pod;
 mod policies;
 mod quantity;

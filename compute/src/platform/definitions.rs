@@ -237,12 +237,6 @@ impl Definitions {
         self.namespaces.extend(namespaces);
     }
 
-    /// KubeVirt's VirtualMachines with their instances, for classes and for levelling.
-    pub fn kubevirt_vms(&self) -> kubevirt::VmSet<'_> {
-        kubevirt::VmSet::new(&self.context, &self.vms, &self.instances, &self.pods)
-            .with_namespaces(&self.namespaces)
-    }
-
     /// Sorted by name. A VirtualMachine and its instance are one VM.
     pub fn into_workloads(self) -> Result<Vec<Vm>, InvalidDefinition> {
         Ok(self.into_workloads_and_pods()?.vms)

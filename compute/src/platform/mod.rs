@@ -3,6 +3,7 @@
 
 mod collected;
 mod definitions;
+pub mod export;
 mod kinds;
 pub mod kubevirt;
 pub(crate) mod libvirt;

@@ -9,7 +9,7 @@ use super::{
 use crate::baseline::{GuestSystem, Options, Profile};
 use crate::cpu::catalog::Catalog;
 use crate::cpu::{Arch, FeatureSet, INVTSC};
-use crate::node::keys;
+use crate::k8s::node::keys;
 
 /// The part of a VM's demands in which a cluster's VMs differ least, and which takes longest to
 /// judge.

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use regex_lite::Regex;
 
 use crate::cpu::Arch;
+use crate::k8s::node::Node;
+use crate::k8s::node::keys::{self, Prefix};
 use crate::k8s::{NodeSelectorTerm, Toleration};
-use crate::node::Node;
-use crate::node::keys::{self, Prefix};
 
 /// What chooses the host of a start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hostcap_compute::node::keys::KUBEVIRT;
+use hostcap_compute::k8s::node::keys::KUBEVIRT;
 use k8s_openapi::api::core::v1::{Pod, PodSpec};
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};

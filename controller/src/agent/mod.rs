@@ -1,4 +1,4 @@
-//! Keeps one Node's labels true. What to write is decided in [`hostcap_compute::labels::reconcile`].
+//! Keeps one Node's labels true. What to write is decided in [`hostcap_compute::host::labels::reconcile`].
 
 mod dependants;
 mod metrics;
@@ -9,7 +9,7 @@ mod tests;
 
 use std::collections::BTreeSet;
 
-use hostcap_compute::labels::reconcile::{
+use hostcap_compute::host::labels::reconcile::{
     Findings, LabelChange, LabelPlan, LabelRefusal, NodeMetadata,
 };
 use hostcap_compute::text::{count, some_of};

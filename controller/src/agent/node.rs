@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{Stream, StreamExt};
-use hostcap_compute::labels::reconcile::{Entries, LabelPlan, NodeMetadata};
+use hostcap_compute::host::labels::reconcile::{Entries, LabelPlan, NodeMetadata};
 use k8s_openapi::api::core::v1::Node;
 use kube::Api;
 use kube::api::{ObjectMeta, PartialObjectMeta, PartialObjectMetaExt, Patch, PatchParams};

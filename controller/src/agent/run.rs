@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures::StreamExt;
-use hostcap_compute::labels::reconcile::{Findings, LabelChange};
+use hostcap_compute::host::labels::reconcile::{Findings, LabelChange};
 use hostcap_compute::text::some_of;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use hostcap_compute::cpu::{Arch, HypervisorCaps};
+use hostcap_compute::host::labels::LabelOptions;
+use hostcap_compute::host::labels::reconcile::Findings;
 use hostcap_compute::host::{Fact, Host};
-use hostcap_compute::labels::LabelOptions;
-use hostcap_compute::labels::reconcile::Findings;
 use serde_json::{Map, Value, json};
 
 use super::{Agent, Error, Options};

@@ -24,7 +24,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use hostcap_compute::cpu::catalog::Catalog;
-use hostcap_compute::node::Node;
+use hostcap_compute::k8s::node::Node;
 use hostcap_compute::platform::ObjectKind;
 use k8s_openapi::jiff::Timestamp;
 use tokio::sync::watch;

@@ -15,7 +15,7 @@ mod tests;
 pub(crate) use follow::WatchEvent;
 use hostcap_compute::class::VirtualMachineClass;
 use hostcap_compute::k8s::Interner;
-use hostcap_compute::node::Node;
+use hostcap_compute::k8s::node::Node;
 use hostcap_compute::platform::ObjectKind;
 use hostcap_compute::platform::kubevirt::ContextObject;
 use hostcap_compute::text::document::{Decode, Document};

@@ -1,7 +1,7 @@
 //! A Node as the API server sends it.
 
 use hostcap_compute::k8s::Interner;
-use hostcap_compute::node::Node;
+use hostcap_compute::k8s::node::Node;
 use hostcap_compute::platform::ObjectKind;
 use hostcap_compute::text::fault::Fault;
 use serde::de::Error;

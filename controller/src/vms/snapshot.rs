@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::select_all;
+use hostcap_compute::k8s::node::Node;
 use hostcap_compute::k8s::{Namespace, Pod};
-use hostcap_compute::node::Node;
 use hostcap_compute::platform::ObjectKind;
 use hostcap_compute::platform::kubevirt::{ClusterContext, ContextObject, PackedInstance, Unread};
 use tokio::sync::watch;

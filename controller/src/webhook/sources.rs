@@ -7,8 +7,8 @@ use hostcap_compute::class::VirtualMachineClass;
 use hostcap_compute::class::status::NodeIndex;
 use hostcap_compute::cpu::catalog::Catalog;
 use hostcap_compute::host::Host;
+use hostcap_compute::k8s::node::Node;
 use hostcap_compute::k8s::{Metadata, Pod, check_value};
-use hostcap_compute::node::Node;
 use hostcap_compute::platform::ObjectKind;
 use hostcap_compute::platform::kubevirt::{
     CLASS_LABEL, ClusterContext, Refusal, VirtualMachine, VirtualMachineInstance, default_class,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hostcap_compute::node::Node;
+use hostcap_compute::k8s::node::Node;
 use serde_json::{Value, json};
 
 use crate::input::stream::is_noise;

@@ -4,7 +4,7 @@ use std::sync::{Mutex, PoisonError};
 
 use hostcap_compute::host::Host;
 use hostcap_compute::k8s::Interner;
-use hostcap_compute::node::Node;
+use hostcap_compute::k8s::node::Node;
 
 /// The one interner of all threads that read hosts.
 #[derive(Default)]

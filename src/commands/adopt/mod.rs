@@ -3,7 +3,7 @@ mod text;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use hostcap_compute::platform::kubevirt::AdoptOptions;
+use hostcap_compute::analysis::AdoptOptions;
 
 use crate::Outcome;
 use crate::classes::with_status;

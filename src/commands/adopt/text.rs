@@ -4,10 +4,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use hostcap_compute::analysis::Cause;
+use hostcap_compute::analysis::{AdoptionPlan, AdoptionSummary, NextStep, VmAdoption};
 use hostcap_compute::k8s::Quantity;
-use hostcap_compute::platform::kubevirt::{
-    AdoptionPlan, AdoptionSummary, CLASS_LABEL, NextStep, RequestChange, VmAdoption,
-};
+use hostcap_compute::platform::kubevirt::{CLASS_LABEL, RequestChange};
 use hostcap_compute::text::{count, some_of};
 use hostcap_compute::vm::Answer;
 use serde_json::json;

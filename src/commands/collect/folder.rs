@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context as _, Result};
+use hostcap_compute::host::labels::LabelOptions;
 use hostcap_compute::host::{FailedRead, HostReport};
-use hostcap_compute::labels::LabelOptions;
 use hostcap_probe::remote::Collected;
 use serde::Serialize;
 

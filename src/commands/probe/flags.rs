@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use hostcap_compute::labels::LabelOptions;
+use hostcap_compute::host::labels::LabelOptions;
 use hostcap_probe::live;
 
 // Where a live probe looks.

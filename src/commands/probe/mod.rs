@@ -8,9 +8,9 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
+use hostcap_compute::host::labels::{LabelOptions, all_labels};
 use hostcap_compute::host::{Host, HostReport, NoteKind};
 use hostcap_compute::k8s::{check_key, check_value};
-use hostcap_compute::labels::{LabelOptions, all_labels};
 use hostcap_probe::live;
 
 pub(super) use self::flags::{LabelArgs, SourceArgs, seconds};

@@ -9,7 +9,7 @@ use hostcap_compute::Fleet;
 use hostcap_compute::baseline::{Floor, Pool, PoolRequest, Profile};
 use hostcap_compute::cpu::catalog::Catalog;
 use hostcap_compute::cpu::{Stack, canonical};
-use hostcap_compute::export::{Export, Subject, Target};
+use hostcap_compute::platform::export::{Export, Subject, Target};
 use hostcap_probe::capture::Reader;
 use serde_json::{Value, json};
 

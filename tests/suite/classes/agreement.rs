@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use hostcap_compute::Fleet;
+use hostcap_compute::analysis::NextStep;
 use hostcap_compute::analysis::{CheckOptions, Migration};
 use hostcap_compute::class::VirtualMachineClass;
 use hostcap_compute::class::status::{Membership, NodeIndex};
 use hostcap_compute::cpu::catalog::Catalog;
 use hostcap_compute::host::Host;
 use hostcap_compute::judge::Judged;
-use hostcap_compute::platform::kubevirt::NextStep;
 use hostcap_compute::vm::{Answer, Topic, Vm};
 use serde_json::{Value, json};
 

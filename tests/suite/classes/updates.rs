@@ -1,7 +1,7 @@
 //! What the webhook makes of VMs as they are really written and changed.
 
+use hostcap_compute::analysis::NextStep;
 use hostcap_compute::class::VirtualMachineClass;
-use hostcap_compute::platform::kubevirt::NextStep;
 use hostcap_compute::vm::Answer;
 use serde_json::{Value, json};
 

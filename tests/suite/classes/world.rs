@@ -4,15 +4,14 @@ use std::sync::LazyLock;
 
 use hostcap_compute::Fleet;
 use hostcap_compute::analysis::CheckOptions;
+use hostcap_compute::analysis::{AdoptOptions, VmAdoption};
 use hostcap_compute::class::VirtualMachineClass;
 use hostcap_compute::class::status::{NodeIndex, status_of};
 use hostcap_compute::cpu::catalog::Catalog;
 use hostcap_compute::host::Host;
-use hostcap_compute::node::Node;
+use hostcap_compute::k8s::node::Node;
 use hostcap_compute::platform::Definitions;
-use hostcap_compute::platform::kubevirt::{
-    AdoptOptions, Assignment, Refusal, Running, VirtualMachine, VmAdoption,
-};
+use hostcap_compute::platform::kubevirt::{Assignment, Refusal, Running, VirtualMachine};
 use hostcap_compute::vm::{Answer, Finding, Vm};
 use hostcap_probe::capture::Reader;
 use serde::de::DeserializeOwned;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::{Cause, Checked, Detail, Stranded};
-use crate::analysis::drain::{Duty, Roster, Site, unseen};
+use crate::analysis::simulation::{DrainScope, MovePolicy, Simulation, unseen};
 use crate::fleet::Fleet;
 use crate::judge::{HostList, HostSet, Judged};
 use crate::vm::{Answer, Finding, Topic, Verdict, Vm};
@@ -21,12 +21,12 @@ pub(super) fn apply<'a>(
     detail: Detail,
     checked: &mut [Checked<'a>],
 ) -> Vec<Cause<'a>> {
-    let roster = Roster::new(fleet, vms, drained, default_host);
-    let mut site = Site::new(fleet, &roster, &[], 100);
-    strand_without_room(&HostList::of(fleet), &mut site, detail, checked);
-    for (checked, (vm, host)) in checked.iter_mut().zip(&roster.vms) {
+    let scope = DrainScope::new(fleet, vms, drained, default_host);
+    let mut simulation = Simulation::new(fleet, &scope, &[], 100);
+    strand_without_room(&HostList::of(fleet), &mut simulation, detail, checked);
+    for (checked, (vm, host)) in checked.iter_mut().zip(&scope.vms) {
         let gaps = match host {
-            Some(host) if roster.drained.contains(host) => site.ledger.gaps.clone(),
+            Some(host) if scope.drained.contains(host) => simulation.ledger.gaps.clone(),
             None if !vm.stopped && vm.host.is_none() => vec![Finding::new(
                 Topic::Capacity,
                 "room for a VM whose host is not known",
@@ -41,7 +41,7 @@ pub(super) fn apply<'a>(
         checked.conclude();
     }
     // A VM without a host has been judged from every host that it may be on.
-    let unseen = unseen::find(fleet, &roster, &site);
+    let unseen = unseen::find(fleet, &scope, &simulation);
     let on_drained = unseen.iter().filter(|unseen| !unseen.is_unplaced_vm);
     Cause::gather(on_drained.map(|unseen| (unseen.vm, &unseen.finding)))
 }
@@ -73,35 +73,37 @@ fn strand_for_gaps<'a>(vm: &mut Checked<'a>, drained: &BTreeSet<&str>, gaps: &[F
 /// Strands the VMs that find no place once the others have taken theirs.
 fn strand_without_room<'a>(
     hosts: &HostList<'a>,
-    site: &mut Site,
+    simulation: &mut Simulation,
     detail: Detail,
     checked: &mut [Checked<'a>],
 ) {
-    for (vm, duty) in checked.iter().zip(&mut site.duties) {
+    for (vm, policy) in checked.iter().zip(&mut simulation.policies) {
         if vm.stranded.is_some() {
-            *duty = Duty::Stays;
+            *policy = MovePolicy::Stays;
         }
     }
-    site.find_stuck_vms();
+    simulation.find_stuck_vms();
     let mut explained = HashMap::default();
     let place_of: HashMap<_, _> = hosts.iter().zip(0..).collect();
-    for (vm, is_proven) in site.evict_all() {
-        let stranded = explained.entry(site.refusal_key(vm)).or_insert_with(|| {
-            let (cause, refusals) = site.explain(vm);
-            let answer = refusals.iter().map(|(_, verdict)| verdict.answer).min();
-            let by_name = |(on, verdict): (HostSet, _)| {
-                let names = on.iter().map(|host| site.roster.name(host));
-                (names.map(|name| place_of[name]).collect(), verdict)
-            };
-            let listed = refusals.into_iter().filter(|_| detail != Detail::Causes);
-            Stranded {
-                answer: answer.filter(|_| is_proven).unwrap_or(Answer::Unknown),
-                on: Vec::new(),
-                assumed: false,
-                refused: hosts.judged(listed.map(by_name).collect()).into(),
-                cause: cause.into(),
-            }
-        });
+    for (vm, is_proven) in simulation.evict_all() {
+        let stranded = explained
+            .entry(simulation.refusal_key(vm))
+            .or_insert_with(|| {
+                let (cause, refusals) = simulation.explain(vm);
+                let answer = refusals.iter().map(|(_, verdict)| verdict.answer).min();
+                let by_name = |(on, verdict): (HostSet, _)| {
+                    let names = on.iter().map(|host| simulation.scope.name(host));
+                    (names.map(|name| place_of[name]).collect(), verdict)
+                };
+                let listed = refusals.into_iter().filter(|_| detail != Detail::Causes);
+                Stranded {
+                    answer: answer.filter(|_| is_proven).unwrap_or(Answer::Unknown),
+                    on: Vec::new(),
+                    assumed: false,
+                    refused: hosts.judged(listed.map(by_name).collect()).into(),
+                    cause: cause.into(),
+                }
+            });
         checked[vm].stranded = Some(Stranded {
             on: checked[vm].host.into_iter().collect(),
             ..stranded.clone()

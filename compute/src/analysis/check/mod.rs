@@ -1,5 +1,6 @@
 //! Where VMs can start, where they can move, and which a drain would strand.
 
+mod drainable;
 mod each_vm;
 mod eviction;
 mod problems;
@@ -7,12 +8,14 @@ mod result;
 
 use std::collections::BTreeSet;
 
+pub use drainable::HostRoom;
 use each_vm::Checker;
-pub use problems::{Cause, Problem};
+pub use problems::Problem;
 use rayon::prelude::*;
 pub use result::{Check, Checked, FailOn, KeptOff, Move, Outcome, Stranded, Summary};
 
-use super::drain::{quorum_answer, unseen};
+use super::Cause;
+use super::simulation::{quorum_answer, unseen};
 use crate::fleet::{Fleet, UnknownHost};
 use crate::judge::{HostIndex, HostList, Judge};
 use crate::vm::{Answer, Vm};

@@ -1,48 +1,28 @@
 //! Plans a maintenance: which hosts go down together, and where their VMs go.
 //!
-//! | Module | Job |
-//! |---|---|
-//! | `roster`, `routes`, `site` | Number hosts and VMs, keep the judge's verdicts, and try moves on its ledger |
-//! | `evacuate`, `waves` | Plan quickly, in time that follows the number of moves |
-//! | `restart` | Decide which VMs may be shut down, and where they start again |
-//! | `search`, `proof` | Where that leaves a VM behind: find a plan after all, or prove that there is none |
-//! | `report`, `script` | Put the plan into words, and into commands |
-//! | `holds` | Unfinished migrations, quotas and disruption budgets |
-//! | `eviction` | The same without waves, for `check --drain` and [`Fleet::drainable`] |
+//! `waves` plans on a simulation, and `report` and `script` put the plan into words and into commands.
 
-mod evacuate;
-mod eviction;
-mod holds;
-mod proof;
 mod report;
-mod restart;
 mod result;
 mod returning;
-mod roster;
-mod routes;
 mod script;
-mod search;
-mod site;
 #[cfg(test)]
 mod tests;
-pub(super) mod unseen;
 mod waves;
 
 use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 
-pub use eviction::HostRoom;
 pub use result::{Blocked, Drain, DrainSummary, PlannedMove, Refusers, Shutdown, Wave};
-pub(super) use roster::Roster;
 pub use script::{Tool, WrongTool};
-pub(super) use site::{Duty, Site};
 use waves::WaveLimit;
 
+use super::simulation::{DrainScope, Simulation};
 use crate::cpu::FeatureSet;
-use crate::fleet::{Fleet, QuorumEffect, QuorumFinding, UnknownHost};
+use crate::fleet::{Fleet, UnknownHost};
 use crate::host::Host;
 use crate::text::some_of;
-use crate::vm::{Answer, UnknownVm, Vm};
+use crate::vm::{UnknownVm, Vm};
 
 /// What a maintenance has to do, and what it may do. The default drains no host.
 #[derive(Clone, Debug)]
@@ -127,27 +107,18 @@ impl<'a> Fleet<'a> {
             .collect::<Result<_, _>>()?;
         let on = options.on.as_ref().map(name_of).transpose()?;
         let may_shut_down = vms_to_shut_down(vms, &options.shut_down)?;
-        let roster = Roster::new(self, vms, &drained, on);
-        let changed = returning::changed_hosts(self, &roster, options)?;
-        let mut site = Site::new(self, &roster, &changed, options.memory_percent);
-        site.prepare_for_waves(self, &may_shut_down, options.shut_down_stuck);
+        let scope = DrainScope::new(self, vms, &drained, on);
+        let changed = returning::changed_hosts(self, &scope, options)?;
+        let mut simulation = Simulation::new(self, &scope, &changed, options.memory_percent);
+        simulation.prepare_for_waves(self, &may_shut_down, options.shut_down_stuck);
         let quorums = self.quorums();
-        let schedule = site.schedule(WaveLimit {
+        let schedule = simulation.schedule(WaveLimit {
             at_once: options.at_once.get(),
             quorums: &quorums,
         });
-        Ok(report::report(self, &roster, site, &schedule, &quorums))
-    }
-}
-
-/// What the findings about quorums make of a drain's answer.
-pub(super) fn quorum_answer<'f>(
-    findings: impl IntoIterator<Item = &'f QuorumFinding<'f>>,
-) -> Answer {
-    match findings.into_iter().map(|finding| finding.effect).max() {
-        None | Some(QuorumEffect::Caution) => Answer::Yes,
-        Some(QuorumEffect::Unknown) => Answer::Unknown,
-        Some(QuorumEffect::Lost) => Answer::No,
+        Ok(report::report(
+            self, &scope, simulation, &schedule, &quorums,
+        ))
     }
 }
 

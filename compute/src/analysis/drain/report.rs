@@ -5,17 +5,16 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::site::{Duty, Hop, Site, Status};
-use super::waves::{Batch, Schedule};
-use super::{
-    Blocked, Drain, DrainSummary, PlannedMove, Refusers, Roster, Shutdown, Wave, quorum_answer,
-    unseen,
-};
+use super::waves::Schedule;
+use super::{Blocked, Drain, DrainSummary, PlannedMove, Refusers, Shutdown, Wave};
 use crate::analysis::Cause;
+use crate::analysis::simulation::{
+    DrainScope, HostPhase, MovePolicy, Simulation, VmMove, WavePlan, holds, quorum_answer, unseen,
+};
 use crate::fleet::{Fleet, Quorums};
-use crate::judge::{HostSet, Tie};
+use crate::judge::{Dependency, HostSet};
 use crate::k8s::Interner;
-use crate::node::keys;
+use crate::k8s::node::keys;
 use crate::text::count;
 use crate::vm::{Answer, Finding, Topic, Verdict};
 
@@ -23,9 +22,9 @@ const EXAMPLES: usize = 4;
 
 struct Reporter<'r, 's, 'a> {
     fleet: &'r Fleet<'a>,
-    roster: &'r Roster<'a>,
+    scope: &'r DrainScope<'a>,
     quorums: &'r Quorums<'a>,
-    site: Site<'s>,
+    simulation: Simulation<'s>,
     ordered_counters: BTreeSet<usize>,
     /// The verdict of each move, with its VM.
     verdicts: Vec<(usize, Arc<Verdict>)>,
@@ -39,35 +38,35 @@ struct Reporter<'r, 's, 'a> {
 enum Effect {
     Vm(usize),
     RoomOn(usize),
-    Rule(Tie),
+    Rule(Dependency),
 }
 
 pub(super) fn report<'a>(
     fleet: &Fleet<'a>,
-    roster: &Roster<'a>,
-    mut site: Site,
+    scope: &DrainScope<'a>,
+    mut simulation: Simulation,
     schedule: &Schedule,
     quorums: &Quorums<'a>,
 ) -> Drain<'a> {
-    site.reset();
-    let ordered_counters = site.ledger.inter_pod.ordered_counters();
+    simulation.reset();
+    let ordered_counters = simulation.ledger.inter_pod.ordered_counters();
     let mut reporter = Reporter {
         fleet,
-        roster,
+        scope,
         quorums,
-        site,
+        simulation,
         ordered_counters,
         verdicts: Vec::new(),
         shared: Interner::default(),
         blocked: Vec::new(),
     };
-    let batches = schedule.batches.iter().zip(1..);
-    let waves: Vec<_> = batches
-        .map(|(batch, number)| reporter.play(batch, number))
+    let plans = schedule.plans.iter().zip(1..);
+    let waves: Vec<_> = plans
+        .map(|(plan, number)| reporter.play(plan, number))
         .collect();
     let blocked = reporter.all_blocked(schedule);
     let not_checked = reporter.not_checked(&waves);
-    let has_gaps = fleet.is_strict() && !reporter.site.ledger.gaps.is_empty();
+    let has_gaps = fleet.is_strict() && !reporter.simulation.ledger.gaps.is_empty();
     let answers = blocked.iter().map(|blocked| blocked.answer);
     let answer = answers
         .chain([quorum_answer(waves.iter().flat_map(|wave| &wave.quorums))])
@@ -80,14 +79,14 @@ pub(super) fn report<'a>(
         verdict
             .warnings
             .iter()
-            .map(|it| (&*roster.vms[*vm].0.name, it))
+            .map(|it| (&*scope.vms[*vm].0.name, it))
     });
     Drain {
         ok: answer == Answer::Yes,
         answer,
         assumed: fleet.assumed(),
         summary: DrainSummary {
-            hosts: roster.drained.len(),
+            hosts: scope.drained.len(),
             waves: waves.len(),
             moves: verdicts.len(),
             moved: verdicts.chunk_by(|a, b| a.0 == b.0).count(),
@@ -102,36 +101,35 @@ pub(super) fn report<'a>(
 }
 
 impl<'a> Reporter<'_, '_, 'a> {
-    fn play(&mut self, batch: &Batch, number: usize) -> Wave<'a> {
-        batch
-            .hosts
+    fn play(&mut self, plan: &WavePlan, number: usize) -> Wave<'a> {
+        plan.hosts
             .iter()
-            .for_each(|host| self.site.set_status(*host, Status::Closed));
+            .for_each(|host| self.simulation.set_phase(*host, HostPhase::Closed));
         let mut last_step = HashMap::default();
-        let mut moves: Vec<_> = batch
-            .hops
+        let mut moves: Vec<_> = plan
+            .moves
             .iter()
-            .map(|hop| self.migrate(*hop, &mut last_step))
+            .map(|vm_move| self.migrate(*vm_move, &mut last_step))
             .collect();
         moves.sort_by_key(|planned| (planned.step, planned.from, planned.to, planned.vm));
-        let mut left: Vec<_> = batch
+        let mut left: Vec<_> = plan
             .hosts
             .iter()
-            .flat_map(|host| &self.site.on_host[*host])
+            .flat_map(|host| &self.simulation.on_host[*host])
             .copied()
             .collect();
         left.sort_unstable();
         let mut explained = HashMap::default();
         let mut stayers = BTreeMap::from_iter(left.into_iter().map(|at| {
             let (cause, refused) = explained
-                .entry(self.site.refusal_key(at))
+                .entry(self.simulation.refusal_key(at))
                 .or_insert_with(|| self.explain(at))
                 .clone();
             let blocked = Blocked {
-                vm: &self.roster.vms[at].0.name,
-                host: Some(self.roster.name(self.site.host_of(at))),
+                vm: &self.scope.vms[at].0.name,
+                host: Some(self.scope.name(self.simulation.host_of(at))),
                 wave: Some(number),
-                answer: if self.site.is_proven_stuck(at) {
+                answer: if self.simulation.is_proven_stuck(at) {
                     Answer::No
                 } else {
                     Answer::Unknown
@@ -140,20 +138,20 @@ impl<'a> Reporter<'_, '_, 'a> {
                 unjudged: false,
                 refused,
             };
-            (at, (self.site.host_of(at), blocked))
+            (at, (self.simulation.host_of(at), blocked))
         }));
         let mut shut_down = Vec::new();
-        for (at, restart) in self.site.end_wave(&batch.hosts) {
+        for (at, restart) in self.simulation.end_wave(&plan.hosts) {
             let Some((host, mut blocked)) = stayers.remove(&at) else {
                 continue;
             };
             match restart {
                 Ok(target) => shut_down.push(Shutdown {
                     vm: blocked.vm,
-                    host: self.roster.name(host),
-                    restarts_on: self.roster.name(target),
+                    host: self.scope.name(host),
+                    restarts_on: self.scope.name(target),
                     cause: blocked.cause,
-                    definition: self.roster.vms[at].0,
+                    definition: self.scope.vms[at].0,
                 }),
                 Err(cause) => {
                     blocked.cause = cause;
@@ -163,7 +161,7 @@ impl<'a> Reporter<'_, '_, 'a> {
         }
         let stayers = stayers.into_iter().map(|(at, (_, blocked))| (at, blocked));
         self.blocked.extend(stayers);
-        let hosts = self.roster.names(&batch.hosts);
+        let hosts = self.scope.names(&plan.hosts);
         Wave {
             quorums: self.quorums.findings(&hosts),
             hosts,
@@ -175,20 +173,20 @@ impl<'a> Reporter<'_, '_, 'a> {
     /// Makes a move, in the first step after all the moves that it relies on.
     fn migrate(
         &mut self,
-        hop @ (at, target): Hop,
+        vm_move @ (at, target): VmMove,
         last_step: &mut HashMap<Effect, usize>,
     ) -> PlannedMove<'a> {
-        let site = &mut self.site;
+        let simulation = &mut self.simulation;
         debug_assert!(
-            site.allows(hop),
+            simulation.allows(vm_move),
             "the planner made a move that the judge refuses"
         );
-        let mut verdict = Arc::new(site.verdict(hop));
+        let mut verdict = Arc::new(simulation.verdict(vm_move));
         self.shared.share(&mut verdict);
         self.verdicts.push((at, verdict));
-        let (from, rules) = (site.ledger.seat(at), &site.ledger.inter_pod);
+        let (from, rules) = (simulation.ledger.position(at), &simulation.ledger.inter_pod);
         let awaited = rules
-            .ties_awaited(at, from, target, &self.ordered_counters)
+            .dependencies_awaited(at, from, target, &self.ordered_counters)
             .into_iter()
             .map(Effect::Rule);
         let awaited = awaited.chain([Effect::Vm(at), Effect::RoomOn(target)]);
@@ -196,13 +194,16 @@ impl<'a> Reporter<'_, '_, 'a> {
             .filter_map(|effect| last_step.get(&effect))
             .max()
             .unwrap_or(&0);
-        let effects = rules.ties_released(at, from).into_iter().map(Effect::Rule);
+        let effects = rules
+            .dependencies_released(at, from)
+            .into_iter()
+            .map(Effect::Rule);
         for effect in effects.chain([Effect::Vm(at), Effect::RoomOn(from.host)]) {
             let last = last_step.entry(effect).or_default();
             *last = step.max(*last);
         }
-        site.migrate(hop);
-        let (definition, host) = (self.roster.vms[at].0, self.roster.hosts[target]);
+        simulation.migrate(vm_move);
+        let (definition, host) = (self.scope.vms[at].0, self.scope.hosts[target]);
         let of_node = host
             .node
             .as_ref()
@@ -213,10 +214,10 @@ impl<'a> Reporter<'_, '_, 'a> {
             .or(of_proxmox.map(|node| &*node.name));
         PlannedMove {
             vm: &definition.name,
-            from: self.roster.name(from.host),
+            from: self.scope.name(from.host),
             to: &host.name,
             step,
-            aside: !site.closed.contains(from.host),
+            aside: !simulation.closed.contains(from.host),
             definition,
             address: address
                 .filter(|name| !name.is_empty())
@@ -226,10 +227,10 @@ impl<'a> Reporter<'_, '_, 'a> {
 
     /// The main reason why a VM has no target now, and every host's reasons.
     fn explain(&mut self, vm: usize) -> (Finding, Vec<Refusers<'a>>) {
-        let (cause, refusals) = self.site.explain(vm);
+        let (cause, refusals) = self.simulation.explain(vm);
         let refusers = |(hosts, verdict): (HostSet, Verdict)| {
             let first = self
-                .site
+                .simulation
                 .routes
                 .judge
                 .hosts
@@ -237,7 +238,7 @@ impl<'a> Reporter<'_, '_, 'a> {
                 .take(EXAMPLES.min(hosts.len()));
             Refusers {
                 count: hosts.len(),
-                examples: first.map(|host| self.roster.name(host)).collect(),
+                examples: first.map(|host| self.scope.name(host)).collect(),
                 answer: verdict.answer,
                 findings: verdict.obstacles().cloned().collect(),
             }
@@ -249,52 +250,56 @@ impl<'a> Reporter<'_, '_, 'a> {
 
     /// The VMs left behind, each with a proof where there is one, and those that may be.
     fn all_blocked(&mut self, schedule: &Schedule) -> Vec<Blocked<'a>> {
-        self.site.reset();
-        let (roster, site) = (self.roster, &mut self.site);
+        self.simulation.reset();
+        let (scope, simulation) = (self.scope, &mut self.simulation);
         let homes: Vec<_> = self
             .blocked
             .iter()
-            .map(|(vm, _)| (*vm, [site.host_of(*vm)]))
+            .map(|(vm, _)| (*vm, [simulation.host_of(*vm)]))
             .collect();
         let homes = homes
             .iter()
-            .filter(|(_, [host])| roster.drained.contains(host));
-        let proven = site.prove(&Vec::from_iter(homes.map(|(vm, host)| (*vm, &host[..]))));
+            .filter(|(_, [host])| scope.drained.contains(host));
+        let proven = simulation.prove(&Vec::from_iter(homes.map(|(vm, host)| (*vm, &host[..]))));
         // A node that was not given may take VMs, and so may a dead one once it has been mended.
-        let is_dead = |host: usize| roster.hosts[host].node.as_ref().is_some_and(|it| !it.ready);
+        let is_dead = |host: usize| scope.hosts[host].node.as_ref().is_some_and(|it| !it.ready);
         let may_gain_hosts = self.quorums.have_absent_host()
-            || roster.drained.len() > 1 && roster.drained.clone().any(is_dead);
+            || scope.drained.len() > 1 && scope.drained.clone().any(is_dead);
         let mut all = Vec::new();
         for (vm, mut blocked) in std::mem::take(&mut self.blocked) {
-            if site.duties[vm] == Duty::Moves
-                && site.is_bound(vm)
+            if simulation.policies[vm] == MovePolicy::Moves
+                && simulation.is_bound(vm)
                 && (schedule.is_proven_incomplete || proven.contains(&vm))
             {
                 blocked.answer = Answer::No;
             }
-            if may_gain_hosts && roster.vms[vm].0.live_demands().can_migrate() {
+            if may_gain_hosts && scope.vms[vm].0.live_demands().can_migrate() {
                 blocked.answer = Answer::Unknown;
             }
             all.push(blocked);
         }
-        let batches = schedule.batches.iter().zip(1..);
-        let waves: HashMap<_, _> = batches
-            .flat_map(|(batch, number)| batch.hosts.iter().map(move |host| (*host, number)))
+        let plans = schedule.plans.iter().zip(1..);
+        let waves: HashMap<_, _> = plans
+            .flat_map(|(plan, number)| plan.hosts.iter().map(move |host| (*host, number)))
             .collect();
-        let mut unseen = unseen::find(self.fleet, roster, site);
+        let mut unseen = unseen::find(self.fleet, scope, simulation);
         let wave_of = |host| waves.get(&host).copied();
-        unseen.extend(super::holds::in_plan(
-            self.fleet, roster, site, schedule, wave_of,
+        unseen.extend(holds::in_plan(
+            self.fleet,
+            scope,
+            simulation,
+            &schedule.plans,
+            wave_of,
         ));
-        let given: BTreeSet<_> = roster.vms.iter().map(|(vm, _)| &*vm.name).collect();
+        let given: BTreeSet<_> = scope.vms.iter().map(|(vm, _)| &*vm.name).collect();
         all.extend(
             unseen
                 .into_iter()
-                .filter(|_| !roster.drained.is_empty())
+                .filter(|_| !scope.drained.is_empty())
                 .map(|unseen| Blocked {
                     vm: unseen.vm,
                     unjudged: !given.contains(unseen.vm),
-                    host: unseen.host.map(|host| roster.name(host)),
+                    host: unseen.host.map(|host| scope.name(host)),
                     wave: unseen.host.and_then(|host| waves.get(&host).copied()),
                     answer: Answer::Unknown,
                     cause: unseen.finding,
@@ -315,9 +320,12 @@ impl<'a> Reporter<'_, '_, 'a> {
             .map(|(_, verdict)| (Arc::as_ptr(verdict), verdict))
             .collect();
         let of_moves = distinct.values().flat_map(|verdict| &verdict.not_checked);
-        let mut gaps: BTreeSet<_> = of_moves.chain(&self.site.ledger.gaps).cloned().collect();
+        let mut gaps: BTreeSet<_> = of_moves
+            .chain(&self.simulation.ledger.gaps)
+            .cloned()
+            .collect();
         let replan = "plan again before each wave, for the hosts that are left";
-        let evicted = self.site.evicted_pods(self.fleet).len();
+        let evicted = self.simulation.evicted_pods(self.fleet).len();
         if evicted > 0 {
             let what = format!(
                 "where the {} without a VM go when their nodes are drained: the plan counts them where they are",

@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{DrainOptions, Roster};
+use super::{DrainOptions, DrainScope};
 use crate::fleet::{Fleet, UnknownHost};
 use crate::host::Host;
-use crate::node::Node;
-use crate::node::keys::{self, Prefix};
+use crate::k8s::node::Node;
+use crate::k8s::node::keys::{self, Prefix};
 
 /// The hosts that come back otherwise than they are now, each with its number.
 pub(super) fn changed_hosts<'a>(
     fleet: &Fleet<'a>,
-    roster: &Roster<'a>,
+    scope: &DrainScope<'a>,
     options: &DrainOptions,
 ) -> Result<Vec<(usize, Host)>, UnknownHost> {
     let named = options
@@ -20,8 +20,8 @@ pub(super) fn changed_hosts<'a>(
         .iter()
         .map(|record| Ok((&*fleet.host(&record.name)?.name, record)));
     let given: BTreeMap<_, _> = named.collect::<Result<_, _>>()?;
-    let changed = roster.drained.clone().filter_map(|at| {
-        let host = roster.hosts[at];
+    let changed = scope.drained.clone().filter_map(|at| {
+        let host = scope.hosts[at];
         let is_cordoned = host.node.as_ref().is_some_and(|node| node.cordoned);
         let mut record = match given.get(&*host.name) {
             Some(record) => in_place_of(host, record),

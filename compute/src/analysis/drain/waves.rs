@@ -4,20 +4,13 @@ use std::collections::{BTreeSet, VecDeque};
 
 use foldhash::{HashMap, HashSet};
 
-use super::evacuate::{Leftovers, Packing};
-use super::search::Searched;
-use super::site::{Duty, Hop, Site, Status};
+use crate::analysis::simulation::{
+    HostPhase, Leftovers, MovePolicy, Packing, Searched, Simulation, VmMove, WavePlan,
+};
 use crate::fleet::{Fleet, Quorums};
 
 /// A wave is given up as full after this many hosts could not join it.
 const MISSES_FOR_A_WAVE: usize = 8;
-
-/// Some hosts, and the moves that empty them, by number.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Batch {
-    pub(super) hosts: Vec<usize>,
-    pub(super) hops: Vec<Hop>,
-}
 
 /// What bounds the hosts of one wave.
 #[derive(Clone, Copy)]
@@ -28,13 +21,13 @@ pub(super) struct WaveLimit<'q> {
 
 /// The best waves that were found.
 pub(super) struct Schedule {
-    pub(super) batches: Vec<Batch>,
+    pub(super) plans: Vec<WavePlan>,
     /// Every order of moves and of hosts was tried, and none moves all VMs that have to move.
     pub(super) is_proven_incomplete: bool,
 }
 
 struct Attempt {
-    batches: Vec<Batch>,
+    plans: Vec<WavePlan>,
     leftovers: Leftovers,
     /// The hosts that left VMs behind even in a wave of their own, and how many.
     alone: HashMap<usize, Leftovers>,
@@ -42,17 +35,16 @@ struct Attempt {
 
 impl Attempt {
     fn cost(&self) -> (Leftovers, usize) {
-        (self.leftovers, self.batches.len())
+        (self.leftovers, self.plans.len())
     }
 
     /// The same hosts, with those that were hard to empty early enough for easy ones to fill their
     /// waves.
     fn with_hard_hosts_earlier(&self, at_once: usize) -> Vec<usize> {
-        let hosts = self.batches.iter().flat_map(|batch| {
-            batch
-                .hosts
+        let hosts = self.plans.iter().flat_map(|plan| {
+            plan.hosts
                 .iter()
-                .map(|host| (*host, batch.hosts.len() < at_once))
+                .map(|host| (*host, plan.hosts.len() < at_once))
         });
         let (hard, easy): (Vec<_>, Vec<_>) = hosts.partition(|(host, is_in_small_wave)| {
             *is_in_small_wave || self.alone.contains_key(host)
@@ -69,14 +61,14 @@ impl Attempt {
     }
 }
 
-impl Site<'_> {
+impl Simulation<'_> {
     /// Allows what a plan may do beyond an eviction: to move VMs aside, to name their targets, and
     /// to shut down the `named` VMs or `any`.
     pub(super) fn prepare_for_waves(&mut self, fleet: &Fleet, named: &BTreeSet<usize>, any: bool) {
         self.moves_aside = true;
         self.ledger.inter_pod.names_targets = true;
         // A host that is back may have lost its other pods, and then has room for the next wave.
-        if self.roster.drained.len() > 1 {
+        if self.scope.drained.len() > 1 {
             for (pod, host) in self.evicted_pods(fleet) {
                 self.ledger.doubt(pod, host);
             }
@@ -85,14 +77,15 @@ impl Site<'_> {
         self.allow_shutdowns(named, any);
     }
 
-    /// Plans waves within a limit, and leaves the site as it was found. A host that costs a quorum
+    /// Plans waves within a limit, and leaves the simulation as it was found. A host that costs a quorum
     /// by itself gets a wave of its own.
     pub(super) fn schedule(&mut self, limit: WaveLimit) -> Schedule {
         let best = self.best_attempt(limit);
         self.reset();
-        let singles: Vec<_> = self.roster.drained.clone().map(|host| vec![host]).collect();
-        let is_optional = |duty: &Duty| matches!(duty, Duty::MayShutDown | Duty::GivesWay);
-        let may_shut_down = self.duties.iter().any(is_optional);
+        let singles: Vec<_> = self.scope.drained.clone().map(|host| vec![host]).collect();
+        let is_optional =
+            |policy: &MovePolicy| matches!(policy, MovePolicy::MayShutDown | MovePolicy::GivesWay);
+        let may_shut_down = self.policies.iter().any(is_optional);
         let mut searched = Searched::GaveUp;
         if !best.leftovers.is_none() {
             searched = self.search(&singles, false);
@@ -102,28 +95,28 @@ impl Site<'_> {
             searched = self.search(&singles, true);
         }
         // The search restarts each VM where it stopped, and cordons one host at a time.
-        let is_complete = !(0..self.roster.vms.len()).any(|vm| self.may_restart_otherwise(vm))
+        let is_complete = !(0..self.scope.vms.len()).any(|vm| self.may_restart_otherwise(vm))
             && (limit.at_once == 1 || !self.ledger.inter_pod.depends_on_cordons());
         let is_proven_incomplete = matches!(searched, Searched::Impossible) && is_complete;
         let found = match searched {
-            Searched::Found(batches) => Some(self.joined(batches, limit)),
+            Searched::Found(plans) => Some(self.joined(plans, limit)),
             Searched::Impossible | Searched::GaveUp => None,
         };
-        let found = found.filter(|batches| self.holds_with_restarts(batches));
+        let found = found.filter(|plans| self.holds_with_restarts(plans));
         Schedule {
             is_proven_incomplete,
-            batches: found.unwrap_or(best.batches),
+            plans: found.unwrap_or(best.plans),
         }
     }
 
     /// Whether all moves still hold beside the VMs that restart on another host than their own.
-    fn holds_with_restarts(&mut self, batches: &[Batch]) -> bool {
-        let holds = batches.iter().all(|batch| {
-            for &host in &batch.hosts {
-                self.set_status(host, Status::Closed);
+    fn holds_with_restarts(&mut self, plans: &[WavePlan]) -> bool {
+        let holds = plans.iter().all(|plan| {
+            for &host in &plan.hosts {
+                self.set_phase(host, HostPhase::Closed);
             }
-            let holds = self.makes_all(&batch.hops);
-            self.end_wave(&batch.hosts);
+            let holds = self.makes_all(&plan.moves);
+            self.end_wave(&plan.hosts);
             holds
         });
         self.reset();
@@ -132,7 +125,7 @@ impl Site<'_> {
 
     /// Whether more hosts may go down together with those of a wave.
     fn may_join(&self, wave: &[usize], more: &[usize], limit: WaveLimit) -> bool {
-        let names = wave.iter().chain(more).map(|host| self.roster.name(*host));
+        let names = wave.iter().chain(more).map(|host| self.scope.name(*host));
         wave.is_empty() || wave.len() < limit.at_once && limit.quorums.hold_without(names)
     }
 
@@ -140,12 +133,12 @@ impl Site<'_> {
     /// has to be better, since it packs hosts more tightly or moves VMs more often.
     fn best_attempt(&mut self, limit: WaveLimit) -> Attempt {
         let at_once = limit.at_once;
-        let fewest_waves = self.roster.drained.len().div_ceil(at_once);
+        let fewest_waves = self.scope.drained.len().div_ceil(at_once);
         // Hosts with VMs that cannot move go last, so that the clean waves can start at once.
         let has_stuck_vm =
             |host: &usize| self.on_host[*host].iter().any(|vm| !self.is_movable(*vm));
-        let mut forwards: Vec<_> = self.roster.drained.clone().collect();
-        let mut backwards: Vec<_> = self.roster.drained.clone().rev().collect();
+        let mut forwards: Vec<_> = self.scope.drained.clone().collect();
+        let mut backwards: Vec<_> = self.scope.drained.clone().rev().collect();
         forwards.sort_by_cached_key(has_stuck_vm);
         backwards.sort_by_cached_key(has_stuck_vm);
         let (mut best, mut packing) = (
@@ -160,7 +153,7 @@ impl Site<'_> {
                 }
             }
         }
-        if best.batches.len() > fewest_waves {
+        if best.plans.len() > fewest_waves {
             let other = self.attempt(
                 &best.with_hard_hosts_earlier(at_once),
                 best.alone.clone(),
@@ -182,10 +175,10 @@ impl Site<'_> {
         packing: Packing,
     ) -> Attempt {
         self.reset();
-        self.tries_aside = 100_000 + 10 * self.roster.vms.len();
+        self.tries_aside = 100_000 + 10 * self.scope.vms.len();
         let mut queue = VecDeque::from(order.to_vec());
         let mut attempt = Attempt {
-            batches: Vec::new(),
+            plans: Vec::new(),
             leftovers: Leftovers::default(),
             alone,
         };
@@ -196,15 +189,15 @@ impl Site<'_> {
             if depends_on_cordons && !self.replays(mark) {
                 self.roll_back(mark);
                 for host in hosts.split_off(1).into_iter().rev() {
-                    self.set_status(host, Status::Pending);
+                    self.set_phase(host, HostPhase::Pending);
                     queue.push_front(host);
                 }
                 self.evacuate(&hosts, packing);
             }
             attempt.leftovers += self.leftovers_on(&hosts);
-            let hops = self.hops_since(mark);
+            let moves = self.moves_since(mark);
             self.end_wave(&hosts);
-            attempt.batches.push(Batch { hosts, hops });
+            attempt.plans.push(WavePlan { hosts, moves });
         }
         attempt
     }
@@ -227,18 +220,18 @@ impl Site<'_> {
                 continue;
             }
             let mark = self.mark();
-            self.set_status(host, Status::Closed);
+            self.set_phase(host, HostPhase::Closed);
             let leftovers = self.evacuate(&[host], packing);
             let is_no_worse = alone
                 .get(&host)
                 .is_some_and(|known| hosts.is_empty() || leftovers <= *known);
             if leftovers.is_none() || is_no_worse {
-                targets.extend(self.hops_since(mark).into_iter().map(|(_, target)| target));
+                targets.extend(self.moves_since(mark).into_iter().map(|(_, target)| target));
                 hosts.push(host);
                 continue;
             }
             self.roll_back(mark);
-            self.set_status(host, Status::Pending);
+            self.set_phase(host, HostPhase::Pending);
             if hosts.is_empty() {
                 alone.insert(host, leftovers);
                 queue.push_back(host);
@@ -256,41 +249,41 @@ impl Site<'_> {
 
     /// Whether the moves since a mark still hold, now that all hosts of their wave are cordoned.
     fn replays(&mut self, mark: usize) -> bool {
-        let hops = self.hops_since(mark);
+        let moves = self.moves_since(mark);
         self.roll_back(mark);
-        self.makes_all(&hops)
+        self.makes_all(&moves)
     }
 
     /// Makes moves up to the first that the judge refuses, and says whether there was none.
-    fn makes_all(&mut self, hops: &[Hop]) -> bool {
-        hops.iter().all(|&hop| {
-            let is_allowed = self.allows(hop);
-            self.migrate(hop);
+    fn makes_all(&mut self, moves: &[VmMove]) -> bool {
+        moves.iter().all(|&vm_move| {
+            let is_allowed = self.allows(vm_move);
+            self.migrate(vm_move);
             is_allowed
         })
     }
 
     /// Joins successive waves as long as neither moves a VM to a host of the other.
-    fn joined(&self, batches: Vec<Batch>, limit: WaveLimit) -> Vec<Batch> {
+    fn joined(&self, plans: Vec<WavePlan>, limit: WaveLimit) -> Vec<WavePlan> {
         // A restart between two waves can change what the rules between pods allow.
         let is_fragile = self.ledger.inter_pod.depends_on_cordons()
             || !self.ledger.inter_pod.ordered_counters().is_empty();
-        let mut joined: Vec<Batch> = Vec::new();
-        for batch in batches {
-            let sends = |from: &Batch, to: &Batch| {
-                from.hops.iter().any(|(_, host)| to.hosts.contains(host))
+        let mut joined: Vec<WavePlan> = Vec::new();
+        for plan in plans {
+            let sends = |from: &WavePlan, to: &WavePlan| {
+                from.moves.iter().any(|(_, host)| to.hosts.contains(host))
             };
             match joined.last_mut() {
                 Some(last)
                     if !is_fragile
-                        && self.may_join(&last.hosts, &batch.hosts, limit)
-                        && !sends(last, &batch)
-                        && !sends(&batch, last) =>
+                        && self.may_join(&last.hosts, &plan.hosts, limit)
+                        && !sends(last, &plan)
+                        && !sends(&plan, last) =>
                 {
-                    last.hosts.extend(batch.hosts);
-                    last.hops.extend(batch.hops);
+                    last.hosts.extend(plan.hosts);
+                    last.moves.extend(plan.moves);
                 }
-                _ => joined.push(batch),
+                _ => joined.push(plan),
             }
         }
         joined

@@ -13,10 +13,10 @@ use serde::Serialize;
 use crate::baseline::{Options, Pool, PoolError, PoolRequest};
 use crate::cpu::Level;
 use crate::cpu::catalog::Catalog;
-use crate::export::pool_names;
 use crate::fleet::{Fleet, Group, groups, names_in};
 use crate::host::Host;
 use crate::k8s::Selector;
+use crate::platform::export::pool_names;
 
 const OBJECTIVE: &str = "the most features, summed over hosts, that each host's pool gives its guests; \
     hosts that give the same features stay together, and of equal plans the one with fewer pools wins";

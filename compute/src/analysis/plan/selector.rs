@@ -6,9 +6,9 @@ use crate::baseline::Pool;
 use crate::cpu::{FeatureSet, INVTSC};
 use crate::fleet::Group;
 use crate::host::Host;
+use crate::k8s::node::keys;
+use crate::k8s::node::keys::Prefix;
 use crate::k8s::{Operator, Requirement, Selector};
-use crate::node::keys;
-use crate::node::keys::Prefix;
 
 /// For each of `pools`, a selector that leaves a class with the pool's features exactly the pool's
 /// hosts among `groups`. It uses CPU labels where those tell the pools apart, so that new hosts of

@@ -34,12 +34,9 @@ fn a_microcode_update_that_removes_tsx_is_a_loss_and_a_gain() {
     );
     assert!(delta.lost.models.contains("Haswell"));
     assert_eq!(delta.updates, ["microcode 0x2b → 0x2d"]);
-    let safe = &crate::analysis::change::pool_changes(
-        [catalog(); 2],
-        &[&old],
-        &[&new],
-        &Options::default(),
-    )[0];
+    let safe =
+        &crate::analysis::diff::pool_changes([catalog(); 2], &[&old], &[&new], &Options::default())
+            [0];
     assert!(safe.lost.is_empty() && safe.old_model_fits);
 }
 
@@ -104,7 +101,7 @@ fn an_absurd_clock_is_still_worded() {
 #[test]
 fn a_poorer_new_host_breaks_the_earlier_model() {
     let hosts = [kvm("a", "Skylake-Server", ""), kvm("b", "Haswell", "")];
-    let change = &crate::analysis::change::pool_changes(
+    let change = &crate::analysis::diff::pool_changes(
         [catalog(); 2],
         &all(from_ref(&hosts[0])),
         &all(&hosts),

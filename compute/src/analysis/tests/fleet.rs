@@ -10,7 +10,7 @@ use crate::baseline::tests::{kvm, silicon};
 use crate::baseline::{Options, Profile};
 use crate::cpu::{MachineType, Tsc};
 use crate::host::Host;
-use crate::node::Node;
+use crate::k8s::node::Node;
 
 const MODELS: [&str; 10] = [
     "Nehalem",

@@ -9,8 +9,8 @@ use crate::baseline::tests::kvm;
 use crate::baseline::{Options, Pool, split};
 use crate::class::VirtualMachineClass;
 use crate::class::status::{NodeIndex, status_of};
-use crate::export::{Subject, Target};
 use crate::host::Host;
+use crate::platform::export::{Subject, Target};
 
 fn planned(hosts: &[Host], max_pools: usize, min_hosts: usize) -> Result<Plan<'_>, TooFewPools> {
     let request = Request {

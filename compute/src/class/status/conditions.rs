@@ -9,7 +9,7 @@ use crate::class::{
     DEFAULT_ANNOTATION, FROZEN_ANNOTATION, VirtualMachineClass,
 };
 use crate::cpu::FeatureSet;
-use crate::node::Obstacle;
+use crate::k8s::node::Obstacle;
 use crate::text::{shortened, some_of};
 
 pub(super) const NO_NODES: &str = "The class has no available node.";

@@ -10,7 +10,7 @@ use crate::class::{ClassSpec, ConditionReason, CpuType, PROFILE_ANNOTATION, Virt
 use crate::cpu::Withheld;
 use crate::cpu::catalog::Catalog;
 use crate::cpu::{Evidence, FeatureSet, HypervisorCaps};
-use crate::node::keys::CPU_VENDOR;
+use crate::k8s::node::keys::CPU_VENDOR;
 use crate::text::some_of;
 
 const EMPTY_POOL: &str = "The discovery pool has no virtualization host with CPU labels.";

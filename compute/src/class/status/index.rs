@@ -9,8 +9,8 @@ use crate::cpu::Arch;
 use crate::cpu::HypervisorCaps;
 use crate::fleet::{Fleet, runs_virt_handler};
 use crate::host::Host;
+use crate::k8s::node::{Node, Obstacle};
 use crate::k8s::{Interner, Toleration};
-use crate::node::{Node, Obstacle};
 
 /// Its nodes should be [interned](Node::intern), so that like ones are judged once.
 #[derive(Debug, Default)]

@@ -9,8 +9,8 @@ use super::node_set::{NAMED, NodeSet, features_of, has_model};
 use crate::class::{ClassSpec, CpuType, InvalidClass, VirtualMachineClass};
 use crate::cpu::INVTSC;
 use crate::cpu::{FeatureSet, HypervisorCaps};
+use crate::k8s::node::{Node, Obstacle};
 use crate::k8s::{Quantity, Requirement, Selector, Toleration};
-use crate::node::{Node, Obstacle};
 use crate::text::some_of;
 
 /// What a class demands of a node.

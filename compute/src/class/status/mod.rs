@@ -10,8 +10,8 @@
 //! use hostcap_compute::cpu::catalog::Catalog;
 //! use hostcap_compute::class::{ClassSpec, Cpu, CpuType, VirtualMachineClass};
 //! use hostcap_compute::class::status::{NodeIndex, status_of};
-//! use hostcap_compute::node::keys::CPU_FEATURE;
-//! use hostcap_compute::node::Node;
+//! use hostcap_compute::k8s::node::keys::CPU_FEATURE;
+//! use hostcap_compute::k8s::node::Node;
 //!
 //! let node = |name, features: &[&str]| {
 //!     Node::new(name, features.iter().map(|f| (CPU_FEATURE.key(f), "true")).collect())

@@ -6,7 +6,7 @@ use super::{Basis, Quorum, QuorumKind, Votes};
 use crate::fleet::Fleet;
 use crate::host::ProxmoxNode;
 use crate::k8s::CephRole;
-use crate::node::Node;
+use crate::k8s::node::Node;
 
 /// The `min_size` of a Ceph pool with the usual three copies.
 const USUAL_MIN_SIZE: u64 = 2;

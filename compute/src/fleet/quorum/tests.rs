@@ -5,7 +5,7 @@ use super::QuorumKind::{CephMonitors, CephOsds, ControlPlane, Etcd, Proxmox};
 use super::*;
 use crate::host::Host;
 use crate::k8s::Pod;
-use crate::node::Node;
+use crate::k8s::node::Node;
 
 fn effects(fleet: &Fleet, down: &'static str) -> Vec<(QuorumKind, QuorumEffect)> {
     let down: Vec<_> = down.split(' ').collect();

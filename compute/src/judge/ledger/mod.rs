@@ -9,7 +9,7 @@ mod room;
 
 use std::sync::Arc;
 
-pub(crate) use inter_pod::{Fences, Tie};
+pub(crate) use inter_pod::{ClosedHosts, Dependency};
 pub(super) use inter_pod::{InterPod, spread_scope};
 use room::{Purpose, Room};
 
@@ -23,7 +23,7 @@ use crate::vm::{Finding, Topic, Vm};
 pub(crate) struct Ledger<'l> {
     pub(crate) room: Room<'l>,
     pub(crate) inter_pod: InterPod<'l>,
-    seats: Vec<Seat>,
+    positions: Vec<Position>,
     /// The nodes that each spread constraint of each VM counts.
     spread_scopes: Vec<Vec<Arc<HostSet>>>,
     /// The pods that run none of the VMs, by their places among the fleet's, each with its host.
@@ -36,14 +36,14 @@ pub(crate) struct Ledger<'l> {
 
 /// Where a VM is, and how it came there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Seat {
+pub(crate) struct Position {
     pub(crate) host: usize,
-    pub(crate) form: Form,
+    pub(crate) state: PodState,
 }
 
 /// A migration or a restart gives a VM a new pod, which may differ from the one that it has now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Form {
+pub(crate) enum PodState {
     AsFound,
     Migrated,
     Restarted,
@@ -125,9 +125,11 @@ impl<'l> Ledger<'l> {
         }
         let hosts = Vec::from_iter(targets.iter().map(|id| judge.hosts.host(id)));
         let room = Room::new(judge.pods, &hosts, &occupancy, memory_percent, &mut gaps);
-        let seat = |resident: &Resident| Seat {
+        let position = |resident: &Resident| Position {
             host: resident.host.unwrap_or_default(),
-            form: resident.host.map_or(Form::Absent, |_| Form::AsFound),
+            state: resident
+                .host
+                .map_or(PodState::Absent, |_| PodState::AsFound),
         };
         let mut interner = Interner::default();
         let scopes = |(vm, resident): (VmId, &Resident)| {
@@ -140,7 +142,7 @@ impl<'l> Ledger<'l> {
             inter_pod.spread_constraints(vm).map(scope).collect()
         };
         Self {
-            seats: occupancy.residents.iter().map(seat).collect(),
+            positions: occupancy.residents.iter().map(position).collect(),
             spread_scopes: occupancy.residents.iter().enumerate().map(scopes).collect(),
             room,
             inter_pod,
@@ -161,22 +163,22 @@ impl<'l> Ledger<'l> {
         self.has_passing_pods || self.room.is_doubtful() || self.inter_pod.is_doubtful()
     }
 
-    pub(crate) fn seat(&self, vm: usize) -> Seat {
-        self.seats[vm]
+    pub(crate) fn position(&self, vm: usize) -> Position {
+        self.positions[vm]
     }
 
     /// Puts a VM somewhere without judging that, and returns where it was.
-    pub(crate) fn reseat(&mut self, vm: usize, to: Seat) -> Seat {
-        let from = std::mem::replace(&mut self.seats[vm], to);
-        for (seat, sign) in [(from, -1), (to, 1)] {
-            self.room.count(vm, seat, sign);
-            self.inter_pod.count(vm, seat, sign);
+    pub(crate) fn reposition(&mut self, vm: usize, to: Position) -> Position {
+        let from = std::mem::replace(&mut self.positions[vm], to);
+        for (position, sign) in [(from, -1), (to, 1)] {
+            self.room.count(vm, position, sign);
+            self.inter_pod.count(vm, position, sign);
         }
         from
     }
 
     /// Where a new pod of a VM may not go now.
-    pub(crate) fn fences(&self, vm: VmId) -> Fences {
+    pub(crate) fn closed_hosts(&self, vm: VmId) -> ClosedHosts {
         let mut scopes = self.spread_scopes[vm].iter();
         let next_scope = |_: &_| {
             scopes
@@ -184,18 +186,19 @@ impl<'l> Ledger<'l> {
                 .map(|it| HostSet::clone(it))
                 .unwrap_or_default()
         };
-        self.inter_pod.fences_within(vm, next_scope)
+        self.inter_pod.closed_hosts_within(vm, next_scope)
     }
 
-    /// Whether a VM with these [fences](Self::fences) may move to a host now.
-    pub(crate) fn admits(&self, vm: VmId, fences: &Fences, host: HostId) -> bool {
-        self.room.fits(vm, host) && !fences.close(host)
+    /// Whether a VM with these [closed hosts](Self::closed_hosts) may move to a host now.
+    pub(crate) fn admits(&self, vm: VmId, closed: &ClosedHosts, host: HostId) -> bool {
+        self.room.fits(vm, host) && !closed.contains(host)
     }
 
     /// All that [`admits`](Self::admits) holds against these hosts.
     pub(crate) fn objections(&self, vm: VmId, hosts: &HostSet) -> Ruling {
         let mut ruling = Ruling::default();
-        self.inter_pod.rule_on(vm, &self.fences(vm), &mut ruling);
+        self.inter_pod
+            .rule_on(vm, &self.closed_hosts(vm), &mut ruling);
         ruling.entries.extend(self.lack_of_room(vm, hosts).entries);
         ruling.map_hosts(|closed| hosts & closed)
     }
@@ -209,7 +212,7 @@ impl<'l> Ledger<'l> {
                     verdict.block(self.room.word(column, amount, purpose))
                 });
             };
-            if self.seats[vm].form == Form::Absent {
+            if self.positions[vm].state == PodState::Absent {
                 let small = full.filter(|host| self.room.size(host, column) < amount);
                 add(&(full - &small), Purpose::Start);
                 add(&small, Purpose::StartOnSmallHost);
@@ -221,12 +224,12 @@ impl<'l> Ledger<'l> {
     }
 
     /// Whether `other`, by leaving its host, would answer one of the objections to `vm` there.
-    pub(crate) fn is_in_the_way(&self, other: VmId, vm: VmId, fences: &Fences) -> bool {
-        let Seat { host, form } = self.seats[other];
-        if fences.close(host) {
-            (fences.broken_on(host)).any(|rule| self.inter_pod.repels(other, form, vm, rule))
+    pub(crate) fn is_in_the_way(&self, other: VmId, vm: VmId, closed: &ClosedHosts) -> bool {
+        let Position { host, state } = self.positions[other];
+        if closed.contains(host) {
+            (closed.broken_on(host)).any(|rule| self.inter_pod.repels(other, state, vm, rule))
         } else {
-            (self.room.lacking(vm, host)).any(|column| self.room.held(other, form, column) > 0)
+            (self.room.lacking(vm, host)).any(|column| self.room.held(other, state, column) > 0)
         }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 use indexmap::IndexSet;
 
-use super::{Form, Occupancy, Resident, Seat};
+use super::{Occupancy, PodState, Position, Resident};
 use crate::host::{Host, Hugepages};
 use crate::judge::rules::capacity::{capacity, numa_hugepages, topic_of};
 use crate::k8s::{Pod, Quantity};
@@ -168,16 +168,16 @@ impl<'l> Room<'l> {
             let Some(host) = resident.host else { continue };
             self.count(
                 vm,
-                Seat {
+                Position {
                     host,
-                    form: Form::AsFound,
+                    state: PodState::AsFound,
                 },
                 1,
             );
             for &(column, most) in &self.loads[self.load_of_vm[vm]].migrated {
                 if self.columns[column].has_uncertain_users() {
                     self.gain_on_return[host * width + column] +=
-                        most - self.held(vm, Form::AsFound, column);
+                        most - self.held(vm, PodState::AsFound, column);
                 }
             }
         }
@@ -309,10 +309,10 @@ impl<'l> Room<'l> {
         }
     }
 
-    /// With a sign of 1 a VM takes its seat, and with -1 leaves it.
-    pub(super) fn count(&mut self, vm: usize, seat: Seat, sign: i32) {
-        for (column, amount) in self.loads[self.load_of_vm[vm]].in_form(seat.form) {
-            self.free[seat.host * self.columns.len() + column] -= i128::from(sign) * amount;
+    /// With a sign of 1 a VM takes its position, and with -1 leaves it.
+    pub(super) fn count(&mut self, vm: usize, position: Position, sign: i32) {
+        for (column, amount) in self.loads[self.load_of_vm[vm]].in_state(position.state) {
+            self.free[position.host * self.columns.len() + column] -= i128::from(sign) * amount;
         }
     }
 
@@ -341,8 +341,8 @@ impl<'l> Room<'l> {
         &self.loads[self.load_of_vm[vm]].needs
     }
 
-    pub(crate) fn held(&self, vm: usize, form: Form, column: usize) -> i128 {
-        let mut amounts = self.loads[self.load_of_vm[vm]].in_form(form).iter();
+    pub(crate) fn held(&self, vm: usize, state: PodState, column: usize) -> i128 {
+        let mut amounts = self.loads[self.load_of_vm[vm]].in_state(state).iter();
         amounts
             .find(|(at, _)| *at == column)
             .map_or(0, |(_, amount)| *amount)
@@ -362,7 +362,7 @@ impl<'l> Room<'l> {
         self.free[cell] + self.gain_on_return[cell].max(0) + self.uncounted[cell]
     }
 
-    /// Whether a VM that has no seat would fit a host with the size of its next start.
+    /// Whether a VM that has no position would fit a host with the size of its next start.
     pub(crate) fn fits_restarted(&self, vm: usize, host: usize) -> bool {
         let mut amounts = self.loads[self.load_of_vm[vm]].restarted.iter();
         amounts.all(|&(column, amount)| self.free(host, column) >= amount)
@@ -372,7 +372,7 @@ impl<'l> Room<'l> {
     pub(crate) fn has_outgrown(&self, vm: usize, host: usize) -> bool {
         let mut amounts = self.loads[self.load_of_vm[vm]].restarted.iter();
         amounts.any(|&(column, amount)| {
-            amount > self.held(vm, Form::Migrated, column) && self.free(host, column) < 0
+            amount > self.held(vm, PodState::Migrated, column) && self.free(host, column) < 0
         })
     }
 
@@ -457,12 +457,12 @@ impl<'l> Room<'l> {
 }
 
 impl Load<'_> {
-    fn in_form(&self, form: Form) -> &[(usize, i128)] {
-        match form {
-            Form::AsFound => &self.as_found,
-            Form::Migrated => &self.migrated,
-            Form::Restarted => &self.restarted,
-            Form::Absent => &[],
+    fn in_state(&self, state: PodState) -> &[(usize, i128)] {
+        match state {
+            PodState::AsFound => &self.as_found,
+            PodState::Migrated => &self.migrated,
+            PodState::Restarted => &self.restarted,
+            PodState::Absent => &[],
         }
     }
 }

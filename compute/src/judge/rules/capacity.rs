@@ -2,7 +2,7 @@
 
 use crate::host::{Host, Hugepages, Source};
 use crate::k8s::Quantity;
-use crate::node::keys;
+use crate::k8s::node::keys;
 use crate::vm::{Change, Finding, GuestDemands, Remedy, Resource, Topic, Verdict};
 
 /// The kubelet's default for `maxPods`.

@@ -4,8 +4,8 @@ use crate::cpu::catalog::is_obsolete;
 use crate::host::Host;
 use crate::judge::{HostId, HostIndex};
 use crate::k8s::Toleration;
-use crate::node::Obstacle;
-use crate::node::keys::{self, Prefix};
+use crate::k8s::node::Obstacle;
+use crate::k8s::node::keys::{self, Prefix};
 use crate::text::some_of;
 use crate::vm::{Answer, Change, Clock, Finding, GuestDemands, NodeRule, Remedy, Topic, Verdict};
 

@@ -172,7 +172,7 @@ impl KubeVirt {
         stated(&self.status.phase).is_some()
     }
 
-    pub(super) fn set_cpu_model(&mut self, model: &str) {
+    pub(crate) fn set_cpu_model(&mut self, model: &str) {
         self.spec.configuration.cpu_model = Some(model.to_owned());
     }
 

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::cpu::catalog::{Catalog, Model};
 use crate::cpu::{FeatureSet, defences, protects_against};
-use crate::node::keys;
+use crate::k8s::node::keys;
 use crate::platform::writer::{Definition, Writer, Written, yaml};
 use crate::text::some_of;
 
@@ -17,7 +17,7 @@ const COST_OF_UNWANTED: usize = 4;
 /// The best of `models` to be used bare, with no feature added or turned off: of those that
 /// defend against the most attacks, the richest, less a cost for its `unwanted` features. Of equals
 /// it is one whose name has no version.
-pub(super) fn best_default<'a>(
+pub(crate) fn best_default<'a>(
     catalog: &Catalog,
     models: impl IntoIterator<Item = &'a Model>,
     unwanted: impl Fn(&Model) -> FeatureSet,

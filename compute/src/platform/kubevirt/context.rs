@@ -25,7 +25,7 @@ use crate::vm::{Finding, Verdict};
 /// instancetypes, preferences, volumes and networks. The default is a cluster that has none of them.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ClusterContext {
-    pub(super) kubevirt: KubeVirt,
+    pub(crate) kubevirt: KubeVirt,
     has_config: bool,
     pub(super) cluster_instancetypes: ByName<Box<InstancetypeSpec>>,
     pub(super) instancetypes: ByName<Box<InstancetypeSpec>>,

@@ -8,7 +8,7 @@ use super::rules::KUBEVIRT;
 use super::selectors::{copied_from_source, node_rules};
 use super::wire::Dialect;
 use crate::cpu::INVTSC;
-use crate::node::keys;
+use crate::k8s::node::keys;
 use crate::platform::ObjectKind;
 use crate::text::some_of;
 use crate::vm::{

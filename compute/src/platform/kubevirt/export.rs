@@ -8,8 +8,8 @@ use crate::baseline::BaseUse;
 use crate::class::status::pinned;
 use crate::class::{ClassSpec, CpuModel, CpuSpec, CpuType, FROZEN_ANNOTATION, VirtualMachineClass};
 use crate::cpu::Arch;
+use crate::k8s::node::keys;
 use crate::k8s::{Selector, SelectorKind, check_key};
-use crate::node::keys;
 use crate::platform::writer::{Definition, Spec, Template, Writer, Written, yaml};
 
 #[derive(Serialize)]

@@ -83,6 +83,9 @@ mod tests {
         context.deny(ObjectKind::DeckhouseMigration);
         assert!(context.is_denied(ObjectKind::Migration));
         let remedy = &context.gaps()[0].remedy;
-        assert!(remedy.contains("migrations.internal.virtualization.deckhouse.io"), "{remedy}");
+        assert!(
+            remedy.contains("migrations.internal.virtualization.deckhouse.io"),
+            "{remedy}"
+        );
     }
 }

@@ -14,7 +14,7 @@ use super::spec::{HOST_MODEL, HOST_PASSTHROUGH, Machine};
 use super::wire::Dialect;
 use super::{CpuFeature, InstanceSpec, PreferenceSpec, VirtualMachine, VirtualMachineInstance};
 use crate::cpu::Arch;
-use crate::node::keys;
+use crate::k8s::node::keys;
 use crate::platform::ObjectKind;
 use crate::text::some_of;
 use crate::vm::FeaturePolicy;

@@ -6,7 +6,7 @@ use super::launch::Launch;
 use super::spec::EvictionStrategy;
 use super::volumes::GIVE_VOLUMES;
 use super::wire::Dialect;
-use crate::node::keys;
+use crate::k8s::node::keys;
 use crate::platform::ObjectKind;
 use crate::vm::{Demands, Encryption, Eviction, Finding, NodeRule, Remedy, Topic};
 

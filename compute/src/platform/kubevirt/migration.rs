@@ -6,8 +6,8 @@ use serde::Deserialize;
 
 use super::fields::ObjectName;
 use super::wire::MigrationState;
+use crate::k8s::node::keys;
 use crate::k8s::null_as_empty;
-use crate::node::keys;
 
 /// A VirtualMachineInstanceMigration.
 #[derive(Clone, Debug, PartialEq, Deserialize)]

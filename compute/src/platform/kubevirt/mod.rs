@@ -13,7 +13,6 @@ mod fields;
 mod gaps;
 mod instancetype;
 mod launch;
-mod levelling;
 mod matcher;
 mod migratable;
 mod migration;
@@ -31,33 +30,29 @@ mod strange_fields;
 #[cfg(test)]
 mod tests;
 mod unread;
-mod vm_set;
 mod volumes;
 mod wire;
 mod wrappers;
 
 pub use attachments::{DataSource, NetworkAttachment, PersistentVolume, VolumeClaim};
 use class::APPLIED_ANNOTATION;
-pub use class::{
-    AdoptOptions, AdoptionPlan, AdoptionSummary, Assignment, CLASS_LABEL, Edit, NextStep, NodeRoom,
-    Refusal, Rendered, RequestChange, VmAdoption, VmManifest, default_class,
-};
+pub(crate) use class::{Additions, ClassCpu, Conflicts, read_vm};
+pub use class::{Assignment, CLASS_LABEL, Edit, Refusal, RequestChange, VmManifest, default_class};
 pub use config::KubeVirt;
 pub use context::{ClusterContext, ContextObject};
 pub(crate) use deckhouse::DeckhouseVm;
 pub use instancetype::{Instancetype, InstancetypeSpec};
-pub use levelling::{Levelling, ModelCandidate};
 pub use matcher::ExpandError;
 pub use migration::Migration;
 pub use packed::PackedInstance;
-pub(crate) use pairing::Objects;
 pub use pairing::Running;
+pub(crate) use pairing::{Objects, Pairing};
 pub use preference::{Preference, PreferenceSpec};
+pub(crate) use restart::{CpuChange, NextSpec};
 pub use revision::Revision;
-use spec::CpuFeature;
 pub use spec::InstanceSpec;
+pub(crate) use spec::{CpuFeature, HOST_MODEL};
 pub use unread::Unread;
-pub use vm_set::VmSet;
 pub(crate) use wrappers::{OpenShiftTemplate, Pool, ReplicaSet, WrappedVm};
 
 pub use wire::{VirtualMachine, VirtualMachineInstance};

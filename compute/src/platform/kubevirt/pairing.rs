@@ -32,7 +32,7 @@ pub struct Running<'d> {
 }
 
 /// Which instance and which pod belong to a VM. Objects of one VM have one name.
-pub(super) struct Pairing<'d> {
+pub(crate) struct Pairing<'d> {
     instances: HashMap<String, &'d VirtualMachineInstance>,
     launchers: Launchers<'d>,
 }
@@ -56,7 +56,7 @@ impl VirtualMachineInstance {
 
 impl<'d> Pairing<'d> {
     /// Of two instances with one name, one that is on a node counts.
-    pub(super) fn new(
+    pub(crate) fn new(
         instances: impl IntoIterator<Item = &'d VirtualMachineInstance>,
         pods: impl IntoIterator<Item = &'d Pod>,
     ) -> Self {
@@ -73,12 +73,12 @@ impl<'d> Pairing<'d> {
     }
 
     /// The VM's instance, if that is on a node.
-    pub(super) fn running(&self, vm: &VirtualMachine) -> Option<Running<'d>> {
+    pub(crate) fn running(&self, vm: &VirtualMachine) -> Option<Running<'d>> {
         self.on_its_node(self.instances.get(&vm.metadata.qualified_name())?)
     }
 
     /// The instances that are on a node, sorted by name.
-    pub(super) fn all_running(&self) -> Vec<Running<'d>> {
+    pub(crate) fn all_running(&self) -> Vec<Running<'d>> {
         let mut instances = Vec::from_iter(&self.instances);
         instances.sort_unstable_by_key(|(name, _)| *name);
         instances

@@ -14,8 +14,8 @@ use super::wire::Dialect;
 use super::{APPLIED_ANNOTATION, InstanceSpec, VirtualMachine, VirtualMachineInstance};
 use crate::baseline::GuestSystem;
 use crate::fleet::Assumed;
+use crate::k8s::node::keys::{self, Prefix};
 use crate::k8s::{Metadata, Pod, PodProfile};
-use crate::node::keys::{self, Prefix};
 use crate::platform::ObjectKind;
 use crate::vm::{
     Clock, Demands, Finding, Kind, Manager, NodeRule, Origin, Resource, Topic, Unstoppable, Vm,

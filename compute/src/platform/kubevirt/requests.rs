@@ -10,7 +10,7 @@ use super::spec::Amounts;
 use super::{ClusterContext, InstanceSpec};
 use crate::cpu::Arch;
 use crate::k8s::Quantity;
-use crate::node::keys;
+use crate::k8s::node::keys;
 use crate::vm::{Resource, Resources};
 
 const MIB: u64 = 1 << 20;

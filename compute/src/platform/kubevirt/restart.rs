@@ -8,7 +8,7 @@ use crate::vm::FeaturePolicy;
 
 /// The spec of a VM's next start, as far as it is known.
 #[derive(Clone, Copy)]
-pub(super) enum NextSpec<'s> {
+pub(crate) enum NextSpec<'s> {
     /// With all that its instancetype, its preference and the defaults give it.
     Expanded(&'s InstanceSpec),
     /// An object that is not at hand may add to it, so only what it states counts.
@@ -17,7 +17,7 @@ pub(super) enum NextSpec<'s> {
 
 /// A change that no live update makes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum CpuChange<'s> {
+pub(crate) enum CpuChange<'s> {
     Model { from: &'s str, to: &'s str },
     Features,
     Machine,
@@ -25,13 +25,13 @@ pub(super) enum CpuChange<'s> {
 
 impl InstanceSpec {
     /// The change that a restart would make to this running instance's model.
-    pub(super) fn model_change<'s>(&'s self, to: &'s str) -> Option<CpuChange<'s>> {
+    pub(crate) fn model_change<'s>(&'s self, to: &'s str) -> Option<CpuChange<'s>> {
         let from = self.effective_model();
         (from != to).then_some(CpuChange::Model { from, to })
     }
 
     /// The greatest change that only a restart would make to this running instance's CPU.
-    pub(super) fn cpu_change<'s>(&'s self, next: NextSpec<'s>) -> Option<CpuChange<'s>> {
+    pub(crate) fn cpu_change<'s>(&'s self, next: NextSpec<'s>) -> Option<CpuChange<'s>> {
         let has = self.policies();
         let (model, keeps_features, keeps_machine) = match next {
             NextSpec::Expanded(next) => (

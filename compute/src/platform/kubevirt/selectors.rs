@@ -2,7 +2,7 @@
 
 use super::InstanceSpec;
 use super::config::Configuration;
-use crate::node::keys::{self, Prefix};
+use crate::k8s::node::keys::{self, Prefix};
 use crate::vm::{FeaturePolicy, NodeRule};
 
 /// The enlightenments whose labels a pod selects under the feature gate `HypervStrictCheck`.

@@ -13,7 +13,7 @@ use crate::k8s::{
 };
 use crate::vm::FeaturePolicy;
 
-pub(super) const HOST_MODEL: &str = "host-model";
+pub(crate) const HOST_MODEL: &str = "host-model";
 pub(super) const HOST_PASSTHROUGH: &str = "host-passthrough";
 
 /// `spec` of a VirtualMachineInstance, which is also `spec.template.spec` of a VirtualMachine.
@@ -437,7 +437,7 @@ impl InstanceSpec {
         }
     }
 
-    pub(super) fn has_cpu_of(&self, other: &Self) -> bool {
+    pub(crate) fn has_cpu_of(&self, other: &Self) -> bool {
         self.cpu_model() == other.cpu_model() && self.cpu_features() == other.cpu_features()
     }
 

@@ -42,7 +42,7 @@ pub(super) struct VirtualMachineSpec {
     pub(super) template: Template,
     pub(super) instancetype: Option<Matcher>,
     pub(super) preference: Option<Matcher>,
-    pub(super) running: Option<bool>,
+    pub(crate) running: Option<bool>,
     pub(super) run_strategy: Option<String>,
     #[serde(default, deserialize_with = "null_as_empty")]
     pub(super) data_volume_templates: Box<[DataVolumeTemplate]>,

@@ -139,11 +139,7 @@ fn a_report_reads_back_as_it_was_written() {
 }
 
 /// Each piece's line and text.
-fn pieces(
-    text: &str,
-    syntax: Syntax,
-    batch_bytes: usize,
-) -> Result<Vec<(usize, String)>, String> {
+fn pieces(text: &str, syntax: Syntax, batch_bytes: usize) -> Result<Vec<(usize, String)>, String> {
     let mut all = Vec::new();
     let take = |pieces: &[Piece]| {
         for piece in pieces {
@@ -196,8 +192,7 @@ proptest! {
     #[test]
     fn cuts_do_not_depend_on_how_the_bytes_arrive((syntax, bytes) in streamed(), batch in 1..300_usize) {
         let text = String::from_utf8_lossy(&bytes);
-        let in_batches = pieces(&text, syntax, batch, false);
-        prop_assert_eq!(&pieces(&text, syntax, batch, true), &in_batches);
-        prop_assert_eq!(in_batches.ok(), pieces(&text, syntax, 1 << 20, false).ok());
+        let in_batches = pieces(&text, syntax, batch);
+        prop_assert_eq!(in_batches.ok(), pieces(&text, syntax, 1 << 20).ok());
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::{PlannedMove, Script, Tool, WrongTool, quoted};
-use crate::node::keys;
+use crate::k8s::node::keys;
 use crate::vm::Vm;
 
 /// The label by which `kubectl` picks the objects of one step, as in `3-1` for wave 3, step 1.

@@ -354,7 +354,7 @@ fn a_host_is_drainable_or_not_only_where_exhaustive_search_agrees() {
 /// The search hides a wrong proof on a small fleet, so this asks the proofs alone.
 #[test]
 fn no_proof_holds_where_a_plan_exists() {
-    use crate::analysis::drain::{Roster, Site};
+    use crate::analysis::drain::{DrainScope, Simulation};
     let worlds = prop_oneof![world(2..5, 2..8), world_with_options()];
     for_worlds(1200, worlds, [30], |world| {
         let world = World {
@@ -364,16 +364,16 @@ fn no_proof_holds_where_a_plan_exists() {
         let inputs = world.inputs();
         let fleet = inputs.fleet();
         let drained = inputs.options.hosts.iter().map(String::as_str).collect();
-        let roster = Roster::new(&fleet, &inputs.vms, &drained, None);
-        let mut site = Site::new(&fleet, &roster, &[], 100);
+        let scope = DrainScope::new(&fleet, &inputs.vms, &drained, None);
+        let mut simulation = Simulation::new(&fleet, &scope, &[], 100);
         let pinned = (0..world.vms.len()).filter(|vm| world.vms[*vm].is_pinned);
-        site.prepare_for_waves(&fleet, &pinned.collect(), world.shuts_down_stuck);
-        let homes = roster.vms.iter().enumerate().filter_map(|(vm, (_, host))| {
-            Some((vm, [host.filter(|it| roster.drained.contains(it))?]))
+        simulation.prepare_for_waves(&fleet, &pinned.collect(), world.shuts_down_stuck);
+        let homes = scope.vms.iter().enumerate().filter_map(|(vm, (_, host))| {
+            Some((vm, [host.filter(|it| scope.drained.contains(it))?]))
         });
         let homes: Vec<_> = homes.collect();
         let homes = Vec::from_iter(homes.iter().map(|(vm, host)| (*vm, &host[..])));
-        let is_proven = !site.prove(&homes).is_empty();
+        let is_proven = !simulation.prove(&homes).is_empty();
         assert!(!(is_proven && world.has_plan()));
         [is_proven]
     });

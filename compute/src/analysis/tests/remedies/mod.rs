@@ -18,10 +18,10 @@ use crate::analysis::CheckOptions;
 use crate::baseline::tests::kvm;
 use crate::baseline::{Options, Pool};
 use crate::cpu::{FeatureSet, HostModel, INVTSC};
-use crate::export::{Subject, Target};
 use crate::fleet::{Assumed, Fleet};
 use crate::host::Host;
 use crate::k8s::Quantity;
+use crate::platform::export::{Subject, Target};
 use crate::vm::{Action, Answer, Change, Edit, Finding, Origin, Remedy};
 
 const CASES_PER_FORMAT: usize = 600;

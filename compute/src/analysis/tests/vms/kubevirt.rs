@@ -62,7 +62,7 @@ fn selectors_taints_and_cordons_place_a_vm() {
     nodes[0].cordoned = true;
     nodes[3].taints =
         serde_json::from_value(json!([{"key": "gpu", "effect": "NoSchedule"}])).unwrap();
-    let mut hosts = nodes.map(crate::node::Node::into_host).to_vec();
+    let mut hosts = nodes.map(crate::k8s::node::Node::into_host).to_vec();
     hosts.push(kvm("capture", "Haswell", ""));
     let in_zone = vm(json!({"nodeSelector": {"zone": "a"}}));
     assert_eq!(starts(&in_zone, &hosts), "fit");

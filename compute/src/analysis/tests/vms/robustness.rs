@@ -7,7 +7,7 @@ use super::*;
 use crate::analysis::tests::catalog;
 use crate::analysis::tests::fleet::{fleet, options};
 use crate::baseline::{Pool, split};
-use crate::export::{Subject, Target};
+use crate::platform::export::{Subject, Target};
 
 const SAMPLES: [&str; 3] = [
     include_str!("../../../../../fixtures/vms/db.xml"),

@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use super::*;
 use crate::baseline::tests::kvm;
 use crate::class::{FROZEN_ANNOTATION, PROFILE_ANNOTATION};
-use crate::labels::{LabelOptions, kubevirt_labels};
-use crate::node::{Node, keys};
+use crate::host::labels::{LabelOptions, kubevirt_labels};
+use crate::k8s::node::{Node, keys};
 
 const NOW: &str = "2026-01-01T00:00:00Z";
 

@@ -5,8 +5,8 @@ use std::slice;
 use foldhash::HashMap;
 
 use super::counters::{Counter, Doubt, Matcher};
-use super::{InterPod, Role, Rule, RuleKind, Standing};
-use crate::judge::ledger::{Form, Occupancy, Resident, Seat};
+use super::{InterPod, Role, Rule, RuleKind, VmRules};
+use crate::judge::ledger::{Occupancy, PodState, Position, Resident};
 use crate::judge::rules::placement::rules_from_source;
 use crate::judge::{HostId, HostIndex, HostSet, Judge};
 use crate::k8s::{PodProfile, PodTerm, SpreadConstraint};
@@ -96,7 +96,7 @@ impl<'l> InterPod<'l> {
             let (as_found, _) = builder.counters_of(resident.present_pod(), false);
             let (on_target, shunned_by) = builder.counters_of(resident.next_pod(), false);
             rules.extend(shunned_by);
-            builder.built.vms.push(Standing {
+            builder.built.vms.push(VmRules {
                 rules,
                 as_found,
                 on_target,
@@ -104,9 +104,9 @@ impl<'l> InterPod<'l> {
             if let Some(host) = resident.host {
                 builder.built.count(
                     vm,
-                    Seat {
+                    Position {
                         host,
-                        form: Form::AsFound,
+                        state: PodState::AsFound,
                     },
                     1,
                 );

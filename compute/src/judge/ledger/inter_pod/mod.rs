@@ -10,11 +10,11 @@ pub(in crate::judge) use build::spread_scope;
 use counters::{Counter, Doubt, Matcher};
 use foldhash::HashMap;
 
-use super::{Form, Seat};
+use super::{PodState, Position};
 use crate::judge::HostSet;
 use crate::judge::ruling::Ruling;
+use crate::k8s::node::keys;
 use crate::k8s::{Pod, PodTerm, SpreadConstraint};
-use crate::node::keys;
 use crate::vm::{Finding, Topic, Verdict};
 
 /// Running counts of the pods that any rule is about, so that no question walks over all pods.
@@ -22,7 +22,7 @@ pub(crate) struct InterPod<'l> {
     nodes: HostSet,
     counters: Vec<Counter>,
     matcher: Matcher<'l, (Role<'l>, usize)>,
-    vms: Vec<Standing<'l>>,
+    vms: Vec<VmRules<'l>>,
     cordoned: HostSet,
     /// Each migration selects its target by name. A rule must then hold both with and without that.
     pub(crate) names_targets: bool,
@@ -39,7 +39,7 @@ enum Role<'l> {
 }
 
 /// The rules that a VM is held to, and the counters that count it.
-struct Standing<'l> {
+struct VmRules<'l> {
     rules: Vec<Rule<'l>>,
     as_found: Vec<usize>,
     on_target: Vec<usize>,
@@ -67,16 +67,16 @@ enum RuleKind<'l> {
 
 /// The nodes that each of a VM's rules closes at one moment, with the number of the rule.
 #[derive(Clone, Default)]
-pub(crate) struct Fences(Vec<(usize, HostSet)>);
+pub(crate) struct ClosedHosts(Vec<(usize, HostSet)>);
 
 /// A counter in one domain, or with `None` in all. Moves that share one are not independent.
-pub(crate) type Tie = (usize, Option<usize>);
+pub(crate) type Dependency = (usize, Option<usize>);
 
 impl InterPod<'_> {
-    /// With a sign of 1 a VM takes its seat, and with -1 leaves it.
-    pub(super) fn count(&mut self, vm: usize, seat: Seat, sign: i32) {
-        for &counter in self.vms[vm].counters(seat.form) {
-            self.counters[counter].add(seat.host, sign);
+    /// With a sign of 1 a VM takes its position, and with -1 leaves it.
+    pub(super) fn count(&mut self, vm: usize, position: Position, sign: i32) {
+        for &counter in self.vms[vm].counters(position.state) {
+            self.counters[counter].add(position.host, sign);
         }
     }
 
@@ -124,11 +124,11 @@ impl InterPod<'_> {
 
     /// Where a new pod of the VM may not go now. `scope_of` gives the nodes that each of its spread
     /// constraints counts.
-    pub(in crate::judge) fn fences_within(
+    pub(in crate::judge) fn closed_hosts_within(
         &self,
         vm: usize,
         mut scope_of: impl FnMut(&SpreadConstraint) -> HostSet,
-    ) -> Fences {
+    ) -> ClosedHosts {
         let rules = &self.vms[vm].rules;
         let is_first = || {
             let mut sought = rules
@@ -139,7 +139,7 @@ impl InterPod<'_> {
                 counter.in_domain.is_empty() && counter.doubt.is_none()
             })
         };
-        let fence = |rule: &Rule| {
+        let closed_by = |rule: &Rule| {
             let counter = &self.counters[rule.counter];
             let occupied = || counter.nodes_of(counter.in_domain.keys().copied());
             match rule.kind {
@@ -159,15 +159,15 @@ impl InterPod<'_> {
                     let keyless = spreads.map(|it| &self.counters[it.counter].domains.unlabelled);
                     let scope = keyless.fold(scope_of(constraint), |scope, nodes| scope - nodes);
                     let most = i64::from(constraint.max_skew) - i64::from(counts_itself);
-                    self.spread_fence(counter, constraint, scope, most)
+                    self.closed_by_spread(counter, constraint, scope, most)
                 }
             }
         };
-        Fences(rules.iter().map(fence).enumerate().collect())
+        ClosedHosts(rules.iter().map(closed_by).enumerate().collect())
     }
 
     /// Closes the domains that have over `most` pods more than the emptiest.
-    fn spread_fence(
+    fn closed_by_spread(
         &self,
         counter: &Counter,
         constraint: &SpreadConstraint,
@@ -206,48 +206,48 @@ impl InterPod<'_> {
             ))
     }
 
-    /// Adds a finding for each of a VM's fences.
-    pub(in crate::judge) fn rule_on(&self, vm: usize, fences: &Fences, ruling: &mut Ruling) {
-        let (rules, mut closed) = (&self.vms[vm].rules, HostSet::default());
-        for (at, nodes) in &fences.0 {
+    /// Adds a finding for each rule of a VM that closes a host.
+    pub(in crate::judge) fn rule_on(&self, vm: usize, closed: &ClosedHosts, ruling: &mut Ruling) {
+        let (rules, mut certain) = (&self.vms[vm].rules, HostSet::default());
+        for (at, nodes) in &closed.0 {
             // Replicas that avoid each other break the same rule from both sides.
             let mirrors =
                 |own: &Rule| matches!(own.kind, RuleKind::Avoids) && own.term == rules[*at].term;
             let is_mutual =
                 matches!(rules[*at].kind, RuleKind::IsShunned) && rules.iter().any(mirrors);
             let worded = if is_mutual {
-                nodes - &closed
+                nodes - &certain
             } else {
                 nodes.clone()
             };
             ruling.add(&worded, |_, verdict| self.word(&rules[*at], verdict));
             if self.counters[rules[*at].counter].doubt.is_none() {
-                closed |= nodes;
+                certain |= nodes;
             }
         }
     }
 
     /// Whether `other` is one of the pods that a rule of `vm` wants fewer of.
-    pub(super) fn repels(&self, other: usize, form: Form, vm: usize, rule: usize) -> bool {
+    pub(super) fn repels(&self, other: usize, state: PodState, vm: usize, rule: usize) -> bool {
         let rule = &self.vms[vm].rules[rule];
         !matches!(rule.kind, RuleKind::Seeks { .. })
-            && self.vms[other].counters(form).contains(&rule.counter)
+            && self.vms[other].counters(state).contains(&rule.counter)
     }
 
-    /// What a VM changes for later moves when it leaves a seat. An arrival only adds to what
+    /// What a VM changes for later moves when it leaves a position. An arrival only adds to what
     /// anti-affinity forbids, so it never has to come first for that.
-    pub(crate) fn ties_released(&self, vm: usize, from: Seat) -> Vec<Tie> {
-        let standing = &self.vms[vm];
-        let left = standing
-            .counters(from.form)
+    pub(crate) fn dependencies_released(&self, vm: usize, from: Position) -> Vec<Dependency> {
+        let own = &self.vms[vm];
+        let left = own
+            .counters(from.state)
             .iter()
-            .map(|counter| self.tie(*counter, from.host));
-        let counted = standing
-            .counters(from.form)
+            .map(|counter| self.dependency(*counter, from.host));
+        let counted = own
+            .counters(from.state)
             .iter()
-            .chain(&standing.on_target)
+            .chain(&own.on_target)
             .copied();
-        let read = standing
+        let read = own
             .rules
             .iter()
             .filter(|rule| !rule.keeps_apart())
@@ -258,25 +258,22 @@ impl InterPod<'_> {
 
     /// What earlier moves must be done with before a VM moves to a node. `ordered` are the
     /// [counters of affinity and spread](Self::ordered_counters).
-    pub(crate) fn ties_awaited(
+    pub(crate) fn dependencies_awaited(
         &self,
         vm: usize,
-        from: Seat,
+        from: Position,
         node: usize,
         ordered: &BTreeSet<usize>,
-    ) -> Vec<Tie> {
-        let standing = &self.vms[vm];
-        let apart = standing.rules.iter().filter(|rule| rule.keeps_apart());
-        let touched = standing
-            .counters(from.form)
-            .iter()
-            .chain(&standing.on_target);
-        let touched = touched.chain(standing.rules.iter().map(|rule| &rule.counter));
+    ) -> Vec<Dependency> {
+        let own = &self.vms[vm];
+        let apart = own.rules.iter().filter(|rule| rule.keeps_apart());
+        let touched = own.counters(from.state).iter().chain(&own.on_target);
+        let touched = touched.chain(own.rules.iter().map(|rule| &rule.counter));
         let touched = touched
             .filter(|counter| ordered.contains(counter))
             .map(|counter| (*counter, None));
         apart
-            .map(|rule| self.tie(rule.counter, node))
+            .map(|rule| self.dependency(rule.counter, node))
             .chain(touched)
             .collect()
     }
@@ -290,7 +287,7 @@ impl InterPod<'_> {
             .collect()
     }
 
-    fn tie(&self, counter: usize, node: usize) -> Tie {
+    fn dependency(&self, counter: usize, node: usize) -> Dependency {
         let domain = self.counters[counter].domains.domain_of(node);
         (counter, Some(domain.unwrap_or(usize::MAX)))
     }
@@ -321,14 +318,14 @@ impl InterPod<'_> {
     }
 
     /// The counters that count a VM and that it avoids. No two VMs of one share a domain.
-    pub(crate) fn cliques_of(&self, vm: usize) -> impl Iterator<Item = usize> {
-        let standing = &self.vms[vm];
-        let avoided = standing
+    pub(crate) fn mutually_avoided_counters(&self, vm: usize) -> impl Iterator<Item = usize> {
+        let own = &self.vms[vm];
+        let avoided = own
             .rules
             .iter()
             .filter(|rule| matches!(rule.kind, RuleKind::Avoids));
         avoided.map(|rule| rule.counter).filter(|counter| {
-            standing.as_found.contains(counter) && self.counters[*counter].doubt.is_none()
+            own.as_found.contains(counter) && self.counters[*counter].doubt.is_none()
         })
     }
 
@@ -393,12 +390,12 @@ impl InterPod<'_> {
     }
 }
 
-impl Standing<'_> {
-    fn counters(&self, form: Form) -> &[usize] {
-        match form {
-            Form::AsFound => &self.as_found,
-            Form::Migrated | Form::Restarted => &self.on_target,
-            Form::Absent => &[],
+impl VmRules<'_> {
+    fn counters(&self, state: PodState) -> &[usize] {
+        match state {
+            PodState::AsFound => &self.as_found,
+            PodState::Migrated | PodState::Restarted => &self.on_target,
+            PodState::Absent => &[],
         }
     }
 }
@@ -413,23 +410,23 @@ impl Rule<'_> {
     }
 }
 
-impl Fences {
+impl ClosedHosts {
     /// The rules that a node breaks.
     pub(super) fn broken_on(&self, node: usize) -> impl Iterator<Item = usize> {
         let closing = self.0.iter().filter(move |(_, nodes)| nodes.contains(node));
         closing.map(|(rule, _)| *rule)
     }
 
-    pub(crate) fn close(&self, node: usize) -> bool {
+    pub(crate) fn contains(&self, node: usize) -> bool {
         self.broken_on(node).next().is_some()
     }
 
-    /// Those of `hosts` that no fence closes.
+    /// Those of `hosts` that no rule closes.
     pub(crate) fn open_among(&self, hosts: HostSet) -> HostSet {
         self.0.iter().fold(hosts, |open, (_, closed)| open - closed)
     }
 
-    /// Keeps the fences of some rules.
+    /// Keeps what some of the rules close.
     pub(crate) fn retain(&mut self, keep: impl Fn(usize) -> bool) {
         self.0.retain(|(rule, _)| keep(*rule));
     }

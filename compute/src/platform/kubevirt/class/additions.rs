@@ -20,21 +20,21 @@ use crate::platform::kubevirt::{ClusterContext, ExpandError, InstanceSpec, Virtu
 use crate::vm::{FeaturePolicy, Finding, Remedy, Topic};
 
 /// A class's CPU as KubeVirt takes it.
-pub(super) struct ClassCpu<'a> {
+pub(crate) struct ClassCpu<'a> {
     model: &'a str,
     features: BTreeMap<FeaturePolicy, FeatureSet>,
 }
 
 /// The additions of one class to one VM, while they are worked out.
-pub(super) struct Additions<'a> {
+pub(crate) struct Additions<'a> {
     /// The VM without any class.
     own: &'a VirtualMachine,
     context: &'a ClusterContext,
     /// What the template and the instancetype give together.
     expanded: Result<InstanceSpec, ExpandError>,
-    pub(super) applied: Applied,
+    pub(crate) applied: Applied,
     /// Each of these refuses the VM.
-    pub(super) conflicts: Vec<Finding>,
+    pub(crate) conflicts: Vec<Finding>,
     /// What the class has against the VM's size.
     pub(super) size_problems: Vec<Finding>,
     /// The size is one that the class limits, and the instancetype that gives it is missing.
@@ -43,7 +43,7 @@ pub(super) struct Additions<'a> {
 }
 
 impl<'a> ClassCpu<'a> {
-    pub(super) fn of(
+    pub(crate) fn of(
         class: &'a VirtualMachineClass,
         spec: &'a ClassSpec,
         catalog: &Catalog,
@@ -100,7 +100,7 @@ impl<'a> ClassCpu<'a> {
 }
 
 impl<'a> Additions<'a> {
-    pub(super) fn new(own: &'a VirtualMachine, class: &str, context: &'a ClusterContext) -> Self {
+    pub(crate) fn new(own: &'a VirtualMachine, class: &str, context: &'a ClusterContext) -> Self {
         Self {
             own,
             context,
@@ -119,7 +119,7 @@ impl<'a> Additions<'a> {
         }
     }
 
-    pub(super) fn add_cpu(&mut self, cpu: ClassCpu) {
+    pub(crate) fn add_cpu(&mut self, cpu: ClassCpu) {
         self.add_model(cpu.model);
         let own = self.own.template().cpu_features();
         for (policy, given) in cpu.features {
@@ -176,7 +176,7 @@ impl<'a> Additions<'a> {
         }
     }
 
-    pub(super) fn add_placement(&mut self, class: &ClassSpec) {
+    pub(crate) fn add_placement(&mut self, class: &ClassSpec) {
         let own = self.own.template();
         // KubeVirt refuses a nodeSelector on a VM whose instancetype has one, whatever its keys.
         let takes_selector = match self.context.instancetype_of(self.own) {

@@ -36,7 +36,7 @@ const RECORD: Path = &["metadata", "annotations", APPLIED_ANNOTATION];
 /// these, so a field may be added but never changed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Applied {
+pub(crate) struct Applied {
     pub(super) class: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) core_fraction: Option<CoreFraction>,
@@ -110,7 +110,7 @@ impl Applied {
     }
 
     /// Writes the class's label, this record and all that it lists.
-    pub(super) fn add_to(&self, vm: &mut Value) {
+    pub(crate) fn add_to(&self, vm: &mut Value) {
         *slot(vm, &["metadata", "labels", CLASS_LABEL]) = json!(self.class);
         *slot(vm, RECORD) = json!(self).to_string().into();
         let spec = slot(vm, &["spec", "template", "spec"]);

@@ -61,10 +61,10 @@ pub struct RequestChange {
 pub struct Refusal(pub String);
 
 /// Why a class cannot be put on a VM. The answer is unknown if more input could change it.
-pub(super) struct Conflicts {
-    pub(super) answer: Answer,
+pub(crate) struct Conflicts {
+    pub(crate) answer: Answer,
     /// Never empty.
-    pub(super) findings: Vec<Finding>,
+    pub(crate) findings: Vec<Finding>,
 }
 
 /// A VM before an update that keeps its class.
@@ -139,7 +139,7 @@ impl<'a> Assignment<'a> {
     }
 
     /// As [`put`](Self::put) for a VM that replaces none, with each conflict apart.
-    pub(super) fn try_class(self, class: &VirtualMachineClass) -> Result<Edit, Conflicts> {
+    pub(crate) fn try_class(self, class: &VirtualMachineClass) -> Result<Edit, Conflicts> {
         let removed = self.record(true)?;
         let own = self.vm.edited(|json| removed.take_from(json))?;
         let (applied, warnings) = self.plan(&own, class, &removed, None)?;
@@ -330,12 +330,12 @@ impl Edit {
     }
 
     /// Whether the VM had its class already, as the class is now.
-    pub(super) fn is_idle(&self) -> bool {
+    pub(crate) fn is_idle(&self) -> bool {
         self.added.as_ref() == Some(&self.removed)
     }
 
     /// Whether the CPU request is still that of the VM's size before a hotplug.
-    pub(super) fn holds_request(&self) -> bool {
+    pub(crate) fn holds_request(&self) -> bool {
         self.added.as_ref().is_some_and(|added| added.request_held)
     }
 }

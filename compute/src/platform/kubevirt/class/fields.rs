@@ -13,7 +13,7 @@ use crate::platform::kubevirt::spec::{HOST_MODEL, HOST_PASSTHROUGH};
 use crate::platform::kubevirt::{InstanceSpec, VirtualMachine};
 
 impl VirtualMachine {
-    pub(in crate::platform::kubevirt) fn class_fields(&self) -> Value {
+    pub(crate) fn class_fields(&self) -> Value {
         let (spec, metadata) = (self.template(), &self.metadata);
         let annotations = [APPLIED_ANNOTATION, FRACTION_ANNOTATION].into_iter();
         let annotations = annotations.filter_map(|key| Some((key, metadata.annotation(key)?)));
@@ -37,7 +37,7 @@ impl VirtualMachine {
     }
 
     /// The VM as it is after `edit` has changed its manifest.
-    pub(super) fn edited(&self, edit: impl FnOnce(&mut Value)) -> Result<Self, Refusal> {
+    pub(crate) fn edited(&self, edit: impl FnOnce(&mut Value)) -> Result<Self, Refusal> {
         let mut fields = self.class_fields();
         edit(&mut fields);
         // An edit removes the objects that it leaves empty.
@@ -58,29 +58,29 @@ impl VirtualMachine {
     }
 
     /// Without a model or features in its template.
-    pub(super) fn without_cpu(&self) -> Self {
+    pub(crate) fn without_cpu(&self) -> Self {
         let mut vm = self.clone();
         let cpu = &mut vm.spec.template.spec.domain.cpu;
         (cpu.model, cpu.features) = Default::default();
         vm
     }
 
-    pub(super) fn without_preference(&self) -> Self {
+    pub(crate) fn without_preference(&self) -> Self {
         let mut vm = self.clone();
         vm.spec.preference = None;
         vm
     }
 
-    pub(in crate::platform::kubevirt) fn instancetype_name(&self) -> Option<&str> {
+    pub(crate) fn instancetype_name(&self) -> Option<&str> {
         stated(&self.spec.instancetype.as_ref()?.name)
     }
 
-    pub(in crate::platform::kubevirt) fn preference_name(&self) -> Option<&str> {
+    pub(crate) fn preference_name(&self) -> Option<&str> {
         stated(&self.spec.preference.as_ref()?.name)
     }
 
     /// Whether both name the same instancetype in the same way, or none.
-    pub(super) fn has_instancetype_of(&self, other: &Self) -> bool {
+    pub(crate) fn has_instancetype_of(&self, other: &Self) -> bool {
         self.spec.instancetype == other.spec.instancetype
     }
 }
@@ -96,13 +96,13 @@ impl InstanceSpec {
         self.cpu_model().unwrap_or(default)
     }
 
-    pub(in crate::platform::kubevirt) fn cpus_per_socket(&self) -> u32 {
+    pub(crate) fn cpus_per_socket(&self) -> u32 {
         let counts = [self.domain.cpu.cores, self.domain.cpu.threads];
         let counts = counts.into_iter().flatten().filter(|&count| count > 0);
         counts.fold(1, u32::saturating_mul)
     }
 
-    pub(super) fn is_placed_like(&self, other: &Self) -> bool {
+    pub(crate) fn is_placed_like(&self, other: &Self) -> bool {
         let [ours, theirs] = [self, other].map(|spec| spec.tolerations.iter().map(plain));
         self.node_selector == other.node_selector
             && self.affinity_terms() == other.affinity_terms()

@@ -36,6 +36,6 @@ impl VmManifest {
     }
 }
 
-pub(super) fn read_vm(json: &Value) -> Result<VirtualMachine, Refusal> {
+pub(crate) fn read_vm(json: &Value) -> Result<VirtualMachine, Refusal> {
     from_value(json).map_err(|fault| Refusal(format!("cannot read the VM: {fault}")))
 }

@@ -1,28 +1,20 @@
 //! Classes on KubeVirt's VMs, for the webhook, `render`, `adopt` and `fit` alike.
 //!
-//! ```text
-//! Assignment ──additions──▶ Edit ──applied──▶ the VM's manifest
-//!                            └──review──▶ the judge: can it start, and can its instance move?
-//! ```
+//! An `Assignment` works out a class's additions, and gives an `Edit` of the VM's manifest.
 
 mod additions;
-mod adopt;
 mod applied;
 mod assignment;
 mod fields;
 mod hotplug;
 mod manifest;
-mod render;
-mod review;
-mod room;
 mod terms;
 
-pub use adopt::{AdoptOptions, AdoptionPlan, AdoptionSummary, NextStep, VmAdoption};
+pub(crate) use additions::{Additions, ClassCpu};
+pub(crate) use assignment::Conflicts;
 pub use assignment::{Assignment, Edit, Refusal, RequestChange, default_class};
 pub use manifest::VmManifest;
-pub use render::Rendered;
-pub(super) use review::ClassJudge;
-pub use room::NodeRoom;
+pub(crate) use manifest::read_vm;
 
 pub use super::wire::CLASS_LABEL;
 /// Annotation: the share of each core that a VM requests, or `Auto`.

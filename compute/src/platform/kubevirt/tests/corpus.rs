@@ -5,8 +5,8 @@ use std::fs;
 use std::path::PathBuf;
 
 use super::*;
+use crate::k8s::node::Node;
 use crate::k8s::{NodeSelectorTerm, Requirement, Resources, Toleration};
-use crate::node::Node;
 use crate::platform::kubevirt::launch::Launch;
 use crate::platform::kubevirt::selectors::node_rules;
 use crate::vm::{Answer, EvictionEffect, NodeRule};

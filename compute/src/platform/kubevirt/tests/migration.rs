@@ -290,7 +290,7 @@ fn an_unfinished_migration_narrows_the_targets_and_never_widens_them() {
 #[test]
 fn arm64_nodes_take_each_others_guests_with_their_cpus_unchecked() {
     let arm = |name: &str| {
-        crate::node::Node::new(
+        crate::k8s::node::Node::new(
             name,
             [
                 ("kubernetes.io/arch", "arm64"),

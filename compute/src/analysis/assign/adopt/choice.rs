@@ -1,0 +1,275 @@
+//! The order of the classes for VMs that are defined alike and run alike.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use super::trial::{AppliedClass, ClassTrial, ClassTrials};
+use super::{NextStep, VmAdoption, vendors_of};
+use crate::analysis::assign::review::{PlacementEffect, new_placement, placed_like};
+use crate::analysis::assign::vm_set::Member;
+use crate::cpu::{FeatureSet, Vendor, defences};
+use crate::judge::Outlook;
+use crate::platform::kubevirt::{CpuChange, NextSpec};
+use crate::platform::kubevirt::{InstanceSpec, Running};
+use crate::vm::{Answer, Demands, Finding, Topic};
+
+pub(super) struct Choice<'o> {
+    trials: &'o ClassTrials<'o>,
+    /// The best first.
+    candidates: Vec<Candidate<'o>>,
+}
+
+struct Candidate<'o> {
+    trial: &'o ClassTrial<'o>,
+    /// Where the VM could start with the class, if that can be applied.
+    starts: Option<Outlook<'o>>,
+    /// The VM's present vendor, if the class has no node of it for the VM.
+    leaves_vendor: Option<&'o Vendor>,
+    loses: Option<FeatureSet>,
+    /// The instance's demands, worked out for the first VM that gets as far; `None` inside if its
+    /// placement stays.
+    placed: Option<Option<Arc<Demands>>>,
+}
+
+/// Why a class is passed over.
+struct Obstacle {
+    answer: Answer,
+    finding: Finding,
+}
+
+impl<'o> Choice<'o> {
+    pub(super) fn among(trials: &'o ClassTrials<'o>, member: Member) -> Self {
+        let judge = &trials.context.judge.judge;
+        let vendor = judge
+            .host_of(member.id)
+            .and_then(|id| judge.hosts.host(id).vendor());
+        let has = member.present_features(judge);
+        let candidate = |trial: &'o ClassTrial<'o>| {
+            let demands = trial.applied.as_ref().ok().map(|it| &it.demands);
+            let starts = demands.map(|demands| judge.starts_as(member.id, demands));
+            let gets = demands
+                .zip(starts.as_ref())
+                .and_then(|(it, starts)| member.next_features(judge, it, starts));
+            let usable = starts
+                .as_ref()
+                .map(|starts| vendors_of(judge, &starts.possible()));
+            let of_class = || vendors_of(judge, &trials.context.judge.members_of(trial.class));
+            let vendors = usable.filter(|it| !it.is_empty()).unwrap_or_else(of_class);
+            Candidate {
+                trial,
+                starts,
+                leaves_vendor: vendor
+                    .filter(|vendor| !vendors.is_empty() && !vendors.contains(vendor)),
+                loses: has.as_ref().zip(gets).map(|(has, gets)| has - &gets),
+                placed: None,
+            }
+        };
+        let mut candidates: Vec<_> = trials.trials.iter().map(candidate).collect();
+        candidates.sort_by_cached_key(Candidate::rank);
+        Self { trials, candidates }
+    }
+
+    pub(super) fn plan(&mut self, member: Member) -> VmAdoption {
+        let (metadata, label) = (&member.vm.metadata, member.vm.class_name());
+        let mut plan = VmAdoption {
+            namespace: metadata.namespace.clone().unwrap_or_default(),
+            name: metadata.name.clone(),
+            state: NextStep::Blocked,
+            class: label.map(str::to_owned),
+            loses: None,
+            needs_restart: false,
+            restart_reasons: Vec::new(),
+            cpu_request: None,
+            clear_cpu: false,
+            cause: None,
+            obstacles: Vec::new(),
+            warnings: Vec::new(),
+        };
+        for candidate in &mut self.candidates {
+            let name = candidate.trial.class.name();
+            match candidate.admit(self.trials, member) {
+                Ok((applied, warnings)) => {
+                    (plan.cause, plan.warnings) = (None, warnings);
+                    (plan.class, plan.loses) = (Some(name.to_owned()), candidate.loses.clone());
+                    plan.take_class(member, applied);
+                    return plan;
+                }
+                Err(Obstacle { answer, finding }) => {
+                    let message = format!("class {name}: {}", finding.message);
+                    plan.obstacles.push(message.clone());
+                    let is_first_doubt =
+                        answer == Answer::Unknown && plan.state != NextStep::Unknown;
+                    if is_first_doubt {
+                        plan.state = NextStep::Unknown;
+                    }
+                    if is_first_doubt || plan.cause.is_none() {
+                        plan.cause = Some(Finding { message, ..finding });
+                    }
+                }
+            }
+        }
+        if self.candidates.is_empty() {
+            let message = format!("there is no class {}", label.unwrap_or_default());
+            let remedy = "`hostcap baseline -o vmclass` prints a class for each kind of node";
+            plan.obstacles.push(message.trim_end().to_owned());
+            plan.cause = Some(Finding::new(Topic::Definition, message.trim_end(), remedy));
+        }
+        plan
+    }
+}
+
+impl<'o> Candidate<'o> {
+    /// Classes that cannot take the VM are ranked too, since the first one's cause is the one told.
+    fn rank(&self) -> impl Ord + use<> {
+        let applied = self.trial.applied.as_ref().ok();
+        let follows_host = applied.is_some_and(|applied| applied.demands.guest.cpu.model.is_none());
+        (
+            self.leaves_vendor.is_some(),
+            applied.is_none(),
+            follows_host,
+            (self.loses.as_ref()).map_or(usize::MAX, |lost| defences(lost).len()),
+            self.loses.as_ref().map_or(usize::MAX, FeatureSet::len),
+            Reverse(self.starts.as_ref().map(|starts| starts.takers().len())),
+        )
+    }
+
+    /// The applied class with its warnings, if this very VM can have it.
+    fn admit(
+        &mut self,
+        trials: &'o ClassTrials<'o>,
+        member: Member,
+    ) -> Result<(&'o AppliedClass, Vec<Finding>), Obstacle> {
+        let applied = self.trial.applied.as_ref().map_err(|conflicts| {
+            let messages: Vec<_> = conflicts
+                .findings
+                .iter()
+                .map(|f| &*f.message)
+                .take(3)
+                .collect();
+            let finding = Finding {
+                message: messages.join("; "),
+                ..conflicts.findings[0].clone()
+            };
+            let answer = conflicts.answer;
+            Obstacle { answer, finding }
+        })?;
+        let mut warnings = applied.edit.warnings.clone();
+        // A VM that has its class was put there by its owner, wherever it can run just now.
+        let is_chosen = member.vm.class_name().is_some();
+        let judge = trials.context.judge;
+        let starts = self
+            .starts
+            .get_or_insert_with(|| judge.judge.starts_as(member.id, &applied.demands))
+            .clone();
+        if let Some(finding) = judge.why_no_start(&starts, Some(self.trial.class)) {
+            if !is_chosen {
+                let answer = starts.answer();
+                return Err(Obstacle { answer, finding });
+            }
+            warnings.push(finding);
+        }
+        if let Some(vendor) = self.leaves_vendor {
+            let message =
+                format!("the VM runs on {vendor}, and the class has no {vendor} node for it");
+            if !is_chosen && !trials.context.options.allow_vendor_change {
+                let remedy =
+                    format!("add a class for the {vendor} nodes, or pass --allow-vendor-change");
+                let finding = Finding::new(Topic::Vendor, message, remedy);
+                let answer = Answer::No;
+                return Err(Obstacle { answer, finding });
+            }
+            let remedy = "stop the VM, label it and start it; check that the guest boots on another vendor's CPU";
+            warnings.push(Finding::new(Topic::Vendor, message, remedy));
+        } else if let Some(running) = member.running {
+            warnings.extend(self.check_instance(trials, member, running, applied)?);
+            warnings.extend(widens_vendors(trials, member, &starts));
+        }
+        warnings.extend(judge.confinement(member.id, &applied.edit.vm, &starts));
+        Ok((applied, warnings))
+    }
+
+    /// The webhook's verdict on the running instance.
+    fn check_instance(
+        &mut self,
+        trials: &'o ClassTrials<'o>,
+        member: Member,
+        running: Running,
+        applied: &AppliedClass,
+    ) -> Result<Option<Finding>, Obstacle> {
+        let (judge, cluster) = (trials.context.judge, trials.context.judge.context);
+        let placed = self.placed.get_or_insert_with(|| {
+            let placement = new_placement(cluster, &applied.edit.vm, member.vm, running)?;
+            Some(placed_like(cluster, running, &placement))
+        });
+        match placed
+            .as_ref()
+            .map(|placed| judge.effect_of(member.id, placed))
+        {
+            None | Some(PlacementEffect::KeepsTarget | PlacementEffect::NoWorse(_)) => Ok(None),
+            Some(PlacementEffect::Unknown(finding)) => Ok(Some(finding)),
+            Some(PlacementEffect::Strands(finding)) => {
+                let answer = Answer::No;
+                Err(Obstacle { answer, finding })
+            }
+        }
+    }
+}
+
+/// The warning for a class that lets a VM restart on a vendor that it cannot start on today.
+fn widens_vendors(trials: &ClassTrials, member: Member, starts: &Outlook) -> Option<Finding> {
+    let judge = &trials.context.judge.judge;
+    let today = vendors_of(
+        judge,
+        &judge.starts_as(member.id, &trials.present).possible(),
+    );
+    let mut vendors = vendors_of(judge, &starts.possible()).into_iter();
+    let new = vendors.find(|vendor| !today.is_empty() && !today.contains(vendor))?;
+    Some(Finding::new(
+        Topic::Vendor,
+        format!("with the class, a restart may put the VM on {new}, where it cannot start today"),
+        "select one vendor in the class's nodeSelector",
+    ))
+}
+
+impl VmAdoption {
+    fn take_class(&mut self, member: Member, applied: &AppliedClass) {
+        if let Some(running) = member.running {
+            self.restart_reasons = restart_reasons(&running.instance.spec, applied);
+        }
+        self.needs_restart = !self.restart_reasons.is_empty();
+        (self.cpu_request, self.clear_cpu) = (applied.edit.cpu_request, applied.clears_cpu);
+        self.state = if member.vm.class_name().is_none() {
+            NextStep::Movable
+        } else if applied.clears_cpu || !applied.edit.is_idle() {
+            NextStep::Outdated
+        } else if self.needs_restart {
+            NextStep::Restart
+        } else {
+            NextStep::Moved
+        };
+    }
+}
+
+/// What the instance has otherwise than the VM with its class, and only a restart changes.
+fn restart_reasons(now: &InstanceSpec, applied: &AppliedClass) -> Vec<String> {
+    let template = NextSpec::Template(applied.edit.vm.template());
+    let next = applied
+        .expanded
+        .as_ref()
+        .map_or(template, NextSpec::Expanded);
+    let mut reasons = Vec::from_iter(match now.cpu_change(next) {
+        Some(CpuChange::Model { from, to }) => {
+            Some(format!("the CPU model changes from {from} to {to}"))
+        }
+        Some(CpuChange::Features) => Some("the CPU features change".to_owned()),
+        // A class sets no machine type.
+        Some(CpuChange::Machine) | None => None,
+    });
+    // KubeVirt raises the instance's own request in a hotplug.
+    let request = applied.edit.vm.template().cpu_request();
+    let is_new = request.is_some() && request != now.cpu_request();
+    if !applied.edit.holds_request() && (is_new || applied.edit.cpu_request.is_some()) {
+        reasons.push("the CPU request changes".to_owned());
+    }
+    reasons
+}

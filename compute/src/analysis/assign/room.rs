@@ -1,0 +1,154 @@
+//! Whether the nodes of a class have room for a VM of some size, beside their pods.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::json;
+
+use crate::class::sizing::{Size, state_no_fraction};
+use crate::class::status::Membership;
+use crate::class::{CoreFraction, Percent, Phase, SizingPolicy, VirtualMachineClass};
+use crate::fleet::Fleet;
+use crate::host::Host;
+use crate::judge::Judge;
+use crate::k8s::node::Node;
+use crate::k8s::{Quantity, Resource};
+use crate::platform::kubevirt::ClusterContext;
+use crate::platform::kubevirt::Refusal;
+use crate::platform::kubevirt::read_vm;
+use crate::platform::kubevirt::{Additions, ClassCpu};
+use crate::vm::{Answer, Finding, Topic, Verdict, Vm};
+
+/// One node's answer to a size.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct NodeRoom {
+    /// The node's name.
+    pub name: String,
+    /// Whether the answer is yes.
+    pub fits: bool,
+    /// Whether the VM could start there now.
+    pub answer: Answer,
+    /// The CPU that no pod requests.
+    pub free_cpu: Quantity,
+    /// The memory that no pod requests.
+    pub free_memory: Quantity,
+    /// Why the answer is not yes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub obstacle: Option<String>,
+    /// What to do about the obstacle.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<String>,
+}
+
+impl Fleet<'_> {
+    /// The size with the fraction that a VM gets on these nodes. Where neither states one,
+    /// Deckhouse requests whole cores, unlike our webhook.
+    pub fn defaulted_size(&self, size: Size, policies: &[SizingPolicy]) -> Size {
+        let is_whole = state_no_fraction(policies, size.cores)
+            && self.hosts().any(|host| {
+                host.node
+                    .as_ref()
+                    .is_some_and(|it| it.has_deckhouse_labels())
+            });
+        let whole = is_whole.then_some(CoreFraction::Fixed(Percent::FULL));
+        let size = Size {
+            core_fraction: size.core_fraction.or(whole),
+            ..size
+        };
+        size.defaulted(policies)
+    }
+
+    /// Says for each node of a class, which must have its status, whether a VM of this size could
+    /// start there beside the [fleet's pods](Self::with_pods). The VM asks for all that its
+    /// launcher pod would, with KubeVirt's memory overhead.
+    pub fn room(
+        &self,
+        context: &ClusterContext,
+        class: &VirtualMachineClass,
+        size: Size,
+    ) -> Result<Vec<NodeRoom>, Refusal> {
+        let spec = class.spec().map_err(|cause| Refusal(cause.to_string()))?;
+        let membership = Membership::of(class);
+        let is_member = |host: &Host| membership.admits(&Node::of_host(host));
+        let mut arches: Vec<_> = self
+            .hosts()
+            .filter(|h| is_member(h))
+            .map(|h| &h.arch)
+            .collect();
+        arches.dedup();
+        let cpu = json!({"sockets": size.cores, "dedicatedCpuPlacement": size.dedicated_cores});
+        let request = size
+            .cpu_request()
+            .filter(|_| size.dedicated_cores != Some(true));
+        let own = read_vm(&json!({"metadata": {}, "spec": {"template": {"spec": {
+            // A class of several architectures is tried with the cluster's default.
+            "architecture": arches.first().filter(|_| arches.len() == 1).map(|a| a.kubernetes_name()),
+            "domain": {
+                "cpu": cpu,
+                "memory": {"guest": size.memory},
+                "resources": {"requests": {"cpu": request}},
+            },
+        }}}}))?;
+        let mut additions = Additions::new(&own, class.name(), context);
+        additions.add_placement(spec);
+        match ClassCpu::of(class, spec, self.catalog()) {
+            Ok(cpu) => additions.add_cpu(cpu),
+            Err(problem) => additions.conflicts.push(problem),
+        }
+        let phase = class
+            .status
+            .as_ref()
+            .map_or(Phase::Pending, |status| status.phase);
+        let unready = (phase != Phase::Ready).then(|| {
+            let remedy = "see its conditions with `hostcap class`";
+            Finding::new(Topic::Definition, format!("the class is {phase}"), remedy)
+        });
+        let mut vm = context.vm(&own.edited(|json| additions.applied.add_to(json))?);
+        for problem in unready.into_iter().chain(additions.conflicts) {
+            vm.demands_mut().remarks.block(problem);
+        }
+        let judge = Judge::new(self, [&vm]);
+        let (outlook, ledger) = judge.starts_now(0);
+        let members = judge
+            .hosts
+            .targets
+            .filter(|id| is_member(judge.hosts.host(id)));
+        let mut rooms = Vec::new();
+        for (hosts, verdict) in outlook.verdicts(&members) {
+            rooms.extend(hosts.iter().map(|id| {
+                let free = [Resource::Cpu, Resource::Memory]
+                    .map(|it| Some(ledger.room.amounts(id, it)?.1));
+                NodeRoom::of(judge.hosts.host(id), &vm, verdict.clone(), free)
+            }));
+        }
+        rooms.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(rooms)
+    }
+}
+
+impl NodeRoom {
+    fn of(host: &Host, vm: &Vm, mut verdict: Verdict, [cpu, memory]: [Option<u64>; 2]) -> Self {
+        if cpu.is_none() || memory.is_none() {
+            let remedy = vm.demands.guest.platform.gather_evidence;
+            verdict
+                .undecided
+                .insert(0, Finding::new(Topic::Capacity, "size unknown", remedy));
+            verdict.answer = verdict.answer.max(Answer::Unknown);
+        }
+        let blocker = verdict
+            .blockers
+            .iter()
+            .min_by_key(|it| it.topic == Topic::Capacity);
+        let obstacle = blocker.or(verdict.undecided.first());
+        Self {
+            name: host.name.clone(),
+            fits: verdict.is_yes(),
+            answer: verdict.answer,
+            free_cpu: Quantity::from_millis(i64::try_from(cpu.unwrap_or(0)).unwrap_or(i64::MAX)),
+            free_memory: Quantity::from_bytes(memory.unwrap_or(0)),
+            obstacle: obstacle.map(|finding| finding.naming_up_to(3)),
+            remedy: obstacle.map(|finding| finding.remedy.to_string()),
+        }
+    }
+}

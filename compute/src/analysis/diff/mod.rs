@@ -1,0 +1,109 @@
+//! Everything that a change of hosts takes from hosts, pools, classes and VMs.
+
+mod hosts;
+mod pools;
+mod update;
+mod vms;
+
+pub use hosts::{Capabilities, Delta, Diff, HostChange};
+pub(crate) use pools::pool_changes;
+pub use pools::{PoolChange, PoolState};
+use schemars::JsonSchema;
+use serde::Serialize;
+pub use update::{Update, UpdateError};
+pub use vms::{HarmedVm, Tally, Uptake};
+
+use super::{Cause, ClassChange};
+use crate::baseline::Options;
+use crate::class::VirtualMachineClass;
+use crate::class::status::EvalContext;
+use crate::fleet::Fleet;
+use crate::vm::Vm;
+
+/// What [`Fleet::diff`] looks at besides the hosts.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct DiffOptions<'a> {
+    /// How each pool's model is chosen.
+    pub baseline: Options,
+    /// Each is frozen on the earlier hosts, and judged on the later ones.
+    pub classes: &'a [VirtualMachineClass],
+    /// A VM that runs keeps the CPU that it got on the earlier hosts.
+    pub vms: &'a [Vm],
+}
+
+/// The result of [`Fleet::diff`].
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct FleetDiff<'a> {
+    /// Nothing was lost, and nothing became unconfirmed.
+    pub ok: bool,
+    /// What each host lost and gained.
+    #[serde(flatten)]
+    pub hosts: Diff<'a>,
+    /// Each pool's model before and after.
+    pub pools: Vec<PoolChange>,
+    /// What becomes of each class.
+    pub classes: Vec<ClassChange>,
+    /// The VMs that lost a host.
+    pub vms: Vec<HarmedVm<'a>>,
+    /// Those VMs by the cause of their loss, with the most common first.
+    pub causes: Vec<Cause<'a>>,
+}
+
+impl<'a> Fleet<'a> {
+    /// Compares this fleet with a later one. Hosts are paired by name.
+    pub fn diff(&self, after: &Self, options: &DiffOptions<'a>) -> FleetDiff<'a> {
+        let catalog = self.catalog();
+        let old: Vec<_> = self.hosts().collect();
+        // A node that has lost its labels has changed, and is not gone.
+        let unlabelled = after
+            .left_out()
+            .iter()
+            .filter(|host| self.find(&host.name).is_some());
+        let new: Vec<_> = after.hosts().chain(unlabelled.copied()).collect();
+        let (hosts, pools) = rayon::join(
+            || Diff::of(&old, &new),
+            || {
+                pool_changes(
+                    [self.catalog(), after.catalog()],
+                    &old,
+                    &new,
+                    &options.baseline,
+                )
+            },
+        );
+        let mut classes = Vec::new();
+        if !options.classes.is_empty() {
+            let (old, new) = rayon::join(|| self.node_index(), || after.node_index());
+            let context = EvalContext::new(catalog, "");
+            classes.extend(
+                options
+                    .classes
+                    .iter()
+                    .map(|class| ClassChange::of(class, &old, &new, &context)),
+            );
+        }
+        let vms = if options.vms.is_empty() {
+            Vec::new()
+        } else {
+            self.harmed_vms(after, options.vms)
+        };
+        FleetDiff {
+            ok: !hosts.is_loss()
+                && pools
+                    .iter()
+                    .all(|pool| pool.lost.is_empty() && pool.unconfirmed.is_empty())
+                && !classes.iter().any(ClassChange::is_harmed)
+                && vms.is_empty(),
+            causes: Cause::gather(
+                vms.iter()
+                    .flat_map(|vm| vm.reasons.iter().map(|finding| (vm.name, finding))),
+            ),
+            hosts,
+            pools,
+            classes,
+            vms,
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! What a change of hosts does to VMs.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use rayon::prelude::*;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::analysis::Cause;
+use crate::fleet::{Assumed, Fleet};
+use crate::judge::{HostId, HostIndex, HostList, HostSet, Judge, Outlook, Role};
+use crate::k8s::Interner;
+use crate::vm::{Answer, Finding, Kind, Topic, Vm};
+
+/// A VM that has fewer hosts than it had.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct HarmedVm<'a> {
+    /// The VM's name.
+    pub name: &'a str,
+    /// What it was read from.
+    pub kind: Kind,
+    /// Every host is known to refuse its start, or its move.
+    pub broken: bool,
+    /// No host is known to take it any more, but one may.
+    pub unknown: bool,
+    /// The hosts that are no longer known to start it.
+    pub no_longer_starts_on: HostList<'a>,
+    /// For a VM that runs: those no longer known to take it, with the CPU that it got before.
+    pub no_longer_moves_to: HostList<'a>,
+    /// Why it lost those hosts.
+    pub reasons: Arc<[Finding]>,
+}
+
+/// How many VMs an added host would take.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Uptake<'a> {
+    /// The added host.
+    pub host: &'a str,
+    /// What the user vouched for.
+    pub assumed: Vec<Assumed>,
+    /// The answers of all VMs to a start there.
+    pub start: Tally,
+    /// The answers of the VMs that run on a known host to a move there.
+    #[serde(rename = "move")]
+    pub moves: Tally,
+    /// Why VMs are not known to start or move there, with the most common cause first.
+    pub causes: Vec<Cause<'a>>,
+}
+
+/// How many VMs got each answer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
+pub struct Tally {
+    /// The number with yes.
+    pub yes: usize,
+    /// The number with unknown.
+    pub unknown: usize,
+    /// The number with no.
+    pub no: usize,
+}
+
+impl<'a> Fleet<'a> {
+    /// The VMs that can use fewer hosts of `after` than of this fleet.
+    pub(crate) fn harmed_vms(&self, after: &Self, vms: &'a [Vm]) -> Vec<HarmedVm<'a>> {
+        let [was, is] = [self, after].map(Fleet::for_comparison);
+        let (before, after) = rayon::join(|| Judge::new(&was, vms), || was.judge_later(&is, vms));
+        let (hosts, shared) = (HostList::of(self), Mutex::new(Interner::default()));
+        let harm = |(id, vm): (_, &'a Vm)| {
+            let mut reasons = BTreeSet::new();
+            let mut compare = |had: HostSet, has: &Outlook| {
+                let lost = had - has.takers();
+                let refusals = has.refusals_in_brief(&(&lost & &after.hosts.targets));
+                reasons.extend(refusals.iter().flat_map(|(_, it)| it.obstacles().cloned()));
+                if !lost.is_subset(&after.hosts.targets) {
+                    let remedy = "bring the host back, or capture it too";
+                    reasons.insert(Finding::new(Topic::Evidence, "the host is gone", remedy));
+                }
+                lost
+            };
+            let starts = after.starts(id);
+            let lost_starts = compare(before.starts(id).takers().clone(), &starts);
+            let (mut left, mut lost_moves) = (starts.answer(), HostSet::default());
+            if let Some(source) = before.host_of(id) {
+                let moves = after.moves(id, self.as_it_was(source));
+                lost_moves = compare(before.moves(id, source).other_takers(), &moves);
+                if !lost_moves.is_empty() {
+                    left = left.max(
+                        moves
+                            .best_of(&moves.others().without(source))
+                            .unwrap_or(Answer::No),
+                    );
+                }
+            }
+            (!lost_starts.is_empty() || !lost_moves.is_empty()).then(|| {
+                let mut reasons = Arc::from_iter(reasons);
+                shared
+                    .lock()
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .share(&mut reasons);
+                HarmedVm {
+                    name: &vm.name,
+                    kind: vm.kind,
+                    broken: left == Answer::No,
+                    unknown: left == Answer::Unknown,
+                    no_longer_starts_on: hosts.only(&lost_starts),
+                    no_longer_moves_to: hosts.only(&lost_moves),
+                    reasons,
+                }
+            })
+        };
+        vms.par_iter().enumerate().filter_map(harm).collect()
+    }
+
+    /// For each host that `after` has beyond this fleet: how many of the VMs could start on it, and
+    /// how many could move to it.
+    pub fn uptake(&self, after: &Self, vms: &'a [Vm]) -> Vec<Uptake<'a>> {
+        let (before, judge) = (HostIndex::of(self), self.judge_later(after, vms));
+        let added = after.hosts().filter(|host| self.find(&host.name).is_none());
+        let uptake = added.filter_map(|host| {
+            let target = HostSet::from_iter([judge.hosts.find(&host.name)?]);
+            let answers = Vec::from_par_iter(vms.par_iter().enumerate().map(|(id, vm)| {
+                let source = vm.runs_on(None).and_then(|name| before.find_vm_host(name));
+                let (starts, moves) = (
+                    judge.starts(id),
+                    source.map(|it| judge.moves(id, self.as_it_was(it))),
+                );
+                let outlooks = [Some(&starts), moves.as_ref()];
+                let cause = outlooks
+                    .iter()
+                    .find_map(|it| (*it)?.nearest_refusal(&target));
+                (
+                    outlooks.map(|it| it?.best_of(&target)),
+                    cause.map(|(_, cause)| cause),
+                )
+            }));
+            let causes = vms.iter().zip(&answers);
+            let mut causes =
+                Cause::gather(causes.filter_map(|(vm, (_, it))| Some((&*vm.name, it.as_ref()?))));
+            for cause in causes
+                .iter_mut()
+                .filter(|it| host.hypothetical && it.finding.wants_host_evidence)
+            {
+                cause.finding.remedy = "add a capture of a real machine of this kind".into();
+            }
+            let [start, moves] =
+                [0, 1].map(|side| Tally::of(answers.iter().filter_map(|it| it.0[side])));
+            Some(Uptake {
+                host: &host.name,
+                assumed: after.assumed(),
+                start,
+                moves,
+                causes,
+            })
+        });
+        uptake.collect()
+    }
+
+    /// A judge of a later fleet, in which this fleet's hosts keep their numbers. They also follow
+    /// [as they were](Self::as_it_was), since a running VM keeps the CPU that it got then.
+    fn judge_later<'j>(&'j self, later: &'j Self, vms: &'j [Vm]) -> Judge<'j> {
+        let kept = self.hosts().map(|was| {
+            later
+                .find(&was.name)
+                .map_or((was, Role::Earlier), |is| (is, Role::Target))
+        });
+        let earlier = self
+            .hosts()
+            .chain(self.unselected())
+            .map(|was| (was, Role::Earlier));
+        let added = later.hosts().filter(|is| self.find(&is.name).is_none());
+        let hosts = HostIndex::starting_with(
+            later,
+            kept,
+            earlier.chain(added.map(|is| (is, Role::Target))),
+        );
+        Judge::with_hosts(later, hosts, vms.iter().map(|vm| (vm, vm.runs_on(None))))
+    }
+
+    fn as_it_was(&self, host: HostId) -> HostId {
+        self.hosts().len() + host
+    }
+}
+
+impl Tally {
+    fn of(answers: impl Iterator<Item = Answer>) -> Self {
+        let mut tally = Self::default();
+        for answer in answers {
+            match answer {
+                Answer::Yes => tally.yes += 1,
+                Answer::Unknown => tally.unknown += 1,
+                Answer::No => tally.no += 1,
+            }
+        }
+        tally
+    }
+}

@@ -1,0 +1,134 @@
+//! What a Kubernetes cluster holds against a drain, although the VMs have targets: migrations that
+//! have not ended, quotas and disruption budgets. Each makes the drain unknown.
+
+mod budgets;
+mod migrations;
+mod quotas;
+
+use foldhash::HashMap;
+
+pub(crate) use self::migrations::WAIT;
+use super::unseen::Unseen;
+use super::{DrainScope, Simulation, WavePlan};
+use crate::fleet::{Assumed, Fleet};
+use crate::k8s::Pod;
+use crate::vm::{Finding, Topic, Vm};
+
+/// The launcher pods that have not ended and are not being deleted, by their instance's name.
+struct Launchers<'a>(HashMap<&'a str, Vec<&'a Pod>>);
+
+impl<'a> Launchers<'a> {
+    fn of(fleet: &Fleet<'a>) -> Self {
+        let mut by_instance = HashMap::<_, Vec<_>>::default();
+        for &pod in fleet.pods().iter().filter(|pod| !pod.is_terminating) {
+            if let Some(launcher) = pod.launcher.as_ref().filter(|it| !it.has_ended) {
+                let pods = by_instance.entry(&*launcher.instance).or_default();
+                pods.push(pod);
+            }
+        }
+        Self(by_instance)
+    }
+
+    /// The pod that a VM runs in, and any other that it has.
+    fn of_vm(&self, vm: &Vm, host: &str) -> (Option<&'a Pod>, Option<&'a Pod>) {
+        let pods = self.0.get(&*vm.name).map_or(&[][..], Vec::as_slice);
+        let own = pods.iter().position(|it| it.node.as_deref() == Some(host));
+        let other = (0..pods.len()).find(|at| Some(*at) != own);
+        (own.map(|at| pods[at]), other.map(|at| pods[at]))
+    }
+}
+
+/// What holds up the drained hosts. Those that are closed in the `simulation` go down together.
+pub(crate) fn find<'a>(
+    fleet: &Fleet<'a>,
+    scope: &DrainScope<'a>,
+    simulation: &Simulation,
+) -> Vec<Unseen<'a>> {
+    let is_drained = |vm: &usize| {
+        scope.vms[*vm]
+            .1
+            .is_some_and(|it| scope.drained.contains(&it))
+    };
+    let mut found = of_vms(
+        fleet,
+        scope,
+        simulation,
+        (0..scope.vms.len()).filter(is_drained),
+    );
+    found.extend(migrations::arriving(scope));
+    let wave_of = |host| simulation.closed.contains(host).then_some(1);
+    found.extend(budgets::refusing(fleet, scope, wave_of));
+    found
+}
+
+/// What only a plan shows: the holds on the VMs that it moves aside, and on hosts that share a wave.
+/// The simulation must be as it was found.
+pub(crate) fn in_plan<'a>(
+    fleet: &Fleet<'a>,
+    scope: &DrainScope<'a>,
+    simulation: &Simulation,
+    plans: &[WavePlan],
+    wave_of: impl Fn(usize) -> Option<usize>,
+) -> Vec<Unseen<'a>> {
+    let moves = plans.iter().flat_map(|plan| &plan.moves);
+    let moved = moves.map(|(vm, _)| *vm);
+    let aside = moved.filter(|vm| !scope.drained.contains(&simulation.host_of(*vm)));
+    let mut found = of_vms(fleet, scope, simulation, aside);
+    found.extend(budgets::refusing(fleet, scope, wave_of));
+    found
+}
+
+/// What keeps these VMs, given by their numbers, from leaving the hosts that they were found on.
+fn of_vms<'a>(
+    fleet: &Fleet<'a>,
+    scope: &DrainScope<'a>,
+    simulation: &Simulation,
+    vms: impl Iterator<Item = usize>,
+) -> Vec<Unseen<'a>> {
+    let launchers = Launchers::of(fleet);
+    let held = vms.filter_map(|at| {
+        let (vm, host) = (scope.vms[at].0, scope.vms[at].1?);
+        let (own, other) = launchers.of_vm(vm, scope.name(host));
+        // A VM that never moves gets no second pod.
+        let of_quota =
+            || quotas::without_room(fleet, vm, own).filter(|_| simulation.is_movable(at));
+        let finding = migrations::unfinished(vm, other).or_else(of_quota)?;
+        Some(held(&vm.name, host, finding))
+    });
+    held.collect()
+}
+
+fn held(subject: &str, host: usize, finding: Finding) -> Unseen<'_> {
+    Unseen {
+        vm: subject,
+        host: Some(host),
+        finding,
+        is_unplaced_vm: false,
+    }
+}
+
+/// Names the kinds of object that files given by hand do not show.
+pub(crate) fn not_checked(fleet: &Fleet, scope: &DrainScope) -> Option<Finding> {
+    let policies = fleet.policies();
+    let is_kubernetes = scope.vms.iter().any(|(vm, _)| vm.pod_eviction().is_some());
+    if !is_kubernetes || policies.are_of_cluster || fleet.assumes(Assumed::Cluster) {
+        return None;
+    }
+    let kinds = [
+        (policies.has_quotas(), "ResourceQuotas", "quota"),
+        (policies.has_budgets(), "PodDisruptionBudgets", "pdb"),
+        (policies.has_migrations, "queued migrations", "vmim"),
+    ];
+    let missing = kinds.into_iter().filter(|(is_given, ..)| !is_given);
+    let (names, resources): (Vec<_>, Vec<_>) = missing.map(|(_, name, it)| (name, it)).unzip();
+    (!names.is_empty()).then(|| {
+        Finding::new(
+            Topic::Evidence,
+            format!("the cluster's {}: none was given", names.join(", ")),
+            format!(
+                "add the output of `kubectl get {} -A -o json` to the VMs' files, or use --cluster",
+                resources.join(",")
+            ),
+        )
+    })
+}

@@ -1,0 +1,412 @@
+//! A fleet in the middle of a maintenance: where each VM is, and which hosts take VMs.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `scope`, `routes` | Number hosts and VMs, and keep the judge's verdicts on their moves |
+//! | `evacuate`, `eviction` | Empty hosts quickly, in time that follows the number of moves |
+//! | `restart` | Decide which VMs may be shut down, and where they start again |
+//! | `search`, `proof` | Where a VM is left behind: find moves after all, or prove that there are none |
+//! | `unseen`, `holds` | What else keeps a drain from a yes: gaps, migrations, quotas and budgets |
+
+mod evacuate;
+mod eviction;
+pub(crate) mod holds;
+mod proof;
+mod restart;
+mod routes;
+mod scope;
+mod search;
+pub(crate) mod unseen;
+
+use std::sync::Arc;
+
+pub(crate) use evacuate::{Leftovers, Packing};
+use restart::ShutdownPolicy;
+use routes::{Route, Routes};
+pub(crate) use scope::DrainScope;
+pub(crate) use search::{Searched, WavePlan};
+
+use crate::fleet::{Fleet, QuorumEffect, QuorumFinding};
+use crate::host::Host;
+use crate::judge::{HostId, HostIndex, HostSet, Judge, Ledger, PodState, Position, Refusals, Role};
+use crate::k8s::Pod;
+use crate::vm::{Answer, Finding, Topic, Verdict};
+
+/// The state that the planner changes as it tries moves, and can roll back.
+pub(crate) struct Simulation<'s> {
+    pub(crate) scope: &'s DrainScope<'s>,
+    pub(crate) ledger: Ledger<'s>,
+    pub(crate) routes: Routes<'s>,
+    pub(crate) policies: Vec<MovePolicy>,
+    pub(crate) shutdowns: Vec<ShutdownPolicy>,
+    /// VMs on hosts that are not being emptied may move too, to make room.
+    pub(crate) moves_aside: bool,
+    /// How many more VMs may be tried elsewhere to make room. It bounds the work on a hopeless fleet.
+    pub(crate) tries_aside: usize,
+    pub(crate) on_host: Vec<Vec<usize>>,
+    pub(crate) pending: HostSet,
+    pub(crate) closed: HostSet,
+    back: HostSet,
+    /// For each size class of VM, the hosts that were found too full and have gained no room since.
+    pub(crate) too_full: Vec<HostSet>,
+    journal: Vec<Step>,
+}
+
+/// What becomes of a VM when its host is emptied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum MovePolicy {
+    Moves,
+    /// It is shut down if it finds no place.
+    MayShutDown,
+    /// It is shut down rather than any VM of the policies above.
+    GivesWay,
+    /// It never moves, so it keeps its room.
+    Stays,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum HostPhase {
+    /// No wave will empty it.
+    Outside,
+    Pending,
+    /// It is in the present wave.
+    Closed,
+    Back,
+}
+
+struct Step {
+    vm: usize,
+    from: Position,
+    to: usize,
+}
+
+/// A VM and its target.
+pub(crate) type VmMove = (usize, usize);
+
+impl<'s> Simulation<'s> {
+    /// A simulation on which no host is to be drained yet. Some hosts come back as in `returning`.
+    pub(crate) fn new<'a: 's>(
+        fleet: &'s Fleet<'a>,
+        scope: &'s DrainScope<'a>,
+        returning: &'s [(usize, Host)],
+        memory_percent: u32,
+    ) -> Self {
+        let hosts = HostIndex::starting_with(
+            fleet,
+            scope.hosts.iter().map(|host| (*host, Role::Target)),
+            returning.iter().map(|(_, host)| (host, Role::Returning)),
+        );
+        let vms = scope
+            .vms
+            .iter()
+            .map(|&(vm, _)| (vm, vm.runs_on(scope.default_host)));
+        let (judge, mut ledger) = Judge::with_ledger(fleet, hosts, vms, memory_percent);
+        ledger.gaps.extend(holds::not_checked(fleet, scope));
+        ledger.gaps.extend(unseen::not_checked(fleet, scope));
+        for &(host, ref after) in returning {
+            ledger.room.expect_return(host, scope.hosts[host], after);
+        }
+        let mut on_host = vec![Vec::new(); scope.hosts.len()];
+        let mut policies = vec![MovePolicy::Stays; scope.vms.len()];
+        for (at, (vm, host)) in scope.vms.iter().enumerate() {
+            let Some(host) = host else { continue };
+            on_host[*host].push(at);
+            if vm.live_demands().can_migrate() {
+                policies[at] = MovePolicy::Moves;
+            }
+        }
+        let mut simulation = Self {
+            shutdowns: vec![ShutdownPolicy::Forbidden; scope.vms.len()],
+            routes: Routes::new(
+                judge,
+                scope.hosts.len(),
+                returning.iter().map(|(host, _)| *host),
+            ),
+            too_full: vec![HostSet::default(); ledger.room.size_classes()],
+            scope,
+            ledger,
+            policies,
+            moves_aside: false,
+            tries_aside: 0,
+            on_host,
+            pending: HostSet::default(),
+            closed: HostSet::default(),
+            back: HostSet::default(),
+            journal: Vec::new(),
+        };
+        // The scheduler makes room for a VM by deleting pods of a lower priority.
+        let launchers = fleet.pods().iter().filter(|pod| pod.launcher.is_some());
+        let priority = launchers.map(|pod| pod.priority).max().unwrap_or(0);
+        for (pod, host) in simulation.other_pods(fleet) {
+            if pod.is_terminating || pod.launcher.is_some() || pod.priority < priority {
+                simulation.ledger.doubt(pod, host);
+            }
+        }
+        simulation
+    }
+
+    /// The pods without a VM that leave the drained hosts, each with its host.
+    pub(crate) fn evicted_pods<'a>(&self, fleet: &Fleet<'a>) -> Vec<(&'a Pod, usize)> {
+        let mut pods = self.other_pods(fleet);
+        pods.retain(|(pod, host)| {
+            self.scope.drained.contains(host) && !pod.stays_on_node && pod.launcher.is_none()
+        });
+        pods
+    }
+
+    /// Judges the VMs of the drained hosts, and sets those aside that no other host would take even
+    /// if it were empty, or that no host would take once all are back.
+    pub(crate) fn find_stuck_vms(&mut self) {
+        let leaving = self
+            .scope
+            .drained
+            .clone()
+            .flat_map(|host| &self.on_host[host]);
+        let leaving: Vec<_> = leaving.copied().filter(|vm| self.is_movable(*vm)).collect();
+        self.routes.prepare(&leaving);
+        for vm in leaving {
+            let (route, home) = (self.route(vm), self.host_of(vm));
+            let takes_itself = route.before.contains(home) || route.after.contains(home);
+            if route.breadth == usize::from(takes_itself) || !route.has_final_home() {
+                self.policies[vm] = MovePolicy::Stays;
+            }
+        }
+    }
+
+    /// Whether a VM has to move, and every other host is known to refuse it.
+    pub(crate) fn is_proven_stuck(&mut self, vm: usize) -> bool {
+        let is_pinned = !self.scope.vms[vm].0.live_demands().can_migrate();
+        self.policies[vm] == MovePolicy::Stays
+            && self.is_bound(vm)
+            && (is_pinned || !self.route(vm).has_doubt)
+    }
+
+    /// The pods of the simulation's fleet that run none of its VMs, each with its host.
+    pub(crate) fn other_pods<'a>(&self, fleet: &Fleet<'a>) -> Vec<(&'a Pod, usize)> {
+        self.ledger
+            .other_pods
+            .iter()
+            .map(|&(pod, host)| (fleet.pods()[pod], host))
+            .collect()
+    }
+
+    pub(crate) fn host_of(&self, vm: usize) -> usize {
+        self.ledger.position(vm).host
+    }
+
+    /// A restart gives a VM another CPU than its routes are for, so it stays where it is then.
+    pub(crate) fn is_movable(&self, vm: usize) -> bool {
+        self.policies[vm] != MovePolicy::Stays
+            && self.ledger.position(vm).state != PodState::Restarted
+    }
+
+    /// The judge's number for a host as it is now.
+    pub(crate) fn as_now(&self, host: usize) -> HostId {
+        self.routes.at_phase(host, self.back.contains(host))
+    }
+
+    pub(crate) fn route(&mut self, vm: usize) -> Arc<Route> {
+        self.routes.of(vm, self.as_now(self.host_of(vm)))
+    }
+
+    /// The open hosts on a route.
+    pub(crate) fn targets(&self, route: &Route) -> HostSet {
+        ((&route.before - &self.back) | &(&route.after & &self.back)) - &self.closed
+    }
+
+    pub(crate) fn set_phase(&mut self, host: usize, phase: HostPhase) {
+        let is_back = phase == HostPhase::Back;
+        if self.back.contains(host) != is_back {
+            self.ledger
+                .room
+                .count_return(host, if is_back { 1 } else { -1 });
+        }
+        self.pending.set(host, phase == HostPhase::Pending);
+        self.closed.set(host, phase == HostPhase::Closed);
+        self.back.set(host, is_back);
+        let was_cordoned = self.scope.hosts[host]
+            .node
+            .as_ref()
+            .is_some_and(|node| node.cordoned);
+        self.ledger
+            .inter_pod
+            .set_cordoned(host, phase == HostPhase::Closed || was_cordoned && !is_back);
+        self.note_room_on(host);
+    }
+
+    /// Ends a host's maintenance. The VMs that stayed on it have been restarted.
+    pub(crate) fn bring_back(&mut self, host: usize) {
+        for vm in self.on_host[host].clone() {
+            self.record(
+                vm,
+                Position {
+                    host,
+                    state: PodState::Restarted,
+                },
+            );
+        }
+        self.set_phase(host, HostPhase::Back);
+    }
+
+    /// Moves a VM without judging the move.
+    pub(crate) fn migrate(&mut self, (vm, host): VmMove) {
+        self.record(
+            vm,
+            Position {
+                host,
+                state: PodState::Migrated,
+            },
+        );
+    }
+
+    pub(crate) fn record(&mut self, vm: usize, to: Position) {
+        let from = self.reposition(vm, to);
+        self.journal.push(Step {
+            vm,
+            from,
+            to: to.host,
+        });
+    }
+
+    /// Changes a position without a record by which to undo that.
+    pub(crate) fn reposition(&mut self, vm: usize, to: Position) -> Position {
+        let from = self.ledger.reposition(vm, to);
+        self.on_host[from.host].retain(|other| *other != vm);
+        self.on_host[to.host].push(vm);
+        if !self.closed.contains(from.host) {
+            self.note_room_on(from.host);
+        }
+        from
+    }
+
+    fn note_room_on(&mut self, host: usize) {
+        self.too_full
+            .iter_mut()
+            .for_each(|hosts| hosts.set(host, false));
+    }
+
+    /// A moment to [roll back](Self::roll_back) to.
+    pub(crate) fn mark(&self) -> usize {
+        self.journal.len()
+    }
+
+    pub(crate) fn moves_since(&self, mark: usize) -> Vec<VmMove> {
+        self.journal[mark..]
+            .iter()
+            .map(|step| (step.vm, step.to))
+            .collect()
+    }
+
+    pub(crate) fn roll_back(&mut self, mark: usize) {
+        for step in self.journal.split_off(mark).into_iter().rev() {
+            self.reposition(step.vm, step.from);
+        }
+    }
+
+    /// Goes back to the fleet as it was found, with all of its drained hosts pending.
+    pub(crate) fn reset(&mut self) {
+        self.roll_back(0);
+        for host in self.scope.drained.clone() {
+            self.set_phase(host, HostPhase::Pending);
+        }
+    }
+
+    /// Whether the judge allows a move now.
+    pub(crate) fn allows(&mut self, (vm, host): VmMove) -> bool {
+        let route = self.route(vm);
+        self.targets(&route).contains(host)
+            && self.ledger.admits(vm, &self.ledger.closed_hosts(vm), host)
+    }
+
+    /// All that the judge says of a move, but for room and the rules between pods.
+    pub(crate) fn verdict(&self, (vm, host): VmMove) -> Verdict {
+        let source = self.routes.source(vm, self.as_now(self.host_of(vm)));
+        self.routes
+            .judge
+            .moves(vm, source)
+            .verdict_on(self.as_now(host))
+    }
+
+    /// The main reason why a VM has no target now, and the reasons of each open host but its own.
+    pub(crate) fn explain(&mut self, vm: usize) -> (Finding, Refusals) {
+        let (route, routes, home) = (self.route(vm), &self.routes, self.host_of(vm));
+        let all = HostSet::from_iter(0..self.scope.hosts.len());
+        // A host that takes the VM only until its own maintenance is no way out.
+        let back = if route.has_final_home() {
+            &self.back
+        } else {
+            &all
+        };
+        let open = (&all - &self.closed).without(home);
+        let asked = routes.all_at_phase(&open, back);
+        let outlook = routes.judge.moves(vm, routes.source(vm, self.as_now(home)));
+        // A remedy for the VM frees it only if the host has room for it as well.
+        let far = outlook.blocked_by(|finding| {
+            let is_of_size =
+                [Topic::Capacity, Topic::Hugepages, Topic::Devices].contains(&finding.topic);
+            finding.binds_vm || finding.topic.is_make_of_cpu() || is_of_size
+        });
+        let near = &asked - &far;
+        let placeable = &near - &outlook.blocked_by(|finding| finding.topic == Topic::Placement);
+        let near = routes.hosts_of(if placeable.is_empty() {
+            &near
+        } else {
+            &placeable
+        });
+        let objections = self.ledger.objections(vm, &near);
+        let outlook = outlook.with(
+            objections
+                .map_hosts(|hosts| routes.all_at_phase(hosts, back))
+                .into(),
+        );
+        let changed = routes.all_at_phase(&((open & back & &route.before) - &route.after), back);
+        let is_of_change = |host, finding: &Finding| {
+            changed.contains(host)
+                && ![Topic::PodAffinity, Topic::Capacity].contains(&finding.topic)
+        };
+        let note_change = |host, finding: &mut Finding| {
+            if is_of_change(host, finding) {
+                finding.message.insert_str(0, "after its maintenance, ");
+            }
+        };
+        let cause = match outlook.nearest_refusal(&asked) {
+            Some((host, mut cause)) => {
+                note_change(host, &mut cause);
+                cause
+            }
+            None => outlook.cause_among(&asked),
+        };
+        let parts = [&asked - &changed, changed.clone()];
+        let refusals = parts
+            .iter()
+            .flat_map(|hosts| outlook.refusals_in_brief(hosts));
+        let in_roster = |(hosts, mut verdict): (HostSet, Verdict)| {
+            for finding in verdict.blockers.iter_mut().chain(&mut verdict.undecided) {
+                hosts.first().inspect(|host| note_change(*host, finding));
+            }
+            (routes.hosts_of(&hosts), verdict)
+        };
+        (cause, refusals.map(in_roster).collect())
+    }
+
+    /// A key that two VMs share if [`explain`](Self::explain) says the same of both now.
+    pub(crate) fn refusal_key(&self, vm: usize) -> impl Eq + std::hash::Hash + use<> {
+        (
+            std::ptr::from_ref(self.scope.vms[vm].0.live_demands()),
+            [self.scope.vms[vm].1, Some(self.host_of(vm))],
+            self.ledger.room.size_of(vm),
+            self.ledger.inter_pod.has_rules(vm).then_some(vm),
+        )
+    }
+}
+
+/// What the findings about quorums make of a drain's answer.
+pub(crate) fn quorum_answer<'f>(
+    findings: impl IntoIterator<Item = &'f QuorumFinding<'f>>,
+) -> Answer {
+    match findings.into_iter().map(|finding| finding.effect).max() {
+        None | Some(QuorumEffect::Caution) => Answer::Yes,
+        Some(QuorumEffect::Unknown) => Answer::Unknown,
+        Some(QuorumEffect::Lost) => Answer::No,
+    }
+}
