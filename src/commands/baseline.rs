@@ -100,7 +100,17 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         .baseline(&request, &args.floor(&fleet)?)
         .map_err(pools::with_advice)?;
     pools::warn_of_left_out(&baseline.skipped, &baseline.of_unknown_vendor);
-    let failures: Vec<_> = baseline.pools.iter().flat_map(failures).collect();
+    let mut failures: Vec<_> = baseline.pools.iter().flat_map(failures).collect();
+    let missing = some_of(fleet.missing_nodes(), 20);
+    // A model for a collected cluster must run on all of its nodes, unless the user chose some.
+    let is_collected = fleet.hosts().any(|host| host.read_at.is_some());
+    let is_partial = hosts.selector.is_some() || args.fleet.hosts.skip_invalid;
+    if !missing.is_empty() && is_collected && !is_partial {
+        failures.push(format!(
+            "the Proxmox cluster also has {missing}, where the model may not run; collect all of \
+             its nodes, or pass --skip-invalid for a model of these alone"
+        ));
+    }
     let levelling = args.levelling.rank(&fleet, &request.options, &mut input)?;
     let (result, levelling) = (&baseline, levelling.as_ref());
     match args.output.target() {

@@ -112,10 +112,11 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     let mut input = Loader::new(Subject::Hosts, inputs, &args.fleet)
         .vms(args.has_vm().then_some(&args.vms.vms), VmForm::Any)
         .load(context)?;
-    let workloads = args.one_vm(&mut input)?;
-    let vm = workloads.vms.first().cloned();
+    let workloads = args.has_vm().then(|| input.workloads());
+    let workloads = workloads.transpose()?.unwrap_or_default();
+    let vm = args.has_vm().then(|| args.one_vm(&workloads)).transpose()?;
     // A running VM has the CPU of its own host, wherever FROM supposes it to be.
-    let own_host = workloads.vms.first().and_then(|vm| vm.host.as_deref());
+    let own_host = vm.and_then(|vm| vm.host.as_deref());
     let own_host = own_host.filter(|_| args.started_on.is_none());
     if args.matrix {
         return args.all_pairs(vm, &mut input, context);
@@ -134,7 +135,9 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
             .started_on
             .as_ref()
             .map_or(Ok(own.unwrap_or(from)), named)?;
-        let mut migration = Migration::from(from).started_on(first);
+        let mut migration = Migration::from(from)
+            .started_on(first)
+            .beside(&workloads.vms);
         if to.is_empty() {
             ensure!(fleet.hosts().len() > 1, "{} is the only host", from.name);
         } else {
@@ -156,6 +159,7 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         .with_workloads(&workloads);
     let migration = Migration::from(&from)
         .started_on(first.as_ref().unwrap_or(&from))
+        .beside(&workloads.vms)
         .to(chosen);
     args.one_move(vm, fleet, &migration, context)
 }
@@ -174,31 +178,28 @@ impl Args {
         !self.vms.vms.is_empty() || self.choice.is_given()
     }
 
-    /// The chosen VM with the pods beside it, or nothing if none is asked for.
-    fn one_vm(&self, input: &mut Input) -> Result<Workloads> {
-        if !self.has_vm() {
-            return Ok(Workloads::default());
+    fn one_vm<'w>(&self, Workloads { vms, .. }: &'w Workloads) -> Result<&'w Vm> {
+        match Vec::from_iter(self.choice.among(vms)?.into_iter().map(|at| &vms[at]))[..] {
+            [] => bail!("--vm: the hosts have no VM"),
+            [vm] => Ok(vm),
+            ref several => bail!(
+                "--vm takes one VM, not {}; choose it with --name, or judge all with `hostcap check`",
+                some_of(several.iter().map(|vm| &vm.name), 4)
+            ),
         }
-        let mut workloads = input.workloads()?;
-        self.choice.retain(&mut workloads.vms)?;
-        ensure!(!workloads.vms.is_empty(), "--vm: the hosts have no VM");
-        ensure!(
-            workloads.vms.len() == 1,
-            "--vm takes one VM, not {}; choose it with --name, or judge all with `hostcap check`",
-            some_of(workloads.vms.iter().map(|vm| &vm.name), 4)
-        );
-        Ok(workloads)
     }
 
     fn one_move<'a>(
         &self,
-        vm: Option<Vm>,
+        vm: Option<&Vm>,
         fleet: Fleet<'a>,
         migration: &Migration<'a>,
         context: &Context,
     ) -> Result<Outcome> {
         let fleet = fleet.strict(self.strict);
-        let vm = vm.map_or_else(|| self.any_vm(&fleet, context), Ok)?;
+        let vm = vm
+            .cloned()
+            .map_or_else(|| self.any_vm(&fleet, context), Ok)?;
         let result = OneMove {
             result: fleet.can_migrate(&vm, migration),
             vm: self.has_vm().then_some(&vm.name),
@@ -208,14 +209,16 @@ impl Args {
         Ok((result.result.answer == Answer::Yes).into())
     }
 
-    fn all_pairs(&self, vm: Option<Vm>, input: &mut Input, context: &Context) -> Result<Outcome> {
+    fn all_pairs(&self, vm: Option<&Vm>, input: &mut Input, context: &Context) -> Result<Outcome> {
         ensure!(
             self.hosts.is_empty() || !self.fleet.are_given(),
             "--matrix judges every host; choose some with -l"
         );
         let hosts = input.hosts()?;
         let fleet = hosts.fleet(context)?.strict(self.strict);
-        let vm = vm.map_or_else(|| self.any_vm(&fleet, context), Ok)?;
+        let vm = vm
+            .cloned()
+            .map_or_else(|| self.any_vm(&fleet, context), Ok)?;
         let result = AllPairs {
             matrix: fleet.migration_matrix(&vm)?,
             never_checked: &NEVER_CHECKED,

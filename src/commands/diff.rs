@@ -13,6 +13,7 @@ use crate::context::Context;
 use crate::input::{ClassArgs, HostArgs, Loader, Subject, VmArgs, VmChoice, VmForm};
 use crate::output::verdict::{
     FEATURES_SHOWN, HOSTS_SHOWN, write_causes, write_class_change, write_pool_change,
+    write_unjudged,
 };
 use crate::output::{self, Format, Page};
 use crate::pools::{ProfileArgs, known_features};
@@ -29,7 +30,7 @@ Examples:
   hostcap diff --cluster --lose hle,rtm               if every node loses TSX
   hostcap diff fleet/ --stack qemu-11.1 --vms vms/     if every host gets that release
 
-Exit status: 1 if a host, a pool, a class or a VM lost something.";
+Exit status: 1 if a host, a pool, a class or a VM lost something, or if some VMs were not read.";
 
 #[derive(clap::Args)]
 // The snapshots may follow --vms.
@@ -123,10 +124,11 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     {
         before.name.clone_from(&after.name);
     }
-    let mut vms = workloads.unwrap_or_default().vms;
-    args.choice.retain(&mut vms)?;
+    let workloads = workloads.unwrap_or_default();
+    let (vms, mut options) = (&workloads.vms, DiffOptions::default());
+    options.chosen = Some(args.choice.among(vms)?);
 
-    let before = old.fleet(context)?;
+    let before = old.fleet(context)?.with_workloads(&workloads);
     let mut after = new
         .as_ref()
         .map(|new| new.quiet_fleet(context))
@@ -142,12 +144,12 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         supposed = after.as_ref().unwrap_or(&before).after(&update)?;
         after = Some(context.fleet(&supposed).with_catalog(catalog));
     }
+    let after = after.map(|fleet| fleet.with_workloads(&workloads));
     let after = after.as_ref().unwrap_or(&before);
-    let mut options = DiffOptions::default();
     options.baseline = args
         .profile
         .options(catalog, before.hosts().chain(after.hosts()))?;
-    (options.classes, options.vms) = (&classes, &vms);
+    (options.classes, options.vms) = (&classes, vms);
     let diff = output::working("Comparing", || before.diff(after, &options));
     output::emit(args.output, &diff, |page| {
         describe(page, &diff, !vms.is_empty())
@@ -198,18 +200,16 @@ fn describe(page: &mut Page, diff: &FleetDiff, has_vms: bool) {
     let totals: Vec<_> = totals
         .map(|(number, noun, what)| format!("{} {what}", count(*number, noun)))
         .collect();
-    page.verdict(
-        if diff.ok { Answer::Yes } else { Answer::No },
-        format_args!(
-            "{}: {}.",
-            if diff.ok {
-                "Nothing was lost"
-            } else {
-                "Losses"
-            },
-            totals.join(", ")
+    let (answer, lead) = match (diff.is_loss(), diff.ok) {
+        (true, _) => (Answer::No, "Losses"),
+        (_, true) => (Answer::Yes, "Nothing was lost"),
+        (_, false) => (
+            Answer::Unknown,
+            "No loss was seen, but not all VMs were read",
         ),
-    );
+    };
+    page.verdict(answer, format_args!("{lead}: {}.", totals.join(", ")));
+    write_unjudged(page, &diff.unjudged, CAUSES_SHOWN);
     for (label, hosts) in [("gone", removed), ("new", added)]
         .iter()
         .filter(|(_, hosts)| !hosts.is_empty())
@@ -235,11 +235,13 @@ fn describe(page: &mut Page, diff: &FleetDiff, has_vms: bool) {
         .for_each(|change| write_class_change(page, change));
     if !diff.vms.is_empty() {
         write_harmed_vms(page, diff);
-    } else if has_vms {
+    } else if has_vms && diff.unjudged.is_empty() {
         page.gap();
         page.line("No VM is harmed.");
     }
-    page.next(if diff.ok || has_vms && diff.vms.is_empty() {
+    page.next(if !diff.unjudged.is_empty() {
+        "read what is missing, and compare again"
+    } else if diff.ok || has_vms && diff.vms.is_empty() {
         "`hostcap drain --all` plans the maintenance window"
     } else if diff.vms.is_empty() {
         "add --vms with your VMs' definitions to see which of them this harms"

@@ -1,5 +1,7 @@
 //! The flags that choose among VMs.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context as _, Result, ensure};
 use hostcap_compute::k8s::Selector;
 use hostcap_compute::platform::Definitions;
@@ -27,25 +29,15 @@ impl VmChoice {
         !self.name.is_empty() || self.namespace.is_some() || self.vm_selector.is_some()
     }
 
-    /// Keeps the chosen VMs.
-    pub(crate) fn retain(&self, vms: &mut Vec<Vm>) -> Result<()> {
-        let mut chosen = self.among(vms)?.into_iter();
-        vms.retain(|_| chosen.next() == Some(true));
-        Ok(())
-    }
-
-    /// For each VM, whether it is chosen. A choice of none is an error, as it would pass any check.
-    pub(crate) fn among(&self, vms: &[Vm]) -> Result<Vec<bool>> {
-        let mut chosen = vec![self.name.is_empty(); vms.len()];
+    /// The places of the chosen VMs. A choice of none is an error, as it would pass any check.
+    pub(crate) fn among(&self, vms: &[Vm]) -> Result<BTreeSet<usize>> {
+        let mut chosen = BTreeSet::from_iter((0..vms.len()).filter(|_| self.name.is_empty()));
         for name in &self.name {
-            let places = Vm::named(vms, name).context("--name")?;
-            places.into_iter().for_each(|at| chosen[at] = true);
+            chosen.extend(Vm::named(vms, name).context("--name")?);
         }
-        for (is_chosen, vm) in chosen.iter_mut().zip(vms) {
-            *is_chosen &= self.includes(vm);
-        }
+        chosen.retain(|at| self.includes(&vms[*at]));
         ensure!(
-            vms.is_empty() || chosen.contains(&true),
+            vms.is_empty() || !chosen.is_empty(),
             "the choice matches none of {}",
             count(vms.len(), "VM")
         );
@@ -59,8 +51,8 @@ impl VmChoice {
             vms.retain(|vm| self.namespace.is_none() || vm.metadata.namespace == self.namespace);
         } else {
             let read: Vec<_> = vms.iter().map(|vm| context.vm(vm)).collect();
-            let mut chosen = self.among(&read)?.into_iter();
-            vms.retain(|_| chosen.next() == Some(true));
+            let (chosen, mut places) = (self.among(&read)?, 0..);
+            vms.retain(|_| places.next().is_some_and(|at| chosen.contains(&at)));
         }
         Ok(())
     }

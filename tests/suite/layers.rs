@@ -1,15 +1,16 @@
 //! Holds the layers of the three libraries: a module may use only those in rows above its own, so
-//! there is no cycle. Code under `#[cfg(test)]` and the hidden re-exports of released paths are free.
+//! there is no circle between layers. Within a layer, no folder may be part of a circle either.
+//! Code under `#[cfg(test)]` is free.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::path::Path;
 
 use proc_macro2::{Delimiter, TokenStream, TokenTree};
 
 use crate::support::repository;
 
-const COMPUTE: &str = "text < cpu < k8s < node < host < labels < fleet < baseline < vm < judge \
-    < class < platform < export < analysis";
+const COMPUTE: &str =
+    "text < cpu < k8s < host < fleet < baseline < vm < judge < class < platform < analysis";
 const PROBE: &str = "input < decode cpu_map < capture < live < remote";
 const CONTROLLER: &str = "error < runtime < client crd < owned < read election events \
     < tls storage cache < agent classes webhook vms < replica";
@@ -49,7 +50,6 @@ fn each_way_to_cross_a_layer_is_found() {
             use super::super::platform::Relative;
             /// [`crate::platform::InComment`]
             fn call() { println!("crate::platform::InText {}", crate::platform::in_macro()); crate::Thing; }
-            #[doc(hidden)] pub use crate::platform::Released;
             #[cfg(test)] mod tests { use crate::platform::InTest; }"#,
         ),
         ("peer.rs", ""),
@@ -75,6 +75,40 @@ fn each_way_to_cross_a_layer_is_found() {
     );
 }
 
+#[test]
+fn a_circle_through_a_folder_is_found_behind_re_exports() {
+    let source = tempfile::tempdir().unwrap();
+    for (file, text) in [
+        ("lib.rs", "mod layer;"),
+        (
+            "layer/mod.rs",
+            "mod check; mod drain; mod shared; mod left; mod right; pub use drain::{Plan};",
+        ),
+        (
+            "layer/check/mod.rs",
+            "mod inner { use crate::layer::Plan; }",
+        ),
+        (
+            "layer/drain/mod.rs",
+            "mod inner {} use super::shared::Cause;",
+        ),
+        ("layer/shared.rs", "use super::check::Verdict;"),
+        ("layer/left.rs", "use super::right::R; use super::Plan;"),
+        ("layer/right.rs", "use super::left::L;"),
+    ] {
+        let file = source.path().join(file);
+        std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+        std::fs::write(file, text).unwrap();
+    }
+    assert_eq!(
+        Vec::from_iter(breaches(source.path(), "layer")),
+        [
+            "layer has a circle: check -> drain -> shared -> check",
+            "layer has a circle: drain -> shared -> check -> drain",
+        ]
+    );
+}
+
 /// A path from the crate's root.
 type ItemPath = Vec<String>;
 
@@ -95,7 +129,7 @@ fn breaches(source: &Path, layers: &str) -> BTreeSet<String> {
     library.scan(read(&source.join("lib.rs")), &[]);
     assert!(!library.uses.is_empty(), "no path found in {source:?}");
 
-    let mut found = BTreeSet::new();
+    let mut found = library.circles();
     for module in library
         .modules
         .iter()
@@ -127,17 +161,59 @@ fn read(file: &Path) -> TokenStream {
 struct Library<'a> {
     source: &'a Path,
     modules: Vec<ItemPath>,
-    /// Each `crate::` and `super::` path, after the module that has it.
+    /// Each path that is imported or starts with `crate` or `super`, after the module that has it.
     uses: Vec<(ItemPath, ItemPath)>,
 }
 
 impl Library<'_> {
+    /// For each folder that leads back to itself through its siblings, the shortest such way.
+    fn circles(&self) -> BTreeSet<String> {
+        let imports: BTreeMap<_, _> = (self.uses.iter())
+            .map(|(user, used)| ([user, &used[used.len() - 1..]].concat(), used))
+            .collect();
+        let modules = BTreeSet::from_iter(self.modules.iter().map(Vec::as_slice));
+        let mut edges = BTreeMap::<_, BTreeSet<_>>::new();
+        for (user, used) in &self.uses {
+            let mut used = &used[..];
+            while let Some(origin) = (1..=used.len())
+                .find(|end| !modules.contains(&used[..*end]))
+                .and_then(|end| imports.get(&used[..end]))
+                .filter(|origin| ***origin != used)
+            {
+                used = origin;
+            }
+            let shared = user.iter().zip(used).take_while(|(a, b)| a == b).count();
+            if let (Some(from), Some(to)) = (user.get(..=shared), used.get(..=shared)) {
+                edges.entry(from).or_default().insert(to);
+            }
+        }
+        let folders = BTreeSet::from_iter(modules.iter().map(|it| &it[..it.len() - 1]));
+        let circle = |folder: &[String]| {
+            let (mut ways, mut seen) = (VecDeque::from([vec![folder]]), BTreeSet::new());
+            while let Some(way) = ways.pop_front() {
+                if way.len() > 1 && way.last() == Some(&folder) {
+                    let names = Vec::from_iter(way.iter().map(|it| &*it[it.len() - 1]));
+                    let parent = folder[..folder.len() - 1].join("::");
+                    return Some(format!("{parent} has a circle: {}", names.join(" -> ")));
+                }
+                let next = edges.get(way[way.len() - 1]).into_iter().flatten();
+                ways.extend(
+                    next.filter(|it| seen.insert(**it))
+                        .map(|it| [&way[..], &[*it]].concat()),
+                );
+            }
+            None
+        };
+        let within_layers = folders.into_iter().filter(|folder| folder.len() > 1);
+        within_layers.filter_map(circle).collect()
+    }
+
     fn scan(&mut self, code: TokenStream, module: &[String]) {
         let tokens = Vec::from_iter(code);
         let mut rest = &tokens[..];
         while let [first, after @ ..] = rest {
             rest = match (first, after) {
-                (TokenTree::Punct(_), [attribute, item @ ..]) if is_exempt(attribute, item) => {
+                (TokenTree::Punct(_), [attribute, item @ ..]) if is_for_tests(attribute) => {
                     after_item(item)
                 }
                 (TokenTree::Ident(word), [TokenTree::Ident(name), body, after @ ..])
@@ -150,6 +226,11 @@ impl Library<'_> {
                     if (word == "crate" || word == "super") && is(colon, ":") =>
                 {
                     self.follow_path(rest, module.to_vec(), module)
+                }
+                (TokenTree::Ident(word), [TokenTree::Ident(_), ..])
+                    if word == "use" && !module.is_empty() =>
+                {
+                    self.follow_path(after, module.to_vec(), module)
                 }
                 (TokenTree::Group(group), _) => {
                     self.scan(group.stream(), module);
@@ -206,7 +287,7 @@ fn is(token: &TokenTree, text: &str) -> bool {
     !matches!(token, TokenTree::Group(_)) && token.to_string() == text
 }
 
-fn is_exempt(attribute: &TokenTree, item: &[TokenTree]) -> bool {
+fn is_for_tests(attribute: &TokenTree) -> bool {
     let TokenTree::Group(attribute) = attribute else {
         return false;
     };
@@ -214,10 +295,7 @@ fn is_exempt(attribute: &TokenTree, item: &[TokenTree]) -> bool {
         return false;
     }
     let text = attribute.stream().to_string().replace(' ', "");
-    let is_re_export = matches!(item, [a, b, ..] if is(a, "pub") && is(b, "use"));
-    text == "cfg(test)"
-        || text.starts_with("cfg(all(test,")
-        || text == "doc(hidden)" && is_re_export
+    text == "cfg(test)" || text.starts_with("cfg(all(test,")
 }
 
 /// An item ends with its braces or its semicolon.

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::fleet::{Assumed, Fleet, Group, GroupSummary};
 use crate::host::Host;
-use crate::judge::{HostIndex, HostList, HostSet, Judge, Judged, Role, Source};
+use crate::judge::{HostId, HostIndex, HostList, HostSet, Judge, Judged, Role, Source, VmId};
 use crate::vm::{Answer, Finding, Topic, Verdict, Vm};
 
 /// The size of a matrix grows with the square of the number of groups.
@@ -108,20 +108,17 @@ impl<'a> Fleet<'a> {
             stand_ins,
         );
         let source = Source {
-            now: self.place_of(from).unwrap_or(count),
-            first: self.place_of(started_on).unwrap_or(count + 1),
+            now: self.id_of(from).unwrap_or(HostId(count)),
+            first: self.id_of(started_on).unwrap_or(HostId(count + 1)),
         };
         let others = beside.iter().filter(|other| other.name != vm.name);
         let placed = [(vm, Some(&*from.name))]
             .into_iter()
             .chain(others.map(|it| (it, it.runs_on(None))));
         let judge = Judge::with_hosts(self, hosts, placed);
-        let outlook = judge.moves(0, source);
+        let outlook = judge.moves(VmId::FIRST, source);
         let asked = match to {
-            Some(named) => named
-                .iter()
-                .filter_map(|host| self.place_of(host))
-                .collect(),
+            Some(named) => named.iter().filter_map(|host| self.id_of(host)).collect(),
             None => outlook.others(),
         };
         let targets = HostList::of(self).judged(outlook.verdicts(&asked));
@@ -139,10 +136,14 @@ impl<'a> Fleet<'a> {
             warnings: if vm.demands.guest.is_generic_vm {
                 Vec::new()
             } else {
-                judge.review(0, Some(source.first), &judge.starts(0))
+                judge.review(VmId::FIRST, Some(source.first), &judge.starts(VmId::FIRST))
             },
             targets,
         }
+    }
+
+    fn id_of(&self, host: &Host) -> Option<HostId> {
+        self.place_of(host).map(HostId)
     }
 
     /// The verdicts between all pairs of groups, for a VM that started on the first of each pair.
@@ -160,18 +161,18 @@ impl<'a> Fleet<'a> {
             group
                 .hosts()
                 .iter()
-                .filter_map(|it| self.place_of(it))
+                .filter_map(|it| self.id_of(it))
                 .collect()
         };
         let members: Vec<HostSet> = groups.iter().map(members).collect();
         let startable = judge
-            .starts_as(0, vm.live_demands())
+            .starts_as(VmId::FIRST, vm.live_demands())
             .without_pod_rules()
             .possible();
         let row = |from: &HostSet| {
             let mut row = vec![Verdict::default(); groups.len()];
             for (source, _) in judge.like_sources(vm.live_demands()).divide(from) {
-                let outlook = judge.moves(0, source);
+                let outlook = judge.moves(VmId::FIRST, source);
                 for (cell, to) in row.iter_mut().zip(&members) {
                     outlook
                         .verdicts(to)

@@ -15,12 +15,26 @@ mod targets;
 #[cfg(test)]
 pub(crate) mod tests;
 
-pub use assign::*;
+pub use assign::{
+    AdoptOptions, AdoptionPlan, AdoptionSummary, Levelling, ModelCandidate, NextStep, NodeRoom,
+    Rendered, VmAdoption, VmSet,
+};
 pub use cause::Cause;
-pub use check::*;
-pub use diff::*;
-pub use drain::*;
-pub use explain::*;
+pub use check::{
+    Check, CheckOptions, Checked, Detail, FailOn, HostRoom, KeptOff, Move, Outcome, Problem,
+    Stranded, Summary,
+};
+pub use diff::{
+    Capabilities, Delta, Diff, DiffOptions, FleetDiff, HarmedVm, HostChange, PoolChange, PoolState,
+    Tally, Update, UpdateError, Uptake,
+};
+pub use drain::{
+    Blocked, Drain, DrainError, DrainOptions, DrainSummary, PlannedMove, Refusers, Shutdown, Tool,
+    Wave, WrongTool,
+};
+pub use explain::{
+    Blame, ClassAccount, ClassChange, Difference, NodeMembership, Patch, blame, ladder, patches,
+};
 pub use migration::{Destinations, Matrix, Migration, TooManyGroups};
 pub use plan::{Plan, PlanError, PlannedPool, PoolSummary, Request, Step, TooFewPools, plan};
 pub use targets::{MigrationTargets, TargetCount};

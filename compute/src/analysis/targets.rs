@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use crate::fleet::Fleet;
-use crate::judge::Judge;
+use crate::judge::{Judge, VmId};
 use crate::vm::{Answer, Finding, Remedy, Topic, Vm};
 
 /// The result of [`Fleet::migration_targets`].
@@ -68,7 +68,11 @@ impl Fleet<'_> {
         let shapes = vms.iter().map(|vm| std::sync::Arc::as_ptr(&vm.demands));
         MigrationTargets {
             shapes: foldhash::HashSet::from_iter(shapes).len(),
-            vms: (0..vms.len()).into_par_iter().map(count).collect(),
+            vms: (0..vms.len())
+                .into_par_iter()
+                .map(VmId)
+                .map(count)
+                .collect(),
         }
     }
 }

@@ -73,6 +73,14 @@ impl<'a> Flaw<'a> {
         }
     }
 
+    /// Whether it means that some VMs were not read at all.
+    pub(crate) fn hides_vms(&self) -> bool {
+        matches!(
+            self,
+            Self::UnreadVms { .. } | Self::MissingNode { .. } | Self::LostVm { .. }
+        )
+    }
+
     /// The only host whose drain it concerns; `None` if it concerns every drain.
     pub(crate) fn only_drain_of(&self) -> Option<&'a str> {
         match self {

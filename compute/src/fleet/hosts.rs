@@ -139,10 +139,20 @@ impl<'a> Fleet<'a> {
         self
     }
 
-    /// The fleet for a comparison of before and after. A disk or a network that nothing shows is
-    /// the same on both sides, and would hide what the change itself takes from a VM.
+    /// The fleet for a comparison of before and after. A disk or a network that nothing shows, or a
+    /// doubt about a read, is on both sides, and would hide what the change itself takes from a VM.
     pub(crate) fn for_comparison(&self) -> Self {
-        self.clone().assuming([Assumed::Storage, Assumed::Networks])
+        let mut fleet = self.clone().assuming([Assumed::Storage, Assumed::Networks]);
+        fleet.reads = Arc::default();
+        fleet
+    }
+
+    /// The Proxmox nodes that the hosts list in their cluster, and that were not given.
+    pub fn missing_nodes(&self) -> impl Iterator<Item = &'a str> {
+        let flaws = self.flaws().iter();
+        flaws
+            .filter(|it| matches!(it, Flaw::MissingNode { .. }))
+            .map(Flaw::subject)
     }
 
     /// What the user vouches for, sorted.

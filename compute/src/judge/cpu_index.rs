@@ -8,7 +8,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::host_set::Partition;
-use super::{HostIndex, HostSet};
+use super::{HostId, HostIndex, HostSet};
 use crate::cpu::catalog::Catalog;
 use crate::cpu::{FeatureSet, HypervisorCaps};
 use crate::fleet::{LabelDoubt, Numbering};
@@ -26,7 +26,7 @@ pub(super) struct CpuIndex {
 }
 
 pub(super) struct Family {
-    pub(super) first: super::HostId,
+    pub(super) first: HostId,
     pub(super) hosts: HostSet,
     /// What any of the hosts offers.
     offered: FeatureSet,
@@ -80,7 +80,7 @@ impl CpuIndex {
             let clock = host.tsc.map(|tsc| with_clocks.then_some(tsc));
             (offer, clock, other_facts(host))
         }));
-        let hosts = || index.hosts().enumerate();
+        let hosts = || (0..).map(HostId).zip(index.hosts());
         let cpus = Partition::by(hosts().map(|(id, host)| {
             (
                 kin.class_of(id),

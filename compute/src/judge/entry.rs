@@ -9,21 +9,18 @@ use super::ledger::{self, InterPod, Occupancy};
 use super::rules::address_space::AddressNeed;
 use super::rules::{capacity, placement};
 use super::ruling::Ruling;
-use super::{Cache, HostId, HostIndex, HostSet, Ledger, Outlook};
+use super::{ByVm, Cache, HostId, HostIndex, HostSet, Ledger, Outlook, VmId};
 use crate::cpu::catalog::Catalog;
 use crate::cpu::{FeatureSet, Tsc};
 use crate::fleet::{Assumed, Fleet};
 use crate::k8s::{Namespace, Pod, Shared};
 use crate::vm::{Answer, Demands, Finding, GuestDemands, NodeRule, Topic, Verdict, Vm};
 
-/// A VM's place among those that a [`Judge`] was given.
-pub(crate) type VmId = usize;
-
 /// Judges a cluster's VMs on its hosts. Threads can share one.
 pub(crate) struct Judge<'j> {
     pub(crate) hosts: HostIndex<'j>,
     /// Each with the host that it runs on.
-    pub(super) vms: Vec<(&'j Vm, Option<HostId>)>,
+    pub(super) vms: ByVm<(&'j Vm, Option<HostId>)>,
     pub(super) pods: &'j [&'j Pod],
     pub(super) namespaces: &'j [&'j Namespace],
     pub(super) catalog: &'j Catalog,
@@ -102,7 +99,7 @@ impl<'j> Judge<'j> {
     ) -> Self {
         let position =
             |(vm, host): (_, Option<&str>)| (vm, host.and_then(|it| hosts.find_vm_host(it)));
-        let vms = Vec::from_iter(vms.into_iter().map(position));
+        let vms = ByVm::from_iter(vms.into_iter().map(position));
         // KubeVirt also counts the nodes that run VMs and take no new ones.
         let launchers = fleet.pods().iter().filter(|pod| pod.launcher.is_some());
         let of_pods = launchers.filter_map(|pod| hosts.find_vm_host(pod.node.as_deref()?));

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::host_set::Partition;
 use super::rules::{capacity, devices};
-use super::{Cache, HostId, HostSet};
+use super::{ByHost, Cache, HostId, HostSet};
 use crate::cpu::Level;
 use crate::fleet::Fleet;
 use crate::host::Host;
@@ -31,7 +31,7 @@ pub(crate) enum Role {
 }
 
 pub(crate) struct HostIndex<'j> {
-    hosts: Vec<(&'j Host, Role)>,
+    hosts: ByHost<(&'j Host, Role)>,
     /// The hosts that verdicts are about.
     pub(crate) targets: HostSet,
     /// The cluster as it is now.
@@ -47,7 +47,7 @@ pub(crate) struct HostIndex<'j> {
     /// Like in architecture and vendor.
     pub(crate) makes: Partition,
     sorted_by_name: OnceLock<Vec<HostId>>,
-    nodes: OnceLock<Vec<Arc<Node>>>,
+    nodes: OnceLock<ByHost<Arc<Node>>>,
     equipment: OnceLock<Partition>,
     levels: OnceLock<Vec<(Option<Level>, HostSet)>>,
     labels: Cache<String, LabelValues>,
@@ -83,14 +83,14 @@ impl<'j> HostIndex<'j> {
         first: impl IntoIterator<Item = (&'j Host, Role)>,
         stand_ins: impl IntoIterator<Item = (&'j Host, Role)>,
     ) -> Self {
-        let mut hosts = Vec::from_iter(first.into_iter().chain(stand_ins));
+        let mut hosts = ByHost::from_iter(first.into_iter().chain(stand_ins));
         hosts.extend(fleet.unselected().map(|host| (host, Role::Unselected)));
         hosts.extend(fleet.without_vms().map(|host| (host, Role::WithoutVms)));
-        let all = HostSet::from_iter(0..hosts.len());
+        let all = HostSet::all_of(hosts.len());
         let targets = all.filter(|id| matches!(hosts[id].1, Role::Target | Role::Returning));
         let present = hosts
             .iter()
-            .zip(0..)
+            .zip(hosts.keys())
             .filter(|((_, role), _)| role.is_present());
         let node_state = |(host, _): &(&'j Host, _)| {
             let node = host.node.as_deref()?;
@@ -133,7 +133,7 @@ impl<'j> HostIndex<'j> {
     }
 
     pub(super) fn with_role(&self, is_wanted: impl Fn(Role) -> bool) -> HostSet {
-        HostSet::from_iter(0..self.hosts.len()).filter(|id| is_wanted(self.hosts[id].1))
+        HostSet::all_of(self.hosts.len()).filter(|id| is_wanted(self.hosts[id].1))
     }
 
     /// The cluster's host of this name, as it is now.
@@ -149,7 +149,7 @@ impl<'j> HostIndex<'j> {
     /// The hosts of a set, sorted by name.
     pub(crate) fn sorted(&self, hosts: &HostSet) -> impl Iterator<Item = HostId> {
         let all = self.sorted_by_name.get_or_init(|| {
-            let mut all = Vec::from_iter(0..self.hosts.len());
+            let mut all = Vec::from_iter(self.hosts.keys());
             all.sort_by_key(|id| &self.host(*id).name);
             all
         });
@@ -220,7 +220,7 @@ impl<'j> HostIndex<'j> {
     pub(super) fn label(&self, key: &str) -> Arc<LabelValues> {
         self.labels.get(key, || {
             let value = |id| self.node(id).labels.get(key);
-            let all = HostSet::from_iter(0..self.hosts.len());
+            let all = HostSet::all_of(self.hosts.len());
             let hosts = Partition::by(all.iter().map(value));
             let classes = all
                 .iter()
@@ -244,7 +244,7 @@ impl<'j> HostIndex<'j> {
                 matching.fold(self.none(), |any, hosts| any | &hosts)
             }
             _ => {
-                let all = || HostSet::from_iter(0..self.hosts.len());
+                let all = || HostSet::all_of(self.hosts.len());
                 hosts
                     & &*self
                         .rules

@@ -35,7 +35,7 @@ impl<'a> HostList<'a> {
     pub(crate) fn of(fleet: &Fleet<'a>) -> Self {
         Self {
             all: fleet.hosts().map(|host| &*host.name).collect(),
-            chosen: (0..fleet.hosts().len()).collect(),
+            chosen: HostSet::all_of(fleet.hosts().len()),
         }
     }
 
@@ -71,7 +71,7 @@ impl<'a> HostList<'a> {
 
     /// The place of each host among [the fleet's](Fleet::hosts).
     pub fn places(&self) -> impl Iterator<Item = usize> {
-        self.chosen.iter()
+        self.chosen.iter().map(usize::from)
     }
 
     /// The names, sorted.
@@ -87,7 +87,7 @@ impl<'a> HostList<'a> {
     /// Whether a host is in the list.
     pub fn contains(&self, name: &str) -> bool {
         let found = self.all.binary_search(&name);
-        found.is_ok_and(|host| self.chosen.contains(host))
+        found.is_ok_and(|host| self.chosen.contains(host.into()))
     }
 
     /// The number of hosts.

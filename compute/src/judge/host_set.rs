@@ -6,8 +6,7 @@ use std::ops::{BitAnd, BitAndAssign, BitOr, BitOrAssign, Sub, SubAssign};
 use fixedbitset::FixedBitSet;
 use foldhash::HashMap;
 
-/// A host's place in a [`HostIndex`](super::HostIndex).
-pub(crate) type HostId = usize;
+use super::{ByHost, HostId};
 
 /// The judge combines a few of these for each VM, in place of asking every host.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -19,13 +18,18 @@ impl HostSet {
         Self(FixedBitSet::with_capacity(count))
     }
 
+    /// The first `count` hosts.
+    pub(crate) fn all_of(count: usize) -> Self {
+        (0..count).map(HostId).collect()
+    }
+
     pub(crate) fn set(&mut self, host: HostId, is_member: bool) {
-        self.0.grow(host + 1);
-        self.0.set(host, is_member);
+        self.0.grow(host.0 + 1);
+        self.0.set(host.0, is_member);
     }
 
     pub(crate) fn contains(&self, host: HostId) -> bool {
-        self.0.contains(host)
+        self.0.contains(host.0)
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -37,11 +41,11 @@ impl HostSet {
     }
 
     pub(crate) fn first(&self) -> Option<HostId> {
-        self.0.minimum()
+        self.0.minimum().map(HostId)
     }
 
     pub(crate) fn iter(&self) -> impl DoubleEndedIterator<Item = HostId> {
-        self.0.ones()
+        self.0.ones().map(HostId)
     }
 
     pub(crate) fn is_subset(&self, other: &Self) -> bool {
@@ -67,13 +71,13 @@ impl HostSet {
 
 impl Extend<HostId> for HostSet {
     fn extend<I: IntoIterator<Item = HostId>>(&mut self, hosts: I) {
-        self.0.extend(hosts);
+        self.0.extend(hosts.into_iter().map(usize::from));
     }
 }
 
 impl FromIterator<HostId> for HostSet {
     fn from_iter<I: IntoIterator<Item = HostId>>(hosts: I) -> Self {
-        Self(hosts.into_iter().collect())
+        Self(hosts.into_iter().map(usize::from).collect())
     }
 }
 
@@ -114,7 +118,7 @@ operators! {
 /// their first hosts.
 #[derive(Debug, Default)]
 pub(crate) struct Partition {
-    class_of: Vec<usize>,
+    class_of: ByHost<usize>,
     classes: Vec<HostSet>,
 }
 
@@ -126,9 +130,9 @@ impl Partition {
             let next = numbers.len();
             *numbers.entry(key).or_insert(next)
         };
-        let class_of: Vec<usize> = keys.map(number).collect();
+        let class_of: ByHost<usize> = keys.map(number).collect();
         let mut classes = vec![HostSet::none_of(class_of.len()); numbers.len()];
-        for (host, class) in class_of.iter().enumerate() {
+        for (host, class) in class_of.iter_enumerated() {
             classes[*class].set(host, true);
         }
         Self { class_of, classes }

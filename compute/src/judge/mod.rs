@@ -19,6 +19,7 @@ mod guest;
 mod host_index;
 mod host_list;
 mod host_set;
+mod ids;
 mod ledger;
 mod outlook;
 mod rules;
@@ -27,10 +28,11 @@ mod ruling;
 mod tests;
 
 pub(crate) use cache::Cache;
-pub(crate) use entry::{Judge, Source, VmId};
+pub(crate) use entry::{Judge, Source};
 pub(crate) use host_index::{HostIndex, Role};
 pub use host_list::{HostList, Judged};
-pub(crate) use host_set::{HostId, HostSet};
+pub(crate) use host_set::HostSet;
+pub(crate) use ids::{ByHost, ByVm, ColumnId, CounterId, HostId, VmId};
 pub(crate) use ledger::{ClosedHosts, Dependency, Ledger, PodState, Position};
 pub(crate) use outlook::{Outlook, Refusals};
 

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 use serde_json::{Value, from_value, json};
 
-use super::{HostIndex, HostSet, Judge, Outlook, Source};
+use super::{HostId, HostIndex, HostSet, Judge, Outlook, Source, VmId};
 use crate::analysis::tests::fleet::{as_node, with_clock};
 use crate::baseline::Options;
 use crate::baseline::tests::kvm;
@@ -111,10 +111,11 @@ proptest! {
         let [fleet, of_branded] = [&hosts, &branded].map(|it| Fleet::new(it).assuming(Assumed::ALL));
         let vms = guests();
         let [shared, alone] = [&fleet, &of_branded].map(|fleet| Judge::new(fleet, &vms));
-        for vm in 0..vms.len() {
+        for vm in (0..vms.len()).map(VmId) {
             let all = &shared.hosts.targets;
             assert_same(&shared.starts(vm), &alone.starts(vm), all);
             for (first, now) in [(0, 0), (1, 1), (0, 1), (1, hosts.len() - 1)] {
+                let [first, now] = [first, now].map(HostId);
                 let source = Source { first, now };
                 assert_same(&shared.moves(vm, source), &alone.moves(vm, source), all);
                 let [ours, theirs] = [&shared, &alone].map(|it| it.review(vm, Some(first), &it.starts(vm)));
@@ -165,7 +166,7 @@ fn a_brief_list_stays_short_and_the_nearest_host_is_still_named() {
     let hosts = Vec::from_iter((0..32).map(host));
     let (fleet, vm) = (Fleet::new(&hosts), Vm::builder("vm").build());
     let judge = Judge::new(&fleet, [&vm]);
-    let outlook = judge.moves(0, 0);
+    let outlook = judge.moves(VmId::FIRST, HostId(0));
     let others = outlook.others();
     assert_eq!(outlook.answer(), Answer::No);
     assert!(outlook.refusals(&others).len() > 12 && outlook.refusals_in_brief(&others).len() <= 10);

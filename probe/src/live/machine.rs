@@ -68,7 +68,7 @@ fn without_kvm(files: &Mounted, catalog: &Catalog) -> Result<Host, Error> {
     let tree = system::Tree::new(files);
     let mut host = cpuid::read(&core, &tree, &layout, catalog);
     host.notes.extend(tree.into_notes());
-    let mut record = host.into();
+    let mut record = host;
     crate::decode::merge::overlay(&mut record, from_kernel);
     Ok(record)
 }

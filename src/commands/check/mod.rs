@@ -2,7 +2,6 @@
 
 mod text;
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
@@ -145,7 +144,6 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         LeastFailure::Unknown => FailOn::Unknown,
     };
     let chosen = args.choice.among(vms)?;
-    let chosen = BTreeSet::from_iter((0..vms.len()).filter(|at| chosen[*at]));
     let detail = match (args.summary, args.all) {
         (true, _) => text::Detail::Causes,
         (_, true) => text::Detail::EveryVm,

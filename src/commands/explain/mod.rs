@@ -116,19 +116,20 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         added.collect::<Result<Vec<_>>>()?.concat(),
         &args.remove,
     )?;
+    let workloads = (!added.is_empty()).then(|| input.workloads_if_any());
+    let workloads = workloads.transpose()?.flatten().unwrap_or_default();
+    let before = before.with_workloads(&workloads);
     let after = before
         .clone()
         .retain(|host| !args.remove.contains(&host.name))
         .with_hosts(&added);
-    let workloads = (!added.is_empty()).then(|| input.workloads_if_any());
-    let vms = workloads.transpose()?.flatten().unwrap_or_default().vms;
     let mut options = DiffOptions::default();
     let every_host = before.hosts().chain(after.hosts());
     let request = args
         .profile
         .request(catalog, every_host, args.fleet.hosts.skip_invalid)?;
     options.baseline = request.options.clone();
-    (options.classes, options.vms) = (&classes, &vms);
+    (options.classes, options.vms) = (&classes, &workloads.vms);
     let split = if !is_about_classes {
         pools::split(request.pools_of(after.hosts()))?
     } else {

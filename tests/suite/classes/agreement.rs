@@ -340,7 +340,7 @@ fn no_two_answers_contradict_each_other() {
         let captures = random_captures(rng);
         let hosts: Vec<_> = captures.iter().map(|host| host.name.as_str()).collect();
         // What no capture shows: an admin's labels, a device plugin, and a labeller that is off.
-        let nodes: Vec<_> = captures.iter().map(|host| node_of(host)).collect();
+        let nodes: Vec<_> = captures.iter().map(node_of).collect();
         let varied = nodes.iter().cloned().map(|mut node| {
             node["metadata"]["labels"]["zone"] = json!(pick(rng, &["a", "b"]));
             node["status"]["allocatable"][GPU] = json!(pick(rng, &["0", "1"]));

@@ -255,3 +255,34 @@ fn one_hosts_vms_count_once() {
         .run("check hosts old.json")
         .fails_with("another read of the VMs of a");
 }
+
+#[test]
+fn neither_a_diff_nor_a_baseline_passes_over_a_node_that_was_not_read() {
+    let folder = Folder::cluster();
+    let lines = [
+        "diff hosts hosts",
+        "baseline hosts",
+        "baseline hosts -o proxmox",
+    ];
+    for line in lines {
+        folder.run(line).exits(0);
+    }
+    let folder = folder.with_hosts(&["a", "b"].map(|name| node(name, &["a", "b", "unread"])));
+    for line in lines {
+        let run = folder.run(line).exits(1);
+        assert!((run.stdout + &run.stderr).contains("unread"), "{line}");
+    }
+    let diff = folder.run("diff hosts hosts -o json").json();
+    assert!(diff["ok"] == false && diff["unjudged"][0]["vms"] == json!(["unread"]));
+    folder.run("baseline hosts --skip-invalid").exits(0);
+}
+
+#[test]
+fn no_drain_is_a_yes_while_a_vm_runs_on_a_host_of_another_name() {
+    let folder = Folder::cluster();
+    folder.write("nodes/a/qemu-server/100.conf", "cpu: Westmere\n");
+    let line = "check nodes --nodes hosts --drain a --assume storage,networks,cluster --fail-on cannot-start -o json";
+    assert_eq!(folder.run(line).exits(0).json()["drainable"], "yes");
+    folder.write("nodes/alias/qemu-server/101.conf", "cpu: Westmere\n");
+    assert_eq!(folder.run(line).exits(1).json()["drainable"], "unknown");
+}

@@ -5,6 +5,7 @@ use rayon::prelude::*;
 use super::VmSet;
 use crate::class::VirtualMachineClass;
 use crate::fleet::Fleet;
+use crate::judge::VmId;
 use crate::platform::kubevirt::VirtualMachine;
 use crate::platform::kubevirt::{Assignment, Edit, Refusal};
 use crate::vm::Finding;
@@ -41,7 +42,7 @@ impl Fleet<'_> {
                 let class = class.and_then(Result::ok);
                 // The rules between pods can leave one of several like VMs no node.
                 let is_alone = |id: &usize| {
-                    judge.judge.has_pod_rules(*id) && vms.members[*id].running.is_none()
+                    judge.judge.has_pod_rules(VmId(*id)) && vms.members[*id].running.is_none()
                 };
                 let (alone, together): (Vec<_>, Vec<_>) = alike.into_iter().partition(is_alone);
                 let parts = alone.into_iter().map(|id| vec![id]).chain([together]);
@@ -50,7 +51,7 @@ impl Fleet<'_> {
                     if let Ok(edit) = &edit {
                         warnings = edit.all_warnings();
                         if self.hosts().len() > 0 {
-                            warnings.extend(judge.review_start(ids[0], &edit.vm, class));
+                            warnings.extend(judge.review_start(VmId(ids[0]), &edit.vm, class));
                         }
                     }
                     Rendered {

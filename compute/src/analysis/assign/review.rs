@@ -52,7 +52,7 @@ impl Fleet<'_> {
             .find(is_own)
             .and_then(|pod| pod.node.clone());
         ClassJudge::ask(self, context, &[defined], |judge| {
-            judge.review_start(0, vm, class)
+            judge.review_start(VmId::FIRST, vm, class)
         })
     }
 
@@ -84,7 +84,9 @@ impl Fleet<'_> {
         };
         let present = [context.running_vm(running.instance, None, running.pod)];
         let placed = placed_like(context, running, &placement);
-        match ClassJudge::ask(self, context, &present, |judge| judge.effect_of(0, &placed)) {
+        match ClassJudge::ask(self, context, &present, |judge| {
+            judge.effect_of(VmId::FIRST, &placed)
+        }) {
             PlacementEffect::KeepsTarget => {}
             PlacementEffect::NoWorse(finding) | PlacementEffect::Unknown(finding) => {
                 warnings.push(finding);

@@ -9,7 +9,7 @@ use crate::class::status::Membership;
 use crate::class::{CoreFraction, Percent, Phase, SizingPolicy, VirtualMachineClass};
 use crate::fleet::Fleet;
 use crate::host::Host;
-use crate::judge::Judge;
+use crate::judge::{Judge, VmId};
 use crate::k8s::node::Node;
 use crate::k8s::{Quantity, Resource};
 use crate::platform::kubevirt::ClusterContext;
@@ -109,7 +109,7 @@ impl Fleet<'_> {
             vm.demands_mut().remarks.block(problem);
         }
         let judge = Judge::new(self, [&vm]);
-        let (outlook, ledger) = judge.starts_now(0);
+        let (outlook, ledger) = judge.starts_now(VmId::FIRST);
         let members = judge
             .hosts
             .targets

@@ -83,7 +83,7 @@ impl<'v> VmSet<'v> {
         let pods = Vec::from_iter(pods);
         let pairing = Pairing::new(instances, pods.iter().copied());
         let member = |(id, vm)| Member {
-            id,
+            id: VmId(id),
             vm,
             running: pairing.running(vm),
         };

@@ -8,6 +8,7 @@ use crate::analysis::simulation::{
     DrainScope, HostPhase, Packing, Simulation, quorum_answer, unseen,
 };
 use crate::fleet::Fleet;
+use crate::judge::{ByHost, HostId};
 use crate::vm::{Answer, Resource, Vm};
 
 /// A host that the quick attempt does not settle gets a simulation of its own, as in a check. All
@@ -49,7 +50,7 @@ impl<'a> Fleet<'a> {
         simulation.find_stuck_vms();
         let with_targets = self.hosts_with_targets(vms, &mut simulation);
         let quorums = self.quorums();
-        let room = |(host, has_targets): (usize, Answer)| {
+        let room = |(host, has_targets): (HostId, Answer)| {
             let residents = simulation.on_host[host].iter().map(|vm| scope.vms[*vm].0);
             let evicts_by_migration = residents.map(is_migrated).max().unwrap_or(Answer::Yes);
             let keeps_quorums = quorum_answer(&quorums.findings(&[scope.name(host)]));
@@ -68,21 +69,24 @@ impl<'a> Fleet<'a> {
                 free_memory_bytes,
             }
         };
-        let mut rooms: Vec<_> = with_targets.into_iter().enumerate().map(room).collect();
+        let mut rooms: ByHost<_> = with_targets.into_iter_enumerated().map(room).collect();
         for unseen in unseen::find(self, &scope, &simulation) {
-            let hosts = unseen.host.map_or(scope.drained.clone(), |it| it..it + 1);
-            for room in &mut rooms[hosts] {
+            let doubted = match unseen.host {
+                Some(host) => std::slice::from_mut(&mut rooms[host]),
+                None => &mut rooms.raw,
+            };
+            for room in doubted {
                 room.drainable = room.drainable.max(Answer::Unknown);
             }
         }
         rooms.sort_unstable_by_key(|room| room.host);
-        rooms
+        rooms.raw
     }
 
     /// For each host of a simulation, whether its VMs all find a place. The simulation is left as it was found.
-    fn hosts_with_targets(&self, vms: &'a [Vm], simulation: &mut Simulation) -> Vec<Answer> {
-        let hosts: Vec<_> = simulation.scope.drained.clone().collect();
-        let (mut answers, mut left) = (Vec::new(), Vec::new());
+    fn hosts_with_targets(&self, vms: &'a [Vm], simulation: &mut Simulation) -> ByHost<Answer> {
+        let hosts: Vec<_> = simulation.scope.drained.iter().collect();
+        let (mut answers, mut left) = (ByHost::new(), Vec::new());
         for alone in hosts.chunks(1) {
             simulation.set_phase(alone[0], HostPhase::Closed);
             simulation.evacuate(alone, Packing::Even);
@@ -112,7 +116,8 @@ impl<'a> Fleet<'a> {
             answers[host] = if own.evict_all().iter().any(|(_, is_proven)| *is_proven) {
                 Answer::No
             } else {
-                own.worst_left_on(scope.drained.start)
+                let own_number = scope.drained.first();
+                own_number.map_or(Answer::Unknown, |it| own.worst_left_on(it))
             };
         }
         answers

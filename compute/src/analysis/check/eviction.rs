@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::{Cause, Checked, Detail, Stranded};
+use super::{Checked, Detail, Stranded};
+use crate::analysis::Cause;
 use crate::analysis::simulation::{DrainScope, MovePolicy, Simulation, unseen};
 use crate::fleet::Fleet;
-use crate::judge::{HostList, HostSet, Judged};
+use crate::judge::{HostId, HostList, HostSet, Judged};
 use crate::vm::{Answer, Finding, Topic, Verdict, Vm};
 
 /// Corrects the verdicts on `vms`, which so far leave out the room that each takes from the others.
@@ -26,7 +27,7 @@ pub(super) fn apply<'a>(
     strand_without_room(&HostList::of(fleet), &mut simulation, detail, checked);
     for (checked, (vm, host)) in checked.iter_mut().zip(&scope.vms) {
         let gaps = match host {
-            Some(host) if scope.drained.contains(host) => simulation.ledger.gaps.clone(),
+            Some(host) if scope.drained.contains(*host) => simulation.ledger.gaps.clone(),
             None if !vm.stopped && vm.host.is_none() => vec![Finding::new(
                 Topic::Capacity,
                 "room for a VM whose host is not known",
@@ -42,8 +43,7 @@ pub(super) fn apply<'a>(
     }
     // A VM without a host has been judged from every host that it may be on.
     let unseen = unseen::find(fleet, &scope, &simulation);
-    let on_drained = unseen.iter().filter(|unseen| !unseen.is_unplaced_vm);
-    Cause::gather(on_drained.map(|unseen| (unseen.vm, &unseen.finding)))
+    unseen::causes(unseen.into_iter().filter(|it| !it.is_unplaced_vm))
 }
 
 /// For a strict check, a VM may be stranded where its targets rest on gaps.
@@ -84,7 +84,7 @@ fn strand_without_room<'a>(
     }
     simulation.find_stuck_vms();
     let mut explained = HashMap::default();
-    let place_of: HashMap<_, _> = hosts.iter().zip(0..).collect();
+    let place_of: HashMap<_, _> = hosts.iter().zip((0..).map(HostId)).collect();
     for (vm, is_proven) in simulation.evict_all() {
         let stranded = explained
             .entry(simulation.refusal_key(vm))
@@ -104,8 +104,8 @@ fn strand_without_room<'a>(
                     cause: cause.into(),
                 }
             });
-        checked[vm].stranded = Some(Stranded {
-            on: checked[vm].host.into_iter().collect(),
+        checked[vm.0].stranded = Some(Stranded {
+            on: checked[vm.0].host.into_iter().collect(),
             ..stranded.clone()
         });
     }

@@ -14,10 +14,9 @@ pub use problems::Problem;
 use rayon::prelude::*;
 pub use result::{Check, Checked, FailOn, KeptOff, Move, Outcome, Stranded, Summary};
 
-use super::Cause;
 use super::simulation::{quorum_answer, unseen};
 use crate::fleet::{Fleet, UnknownHost};
-use crate::judge::{HostIndex, HostList, Judge};
+use crate::judge::{HostIndex, HostList, Judge, VmId};
 use crate::vm::{Answer, Vm};
 
 /// What a check supposes. The default is a fleet that stays as it is.
@@ -78,15 +77,11 @@ impl<'a> Fleet<'a> {
                 } else {
                     &of_others
                 };
-                checker.check(at, vm, vm.host.as_deref().or(vm.runs_on(on)))
+                checker.check(VmId(at), vm, vm.host.as_deref().or(vm.runs_on(on)))
             }))
         };
         let unjudged = if drained.is_empty() {
-            Cause::gather(
-                unseen::in_inputs(self)
-                    .iter()
-                    .map(|it| (it.vm, &it.finding)),
-            )
+            unseen::causes(unseen::in_inputs(self, |_| true))
         } else {
             eviction::apply(self, vms, &drained, on, options.detail, &mut checked)
         };

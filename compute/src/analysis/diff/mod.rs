@@ -5,6 +5,8 @@ mod pools;
 mod update;
 mod vms;
 
+use std::collections::BTreeSet;
+
 pub use hosts::{Capabilities, Delta, Diff, HostChange};
 pub(crate) use pools::pool_changes;
 pub use pools::{PoolChange, PoolState};
@@ -13,11 +15,12 @@ use serde::Serialize;
 pub use update::{Update, UpdateError};
 pub use vms::{HarmedVm, Tally, Uptake};
 
+use super::simulation::unseen;
 use super::{Cause, ClassChange};
 use crate::baseline::Options;
 use crate::class::VirtualMachineClass;
 use crate::class::status::EvalContext;
-use crate::fleet::Fleet;
+use crate::fleet::{Flaw, Fleet};
 use crate::vm::Vm;
 
 /// What [`Fleet::diff`] looks at besides the hosts.
@@ -30,13 +33,15 @@ pub struct DiffOptions<'a> {
     pub classes: &'a [VirtualMachineClass],
     /// A VM that runs keeps the CPU that it got on the earlier hosts.
     pub vms: &'a [Vm],
+    /// The places of the VMs to tell of; `None` for all. The others still keep them off hosts.
+    pub chosen: Option<BTreeSet<usize>>,
 }
 
 /// The result of [`Fleet::diff`].
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct FleetDiff<'a> {
-    /// Nothing was lost, and nothing became unconfirmed.
+    /// Nothing was lost, nothing became unconfirmed, and no VM went unjudged.
     pub ok: bool,
     /// What each host lost and gained.
     #[serde(flatten)]
@@ -49,6 +54,8 @@ pub struct FleetDiff<'a> {
     pub vms: Vec<HarmedVm<'a>>,
     /// Those VMs by the cause of their loss, with the most common first.
     pub causes: Vec<Cause<'a>>,
+    /// Why some VMs may be missing from the inputs.
+    pub unjudged: Vec<Cause<'a>>,
 }
 
 impl<'a> Fleet<'a> {
@@ -87,23 +94,33 @@ impl<'a> Fleet<'a> {
         let vms = if options.vms.is_empty() {
             Vec::new()
         } else {
-            self.harmed_vms(after, options.vms)
+            self.harmed_vms(after, options.vms, options.chosen.as_ref())
         };
-        FleetDiff {
-            ok: !hosts.is_loss()
-                && pools
-                    .iter()
-                    .all(|pool| pool.lost.is_empty() && pool.unconfirmed.is_empty())
-                && !classes.iter().any(ClassChange::is_harmed)
-                && vms.is_empty(),
+        let unjudged = unseen::causes(unseen::in_inputs(after, Flaw::hides_vms));
+        let mut diff = FleetDiff {
+            ok: false,
             causes: Cause::gather(
                 vms.iter()
                     .flat_map(|vm| vm.reasons.iter().map(|finding| (vm.name, finding))),
             ),
+            unjudged,
             hosts,
             pools,
             classes,
             vms,
-        }
+        };
+        diff.ok = !diff.is_loss() && diff.unjudged.is_empty();
+        diff
+    }
+}
+
+impl FleetDiff<'_> {
+    /// Whether a host, a pool, a class or a VM lost something, or is no longer known to have it.
+    pub fn is_loss(&self) -> bool {
+        let is_poorer = |pool: &PoolChange| !pool.lost.is_empty() || !pool.unconfirmed.is_empty();
+        self.hosts.is_loss()
+            || self.pools.iter().any(is_poorer)
+            || self.classes.iter().any(ClassChange::is_harmed)
+            || !self.vms.is_empty()
     }
 }

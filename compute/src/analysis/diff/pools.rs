@@ -10,7 +10,7 @@ use crate::cpu::catalog::Catalog;
 use crate::cpu::{Arch, FeatureSet, Level, Vendor};
 use crate::fleet::{Fleet, Group, groups};
 use crate::host::Host;
-use crate::judge::Judge;
+use crate::judge::{Judge, VmId};
 use crate::vm::{Demands, Finding, GuestCpu, Kind, Topic, Verdict, Vm};
 
 /// What a change of hosts does to one pool.
@@ -150,7 +150,7 @@ fn earlier_cpu_verdict(catalog: &Catalog, old: &Pool, sides: [&Option<Vec<&Host>
     let [before, after] = sides.map(|hosts| {
         let fleet = Fleet::of_chosen(catalog, hosts.iter().flatten().copied());
         let (judge, mut all) = (Judge::new(&fleet, [&vm]), Verdict::default());
-        for (_, verdict) in judge.starts(0).refusals(&judge.hosts.targets) {
+        for (_, verdict) in judge.starts(VmId::FIRST).refusals(&judge.hosts.targets) {
             all.merge(&verdict);
         }
         all

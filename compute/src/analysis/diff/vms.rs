@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use crate::analysis::Cause;
 use crate::fleet::{Assumed, Fleet};
-use crate::judge::{HostId, HostIndex, HostList, HostSet, Judge, Outlook, Role};
+use crate::judge::{HostId, HostIndex, HostList, HostSet, Judge, Outlook, Role, VmId};
 use crate::k8s::Interner;
 use crate::vm::{Answer, Finding, Kind, Topic, Vm};
 
@@ -64,13 +64,18 @@ pub struct Tally {
 }
 
 impl<'a> Fleet<'a> {
-    /// The VMs that can use fewer hosts of `after` than of this fleet.
-    pub(crate) fn harmed_vms(&self, after: &Self, vms: &'a [Vm]) -> Vec<HarmedVm<'a>> {
+    /// The chosen VMs that can use fewer hosts of `after` than of this fleet.
+    pub(crate) fn harmed_vms(
+        &self,
+        after: &Self,
+        vms: &'a [Vm],
+        chosen: Option<&BTreeSet<usize>>,
+    ) -> Vec<HarmedVm<'a>> {
         let [was, is] = [self, after].map(Fleet::for_comparison);
         let (before, after) = rayon::join(|| Judge::new(&was, vms), || was.judge_later(&is, vms));
         let (hosts, shared) = (HostList::of(self), Mutex::new(Interner::default()));
-        let harm = |(id, vm): (_, &'a Vm)| {
-            let mut reasons = BTreeSet::new();
+        let harm = |&id: &VmId| {
+            let (vm, mut reasons) = (&vms[id.0], BTreeSet::new());
             let mut compare = |had: HostSet, has: &Outlook| {
                 let lost = had - has.takers();
                 let refusals = has.refusals_in_brief(&(&lost & &after.hosts.targets));
@@ -112,7 +117,9 @@ impl<'a> Fleet<'a> {
                 }
             })
         };
-        vms.par_iter().enumerate().filter_map(harm).collect()
+        let ids = (0..vms.len()).map(VmId);
+        let chosen = ids.filter(|id| chosen.is_none_or(|it| it.contains(&id.0)));
+        Vec::from_iter(chosen).par_iter().filter_map(harm).collect()
     }
 
     /// For each host that `after` has beyond this fleet: how many of the VMs could start on it, and
@@ -125,8 +132,8 @@ impl<'a> Fleet<'a> {
             let answers = Vec::from_par_iter(vms.par_iter().enumerate().map(|(id, vm)| {
                 let source = vm.runs_on(None).and_then(|name| before.find_vm_host(name));
                 let (starts, moves) = (
-                    judge.starts(id),
-                    source.map(|it| judge.moves(id, self.as_it_was(it))),
+                    judge.starts(VmId(id)),
+                    source.map(|it| judge.moves(VmId(id), self.as_it_was(it))),
                 );
                 let outlooks = [Some(&starts), moves.as_ref()];
                 let cause = outlooks
@@ -181,7 +188,7 @@ impl<'a> Fleet<'a> {
     }
 
     fn as_it_was(&self, host: HostId) -> HostId {
-        self.hosts().len() + host
+        HostId(self.hosts().len() + host.0)
     }
 }
 

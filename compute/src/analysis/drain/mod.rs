@@ -21,6 +21,7 @@ use super::simulation::{DrainScope, Simulation};
 use crate::cpu::FeatureSet;
 use crate::fleet::{Fleet, UnknownHost};
 use crate::host::Host;
+use crate::judge::VmId;
 use crate::text::some_of;
 use crate::vm::{UnknownVm, Vm};
 
@@ -124,7 +125,7 @@ impl<'a> Fleet<'a> {
 
 /// The places of the VMs that have these names. A shutdown must hit no namesake, so a name that
 /// several VMs answer to has to be a whole name or an ID.
-fn vms_to_shut_down(vms: &[Vm], names: &[String]) -> Result<BTreeSet<usize>, DrainError> {
+fn vms_to_shut_down(vms: &[Vm], names: &[String]) -> Result<BTreeSet<VmId>, DrainError> {
     let mut named = BTreeSet::new();
     for name in names {
         let places = Vm::named(vms, name)?;
@@ -136,7 +137,8 @@ fn vms_to_shut_down(vms: &[Vm], names: &[String]) -> Result<BTreeSet<usize>, Dra
                 meanings: some_of(places.iter().map(|at| &vms[*at].name), 3),
             });
         }
-        named.extend(if exact.is_empty() { places } else { exact });
+        let meant = if exact.is_empty() { places } else { exact };
+        named.extend(meant.into_iter().map(VmId));
     }
     Ok(named)
 }

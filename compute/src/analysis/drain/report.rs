@@ -12,7 +12,7 @@ use crate::analysis::simulation::{
     DrainScope, HostPhase, MovePolicy, Simulation, VmMove, WavePlan, holds, quorum_answer, unseen,
 };
 use crate::fleet::{Fleet, Quorums};
-use crate::judge::{Dependency, HostSet};
+use crate::judge::{CounterId, Dependency, HostId, HostSet, VmId};
 use crate::k8s::Interner;
 use crate::k8s::node::keys;
 use crate::text::count;
@@ -25,19 +25,19 @@ struct Reporter<'r, 's, 'a> {
     scope: &'r DrainScope<'a>,
     quorums: &'r Quorums<'a>,
     simulation: Simulation<'s>,
-    ordered_counters: BTreeSet<usize>,
+    ordered_counters: BTreeSet<CounterId>,
     /// The verdict of each move, with its VM.
-    verdicts: Vec<(usize, Arc<Verdict>)>,
+    verdicts: Vec<(VmId, Arc<Verdict>)>,
     shared: Interner,
     /// Each with the VM's number.
-    blocked: Vec<(usize, Blocked<'a>)>,
+    blocked: Vec<(VmId, Blocked<'a>)>,
 }
 
 /// Something that a move changes, and a later move may rely on.
 #[derive(PartialEq, Eq, Hash)]
 enum Effect {
-    Vm(usize),
-    RoomOn(usize),
+    Vm(VmId),
+    RoomOn(HostId),
     Rule(Dependency),
 }
 
@@ -226,7 +226,7 @@ impl<'a> Reporter<'_, '_, 'a> {
     }
 
     /// The main reason why a VM has no target now, and every host's reasons.
-    fn explain(&mut self, vm: usize) -> (Finding, Vec<Refusers<'a>>) {
+    fn explain(&mut self, vm: VmId) -> (Finding, Vec<Refusers<'a>>) {
         let (cause, refusals) = self.simulation.explain(vm);
         let refusers = |(hosts, verdict): (HostSet, Verdict)| {
             let first = self
@@ -259,12 +259,12 @@ impl<'a> Reporter<'_, '_, 'a> {
             .collect();
         let homes = homes
             .iter()
-            .filter(|(_, [host])| scope.drained.contains(host));
+            .filter(|(_, [host])| scope.drained.contains(*host));
         let proven = simulation.prove(&Vec::from_iter(homes.map(|(vm, host)| (*vm, &host[..]))));
         // A node that was not given may take VMs, and so may a dead one once it has been mended.
-        let is_dead = |host: usize| scope.hosts[host].node.as_ref().is_some_and(|it| !it.ready);
+        let is_dead = |host: HostId| scope.hosts[host].node.as_ref().is_some_and(|it| !it.ready);
         let may_gain_hosts = self.quorums.have_absent_host()
-            || scope.drained.len() > 1 && scope.drained.clone().any(is_dead);
+            || scope.drained.len() > 1 && scope.drained.iter().any(is_dead);
         let mut all = Vec::new();
         for (vm, mut blocked) in std::mem::take(&mut self.blocked) {
             if simulation.policies[vm] == MovePolicy::Moves

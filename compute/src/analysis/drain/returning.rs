@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::{DrainOptions, DrainScope};
 use crate::fleet::{Fleet, UnknownHost};
 use crate::host::Host;
+use crate::judge::HostId;
 use crate::k8s::node::Node;
 use crate::k8s::node::keys::{self, Prefix};
 
@@ -14,13 +15,13 @@ pub(super) fn changed_hosts<'a>(
     fleet: &Fleet<'a>,
     scope: &DrainScope<'a>,
     options: &DrainOptions,
-) -> Result<Vec<(usize, Host)>, UnknownHost> {
+) -> Result<Vec<(HostId, Host)>, UnknownHost> {
     let named = options
         .returns_as
         .iter()
         .map(|record| Ok((&*fleet.host(&record.name)?.name, record)));
     let given: BTreeMap<_, _> = named.collect::<Result<_, _>>()?;
-    let changed = scope.drained.clone().filter_map(|at| {
+    let changed = scope.drained.iter().filter_map(|at| {
         let host = scope.hosts[at];
         let is_cordoned = host.node.as_ref().is_some_and(|node| node.cordoned);
         let mut record = match given.get(&*host.name) {

@@ -8,6 +8,7 @@ use crate::analysis::simulation::{
     HostPhase, Leftovers, MovePolicy, Packing, Searched, Simulation, VmMove, WavePlan,
 };
 use crate::fleet::{Fleet, Quorums};
+use crate::judge::{HostId, VmId};
 
 /// A wave is given up as full after this many hosts could not join it.
 const MISSES_FOR_A_WAVE: usize = 8;
@@ -30,7 +31,7 @@ struct Attempt {
     plans: Vec<WavePlan>,
     leftovers: Leftovers,
     /// The hosts that left VMs behind even in a wave of their own, and how many.
-    alone: HashMap<usize, Leftovers>,
+    alone: HashMap<HostId, Leftovers>,
 }
 
 impl Attempt {
@@ -40,7 +41,7 @@ impl Attempt {
 
     /// The same hosts, with those that were hard to empty early enough for easy ones to fill their
     /// waves.
-    fn with_hard_hosts_earlier(&self, at_once: usize) -> Vec<usize> {
+    fn with_hard_hosts_earlier(&self, at_once: usize) -> Vec<HostId> {
         let hosts = self.plans.iter().flat_map(|plan| {
             plan.hosts
                 .iter()
@@ -64,7 +65,7 @@ impl Attempt {
 impl Simulation<'_> {
     /// Allows what a plan may do beyond an eviction: to move VMs aside, to name their targets, and
     /// to shut down the `named` VMs or `any`.
-    pub(super) fn prepare_for_waves(&mut self, fleet: &Fleet, named: &BTreeSet<usize>, any: bool) {
+    pub(super) fn prepare_for_waves(&mut self, fleet: &Fleet, named: &BTreeSet<VmId>, any: bool) {
         self.moves_aside = true;
         self.ledger.inter_pod.names_targets = true;
         // A host that is back may have lost its other pods, and then has room for the next wave.
@@ -82,7 +83,7 @@ impl Simulation<'_> {
     pub(super) fn schedule(&mut self, limit: WaveLimit) -> Schedule {
         let best = self.best_attempt(limit);
         self.reset();
-        let singles: Vec<_> = self.scope.drained.clone().map(|host| vec![host]).collect();
+        let singles: Vec<_> = self.scope.drained.iter().map(|host| vec![host]).collect();
         let is_optional =
             |policy: &MovePolicy| matches!(policy, MovePolicy::MayShutDown | MovePolicy::GivesWay);
         let may_shut_down = self.policies.iter().any(is_optional);
@@ -95,7 +96,11 @@ impl Simulation<'_> {
             searched = self.search(&singles, true);
         }
         // The search restarts each VM where it stopped, and cordons one host at a time.
-        let is_complete = !(0..self.scope.vms.len()).any(|vm| self.may_restart_otherwise(vm))
+        let is_complete = !self
+            .scope
+            .vms
+            .keys()
+            .any(|vm| self.may_restart_otherwise(vm))
             && (limit.at_once == 1 || !self.ledger.inter_pod.depends_on_cordons());
         let is_proven_incomplete = matches!(searched, Searched::Impossible) && is_complete;
         let found = match searched {
@@ -124,7 +129,7 @@ impl Simulation<'_> {
     }
 
     /// Whether more hosts may go down together with those of a wave.
-    fn may_join(&self, wave: &[usize], more: &[usize], limit: WaveLimit) -> bool {
+    fn may_join(&self, wave: &[HostId], more: &[HostId], limit: WaveLimit) -> bool {
         let names = wave.iter().chain(more).map(|host| self.scope.name(*host));
         wave.is_empty() || wave.len() < limit.at_once && limit.quorums.hold_without(names)
     }
@@ -136,9 +141,9 @@ impl Simulation<'_> {
         let fewest_waves = self.scope.drained.len().div_ceil(at_once);
         // Hosts with VMs that cannot move go last, so that the clean waves can start at once.
         let has_stuck_vm =
-            |host: &usize| self.on_host[*host].iter().any(|vm| !self.is_movable(*vm));
-        let mut forwards: Vec<_> = self.scope.drained.clone().collect();
-        let mut backwards: Vec<_> = self.scope.drained.clone().rev().collect();
+            |host: &HostId| self.on_host[*host].iter().any(|vm| !self.is_movable(*vm));
+        let mut forwards: Vec<_> = self.scope.drained.iter().collect();
+        let mut backwards: Vec<_> = self.scope.drained.iter().rev().collect();
         forwards.sort_by_cached_key(has_stuck_vm);
         backwards.sort_by_cached_key(has_stuck_vm);
         let (mut best, mut packing) = (
@@ -169,8 +174,8 @@ impl Simulation<'_> {
 
     fn attempt(
         &mut self,
-        order: &[usize],
-        alone: HashMap<usize, Leftovers>,
+        order: &[HostId],
+        alone: HashMap<HostId, Leftovers>,
         limit: WaveLimit,
         packing: Packing,
     ) -> Attempt {
@@ -206,11 +211,11 @@ impl Simulation<'_> {
     /// behind waits for a second turn, when others are back; `alone` remembers how many it left.
     fn fill_wave(
         &mut self,
-        queue: &mut VecDeque<usize>,
-        alone: &mut HashMap<usize, Leftovers>,
+        queue: &mut VecDeque<HostId>,
+        alone: &mut HashMap<HostId, Leftovers>,
         limit: WaveLimit,
         packing: Packing,
-    ) -> Vec<usize> {
+    ) -> Vec<HostId> {
         let (mut hosts, mut passed_over) = (Vec::new(), Vec::new());
         let (mut targets, mut misses) = (HashSet::default(), 0);
         while self.may_join(&hosts, &[], limit) && misses < MISSES_FOR_A_WAVE {

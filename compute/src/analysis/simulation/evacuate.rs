@@ -5,7 +5,7 @@ use std::ops::AddAssign;
 
 use super::routes::Route;
 use super::{MovePolicy, Simulation, VmMove};
-use crate::judge::{ClosedHosts, HostSet};
+use crate::judge::{ClosedHosts, HostId, HostSet, VmId};
 
 /// How many hosts that would take a VM are compared. Comparing all would cost VMs times hosts.
 const TARGETS_COMPARED: usize = 16;
@@ -54,7 +54,7 @@ impl AddAssign for Leftovers {
 
 impl Simulation<'_> {
     /// Moves as many VMs off these closed hosts as it can.
-    pub(crate) fn evacuate(&mut self, hosts: &[usize], packing: Packing) -> Leftovers {
+    pub(crate) fn evacuate(&mut self, hosts: &[HostId], packing: Packing) -> Leftovers {
         let mut order = self.movable_on(hosts);
         order.sort_by_cached_key(|&vm| {
             let share = self.ledger.room.share_of(vm, self.host_of(vm));
@@ -95,14 +95,14 @@ impl Simulation<'_> {
         leftovers
     }
 
-    pub(crate) fn movable_on(&self, hosts: &[usize]) -> Vec<usize> {
+    pub(crate) fn movable_on(&self, hosts: &[HostId]) -> Vec<VmId> {
         let vms = hosts.iter().flat_map(|host| &self.on_host[*host]);
         let mut vms: Vec<_> = vms.copied().filter(|vm| self.is_movable(*vm)).collect();
         vms.sort_unstable();
         vms
     }
 
-    pub(crate) fn leftovers_on(&self, hosts: &[usize]) -> Leftovers {
+    pub(crate) fn leftovers_on(&self, hosts: &[HostId]) -> Leftovers {
         let left = self.movable_on(hosts);
         let with = |policy| {
             left.iter()
@@ -117,7 +117,7 @@ impl Simulation<'_> {
     }
 
     /// Returns the VMs that found no place, sorted.
-    fn place_all(&mut self, order: &[usize], tactic: Tactic) -> Vec<usize> {
+    fn place_all(&mut self, order: &[VmId], tactic: Tactic) -> Vec<VmId> {
         let mut waiting = order.to_vec();
         loop {
             let before = waiting.len();
@@ -135,7 +135,7 @@ impl Simulation<'_> {
     }
 
     /// Moves a VM to any host but those in `clearing`, and says whether it found one.
-    fn place(&mut self, vm: usize, tactic: Tactic, clearing: &[usize]) -> bool {
+    fn place(&mut self, vm: VmId, tactic: Tactic, clearing: &[HostId]) -> bool {
         let closed = self.ledger.closed_hosts(vm);
         // A VM that goes to a pending host will have to move again.
         let target = self
@@ -151,12 +151,12 @@ impl Simulation<'_> {
     /// The best of the first few targets with room, among the pending hosts or among the others.
     fn choose(
         &mut self,
-        vm: usize,
+        vm: VmId,
         closed: &ClosedHosts,
         packing: Packing,
-        clearing: &[usize],
+        clearing: &[HostId],
         is_pending: bool,
-    ) -> Option<usize> {
+    ) -> Option<HostId> {
         let (route, size) = (self.route(vm), self.ledger.room.size_class(vm));
         let targets = self.open_targets(vm, &route, clearing) - &self.too_full[size];
         let targets = if is_pending {
@@ -190,7 +190,7 @@ impl Simulation<'_> {
     }
 
     /// The hosts on a VM's route, without its own and those in `clearing`.
-    fn open_targets(&self, vm: usize, route: &Route, clearing: &[usize]) -> HostSet {
+    fn open_targets(&self, vm: VmId, route: &Route, clearing: &[HostId]) -> HostSet {
         let targets = self.targets(route).without(self.host_of(vm));
         clearing.iter().copied().fold(targets, HostSet::without)
     }
@@ -198,10 +198,10 @@ impl Simulation<'_> {
     /// Moves a VM to a host from which others first move aside.
     fn make_room(
         &mut self,
-        vm: usize,
+        vm: VmId,
         closed: &ClosedHosts,
         tactic: Tactic,
-        clearing: &[usize],
+        clearing: &[HostId],
     ) -> bool {
         if self.tries_aside == 0 {
             return false;
@@ -236,17 +236,17 @@ impl Simulation<'_> {
     /// largest.
     fn move_one_aside(
         &mut self,
-        vm: usize,
+        vm: VmId,
         closed: &ClosedHosts,
-        host: usize,
+        host: HostId,
         tactic: Tactic,
-        clearing: &[usize],
+        clearing: &[HostId],
     ) -> bool {
         let (ledger, room) = (&self.ledger, &self.ledger.room);
         let mut others = self.movable_on(&[host]);
         others.retain(|other| ledger.is_in_the_way(*other, vm, closed));
-        let freed = |other: usize, column| room.held(other, ledger.position(other).state, column);
-        let is_enough = |others: &[usize]| {
+        let freed = |other: VmId, column| room.held(other, ledger.position(other).state, column);
+        let is_enough = |others: &[VmId]| {
             let mut needs = room.needs(vm).iter();
             needs.all(|&(column, need)| {
                 room.free(host, column) + others.iter().map(|it| freed(*it, column)).sum::<i128>()

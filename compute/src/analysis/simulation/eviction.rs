@@ -1,13 +1,14 @@
 //! A drain without a plan: the VMs leave their hosts, and no other VM makes way for them.
 
 use super::{HostPhase, Packing, Searched, Simulation};
+use crate::judge::{HostId, VmId};
 use crate::vm::Answer;
 
 impl Simulation<'_> {
     /// Empties all of the scope's drained hosts at once, and leaves the simulation so. Returns the VMs
     /// that could move but found no place, each with whether it is proven that not all can leave.
-    pub(crate) fn evict_all(&mut self) -> Vec<(usize, bool)> {
-        let hosts: Vec<_> = self.scope.drained.clone().collect();
+    pub(crate) fn evict_all(&mut self) -> Vec<(VmId, bool)> {
+        let hosts: Vec<_> = self.scope.drained.iter().collect();
         let close = |simulation: &mut Self| {
             hosts
                 .iter()
@@ -39,7 +40,7 @@ impl Simulation<'_> {
     }
 
     /// Yes for an empty host, and no for one with a VM that every other host is known to refuse.
-    pub(crate) fn worst_left_on(&mut self, host: usize) -> Answer {
+    pub(crate) fn worst_left_on(&mut self, host: HostId) -> Answer {
         let left = self.on_host[host].clone();
         if left.is_empty() {
             Answer::Yes

@@ -25,10 +25,14 @@ use restart::ShutdownPolicy;
 use routes::{Route, Routes};
 pub(crate) use scope::DrainScope;
 pub(crate) use search::{Searched, WavePlan};
+use typed_index_collections::ti_vec;
 
 use crate::fleet::{Fleet, QuorumEffect, QuorumFinding};
 use crate::host::Host;
-use crate::judge::{HostId, HostIndex, HostSet, Judge, Ledger, PodState, Position, Refusals, Role};
+use crate::judge::{
+    ByHost, ByVm, HostId, HostIndex, HostSet, Judge, Ledger, PodState, Position, Refusals, Role,
+    VmId,
+};
 use crate::k8s::Pod;
 use crate::vm::{Answer, Finding, Topic, Verdict};
 
@@ -37,13 +41,13 @@ pub(crate) struct Simulation<'s> {
     pub(crate) scope: &'s DrainScope<'s>,
     pub(crate) ledger: Ledger<'s>,
     pub(crate) routes: Routes<'s>,
-    pub(crate) policies: Vec<MovePolicy>,
-    pub(crate) shutdowns: Vec<ShutdownPolicy>,
+    pub(crate) policies: ByVm<MovePolicy>,
+    pub(crate) shutdowns: ByVm<ShutdownPolicy>,
     /// VMs on hosts that are not being emptied may move too, to make room.
     pub(crate) moves_aside: bool,
     /// How many more VMs may be tried elsewhere to make room. It bounds the work on a hopeless fleet.
     pub(crate) tries_aside: usize,
-    pub(crate) on_host: Vec<Vec<usize>>,
+    pub(crate) on_host: ByHost<Vec<VmId>>,
     pub(crate) pending: HostSet,
     pub(crate) closed: HostSet,
     back: HostSet,
@@ -75,20 +79,20 @@ pub(crate) enum HostPhase {
 }
 
 struct Step {
-    vm: usize,
+    vm: VmId,
     from: Position,
-    to: usize,
+    to: HostId,
 }
 
 /// A VM and its target.
-pub(crate) type VmMove = (usize, usize);
+pub(crate) type VmMove = (VmId, HostId);
 
 impl<'s> Simulation<'s> {
     /// A simulation on which no host is to be drained yet. Some hosts come back as in `returning`.
     pub(crate) fn new<'a: 's>(
         fleet: &'s Fleet<'a>,
         scope: &'s DrainScope<'a>,
-        returning: &'s [(usize, Host)],
+        returning: &'s [(HostId, Host)],
         memory_percent: u32,
     ) -> Self {
         let hosts = HostIndex::starting_with(
@@ -106,9 +110,9 @@ impl<'s> Simulation<'s> {
         for &(host, ref after) in returning {
             ledger.room.expect_return(host, scope.hosts[host], after);
         }
-        let mut on_host = vec![Vec::new(); scope.hosts.len()];
-        let mut policies = vec![MovePolicy::Stays; scope.vms.len()];
-        for (at, (vm, host)) in scope.vms.iter().enumerate() {
+        let mut on_host: ByHost<_> = ti_vec![Vec::new(); scope.hosts.len()];
+        let mut policies: ByVm<_> = ti_vec![MovePolicy::Stays; scope.vms.len()];
+        for (at, (vm, host)) in scope.vms.iter_enumerated() {
             let Some(host) = host else { continue };
             on_host[*host].push(at);
             if vm.live_demands().can_migrate() {
@@ -116,7 +120,7 @@ impl<'s> Simulation<'s> {
             }
         }
         let mut simulation = Self {
-            shutdowns: vec![ShutdownPolicy::Forbidden; scope.vms.len()],
+            shutdowns: ti_vec![ShutdownPolicy::Forbidden; scope.vms.len()],
             routes: Routes::new(
                 judge,
                 scope.hosts.len(),
@@ -146,10 +150,10 @@ impl<'s> Simulation<'s> {
     }
 
     /// The pods without a VM that leave the drained hosts, each with its host.
-    pub(crate) fn evicted_pods<'a>(&self, fleet: &Fleet<'a>) -> Vec<(&'a Pod, usize)> {
+    pub(crate) fn evicted_pods<'a>(&self, fleet: &Fleet<'a>) -> Vec<(&'a Pod, HostId)> {
         let mut pods = self.other_pods(fleet);
         pods.retain(|(pod, host)| {
-            self.scope.drained.contains(host) && !pod.stays_on_node && pod.launcher.is_none()
+            self.scope.drained.contains(*host) && !pod.stays_on_node && pod.launcher.is_none()
         });
         pods
     }
@@ -160,7 +164,7 @@ impl<'s> Simulation<'s> {
         let leaving = self
             .scope
             .drained
-            .clone()
+            .iter()
             .flat_map(|host| &self.on_host[host]);
         let leaving: Vec<_> = leaving.copied().filter(|vm| self.is_movable(*vm)).collect();
         self.routes.prepare(&leaving);
@@ -174,7 +178,7 @@ impl<'s> Simulation<'s> {
     }
 
     /// Whether a VM has to move, and every other host is known to refuse it.
-    pub(crate) fn is_proven_stuck(&mut self, vm: usize) -> bool {
+    pub(crate) fn is_proven_stuck(&mut self, vm: VmId) -> bool {
         let is_pinned = !self.scope.vms[vm].0.live_demands().can_migrate();
         self.policies[vm] == MovePolicy::Stays
             && self.is_bound(vm)
@@ -182,7 +186,7 @@ impl<'s> Simulation<'s> {
     }
 
     /// The pods of the simulation's fleet that run none of its VMs, each with its host.
-    pub(crate) fn other_pods<'a>(&self, fleet: &Fleet<'a>) -> Vec<(&'a Pod, usize)> {
+    pub(crate) fn other_pods<'a>(&self, fleet: &Fleet<'a>) -> Vec<(&'a Pod, HostId)> {
         self.ledger
             .other_pods
             .iter()
@@ -190,22 +194,22 @@ impl<'s> Simulation<'s> {
             .collect()
     }
 
-    pub(crate) fn host_of(&self, vm: usize) -> usize {
+    pub(crate) fn host_of(&self, vm: VmId) -> HostId {
         self.ledger.position(vm).host
     }
 
     /// A restart gives a VM another CPU than its routes are for, so it stays where it is then.
-    pub(crate) fn is_movable(&self, vm: usize) -> bool {
+    pub(crate) fn is_movable(&self, vm: VmId) -> bool {
         self.policies[vm] != MovePolicy::Stays
             && self.ledger.position(vm).state != PodState::Restarted
     }
 
     /// The judge's number for a host as it is now.
-    pub(crate) fn as_now(&self, host: usize) -> HostId {
+    pub(crate) fn as_now(&self, host: HostId) -> HostId {
         self.routes.at_phase(host, self.back.contains(host))
     }
 
-    pub(crate) fn route(&mut self, vm: usize) -> Arc<Route> {
+    pub(crate) fn route(&mut self, vm: VmId) -> Arc<Route> {
         self.routes.of(vm, self.as_now(self.host_of(vm)))
     }
 
@@ -214,7 +218,7 @@ impl<'s> Simulation<'s> {
         ((&route.before - &self.back) | &(&route.after & &self.back)) - &self.closed
     }
 
-    pub(crate) fn set_phase(&mut self, host: usize, phase: HostPhase) {
+    pub(crate) fn set_phase(&mut self, host: HostId, phase: HostPhase) {
         let is_back = phase == HostPhase::Back;
         if self.back.contains(host) != is_back {
             self.ledger
@@ -235,31 +239,19 @@ impl<'s> Simulation<'s> {
     }
 
     /// Ends a host's maintenance. The VMs that stayed on it have been restarted.
-    pub(crate) fn bring_back(&mut self, host: usize) {
+    pub(crate) fn bring_back(&mut self, host: HostId) {
         for vm in self.on_host[host].clone() {
-            self.record(
-                vm,
-                Position {
-                    host,
-                    state: PodState::Restarted,
-                },
-            );
+            self.record(vm, PodState::Restarted.on(host));
         }
         self.set_phase(host, HostPhase::Back);
     }
 
     /// Moves a VM without judging the move.
     pub(crate) fn migrate(&mut self, (vm, host): VmMove) {
-        self.record(
-            vm,
-            Position {
-                host,
-                state: PodState::Migrated,
-            },
-        );
+        self.record(vm, PodState::Migrated.on(host));
     }
 
-    pub(crate) fn record(&mut self, vm: usize, to: Position) {
+    pub(crate) fn record(&mut self, vm: VmId, to: Position) {
         let from = self.reposition(vm, to);
         self.journal.push(Step {
             vm,
@@ -269,7 +261,7 @@ impl<'s> Simulation<'s> {
     }
 
     /// Changes a position without a record by which to undo that.
-    pub(crate) fn reposition(&mut self, vm: usize, to: Position) -> Position {
+    pub(crate) fn reposition(&mut self, vm: VmId, to: Position) -> Position {
         let from = self.ledger.reposition(vm, to);
         self.on_host[from.host].retain(|other| *other != vm);
         self.on_host[to.host].push(vm);
@@ -279,7 +271,7 @@ impl<'s> Simulation<'s> {
         from
     }
 
-    fn note_room_on(&mut self, host: usize) {
+    fn note_room_on(&mut self, host: HostId) {
         self.too_full
             .iter_mut()
             .for_each(|hosts| hosts.set(host, false));
@@ -306,7 +298,7 @@ impl<'s> Simulation<'s> {
     /// Goes back to the fleet as it was found, with all of its drained hosts pending.
     pub(crate) fn reset(&mut self) {
         self.roll_back(0);
-        for host in self.scope.drained.clone() {
+        for host in self.scope.drained.iter() {
             self.set_phase(host, HostPhase::Pending);
         }
     }
@@ -328,9 +320,9 @@ impl<'s> Simulation<'s> {
     }
 
     /// The main reason why a VM has no target now, and the reasons of each open host but its own.
-    pub(crate) fn explain(&mut self, vm: usize) -> (Finding, Refusals) {
+    pub(crate) fn explain(&mut self, vm: VmId) -> (Finding, Refusals) {
         let (route, routes, home) = (self.route(vm), &self.routes, self.host_of(vm));
-        let all = HostSet::from_iter(0..self.scope.hosts.len());
+        let all = HostSet::all_of(self.scope.hosts.len());
         // A host that takes the VM only until its own maintenance is no way out.
         let back = if route.has_final_home() {
             &self.back
@@ -390,7 +382,7 @@ impl<'s> Simulation<'s> {
     }
 
     /// A key that two VMs share if [`explain`](Self::explain) says the same of both now.
-    pub(crate) fn refusal_key(&self, vm: usize) -> impl Eq + std::hash::Hash + use<> {
+    pub(crate) fn refusal_key(&self, vm: VmId) -> impl Eq + std::hash::Hash + use<> {
         (
             std::ptr::from_ref(self.scope.vms[vm].0.live_demands()),
             [self.scope.vms[vm].1, Some(self.host_of(vm))],

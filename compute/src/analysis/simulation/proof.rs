@@ -5,13 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::HashMap;
 
 use super::{MovePolicy, Simulation};
-use crate::judge::HostSet;
-use crate::judge::{PodState, Position};
+use crate::judge::{ColumnId, CounterId, HostId, HostSet, PodState, VmId};
 
 impl Simulation<'_> {
     /// Which of these VMs are proven to be on hosts that no plan empties. Each comes with the
     /// hosts that go down with its own. The simulation must be as it was found, and is left so.
-    pub(crate) fn prove(&mut self, vms: &[(usize, &[usize])]) -> BTreeSet<usize> {
+    pub(crate) fn prove(&mut self, vms: &[(VmId, &[HostId])]) -> BTreeSet<VmId> {
         let vms = Vec::from_iter(vms.iter().copied().filter(|(vm, hosts)| {
             self.policies[*vm] == MovePolicy::Moves
                 && self.is_bound(*vm)
@@ -41,7 +40,7 @@ impl Simulation<'_> {
     }
 
     /// Whether some plan could move a VM, if the evidence that is missing turned out well.
-    fn might_move(&mut self, vm: usize, down: &[usize]) -> bool {
+    fn might_move(&mut self, vm: VmId, down: &[HostId]) -> bool {
         let has_host = self.scope.vms[vm].1.is_some();
         has_host
             && (self.moves_aside || down.contains(&self.host_of(vm)))
@@ -51,7 +50,7 @@ impl Simulation<'_> {
     }
 
     /// The VMs that no host would take even if every VM that can move had gone.
-    fn without_any_place(&mut self, vms: &[(usize, &[usize])]) -> BTreeSet<usize> {
+    fn without_any_place(&mut self, vms: &[(VmId, &[HostId])]) -> BTreeSet<VmId> {
         let down: BTreeSet<_> = vms
             .iter()
             .flat_map(|(_, hosts)| hosts.first().map(|first| (*first, *hosts)))
@@ -61,18 +60,16 @@ impl Simulation<'_> {
             .flat_map(|(_, hosts)| hosts)
             .copied()
             .collect();
-        let lifted: Vec<_> = (0..self.scope.vms.len())
+        let lifted: Vec<_> = self
+            .scope
+            .vms
+            .keys()
             .filter(|vm| self.might_move(*vm, &down))
             .collect();
-        let mut movers = BTreeMap::<usize, usize>::new();
+        let mut movers = BTreeMap::<CounterId, usize>::new();
         for &vm in &lifted {
-            self.ledger.reposition(
-                vm,
-                Position {
-                    host: self.host_of(vm),
-                    state: PodState::Absent,
-                },
-            );
+            self.ledger
+                .reposition(vm, PodState::Absent.on(self.host_of(vm)));
             for counter in self.ledger.inter_pod.counters_of(vm) {
                 *movers.entry(counter).or_default() += 1;
             }
@@ -80,13 +77,9 @@ impl Simulation<'_> {
         let mut proven = BTreeSet::new();
         for &(vm, hosts) in vms {
             let route = self.route(vm);
-            let absent = self.ledger.reposition(
-                vm,
-                Position {
-                    host: self.host_of(vm),
-                    state: PodState::AsFound,
-                },
-            );
+            let absent = self
+                .ledger
+                .reposition(vm, PodState::AsFound.on(self.host_of(vm)));
             let (room, rules) = (&self.ledger.room, &self.ledger.inter_pod);
             let own = rules.counters_of(vm);
             let is_changed = |counter| {
@@ -97,7 +90,7 @@ impl Simulation<'_> {
             let mut closed = self.ledger.closed_hosts(vm);
             let are_pods_fixed = !self.ledger.has_passing_pods;
             closed.retain(|rule| are_pods_fixed && rules.always_holds(vm, rule, is_changed));
-            let takes = |host: usize| {
+            let takes = |host: HostId| {
                 !hosts.contains(&host)
                     && room
                         .needs(vm)
@@ -111,24 +104,24 @@ impl Simulation<'_> {
             self.ledger.reposition(vm, absent);
         }
         for vm in lifted {
-            self.ledger.reposition(
-                vm,
-                Position {
-                    host: self.host_of(vm),
-                    state: PodState::AsFound,
-                },
-            );
+            self.ledger
+                .reposition(vm, PodState::AsFound.on(self.host_of(vm)));
         }
         proven
     }
 
     /// The VMs that avoid each other and already fill every domain that any of them could go to.
-    fn deadlocked_by_anti_affinity(&mut self, vms: &[(usize, &[usize])]) -> BTreeSet<usize> {
+    fn deadlocked_by_anti_affinity(&mut self, vms: &[(VmId, &[HostId])]) -> BTreeSet<VmId> {
         let wanted = vms
             .iter()
             .flat_map(|(vm, _)| self.ledger.inter_pod.mutually_avoided_counters(*vm));
         let mut cliques: BTreeMap<_, _> = wanted.map(|counter| (counter, Vec::new())).collect();
-        for vm in (0..self.scope.vms.len()).filter(|vm| self.scope.vms[*vm].1.is_some()) {
+        for vm in self
+            .scope
+            .vms
+            .keys()
+            .filter(|vm| self.scope.vms[*vm].1.is_some())
+        {
             for counter in self.ledger.inter_pod.mutually_avoided_counters(vm) {
                 cliques
                     .entry(counter)
@@ -158,10 +151,10 @@ impl Simulation<'_> {
     /// the rest of the area has, once every VM that can leave the area has left it.
     fn lacks_room_in_all(
         &mut self,
-        vm: usize,
-        down: &[usize],
+        vm: VmId,
+        down: &[HostId],
         area: &HostSet,
-        slack: &mut HashMap<(HostSet, usize), i128>,
+        slack: &mut HashMap<(HostSet, ColumnId), i128>,
     ) -> bool {
         let mut confined = self.movable_on(down);
         confined.retain(|vm| self.is_confined(*vm, area));
@@ -190,12 +183,12 @@ impl Simulation<'_> {
             })
     }
 
-    fn is_confined(&mut self, vm: usize, area: &HostSet) -> bool {
+    fn is_confined(&mut self, vm: VmId, area: &HostSet) -> bool {
         self.is_bound(vm) && self.route(vm).possible.is_subset(area)
     }
 
     /// What a host could have free for the VMs that are confined to `area`.
-    fn most_room(&mut self, host: usize, column: usize, area: &HostSet) -> i128 {
+    fn most_room(&mut self, host: HostId, column: ColumnId, area: &HostSet) -> i128 {
         let mut leaving = self.on_host[host].clone();
         leaving.retain(|vm| self.might_move(*vm, &[]) && !self.is_confined(*vm, area));
         let room = &self.ledger.room;

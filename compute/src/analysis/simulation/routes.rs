@@ -1,11 +1,10 @@
 //! The judge's answers on moves, as the sets that the planner intersects.
 
+use crate::judge::{HostId, HostSet, Judge, Source, VmId};
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
-
-use crate::judge::{HostId, HostSet, Judge, Source, VmId};
 
 pub(crate) struct Routes<'s> {
     pub(crate) judge: Arc<Judge<'s>>,
@@ -48,8 +47,8 @@ impl<'s> Routes<'s> {
     ) -> Self {
         Self {
             judge: Arc::new(judge),
-            hosts: (0..count).collect(),
-            returning: returning.zip(count..).collect(),
+            hosts: HostSet::all_of(count),
+            returning: returning.zip((count..).map(HostId)).collect(),
             of_vm: HashMap::default(),
             distinct: HashSet::default(),
         }

@@ -2,22 +2,22 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
-use std::ops::Range;
 
 use foldhash::HashMap;
 
 use crate::fleet::Fleet;
 use crate::host::Host;
+use crate::judge::{ByHost, ByVm, HostId, HostSet};
 use crate::vm::{Resource, Vm};
 
 /// The numbers carry the planner's preferences. Hosts are drained from the lowest number up, and
 /// targets are sought from the highest down, which finds those that came back last.
 pub(crate) struct DrainScope<'a> {
     /// The hosts that stay, the fullest first, and then those to drain.
-    pub(crate) hosts: Vec<&'a Host>,
-    pub(crate) drained: Range<usize>,
+    pub(crate) hosts: ByHost<&'a Host>,
+    pub(crate) drained: HostSet,
     /// Every VM in the order given, with the host that it runs on if that is one of the fleet's.
-    pub(crate) vms: Vec<(&'a Vm, Option<usize>)>,
+    pub(crate) vms: ByVm<(&'a Vm, Option<HostId>)>,
     /// The host of the VMs whose definitions name none.
     pub(crate) default_host: Option<&'a str>,
 }
@@ -48,29 +48,33 @@ impl<'a> DrainScope<'a> {
         // The VMs of a first wave move twice, so it had better have few.
         leaving
             .sort_by_cached_key(|&(rank, host)| (load(host).0 > 0, rank, load(host), &host.name));
-        let hosts: Vec<_> = staying
+        let hosts: ByHost<_> = staying
             .iter()
             .chain(&leaving)
             .map(|(_, host)| *host)
             .collect();
-        let numbers: HashMap<_, _> = hosts.iter().map(|host| &*host.name).zip(0..).collect();
+        let numbers: HashMap<_, _> = hosts
+            .iter()
+            .map(|host| &*host.name)
+            .zip(hosts.keys())
+            .collect();
         let seated = vms
             .iter()
             .map(|vm| (vm, host_of(vm).and_then(|name| numbers.get(name).copied())));
         Self {
             vms: seated.collect(),
             default_host,
-            drained: staying.len()..hosts.len(),
+            drained: hosts.keys().skip(staying.len()).collect(),
             hosts,
         }
     }
 
-    pub(crate) fn name(&self, host: usize) -> &'a str {
+    pub(crate) fn name(&self, host: HostId) -> &'a str {
         &self.hosts[host].name
     }
 
     /// The names of some hosts, sorted.
-    pub(crate) fn names(&self, hosts: &[usize]) -> Vec<&'a str> {
+    pub(crate) fn names(&self, hosts: &[HostId]) -> Vec<&'a str> {
         let mut names: Vec<_> = hosts.iter().map(|host| self.name(*host)).collect();
         names.sort_unstable();
         names

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use foldhash::HashSet;
 
 use super::{HostPhase, Simulation, VmMove};
-use crate::judge::{PodState, Position};
+use crate::judge::{HostId, PodState, Position, VmId};
 
 /// The search is for fleets whose VMs that can move, times their hosts, are at most this.
 const MOST_CHOICES: usize = 400;
@@ -18,7 +18,7 @@ const MOST_POSITIONS: usize = 1_500_000;
 /// Some hosts, and the moves that empty them, by number.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct WavePlan {
-    pub(crate) hosts: Vec<usize>,
+    pub(crate) hosts: Vec<HostId>,
     pub(crate) moves: Vec<VmMove>,
 }
 
@@ -49,10 +49,10 @@ enum Action {
 struct Search<'x, 's> {
     simulation: &'x mut Simulation<'s>,
     /// The hosts that go down together.
-    units: &'x [Vec<usize>],
-    vms: Vec<usize>,
+    units: &'x [Vec<HostId>],
+    vms: Vec<VmId>,
     /// The VMs on each unit that never move, and are restarted when it is back.
-    stuck: Vec<Vec<usize>>,
+    stuck: Vec<Vec<VmId>>,
     may_shut_down: bool,
 }
 
@@ -62,15 +62,15 @@ impl Simulation<'_> {
     ///
     /// Whatever a wave of several hosts can do, those hosts can do one after the other. Single
     /// hosts as units therefore settle whether any plan exists.
-    pub(crate) fn search(&mut self, units: &[Vec<usize>], may_shut_down: bool) -> Searched {
-        let may_move = |vm: &usize| {
+    pub(crate) fn search(&mut self, units: &[Vec<HostId>], may_shut_down: bool) -> Searched {
+        let may_move = |vm: &VmId| {
             self.is_movable(*vm) && (self.moves_aside || self.pending.contains(self.host_of(*vm)))
         };
-        let vms: Vec<_> = (0..self.scope.vms.len()).filter(may_move).collect();
+        let vms: Vec<_> = self.scope.vms.keys().filter(may_move).collect();
         if vms.len() * self.scope.hosts.len() > MOST_CHOICES || units.len() >= 64 {
             return Searched::GaveUp;
         }
-        let stuck_on = |hosts: &Vec<usize>| {
+        let stuck_on = |hosts: &Vec<HostId>| {
             let vms = hosts.iter().flat_map(|host| &self.on_host[*host]);
             vms.copied().filter(|vm| !self.is_movable(*vm)).collect()
         };
@@ -178,10 +178,7 @@ impl Search<'_, '_> {
             for host in simulation.targets(&route).iter().rev() {
                 if host != source && simulation.ledger.admits(vm, &closed, host) {
                     let mut next = state.clone();
-                    next.positions[at] = Position {
-                        host,
-                        state: PodState::Migrated,
-                    };
+                    next.positions[at] = PodState::Migrated.on(host);
                     successors.push((Action::Migrate((vm, host)), next));
                 }
             }

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::holds::{self, WAIT};
 use super::{DrainScope, Simulation};
+use crate::analysis::Cause;
 use crate::fleet::{Assumed, Flaw, Fleet, Gap};
+use crate::judge::HostId;
 use crate::k8s::Pod;
 use crate::vm::{Finding, Kind, Topic};
 
@@ -14,9 +16,9 @@ const PROXMOX_RULES: &str = "containers, HA rules and replication jobs";
 pub(crate) struct Unseen<'a> {
     pub(crate) vm: &'a str,
     /// `None` if it may be on any host.
-    pub(crate) host: Option<usize>,
+    pub(crate) host: Option<HostId>,
     pub(crate) finding: Finding,
-    /// It is one of the given VMs, whose host is not known.
+    /// It is one of the given VMs, of which nothing names a host.
     pub(crate) is_unplaced_vm: bool,
 }
 
@@ -37,8 +39,11 @@ pub(crate) fn find<'a>(
 }
 
 /// The VMs that the inputs may lack or have wrong, whichever host is drained, or none.
-pub(crate) fn in_inputs<'a>(fleet: &Fleet<'a>) -> Vec<Unseen<'a>> {
-    let flaws = fleet.flaws().iter().filter(|_| fleet.collected().is_some());
+pub(crate) fn in_inputs<'a>(fleet: &Fleet<'a>, matters: fn(&Flaw<'a>) -> bool) -> Vec<Unseen<'a>> {
+    let flaws = fleet
+        .flaws()
+        .iter()
+        .filter(|it| matters(it) && fleet.collected().is_some());
     let of_flaws = flaws.map(|flaw| Unseen::of_flaw(flaw, None));
     // No assumption fills a gap that may hide VMs.
     let gaps = fleet.gaps().filter(|gap| gap.filled_by.is_none());
@@ -47,14 +52,19 @@ pub(crate) fn in_inputs<'a>(fleet: &Fleet<'a>) -> Vec<Unseen<'a>> {
         .collect()
 }
 
+/// Gathers VMs by the cause for which they could not be judged.
+pub(crate) fn causes<'a>(unseen: impl IntoIterator<Item = Unseen<'a>>) -> Vec<Cause<'a>> {
+    Cause::gather(unseen.into_iter().map(|it| (it.vm, it.finding)))
+}
+
 /// What is wrong with the reads of the hosts.
 fn of_flaws<'a>(fleet: &Fleet<'a>, scope: &DrainScope<'a>) -> Vec<Unseen<'a>> {
     if scope.drained.is_empty() {
-        return in_inputs(fleet);
+        return in_inputs(fleet, |_| true);
     }
     let found = fleet.flaws().iter().filter_map(|flaw| {
         let host = match flaw.only_drain_of() {
-            Some(name) => Some(scope.drained.clone().find(|it| scope.name(*it) == name)?),
+            Some(name) => Some(scope.drained.iter().find(|it| scope.name(*it) == name)?),
             None => None,
         };
         Some(Unseen::of_flaw(flaw, host))
@@ -67,7 +77,7 @@ fn of_uncollected<'a>(fleet: &Fleet<'a>, scope: &DrainScope<'a>) -> Vec<Unseen<'
     let Some(census) = fleet.collected() else {
         return Vec::new();
     };
-    let lacking = scope.drained.clone().filter(|at| {
+    let lacking = scope.drained.iter().filter(|at| {
         scope.hosts[*at].node.is_none() && !census.collected.contains_key(scope.name(*at))
     });
     let lacking = lacking.map(|at| {
@@ -90,14 +100,14 @@ fn of_uncollected<'a>(fleet: &Fleet<'a>, scope: &DrainScope<'a>) -> Vec<Unseen<'
 /// Among files that were given by hand, Proxmox's own rules only go unchecked.
 pub(crate) fn not_checked(fleet: &Fleet, scope: &DrainScope) -> Option<Finding> {
     let drains_proxmox = scope.vms.iter().any(|(vm, host)| {
-        vm.kind == Kind::ProxmoxVm && host.is_some_and(|host| scope.drained.contains(&host))
+        vm.kind == Kind::ProxmoxVm && host.is_some_and(|host| scope.drained.contains(host))
     });
     (drains_proxmox && !drains_collected_proxmox(fleet, scope) && !fleet.assumes(Assumed::Cluster))
         .then(|| proxmox_rules(format!("Proxmox's {PROXMOX_RULES}")))
 }
 
 fn drains_collected_proxmox(fleet: &Fleet, scope: &DrainScope) -> bool {
-    scope.drained.clone().any(|at| {
+    scope.drained.iter().any(|at| {
         let collected = fleet
             .collected()
             .and_then(|it| it.collected.get(scope.name(at)));
@@ -113,7 +123,7 @@ fn proxmox_rules(message: String) -> Finding {
 }
 
 impl<'a> Unseen<'a> {
-    fn of_gap(gap: &'a Gap, host: Option<usize>) -> Self {
+    fn of_gap(gap: &'a Gap, host: Option<HostId>) -> Self {
         Self {
             vm: &gap.subject,
             host,
@@ -122,7 +132,7 @@ impl<'a> Unseen<'a> {
         }
     }
 
-    fn of_flaw(flaw: &Flaw<'a>, host: Option<usize>) -> Self {
+    fn of_flaw(flaw: &Flaw<'a>, host: Option<HostId>) -> Self {
         Self {
             vm: flaw.subject(),
             host,
@@ -131,7 +141,7 @@ impl<'a> Unseen<'a> {
         }
     }
 
-    fn on(host: usize, vm: &'a str, why: impl Into<String>, remedy: &'static str) -> Self {
+    fn on(host: HostId, vm: &'a str, why: impl Into<String>, remedy: &'static str) -> Self {
         Self {
             vm,
             host: Some(host),
@@ -143,7 +153,7 @@ impl<'a> Unseen<'a> {
 
 /// What the readers could not see of the cluster, or of a drained host.
 fn of_gaps<'a>(fleet: &Fleet<'a>, scope: &DrainScope<'a>) -> Vec<Unseen<'a>> {
-    let drained: BTreeMap<_, _> = (scope.drained.clone())
+    let drained: BTreeMap<_, _> = (scope.drained.iter())
         .map(|host| (scope.name(host), host))
         .collect();
     let found = fleet.gaps().filter_map(|gap| {
@@ -159,13 +169,13 @@ fn of_gaps<'a>(fleet: &Fleet<'a>, scope: &DrainScope<'a>) -> Vec<Unseen<'a>> {
 
 /// A Node that does not answer neither shows its pods nor ends them.
 fn on_dead_nodes<'a>(scope: &DrainScope<'a>) -> impl Iterator<Item = Unseen<'a>> {
-    let is_dead = |host: &usize| {
+    let is_dead = |host: &HostId| {
         scope.hosts[*host]
             .node
             .as_ref()
             .is_some_and(|node| !node.ready)
     };
-    scope.drained.clone().filter(is_dead).map(|host| {
+    scope.drained.iter().filter(is_dead).map(|host| {
         let why =
             "the node is not ready, so nothing shows what runs there, and no pod can leave it";
         Unseen::on(
@@ -193,7 +203,7 @@ fn namesakes<'a>(scope: &DrainScope<'a>) -> Vec<Unseen<'a>> {
     let found = shared.flat_map(|(name, hosts)| {
         let drained = hosts
             .into_iter()
-            .filter(|host| scope.drained.contains(host));
+            .filter(|host| scope.drained.contains(*host));
         let why = "a domain of the same name runs on another host, where libvirt would refuse it";
         drained.map(move |host| Unseen::on(host, name, why, "rename one of the two domains"))
     });
@@ -237,14 +247,14 @@ fn without_host<'a>(scope: &DrainScope<'a>) -> Vec<Unseen<'a>> {
             vm: &vm.name,
             host: None,
             finding: Finding::new(Topic::Evidence, why, remedy),
-            is_unplaced_vm: true,
+            is_unplaced_vm: vm.host.is_none(),
         });
     }
     found
 }
 
 /// The launcher pods on drained hosts that run none of the VMs there.
-fn of_stray_pods<'a>(scope: &DrainScope<'a>, other_pods: &[(&'a Pod, usize)]) -> Vec<Unseen<'a>> {
+fn of_stray_pods<'a>(scope: &DrainScope<'a>, other_pods: &[(&'a Pod, HostId)]) -> Vec<Unseen<'a>> {
     let mut found = Vec::new();
     let running: BTreeSet<_> = scope
         .vms
@@ -256,7 +266,7 @@ fn of_stray_pods<'a>(scope: &DrainScope<'a>, other_pods: &[(&'a Pod, usize)]) ->
         let Some(launcher) = pod
             .launcher
             .as_ref()
-            .filter(|_| !pod.is_terminating && scope.drained.contains(host))
+            .filter(|_| !pod.is_terminating && scope.drained.contains(*host))
         else {
             continue;
         };

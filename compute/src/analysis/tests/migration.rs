@@ -86,7 +86,7 @@ fn equal_flags_at_other_xsave_offsets_block() {
 }
 
 #[test]
-fn kernel_skew_is_a_warning_that_names_masked_pku() {
+fn kernel_skew_is_a_warning_and_unknown_where_masked_pku_may_leak() {
     let on = |release: &str| {
         let mut host = skylake("+pku");
         host.kernel.release = Some(release.to_owned());
@@ -94,12 +94,16 @@ fn kernel_skew_is_a_warning_that_names_masked_pku() {
     };
     let cpu = host_model(&kvm("", "Haswell", ""), "");
     let verdict = can_migrate(&cpu, &on("5.4.0-150-generic"), &on("6.8.0"));
+    assert_eq!(verdict.answer, Answer::Unknown);
     assert!(
-        verdict.is_yes()
-            && verdict.warnings[0]
-                .message
-                .contains("(5.4 to 6.8): before 5.17")
+        verdict.undecided[0]
+            .message
+            .contains("(5.4 to 6.8): before 5.17")
     );
+    for (from, to) in [("6.8.0", "5.4.0"), ("5.4.0", "5.15.0")] {
+        let verdict = can_migrate(&cpu, &on(from), &on(to));
+        assert!(verdict.is_yes() && verdict.warnings[0].message.contains("kernels differ"));
+    }
     assert_eq!(can_migrate(&cpu, &on("6.8.0"), &on("6.8.12")).warnings, []);
 }
 

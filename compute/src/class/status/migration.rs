@@ -11,7 +11,7 @@ use crate::cpu::catalog::Catalog;
 use crate::cpu::{FeatureSet, hazards};
 use crate::fleet::Fleet;
 use crate::host::Host;
-use crate::judge::Judge;
+use crate::judge::{Judge, VmId};
 use crate::text::some_of;
 use crate::vm::{Demands, Kind, Topic, Verdict, Vm};
 
@@ -208,7 +208,7 @@ fn judge_moves(
     let fleet = Fleet::of_chosen(catalog, &hosts);
     let (judge, mut all) = (Judge::new(&fleet, [&vm]), Verdict::default());
     for source in judge.hosts.targets.iter() {
-        let moves = judge.moves(0, source);
+        let moves = judge.moves(VmId::FIRST, source);
         for (_, verdict) in moves.refusals(&moves.others()) {
             all.merge(&verdict);
         }

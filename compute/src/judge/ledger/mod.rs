@@ -14,7 +14,7 @@ pub(super) use inter_pod::{InterPod, spread_scope};
 use room::{Purpose, Room};
 
 use super::ruling::Ruling;
-use super::{HostId, HostSet, Judge, Role, VmId};
+use super::{ByVm, HostId, HostSet, Judge, Role, VmId};
 use crate::k8s::{Interner, Launchers, Pod};
 use crate::text::count;
 use crate::vm::{Finding, Topic, Vm};
@@ -23,9 +23,9 @@ use crate::vm::{Finding, Topic, Vm};
 pub(crate) struct Ledger<'l> {
     pub(crate) room: Room<'l>,
     pub(crate) inter_pod: InterPod<'l>,
-    positions: Vec<Position>,
+    positions: ByVm<Position>,
     /// The nodes that each spread constraint of each VM counts.
-    spread_scopes: Vec<Vec<Arc<HostSet>>>,
+    spread_scopes: ByVm<Vec<Arc<HostSet>>>,
     /// The pods that run none of the VMs, by their places among the fleet's, each with its host.
     pub(crate) other_pods: Vec<(usize, HostId)>,
     /// What the ledger has no way to count.
@@ -37,7 +37,7 @@ pub(crate) struct Ledger<'l> {
 /// Where a VM is, and how it came there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Position {
-    pub(crate) host: usize,
+    pub(crate) host: HostId,
     pub(crate) state: PodState,
 }
 
@@ -51,9 +51,15 @@ pub(crate) enum PodState {
     Absent,
 }
 
+impl PodState {
+    pub(crate) fn on(self, host: HostId) -> Position {
+        Position { host, state: self }
+    }
+}
+
 /// What runs where.
 pub(super) struct Occupancy<'l> {
-    residents: Vec<Resident<'l>>,
+    residents: ByVm<Resident<'l>>,
     /// The pods that run none of the VMs, by their places among the fleet's, each with its node.
     other_pods: Vec<(usize, HostId)>,
     /// The pods on Nodes that were not given.
@@ -76,7 +82,7 @@ impl<'l> Occupancy<'l> {
             host,
             launcher: host.and_then(|host| launchers.of(&vm.name, &judge.hosts.host(host).name)),
         };
-        let residents = Vec::from_iter(judge.vms.iter().map(resident));
+        let residents = ByVm::from_iter(judge.vms.iter().map(resident));
         let of_vms = residents
             .iter()
             .filter_map(|it| it.launcher.map(std::ptr::from_ref));
@@ -143,7 +149,7 @@ impl<'l> Ledger<'l> {
         };
         Self {
             positions: occupancy.residents.iter().map(position).collect(),
-            spread_scopes: occupancy.residents.iter().enumerate().map(scopes).collect(),
+            spread_scopes: occupancy.residents.iter_enumerated().map(scopes).collect(),
             room,
             inter_pod,
             other_pods: occupancy.other_pods,
@@ -153,7 +159,7 @@ impl<'l> Ledger<'l> {
     }
 
     /// Records that one of the other pods may leave its host. Plans still count it there.
-    pub(crate) fn doubt(&mut self, pod: &Pod, host: usize) {
+    pub(crate) fn doubt(&mut self, pod: &Pod, host: HostId) {
         self.room.doubt(pod, host);
         self.has_passing_pods = true;
     }
@@ -163,12 +169,12 @@ impl<'l> Ledger<'l> {
         self.has_passing_pods || self.room.is_doubtful() || self.inter_pod.is_doubtful()
     }
 
-    pub(crate) fn position(&self, vm: usize) -> Position {
+    pub(crate) fn position(&self, vm: VmId) -> Position {
         self.positions[vm]
     }
 
     /// Puts a VM somewhere without judging that, and returns where it was.
-    pub(crate) fn reposition(&mut self, vm: usize, to: Position) -> Position {
+    pub(crate) fn reposition(&mut self, vm: VmId, to: Position) -> Position {
         let from = std::mem::replace(&mut self.positions[vm], to);
         for (position, sign) in [(from, -1), (to, 1)] {
             self.room.count(vm, position, sign);

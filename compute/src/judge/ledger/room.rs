@@ -4,10 +4,12 @@ use std::collections::BTreeSet;
 
 use foldhash::HashMap;
 use indexmap::IndexSet;
+use typed_index_collections::{TiVec, ti_vec};
 
 use super::{Occupancy, PodState, Position, Resident};
 use crate::host::{Host, Hugepages};
 use crate::judge::rules::capacity::{capacity, numa_hugepages, topic_of};
+use crate::judge::{ByHost, ByVm, ColumnId, HostId, VmId};
 use crate::k8s::{Pod, Quantity};
 use crate::text::some_of;
 use crate::vm::{Demands, Device, Finding, Resource, Resources, Topic};
@@ -17,21 +19,27 @@ const UNLIMITED: i128 = 1 << 100;
 
 /// A table with a row for each host and a column for each thing that a VM which can move needs.
 pub(crate) struct Room<'l> {
-    columns: Vec<Column>,
-    /// Row after row. An overcommitted host has less than nothing free.
-    free: Vec<i128>,
-    /// What the empty hosts would have.
-    size: Vec<i128>,
-    /// What a host has more, or less, once it is back from its maintenance.
-    gain_on_return: Vec<i128>,
-    /// What a host may have beyond `free`. Plans do not use it, and proofs must allow for it.
-    uncounted: Vec<i128>,
+    columns: TiVec<ColumnId, Column>,
+    cells: ByHost<TiVec<ColumnId, Cell>>,
     /// VMs of one size share an entry of `loads`.
-    load_of_vm: Vec<usize>,
+    load_of_vm: ByVm<usize>,
     loads: Vec<Load<'l>>,
     /// Needs that are rounded down, so that there are few of them even where all VMs differ.
     size_classes: IndexSet<Amounts>,
     class_of_load: Vec<usize>,
+}
+
+/// One host's amounts of one column.
+#[derive(Clone, Copy, Default)]
+struct Cell {
+    /// An overcommitted host has less than nothing free.
+    free: i128,
+    /// What the empty host would have.
+    size: i128,
+    /// What the host has more, or less, once it is back from its maintenance.
+    gain_on_return: i128,
+    /// What the host may have beyond `free`. Plans do not use it, and proofs must allow for it.
+    uncounted: i128,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,7 +51,7 @@ enum Column {
 }
 
 /// Amounts by column. Those of zero are left out.
-type Amounts = Vec<(usize, i128)>;
+type Amounts = Vec<(ColumnId, i128)>;
 
 struct Load<'l> {
     demands: &'l Demands,
@@ -99,7 +107,7 @@ impl<'l> Room<'l> {
                 sizes.len() - 1
             })
         };
-        let load_of_vm: Vec<_> = residents.iter().map(number_of).collect();
+        let load_of_vm = residents.iter().map(number_of).collect();
         // A scheduler may restart a VM that cannot migrate on another host.
         let movers = sizes
             .iter()
@@ -108,13 +116,15 @@ impl<'l> Room<'l> {
             .flat_map(|(live, _, of_pod)| Column::all_of(live, &with_pod(live, *of_pod)))
             .chain([Column::Resource(Resource::Memory)])
             .collect();
-        let columns = Vec::from_iter(columns);
+        let columns: TiVec<ColumnId, _> = columns.into_iter().collect();
         let load = |&(live, next, of_pod): &(&'l Demands, &Demands, Option<&Resources>)| {
             let amounts = |requests: &Resources, share| {
                 let each = columns
                     .iter()
                     .map(|column| column.drawn_by(Some(live), requests, share));
-                each.enumerate()
+                columns
+                    .keys()
+                    .zip(each)
                     .filter(|(_, amount)| *amount > 0)
                     .collect::<Amounts>()
             };
@@ -139,17 +149,13 @@ impl<'l> Room<'l> {
                 .map(|&(column, amount)| (column, rounded_down(amount)));
             size_classes.insert_full(Amounts::from_iter(rounded)).0
         };
-        let cells = hosts.len() * columns.len();
         let mut room = Self {
             class_of_load: loads.iter().map(class_of).collect(),
             size_classes,
             loads,
             load_of_vm,
+            cells: ti_vec![ti_vec![Cell::default(); columns.len()]; hosts.len()],
             columns,
-            free: vec![0; cells],
-            size: vec![0; cells],
-            gain_on_return: vec![0; cells],
-            uncounted: vec![0; cells],
         };
         let other_pods = occupancy
             .other_pods
@@ -162,29 +168,20 @@ impl<'l> Room<'l> {
 
     /// Leaves in `free` the negative of what is held, and in `gain_on_return` the pages that VMs
     /// may hold on NUMA nodes that they are not bound to.
-    fn count_what_runs(&mut self, residents: &[Resident], other_pods: &[(&Pod, usize)]) {
-        let width = self.columns.len();
-        for (vm, resident) in residents.iter().enumerate() {
+    fn count_what_runs(&mut self, residents: &ByVm<Resident>, other_pods: &[(&Pod, HostId)]) {
+        for (vm, resident) in residents.iter_enumerated() {
             let Some(host) = resident.host else { continue };
-            self.count(
-                vm,
-                Position {
-                    host,
-                    state: PodState::AsFound,
-                },
-                1,
-            );
+            self.count(vm, PodState::AsFound.on(host), 1);
             for &(column, most) in &self.loads[self.load_of_vm[vm]].migrated {
                 if self.columns[column].has_uncertain_users() {
-                    self.gain_on_return[host * width + column] +=
+                    self.cells[host][column].gain_on_return +=
                         most - self.held(vm, PodState::AsFound, column);
                 }
             }
         }
-        for (pod, host) in other_pods {
-            for (at, column) in self.columns.iter().enumerate() {
-                self.free[host * width + at] -=
-                    column.drawn_by(None, &pod.requests, Share::Possible);
+        for &(pod, host) in other_pods {
+            for (at, column) in self.columns.iter_enumerated() {
+                self.cells[host][at].free -= column.drawn_by(None, &pod.requests, Share::Possible);
             }
         }
     }
@@ -200,9 +197,8 @@ impl<'l> Room<'l> {
         let mut unmeasured = BTreeSet::new();
         let mut advice = None;
         let grown_sizes = self.grown_page_sizes();
-        for (row, host) in hosts.iter().enumerate() {
-            for (at, column) in self.columns.iter().enumerate() {
-                let cell = row * self.columns.len() + at;
+        for (row, host) in self.cells.iter_mut().zip(hosts) {
+            for (cell, column) in row.iter_mut().zip(&self.columns) {
                 let is_overcommitted =
                     memory_percent > 100 && column.is_memory() && host.node.is_none();
                 let mut size = column.capacity(host);
@@ -211,19 +207,19 @@ impl<'l> Room<'l> {
                     size = size.map(|size| size * i128::from(memory_percent) / 100);
                     measured = None;
                 }
-                let left = size.unwrap_or(UNLIMITED) + self.free[cell];
-                let uncertain = self.gain_on_return[cell];
-                self.free[cell] = measured.map_or(left - uncertain, |free| free.min(left));
-                self.gain_on_return[cell] = uncertain.min(left - self.free[cell]);
-                self.size[cell] = size.or(measured).unwrap_or(UNLIMITED);
+                let left = size.unwrap_or(UNLIMITED) + cell.free;
+                let uncertain = cell.gain_on_return;
+                cell.free = measured.map_or(left - uncertain, |free| free.min(left));
+                cell.gain_on_return = uncertain.min(left - cell.free);
+                cell.size = size.or(measured).unwrap_or(UNLIMITED);
                 // The measurement leaves out caches that shrink on demand, such as ZFS's.
                 if column.is_memory() {
-                    self.uncounted[cell] = left - self.free[cell];
+                    cell.uncounted = left - cell.free;
                 }
                 if !grown_sizes.is_empty() {
                     let (unusable, freeable) = column.in_pools(host, &grown_sizes);
-                    self.free[cell] -= unusable;
-                    self.uncounted[cell] += freeable;
+                    cell.free -= unusable;
+                    cell.uncounted += freeable;
                 }
                 let is_counted = host.node.is_some() && size.is_some();
                 if measured.is_none() && !is_counted && !is_overcommitted && column.is_measurable()
@@ -274,10 +270,9 @@ impl<'l> Room<'l> {
     }
 
     /// Records that a pod's room may become free, although no plan counts on that.
-    pub(super) fn doubt(&mut self, pod: &Pod, host: usize) {
-        for (at, column) in self.columns.iter().enumerate() {
-            self.uncounted[host * self.columns.len() + at] +=
-                column.drawn_by(None, &pod.requests, Share::Possible);
+    pub(super) fn doubt(&mut self, pod: &Pod, host: HostId) {
+        for (at, column) in self.columns.iter_enumerated() {
+            self.cells[host][at].uncounted += column.drawn_by(None, &pod.requests, Share::Possible);
         }
     }
 
@@ -289,40 +284,40 @@ impl<'l> Room<'l> {
                 shared.filter(|(column, _)| self.columns[*column].has_uncertain_users());
             shared.any(|amount| !load.as_found.contains(amount))
         };
-        self.uncounted.iter().any(|amount| *amount > 0) || self.loads.iter().any(is_overstated)
+        self.cells.iter().flatten().any(|it| it.uncounted > 0)
+            || self.loads.iter().any(is_overstated)
     }
 
     /// Records that a host comes back as `after`, perhaps with another size.
-    pub(crate) fn expect_return(&mut self, host: usize, before: &Host, after: &Host) {
-        for (at, column) in self.columns.iter().enumerate() {
+    pub(crate) fn expect_return(&mut self, host: HostId, before: &Host, after: &Host) {
+        for (at, column) in self.columns.iter_enumerated() {
             if let Some((was, is)) = column.capacity(before).zip(column.capacity(after)) {
-                self.gain_on_return[host * self.columns.len() + at] += is - was;
+                self.cells[host][at].gain_on_return += is - was;
             }
         }
     }
 
     /// With a sign of 1 a host returns from its maintenance; -1 undoes that.
-    pub(crate) fn count_return(&mut self, host: usize, sign: i32) {
-        let width = self.columns.len();
-        for cell in host * width..(host + 1) * width {
-            self.free[cell] += i128::from(sign) * self.gain_on_return[cell];
+    pub(crate) fn count_return(&mut self, host: HostId, sign: i32) {
+        for cell in &mut self.cells[host] {
+            cell.free += i128::from(sign) * cell.gain_on_return;
         }
     }
 
     /// With a sign of 1 a VM takes its position, and with -1 leaves it.
-    pub(super) fn count(&mut self, vm: usize, position: Position, sign: i32) {
+    pub(super) fn count(&mut self, vm: VmId, position: Position, sign: i32) {
         for (column, amount) in self.loads[self.load_of_vm[vm]].in_state(position.state) {
-            self.free[position.host * self.columns.len() + column] -= i128::from(sign) * amount;
+            self.cells[position.host][*column].free -= i128::from(sign) * amount;
         }
     }
 
     /// A number that VMs of one size share.
-    pub(crate) fn size_of(&self, vm: usize) -> usize {
+    pub(crate) fn size_of(&self, vm: VmId) -> usize {
         self.load_of_vm[vm]
     }
 
     /// A number that VMs of about one size share. It is below [`size_classes`](Self::size_classes).
-    pub(crate) fn size_class(&self, vm: usize) -> usize {
+    pub(crate) fn size_class(&self, vm: VmId) -> usize {
         self.class_of_load[self.load_of_vm[vm]]
     }
 
@@ -331,45 +326,45 @@ impl<'l> Room<'l> {
     }
 
     /// Whether a host has room for no VM of a size class.
-    pub(crate) fn is_full_for(&self, class: usize, host: usize) -> bool {
+    pub(crate) fn is_full_for(&self, class: usize, host: HostId) -> bool {
         let mut needs = self.size_classes[class].iter();
         needs.any(|&(column, amount)| self.free(host, column) < amount)
     }
 
     /// What must be free on a VM's target, by column.
-    pub(crate) fn needs(&self, vm: usize) -> &[(usize, i128)] {
+    pub(crate) fn needs(&self, vm: VmId) -> &[(ColumnId, i128)] {
         &self.loads[self.load_of_vm[vm]].needs
     }
 
-    pub(crate) fn held(&self, vm: usize, state: PodState, column: usize) -> i128 {
+    pub(crate) fn held(&self, vm: VmId, state: PodState, column: ColumnId) -> i128 {
         let mut amounts = self.loads[self.load_of_vm[vm]].in_state(state).iter();
         amounts
             .find(|(at, _)| *at == column)
             .map_or(0, |(_, amount)| *amount)
     }
 
-    pub(super) fn size(&self, host: usize, column: usize) -> i128 {
-        self.size[host * self.columns.len() + column]
+    pub(super) fn size(&self, host: HostId, column: ColumnId) -> i128 {
+        self.cells[host][column].size
     }
 
-    pub(crate) fn free(&self, host: usize, column: usize) -> i128 {
-        self.free[host * self.columns.len() + column]
+    pub(crate) fn free(&self, host: HostId, column: ColumnId) -> i128 {
+        self.cells[host][column].free
     }
 
     /// The most that a host which is not back yet could ever have free beside its present VMs.
-    pub(crate) fn most_free(&self, host: usize, column: usize) -> i128 {
-        let cell = host * self.columns.len() + column;
-        self.free[cell] + self.gain_on_return[cell].max(0) + self.uncounted[cell]
+    pub(crate) fn most_free(&self, host: HostId, column: ColumnId) -> i128 {
+        let cell = self.cells[host][column];
+        cell.free + cell.gain_on_return.max(0) + cell.uncounted
     }
 
     /// Whether a VM that has no position would fit a host with the size of its next start.
-    pub(crate) fn fits_restarted(&self, vm: usize, host: usize) -> bool {
+    pub(crate) fn fits_restarted(&self, vm: VmId, host: HostId) -> bool {
         let mut amounts = self.loads[self.load_of_vm[vm]].restarted.iter();
         amounts.all(|&(column, amount)| self.free(host, column) >= amount)
     }
 
     /// Whether a VM that was restarted on a host has grown beyond what was free there.
-    pub(crate) fn has_outgrown(&self, vm: usize, host: usize) -> bool {
+    pub(crate) fn has_outgrown(&self, vm: VmId, host: HostId) -> bool {
         let mut amounts = self.loads[self.load_of_vm[vm]].restarted.iter();
         amounts.any(|&(column, amount)| {
             amount > self.held(vm, PodState::Migrated, column) && self.free(host, column) < 0
@@ -377,21 +372,21 @@ impl<'l> Room<'l> {
     }
 
     /// How much of a resource a host has and how much of that is free, if its size is known.
-    pub(crate) fn amounts(&self, host: usize, resource: Resource) -> Option<(u64, u64)> {
+    pub(crate) fn amounts(&self, host: HostId, resource: Resource) -> Option<(u64, u64)> {
         let column = self
             .columns
             .binary_search(&Column::Resource(resource))
             .ok()?;
-        let size = u64::try_from(self.size[host * self.columns.len() + column]).ok()?;
+        let size = u64::try_from(self.cells[host][column].size).ok()?;
         Some((size, u64::try_from(self.free(host, column)).unwrap_or(0)))
     }
 
-    pub(crate) fn fits(&self, vm: usize, host: usize) -> bool {
+    pub(crate) fn fits(&self, vm: VmId, host: HostId) -> bool {
         self.lacking(vm, host).next().is_none()
     }
 
     /// The columns of which a host has too little for a VM.
-    pub(super) fn lacking(&self, vm: usize, host: usize) -> impl Iterator<Item = usize> {
+    pub(super) fn lacking(&self, vm: VmId, host: HostId) -> impl Iterator<Item = ColumnId> {
         let needs = self.needs(vm).iter();
         needs
             .filter(move |(column, amount)| self.free(host, *column) < *amount)
@@ -399,27 +394,25 @@ impl<'l> Room<'l> {
     }
 
     /// How full a host would be with a VM, in millionths of the resource that it has least of.
-    pub(crate) fn fullness_with(&self, vm: usize, host: usize) -> i128 {
-        self.largest_share(vm, host, |cell, amount| {
-            self.size[cell] - self.free[cell] + amount
-        })
+    pub(crate) fn fullness_with(&self, vm: VmId, host: HostId) -> i128 {
+        self.largest_share(vm, host, |cell, amount| cell.size - cell.free + amount)
     }
 
     /// How much of a host a VM takes, in millionths of the resource that it takes most of.
-    pub(crate) fn share_of(&self, vm: usize, host: usize) -> i128 {
+    pub(crate) fn share_of(&self, vm: VmId, host: HostId) -> i128 {
         self.largest_share(vm, host, |_, amount| amount)
     }
 
-    fn largest_share(&self, vm: usize, host: usize, part: impl Fn(usize, i128) -> i128) -> i128 {
-        let share = |&(column, amount): &(usize, i128)| {
-            let cell = host * self.columns.len() + column;
-            part(cell, amount) * 1_000_000 / self.size[cell].max(1)
+    fn largest_share(&self, vm: VmId, host: HostId, part: impl Fn(Cell, i128) -> i128) -> i128 {
+        let share = |&(column, amount): &(ColumnId, i128)| {
+            let cell = self.cells[host][column];
+            part(cell, amount) * 1_000_000 / cell.size.max(1)
         };
         self.needs(vm).iter().map(share).max().unwrap_or(0)
     }
 
     /// Says that a host has less than `amount` of a column.
-    pub(super) fn word(&self, column: usize, amount: i128, purpose: Purpose) -> Finding {
+    pub(super) fn word(&self, column: ColumnId, amount: i128, purpose: Purpose) -> Finding {
         let amount = u64::try_from(amount).unwrap_or(u64::MAX);
         let (topic, what) = match &self.columns[column] {
             Column::Resource(resource) => (topic_of(resource), resource.describe(amount)),
@@ -457,7 +450,7 @@ impl<'l> Room<'l> {
 }
 
 impl Load<'_> {
-    fn in_state(&self, state: PodState) -> &[(usize, i128)] {
+    fn in_state(&self, state: PodState) -> &[(ColumnId, i128)] {
         match state {
             PodState::AsFound => &self.as_found,
             PodState::Migrated => &self.migrated,

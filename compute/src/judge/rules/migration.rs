@@ -237,14 +237,14 @@ impl CpuCheck<'_> {
             let mut message = format!("the kernels differ ({was} to {is})");
             let masks_pku = from.offer().is_some_and(|o| o.features.contains("pku"))
                 && !features.contains("pku");
-            if masks_pku && leaks_pkru(&ours) {
+            let remedy = "run one kernel series on both hosts";
+            if masks_pku && leaks_pkru(&ours) && !leaks_pkru(&theirs) {
                 message += ": before 5.17 KVM can save PKRU state for a guest without pku, which a fixed kernel refuses";
+                // Distributions have backported the fix, which a release does not show.
+                verdict.add_unknown(Finding::new(Topic::Kernel, message, remedy));
+            } else {
+                verdict.warn(Finding::new(Topic::Kernel, message, remedy));
             }
-            verdict.warn(Finding::new(
-                Topic::Kernel,
-                message,
-                "run one kernel series on both hosts",
-            ));
         }
     }
 }

@@ -90,7 +90,7 @@ pub(super) fn hosts(sizes: [u64; 3]) -> Vec<Host> {
             .map(|(name, units)| (name, Quantity::from_bytes(units)))
             .collect();
         host.node = Some(Arc::new(node));
-        host.into()
+        host
     };
     ["a", "b", "c"].into_iter().zip(sizes).map(record).collect()
 }

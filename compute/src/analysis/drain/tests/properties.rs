@@ -367,9 +367,13 @@ fn no_proof_holds_where_a_plan_exists() {
         let scope = DrainScope::new(&fleet, &inputs.vms, &drained, None);
         let mut simulation = Simulation::new(&fleet, &scope, &[], 100);
         let pinned = (0..world.vms.len()).filter(|vm| world.vms[*vm].is_pinned);
-        simulation.prepare_for_waves(&fleet, &pinned.collect(), world.shuts_down_stuck);
-        let homes = scope.vms.iter().enumerate().filter_map(|(vm, (_, host))| {
-            Some((vm, [host.filter(|it| scope.drained.contains(it))?]))
+        simulation.prepare_for_waves(
+            &fleet,
+            &pinned.map(Into::into).collect(),
+            world.shuts_down_stuck,
+        );
+        let homes = scope.vms.iter_enumerated().filter_map(|(vm, (_, host))| {
+            Some((vm, [host.filter(|it| scope.drained.contains(*it))?]))
         });
         let homes: Vec<_> = homes.collect();
         let homes = Vec::from_iter(homes.iter().map(|(vm, host)| (*vm, &host[..])));

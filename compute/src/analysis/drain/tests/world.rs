@@ -153,7 +153,7 @@ impl Machine {
             .into_iter()
             .collect();
         host.node = Some(Arc::new(node));
-        host.into()
+        host
     }
 }
 

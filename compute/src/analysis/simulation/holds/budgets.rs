@@ -7,6 +7,7 @@ use foldhash::HashSet;
 use super::super::unseen::Unseen;
 use super::{DrainScope, held};
 use crate::fleet::{Assumed, Fleet};
+use crate::judge::HostId;
 use crate::k8s::{DisruptionBudget, Keeper, LonghornReplica, Pod};
 use crate::text::some_of;
 use crate::vm::{Answer, Finding, Topic};
@@ -16,13 +17,13 @@ use crate::vm::{Answer, Finding, Topic};
 pub(super) fn refusing<'a>(
     fleet: &Fleet<'a>,
     scope: &DrainScope<'a>,
-    wave_of: impl Fn(usize) -> Option<usize>,
+    wave_of: impl Fn(HostId) -> Option<usize>,
 ) -> Vec<Unseen<'a>> {
     let policies = fleet.policies();
     if !policies.has_budgets() {
         return Vec::new();
     }
-    let drained: BTreeMap<_, _> = (scope.drained.clone())
+    let drained: BTreeMap<_, _> = (scope.drained.iter())
         .map(|host| (scope.name(host), host))
         .collect();
     // KubeVirt answers the eviction of such a VM itself, and no budget guards a pod that has ended.

@@ -22,7 +22,7 @@ pub(super) fn unfinished(vm: &Vm, second_pod: Option<&Pod>) -> Option<Finding> {
 pub(super) fn arriving<'a>(scope: &DrainScope<'a>) -> impl Iterator<Item = Unseen<'a>> {
     scope.vms.iter().filter_map(|&(vm, _)| {
         let target = vm.migrating_to.as_deref()?;
-        let mut drained = scope.drained.clone();
+        let mut drained = scope.drained.iter();
         let host = drained.find(|host| scope.name(*host) == target)?;
         Some(held(&vm.name, host, unfinished(vm, None)?))
     })

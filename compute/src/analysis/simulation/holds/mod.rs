@@ -11,6 +11,7 @@ pub(crate) use self::migrations::WAIT;
 use super::unseen::Unseen;
 use super::{DrainScope, Simulation, WavePlan};
 use crate::fleet::{Assumed, Fleet};
+use crate::judge::{HostId, VmId};
 use crate::k8s::Pod;
 use crate::vm::{Finding, Topic, Vm};
 
@@ -44,16 +45,16 @@ pub(crate) fn find<'a>(
     scope: &DrainScope<'a>,
     simulation: &Simulation,
 ) -> Vec<Unseen<'a>> {
-    let is_drained = |vm: &usize| {
+    let is_drained = |vm: &VmId| {
         scope.vms[*vm]
             .1
-            .is_some_and(|it| scope.drained.contains(&it))
+            .is_some_and(|it| scope.drained.contains(it))
     };
     let mut found = of_vms(
         fleet,
         scope,
         simulation,
-        (0..scope.vms.len()).filter(is_drained),
+        scope.vms.keys().filter(is_drained),
     );
     found.extend(migrations::arriving(scope));
     let wave_of = |host| simulation.closed.contains(host).then_some(1);
@@ -68,11 +69,11 @@ pub(crate) fn in_plan<'a>(
     scope: &DrainScope<'a>,
     simulation: &Simulation,
     plans: &[WavePlan],
-    wave_of: impl Fn(usize) -> Option<usize>,
+    wave_of: impl Fn(HostId) -> Option<usize>,
 ) -> Vec<Unseen<'a>> {
     let moves = plans.iter().flat_map(|plan| &plan.moves);
     let moved = moves.map(|(vm, _)| *vm);
-    let aside = moved.filter(|vm| !scope.drained.contains(&simulation.host_of(*vm)));
+    let aside = moved.filter(|vm| !scope.drained.contains(simulation.host_of(*vm)));
     let mut found = of_vms(fleet, scope, simulation, aside);
     found.extend(budgets::refusing(fleet, scope, wave_of));
     found
@@ -83,7 +84,7 @@ fn of_vms<'a>(
     fleet: &Fleet<'a>,
     scope: &DrainScope<'a>,
     simulation: &Simulation,
-    vms: impl Iterator<Item = usize>,
+    vms: impl Iterator<Item = VmId>,
 ) -> Vec<Unseen<'a>> {
     let launchers = Launchers::of(fleet);
     let held = vms.filter_map(|at| {
@@ -98,7 +99,7 @@ fn of_vms<'a>(
     held.collect()
 }
 
-fn held(subject: &str, host: usize, finding: Finding) -> Unseen<'_> {
+fn held(subject: &str, host: HostId, finding: Finding) -> Unseen<'_> {
     Unseen {
         vm: subject,
         host: Some(host),

@@ -72,7 +72,7 @@ fn refusal(vms: &[Vm], hosts: &[Host], host: &str) -> String {
     let verdict = &checked
         .refused
         .iter()
-        .find(|judged| judged.hosts.contains(&host))
+        .find(|judged| judged.hosts.contains(host))
         .unwrap()
         .verdict;
     let reasons: Vec<_> = verdict.obstacles().map(ToString::to_string).collect();

@@ -3,12 +3,13 @@
 use std::slice;
 
 use foldhash::HashMap;
+use typed_index_collections::TiVec;
 
 use super::counters::{Counter, Doubt, Matcher};
 use super::{InterPod, Role, Rule, RuleKind, VmRules};
-use crate::judge::ledger::{Occupancy, PodState, Position, Resident};
+use crate::judge::ledger::{Occupancy, PodState, Resident};
 use crate::judge::rules::placement::rules_from_source;
-use crate::judge::{HostId, HostIndex, HostSet, Judge};
+use crate::judge::{ByVm, CounterId, HostId, HostIndex, HostSet, Judge};
 use crate::k8s::{PodProfile, PodTerm, SpreadConstraint};
 use crate::vm::Demands;
 
@@ -16,7 +17,7 @@ struct Builder<'b, 'l> {
     hosts: &'b HostIndex<'l>,
     built: InterPod<'l>,
     /// By the pods that they count, and their topology key.
-    counters: HashMap<(Subject<'l>, &'l str), usize>,
+    counters: HashMap<(Subject<'l>, &'l str), CounterId>,
 }
 
 /// The pods that a counter counts.
@@ -64,9 +65,9 @@ impl<'l> InterPod<'l> {
         let mut builder = Builder {
             built: Self {
                 nodes: hosts.present.clone(),
-                counters: Vec::new(),
+                counters: TiVec::new(),
                 matcher: Matcher::new(judge.namespaces),
-                vms: Vec::new(),
+                vms: ByVm::new(),
                 cordoned: hosts.present.filter(is_cordoned),
                 names_targets: false,
             },
@@ -92,7 +93,7 @@ impl<'l> InterPod<'l> {
                 builder.built.counters[counter].add(*node, 1);
             }
         }
-        for (vm, (resident, mut rules)) in residents.iter().zip(own_rules).enumerate() {
+        for ((vm, resident), mut rules) in residents.iter_enumerated().zip(own_rules) {
             let (as_found, _) = builder.counters_of(resident.present_pod(), false);
             let (on_target, shunned_by) = builder.counters_of(resident.next_pod(), false);
             rules.extend(shunned_by);
@@ -102,14 +103,7 @@ impl<'l> InterPod<'l> {
                 on_target,
             });
             if let Some(host) = resident.host {
-                builder.built.count(
-                    vm,
-                    Position {
-                        host,
-                        state: PodState::AsFound,
-                    },
-                    1,
-                );
+                builder.built.count(vm, PodState::AsFound.on(host), 1);
             }
         }
         if judge.pods.iter().all(|pod| pod.launcher.is_some()) {
@@ -161,16 +155,15 @@ impl<'l> Builder<'_, 'l> {
         rules
     }
 
-    fn holders_of(&mut self, term: &'l PodTerm) -> usize {
+    fn holders_of(&mut self, term: &'l PodTerm) -> CounterId {
         self.counter(Subject::Holding(term), term)
     }
 
     /// The counter of some pods by the topology key of a term.
-    fn counter(&mut self, subject: Subject<'l>, term: &'l PodTerm) -> usize {
+    fn counter(&mut self, subject: Subject<'l>, term: &'l PodTerm) -> CounterId {
         let (built, key) = (&mut self.built, &*term.topology_key);
         *self.counters.entry((subject, key)).or_insert_with(|| {
-            let counter = built.counters.len();
-            built.counters.push(Counter::by(self.hosts.label(key)));
+            let counter = (built.counters).push_and_get_key(Counter::by(self.hosts.label(key)));
             let (terms, role) = match subject {
                 Subject::Avoided(term) => (slice::from_ref(term), Role::Avoided),
                 Subject::Holding(term) => (slice::from_ref(term), Role::Shunned(term)),
@@ -194,7 +187,7 @@ impl<'l> Builder<'_, 'l> {
         &mut self,
         pod: Option<&'l PodProfile>,
         is_terminating: bool,
-    ) -> (Vec<usize>, Vec<Rule<'l>>) {
+    ) -> (Vec<CounterId>, Vec<Rule<'l>>) {
         let Some(pod) = pod else {
             return Default::default();
         };

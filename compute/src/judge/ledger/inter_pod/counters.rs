@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::judge::HostSet;
 use crate::judge::host_index::LabelValues;
+use crate::judge::{HostId, HostSet};
 use crate::k8s::{Labels, Namespace, Operator, PodProfile, PodTerm};
 
 /// The one label that every Namespace has.
@@ -16,7 +16,7 @@ pub(super) struct Counter {
     /// The nodes by the rule's topology key.
     pub(super) domains: Arc<LabelValues>,
     pub(super) in_domain: HashMap<usize, i32>,
-    pub(super) on_node: HashMap<usize, i32>,
+    pub(super) on_node: HashMap<HostId, i32>,
     pub(super) doubt: Option<Doubt>,
 }
 
@@ -46,17 +46,19 @@ impl Counter {
         })
     }
 
-    pub(super) fn add(&mut self, node: usize, pods: i32) {
-        let Some(domain) = self.domains.domain_of(node) else {
-            return;
-        };
-        for (counts, key) in [(&mut self.in_domain, domain), (&mut self.on_node, node)] {
-            let count = counts.entry(key).or_default();
-            *count += pods;
-            if *count == 0 {
-                counts.remove(&key);
-            }
+    pub(super) fn add(&mut self, node: HostId, pods: i32) {
+        if let Some(domain) = self.domains.domain_of(node) {
+            add_to(&mut self.in_domain, domain, pods);
+            add_to(&mut self.on_node, node, pods);
         }
+    }
+}
+
+fn add_to<K: Copy + Eq + std::hash::Hash>(counts: &mut HashMap<K, i32>, key: K, pods: i32) {
+    let count = counts.entry(key).or_default();
+    *count += pods;
+    if *count == 0 {
+        counts.remove(&key);
     }
 }
 

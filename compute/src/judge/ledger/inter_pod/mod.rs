@@ -9,10 +9,11 @@ use std::collections::BTreeSet;
 pub(in crate::judge) use build::spread_scope;
 use counters::{Counter, Doubt, Matcher};
 use foldhash::HashMap;
+use typed_index_collections::TiVec;
 
 use super::{PodState, Position};
-use crate::judge::HostSet;
 use crate::judge::ruling::Ruling;
+use crate::judge::{ByVm, CounterId, HostId, HostSet, VmId};
 use crate::k8s::node::keys;
 use crate::k8s::{Pod, PodTerm, SpreadConstraint};
 use crate::vm::{Finding, Topic, Verdict};
@@ -20,9 +21,9 @@ use crate::vm::{Finding, Topic, Verdict};
 /// Running counts of the pods that any rule is about, so that no question walks over all pods.
 pub(crate) struct InterPod<'l> {
     nodes: HostSet,
-    counters: Vec<Counter>,
-    matcher: Matcher<'l, (Role<'l>, usize)>,
-    vms: Vec<VmRules<'l>>,
+    counters: TiVec<CounterId, Counter>,
+    matcher: Matcher<'l, (Role<'l>, CounterId)>,
+    vms: ByVm<VmRules<'l>>,
     cordoned: HostSet,
     /// Each migration selects its target by name. A rule must then hold both with and without that.
     pub(crate) names_targets: bool,
@@ -41,14 +42,14 @@ enum Role<'l> {
 /// The rules that a VM is held to, and the counters that count it.
 struct VmRules<'l> {
     rules: Vec<Rule<'l>>,
-    as_found: Vec<usize>,
-    on_target: Vec<usize>,
+    as_found: Vec<CounterId>,
+    on_target: Vec<CounterId>,
 }
 
 struct Rule<'l> {
     kind: RuleKind<'l>,
     term: &'l PodTerm,
-    counter: usize,
+    counter: CounterId,
 }
 
 #[derive(Clone, Copy)]
@@ -70,17 +71,17 @@ enum RuleKind<'l> {
 pub(crate) struct ClosedHosts(Vec<(usize, HostSet)>);
 
 /// A counter in one domain, or with `None` in all. Moves that share one are not independent.
-pub(crate) type Dependency = (usize, Option<usize>);
+pub(crate) type Dependency = (CounterId, Option<usize>);
 
 impl InterPod<'_> {
     /// With a sign of 1 a VM takes its position, and with -1 leaves it.
-    pub(super) fn count(&mut self, vm: usize, position: Position, sign: i32) {
+    pub(super) fn count(&mut self, vm: VmId, position: Position, sign: i32) {
         for &counter in self.vms[vm].counters(position.state) {
             self.counters[counter].add(position.host, sign);
         }
     }
 
-    pub(crate) fn set_cordoned(&mut self, node: usize, is_cordoned: bool) {
+    pub(crate) fn set_cordoned(&mut self, node: HostId, is_cordoned: bool) {
         self.cordoned.set(node, is_cordoned);
     }
 
@@ -97,13 +98,13 @@ impl InterPod<'_> {
         self.counters.iter().any(|counter| counter.doubt.is_some())
     }
 
-    pub(crate) fn has_rules(&self, vm: usize) -> bool {
+    pub(crate) fn has_rules(&self, vm: VmId) -> bool {
         !self.vms[vm].rules.is_empty()
     }
 
     /// Whether a pod could matter to a VM on another node than its own.
     pub(super) fn would_count(&self, pod: &Pod) -> bool {
-        let is_wide = |counter: usize| self.counters[counter].domains.has_shared_value();
+        let is_wide = |counter: CounterId| self.counters[counter].domains.has_shared_value();
         let matched = self.matcher.matches(&pod.profile);
         pod.profile
             .anti_affinity
@@ -112,7 +113,7 @@ impl InterPod<'_> {
             || matched.iter().any(|((_, counter), _)| is_wide(*counter))
     }
 
-    pub(super) fn spread_constraints(&self, vm: usize) -> impl Iterator<Item = &SpreadConstraint> {
+    pub(super) fn spread_constraints(&self, vm: VmId) -> impl Iterator<Item = &SpreadConstraint> {
         self.vms[vm]
             .rules
             .iter()
@@ -126,7 +127,7 @@ impl InterPod<'_> {
     /// constraints counts.
     pub(in crate::judge) fn closed_hosts_within(
         &self,
-        vm: usize,
+        vm: VmId,
         mut scope_of: impl FnMut(&SpreadConstraint) -> HostSet,
     ) -> ClosedHosts {
         let rules = &self.vms[vm].rules;
@@ -207,7 +208,7 @@ impl InterPod<'_> {
     }
 
     /// Adds a finding for each rule of a VM that closes a host.
-    pub(in crate::judge) fn rule_on(&self, vm: usize, closed: &ClosedHosts, ruling: &mut Ruling) {
+    pub(in crate::judge) fn rule_on(&self, vm: VmId, closed: &ClosedHosts, ruling: &mut Ruling) {
         let (rules, mut certain) = (&self.vms[vm].rules, HostSet::default());
         for (at, nodes) in &closed.0 {
             // Replicas that avoid each other break the same rule from both sides.
@@ -228,7 +229,7 @@ impl InterPod<'_> {
     }
 
     /// Whether `other` is one of the pods that a rule of `vm` wants fewer of.
-    pub(super) fn repels(&self, other: usize, state: PodState, vm: usize, rule: usize) -> bool {
+    pub(super) fn repels(&self, other: VmId, state: PodState, vm: VmId, rule: usize) -> bool {
         let rule = &self.vms[vm].rules[rule];
         !matches!(rule.kind, RuleKind::Seeks { .. })
             && self.vms[other].counters(state).contains(&rule.counter)
@@ -236,7 +237,7 @@ impl InterPod<'_> {
 
     /// What a VM changes for later moves when it leaves a position. An arrival only adds to what
     /// anti-affinity forbids, so it never has to come first for that.
-    pub(crate) fn dependencies_released(&self, vm: usize, from: Position) -> Vec<Dependency> {
+    pub(crate) fn dependencies_released(&self, vm: VmId, from: Position) -> Vec<Dependency> {
         let own = &self.vms[vm];
         let left = own
             .counters(from.state)
@@ -260,10 +261,10 @@ impl InterPod<'_> {
     /// [counters of affinity and spread](Self::ordered_counters).
     pub(crate) fn dependencies_awaited(
         &self,
-        vm: usize,
+        vm: VmId,
         from: Position,
-        node: usize,
-        ordered: &BTreeSet<usize>,
+        node: HostId,
+        ordered: &BTreeSet<CounterId>,
     ) -> Vec<Dependency> {
         let own = &self.vms[vm];
         let apart = own.rules.iter().filter(|rule| rule.keeps_apart());
@@ -279,7 +280,7 @@ impl InterPod<'_> {
     }
 
     /// The counters whose every change can allow or forbid another move.
-    pub(crate) fn ordered_counters(&self) -> BTreeSet<usize> {
+    pub(crate) fn ordered_counters(&self) -> BTreeSet<CounterId> {
         let rules = self.vms.iter().flat_map(|vm| &vm.rules);
         rules
             .filter(|rule| !rule.keeps_apart())
@@ -287,7 +288,7 @@ impl InterPod<'_> {
             .collect()
     }
 
-    fn dependency(&self, counter: usize, node: usize) -> Dependency {
+    fn dependency(&self, counter: CounterId, node: HostId) -> Dependency {
         let domain = self.counters[counter].domains.domain_of(node);
         (counter, Some(domain.unwrap_or(usize::MAX)))
     }
@@ -296,9 +297,9 @@ impl InterPod<'_> {
     /// that they can change and that they are now off the ledger.
     pub(crate) fn always_holds(
         &self,
-        vm: usize,
+        vm: VmId,
         rule: usize,
-        is_changed: impl Fn(usize) -> bool,
+        is_changed: impl Fn(CounterId) -> bool,
     ) -> bool {
         let rules = &self.vms[vm].rules;
         let is_fixed = |rule: &Rule| {
@@ -308,7 +309,7 @@ impl InterPod<'_> {
     }
 
     /// The counters that count a VM, now or after a move.
-    pub(crate) fn counters_of(&self, vm: usize) -> BTreeSet<usize> {
+    pub(crate) fn counters_of(&self, vm: VmId) -> BTreeSet<CounterId> {
         self.vms[vm]
             .as_found
             .iter()
@@ -318,7 +319,7 @@ impl InterPod<'_> {
     }
 
     /// The counters that count a VM and that it avoids. No two VMs of one share a domain.
-    pub(crate) fn mutually_avoided_counters(&self, vm: usize) -> impl Iterator<Item = usize> {
+    pub(crate) fn mutually_avoided_counters(&self, vm: VmId) -> impl Iterator<Item = CounterId> {
         let own = &self.vms[vm];
         let avoided = own
             .rules
@@ -330,7 +331,7 @@ impl InterPod<'_> {
     }
 
     /// A node's domain by the topology key of a counter.
-    pub(crate) fn domain_of(&self, counter: usize, node: usize) -> Option<usize> {
+    pub(crate) fn domain_of(&self, counter: CounterId, node: HostId) -> Option<usize> {
         self.counters[counter].domains.domain_of(node)
     }
 
@@ -391,7 +392,7 @@ impl InterPod<'_> {
 }
 
 impl VmRules<'_> {
-    fn counters(&self, state: PodState) -> &[usize] {
+    fn counters(&self, state: PodState) -> &[CounterId] {
         match state {
             PodState::AsFound => &self.as_found,
             PodState::Migrated | PodState::Restarted => &self.on_target,
@@ -412,12 +413,12 @@ impl Rule<'_> {
 
 impl ClosedHosts {
     /// The rules that a node breaks.
-    pub(super) fn broken_on(&self, node: usize) -> impl Iterator<Item = usize> {
+    pub(super) fn broken_on(&self, node: HostId) -> impl Iterator<Item = usize> {
         let closing = self.0.iter().filter(move |(_, nodes)| nodes.contains(node));
         closing.map(|(rule, _)| *rule)
     }
 
-    pub(crate) fn contains(&self, node: usize) -> bool {
+    pub(crate) fn contains(&self, node: HostId) -> bool {
         self.broken_on(node).next().is_some()
     }
 
@@ -432,7 +433,7 @@ impl ClosedHosts {
     }
 }
 
-fn above(counts: &HashMap<usize, i32>, limit: i64) -> impl Iterator<Item = usize> {
+fn above<K: Copy>(counts: &HashMap<K, i32>, limit: i64) -> impl Iterator<Item = K> {
     counts
         .iter()
         .filter(move |(_, count)| i64::from(**count) > limit)
