@@ -1,5 +1,5 @@
 //! Holds the layers of the three libraries: a module may use only those in rows above its own, so
-//! there is no circle between layers. Within a layer, no folder may be part of a circle either.
+//! there is no circle between layers. Within a layer, there is none between folders either.
 //! Code under `#[cfg(test)]` is free.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -76,7 +76,7 @@ fn each_way_to_cross_a_layer_is_found() {
 }
 
 #[test]
-fn a_circle_through_a_folder_is_found_behind_re_exports() {
+fn a_circle_between_folders_is_found_behind_re_exports() {
     let source = tempfile::tempdir().unwrap();
     for (file, text) in [
         ("lib.rs", "mod layer;"),
@@ -166,7 +166,7 @@ struct Library<'a> {
 }
 
 impl Library<'_> {
-    /// For each folder that leads back to itself through its siblings, the shortest such way.
+    /// For each folder that leads back to itself through another, the shortest such way.
     fn circles(&self) -> BTreeSet<String> {
         let imports: BTreeMap<_, _> = (self.uses.iter())
             .map(|(user, used)| ([user, &used[used.len() - 1..]].concat(), used))
@@ -191,20 +191,21 @@ impl Library<'_> {
         let circle = |folder: &[String]| {
             let (mut ways, mut seen) = (VecDeque::from([vec![folder]]), BTreeSet::new());
             while let Some(way) = ways.pop_front() {
-                if way.len() > 1 && way.last() == Some(&folder) {
+                let has_left = way.iter().any(|it| *it != folder && folders.contains(it));
+                if has_left && way.last() == Some(&folder) {
                     let names = Vec::from_iter(way.iter().map(|it| &*it[it.len() - 1]));
                     let parent = folder[..folder.len() - 1].join("::");
                     return Some(format!("{parent} has a circle: {}", names.join(" -> ")));
                 }
                 let next = edges.get(way[way.len() - 1]).into_iter().flatten();
                 ways.extend(
-                    next.filter(|it| seen.insert(**it))
+                    next.filter(|it| seen.insert((**it, has_left)))
                         .map(|it| [&way[..], &[*it]].concat()),
                 );
             }
             None
         };
-        let within_layers = folders.into_iter().filter(|folder| folder.len() > 1);
+        let within_layers = folders.iter().copied().filter(|folder| folder.len() > 1);
         within_layers.filter_map(circle).collect()
     }
 

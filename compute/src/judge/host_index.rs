@@ -288,7 +288,7 @@ impl LabelValues {
         let classes = values
             .iter()
             .filter_map(|value| self.class_of_value.get(value));
-        let none = &self.unlabelled - &self.unlabelled;
+        let none = self.hosts.none();
         classes.fold(none, |any, class| any | self.hosts.class(*class))
     }
 

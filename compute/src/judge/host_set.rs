@@ -142,6 +142,10 @@ impl Partition {
         self.class_of[host]
     }
 
+    pub(super) fn none(&self) -> HostSet {
+        HostSet::none_of(self.class_of.len())
+    }
+
     pub(super) fn class(&self, class: usize) -> &HostSet {
         &self.classes[class]
     }
