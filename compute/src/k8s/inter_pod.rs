@@ -26,7 +26,7 @@ pub(crate) struct PodTerms {
         rename = "requiredDuringSchedulingIgnoredDuringExecution",
         deserialize_with = "null_as_empty"
     )]
-    required: Vec<PodTerm>,
+    pub(crate) required: Vec<PodTerm>,
 }
 
 /// Some pods, and the node label whose value says whether two nodes count as the same place.

@@ -103,6 +103,10 @@ impl Sources {
         promptly("the running instance", get).await
     }
 
+    pub(super) async fn pods(&self) -> Result<Vec<Pod>, Refusal> {
+        promptly("the pods", read::list(&self.client, ObjectKind::Pod)).await
+    }
+
     /// The pods of an instance's namespace on its node, with its launcher among them.
     pub(super) async fn pods_beside(
         &self,

@@ -69,24 +69,24 @@ async fn admit(
         Some(class) => assignment.put(class.as_ref().map_err(Refusal::clone))?,
         None => assignment.release()?,
     };
-    let mut findings = edit.all_warnings();
+    warnings.extend(edit.all_warnings().iter().map(Finding::with_remedy));
 
     let disturbed = match old.as_ref().filter(|old| edit.vm.may_disturb(old)) {
         Some(old) => instance?.map(|instance| (old, instance)),
         None => None,
     };
     if let Some((old, instance)) = disturbed {
-        findings.extend(review_instance(&sources, &context, &edit.vm, old, &instance).await?);
+        warnings.extend(review_instance(&sources, &context, &edit.vm, old, &instance).await?);
     }
     match sources.hosts() {
         Some(hosts) => {
             let class = class.as_ref().and_then(|class| class.as_ref().ok());
             let fleet = Fleet::new(&hosts).with_catalog(sources.catalog);
-            findings.extend(fleet.review_start(&context, &edit.vm, class));
+            let findings = fleet.review_start(&context, &edit.vm, class);
+            warnings.extend(findings.iter().map(Finding::with_remedy));
         }
         None => warnings.push("the nodes are not yet known, so none was tried for the VM".into()),
     }
-    warnings.extend(findings.iter().map(Finding::with_remedy));
 
     let mut edited = given.json().clone();
     edit.apply_to(&mut edited);
@@ -102,16 +102,30 @@ async fn review_instance(
     vm: &VirtualMachine,
     old: &VirtualMachine,
     instance: &VirtualMachineInstance,
-) -> Result<Vec<Finding>, Refusal> {
-    let pods = sources.pods_beside(instance).await;
+) -> Result<Vec<String>, Refusal> {
+    // Listing all pods is slow in a large cluster, so only a VM with rules about them pays for that.
+    let minds_pods = vm.template().has_pod_rules() || instance.spec.has_pod_rules();
+    let pods = match minds_pods {
+        true => sources.pods().await,
+        false => sources.pods_beside(instance).await,
+    };
     let later = "the VM is running, and the nodes are not yet known; try again";
     let hosts = sources.hosts().ok_or_else(|| Refusal(later.to_owned()))?;
     let fleet = Fleet::new(&hosts).with_catalog(sources.catalog);
+    let fleet = fleet.with_pods(pods.iter().flatten().filter(|_| minds_pods));
     let running = Running::new(instance, pods.iter().flatten());
     let verdict = fleet.review_update(context, vm, old, running);
     // Without its pod, an instance is taken to have started where it runs, which can be too strict.
-    verdict.map_err(|refusal| match &pods {
+    let findings = verdict.map_err(|refusal| match &pods {
         Ok(_) => refusal,
         Err(failure) => Refusal(format!("{refusal}; {failure}")),
-    })
+    })?;
+    let unread = pods.err().filter(|_| minds_pods);
+    let unread =
+        unread.map(|failure| format!("its rules about other pods were not checked: {failure}"));
+    Ok(findings
+        .iter()
+        .map(Finding::with_remedy)
+        .chain(unread)
+        .collect())
 }

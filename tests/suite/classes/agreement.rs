@@ -14,7 +14,7 @@ use hostcap_compute::judge::Judged;
 use hostcap_compute::vm::{Answer, Topic, Vm};
 use serde_json::{Value, json};
 
-use super::world::{CAPTURES, World, launcher, migratable, node, node_of, placed_like};
+use super::world::{CAPTURES, Seen, World, launcher, migratable, node, node_of, pick, placed_like};
 use super::{class, sized, template};
 use crate::support::instances::host_model_selector;
 use crate::support::kubevirt::{instance, instancetype, vm};
@@ -124,10 +124,6 @@ fn an_unknown_start_is_neither_blocked_nor_movable() {
     );
 }
 
-fn pick<T: Clone>(rng: &mut Rng, items: &[T]) -> T {
-    items[rng.usize(..items.len())].clone()
-}
-
 fn random_captures(rng: &mut Rng) -> Vec<Host> {
     let size = rng.usize(2..=5);
     let chosen = rng.choose_multiple(CAPTURES.iter(), size);
@@ -223,19 +219,6 @@ fn check<'a>(fleet: &Fleet<'a>, vms: &'a [Vm]) -> [Answers; 2] {
     [by_host(vm.starts_on.iter(), &vm.refused), moves]
 }
 
-/// Counts what the cases reached, so that the property cannot hold for want of any.
-#[derive(Default)]
-struct Seen(BTreeMap<String, usize>);
-
-impl Seen {
-    fn add(&mut self, what: impl std::fmt::Debug) {
-        *self
-            .0
-            .entry(format!("{what:?}").replace('"', ""))
-            .or_default() += 1;
-    }
-}
-
 fn captures_agree_with_nodes(captures: &[Host], world: &World, object: &Value) {
     let vms = world.vm(object);
     let of_captures = check(&Fleet::new(captures), &vms);
@@ -306,16 +289,7 @@ fn the_webhook_and_adopt_agree_with_check(
         running.filter(|i| placed_like(i, &created.manifest) != placed_like(i, own))
     {
         let (_, moves) = world.check(&placed_like(running, &created.manifest));
-        let webhook = match &updated {
-            Err(_) => Answer::No,
-            Ok(admitted) if admitted.warnings.contains("still has no migration target") => {
-                Answer::No
-            }
-            Ok(admitted) if admitted.warnings.contains("keeps a migration target") => {
-                Answer::Unknown
-            }
-            Ok(_) => Answer::Yes,
-        };
+        let webhook = World::move_answer(&updated);
         seen.add(("moves", webhook));
         assert_eq!(Some(webhook), moves, "{case}");
     }
@@ -394,18 +368,10 @@ fn no_two_answers_contradict_each_other() {
             }
         }
     }
-    for outcome in [
-        "Movable",
-        "Blocked",
-        "Unknown",
-        "(moves, Yes)",
-        "(moves, No)",
-        "(moves, Unknown)",
-    ] {
-        assert!(
-            seen.0.contains_key(outcome),
-            "no case was {outcome}: {:?}",
-            seen.0
-        );
+    for state in [NextStep::Movable, NextStep::Blocked, NextStep::Unknown] {
+        seen.expect(state);
+    }
+    for answer in [Answer::Yes, Answer::No, Answer::Unknown] {
+        seen.expect(("moves", answer));
     }
 }

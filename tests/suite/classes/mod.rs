@@ -5,6 +5,7 @@ mod adopt;
 mod agreement;
 mod corpus;
 mod crd;
+mod crowded;
 mod fit;
 mod levelling;
 mod render;

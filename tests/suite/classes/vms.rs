@@ -7,7 +7,7 @@ use super::{
     DEFAULT, FRACTION, File, add_classes, class, refused, sized, start, template, whole_cores,
 };
 use crate::support::cluster::{CLASSES, Cluster};
-use crate::support::instances::host_model_selector;
+use crate::support::instances::{PODS, host_model_selector, pod};
 use crate::support::kubevirt::{INSTANCES, VMS, instance, instancetype, vm};
 use crate::support::wait::eventually;
 
@@ -44,6 +44,7 @@ fn a_vm_follows_its_class_and_can_always_be_stopped() {
     the_webhook_agrees_with_render(&cluster);
     a_namespace_opts_in_to_the_default(&cluster);
     a_running_instance_keeps_a_migration_target(&cluster);
+    pod_affinity_counts_for_a_running_instance(&cluster);
     a_vm_with_an_instancetype_gets_its_class(&cluster);
     a_hotplug_stays_live(&cluster);
     a_host_model_instance_is_judged_by_its_pod(&cluster);
@@ -205,6 +206,22 @@ fn a_running_instance_keeps_a_migration_target(cluster: &Cluster) {
     let mut stopped = relabel(Some("alone"));
     stopped["spec"] = json!({"runStrategy": "Halted"});
     cluster.patch(VMS, "running", stopped);
+}
+
+fn pod_affinity_counts_for_a_running_instance(cluster: &Cluster) {
+    let shy = cluster.create(VMS, &vm("shy", Some("pair"), migratable(sized(1, "1Gi"))));
+    cluster.create(INSTANCES, &instance(&shy, "skylake-1"));
+    let mut rival = pod("rival", "skylake-2", "1Gi");
+    rival["metadata"]["labels"] = json!({"app": "rival"});
+    cluster.create(PODS, &rival);
+    let avoiding = |app| {
+        let term = json!({"labelSelector": {"matchLabels": {"app": app}}, "topologyKey": "kubernetes.io/hostname"});
+        in_template(
+            json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}),
+        )
+    };
+    patch_is_refused(cluster, "shy", avoiding("rival"), "anti-affinity");
+    cluster.patch(VMS, "shy", avoiding("absent"));
 }
 
 fn a_vm_with_an_instancetype_gets_its_class(cluster: &Cluster) {

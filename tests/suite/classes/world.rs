@@ -1,7 +1,10 @@
 //! A cluster in memory, for tests that put several questions to the library.
 
+use std::collections::BTreeSet;
+use std::fmt::Debug;
 use std::sync::LazyLock;
 
+use fastrand::Rng;
 use hostcap_compute::Fleet;
 use hostcap_compute::analysis::CheckOptions;
 use hostcap_compute::analysis::{AdoptOptions, VmAdoption};
@@ -137,6 +140,7 @@ impl World {
         let mut warnings = edit.all_warnings();
         if let Some((old, instance)) = old.filter(|old| edit.vm.may_disturb(old)).zip(instance) {
             let running = Running::new(instance, &known.pods);
+            let fleet = fleet.clone().with_pods(&known.pods);
             warnings.extend(fleet.review_update(&known.context, &edit.vm, &old, running)?);
         }
         warnings.extend(fleet.review_start(&known.context, &edit.vm, class));
@@ -153,6 +157,16 @@ impl World {
             .collect::<Vec<_>>()
             .join("\n");
         Ok(Admitted { manifest, warnings })
+    }
+
+    /// What the webhook said of the running instance's move.
+    pub(super) fn move_answer(update: &Result<Admitted, Refusal>) -> Answer {
+        match update.as_ref().map(|it| &it.warnings) {
+            Ok(warnings) if warnings.contains("still has no migration target") => Answer::No,
+            Ok(warnings) if warnings.contains("keeps a migration target") => Answer::Unknown,
+            Ok(_) => Answer::Yes,
+            Err(_) => Answer::No,
+        }
     }
 
     pub(super) fn adopt(&self, vm: &Value, classes: &[VirtualMachineClass]) -> VmAdoption {
@@ -189,4 +203,24 @@ pub(super) fn placed_like(instance: &Value, vm: &Value) -> Value {
         instance["spec"][field] = vm["spec"]["template"]["spec"][field].clone();
     }
     instance
+}
+
+pub(super) fn pick<T: Clone>(rng: &mut Rng, items: &[T]) -> T {
+    items[rng.usize(..items.len())].clone()
+}
+
+/// What the cases of a property reached, so that it cannot hold for want of any.
+#[derive(Default)]
+pub(super) struct Seen(BTreeSet<String>);
+
+impl Seen {
+    pub(super) fn add(&mut self, what: impl Debug) {
+        self.0.insert(format!("{what:?}"));
+    }
+
+    #[track_caller]
+    pub(super) fn expect(&self, what: impl Debug) {
+        let what = format!("{what:?}");
+        assert!(self.0.contains(&what), "no case was {what}: {:?}", self.0);
+    }
 }

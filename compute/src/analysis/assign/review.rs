@@ -82,11 +82,15 @@ impl Fleet<'_> {
         let Some(placement) = new_placement(context, vm, old, running) else {
             return Ok(warnings);
         };
-        let present = [context.running_vm(running.instance, None, running.pod)];
-        let placed = placed_like(context, running, &placement);
-        match ClassJudge::ask(self, context, &present, |judge| {
-            judge.effect_of(VmId::FIRST, &placed)
-        }) {
+        // The new placement may bring other rules between pods, so each has a judge of its own.
+        let [present, placed] = [running.instance, &running.instance.placed_like(&placement)]
+            .map(|instance| [context.running_vm(instance, None, running.pod)]);
+        let before = |source| {
+            let moves = |it: &ClassJudge| it.judge.moves(VmId::FIRST, source).answer();
+            ClassJudge::ask(self, context, &present, moves)
+        };
+        let effect = |it: &ClassJudge| it.effect_of(VmId::FIRST, placed[0].live_demands(), before);
+        match ClassJudge::ask(self, context, &placed, effect) {
             PlacementEffect::KeepsTarget => {}
             PlacementEffect::NoWorse(finding) | PlacementEffect::Unknown(finding) => {
                 warnings.push(finding);
@@ -196,8 +200,14 @@ impl ClassJudge<'_> {
         Some(Finding::new(Topic::Placement, message, remedy))
     }
 
-    /// What it does to a running instance if its demands become `placed`.
-    pub(super) fn effect_of(&self, id: VmId, placed: &Demands) -> PlacementEffect {
+    /// What it does to a running instance if its demands become `placed`. `before` says whether it
+    /// could move from a host until now.
+    pub(super) fn effect_of(
+        &self,
+        id: VmId,
+        placed: &Demands,
+        before: impl Fn(HostId) -> Answer,
+    ) -> PlacementEffect {
         let unknown = "it is unknown whether the running instance keeps a migration target";
         let Some(source) = self.judge.host_of(id) else {
             let node = self.judge.vm(id).host.as_deref().unwrap_or_default();
@@ -217,12 +227,13 @@ impl ClassJudge<'_> {
                 &format!("{lead}: of the other nodes"),
             )
         };
-        let before = || self.judge.moves(id, source).answer();
         match after.answer() {
             Answer::Yes => PlacementEffect::KeepsTarget,
-            Answer::Unknown if before() == Answer::Yes => PlacementEffect::Unknown(told(unknown)),
+            Answer::Unknown if before(source) == Answer::Yes => {
+                PlacementEffect::Unknown(told(unknown))
+            }
             Answer::Unknown => PlacementEffect::NoWorse(told(unknown)),
-            Answer::No if before() == Answer::No && self.may_stay(placed, source) => {
+            Answer::No if before(source) == Answer::No && self.may_stay(placed, source) => {
                 PlacementEffect::NoWorse(told("the running instance still has no migration target"))
             }
             Answer::No => PlacementEffect::Strands(Finding {

@@ -9,7 +9,7 @@ use super::fields::{Present, Switch, is_on, stated};
 use super::strange_fields;
 use crate::cpu::{Arch, INVTSC};
 use crate::k8s::{
-    NodeSelectorTerm, PodTerms, Quantity, SpreadConstraint, Toleration, null_as_empty,
+    NodeSelectorTerm, PodTerm, PodTerms, Quantity, SpreadConstraint, Toleration, null_as_empty,
 };
 use crate::vm::FeaturePolicy;
 
@@ -405,6 +405,20 @@ impl InstanceSpec {
         labels
             .into_iter()
             .filter_map(|(label, wanted)| wanted.then_some(label))
+    }
+
+    /// The terms of the required pod affinity and anti-affinity, each with whether it attracts.
+    pub(super) fn pod_terms(&self) -> impl Iterator<Item = (bool, &PodTerm)> {
+        (self
+            .affinity
+            .iter()
+            .flat_map(|it| [(true, &it.pod_affinity), (false, &it.pod_anti_affinity)]))
+        .flat_map(|(attracts, terms)| terms.required.iter().map(move |term| (attracts, term)))
+    }
+
+    /// Whether it asks anything of other pods.
+    pub fn has_pod_rules(&self) -> bool {
+        self.pod_terms().next().is_some() || !self.topology_spread_constraints.is_empty()
     }
 
     /// The terms of the required node affinity.

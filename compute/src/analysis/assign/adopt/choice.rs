@@ -201,9 +201,10 @@ impl<'o> Candidate<'o> {
             let placement = new_placement(cluster, &applied.edit.vm, member.vm, running)?;
             Some(placed_like(cluster, running, &placement))
         });
+        let before = |source| judge.judge.moves(member.id, source).answer();
         match placed
             .as_ref()
-            .map(|placed| judge.effect_of(member.id, placed))
+            .map(|placed| judge.effect_of(member.id, placed, before))
         {
             None | Some(PlacementEffect::KeepsTarget | PlacementEffect::NoWorse(_)) => Ok(None),
             Some(PlacementEffect::Unknown(finding)) => Ok(Some(finding)),

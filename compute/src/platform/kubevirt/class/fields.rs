@@ -106,6 +106,7 @@ impl InstanceSpec {
         let [ours, theirs] = [self, other].map(|spec| spec.tolerations.iter().map(plain));
         self.node_selector == other.node_selector
             && self.affinity_terms() == other.affinity_terms()
+            && self.pod_terms().eq(other.pod_terms())
             && ours.eq(theirs)
     }
 }
