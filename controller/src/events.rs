@@ -316,7 +316,7 @@ mod tests {
     fn counts(writes: &[(Notice, Series)]) -> Vec<i32> {
         let last = writes.iter().map(|(_, series)| (series.id, series.count));
         let mut counts: Vec<_> = BTreeMap::from_iter(last).into_values().collect();
-        counts.sort();
+        counts.sort_unstable();
         counts
     }
 

@@ -122,8 +122,8 @@ impl Floor {
                     _ => undecided.push(host.name.clone()),
                 }
             }
-            lacking.sort();
-            undecided.sort();
+            lacking.sort_unstable();
+            undecided.sort_unstable();
             let left_out = pool.left_out.iter().find(|left| left.feature == feature);
             let cause = (lacking, undecided, left_out.map(|left| left.reason.clone()));
             by_cause.entry(cause).or_default().insert(feature);

@@ -118,7 +118,7 @@ impl Pool {
         let vendor = vendors.first().copied().filter(|_| !is_mixed);
         let selection = Selection::of(catalog, &common, vendor, evidence, options);
         let mut names: Vec<_> = hosts.iter().map(|host| host.name.clone()).collect();
-        names.sort();
+        names.sort_unstable();
         let mut pool = Self {
             arch,
             vendor: vendor.cloned(),

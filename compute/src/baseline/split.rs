@@ -58,7 +58,7 @@ pub fn split<'a>(hosts: impl IntoIterator<Item = &'a Host>) -> Split<'a> {
         }
         pools.entry(pool_key(host)).or_default().push(host);
     }
-    skipped.sort();
+    skipped.sort_unstable();
     let mut pools: Vec<_> = pools.into_values().collect();
     pools
         .iter_mut()

@@ -109,7 +109,7 @@ impl FeatureSet {
     }
 
     fn sort_others(&mut self) {
-        self.others.sort();
+        self.others.sort_unstable();
         self.others.dedup();
     }
 }

@@ -205,6 +205,6 @@ pub(crate) fn names_in<'a: 'g, 'g>(
 ) -> Vec<&'a str> {
     let mut names: Vec<_> = groups.into_iter().flat_map(Group::names).collect();
     // A stable sort merges the runs that are already sorted.
-    names.sort();
+    names.sort_unstable();
     names
 }

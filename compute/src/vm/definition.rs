@@ -1,8 +1,9 @@
 //! One VM: its name, where it runs, and what it asks of a host.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
+use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -105,6 +106,16 @@ impl Vm {
             }
             interner.share(demands);
         }
+    }
+
+    /// Reads VMs on all threads. Like ones share their demands.
+    pub(crate) fn collect_shared(vms: impl ParallelIterator<Item = Self>) -> Vec<Self> {
+        let interner = Mutex::default();
+        Vec::from_par_iter(
+            vms.update(|vm| {
+                vm.intern(&mut interner.lock().unwrap_or_else(PoisonError::into_inner))
+            }),
+        )
     }
 
     pub(crate) fn new(name: impl Into<String>, kind: Kind, demands: Demands) -> Self {

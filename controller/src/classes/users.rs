@@ -41,7 +41,7 @@ pub(super) async fn of(client: &Client, class: &str) -> Result<Vec<String>, Erro
             listed => users.extend(listed?.into_iter().flatten()),
         }
     }
-    users.sort();
+    users.sort_unstable();
     Ok(users)
 }
 

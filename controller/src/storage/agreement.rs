@@ -192,7 +192,7 @@ async fn cluster_resources(client: &Client) -> Result<Option<Vec<ClusterResource
             encoding_version: server.encoding_version,
             decodable_versions: server.decodable_versions.into_iter().flatten().collect(),
         }));
-        servers.sort();
+        servers.sort_unstable();
         ClusterResource {
             name,
             common_encoding_version: object.status.common_encoding_version,

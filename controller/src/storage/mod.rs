@@ -32,7 +32,7 @@ fn storage_version(crd: &CustomResourceDefinition) -> &str {
 pub(crate) fn stored_versions(crd: &CustomResourceDefinition) -> Vec<String> {
     let stored = crd.status.as_ref().and_then(|s| s.stored_versions.clone());
     let mut stored = stored.unwrap_or_default();
-    stored.sort();
+    stored.sort_unstable();
     stored
 }
 

@@ -41,7 +41,7 @@ pub(crate) async fn live_reports(leases: &Api<Lease>) -> Result<Vec<Report>, Err
     let all = list(leases).await?;
     let live = all.iter().filter(|lease| !has_expired(lease, now));
     let mut reports: Vec<_> = live.map(read).collect();
-    reports.sort();
+    reports.sort_unstable();
     Ok(reports)
 }
 

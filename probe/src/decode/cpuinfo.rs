@@ -146,7 +146,7 @@ fn topology_of(processors: &[Block]) -> Topology {
 
 /// Counts sockets, cores and threads, given the socket and the core of each CPU.
 pub(super) fn topology_of_places<S: Ord, C: Ord>(mut places: Vec<(S, C)>) -> Topology {
-    places.sort();
+    places.sort_unstable();
     let count = |n: usize| u32::try_from(n).ok().filter(|&n| n > 0);
     let cores = || places.chunk_by(|a, b| a == b);
     Topology {

@@ -29,6 +29,6 @@ pub(crate) fn note(kind: NoteKind, message: impl Into<String>, fix: Option<&str>
 
 /// Sorts notes, and keeps each once.
 pub(crate) fn sort_notes(notes: &mut Vec<Note>) {
-    notes.sort();
+    notes.sort_unstable();
     notes.dedup();
 }

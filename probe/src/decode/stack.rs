@@ -39,7 +39,7 @@ pub(crate) fn machine_types(help: &str) -> Option<Arc<[MachineType]>> {
         })
     };
     let mut types: Vec<_> = lines.lines().filter_map(machine).collect();
-    types.sort();
+    types.sort_unstable();
     (!types.is_empty()).then(|| types.into())
 }
 

@@ -110,7 +110,7 @@ impl Entry {
                 .map(|entry| Ok(entry?.file_name()))
                 .collect::<io::Result<_>>()?,
         };
-        names.sort();
+        names.sort_unstable();
         Ok(names.into_iter().map(|name| self.join(name)).collect())
     }
 

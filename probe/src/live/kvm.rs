@@ -104,9 +104,9 @@ mod questions {
             amx_refused,
             ..KvmAnswers::default()
         };
-        answers.cpuid.sort();
-        answers.feature_msrs.sort();
-        answers.msrs.sort();
+        answers.cpuid.sort_unstable();
+        answers.feature_msrs.sort_unstable();
+        answers.msrs.sort_unstable();
         Ok(answers)
     }
 

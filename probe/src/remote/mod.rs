@@ -107,11 +107,6 @@ impl Collected {
         Self::read(Some(destination), options, catalog)
     }
 
-    /// Collects the machine that this process runs on, under its host name. It blocks.
-    pub fn locally(options: &Options, catalog: &Catalog) -> Result<Self, Error> {
-        Self::read(None, options, catalog)
-    }
-
     fn read(
         destination: Option<&Destination>,
         options: &Options,

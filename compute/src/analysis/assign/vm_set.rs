@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::hash::Hash;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use rayon::prelude::*;
 
@@ -10,14 +10,14 @@ use super::review::ClassJudge;
 use crate::cpu::FeatureSet;
 use crate::fleet::Fleet;
 use crate::judge::{Judge, Outlook, VmId};
-use crate::k8s::{Interner, Namespace, Pod, Quantity};
+use crate::k8s::{Namespace, Pod, Quantity};
 use crate::platform::Definitions;
 use crate::platform::kubevirt::CpuFeature;
 use crate::platform::kubevirt::{
     ClusterContext, InstanceSpec, VirtualMachine, VirtualMachineInstance,
 };
 use crate::platform::kubevirt::{Pairing, Running};
-use crate::vm::Demands;
+use crate::vm::{Demands, Vm};
 
 /// Models do not list these, and guests get them all the same. The accelerator's other features,
 /// such as `svm`, are off unless asked for, so a guest can lose those.
@@ -110,23 +110,18 @@ impl<'v> VmSet<'v> {
 
     /// Asks a judge that knows each member as it runs, or else as it is defined.
     pub(super) fn judged<R>(&self, fleet: &Fleet, ask: impl FnOnce(&ClassJudge) -> R) -> R {
-        let (context, shared) = (self.context, Mutex::new(Interner::default()));
+        let context = self.context;
         let as_it_runs = |it: &Running| context.running_vm(it.instance, None, it.pod);
         let members = self.members.par_iter().map(|member| match &member.running {
             Some(running) => as_it_runs(running),
             None => context.vm(member.vm),
         });
-        let vms = members
-            .chain(self.neighbours.par_iter().map(as_it_runs))
-            .map(|mut vm| {
-                vm.intern(&mut shared.lock().unwrap_or_else(PoisonError::into_inner));
-                vm
-            });
+        let vms = Vm::collect_shared(members.chain(self.neighbours.par_iter().map(as_it_runs)));
         let fleet = fleet
             .clone()
             .with_pods(self.pods.iter().copied())
             .with_namespaces(self.namespaces);
-        ClassJudge::ask(&fleet, context, &Vec::from_par_iter(vms), ask)
+        ClassJudge::ask(&fleet, context, &vms, ask)
     }
 
     /// The places of the VMs, gathered by their definitions and in order.

@@ -118,7 +118,9 @@ impl<'a> Diff<'a> {
             .into_iter()
             .map(|(delta, hosts)| HostChange { hosts, delta })
             .collect();
-        changes.iter_mut().for_each(|change| change.hosts.sort());
+        changes
+            .iter_mut()
+            .for_each(|change| change.hosts.sort_unstable());
         changes.sort_by_key(|change| (!change.delta.is_loss(), change.hosts[0]));
         let only_in = |ours: &BTreeMap<&'a str, _>, theirs: &BTreeMap<&'a str, _>| {
             ours.keys()

@@ -57,7 +57,7 @@ fn machine_types_of(labels: &Labels) -> Option<Arc<[MachineType]>> {
         canonical: None,
     };
     let mut types: Vec<_> = keys::MACHINE_TYPE.names(labels).map(machine_type).collect();
-    types.sort();
+    types.sort_unstable();
     types.dedup();
     (!types.is_empty()).then(|| types.into())
 }

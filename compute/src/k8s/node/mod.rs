@@ -94,7 +94,7 @@ impl<S: AsRef<str>> FromIterator<(S, Quantity)> for Allocatable {
                 _ => {}
             }
         }
-        allocatable.others.sort();
+        allocatable.others.sort_unstable();
         allocatable.others.shrink_to_fit();
         allocatable
     }

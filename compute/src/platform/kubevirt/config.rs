@@ -72,7 +72,6 @@ pub(super) struct Configuration {
     pub(super) network: NetworkConfiguration,
     pub(super) eviction_strategy: Option<EvictionStrategy>,
     #[serde(deserialize_with = "null_as_empty")]
-    pub(super) migrations: Migrations,
     virtual_machine_options: Option<VmOptions>,
     pub(super) default_runtime_class: Option<String>,
 }
@@ -151,13 +150,6 @@ pub(super) struct BindingPlugin {
     pub(super) migration: Option<Present>,
     pub(super) sidecar_image: Option<String>,
     pub(super) compute_resource_overhead: Option<Requirements>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Migrations {
-    pub(super) parallel_migrations_per_cluster: Option<u32>,
-    pub(super) parallel_outbound_migrations_per_node: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]

@@ -220,15 +220,6 @@ impl ClusterContext {
         self.config().cpu_allocation_ratio()
     }
 
-    /// How many migrations run at once: in the cluster, and from one node.
-    pub fn parallel_migrations(&self) -> (u32, u32) {
-        let limits = &self.config().migrations;
-        (
-            limits.parallel_migrations_per_cluster.unwrap_or(5),
-            limits.parallel_outbound_migrations_per_node.unwrap_or(2),
-        )
-    }
-
     pub(super) fn config(&self) -> &Configuration {
         self.kubevirt.configuration()
     }

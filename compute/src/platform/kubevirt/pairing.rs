@@ -4,6 +4,8 @@ use std::borrow::Borrow;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use rayon::prelude::*;
+
 use super::deckhouse::DeckhouseVm;
 use super::wrappers::WrappedVm;
 use super::{ClusterContext, VirtualMachine, VirtualMachineInstance};
@@ -133,32 +135,37 @@ impl Objects<'_> {
             .iter()
             .map(|vm| (vm.metadata.qualified_name(), vm));
         let mut deckhouse: HashMap<_, _> = deckhouse.collect();
-        let mut interner = Interner::default();
-        let mut read = Vec::new();
-        let mut add = |mut vm: Vm| {
-            vm.stopped |= self.has_all_instances && vm.host.is_none();
-            vm.intern(&mut interner);
-            read.push(vm);
-        };
-        for instance in self.instances {
+        let paired = Vec::from_iter(self.instances.iter().map(|instance| {
             let name = instance.metadata.qualified_name();
-            let pod = instance.launcher(&pairing.launchers);
-            let is_paired = std::ptr::eq(pairing.instances[&name], instance);
-            let owner = is_paired.then(|| owners.remove(&name)).flatten();
-            let vm = self.context.running_vm(instance, owner, pod);
-            match is_paired.then(|| deckhouse.remove(&name)).flatten() {
-                Some(outer) => add(outer.read(self.context, Some(vm))),
-                None => add(vm),
+            match std::ptr::eq(pairing.instances[&name], instance) {
+                true => (instance, owners.remove(&name), deckhouse.remove(&name)),
+                false => (instance, None, None),
             }
-        }
-        for vm in self.vms {
+        }));
+        let running = paired.into_par_iter().map(|(instance, owner, outer)| {
+            let vm =
+                self.context
+                    .running_vm(instance, owner, instance.launcher(&pairing.launchers));
+            match outer {
+                Some(outer) => outer.read(self.context, Some(vm)),
+                None => vm,
+            }
+        });
+        let is_alone = |vm: &&VirtualMachine| {
             let name = vm.metadata.qualified_name();
-            if owners.contains_key(&name) && !deckhouse.contains_key(&name) {
-                add(self.context.vm(vm));
-            }
-        }
-        for vm in deckhouse.into_values() {
-            add(vm.read(self.context, None));
+            owners.contains_key(&name) && !deckhouse.contains_key(&name)
+        };
+        let others = self
+            .vms
+            .par_iter()
+            .filter(is_alone)
+            .map(|vm| self.context.vm(vm));
+        let of_deckhouse = deckhouse
+            .par_iter()
+            .map(|(_, vm)| vm.read(self.context, None));
+        let mut read = Vm::collect_shared(running.chain(others).chain(of_deckhouse));
+        for vm in &mut read {
+            vm.stopped |= self.has_all_instances && vm.host.is_none();
         }
         let wrapped = self
             .wrapped_vms

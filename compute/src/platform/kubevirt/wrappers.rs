@@ -255,7 +255,7 @@ fn remove_open_parts(vm: &mut Value) -> Vec<String> {
             }
         }
     }
-    open.sort();
+    open.sort_unstable();
     open.dedup();
     open
 }

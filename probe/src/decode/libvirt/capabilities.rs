@@ -140,7 +140,7 @@ fn machine_types(guests: Vec<xml::Guest>) -> Option<Arc<[MachineType]>> {
             })
         })
         .collect();
-    types.sort();
+    types.sort_unstable();
     types.dedup_by(|a, b| a.name == b.name);
     (!types.is_empty()).then(|| types.into())
 }

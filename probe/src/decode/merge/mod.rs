@@ -46,7 +46,7 @@ pub(crate) fn overlay(host: &mut Host, other: Host) {
             message,
             fix: None,
         }));
-    host.notes.sort();
+    host.notes.sort_unstable();
     host.notes.dedup();
 }
 

@@ -126,7 +126,7 @@ fn read_qemu_lists(tree: &Tree, host: &mut Host) {
         canonical: None,
     });
     let mut types: Vec<_> = versioned.chain(aliases).collect();
-    types.sort();
+    types.sort_unstable();
     host.machine_types = Some(types.into());
 }
 

@@ -121,7 +121,7 @@ fn ceph(text: &str, members: &Members) -> ProxmoxCeph {
             ceph.monitors.push(name);
         }
     }
-    ceph.monitors.sort();
+    ceph.monitors.sort_unstable();
     ceph
 }
 

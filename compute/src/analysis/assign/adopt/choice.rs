@@ -3,24 +3,50 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use super::trial::{AppliedClass, ClassTrial, ClassTrials};
+use super::trial::{AppliedClass, ClassAtBest, ClassTrial, ClassTrials};
 use super::{NextStep, VmAdoption, vendors_of};
 use crate::analysis::assign::review::{PlacementEffect, new_placement, placed_like};
 use crate::analysis::assign::vm_set::Member;
 use crate::cpu::{FeatureSet, Vendor, defences};
 use crate::judge::Outlook;
-use crate::platform::kubevirt::{CpuChange, NextSpec};
-use crate::platform::kubevirt::{InstanceSpec, Running};
+use crate::platform::kubevirt::{ClusterContext, CpuChange, InstanceSpec, NextSpec, Running};
 use crate::vm::{Answer, Demands, Finding, Topic};
 
 pub(super) struct Choice<'o> {
     trials: &'o ClassTrials<'o>,
+    /// The VM's present vendor and features.
+    vendor: Option<&'o Vendor>,
+    has: Option<FeatureSet>,
     /// The best first.
     candidates: Vec<Candidate<'o>>,
+    /// The classes that were not tried, each with the best rank that it could get. The best is last.
+    untried: Vec<(Rank, usize)>,
+}
+
+/// How well a class keeps a VM's CPU. The least is the best.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    leaves_vendor: bool,
+    conflicts: bool,
+    follows_host: bool,
+    lost_defences: usize,
+    lost_features: usize,
+}
+
+impl Rank {
+    fn losing(lost: Option<&FeatureSet>) -> Self {
+        Self {
+            lost_defences: lost.map_or(usize::MAX, |lost| defences(lost).len()),
+            lost_features: lost.map_or(usize::MAX, FeatureSet::len),
+            ..Self::default()
+        }
+    }
 }
 
 struct Candidate<'o> {
     trial: &'o ClassTrial<'o>,
+    /// Then come the classes with the most nodes for the VM, and then the order of the classes.
+    rank: (Rank, Reverse<Option<usize>>, usize),
     /// Where the VM could start with the class, if that can be applied.
     starts: Option<Outlook<'o>>,
     /// The VM's present vendor, if the class has no node of it for the VM.
@@ -44,29 +70,88 @@ impl<'o> Choice<'o> {
             .host_of(member.id)
             .and_then(|id| judge.hosts.host(id).vendor());
         let has = member.present_features(judge);
-        let candidate = |trial: &'o ClassTrial<'o>| {
-            let demands = trial.applied.as_ref().ok().map(|it| &it.demands);
-            let starts = demands.map(|demands| judge.starts_as(member.id, demands));
-            let gets = demands
-                .zip(starts.as_ref())
-                .and_then(|(it, starts)| member.next_features(judge, it, starts));
-            let usable = starts
+        let own = &trials.present.guest;
+        let at_stake = has
+            .as_ref()
+            .map(|has| has - &own.cpu.require - &own.optional);
+        let best_rank = |trial: &ClassTrial| {
+            let ClassAtBest { vendors, features } = trial.at_best?;
+            let rank = features
                 .as_ref()
-                .map(|starts| vendors_of(judge, &starts.possible()));
-            let of_class = || vendors_of(judge, &trials.context.judge.members_of(trial.class));
-            let vendors = usable.filter(|it| !it.is_empty()).unwrap_or_else(of_class);
-            Candidate {
-                trial,
-                starts,
+                .map(|gets| Rank::losing(at_stake.as_ref().map(|it| it - gets).as_ref()));
+            Some(Rank {
                 leaves_vendor: vendor
-                    .filter(|vendor| !vendors.is_empty() && !vendors.contains(vendor)),
-                loses: has.as_ref().zip(gets).map(|(has, gets)| has - &gets),
-                placed: None,
-            }
+                    .is_some_and(|it| !vendors.is_empty() && !vendors.contains(&it)),
+                follows_host: features.is_none(),
+                ..rank.unwrap_or_default()
+            })
         };
-        let mut candidates: Vec<_> = trials.trials.iter().map(candidate).collect();
-        candidates.sort_by_cached_key(Candidate::rank);
-        Self { trials, candidates }
+        let ranks = trials
+            .trials
+            .iter()
+            .map(|it| best_rank(it).unwrap_or_default());
+        let mut untried = Vec::from_iter(ranks.zip(0..));
+        untried.sort_unstable_by(|a, b| b.cmp(a));
+        Self {
+            trials,
+            vendor,
+            has,
+            candidates: Vec::new(),
+            untried,
+        }
+    }
+
+    /// Tries classes until it is sure which one has this place, and says whether one has. Trying is
+    /// most of the work, and most classes cannot be the best.
+    fn settle(&mut self, place: usize, member: Member) -> bool {
+        while let Some((_, number)) = self.untried.pop_if(|(at_best, _)| {
+            self.candidates
+                .get(place)
+                .is_none_or(|it| *at_best <= it.rank.0)
+        }) {
+            let tried = self.tried(number, member);
+            let at = self.candidates.partition_point(|it| it.rank < tried.rank);
+            self.candidates.insert(at.max(place), tried);
+        }
+        place < self.candidates.len()
+    }
+
+    /// Classes that cannot take the VM are ranked too, since the first one's cause is the one told.
+    fn tried(&self, number: usize, member: Member) -> Candidate<'o> {
+        let (trial, classes) = (&self.trials.trials[number], self.trials.context.judge);
+        let judge = &classes.judge;
+        let demands = self
+            .trials
+            .applied(trial)
+            .as_ref()
+            .ok()
+            .map(|it| &it.demands);
+        let starts = demands.map(|demands| judge.starts_as(member.id, demands));
+        let gets = demands
+            .zip(starts.as_ref())
+            .and_then(|(it, starts)| member.next_features(judge, it, starts));
+        let usable = starts.as_ref().map(|it| vendors_of(judge, &it.possible()));
+        let of_class = || vendors_of(judge, &classes.members_of(trial.class));
+        let vendors = usable.filter(|it| !it.is_empty()).unwrap_or_else(of_class);
+        let leaves_vendor = self
+            .vendor
+            .filter(|it| !vendors.is_empty() && !vendors.contains(it));
+        let loses = self.has.as_ref().zip(gets).map(|(has, gets)| has - &gets);
+        let rank = Rank {
+            leaves_vendor: leaves_vendor.is_some(),
+            conflicts: demands.is_none(),
+            follows_host: demands.is_some_and(|it| it.guest.cpu.model.is_none()),
+            ..Rank::losing(loses.as_ref())
+        };
+        let nodes = starts.as_ref().map(|starts| starts.takers().len());
+        Candidate {
+            trial,
+            rank: (rank, Reverse(nodes), number),
+            starts,
+            leaves_vendor,
+            loses,
+            placed: None,
+        }
     }
 
     pub(super) fn plan(&mut self, member: Member) -> VmAdoption {
@@ -85,13 +170,16 @@ impl<'o> Choice<'o> {
             obstacles: Vec::new(),
             warnings: Vec::new(),
         };
-        for candidate in &mut self.candidates {
+        let mut place = 0;
+        while self.settle(place, member) {
+            let candidate = &mut self.candidates[place];
+            place += 1;
             let name = candidate.trial.class.name();
             match candidate.admit(self.trials, member) {
                 Ok((applied, warnings)) => {
                     (plan.cause, plan.warnings) = (None, warnings);
                     (plan.class, plan.loses) = (Some(name.to_owned()), candidate.loses.clone());
-                    plan.take_class(member, applied);
+                    plan.take_class(member, applied, self.trials.context.judge.context);
                     return plan;
                 }
                 Err(Obstacle { answer, finding }) => {
@@ -119,27 +207,13 @@ impl<'o> Choice<'o> {
 }
 
 impl<'o> Candidate<'o> {
-    /// Classes that cannot take the VM are ranked too, since the first one's cause is the one told.
-    fn rank(&self) -> impl Ord + use<> {
-        let applied = self.trial.applied.as_ref().ok();
-        let follows_host = applied.is_some_and(|applied| applied.demands.guest.cpu.model.is_none());
-        (
-            self.leaves_vendor.is_some(),
-            applied.is_none(),
-            follows_host,
-            (self.loses.as_ref()).map_or(usize::MAX, |lost| defences(lost).len()),
-            self.loses.as_ref().map_or(usize::MAX, FeatureSet::len),
-            Reverse(self.starts.as_ref().map(|starts| starts.takers().len())),
-        )
-    }
-
     /// The applied class with its warnings, if this very VM can have it.
     fn admit(
         &mut self,
         trials: &'o ClassTrials<'o>,
         member: Member,
     ) -> Result<(&'o AppliedClass, Vec<Finding>), Obstacle> {
-        let applied = self.trial.applied.as_ref().map_err(|conflicts| {
+        let applied = trials.applied(self.trial).as_ref().map_err(|conflicts| {
             let messages: Vec<_> = conflicts
                 .findings
                 .iter()
@@ -233,9 +307,9 @@ fn widens_vendors(trials: &ClassTrials, member: Member, starts: &Outlook) -> Opt
 }
 
 impl VmAdoption {
-    fn take_class(&mut self, member: Member, applied: &AppliedClass) {
+    fn take_class(&mut self, member: Member, applied: &AppliedClass, cluster: &ClusterContext) {
         if let Some(running) = member.running {
-            self.restart_reasons = restart_reasons(&running.instance.spec, applied);
+            self.restart_reasons = restart_reasons(&running.instance.spec, applied, cluster);
         }
         self.needs_restart = !self.restart_reasons.is_empty();
         (self.cpu_request, self.clear_cpu) = (applied.edit.cpu_request, applied.clears_cpu);
@@ -252,12 +326,14 @@ impl VmAdoption {
 }
 
 /// What the instance has otherwise than the VM with its class, and only a restart changes.
-fn restart_reasons(now: &InstanceSpec, applied: &AppliedClass) -> Vec<String> {
+fn restart_reasons(
+    now: &InstanceSpec,
+    applied: &AppliedClass,
+    cluster: &ClusterContext,
+) -> Vec<String> {
     let template = NextSpec::Template(applied.edit.vm.template());
-    let next = applied
-        .expanded
-        .as_ref()
-        .map_or(template, NextSpec::Expanded);
+    let expanded = cluster.expand(&applied.edit.vm);
+    let next = expanded.as_ref().map_or(template, NextSpec::Expanded);
     let mut reasons = Vec::from_iter(match now.cpu_change(next) {
         Some(CpuChange::Model { from, to }) => {
             Some(format!("the CPU model changes from {from} to {to}"))

@@ -12,7 +12,7 @@ use std::collections::HashMap;
 use choice::Choice;
 use rayon::prelude::*;
 pub use result::{AdoptionPlan, AdoptionSummary, NextStep, VmAdoption};
-use trial::ClassTrials;
+use trial::{ClassAtBest, ClassTrials};
 
 use super::VmSet;
 use super::review::ClassJudge;
@@ -36,6 +36,7 @@ struct AdoptContext<'s> {
     catalog: &'s Catalog,
     options: &'s AdoptOptions,
     classes: &'s [VirtualMachineClass],
+    at_best: Vec<Option<ClassAtBest<'s>>>,
 }
 
 impl Fleet<'_> {
@@ -56,6 +57,10 @@ impl Fleet<'_> {
                 catalog: self.catalog(),
                 options,
                 classes,
+                at_best: classes
+                    .iter()
+                    .map(|it| ClassAtBest::of(judge, it, self.catalog()))
+                    .collect(),
             };
             let plan_alike = |alike: Vec<usize>| {
                 let members = alike.into_iter().map(|at| vms.members[at]);
@@ -87,7 +92,7 @@ impl Fleet<'_> {
 fn vendors_of<'j>(judge: &Judge<'j>, hosts: &HostSet) -> Vec<&'j Vendor> {
     let makes = judge.hosts.makes.divide(hosts);
     let mut vendors = Vec::from_iter(makes.filter_map(|(id, _)| judge.hosts.host(id).vendor()));
-    vendors.sort();
+    vendors.sort_unstable();
     vendors.dedup();
     vendors
 }

@@ -1,12 +1,17 @@
 //! What each class makes of one VM's definition, wherever the VM runs.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 
-use super::AdoptContext;
+use super::{AdoptContext, vendors_of};
+use crate::analysis::assign::review::ClassJudge;
 use crate::analysis::assign::vm_set::Member;
 use crate::class::VirtualMachineClass;
-use crate::platform::kubevirt::Conflicts;
-use crate::platform::kubevirt::{Assignment, Edit, InstanceSpec, VirtualMachine};
+use crate::cpu::catalog::Catalog;
+use crate::cpu::{FeatureSet, Vendor};
+use crate::platform::kubevirt::{
+    Additions, Assignment, ClassCpu, Conflicts, Edit, VirtualMachine, read_vm,
+};
 use crate::vm::{Answer, Demands};
 
 /// The classes that a VM could have: that of its label, or else all.
@@ -15,11 +20,14 @@ pub(super) struct ClassTrials<'s> {
     /// Of the VM's next start as it is defined now.
     pub(super) present: Arc<Demands>,
     pub(super) trials: Vec<ClassTrial<'s>>,
+    /// Any of the VMs that have the definition.
+    member: Member<'s>,
 }
 
 pub(super) struct ClassTrial<'s> {
     pub(super) class: &'s VirtualMachineClass,
-    pub(super) applied: Result<AppliedClass, Conflicts>,
+    pub(super) at_best: Option<&'s ClassAtBest<'s>>,
+    applied: OnceCell<Result<AppliedClass, Conflicts>>,
 }
 
 /// A VM with a class on it.
@@ -27,25 +35,63 @@ pub(super) struct AppliedClass {
     pub(super) edit: Edit,
     /// The VM's own model and features had to go first.
     pub(super) clears_cpu: bool,
-    /// The instance that its next start makes; `None` if a part of that is missing.
-    pub(super) expanded: Option<InstanceSpec>,
     pub(super) demands: Arc<Demands>,
 }
 
 impl<'s> ClassTrials<'s> {
-    pub(super) fn of(context: &'s AdoptContext<'s>, member: Member) -> Self {
+    pub(super) fn of(context: &'s AdoptContext<'s>, member: Member<'s>) -> Self {
         let label = member.vm.class_name();
-        let classes = context.classes.iter();
-        let wanted = classes.filter(|class| label.is_none_or(|name| name == class.name()));
-        let trials = wanted.map(|class| ClassTrial {
+        let classes = context.classes.iter().zip(&context.at_best);
+        let wanted = classes.filter(|(class, _)| label.is_none_or(|name| name == class.name()));
+        let trials = wanted.map(|(class, at_best)| ClassTrial {
             class,
-            applied: AppliedClass::of(context, member, class),
+            at_best: at_best.as_ref(),
+            applied: OnceCell::new(),
         });
         Self {
             context,
             present: context.judge.context.vm(member.vm).demands,
             trials: trials.collect(),
+            member,
         }
+    }
+
+    /// Puts a class on the VM, the first time that it is asked for.
+    pub(super) fn applied<'t>(&self, trial: &'t ClassTrial) -> &'t Result<AppliedClass, Conflicts> {
+        (trial.applied).get_or_init(|| AppliedClass::of(self.context, self.member, trial.class))
+    }
+}
+
+/// The most that a class can give any VM.
+pub(super) struct ClassAtBest<'s> {
+    pub(super) vendors: Vec<&'s Vendor>,
+    /// `None` for a class that follows the host.
+    pub(super) features: Option<FeatureSet>,
+}
+
+impl<'s> ClassAtBest<'s> {
+    /// `None` if the class gives no CPU that is known.
+    pub(super) fn of(
+        judge: &'s ClassJudge,
+        class: &VirtualMachineClass,
+        catalog: &Catalog,
+    ) -> Option<Self> {
+        let plain = read_vm(&serde_json::json!({"metadata": {}})).ok()?;
+        let mut additions = Additions::new(&plain, class.name(), judge.context);
+        additions.add_cpu(ClassCpu::of(class, class.spec().ok()?, catalog).ok()?);
+        let demands = judge
+            .context
+            .vm(&plain.edited(|json| additions.applied.add_to(json)).ok()?)
+            .demands;
+        let members = judge.members_of(class);
+        let features = match demands.guest.cpu.model {
+            Some(_) => {
+                Some(judge.judge.guest_features(&demands, &members)? | &demands.guest.optional)
+            }
+            None => None,
+        };
+        let vendors = vendors_of(&judge.judge, &members);
+        Some(Self { vendors, features })
     }
 }
 
@@ -69,7 +115,6 @@ impl AppliedClass {
         };
         Ok(Self {
             demands: cluster.vm(&edit.vm).demands,
-            expanded: cluster.expand(&edit.vm).ok(),
             edit,
             clears_cpu,
         })

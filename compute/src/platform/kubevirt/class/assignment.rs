@@ -1,5 +1,7 @@
 //! Putting a class on a VM, or taking it off.
 
+use std::borrow::Cow;
+
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
@@ -102,7 +104,7 @@ impl<'a> Assignment<'a> {
     /// class is gone or no longer allows the VM, it keeps what it had, with a warning.
     pub fn put(self, class: Result<&VirtualMachineClass, Refusal>) -> Result<Edit, Refusal> {
         let removed = self.record(true)?;
-        let own = self.vm.edited(|json| removed.take_from(json))?;
+        let own = self.without(&removed)?;
         let name = class.as_ref().ok().map(|class| class.name());
         let before = name
             .or(self.vm.class_name())
@@ -130,7 +132,7 @@ impl<'a> Assignment<'a> {
     pub fn release(self) -> Result<Edit, Refusal> {
         let removed = self.record(false)?;
         Ok(Edit {
-            vm: self.vm.edited(|json| removed.take_from(json))?,
+            vm: self.without(&removed)?.into_owned(),
             removed,
             added: None,
             cpu_request: None,
@@ -141,9 +143,18 @@ impl<'a> Assignment<'a> {
     /// As [`put`](Self::put) for a VM that replaces none, with each conflict apart.
     pub(crate) fn try_class(self, class: &VirtualMachineClass) -> Result<Edit, Conflicts> {
         let removed = self.record(true)?;
-        let own = self.vm.edited(|json| removed.take_from(json))?;
+        let own = self.without(&removed)?;
         let (applied, warnings) = self.plan(&own, class, &removed, None)?;
         Ok(self.edit(&own, removed, applied, warnings)?)
+    }
+
+    /// The VM with only its own settings.
+    fn without(self, added: &Applied) -> Result<Cow<'a, VirtualMachine>, Refusal> {
+        let is_bare = self.vm.metadata.annotation(APPLIED_ANNOTATION).is_none();
+        Ok(match is_bare && *added == Applied::default() {
+            true => Cow::Borrowed(self.vm),
+            false => Cow::Owned(self.vm.edited(|json| added.take_from(json))?),
+        })
     }
 
     /// What an earlier class added to this manifest.
