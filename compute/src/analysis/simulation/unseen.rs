@@ -117,7 +117,7 @@ fn drains_collected_proxmox(fleet: &Fleet, scope: &DrainScope) -> bool {
 }
 
 fn proxmox_rules(message: String) -> Finding {
-    let remedy = "look at `pct list`, `ha-manager config` and `pvesr phase`, and \
+    let remedy = "look at `pct list`, `ha-manager config` and `pvesr status`, and \
                   add --assume cluster if none is in the way";
     Finding::new(Topic::Evidence, message, remedy)
 }
