@@ -18,7 +18,7 @@ use super::world::{Seen, World, definitions, launcher, migratable, node, pick, p
 use super::{class, sized, template};
 use crate::support::kubevirt::{instance, vm};
 
-const CLUSTERS: u64 = 40;
+const CLUSTERS: u64 = 80;
 const HOSTNAME: &str = "kubernetes.io/hostname";
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const CLOCKS: [u64; 2] = [2_000_000_000, 2_400_000_000];
