@@ -32,7 +32,6 @@ pub struct Migration<'a> {
 /// The verdicts on one VM's move.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Destinations<'a> {
     /// The worst answer of the named targets or, if none was named, the best of any other host.
     pub answer: Answer,
@@ -50,7 +49,6 @@ pub struct Destinations<'a> {
 
 /// The verdicts between all pairs of groups.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Matrix<'a> {
     /// What the user vouched for.
     pub assumed: Vec<Assumed>,

@@ -8,7 +8,6 @@ use crate::vm::{Answer, Finding, Remedy, Topic, Vm};
 
 /// The result of [`Fleet::migration_targets`].
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct MigrationTargets {
     /// In the order in which the VMs were given.
     pub vms: Vec<TargetCount>,
@@ -18,7 +17,6 @@ pub struct MigrationTargets {
 
 /// The hosts, other than its own, that one VM could migrate to if they were empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct TargetCount {
     /// Those that are known to take it.
     pub known: usize,

@@ -11,7 +11,6 @@ use crate::host::Host;
 
 /// Operating systems that refuse to boot on too old a CPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum GuestSystem {
     /// RHEL 9 and its rebuilds.
     Rhel9,
@@ -32,7 +31,6 @@ pub struct Floor {
 /// Features that a pool's guests do not get, all for the same cause.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Shortfall {
     /// The required features that are missing.
     pub features: FeatureSet,

@@ -9,7 +9,6 @@ use crate::host::Host;
 
 /// The result of [`Pool::mitigation_gaps`], by cause.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct MitigationGaps<'a> {
     /// The flags that an update of microcode and kernel can bring, with the hosts that lack them.
     pub patchable: BTreeMap<FeatureSet, Vec<&'a str>>,

@@ -26,7 +26,6 @@ pub struct PoolRequest {
 
 /// The hosts of each requested pool.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Pools<'a> {
     /// The pools, and the hosts that are in none.
     pub split: Split<'a>,

@@ -46,7 +46,6 @@ pub struct LeftOut {
 /// Why a feature is left out. It is written as a clause.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, JsonSchema)]
 #[schemars(with = "String")]
-#[non_exhaustive]
 pub enum LeftOutReason {
     /// It breaks migration, now or after an update.
     Hazard(Hazard),

@@ -15,7 +15,6 @@ const NAMES_SHOWN: usize = 4;
 
 /// Something that can still go wrong in a pool.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Warning {
     /// A stable name for scripts.
     pub kind: WarningKind,
@@ -26,7 +25,6 @@ pub struct Warning {
 /// What a [`Warning`] is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub enum WarningKind {
     /// KVM may offer less than some CPUs report.
     SiliconEvidence,

@@ -11,7 +11,6 @@ pub(crate) const INVTSC: &str = "invtsc";
 
 /// Why a feature breaks migration, now or after an update.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
 pub enum Hazard {
     /// `invtsc` ties the VM to one TSC frequency.
     InvariantTsc,

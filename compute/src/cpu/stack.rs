@@ -14,7 +14,6 @@ use super::FeatureSet;
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum Component {
     /// QEMU, on which the others run their guests.
     Qemu,
@@ -49,7 +48,6 @@ pub struct Release {
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Stack {
     /// QEMU's release. [`Stack::release`] also infers it from Proxmox's.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -69,7 +67,6 @@ pub struct Stack {
 /// releases. libvirt's list of models is in [`HypervisorCaps`](super::HypervisorCaps).
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct HostStack {
     /// The installed releases.
     #[serde(flatten)]

@@ -8,7 +8,6 @@ use super::{Cpu, FeatureSet, Vendor};
 
 /// Why a guest may not get a feature that the silicon has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
 pub enum Withheld {
     /// The bit describes the host's own hardware, and no KVM passes it on.
     HostOnly,

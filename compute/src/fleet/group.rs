@@ -22,7 +22,6 @@ pub struct Group<'a> {
 
 /// A group as results name it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
-#[non_exhaustive]
 pub struct GroupSummary<'a> {
     /// A short description of the CPU.
     pub cpu: String,

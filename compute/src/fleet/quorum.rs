@@ -18,7 +18,6 @@ use crate::text::{count, some_of};
 /// A service that stops when too many of its hosts are down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub enum QuorumKind {
     /// The votes of a Proxmox VE cluster.
     Proxmox,
@@ -46,7 +45,6 @@ pub enum QuorumEffect {
 
 /// A quorum that is in question while some hosts are down.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
-#[non_exhaustive]
 pub struct QuorumFinding<'a> {
     /// Which quorum it is.
     pub kind: QuorumKind,

@@ -10,7 +10,6 @@ use serde::{Deserialize, Serialize};
 /// What a guest with the host's CPU gets on an arm64 host, as KVM itself says.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct ArmKvm {
     /// The width of a guest's physical addresses.
     pub physical_address_bits: u8,

@@ -9,7 +9,6 @@ use super::{Note, NoteKind, ReadTime};
 /// The VMs of one host. Each definition is the platform's own text, less its secrets.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct VmInventory {
     /// Always [`Self::API_VERSION`].
     #[serde(deserialize_with = "known_version")]
@@ -41,7 +40,6 @@ pub struct VmInventory {
 /// One VM as its host has it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct CollectedVm {
     /// Whose format the definitions have.
     pub platform: VmPlatform,
@@ -67,7 +65,6 @@ pub struct CollectedVm {
 /// What manages a collected VM.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum VmPlatform {
     /// libvirt, also under Nova.
     Libvirt,
@@ -78,7 +75,6 @@ pub enum VmPlatform {
 /// What a collected VM was doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum VmState {
     /// It has a QEMU process. A paused VM has one too.
     Running,

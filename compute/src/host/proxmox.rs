@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 /// A host as a node of Proxmox VE.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct ProxmoxNode {
     /// The node's name in its cluster, which may differ from the name that it was reached by.
     pub name: String,
@@ -26,7 +25,6 @@ pub struct ProxmoxNode {
 /// The votes of a Proxmox cluster, as one of its nodes saw them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct ProxmoxQuorum {
     /// Each node's votes in corosync. A node that is not listed has one.
     pub votes: BTreeMap<String, u32>,
@@ -47,7 +45,6 @@ pub struct ProxmoxQuorum {
 /// Ceph on the nodes of a Proxmox cluster.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct ProxmoxCeph {
     /// The node of each monitor, or its address if no node is known to have that. Sorted.
     pub monitors: Vec<String>,
@@ -62,7 +59,6 @@ pub struct ProxmoxCeph {
 /// A name under which VMs ask for a device or a directory on whichever node they run.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct ResourceMapping {
     /// What is mapped.
     pub kind: MappingKind,
@@ -92,7 +88,6 @@ pub struct ResourceMapping {
     JsonSchema,
 )]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum MappingKind {
     /// PCI devices.
     #[default]
@@ -106,7 +101,6 @@ pub enum MappingKind {
 /// A storage of `storage.cfg`, without its addresses and credentials.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct ProxmoxStorage {
     /// As in a VM's `scsi0: NAME:vm-100-disk-0`.
     pub name: String,

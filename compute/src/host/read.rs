@@ -18,7 +18,6 @@ pub struct ReadTime(#[schemars(with = "String")] Timestamp);
 /// The mark of a host that could not be read. Earlier files of that host are out of date.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct FailedRead {
     #[serde(deserialize_with = "super::inventory::known_version")]
     api_version: String,

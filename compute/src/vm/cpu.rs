@@ -10,7 +10,6 @@ use crate::cpu::{Arch, FeatureSet, Vendor};
 /// The CPU that a guest asks for or runs with.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct GuestCpu {
     /// Unknown for a definition that takes the host's.
     pub arch: Arch,

@@ -62,7 +62,6 @@ pub struct Vm {
 
 /// The kind of definition that a VM was read from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
-#[non_exhaustive]
 pub enum Kind {
     /// KubeVirt's or Deckhouse's VirtualMachine, with no running instance.
     VirtualMachine,

@@ -8,7 +8,6 @@ use super::{Answer, Finding, Topic, Vm};
 /// What a platform does with a running VM when its host is drained.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub enum Eviction {
     /// The VM is migrated, and the drain waits for as long as that fails.
     #[default]
@@ -24,7 +23,6 @@ pub enum Eviction {
 /// How an eviction ends, other than by a migration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub enum EvictionEffect {
     /// The guest is powered off.
     ShutsDown,
@@ -38,7 +36,6 @@ pub enum EvictionEffect {
 
 /// An eviction that does not end in a migration, with its cause and remedy.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Evicted {
     /// How it ends.
     pub effect: EvictionEffect,

@@ -39,7 +39,6 @@ impl Answer {
 /// What a finding is about. Scripts may rely on these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub enum Topic {
     /// The instruction set.
     Architecture,
@@ -221,7 +220,6 @@ impl Display for Finding {
 /// The answer for one VM and one host, with every finding behind it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Verdict {
     /// The worst that the findings make it.
     pub answer: Answer,

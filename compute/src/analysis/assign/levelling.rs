@@ -26,7 +26,6 @@ use crate::vm::Answer;
 /// The result of [`Fleet::levelling`].
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Levelling {
     /// All virtualization hosts.
     pub nodes: usize,
@@ -46,7 +45,6 @@ pub struct Levelling {
 /// What one default model would mean for the cluster.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct ModelCandidate {
     /// The value for `cpuModel`.
     pub model: String,

@@ -12,7 +12,6 @@ use crate::vm::Finding;
 
 /// What the webhook would make of VMs that are alike in all that a class and the judge read.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Rendered {
     /// The places of the VMs in their set, in order.
     pub vms: Vec<usize>,

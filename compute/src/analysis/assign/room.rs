@@ -21,7 +21,6 @@ use crate::vm::{Answer, Finding, Topic, Verdict, Vm};
 /// One node's answer to a size.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct NodeRoom {
     /// The node's name.
     pub name: String,

@@ -20,7 +20,6 @@ const MOST_SIMULATIONS: usize = 16;
 /// One host as it is now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct HostRoom<'a> {
     /// Its name.
     pub host: &'a str,

@@ -47,7 +47,6 @@ pub struct Check<'a> {
 /// How many VMs have each [`Outcome`]. The last four add up to the first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Summary {
     /// All VMs.
     pub vms: usize,
@@ -91,7 +90,6 @@ pub enum FailOn {
 /// Where one VM can start and move.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Checked<'a> {
     /// The VM's name.
     pub name: &'a str,
@@ -142,7 +140,6 @@ pub struct Checked<'a> {
 
 /// The targets of a VM on any of some hosts.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Move<'a> {
     /// The sources, sorted.
     pub from: Vec<&'a str>,
@@ -154,7 +151,6 @@ pub struct Move<'a> {
 
 /// The hosts that one rule between pods closes to a VM.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
-#[non_exhaustive]
 pub struct KeptOff<'a> {
     /// The hosts.
     pub hosts: HostList<'a>,
@@ -165,7 +161,6 @@ pub struct KeptOff<'a> {
 
 /// A VM that no host outside a drain is known to take.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Stranded<'a> {
     /// `No` if every remaining host refuses it, and `Unknown` if one may take it.
     pub answer: Answer,

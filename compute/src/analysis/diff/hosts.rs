@@ -13,7 +13,6 @@ use crate::k8s::Quantity;
 /// How the hosts of two snapshots differ, paired by name.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Diff<'a> {
     /// Hosts that changed alike; those that lost something first.
     pub changes: Vec<HostChange<'a>>,
@@ -27,7 +26,6 @@ pub struct Diff<'a> {
 
 /// Hosts that changed in the same way.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
-#[non_exhaustive]
 pub struct HostChange<'a> {
     /// The hosts' names, sorted.
     pub hosts: Vec<&'a str>,
@@ -38,7 +36,6 @@ pub struct HostChange<'a> {
 
 /// What changed on a host from the old snapshot to the new.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Delta {
     /// The old snapshot shows these, and the new one shows that they are gone.
     pub lost: Capabilities,
@@ -53,7 +50,6 @@ pub struct Delta {
 /// Things that a host offers its guests, by kind.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Capabilities {
     /// CPU features, under libvirt's names.
     pub features: FeatureSet,

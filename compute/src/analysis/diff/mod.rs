@@ -39,7 +39,6 @@ pub struct DiffOptions<'a> {
 
 /// The result of [`Fleet::diff`].
 #[derive(Clone, Debug, Serialize, JsonSchema)]
-#[non_exhaustive]
 pub struct FleetDiff<'a> {
     /// Nothing was lost, nothing became unconfirmed, and no VM went unjudged.
     pub ok: bool,

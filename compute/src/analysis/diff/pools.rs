@@ -16,7 +16,6 @@ use crate::vm::{Demands, Finding, GuestCpu, Kind, Topic, Verdict, Vm};
 /// What a change of hosts does to one pool.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct PoolChange {
     /// The pool's vendor and architecture, as in `Intel x86_64`.
     #[serde(skip)]
@@ -45,7 +44,6 @@ pub struct PoolChange {
 /// A pool's model and limits on one side of a change.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct PoolState {
     /// How many hosts the pool has.
     pub hosts: usize,

@@ -24,7 +24,6 @@ pub struct Update<'a> {
 
 /// Why an [`Update`] cannot be applied.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum UpdateError {
     /// A sample has a name that the fleet does not know.
     #[error("an updated host must have the name that it had before: {0}")]

@@ -16,7 +16,6 @@ use crate::vm::{Answer, Finding, Kind, Topic, Vm};
 /// A VM that has fewer hosts than it had.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct HarmedVm<'a> {
     /// The VM's name.
     pub name: &'a str,
@@ -37,7 +36,6 @@ pub struct HarmedVm<'a> {
 /// How many VMs an added host would take.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Uptake<'a> {
     /// The added host.
     pub host: &'a str,

@@ -65,7 +65,6 @@ impl Default for DrainOptions {
 
 /// Why a maintenance could not be planned.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum DrainError {
     /// The options name a host that the fleet does not have.
     #[error(transparent)]

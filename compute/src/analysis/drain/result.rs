@@ -13,7 +13,6 @@ use crate::vm::{Answer, Finding, Vm};
 /// The result of [`Fleet::drain`](crate::Fleet::drain).
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Drain<'a> {
     /// No wave leaves a VM behind, or costs a quorum.
     pub ok: bool,
@@ -37,7 +36,6 @@ pub struct Drain<'a> {
 /// The counts of a [`Drain`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct DrainSummary {
     /// The hosts to empty.
     pub hosts: usize,
@@ -56,7 +54,6 @@ pub struct DrainSummary {
 /// Hosts that are down together, and what has to happen first.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Wave<'a> {
     /// Sorted.
     pub hosts: Vec<&'a str>,
@@ -70,7 +67,6 @@ pub struct Wave<'a> {
 
 /// One live migration.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
-#[non_exhaustive]
 pub struct PlannedMove<'a> {
     /// The VM's name.
     pub vm: &'a str,
@@ -92,7 +88,6 @@ pub struct PlannedMove<'a> {
 /// A VM that is off while its host is.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Shutdown<'a> {
     /// The VM's name.
     pub vm: &'a str,
@@ -109,7 +104,6 @@ pub struct Shutdown<'a> {
 
 /// A VM that is still on its host when that is due to go down.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Blocked<'a> {
     /// The VM's name.
     pub vm: &'a str,
@@ -132,7 +126,6 @@ pub struct Blocked<'a> {
 
 /// Hosts that refuse a VM for the same reasons.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Refusers<'a> {
     /// How many they are.
     pub count: usize,

@@ -17,7 +17,6 @@ use crate::text::{count, some_of};
 /// Groups of like hosts whose removal gains their pool something.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Blame<'a> {
     /// The architecture of the pool.
     pub arch: Arch,
@@ -41,7 +40,6 @@ pub struct Blame<'a> {
 
 /// Hosts that an update would probably give flags that their pool now goes without.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Patch<'a> {
     /// The hosts to update, sorted.
     pub hosts: Vec<&'a str>,

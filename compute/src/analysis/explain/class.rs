@@ -18,7 +18,6 @@ use crate::k8s::node::{Node, keys};
 /// A class's status as hostcap works it out, with why each node is in the class or out of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct ClassAccount {
     /// The class's `metadata.name`.
     pub name: String,
@@ -41,7 +40,6 @@ pub struct ClassAccount {
 /// Nodes that are in a class, or out of it for the same reason.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct NodeMembership {
     /// The nodes' names, sorted.
     pub hosts: Vec<String>,
@@ -59,7 +57,6 @@ pub struct NodeMembership {
 
 /// Nodes on which the stored status and hostcap disagree for the same reason.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Difference {
     /// The nodes' names, sorted.
     pub hosts: Vec<String>,
@@ -72,7 +69,6 @@ pub struct Difference {
 /// What becomes of a class, with its CPU frozen on the hosts before, on the hosts after.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct ClassChange {
     /// The class's `metadata.name`.
     pub name: String,

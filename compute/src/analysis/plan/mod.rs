@@ -34,7 +34,6 @@ pub struct Request<'a> {
 
 /// One pool of a plan, with a name and a node selector for its class.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
-#[non_exhaustive]
 pub struct PlannedPool {
     /// Unique in the plan, as in `prefix-intel` or `prefix-amd-2`.
     pub name: String,
@@ -48,7 +47,6 @@ pub struct PlannedPool {
 /// A division of a fleet into pools, and what each further pool gains.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Plan<'a> {
     /// What the score measures and how ties are broken, in words.
     pub objective: &'static str,
@@ -71,7 +69,6 @@ pub struct Plan<'a> {
 /// The best plan found for one number of pools.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Step {
     /// How many pools it has, over all architectures and vendors.
     pub pools: usize,
@@ -85,7 +82,6 @@ pub struct Step {
 
 /// A pool in outline, with counts in place of lists.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
-#[non_exhaustive]
 pub struct PoolSummary {
     /// The pool's base CPU model; `None` where no named model can be used.
     pub model: Option<String>,
@@ -104,7 +100,6 @@ pub struct TooFewPools(pub usize);
 
 /// Why no plan can be given.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum PlanError {
     /// The hosts cannot be split into pools at all.
     #[error(transparent)]

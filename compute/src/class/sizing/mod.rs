@@ -46,7 +46,6 @@ pub struct Violation {
 /// The rules that a size can break. Scripts may rely on these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub enum Rule {
     /// No policy covers the number of cores.
     NoPolicy,

@@ -72,7 +72,6 @@ impl ClassStatus {
 
 /// What an evaluation depends on besides the class and the nodes.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub struct EvalContext<'a> {
     /// The CPU models and features.
     pub catalog: &'a Catalog,
@@ -105,7 +104,6 @@ pub enum Settled<'a> {
 
 /// A class's status, with what a controller has to store for it.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Evaluation {
     /// The status to write.
     pub status: ClassStatus,

@@ -7,7 +7,6 @@ use crate::cpu::{Cpu, FeatureSet, Vendor};
 
 /// A named x86 CPU model, as libvirt and QEMU each define it.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Model {
     /// As in `Haswell-noTSX`.
     pub name: String,

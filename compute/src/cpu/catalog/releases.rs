@@ -27,7 +27,6 @@ pub enum Name<'a> {
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Lifetime {
     /// The first release that is known to have the name.
     pub since: Release,
@@ -59,7 +58,6 @@ pub enum Support {
 
 /// Why a component cannot be relied on to know a name. It is written as a clause about "it".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
 pub struct Gap {
     /// The component that was asked.
     pub component: Component,

@@ -12,7 +12,6 @@ use crate::text::nearest;
 /// One model, with the releases that know it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct ModelSummary<'a> {
     /// As in `Haswell-noTSX`.
     pub name: &'a str,
@@ -36,7 +35,6 @@ pub struct ModelSummary<'a> {
 /// Features that libvirt has taken out of a model.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct FormerMembers {
     /// The features.
     pub features: FeatureSet,

@@ -17,7 +17,6 @@ use crate::platform::{kubevirt, libvirt, proxmox, qemu};
 /// A format that a pool's model can be written in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Target {
     /// A domain's `<cpu>` element.
     Libvirt,
@@ -40,7 +39,6 @@ pub enum Target {
 /// A pool's model in one format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Export {
     /// The format.
     pub target: Target,

@@ -9,7 +9,6 @@ use crate::vm::Finding;
 
 /// The result of [`Fleet::adopt`](crate::Fleet::adopt).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
-#[non_exhaustive]
 pub struct AdoptionPlan {
     /// The totals.
     pub summary: AdoptionSummary,
@@ -20,7 +19,6 @@ pub struct AdoptionPlan {
 /// How many VMs have each [`NextStep`], and what the move costs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct AdoptionSummary {
     /// All VMs. The next six numbers add up to this.
     pub vms: usize,
@@ -47,7 +45,6 @@ pub struct AdoptionSummary {
 /// What it would take to move one VM onto a class.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct VmAdoption {
     /// Empty if the VM names none.
     pub namespace: String,
@@ -78,7 +75,6 @@ pub struct VmAdoption {
 /// How far a VM has come on its way onto a class.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub enum NextStep {
     /// It has its class, as the class is now.
     Moved,

@@ -17,7 +17,6 @@ const PROXMOX_IS_EMPTY: &str = r#"left=$(qm list && pct list) && ! echo "$left" 
 
 /// What carries a plan out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Tool<'t> {
     /// VirtualMachineInstanceMigrations.
     KubeVirt,

@@ -18,7 +18,6 @@ const YIELDED: &str = "hostcap.io/yielded";
 
 /// The state that the agent is to bring its Node to.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct LabelPlan {
     /// All that the agent applies. What it applied before and is not here goes.
     pub labels: BTreeMap<String, String>,
@@ -34,7 +33,6 @@ pub struct LabelPlan {
 
 /// Why the agent cannot replace KubeVirt's labeller.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum LabelRefusal {
     /// The probe lacks libvirt's capabilities, or its domain capabilities for KVM.
     #[error(

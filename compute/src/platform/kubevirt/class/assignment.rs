@@ -35,7 +35,6 @@ pub struct Assignment<'a> {
 
 /// The change that a class makes to a VM.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Edit {
     removed: Applied,
     added: Option<Applied>,
@@ -49,7 +48,6 @@ pub struct Edit {
 
 /// A VM's CPU request without and with a class.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
-#[non_exhaustive]
 pub struct RequestChange {
     /// What the VM states now, or else what KubeVirt requests for it.
     pub from: Quantity,
