@@ -12,6 +12,8 @@ pub(crate) struct Census {
     /// The hosts that each VM was seen on.
     pub(crate) sightings: BTreeMap<VmIdentity, Vec<Sighting>>,
     pub(crate) failed_reads: Vec<FailedRead>,
+    /// What Proxmox's files leave open, where they were given by hand.
+    pub(crate) proxmox_not_given: Vec<&'static str>,
 }
 
 /// What a host's inventory says beside its VMs.
@@ -20,6 +22,8 @@ pub(crate) struct CollectedHost {
     pub(crate) read_at: Option<ReadTime>,
     /// It has Proxmox VMs, and `hostcap collect` wrote it rather than a person.
     pub(crate) is_of_proxmox: bool,
+    /// It shows its Proxmox cluster's containers, HA, replication and SDN.
+    pub(crate) has_proxmox_rules: bool,
     /// The node of each VM of its Proxmox cluster, by VMID.
     pub(crate) proxmox_cluster_vms: BTreeMap<String, String>,
     /// Why VMs, or facts about them, may be missing.

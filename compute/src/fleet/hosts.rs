@@ -213,6 +213,10 @@ impl<'a> Fleet<'a> {
         self.reads.collected()
     }
 
+    pub(crate) fn proxmox_not_given(&self) -> &'a [&'static str] {
+        self.reads.proxmox_not_given()
+    }
+
     /// What keeps the reads of the hosts from showing one state of the fleet.
     pub(crate) fn flaws(&self) -> &[Flaw<'a>] {
         self.reads.flaws()

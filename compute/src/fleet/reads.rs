@@ -63,6 +63,12 @@ impl<'a> Reads<'a> {
         self.flaw_of.get(host).copied()
     }
 
+    /// What Proxmox's files leave open, where they were given by hand.
+    pub(super) fn proxmox_not_given(&self) -> &'a [&'static str] {
+        const ALL: &[&str] = &["containers", "HA rules", "replication jobs"];
+        self.sources.census.map_or(ALL, |census| &census.proxmox_not_given)
+    }
+
     /// `None` unless the VMs come from `hostcap collect`.
     pub(super) fn collected(&self) -> Option<&'a Census> {
         let census = self.sources.census;

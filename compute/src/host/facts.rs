@@ -1,6 +1,6 @@
 //! What its sources say of one host.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use schemars::JsonSchema;
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     ArmKvm, Devices, Fact, Hugepages, Kernel, Ksm, Kvm, MediatedType, NumaFreeMemory, NumaNode,
-    ProxmoxNode, ReadTime, Sev, Topology,
+    ProxmoxNode, ReadTime, Sev, Topology, LibvirtHost, Link, Storage,
 };
 use crate::cpu::{Arch, Cpu, Evidence, HostStack, HypervisorCaps, MachineType, Offer, Tsc, Vendor};
 use crate::k8s::node::Node;
@@ -67,6 +67,9 @@ pub struct Host {
     /// Free hugepages are not part of it; `hugepages` and `numa` have those.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub available_memory_bytes: Option<u64>,
+    /// What ZFS's cache would give back on demand, beyond `available_memory_bytes`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub zfs_cache_bytes: Option<u64>,
     /// The unused memory of each NUMA node, sorted by node.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub numa_free_memory: Vec<NumaFreeMemory>,
@@ -74,6 +77,15 @@ pub struct Host {
     /// is named as Proxmox names it, `nvidia-557`. `None` if they were not looked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub nvidia_vgpu_types: Option<Vec<MediatedType>>,
+    /// The links that a NIC can be attached to, by name; `None` if they were not read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub networks: Option<Arc<BTreeMap<String, Link>>>,
+    /// What backs its paths; `None` if that was not read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub storage: Option<Arc<Storage>>,
+    /// What its libvirt has for domains; `None` if it has no libvirt, or if that was not read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub libvirt: Option<Arc<LibvirtHost>>,
     /// The host's place in Proxmox VE; `None` if it has none, or if that was not read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub proxmox: Option<Box<ProxmoxNode>>,
@@ -150,6 +162,14 @@ impl Host {
             name: name.into(),
             ..Self::default()
         }
+    }
+
+    /// The name that its cluster has for it. It may have been reached by another.
+    pub fn name_in_cluster(&self) -> &str {
+        let node = self.proxmox.as_ref().filter(|node| !node.name.is_empty());
+        let is_address = self.name.starts_with(|c: char| c.is_ascii_digit());
+        let short = self.name.split('.').next().filter(|_| !is_address);
+        node.map_or(short.unwrap_or(&self.name), |node| &node.name)
     }
 
     /// Whether a read failed, so that what the host seems to lack may only be unread.

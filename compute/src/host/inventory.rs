@@ -29,6 +29,10 @@ pub struct VmInventory {
     /// The node of each VM of the whole Proxmox cluster, by VMID, as this host saw them.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub proxmox_cluster_vms: BTreeMap<String, String>,
+    /// The cluster's files about HA, replication and SDN, by their paths below `/etc/pve`. One that
+    /// the cluster lacks is empty. With these, `vms` also has the containers.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub proxmox_rules: BTreeMap<String, String>,
     /// The settings of `nova.conf` that concern a guest's CPU and machine type.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub nova_conf: Option<String>,
@@ -60,6 +64,15 @@ pub struct CollectedVm {
     /// The machine type of a running Proxmox VM's QEMU, as in `pc-q35-9.2+pve1` or `q35+pve0`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub running_machine: Option<String>,
+    /// The MTU that each virtio NIC of a running Proxmox VM was told, as in `net0`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub running_mtus: BTreeMap<String, u32>,
+    /// Whether libvirt has a snapshot of the domain; `None` if that was not read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub has_snapshots: Option<bool>,
+    /// Whether libvirt starts the domain at boot; `None` if that was not read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub autostart: Option<bool>,
 }
 
 /// What manages a collected VM.
@@ -70,6 +83,8 @@ pub enum VmPlatform {
     Libvirt,
     /// Proxmox VE.
     Proxmox,
+    /// A container of Proxmox VE.
+    Lxc,
 }
 
 /// What a collected VM was doing.
@@ -94,6 +109,17 @@ impl VmInventory {
     /// The `kind` of a stored inventory.
     pub const KIND: &str = "VmInventory";
 
+    /// The paths in [`proxmox_rules`](Self::proxmox_rules).
+    pub const PROXMOX_RULES: [&str; 7] = [
+        "datacenter.cfg",
+        "ha/groups.cfg",
+        "ha/manager_status",
+        "ha/resources.cfg",
+        "ha/rules.cfg",
+        "replication.cfg",
+        "sdn/.running-config",
+    ];
+
     /// The inventory of a host without VMs.
     pub fn new(host: impl Into<String>) -> Self {
         Self {
@@ -104,6 +130,7 @@ impl VmInventory {
             vms: Vec::new(),
             proxmox_cluster_vms: BTreeMap::new(),
             proxmox_cpu_models: None,
+            proxmox_rules: BTreeMap::new(),
             nova_conf: None,
             notes: Vec::new(),
         }
@@ -126,6 +153,9 @@ impl CollectedVm {
             live_definition: None,
             running_cpu: None,
             running_machine: None,
+            running_mtus: BTreeMap::new(),
+            has_snapshots: None,
+            autostart: None,
         }
     }
 }

@@ -8,15 +8,20 @@ mod facts;
 mod hypothetical;
 mod inventory;
 pub mod labels;
+mod libvirt;
+mod network;
 mod platform;
 mod proxmox;
 mod read;
 mod report;
+mod storage;
 mod support;
 
 pub use arm::{ArmKvm, RegisterValue};
 pub use facts::{Host, Note, NoteKind, Source};
 pub use inventory::{CollectedVm, VmInventory, VmPlatform, VmState};
+pub use libvirt::{Facility, LibvirtHost};
+pub use network::{Link, LinkKind};
 pub use platform::kernel_series;
 pub(crate) use platform::leaks_pkru;
 pub use platform::{
@@ -28,3 +33,5 @@ pub use proxmox::{
 };
 pub use read::{FailedRead, ReadTime};
 pub use report::{HostReport, SCHEMA_VERSION};
+pub(crate) use storage::folders_of;
+pub use storage::{File, Mount, Storage, folder_of};

@@ -1,9 +1,12 @@
 //! What a Proxmox VE cluster's configuration says about one of its nodes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use super::Host;
+use crate::cpu::Release;
 
 /// A host as a node of Proxmox VE.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -13,6 +16,9 @@ pub struct ProxmoxNode {
     pub name: String,
     /// Every node of the cluster, this one included, sorted.
     pub cluster_nodes: Vec<String>,
+    /// The version of the package `qemu-server`, which decides the revisions of machine types.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub qemu_server: Option<[u16; 3]>,
     /// The cluster's resource mappings; `None` if they could not be read.
     pub mappings: Option<Vec<ResourceMapping>>,
     /// The cluster's storages; `None` if they could not be read.
@@ -110,4 +116,41 @@ pub struct ProxmoxStorage {
     pub shared: bool,
     /// The storage is enabled on this node.
     pub enabled: bool,
+    /// The types of content that it allows; `None` if its plugin's default holds, or if they were not read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub content: Option<BTreeSet<String>>,
+    /// Whether the node reached it; `None` if that was not asked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub active: Option<bool>,
+    /// What was free on it; `None` if that was not asked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub free_bytes: Option<u64>,
+    /// The files in `snippets/` of a local storage, each with whether it can be run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snippets: Option<BTreeMap<String, bool>>,
+}
+
+impl ProxmoxStorage {
+    /// Whether the host's release of Proxmox no longer has its plugin.
+    pub(crate) fn is_dropped_on(&self, host: &Host) -> bool {
+        self.plugin == "glusterfs" && host.stack.releases.proxmox >= Some(Release::new(9, 0))
+    }
+
+    /// Whether a move can copy its volumes to another node.
+    pub(crate) fn can_send_volumes(&self) -> bool {
+        ["btrfs", "dir", "lvm", "lvmthin", "zfspool"].contains(&&*self.plugin)
+    }
+}
+
+impl Host {
+    /// Whether its cluster calls it by one of these names. A capture's name may also have a domain.
+    pub(crate) fn is_among(&self, names: &BTreeSet<String>) -> bool {
+        names.contains(&self.name) || names.contains(self.name_in_cluster())
+    }
+
+    /// Its Proxmox storage of this name. The outer `None` means that its storages were not read.
+    pub(crate) fn proxmox_storage(&self, name: &str) -> Option<Option<&ProxmoxStorage>> {
+        let mut storages = self.proxmox.as_ref()?.storages.as_ref()?.iter();
+        Some(storages.find(|storage| storage.name == name))
+    }
 }

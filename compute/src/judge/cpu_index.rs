@@ -19,7 +19,7 @@ pub(super) struct CpuIndex {
     pub(super) cpus: Partition,
     /// As `cpus`, but for the features in which a family's hosts differ.
     pub(super) kin: Partition,
-    /// As `cpus`, and in whether a Node's kubelet and virt-handler answer.
+    /// As `cpus`, and in all else that the rules read of the host that a VM leaves.
     pub(super) sources: Partition,
     /// The targets of each class of `kin`.
     pub(super) families: Vec<Family>,
@@ -92,6 +92,7 @@ impl CpuIndex {
             (
                 cpus.class_of(id),
                 node.map(|it| (it.ready, it.is_marked_unschedulable())),
+                [index.attachments(), index.peers()].map(|it| it.class_of(id)),
             )
         }));
         let family = |(first, hosts): (_, HostSet)| {
@@ -138,7 +139,6 @@ fn other_facts(host: &Host) -> impl Eq + std::hash::Hash {
         encryption,
         host.kernel_series(),
         host.node.as_ref().map(|node| node.has_virt_handler()),
-        host.proxmox.as_ref().map(|node| &node.cluster_nodes),
         [host.kernel.realtime, host.cpu_manager],
     )
 }

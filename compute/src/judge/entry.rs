@@ -2,13 +2,15 @@
 
 use std::sync::{Arc, OnceLock};
 
+use super::attached::PartRulings;
 use super::cpu_index::CpuIndex;
 use super::guest::{Guest, GuestJudge};
 use super::host_set::Partition;
 use super::ledger::{self, InterPod, Occupancy};
 use super::rules::address_space::AddressNeed;
-use super::rules::{capacity, placement};
+use super::rules::{capacity, peers, placement};
 use super::ruling::Ruling;
+use super::supervised::{self, Groups};
 use super::{ByVm, Cache, HostId, HostIndex, HostSet, Ledger, Outlook, VmId};
 use crate::cpu::catalog::Catalog;
 use crate::cpu::{FeatureSet, Tsc};
@@ -38,6 +40,10 @@ pub(crate) struct Judge<'j> {
     knows_what_runs: bool,
     cpu_indexes: [OnceLock<CpuIndex>; 2],
     guests: Cache<(Shared<GuestDemands>, AddressNeed), Guest>,
+    pub(super) parts: PartRulings,
+    pub(super) groups: Groups<'j>,
+    /// The hosts whose own manager is told of their maintenance before their VMs leave.
+    pub(crate) in_maintenance: HostSet,
 }
 
 /// Where a running VM is, and where it got its CPU.
@@ -87,7 +93,8 @@ impl<'j> Judge<'j> {
         vms: impl IntoIterator<Item = (&'j Vm, Option<&'n str>)>,
         memory_percent: u32,
     ) -> (Self, Ledger<'j>) {
-        let judge = Self::without_ledger(fleet, hosts, vms);
+        let mut judge = Self::without_ledger(fleet, hosts, vms);
+        judge.in_maintenance = judge.hosts.targets.clone();
         let ledger = Ledger::new(&judge, memory_percent);
         (judge, ledger)
     }
@@ -132,6 +139,9 @@ impl<'j> Judge<'j> {
             lowest_tsc: counted.iter().filter_map(frequency).min(),
             clocks: clocks.into_iter().collect(),
             flaws: Arc::new(flaws),
+            groups: supervised::groups(&vms),
+            in_maintenance: HostSet::default(),
+            parts: Cache::default(),
             hosts,
             vms,
             pods: fleet.pods(),
@@ -198,6 +208,10 @@ impl<'j> Judge<'j> {
         if !demands.equipment.is_empty() {
             rulings.insert(0, judge.equipment(&demands.equipment)[0].clone());
         }
+        if !demands.guest.runs_in_pod() {
+            self.rule_on_attachments(demands, None, &mut own, &mut rulings);
+            rulings.push(judge.peers(None));
+        }
         rulings.push(Arc::new(own));
         Outlook::new(self, guest.clone(), judge.start(), rulings, None)
     }
@@ -214,7 +228,18 @@ impl<'j> Judge<'j> {
         demands: &Demands,
         source: impl Into<Source>,
     ) -> Outlook<'_> {
-        let (source, guest) = (source.into(), self.guest(demands));
+        let source = source.into();
+        let alone = self.moves_alone(vm, demands, source);
+        let of_other = |other| self.moves_alone(other, self.vm(other).live_demands(), source);
+        let alone = self.supervised((vm, demands), source.now, alone, of_other);
+        match self.vms[vm].1 {
+            Some(_) => alone.with_pod_rules(self.pod_rules(vm, demands, Some(source.now))),
+            None => alone,
+        }
+    }
+
+    fn moves_alone(&self, vm: VmId, demands: &Demands, source: Source) -> Outlook<'_> {
+        let guest = self.guest(demands);
         let (judge, hosts, mut own) = (self.about(&guest), &self.hosts, self.ruling());
         let has_host = self.vms[vm].1.is_some();
         let labels = guest.demands.labels.target.iter();
@@ -259,19 +284,15 @@ impl<'j> Judge<'j> {
         if !demands.equipment.is_empty() {
             rulings.insert(0, judge.equipment(&demands.equipment)[1].clone());
         }
-        rulings.extend([Arc::new(own), self.flaws.clone()]);
-        let alone = Outlook::new(
-            self,
-            guest.clone(),
-            judge.moves(source),
-            rulings,
-            Some(source.now),
-        );
-        if has_host {
-            alone.with_pod_rules(self.pod_rules(vm, demands, Some(source.now)))
-        } else {
-            alone
+        if !demands.guest.runs_in_pod() {
+            self.rule_on_attachments(demands, Some(source.first), &mut own, &mut rulings);
+            rulings.push(judge.peers(Some(source.now)));
         }
+        if !demands.guest.runs_in_pod() && demands.guest.platform.uses_libvirt {
+            own.add(&hosts.clones_of(source.now), |_, it| it.block(peers::same_identity()));
+        }
+        rulings.extend([Arc::new(own), self.flaws.clone()]);
+        Outlook::new(self, guest.clone(), judge.moves(source), rulings, Some(source.now))
     }
 
     /// Why a VM cannot be live-migrated, whatever the hosts.
@@ -295,6 +316,9 @@ impl<'j> Judge<'j> {
     /// Warnings about the CPU that a guest gets on its `first` host, or on any where it can start.
     pub(crate) fn review(&self, vm: VmId, first: Option<HostId>, starts: &Outlook) -> Vec<Finding> {
         let guest = self.guest(self.vms[vm].0.live_demands());
+        if guest.demands.is_container {
+            return Vec::new();
+        }
         let (judge, usable) = (self.about(&guest), starts.possible());
         let level = self.hosts.common_level(&usable);
         let sources = first.map_or(usable, |first| HostSet::from_iter([first]));
@@ -319,6 +343,11 @@ impl<'j> Judge<'j> {
     /// The host that a VM runs on.
     pub(crate) fn host_of(&self, vm: VmId) -> Option<HostId> {
         self.vms[vm].1
+    }
+
+    /// The VMs that run, each with its host.
+    pub(crate) fn running(&self) -> impl Iterator<Item = (VmId, HostId)> {
+        self.vms.iter_enumerated().filter_map(|(vm, (_, host))| Some((vm, (*host)?)))
     }
 
     /// Whether a rule between pods may give a VM other verdicts than like VMs get.
@@ -396,7 +425,7 @@ impl<'j> Judge<'j> {
     }
 
     fn note_missing_pods(&self, vm: VmId, verdict: &mut Verdict) {
-        if self.pods.is_empty() && self.has_pod_rules(vm) {
+        if self.pods.is_empty() && self.has_pod_rules(vm) && self.vm(vm).demands.guest.runs_in_pod() {
             verdict.add_not_checked(Finding::new(
                 Topic::PodAffinity,
                 "its pod affinity and topology spread against other pods: none was given",

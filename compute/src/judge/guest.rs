@@ -7,7 +7,7 @@ use super::host_set::Partition;
 use super::rules::address_space::AddressNeed;
 use super::rules::cpu::CpuCheck;
 use super::rules::names::{Names, Unnamed};
-use super::rules::{capacity, clock, comparison, devices, hyperv, placement, platform, review};
+use super::rules::{capacity, clock, comparison, devices, hyperv, peers, placement, platform, review};
 use super::ruling::Ruling;
 use super::{Cache, HostId, HostSet, Judge, Source};
 use crate::cpu::{Arch, FeatureSet, Level};
@@ -33,6 +33,8 @@ pub(super) struct Guest {
     unnamed: Cache<usize, Unnamed>,
     node_states: Cache<Vec<Toleration>, Ruling>,
     equipment: Cache<Equipment, [Arc<Ruling>; 2]>,
+    /// By the class of the source; `None` for a start.
+    peers: Cache<Option<usize>, Ruling>,
     running_cpus: Cache<usize, GuestCpu>,
     features: Cache<HostSet, Option<FeatureSet>>,
     /// By its sources, and the level that its hosts reach.
@@ -99,6 +101,7 @@ impl Guest {
             unnamed: Cache::default(),
             node_states: Cache::default(),
             equipment: Cache::default(),
+            peers: Cache::default(),
             running_cpus: Cache::default(),
             features: Cache::default(),
             reviews: Cache::default(),
@@ -136,6 +139,9 @@ impl<'g> GuestJudge<'g> {
 
     fn check_stack(self, host: &Host, verdict: &mut Verdict) {
         let (demands, names) = (&self.guest.demands, self.names(host));
+        if demands.is_container {
+            return;
+        }
         comparison::check_host(&names, host, verdict);
         platform::check_encryption(demands, host, verdict);
         placement::check_cluster_labels(demands, host, verdict);
@@ -165,6 +171,10 @@ impl<'g> GuestJudge<'g> {
     /// Returns whether the host is a trap.
     fn check_start(self, id: HostId, verdict: &mut Verdict) -> bool {
         let (demands, host) = (&self.guest.demands, self.host(id));
+        if demands.is_container {
+            platform::check_container(demands, host, verdict);
+            return false;
+        }
         let (mut cpu, dropped) = demands.stated_cpu(self.judge.catalog, host);
         // Where no host shows its machine types or its QEMU's release, a start goes unchecked
         // rather than unknown.
@@ -195,6 +205,9 @@ impl<'g> GuestJudge<'g> {
 
     pub(super) fn moves(self, source: Source) -> Arc<CpuRuling> {
         let (demands, index) = (&self.guest.demands, self.cpu_index());
+        if demands.is_container {
+            return self.start();
+        }
         // The features of a later host matter only if they are passed through, or make a selector stale.
         let of_later_hosts = if demands.cpu.passthrough || demands.first_cpu.is_some() {
             &index.cpus
@@ -300,7 +313,7 @@ impl<'g> GuestJudge<'g> {
             &mut verdict,
         );
         names.check_taken_features(cpu, [&running.unnamed, &self.unnamed(id)], &mut verdict);
-        platform::check_move(demands, cpu, [from, to], &mut verdict);
+        platform::check_move(demands, cpu, &mut verdict);
         if demands.is_generic_vm {
             check.warn_of_clock(from, to, &mut verdict);
         }
@@ -360,13 +373,24 @@ impl<'g> GuestJudge<'g> {
         })
     }
 
+    /// What the platform's own tools ask of a host, for a start or for a move from `source`.
+    pub(super) fn peers(self, source: Option<HostId>) -> Arc<Ruling> {
+        let (judge, classes) = (self.judge, self.judge.hosts.peers());
+        self.guest.peers.get(&source.map(|id| classes.class_of(id)), || {
+            let (mut ruling, from) = (judge.ruling(), source.map(|id| self.host(id)));
+            ruling.add_by(classes, &judge.hosts.targets, |id, verdict| {
+                peers::check(&self.guest.demands, from, self.host(id), &judge.assumed, verdict);
+            });
+            ruling
+        })
+    }
+
     /// The rulings on a start, and on an arrival.
     pub(super) fn equipment(self, equipment: &Equipment) -> Arc<[Arc<Ruling>; 2]> {
         let (judge, platform) = (self.judge, self.guest.demands.platform);
         let check = devices::EquipmentCheck {
             equipment,
             platform,
-            assumed: &judge.assumed,
         };
         self.guest.equipment.get(equipment, || {
             [

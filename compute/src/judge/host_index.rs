@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use foldhash::HashMap;
 
 use super::host_set::Partition;
-use super::rules::{capacity, devices};
+use super::rules::{capacity, devices, peers};
 use super::{ByHost, Cache, HostId, HostSet};
 use crate::cpu::Level;
 use crate::fleet::Fleet;
@@ -49,6 +49,8 @@ pub(crate) struct HostIndex<'j> {
     sorted_by_name: OnceLock<Vec<HostId>>,
     nodes: OnceLock<ByHost<Arc<Node>>>,
     equipment: OnceLock<Partition>,
+    attachments: OnceLock<Partition>,
+    peers: OnceLock<Partition>,
     levels: OnceLock<Vec<(Option<Level>, HostSet)>>,
     labels: Cache<String, LabelValues>,
     rules: Cache<NodeRule, HostSet>,
@@ -112,6 +114,8 @@ impl<'j> HostIndex<'j> {
             sorted_by_name: OnceLock::new(),
             nodes: OnceLock::new(),
             equipment: OnceLock::new(),
+            attachments: OnceLock::new(),
+            peers: OnceLock::new(),
             levels: OnceLock::new(),
             labels: Cache::default(),
             rules: Cache::default(),
@@ -174,9 +178,30 @@ impl<'j> HostIndex<'j> {
             .unwrap_or_else(|| &of_captures()[id])
     }
 
-    /// Like in the devices, storages and CPU numbers that a definition can name.
+    /// Like in the devices and CPU numbers that a definition can name.
     pub(super) fn equipment(&self) -> &Partition {
         (self.equipment).get_or_init(|| Partition::by(self.hosts().map(devices::equipment_of)))
+    }
+
+    /// Like in their storages and networks, and in what their libvirt has by name.
+    pub(super) fn attachments(&self) -> &Partition {
+        self.attachments.get_or_init(|| super::attached::classes(self))
+    }
+
+    /// Like in what a platform's own tools compare between a source and a target.
+    pub(super) fn peers(&self) -> &Partition {
+        self.peers.get_or_init(|| Partition::by(self.hosts().map(peers::peer_facts)))
+    }
+
+    /// The other targets that libvirt takes for this host.
+    pub(super) fn clones_of(&self, id: HostId) -> HostSet {
+        let identity = |host: &Host| host.libvirt.as_ref()?.identity;
+        let own = self.host(id);
+        let is_clone = |other: &Host| identity(other) == identity(own) && other.name != own.name;
+        match identity(own) {
+            Some(_) => self.targets.filter(|other| is_clone(self.host(other))),
+            None => HostSet::default(),
+        }
     }
 
     /// The x86-64 level that all of these hosts reach.

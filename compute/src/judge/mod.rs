@@ -8,10 +8,13 @@
 //! | Part | Judged once for each | Module |
 //! |---|---|---|
 //! | CPU, stack and encryption | Distinct guest, and kind of host | `guest`, `cpu_index` |
-//! | Devices and storages; a node's state | Distinct value, and kind of host | `guest` |
+//! | Devices; a node's state | Distinct value, and kind of host | `guest` |
+//! | Storages, networks and what libvirt has by name | Distinct part, and kind of host | `attached` |
+//! | Files and copied disks; what HA does | VM and host | `attached`, `supervised` |
 //! | Selectors and affinity; size | VM, from indexes of labels and amounts | `entry`, `host_index` |
 //! | Rules between pods; free room | VM, from running counts | `ledger` |
 
+mod attached;
 mod cache;
 mod cpu_index;
 mod entry;
@@ -24,6 +27,7 @@ mod ledger;
 mod outlook;
 mod rules;
 mod ruling;
+mod supervised;
 #[cfg(test)]
 mod tests;
 
@@ -35,10 +39,11 @@ pub(crate) use host_set::HostSet;
 pub(crate) use ids::{ByHost, ByVm, ColumnId, CounterId, HostId, VmId};
 pub(crate) use ledger::{ClosedHosts, Dependency, Ledger, PodState, Position};
 pub(crate) use outlook::{Outlook, Refusals};
+pub(crate) use rules::copies::disks_to_copy;
 
 /// What no evidence of hosts can settle, and so no verdict covers.
 pub const NEVER_CHECKED: [&str; 4] = [
-    "virtio features, device models, the paths of emulators and firmware, and whether the rest of a definition is valid",
+    "virtio features, and whether the rest of a definition is valid",
     "vCPU limits taken from the host",
     "faults of single QEMU, libvirt and firmware versions",
     "whether storage and networks work and, outside a drain, free capacity",

@@ -43,6 +43,9 @@ pub(crate) struct PodTerm {
     match_label_keys: Vec<String>,
     #[serde(deserialize_with = "null_as_empty")]
     mismatch_label_keys: Vec<String>,
+    /// What another platform than Kubernetes calls the rule that the term stands for.
+    #[serde(skip)]
+    pub(crate) rule: Option<String>,
 }
 
 /// One of a pod's `topologySpreadConstraints`.
@@ -96,6 +99,25 @@ impl PodProfile {
             spread: spread.collect(),
             namespace,
             labels,
+        }
+    }
+
+    /// For a VM without a pod, which shares no host with another VM of any of these rules.
+    pub(crate) fn kept_apart_by(rules: &[String]) -> Self {
+        let term = |rule: &String| PodTerm {
+            label_selector: Some(Selector {
+                match_labels: [(rule.clone(), String::new())].into(),
+                ..Selector::default()
+            }),
+            namespaces: vec![String::new()],
+            topology_key: super::node::keys::HOSTNAME.to_owned(),
+            rule: Some(rule.clone()),
+            ..PodTerm::default()
+        };
+        Self {
+            labels: rules.iter().map(|rule| (&**rule, "")).collect(),
+            anti_affinity: rules.iter().map(term).collect(),
+            ..Self::default()
         }
     }
 

@@ -48,6 +48,7 @@ pub struct Definitions {
     proxmox: proxmox::Cluster,
     /// By their hosts' names.
     inventories: HashMap<String, Vec<VmInventory>>,
+    latest_cluster: collected::LatestCluster,
     census: Census,
     places: HashMap<String, String>,
 }
@@ -84,7 +85,8 @@ impl<'a> Fleet<'a> {
 }
 
 impl Definitions {
-    /// Reads libvirt domains, a Proxmox VM's file, Proxmox's `cpu-models.conf` or `nova.conf`.
+    /// Reads libvirt domains, `nova.conf`, or a file of Proxmox: that of a VM or a container,
+    /// `cpu-models.conf`, or one about HA, replication or SDN, which is known by its name.
     pub fn add_text(&mut self, path: &str, text: &str) -> Result<(), InvalidDefinition> {
         self.add_text_at(path, 1, text)
     }
@@ -101,8 +103,11 @@ impl Definitions {
         first_line: usize,
         text: &str,
     ) -> Result<(), InvalidDefinition> {
-        let read = if text.trim_start().starts_with('<') {
-            libvirt::read(text).map(|domains| {
+        let read = if proxmox::is_proxmox_rules_file(path) {
+            self.proxmox.add_rules(path, text)
+        } else if text.trim_start().starts_with('<') {
+            libvirt::read(text, false).map(|mut domains| {
+                domains.iter_mut().for_each(libvirt::note_unseen_snapshots);
                 let places = domains.iter().map(|vm| (vm.name.clone(), path.to_owned()));
                 self.places.extend(places);
                 self.finished.extend(domains);
@@ -217,7 +222,7 @@ impl Definitions {
                         "an earlier file has another read of the VMs of {host}; give only the newest"
                     )));
                 }
-                let vms = collected::vms(place, &inventory, &mut self.census, &mut self.gaps);
+                let vms = collected::vms(place, &inventory, &mut self.latest_cluster, &mut self.census, &mut self.gaps);
                 self.finished.extend(vms);
                 earlier.push(*inventory);
             }
@@ -254,13 +259,17 @@ impl Definitions {
             has_all_instances: self.has_all_instances,
         };
         let mut workloads = objects.read();
-        workloads.extend(self.proxmox.into_vms(&self.finished)?);
-        workloads.extend(self.finished);
+        let (mut census, mut finished) = (self.census, self.finished);
+        census.proxmox_not_given = self.proxmox.not_given();
+        let configs = self.inventories.values().flatten().filter_map(|it| it.nova_conf.as_deref());
+        nova::lift_checks(configs, &mut finished);
+        libvirt::neighbours::compare(&mut finished);
+        workloads.extend(self.proxmox.into_vms(&finished)?);
+        workloads.extend(finished);
         workloads.sort_by(|a, b| (&a.name, a.kind, &a.host).cmp(&(&b.name, b.kind, &b.host)));
-        let mut census = self.census;
         for vm in &workloads {
             let identity = match (vm.kind, &vm.id) {
-                (Kind::ProxmoxVm, Some(vmid)) => VmIdentity::Vmid(vmid.clone()),
+                (Kind::ProxmoxVm | Kind::ProxmoxContainer, Some(vmid)) => VmIdentity::Vmid(vmid.clone()),
                 (Kind::VirtualMachineInstance, _) => VmIdentity::Instance(vm.name.clone()),
                 _ => continue,
             };

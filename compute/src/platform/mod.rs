@@ -18,8 +18,10 @@ mod restart;
 mod rollout;
 pub(crate) mod writer;
 
+pub use collected::paths_in;
 pub use definitions::{Definitions, Workloads};
 pub use kinds::{ObjectKind, Role};
 pub use object::VmObject;
 pub use problem::InvalidDefinition;
+pub use proxmox::is_proxmox_rules_file;
 pub use rollout::{Progress, Rollout};

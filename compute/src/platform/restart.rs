@@ -8,14 +8,15 @@ use crate::vm::{Demands, Vm};
 
 impl Vm {
     /// Records what the VM runs with, and whether only a restart would apply its definition.
-    pub(super) fn run_with(&mut self, live: Demands) {
-        self.restart_pending = differs(&self.demands, &live);
+    /// The platform may have given it an `unasked` enlightenment.
+    pub(super) fn run_with(&mut self, live: Demands, unasked: Option<&str>) {
+        self.restart_pending = differs(&self.demands, &live, unasked);
         self.live = (*self.demands != live).then(|| Arc::new(live));
     }
 }
 
 /// A running CPU names much that its definition leaves to the host, so only contradictions count.
-fn differs(defined: &Demands, live: &Demands) -> bool {
+fn differs(defined: &Demands, live: &Demands, unasked: Option<&str>) -> bool {
     let (ours, theirs) = (&defined.guest.cpu, &live.guest.cpu);
     let versioned = |demands: &Demands| {
         demands
@@ -31,7 +32,7 @@ fn differs(defined: &Demands, live: &Demands) -> bool {
     let hyperv = |demands: &Demands| {
         let flags = demands.guest.stack.paravirtual.iter();
         flags
-            .filter(|flag| flag.starts_with("hv-"))
+            .filter(|flag| flag.starts_with("hv-") && Some(flag.as_str()) != unasked)
             .cloned()
             .collect::<Vec<_>>()
     };

@@ -5,6 +5,8 @@ pub mod document;
 #[doc(hidden)]
 pub mod fault;
 #[doc(hidden)]
+pub mod sections;
+#[doc(hidden)]
 pub mod xml;
 
 /// `1 host`, `2 hosts`, `3 classes`.

@@ -46,8 +46,12 @@ pub struct Vm {
     pub(crate) awaits_migration: bool,
     /// What its platform's commands call it, where that is not its name: a VMID or a domain's name.
     pub(crate) id: Option<String>,
+    /// That of a libvirt domain, in lower case.
+    pub(crate) uuid: Option<String>,
     /// What the command that migrates it needs beyond the usual, such as `--with-local-disks`.
     pub(crate) migrate_flags: Vec<&'static str>,
+    /// Its host's firewall tracks its connections.
+    pub(crate) has_firewall: bool,
     /// What owns it, if that is not the platform whose definition it has.
     pub(crate) manager: Option<Manager>,
     pub(crate) unstoppable: Option<Unstoppable>,
@@ -85,6 +89,15 @@ pub enum Kind {
     VirtualMachineInstanceReplicaSet,
     /// A VirtualMachine in OpenShift's Template.
     Template,
+    /// A container of Proxmox, which a move restarts.
+    ProxmoxContainer,
+}
+
+impl Kind {
+    /// Whether it is a VM or a container that Proxmox knows by a VMID.
+    pub fn is_of_proxmox(self) -> bool {
+        matches!(self, Self::ProxmoxVm | Self::ProxmoxContainer)
+    }
 }
 
 impl fmt::Display for Kind {
@@ -130,7 +143,9 @@ impl Vm {
             migrating_to: None,
             awaits_migration: false,
             id: None,
+            uuid: None,
             migrate_flags: Vec::new(),
+            has_firewall: false,
             manager: None,
             unstoppable: None,
             pod: None,
@@ -141,7 +156,7 @@ impl Vm {
 
     /// The namespace of its Kubernetes object.
     pub fn namespace(&self) -> Option<&str> {
-        let is_object = !matches!(self.kind, Kind::LibvirtDomain | Kind::ProxmoxVm);
+        let is_object = self.kind != Kind::LibvirtDomain && !self.kind.is_of_proxmox();
         self.name
             .split_once('/')
             .filter(|_| is_object)
@@ -163,7 +178,7 @@ impl Vm {
 
     /// Its whole name, its ID, its name within its namespace, and each part of Proxmox's `100 (mail)`.
     fn names(&self) -> impl Iterator<Item = &str> {
-        let proxmox = (self.name.strip_suffix(')')).filter(|_| self.kind == Kind::ProxmoxVm);
+        let proxmox = (self.name.strip_suffix(')')).filter(|_| self.kind.is_of_proxmox());
         let (vmid, title) = proxmox.and_then(|it| it.split_once(" (")).unzip();
         let own = self.namespace().map(|it| &self.name[it.len() + 1..]);
         [Some(&*self.name), self.id.as_deref(), own, vmid, title]
@@ -189,6 +204,12 @@ impl Vm {
     /// What a live migration asks of its target.
     pub(crate) fn live_demands(&self) -> &Demands {
         self.live.as_ref().unwrap_or(&self.demands)
+    }
+
+    /// Changes both what it starts with and what it runs with.
+    pub(crate) fn edit_all_demands(&mut self, edit: impl Fn(&mut Demands)) {
+        let all = [&mut self.demands].into_iter().chain(&mut self.live);
+        all.for_each(|demands| edit(Arc::make_mut(demands)));
     }
 
     /// For a reader that has not finished with the VM.

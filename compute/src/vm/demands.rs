@@ -1,7 +1,7 @@
 //! What a VM asks of a host, in terms that no format owns. The judge takes each part apart.
 
 use super::{
-    Device, Equipment, Finding, GuestDemands, Placement, Platform, Remedy, Resources, Topic,
+    Attachments, Supervision, Device, Equipment, Finding, GuestDemands, Placement, Platform, Remedy, Resources, Topic,
     Unshown, Verdict,
 };
 use crate::k8s::Shared;
@@ -13,7 +13,9 @@ pub(crate) struct Demands {
     /// What it takes of its host.
     pub(crate) requests: Resources,
     pub(crate) equipment: Equipment,
+    pub(crate) attachments: Attachments,
     pub(crate) placement: Placement,
+    pub(crate) supervision: Option<Box<Supervision>>,
     pub(crate) unshown: Unshown,
     /// Why it cannot be live-migrated, whatever the hosts.
     pub(crate) migration_blockers: Vec<Finding>,

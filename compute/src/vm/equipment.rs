@@ -1,16 +1,13 @@
-//! The devices, storages and CPU numbers of a host that a definition names.
+//! The devices and CPU numbers of a host that a definition names.
 
 use std::collections::BTreeMap;
 
-use super::{Unshown, Verdict};
 use crate::host::MappingKind;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Equipment {
     /// How many of each passthrough device it needs.
     pub(crate) devices: BTreeMap<Device, u32>,
-    /// The volumes that lie on named storages.
-    pub(crate) volumes: Vec<Volume>,
     /// The host CPUs and NUMA nodes that the guest is bound to.
     pub(crate) bindings: Vec<Binding>,
 }
@@ -44,20 +41,6 @@ pub(crate) struct Binding {
 pub(crate) enum BoundTo {
     Cpu,
     NumaNode,
-}
-
-/// A disk or an image on a storage that hosts know by name.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Volume {
-    pub(crate) storage: String,
-    /// What to do about a host that lacks the storage.
-    pub(crate) remedy_if_missing: &'static str,
-    /// What the volume adds to a migration if each host has its own content there.
-    pub(crate) if_local: Verdict,
-    /// What nothing shows of the target then.
-    pub(crate) unshown_if_local: Unshown,
-    /// The storage's name is one that the platform's installer gives to local storage.
-    pub(crate) seems_local: bool,
 }
 
 impl Equipment {

@@ -48,6 +48,8 @@ pub(crate) struct GuestDemands {
     pub(crate) labels: LabelRules,
     /// It stands for any VM, so verdicts also warn of what would stop only some.
     pub(crate) is_generic_vm: bool,
+    /// It has no CPU of its own, and a move restarts it.
+    pub(crate) is_container: bool,
 }
 
 /// Where the settings come from that remedies change.

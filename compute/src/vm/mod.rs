@@ -2,6 +2,7 @@
 //!
 //! Each platform reads its own definitions into a [`Vm`], so that one judge serves them all.
 
+mod attachments;
 mod builder;
 mod control;
 mod cpu;
@@ -14,23 +15,26 @@ mod placement;
 mod platform;
 mod remedy;
 mod stack;
+mod supervision;
 mod unshown;
 mod verdict;
 
 pub(crate) use crate::k8s::{Resource, Resources};
+pub(crate) use attachments::{Attachment, Attachments, FileRole, HostFile, HostLimit, IfLocal, Mtu, Nic, Occasion, Volume};
 pub use builder::VmBuilder;
 pub(crate) use control::{Manager, Unstoppable};
 pub(crate) use cpu::FeaturePolicy;
 pub use cpu::{Clock, GuestCpu};
 pub use definition::{Kind, UnknownVm, Vm};
 pub(crate) use demands::Demands;
-pub(crate) use equipment::{BoundTo, Device, Equipment, Volume};
+pub(crate) use equipment::{BoundTo, Device, Equipment};
 pub use eviction::{Evicted, Eviction, EvictionEffect};
 pub(crate) use guest::{Encryption, GuestDemands};
 pub(crate) use placement::{HostPattern, LabelRules, NodeRule, Placement, Scheduler};
 pub(crate) use platform::Platform;
 pub use remedy::Remedy;
 pub(crate) use remedy::{Action, Change, Edit, Origin};
-pub(crate) use stack::{CpuComparison, SiliconRule, StackDemands};
+pub(crate) use stack::{CpuComparison, NovaRules, SiliconRule, StackDemands};
+pub(crate) use supervision::{Preference, Supervision};
 pub(crate) use unshown::Unshown;
 pub use verdict::{Answer, Finding, Topic, Verdict};

@@ -27,6 +27,8 @@ pub(crate) struct Platform {
     pub(crate) allocates_hugepages: bool,
     /// A VM with more vCPUs than its host has CPUs is refused.
     pub(crate) limits_vcpus: bool,
+    /// A NIC can have a VLAN on a bridge that filters none, if that has an uplink.
+    pub(crate) tags_vlans_on_uplinks: bool,
     /// The alias that a VM without a machine type gets; `None` for the host's newest type.
     pub(crate) default_machine_type: Option<&'static str>,
     /// How to get what the judge needs to know of a host.
@@ -49,6 +51,7 @@ impl Platform {
         runs_host_stack: true,
         allocates_hugepages: false,
         limits_vcpus: false,
+        tags_vlans_on_uplinks: false,
         default_machine_type: None,
         gather_evidence: "capture the host with `hostcap collect`, or with `hostcap probe -o json`",
         cold_start: "stop the VM and start it again",

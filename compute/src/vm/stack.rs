@@ -16,6 +16,19 @@ pub(crate) struct StackDemands {
     pub(crate) releases: Vec<ReleaseNeed>,
     /// With a machine type older than this release, the finding blocks every migration.
     pub(crate) migrates_from_machine: Option<(Release, Finding)>,
+    /// The N of `+pveN`, by which Proxmox revises a machine type.
+    pub(crate) machine_revision: u8,
+    /// `None` unless Nova makes the guest's moves.
+    pub(crate) nova: Option<NovaRules>,
+}
+
+/// The checks that Nova makes before a move.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct NovaRules {
+    /// The target is compared with the source's own CPU, as for a guest without a named model.
+    pub(crate) compares_source_cpu: bool,
+    /// The compute node's `nova.conf` turns off the comparison of QEMU's versions.
+    pub(crate) may_skip_versions: bool,
 }
 
 /// How a stack compares a guest's CPU with its host's. By default the host must have every feature.

@@ -21,9 +21,8 @@ impl Unshown {
 
     fn add(&mut self, kind: Assumed, topic: Topic, doubt: &str, name: &str, look: &str) {
         let remedy = format!("{look}; or vouch for it with --assume {kind}");
-        let mut finding = Finding::new(topic, format!("nothing shows that {doubt}"), remedy);
-        finding.names.insert(name.to_owned());
-        self.push(kind, finding);
+        let finding = Finding::new(topic, format!("nothing shows that {doubt}"), remedy);
+        self.push(kind, finding.about(name));
     }
 
     /// Records any finding that an assumption of this kind lifts.
@@ -33,17 +32,6 @@ impl Unshown {
             Some(known) => known.absorb(&finding),
             None => self.0.push((kind, finding)),
         }
-    }
-
-    pub(crate) fn extend(&mut self, other: &Self) {
-        for (kind, finding) in &other.0 {
-            self.push(*kind, finding.clone());
-        }
-    }
-
-    /// Forgets all of one kind.
-    pub(crate) fn remove(&mut self, kind: Assumed) {
-        self.0.retain(|(own, _)| *own != kind);
     }
 
     /// What they add to the verdict on a move.

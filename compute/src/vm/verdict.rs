@@ -90,6 +90,8 @@ pub enum Topic {
     Storage,
     /// The bridges and other networks that the VM is attached to.
     Network,
+    /// A rule of the cluster's own manager, such as Proxmox's HA and its replication.
+    ClusterRule,
 }
 
 impl Topic {
@@ -165,6 +167,11 @@ impl Finding {
 
     pub(crate) fn naming(self, features: FeatureSet) -> Self {
         Self { features, ..self }
+    }
+
+    pub(crate) fn about(mut self, name: impl Into<String>) -> Self {
+        self.names.insert(name.into());
+        self
     }
 
     /// Marks a finding that keeps its VM from a live move to any host.
@@ -258,10 +265,10 @@ impl Verdict {
         }
         let mut kept = Vec::<Finding>::new();
         for finding in worst {
-            if kept
-                .iter()
-                .any(|known| known.remedy.covers(&finding.remedy))
-            {
+            if let Some(known) = kept.iter_mut().find(|it| it.remedy.covers(&finding.remedy)) {
+                if known.message == finding.message {
+                    known.absorb(finding);
+                }
                 continue;
             }
             match kept
@@ -283,6 +290,17 @@ impl Verdict {
             first.remedy = Remedy(Action::FirstOf(Box::new(first.remedy), others));
         }
         Some(first)
+    }
+
+    /// A verdict of one finding, which is a warning if the answer is yes.
+    pub(crate) fn of(answer: Answer, finding: Finding) -> Self {
+        let mut verdict = Self::default();
+        match answer {
+            Answer::Yes => verdict.warn(finding),
+            Answer::Unknown => verdict.add_unknown(finding),
+            Answer::No => verdict.block(finding),
+        }
+        verdict
     }
 
     /// With `true`, the verdict for one who accepts no gap in the evidence.

@@ -78,7 +78,7 @@ fn strand_without_room<'a>(
     checked: &mut [Checked<'a>],
 ) {
     for (vm, policy) in checked.iter().zip(&mut simulation.policies) {
-        if vm.stranded.is_some() {
+        if vm.stranded.is_some() && *policy != MovePolicy::Follows {
             *policy = MovePolicy::Stays;
         }
     }
@@ -104,9 +104,11 @@ fn strand_without_room<'a>(
                     cause: cause.into(),
                 }
             });
-        checked[vm.0].stranded = Some(Stranded {
-            on: checked[vm.0].host.into_iter().collect(),
-            ..stranded.clone()
-        });
+        for VmId(at) in [&[vm], simulation.followers(vm)].concat() {
+            checked[at].stranded = Some(Stranded {
+                on: checked[at].host.into_iter().collect(),
+                ..stranded.clone()
+            });
+        }
     }
 }

@@ -61,11 +61,9 @@ impl<'a> Fleet<'a> {
         let is_chosen = |at: &usize| options.chosen.as_ref().is_none_or(|it| it.contains(at));
         let mut checked = {
             let placed = vms.iter().map(|vm| (vm, vm.runs_on(on)));
-            let judge = Judge::with_hosts(self, HostIndex::of(self), placed);
-            let checker = |detail| {
-                let drained = drained.iter().filter_map(|name| judge.hosts.find(name));
-                Checker::new(&judge, HostList::of(self), drained.collect(), detail)
-            };
+            let mut judge = Judge::with_hosts(self, HostIndex::of(self), placed);
+            judge.in_maintenance = drained.iter().filter_map(|name| judge.hosts.find(name)).collect();
+            let checker = |detail| Checker::new(&judge, HostList::of(self), judge.in_maintenance.clone(), detail);
             let (of_chosen, of_others) = (checker(options.detail), checker(Detail::Causes));
             let needed = vms
                 .par_iter()

@@ -12,13 +12,16 @@ use crate::analysis::simulation::{
     DrainScope, HostPhase, MovePolicy, Simulation, VmMove, WavePlan, holds, quorum_answer, unseen,
 };
 use crate::fleet::{Fleet, Quorums};
-use crate::judge::{CounterId, Dependency, HostId, HostSet, VmId};
+use crate::judge::{CounterId, Dependency, HostId, HostSet, VmId, disks_to_copy};
+use crate::host::Host;
 use crate::k8s::Interner;
 use crate::k8s::node::keys;
 use crate::text::count;
 use crate::vm::{Answer, Finding, Topic, Verdict};
 
 const EXAMPLES: usize = 4;
+/// A qemu-server that is sure to have `--with-conntrack-state`.
+const CONNTRACK_SINCE: [u16; 3] = [9, 1, 0];
 
 struct Reporter<'r, 's, 'a> {
     fleet: &'r Fleet<'a>,
@@ -29,6 +32,8 @@ struct Reporter<'r, 's, 'a> {
     /// The verdict of each move, with its VM.
     verdicts: Vec<(VmId, Arc<Verdict>)>,
     shared: Interner,
+    /// The hosts that have a guest under HA, as their clusters call them.
+    with_ha: BTreeSet<&'a str>,
     /// Each with the VM's number.
     blocked: Vec<(VmId, Blocked<'a>)>,
 }
@@ -58,6 +63,9 @@ pub(super) fn report<'a>(
         ordered_counters,
         verdicts: Vec::new(),
         shared: Interner::default(),
+        with_ha: (scope.vms.iter().filter(|(vm, _)| vm.demands.supervision.is_some()))
+            .filter_map(|(_, host)| Some(scope.hosts[(*host)?].name_in_cluster()))
+            .collect(),
         blocked: Vec::new(),
     };
     let plans = schedule.plans.iter().zip(1..);
@@ -90,6 +98,7 @@ pub(super) fn report<'a>(
             waves: waves.len(),
             moves: verdicts.len(),
             moved: verdicts.chunk_by(|a, b| a.0 == b.0).count(),
+            restarts: waves.iter().flat_map(|wave| &wave.moves).filter(|it| it.restart).count(),
             shut_down: waves.iter().map(|wave| wave.shut_down.len()).sum(),
             blocked: blocked.iter().filter(|it| !it.unjudged).count(),
         },
@@ -109,9 +118,12 @@ impl<'a> Reporter<'_, '_, 'a> {
         let mut moves: Vec<_> = plan
             .moves
             .iter()
-            .map(|vm_move| self.migrate(*vm_move, &mut last_step))
+            .flat_map(|vm_move| self.migrate(*vm_move, &mut last_step))
             .collect();
-        moves.sort_by_key(|planned| (planned.step, planned.from, planned.to, planned.vm));
+        // HA makes its own moves last, once the hosts are in maintenance.
+        let last = moves.iter().filter(|it| !it.returns).map(|it| it.step).max();
+        moves.iter_mut().filter(|it| it.returns).for_each(|it| it.step = last.unwrap_or(0) + 1);
+        moves.sort_by_key(|it| (it.step, it.from, it.to, it.along_with.unwrap_or(it.vm), it.along_with));
         let mut left: Vec<_> = plan
             .hosts
             .iter()
@@ -164,26 +176,45 @@ impl<'a> Reporter<'_, '_, 'a> {
         let hosts = self.scope.names(&plan.hosts);
         Wave {
             quorums: self.quorums.findings(&hosts),
+            ha_nodes: self.ha_nodes(&plan.hosts),
             hosts,
             moves,
             shut_down,
         }
     }
 
-    /// Makes a move, in the first step after all the moves that it relies on.
+    fn ha_nodes(&self, hosts: &[HostId]) -> Vec<&'a str> {
+        let (scope, mut nodes) = (self.scope, Vec::new());
+        for host in hosts.iter().map(|id| scope.hosts[*id]) {
+            let members = host.proxmox.as_ref().map_or(&[][..], |it| &it.cluster_nodes);
+            let is_peer = |other: &&str| members.is_empty() || members.iter().any(|it| it == other);
+            if self.with_ha.iter().any(is_peer) {
+                nodes.push(host.name_in_cluster());
+            }
+        }
+        nodes.sort_unstable();
+        nodes
+    }
+
+    /// Makes a move, in the first step after all the moves that it relies on. The moves of the VMs
+    /// that it takes along follow.
     fn migrate(
         &mut self,
         vm_move @ (at, target): VmMove,
         last_step: &mut HashMap<Effect, usize>,
-    ) -> PlannedMove<'a> {
+    ) -> Vec<PlannedMove<'a>> {
         let simulation = &mut self.simulation;
         debug_assert!(
             simulation.allows(vm_move),
             "the planner made a move that the judge refuses"
         );
-        let mut verdict = Arc::new(simulation.verdict(vm_move));
-        self.shared.share(&mut verdict);
-        self.verdicts.push((at, verdict));
+        let movers = [&[at], simulation.followers(at)].concat();
+        for &vm in &movers {
+            let mut verdict = Arc::new(simulation.verdict((vm, target)));
+            self.shared.share(&mut verdict);
+            self.verdicts.push((vm, verdict));
+        }
+        let returns = simulation.route(at).held_on.is_some();
         let (from, rules) = (simulation.ledger.position(at), &simulation.ledger.inter_pod);
         let awaited = rules
             .dependencies_awaited(at, from, target, &self.ordered_counters)
@@ -203,26 +234,37 @@ impl<'a> Reporter<'_, '_, 'a> {
             *last = step.max(*last);
         }
         simulation.migrate(vm_move);
-        let (definition, host) = (self.scope.vms[at].0, self.scope.hosts[target]);
+        let (scope, leader) = (self.scope, self.scope.vms[at].0);
+        let (source, host) = (scope.hosts[from.host], scope.hosts[target]);
         let of_node = host
             .node
             .as_ref()
-            .filter(|_| definition.live_demands().guest.runs_in_pod());
+            .filter(|_| leader.live_demands().guest.runs_in_pod());
         let of_proxmox = host.proxmox.as_ref();
         let address = of_node
             .and_then(|node| node.labels.get(keys::HOSTNAME))
             .or(of_proxmox.map(|node| &*node.name));
-        PlannedMove {
-            vm: &definition.name,
-            from: self.scope.name(from.host),
-            to: &host.name,
-            step,
-            aside: !simulation.closed.contains(from.host),
-            definition,
-            address: address
-                .filter(|name| !name.is_empty())
-                .unwrap_or(&host.name),
-        }
+        let has_conntrack = |host: &Host| host.proxmox.as_ref().and_then(|it| it.qemu_server) >= Some(CONNTRACK_SINCE);
+        let planned = |vm: VmId| {
+            let (definition, first) = scope.vms[vm];
+            let attachments = &definition.live_demands().attachments;
+            PlannedMove {
+                vm: &definition.name,
+                from: &source.name,
+                to: &host.name,
+                step,
+                aside: !simulation.closed.contains(from.host),
+                restart: definition.demands.guest.is_container,
+                along_with: (vm != at).then_some(&*leader.name),
+                returns,
+                copied_disks: first.map_or(Vec::new(), |it| disks_to_copy(attachments, scope.hosts[it])),
+                keeps_connections: definition.has_firewall && has_conntrack(source) && has_conntrack(host),
+                definition,
+                source: source.name_in_cluster(),
+                address: address.filter(|name| !name.is_empty()).unwrap_or(&host.name),
+            }
+        };
+        movers.into_iter().map(planned).collect()
     }
 
     /// The main reason why a VM has no target now, and every host's reasons.

@@ -41,10 +41,12 @@ pub struct DrainSummary {
     pub hosts: usize,
     /// The waves that they go down in.
     pub waves: usize,
-    /// The live migrations.
+    /// The moves, with those that restart a container.
     pub moves: usize,
     /// The VMs that move, once or more.
     pub moved: usize,
+    /// The moves that restart a container.
+    pub restarts: usize,
     /// The VMs that are shut down for their wave.
     pub shut_down: usize,
     /// The VMs that are left behind.
@@ -63,10 +65,14 @@ pub struct Wave<'a> {
     pub shut_down: Vec<Shutdown<'a>>,
     /// The quorums that are in question while these hosts are down.
     pub quorums: Vec<QuorumFinding<'a>>,
+    /// The hosts as their cluster calls them, if that has guests under HA.
+    #[serde(skip)]
+    pub(super) ha_nodes: Vec<&'a str>,
 }
 
-/// One live migration.
+/// One live migration, or the move of a container.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct PlannedMove<'a> {
     /// The VM's name.
     pub vm: &'a str,
@@ -78,11 +84,29 @@ pub struct PlannedMove<'a> {
     pub step: usize,
     /// It leaves a host that stays up, to make room for another VM.
     pub aside: bool,
+    /// It is a container, which is down from its stop until it has started on the target.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub restart: bool,
+    /// The VM whose move takes this one along, by a rule of HA.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub along_with: Option<&'a str>,
+    /// HA makes the move once the host is in maintenance, and undoes it afterwards.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub returns: bool,
+    /// The disks of a libvirt domain that are copied, as in `vda`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub copied_disks: Vec<&'a str>,
+    /// Both hosts can hand over the connections that Proxmox's firewall tracks.
+    #[serde(skip)]
+    pub(super) keeps_connections: bool,
     #[serde(skip)]
     pub(super) definition: &'a Vm,
     /// The target as the VM's platform knows it.
     #[serde(skip)]
     pub(super) address: &'a str,
+    /// The same for the host that it leaves.
+    #[serde(skip)]
+    pub(super) source: &'a str,
 }
 
 /// A VM that is off while its host is.

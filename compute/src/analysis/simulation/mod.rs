@@ -21,6 +21,7 @@ pub(crate) mod unseen;
 use std::sync::Arc;
 
 pub(crate) use evacuate::{Leftovers, Packing};
+use foldhash::HashMap;
 use restart::ShutdownPolicy;
 use routes::{Route, Routes};
 pub(crate) use scope::DrainScope;
@@ -43,6 +44,8 @@ pub(crate) struct Simulation<'s> {
     pub(crate) routes: Routes<'s>,
     pub(crate) policies: ByVm<MovePolicy>,
     pub(crate) shutdowns: ByVm<ShutdownPolicy>,
+    /// The VMs that go wherever each of these goes.
+    followers: HashMap<VmId, Vec<VmId>>,
     /// VMs on hosts that are not being emptied may move too, to make room.
     pub(crate) moves_aside: bool,
     /// How many more VMs may be tried elsewhere to make room. It bounds the work on a hopeless fleet.
@@ -64,6 +67,8 @@ pub(crate) enum MovePolicy {
     MayShutDown,
     /// It is shut down rather than any VM of the policies above.
     GivesWay,
+    /// It moves when the VM does that it belongs with.
+    Follows,
     /// It never moves, so it keeps its room.
     Stays,
 }
@@ -119,7 +124,17 @@ impl<'s> Simulation<'s> {
                 policies[at] = MovePolicy::Moves;
             }
         }
+        let mut followers = HashMap::default();
+        for vm in scope.vms.keys() {
+            let others = Vec::from_iter(judge.companions(vm));
+            if !others.is_empty() && scope.vms[vm].1.is_some() && policies[vm] != MovePolicy::Follows {
+                others.iter().for_each(|other| policies[*other] = MovePolicy::Follows);
+                ledger.room.join(vm, &others);
+                followers.insert(vm, others);
+            }
+        }
         let mut simulation = Self {
+            followers,
             shutdowns: ti_vec![ShutdownPolicy::Forbidden; scope.vms.len()],
             routes: Routes::new(
                 judge,
@@ -171,7 +186,8 @@ impl<'s> Simulation<'s> {
         for vm in leaving {
             let (route, home) = (self.route(vm), self.host_of(vm));
             let takes_itself = route.before.contains(home) || route.after.contains(home);
-            if route.breadth == usize::from(takes_itself) || !route.has_final_home() {
+            let cannot_return = route.held_on.is_some() && !route.after.contains(home);
+            if route.breadth == usize::from(takes_itself) || !route.has_final_home() || cannot_return {
                 self.policies[vm] = MovePolicy::Stays;
             }
         }
@@ -200,7 +216,7 @@ impl<'s> Simulation<'s> {
 
     /// A restart gives a VM another CPU than its routes are for, so it stays where it is then.
     pub(crate) fn is_movable(&self, vm: VmId) -> bool {
-        self.policies[vm] != MovePolicy::Stays
+        self.policies[vm] < MovePolicy::Follows
             && self.ledger.position(vm).state != PodState::Restarted
     }
 
@@ -215,6 +231,9 @@ impl<'s> Simulation<'s> {
 
     /// The open hosts on a route.
     pub(crate) fn targets(&self, route: &Route) -> HostSet {
+        if route.held_on.is_some_and(|home| !self.closed.contains(home)) {
+            return HostSet::default();
+        }
         ((&route.before - &self.back) | &(&route.after & &self.back)) - &self.closed
     }
 
@@ -244,6 +263,19 @@ impl<'s> Simulation<'s> {
             self.record(vm, PodState::Restarted.on(host));
         }
         self.set_phase(host, HostPhase::Back);
+        for vm in self.held_away_from(host) {
+            self.migrate((vm, host));
+        }
+    }
+
+    /// The VMs that have left a host, and that their manager takes back there after its maintenance.
+    pub(crate) fn held_away_from(&self, host: HostId) -> Vec<VmId> {
+        let held = self.routes.held.get(&host).into_iter().flatten().copied();
+        held.filter(|vm| self.is_movable(*vm) && self.host_of(*vm) != host).collect()
+    }
+
+    pub(crate) fn followers(&self, vm: VmId) -> &[VmId] {
+        self.followers.get(&vm).map_or(&[], |others| others)
     }
 
     /// Moves a VM without judging the move.
@@ -253,6 +285,9 @@ impl<'s> Simulation<'s> {
 
     pub(crate) fn record(&mut self, vm: VmId, to: Position) {
         let from = self.reposition(vm, to);
+        if from.host != to.host {
+            self.ledger.room.count_stale_copies(vm, from, 1);
+        }
         self.journal.push(Step {
             vm,
             from,
@@ -262,6 +297,9 @@ impl<'s> Simulation<'s> {
 
     /// Changes a position without a record by which to undo that.
     pub(crate) fn reposition(&mut self, vm: VmId, to: Position) -> Position {
+        for at in 0..self.followers(vm).len() {
+            self.reposition(self.followers(vm)[at], to);
+        }
         let from = self.ledger.reposition(vm, to);
         self.on_host[from.host].retain(|other| *other != vm);
         self.on_host[to.host].push(vm);
@@ -292,6 +330,9 @@ impl<'s> Simulation<'s> {
     pub(crate) fn roll_back(&mut self, mark: usize) {
         for step in self.journal.split_off(mark).into_iter().rev() {
             self.reposition(step.vm, step.from);
+            if step.from.host != step.to {
+                self.ledger.room.count_stale_copies(step.vm, step.from, -1);
+            }
         }
     }
 

@@ -45,6 +45,7 @@ impl Simulation<'_> {
         has_host
             && (self.moves_aside || down.contains(&self.host_of(vm)))
             && (self.is_movable(vm)
+                || self.policies[vm] == MovePolicy::Follows
                 || self.may_restart_otherwise(vm)
                 || self.scope.vms[vm].0.live_demands().can_migrate() && self.route(vm).has_doubt)
     }

@@ -1,10 +1,11 @@
 //! The judge's answers on moves, as the sets that the planner intersects.
 
-use crate::judge::{HostId, HostSet, Judge, Source, VmId};
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
+
+use crate::judge::{HostId, HostSet, Judge, Source, VmId};
 
 pub(crate) struct Routes<'s> {
     pub(crate) judge: Arc<Judge<'s>>,
@@ -15,6 +16,8 @@ pub(crate) struct Routes<'s> {
     /// By a VM, and the host that it is on.
     of_vm: HashMap<(VmId, HostId), Arc<Route>>,
     distinct: HashSet<Arc<Route>>,
+    /// The VMs that their manager holds on each host.
+    pub(super) held: HashMap<HostId, Vec<VmId>>,
 }
 
 /// Where a VM may go from one host, if the target has room.
@@ -29,6 +32,8 @@ pub(crate) struct Route {
     pub(crate) breadth: usize,
     /// A host may or may not take it.
     pub(crate) has_doubt: bool,
+    /// It leaves this host only while that is in maintenance.
+    pub(crate) held_on: Option<HostId>,
 }
 
 impl Route {
@@ -45,7 +50,12 @@ impl<'s> Routes<'s> {
         count: usize,
         returning: impl Iterator<Item = HostId>,
     ) -> Self {
+        let mut held = HashMap::<_, Vec<_>>::default();
+        for (vm, host) in judge.running().filter(|(vm, host)| judge.is_held_on(*vm, *host)) {
+            held.entry(host).or_default().push(vm);
+        }
         Self {
+            held,
             judge: Arc::new(judge),
             hosts: HostSet::all_of(count),
             returning: returning.zip((count..).map(HostId)).collect(),
@@ -137,6 +147,7 @@ impl<'s> Routes<'s> {
         }
         Route {
             breadth: (&before | &after).len(),
+            held_on: self.judge.host_of(vm).filter(|home| self.judge.is_held_on(vm, *home)),
             has_doubt: possible != *takers,
             possible: self.hosts_of(&possible),
             before,

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use foldhash::HashSet;
 
-use super::{HostPhase, Simulation, VmMove};
+use super::{HostPhase, MovePolicy, Simulation, VmMove};
 use crate::judge::{HostId, PodState, Position, VmId};
 
 /// The search is for fleets whose VMs that can move, times their hosts, are at most this.
@@ -72,7 +72,7 @@ impl Simulation<'_> {
         }
         let stuck_on = |hosts: &Vec<HostId>| {
             let vms = hosts.iter().flat_map(|host| &self.on_host[*host]);
-            vms.copied().filter(|vm| !self.is_movable(*vm)).collect()
+            vms.copied().filter(|vm| self.policies[*vm] == MovePolicy::Stays).collect()
         };
         let start = State {
             positions: vms.iter().map(|vm| self.ledger.position(*vm)).collect(),
@@ -166,6 +166,13 @@ impl Search<'_, '_> {
                 .filter(|position| hosts.contains(&position.host))
             {
                 position.state = PodState::Restarted;
+            }
+            for &host in hosts {
+                for vm in simulation.held_away_from(host) {
+                    if let Ok(at) = self.vms.binary_search(&vm) {
+                        next.positions[at] = PodState::Migrated.on(host);
+                    }
+                }
             }
             successors.push((Action::BringBack, next));
         }

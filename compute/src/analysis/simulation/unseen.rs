@@ -5,12 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::holds::{self, WAIT};
 use super::{DrainScope, Simulation};
 use crate::analysis::Cause;
-use crate::fleet::{Assumed, Flaw, Fleet, Gap};
+use crate::fleet::{Assumed, CollectedHost, Flaw, Fleet, Gap};
 use crate::judge::HostId;
 use crate::k8s::Pod;
 use crate::vm::{Finding, Kind, Topic};
-
-const PROXMOX_RULES: &str = "containers, HA rules and replication jobs";
 
 /// A VM that keeps a drain from being a plain yes.
 pub(crate) struct Unseen<'a> {
@@ -85,13 +83,11 @@ fn of_uncollected<'a>(fleet: &Fleet<'a>, scope: &DrainScope<'a>) -> Vec<Unseen<'
         let why = format!("the VMs of other hosts were collected, but not those of {name}");
         Unseen::on(at, name, why, "run `hostcap collect` on that host too")
     });
-    let needs_rules = drains_collected_proxmox(fleet, scope) && !fleet.assumes(Assumed::Cluster);
+    let needs_rules = drained_proxmox_nodes(fleet, scope).any(|it| !it.has_proxmox_rules) && !fleet.assumes(Assumed::Cluster);
     let rules = needs_rules.then(|| Unseen {
         vm: "the Proxmox cluster",
         host: None,
-        finding: proxmox_rules(format!(
-            "the folder does not show the cluster's {PROXMOX_RULES}"
-        )),
+        finding: proxmox_rules("the folder does not show the cluster's containers, HA rules and replication jobs".to_owned()),
         is_unplaced_vm: false,
     });
     lacking.chain(rules).collect()
@@ -102,23 +98,22 @@ pub(crate) fn not_checked(fleet: &Fleet, scope: &DrainScope) -> Option<Finding> 
     let drains_proxmox = scope.vms.iter().any(|(vm, host)| {
         vm.kind == Kind::ProxmoxVm && host.is_some_and(|host| scope.drained.contains(host))
     });
-    (drains_proxmox && !drains_collected_proxmox(fleet, scope) && !fleet.assumes(Assumed::Cluster))
-        .then(|| proxmox_rules(format!("Proxmox's {PROXMOX_RULES}")))
+    let is_by_hand = drained_proxmox_nodes(fleet, scope).next().is_none();
+    let open = fleet.proxmox_not_given();
+    (drains_proxmox && is_by_hand && !open.is_empty() && !fleet.assumes(Assumed::Cluster))
+        .then(|| proxmox_rules(format!("Proxmox's {}: none was given", open.join(", "))))
 }
 
-fn drains_collected_proxmox(fleet: &Fleet, scope: &DrainScope) -> bool {
-    scope.drained.iter().any(|at| {
-        let collected = fleet
-            .collected()
-            .and_then(|it| it.collected.get(scope.name(at)));
-        let is_node = scope.hosts[at].proxmox.is_some();
-        collected.is_some_and(|collected| is_node || collected.is_of_proxmox)
+fn drained_proxmox_nodes<'a>(fleet: &Fleet<'a>, scope: &DrainScope) -> impl Iterator<Item = &'a CollectedHost> {
+    scope.drained.iter().filter_map(|at| {
+        let collected = fleet.collected()?.collected.get(scope.name(at))?;
+        (scope.hosts[at].proxmox.is_some() || collected.is_of_proxmox).then_some(collected)
     })
 }
 
 fn proxmox_rules(message: String) -> Finding {
-    let remedy = "look at `pct list`, `ha-manager config` and `pvesr status`, and \
-                  add --assume cluster if none is in the way";
+    let remedy = "run `hostcap collect` on the nodes; or look at `pct list`, `ha-manager config` and \
+                  `pvesr status`, and add --assume cluster if none is in the way";
     Finding::new(Topic::Evidence, message, remedy)
 }
 

@@ -7,8 +7,10 @@ use indexmap::IndexSet;
 use typed_index_collections::{TiVec, ti_vec};
 
 use super::{Occupancy, PodState, Position, Resident};
-use crate::host::{Host, Hugepages};
+use crate::host::{Host, Hugepages, MappingKind};
 use crate::judge::rules::capacity::{capacity, numa_hugepages, topic_of};
+use crate::judge::rules::copies::{DiskSpace, copies_of};
+use crate::judge::rules::devices::mapping;
 use crate::judge::{ByHost, ByVm, ColumnId, HostId, VmId};
 use crate::k8s::{Pod, Quantity};
 use crate::text::some_of;
@@ -48,11 +50,14 @@ enum Column {
     /// Memory and all hugepage pools together, for a platform that grows a pool as it needs to.
     MemoryAndPools,
     Device(Device),
+    /// The space for copied disks. Folders that share a file system on some host count as one.
+    Disks(Vec<DiskSpace>),
 }
 
 /// Amounts by column. Those of zero are left out.
 type Amounts = Vec<(ColumnId, i128)>;
 
+#[derive(Clone)]
 struct Load<'l> {
     demands: &'l Demands,
     /// What must be free on a target.
@@ -90,11 +95,14 @@ impl<'l> Room<'l> {
     ) -> Self {
         let residents = &occupancy.residents;
         let mut numbers = HashMap::default();
-        let mut sizes = Vec::new();
+        let (mut sizes, mut all_copies) = (Vec::new(), Vec::new());
         let number_of = |resident: &Resident<'l>| {
             let (live, next) = (resident.vm.live_demands(), &*resident.vm.demands);
             let of_pod = resident.launcher.map(|pod| &*pod.requests);
+            let copies = resident.host.map(|id| copies_of(&live.attachments, hosts[id.0]));
+            let copies = copies.unwrap_or_default();
             let key = (
+                copies.clone(),
                 &live.requests,
                 &live.equipment.devices,
                 &next.requests,
@@ -104,6 +112,7 @@ impl<'l> Room<'l> {
             let kind = (live.guest.platform, live.can_migrate(), is_scheduled);
             *numbers.entry((key, kind)).or_insert_with(|| {
                 sizes.push((live, next, of_pod));
+                all_copies.push(copies);
                 sizes.len() - 1
             })
         };
@@ -115,6 +124,7 @@ impl<'l> Room<'l> {
         let columns: BTreeSet<_> = movers
             .flat_map(|(live, _, of_pod)| Column::all_of(live, &with_pod(live, *of_pod)))
             .chain([Column::Resource(Resource::Memory)])
+            .chain(Column::of_disks(all_copies.iter().flatten().map(|(space, _)| space), hosts))
             .collect();
         let columns: TiVec<ColumnId, _> = columns.into_iter().collect();
         let load = |&(live, next, of_pod): &(&'l Demands, &Demands, Option<&Resources>)| {
@@ -140,18 +150,19 @@ impl<'l> Room<'l> {
                 restarted: amounts(&with_pod(next, Some(&on_target)), Share::Possible),
             }
         };
-        let loads = Vec::from_iter(sizes.iter().map(load));
-        let mut size_classes = IndexSet::new();
-        let class_of = |load: &Load| {
-            let rounded = load
-                .needs
-                .iter()
-                .map(|&(column, amount)| (column, rounded_down(amount)));
-            size_classes.insert_full(Amounts::from_iter(rounded)).0
-        };
+        let mut loads = Vec::from_iter(sizes.iter().map(load));
+        for (load, copies) in loads.iter_mut().zip(&all_copies).filter(|(_, it)| !it.is_empty()) {
+            let taken = columns.iter_enumerated().map(|(at, column)| (at, column.taken_by(copies)));
+            // Nothing shows how much of its size a disk takes where it was found.
+            for amount in taken.filter(|(_, bytes)| *bytes > 0) {
+                for amounts in [&mut load.needs, &mut load.migrated, &mut load.restarted] {
+                    amounts.push(amount);
+                }
+            }
+        }
         let mut room = Self {
-            class_of_load: loads.iter().map(class_of).collect(),
-            size_classes,
+            class_of_load: Vec::new(),
+            size_classes: IndexSet::new(),
             loads,
             load_of_vm,
             cells: ti_vec![ti_vec![Cell::default(); columns.len()]; hosts.len()],
@@ -163,7 +174,41 @@ impl<'l> Room<'l> {
             .map(|&(pod, host)| (pods[pod], host));
         room.count_what_runs(residents, &Vec::from_iter(other_pods));
         room.add_capacity(pods, hosts, memory_percent, gaps);
+        room.classify_sizes();
         room
+    }
+
+    /// Gives a size class to each load that has none yet.
+    fn classify_sizes(&mut self) {
+        for load in &self.loads[self.class_of_load.len()..] {
+            let rounded = load.needs.iter().map(|&(column, amount)| (column, rounded_down(amount)));
+            (self.class_of_load).push(self.size_classes.insert_full(rounded.collect()).0);
+        }
+    }
+
+    /// Makes a VM need room for others too, which go wherever it goes.
+    pub(crate) fn join(&mut self, vm: VmId, others: &[VmId]) {
+        let mut load = self.loads[self.load_of_vm[vm]].clone();
+        for &(column, amount) in others.iter().flat_map(|other| self.needs(*other)) {
+            match load.needs.iter_mut().find(|(known, _)| *known == column) {
+                Some((_, sum)) => *sum += amount,
+                None => load.needs.push((column, amount)),
+            }
+        }
+        self.load_of_vm[vm] = self.loads.len();
+        self.loads.push(load);
+        self.classify_sizes();
+    }
+
+    /// With a sign of 1 a VM moves on from a position, and libvirt leaves the copies of its disks
+    /// there; -1 undoes that.
+    pub(crate) fn count_stale_copies(&mut self, vm: VmId, left: Position, sign: i32) {
+        let load = &self.loads[self.load_of_vm[vm]];
+        for &(column, amount) in load.in_state(left.state) {
+            if matches!(self.columns[column], Column::Disks(_)) && load.demands.guest.platform.uses_libvirt {
+                self.cells[left.host][column].free -= i128::from(sign) * amount;
+            }
+        }
     }
 
     /// Leaves in `free` the negative of what is held, and in `gain_on_return` the pages that VMs
@@ -212,8 +257,8 @@ impl<'l> Room<'l> {
                 cell.free = measured.map_or(left - uncertain, |free| free.min(left));
                 cell.gain_on_return = uncertain.min(left - cell.free);
                 cell.size = size.or(measured).unwrap_or(UNLIMITED);
-                // The measurement leaves out caches that shrink on demand, such as ZFS's.
-                if column.is_memory() {
+                // A host may free more than was measured, and a copy may take less than its size.
+                if column.is_memory() || matches!(column, Column::Disks(_)) {
                     cell.uncounted = left - cell.free;
                 }
                 if !grown_sizes.is_empty() {
@@ -423,6 +468,11 @@ impl<'l> Room<'l> {
             Column::Device(Device::Mediated(Some(name))) => {
                 (Topic::Devices, format!("a mediated device of type {name}"))
             }
+            Column::Device(Device::Mapped { name, .. }) => (Topic::Devices, format!("a device of mapping {name}")),
+            Column::Disks(spaces) => {
+                let (size, spaces) = (Quantity::from_bytes(amount), some_of(spaces.iter().map(DiskSpace::name), 3));
+                (Topic::Storage, format!("{size} of copied disks on {spaces}"))
+            }
             Column::Device(_) => (Topic::Devices, "a second user of its PCI device".to_owned()),
         };
         if purpose == Purpose::Move {
@@ -495,13 +545,31 @@ impl Column {
         let resources = resources.filter(|resource| !(grows_pools && is_hugepages(resource)));
         let devices = demands.equipment.devices.keys();
         let devices = devices
-            .filter(|device| matches!(device, Device::Pci { .. } | Device::Mediated(Some(_))));
+            .filter(|device| matches!(device, Device::Pci { .. } | Device::Mediated(Some(_)) | Device::Mapped { kind: MappingKind::Pci, .. }));
         resources
             .cloned()
             .map(Self::Resource)
             .chain(devices.cloned().map(Self::Device))
             .chain(grows_pools.then_some(Self::MemoryAndPools))
             .collect()
+    }
+
+    fn of_disks<'s>(spaces: impl Iterator<Item = &'s DiskSpace>, hosts: &[&Host]) -> Vec<Self> {
+        let mut columns = Vec::<Vec<DiskSpace>>::new();
+        for space in BTreeSet::from_iter(spaces) {
+            let is_one = |other| hosts.iter().any(|host| space.is_one_with(other, host));
+            match columns.iter().position(|known| known.iter().any(is_one)) {
+                Some(at) => columns[at].push(space.clone()),
+                None => columns.push(vec![space.clone()]),
+            }
+        }
+        columns.into_iter().map(Self::Disks).collect()
+    }
+
+    fn taken_by(&self, copies: &[(DiskSpace, Option<u64>)]) -> i128 {
+        let is_here = |space| matches!(self, Self::Disks(spaces) if spaces.contains(space));
+        let here = copies.iter().filter(|(space, _)| is_here(space));
+        here.filter_map(|(_, bytes)| bytes.map(i128::from)).sum()
     }
 
     /// How much of this column a VM, or without `demands` another pod, takes.
@@ -514,6 +582,7 @@ impl Column {
             Self::Device(device) => demands
                 .and_then(|it| it.equipment.devices.get(device))
                 .map_or(0, |units| i128::from(*units)),
+            Self::Disks(_) => 0,
             Self::MemoryAndPools => sum(requests, |it| matches!(it, Memory | Hugepages(_))),
             Self::Resource(Hugepages(size)) => sum(
                 requests,
@@ -547,14 +616,19 @@ impl Column {
             Self::Resource(resource) => capacity(host, resource),
             Self::MemoryAndPools => host.memory_bytes,
             Self::Device(Device::Pci { .. }) => Some(1),
-            Self::Device(_) => None,
+            // A mediated device is divided, and its own column counts the parts.
+            Self::Device(Device::Mapped { kind, name }) => (mapping(host, *kind, name).flatten())
+                .filter(|it| !it.mediated)
+                .map(|it| it.paths.len() as u64),
+            Self::Device(_) | Self::Disks(_) => None,
         };
         bytes.map(i128::from)
     }
 
     /// What was free when the host was read. A scheduler goes by requests alone.
     fn measured_free(&self, host: &Host) -> Option<i128> {
-        let memory = host.available_memory_bytes.map(i128::from);
+        let cache = i128::from(host.zfs_cache_bytes.unwrap_or(0));
+        let memory = host.available_memory_bytes.map(|bytes| i128::from(bytes) + cache);
         let pools = |size: Option<u64>| {
             let pools = host.hugepages.iter();
             let pools = pools.filter(move |pool| size.is_none_or(|size| size == pool.size_bytes));
@@ -567,6 +641,7 @@ impl Column {
             }
             _ if host.node.is_some() => None,
             Self::Resource(Resource::Memory) => memory,
+            Self::Disks(spaces) => spaces.iter().filter_map(|it| it.free_on(host)).min().map(i128::from),
             Self::Resource(Resource::Hugepages(size)) => {
                 pools(*size).try_fold(0, |most, free| Some(free?.max(most)))
             }
@@ -624,7 +699,7 @@ impl Column {
         match self {
             Self::Resource(resource) => *resource == Resource::Memory || is_hugepages(resource),
             Self::MemoryAndPools | Self::Device(Device::Mediated(_)) => true,
-            Self::Device(_) => false,
+            Self::Device(_) | Self::Disks(_) => false,
         }
     }
 

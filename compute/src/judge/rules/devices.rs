@@ -1,33 +1,26 @@
-//! Whether a host has the devices, storages, CPUs and NUMA nodes that a definition names.
+//! Whether a host has the devices, CPUs and NUMA nodes that a definition names.
 
 use std::fmt;
 
-use crate::fleet::Assumed;
-use crate::host::{Fact, Host, MappingKind, ProxmoxStorage, ResourceMapping};
-use crate::vm::{BoundTo, Device, Equipment, Finding, Platform, Topic, Unshown, Verdict};
+use crate::host::{Fact, Host, MappingKind, ResourceMapping};
+use crate::vm::{BoundTo, Device, Equipment, Finding, Platform, Topic, Verdict};
 
 pub(in crate::judge) struct EquipmentCheck<'c> {
     pub(in crate::judge) equipment: &'c Equipment,
     pub(in crate::judge) platform: &'c Platform,
-    pub(in crate::judge) assumed: &'c [Assumed],
 }
 
 /// All that an [`EquipmentCheck`] reads of a host.
 pub(in crate::judge) fn equipment_of(host: &Host) -> impl Eq + std::hash::Hash {
-    let proxmox = host.proxmox.as_ref().map(|it| (&it.mappings, &it.storages));
+    let proxmox = host.proxmox.as_ref().map(|it| &it.mappings);
     let numbers = [BoundTo::Cpu, BoundTo::NumaNode].map(|it| last_number(host, it));
     (&host.devices, &host.nvidia_vgpu_types, proxmox, numbers)
 }
 
 impl EquipmentCheck<'_> {
-    pub(in crate::judge) fn start(&self, host: &Host, verdict: &mut Verdict) {
-        self.check_presence(host, verdict);
-        verdict.merge(&self.unshown_storages(host).on_start(self.assumed));
-    }
-
     /// A running guest may be kept from a host on which it could start.
     pub(in crate::judge) fn arrival(&self, host: &Host, verdict: &mut Verdict) {
-        self.check_presence(host, verdict);
+        self.start(host, verdict);
         for device in self.equipment.devices.keys() {
             if let Device::Mapped {
                 kind: MappingKind::Pci,
@@ -43,50 +36,14 @@ impl EquipmentCheck<'_> {
                 ).binding());
             }
         }
-        let (storages, mut unshown) = (storages(host), self.unshown_storages(host));
-        for volume in &self.equipment.volumes {
-            let name = &volume.storage;
-            let storage = storages.and_then(|all| all.iter().find(|storage| storage.name == *name));
-            let is_local =
-                storage.map_or(storages.is_none() && volume.seems_local, |it| !it.shared);
-            if is_local {
-                verdict.merge(&volume.if_local);
-                unshown.extend(&volume.unshown_if_local);
-            }
-        }
-        verdict.merge(&unshown.on_move(self.assumed));
     }
 
-    fn check_presence(&self, host: &Host, verdict: &mut Verdict) {
+    pub(in crate::judge) fn start(&self, host: &Host, verdict: &mut Verdict) {
         for device in self.equipment.devices.keys() {
             let holds = device.is_on(host);
             verdict.need(Topic::Devices, holds, device, device.remedy(holds));
         }
-        if let Some(storages) = storages(host) {
-            for volume in &self.equipment.volumes {
-                let has_it = storages
-                    .iter()
-                    .any(|it| it.name == volume.storage && it.enabled);
-                let what = format_args!("storage {}", volume.storage);
-                verdict.need(Topic::Storage, Some(has_it), what, volume.remedy_if_missing);
-            }
-        }
         self.check_bindings(host, verdict);
-    }
-
-    /// The VM's storages, if nothing shows which ones the host has.
-    fn unshown_storages(&self, host: &Host) -> Unshown {
-        let mut unshown = Unshown::default();
-        for volume in self
-            .equipment
-            .volumes
-            .iter()
-            .filter(|_| storages(host).is_none())
-        {
-            let look = self.platform.gather_evidence;
-            unshown.add_storage("the host has its storages", &volume.storage, look);
-        }
-        unshown
     }
 
     fn check_bindings(&self, host: &Host, verdict: &mut Verdict) {
@@ -129,12 +86,8 @@ fn last_number(host: &Host, of: BoundTo) -> Option<u32> {
     }
 }
 
-fn storages(host: &Host) -> Option<&[ProxmoxStorage]> {
-    host.proxmox.as_ref()?.storages.as_deref()
-}
-
 /// The outer `None` means that the host's mappings are not known.
-fn mapping<'r>(
+pub(in crate::judge) fn mapping<'r>(
     host: &'r Host,
     kind: MappingKind,
     name: &str,

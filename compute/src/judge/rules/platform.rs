@@ -31,11 +31,18 @@ pub(in crate::judge) fn check_encryption(
     }
 }
 
+/// A container runs its programs on the host's own CPU, which also runs those of its 32-bit kin.
+pub(in crate::judge) fn check_container(demands: &GuestDemands, host: &Host, verdict: &mut Verdict) {
+    let arch = &demands.cpu.arch;
+    let is_other = ![arch, &host.arch].contains(&&Arch::Unknown) && *arch != host.arch;
+    let remedy = "use a node of the container's architecture";
+    verdict.need(Topic::Architecture, Some(!is_other), format_args!("a CPU for {arch}"), remedy);
+}
+
 /// Checks the platform's own conditions on a migration of a guest that runs with `cpu`.
 pub(in crate::judge) fn check_move(
     demands: &GuestDemands,
     cpu: &GuestCpu,
-    [from, to]: [&Host; 2],
     verdict: &mut Verdict,
 ) {
     if let Some((oldest, finding)) = &demands.stack.migrates_from_machine {
@@ -44,20 +51,6 @@ pub(in crate::judge) fn check_move(
             Some(_) => verdict.block(finding.clone().binding()),
             None => verdict.add_unknown(finding.clone()),
         }
-    }
-    let cluster = |host: &Host| {
-        let nodes = &host.proxmox.as_ref()?.cluster_nodes;
-        (!nodes.is_empty()).then(|| nodes.clone())
-    };
-    if demands.platform.components.contains(&Component::Proxmox)
-        && let (Some(ours), Some(theirs)) = (cluster(from), cluster(to))
-        && !ours.iter().any(|node| theirs.contains(node))
-    {
-        verdict.block(Finding::new(
-            Topic::Placement,
-            "the host is in another Proxmox cluster",
-            "use a node of the VM's own cluster, or `qm remote-migrate`",
-        ));
     }
 }
 

@@ -14,6 +14,7 @@ pub(super) const KUBEVIRT: Platform = Platform {
     runs_host_stack: false,
     allocates_hugepages: false,
     limits_vcpus: false,
+    tags_vlans_on_uplinks: false,
     default_machine_type: None,
     gather_evidence: "run `hostcap agent` on the node, or give its `hostcap probe -o json` beside the Nodes",
     cold_start: "restart the VM with `virtctl restart`",

@@ -1,16 +1,28 @@
 //! The devices of a domain that need something of its host, or that keep it from migrating.
 
-use super::xml::{self, Devices, Part, PciAddress, number};
-use crate::vm::{Demands, Device, Finding, Topic};
+use std::net::IpAddr;
 
-pub(super) fn read(devices: &Devices, demands: &mut Demands) -> Result<(), String> {
+use super::xml::{self, Devices, Part, PciAddress, number};
+use crate::vm::{Attachment, Demands, Device, Finding, Topic};
+
+pub(super) fn read(devices: &Devices, is_of_nova: bool, demands: &mut Demands) -> Result<(), String> {
     let of_kind = |device: &&xml::Device, kind| device.kind.as_deref() == Some(kind);
     let interfaces = devices
         .interface
         .iter()
         .filter(|device| of_kind(device, "hostdev"));
-    for device in devices.hostdev.iter().chain(interfaces) {
+    // Nova unplugs an SR-IOV port for the move, and gives a console the target's address.
+    for device in devices.hostdev.iter().chain(interfaces.clone().filter(|_| !is_of_nova)) {
         read_host_device(device, demands)?;
+    }
+    if !is_of_nova {
+        devices.graphics.iter().for_each(|console| read_listeners(console, demands));
+    } else if interfaces.count() > 0 {
+        demands.migration_remarks.warn(Finding::new(
+            Topic::Network,
+            "Nova unplugs its SR-IOV ports for the move, so they are down meanwhile",
+            "bond each with an ordinary port in the guest",
+        ));
     }
     if devices
         .interface
@@ -67,6 +79,18 @@ pub(super) fn read(devices: &Devices, demands: &mut Demands) -> Result<(), Strin
     }
     read_peripherals(devices, demands);
     Ok(())
+}
+
+/// libvirt keeps a console's address in a move, and the target cannot bind one of the source's.
+fn read_listeners(console: &xml::Device, demands: &mut Demands) {
+    let on_network = console.listen.iter().any(|it| it.network.is_some());
+    let mut addresses = (console.listen.iter().map(|it| &it.address)).chain([&console.listen_address]).flatten();
+    let is_on_any_host = |address: &str| {
+        address == "localhost" || address.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback() || ip.is_unspecified())
+    };
+    if let Some(address) = addresses.find(|it| !on_network && !it.is_empty() && !is_on_any_host(it)) {
+        demands.attachments.add(Attachment::Listener(address.clone()));
+    }
 }
 
 fn read_host_device(device: &xml::Device, demands: &mut Demands) -> Result<(), String> {

@@ -4,8 +4,9 @@ mod devices;
 mod document;
 pub(crate) mod export;
 mod memory;
+pub(super) mod neighbours;
 pub(crate) mod nova_export;
-pub(super) mod owner;
+mod owner;
 mod rules;
 mod sources;
 mod vcpus;
@@ -22,7 +23,8 @@ use super::qemu_arguments::QemuArguments;
 use crate::baseline::GuestSystem;
 use crate::cpu::{Arch, Component, INVTSC, Release};
 use crate::text::xml::{AddressWidth, Cpu, Part, TRUNCATED, Value as _, first_part};
-use crate::vm::{Clock, Demands, Encryption, FeaturePolicy, Finding, Kind, Manager, Topic, Vm};
+use crate::fleet::Assumed;
+use crate::vm::{NovaRules, Resource, Resources, Clock, Demands, Encryption, FeaturePolicy, Finding, Kind, Manager, Topic, Vm};
 
 const MODES: [(&str, Mode); 4] = [
     ("custom", Mode::Custom),
@@ -49,7 +51,8 @@ const POLICIES: [(&str, FeaturePolicy); 5] = [
 ];
 
 /// Reads one `<domain>` or several in a row. A bare `<cpu>` stands for a domain with that CPU.
-pub(crate) fn read(text: &str) -> Result<Vec<Vm>, Problem> {
+/// `host_runs_nova` makes a weaker sign enough to take a domain for Nova's.
+pub(crate) fn read(text: &str, host_runs_nova: bool) -> Result<Vec<Vm>, Problem> {
     let mut vms = Vec::new();
     let mut rest = text.trim_start();
     while !rest.is_empty() {
@@ -62,7 +65,7 @@ pub(crate) fn read(text: &str) -> Result<Vec<Vm>, Problem> {
                 let found = document::domain(xml).map_err(|(at, cause)| {
                     Problem::at_byte(text, text.len() - rest.len() + at, cause)
                 })?;
-                vms.push(vm_of(&found, owner::of(xml, false)).map_err(problem)?);
+                vms.push(vm_of(&found, owner::of(xml, host_runs_nova)).map_err(problem)?);
                 length
             }
         };
@@ -72,6 +75,15 @@ pub(crate) fn read(text: &str) -> Result<Vec<Vm>, Problem> {
         return Err(Problem::at_line(1, "expected a <domain> element"));
     }
     Ok(vms)
+}
+
+/// For a domain whose XML was given by hand. One without a UUID has not been defined yet.
+pub(crate) fn note_unseen_snapshots(vm: &mut Vm) {
+    let what = "whether it has snapshots, which its XML does not show and which stop a move";
+    let gap = Finding::new(Topic::Storage, what, "see `virsh snapshot-list`, or use `hostcap collect`");
+    if vm.uuid.is_some() {
+        vm.demands_mut().migration_remarks.add_not_checked(gap);
+    }
 }
 
 fn vm_of(found: &Found, manager: Option<Manager>) -> Result<Vm, String> {
@@ -105,12 +117,17 @@ fn vm_of(found: &Found, manager: Option<Manager>) -> Result<Vm, String> {
         .iter()
         .for_each(|hyperv| read_hyperv(hyperv, &mut demands));
     memory::read(domain, &mut demands)?;
-    devices::read(&domain.devices, &mut demands)?;
-    sources::read(domain, &mut demands.unshown);
+    let is_of_nova = matches!(manager, Some(Manager::Nova { .. }));
+    devices::read(&domain.devices, is_of_nova, &mut demands)?;
+    sources::read(domain, is_of_nova, &mut demands);
+    if is_of_nova {
+        leave_to_nova(&mut demands);
+    }
     if let Some(security) = &domain.launch_security {
         read_encryption(security, &mut demands)?;
     }
-    read_metadata(domain, manager.as_ref(), &mut demands);
+    let mut systems = domain.metadata.libosinfo.iter().flat_map(|info| &info.os);
+    demands.guest.guest_system = systems.find_map(|os| GuestSystem::named(os.id.as_deref()?));
     read_command_line(domain, &mut demands);
     let is_unmigratable =
         domain.cpu.migratable.as_deref() == Some("off") && demands.guest.cpu.passthrough;
@@ -123,6 +140,7 @@ fn vm_of(found: &Found, manager: Option<Manager>) -> Result<Vm, String> {
         .extend(may_have_invtsc.then_some(INVTSC));
     demands.pin_unless_tsc_is_fixed(may_have_invtsc);
     let mut vm = Vm::new(name, Kind::LibvirtDomain, demands);
+    vm.uuid = domain.uuid.as_ref().map(|uuid| uuid.trim().to_ascii_lowercase());
     (vm.id, vm.manager) = (Some(name.to_owned()), manager);
     Ok(vm)
 }
@@ -278,18 +296,26 @@ fn read_encryption(security: &LaunchSecurity, demands: &mut Demands) -> Result<(
     Ok(())
 }
 
-fn read_metadata(domain: &Domain, manager: Option<&Manager>, demands: &mut Demands) {
-    let systems = domain.metadata.libosinfo.iter().flat_map(|info| &info.os);
-    demands.guest.guest_system = systems
-        .filter_map(|os| GuestSystem::named(os.id.as_deref()?))
-        .next();
-    if let Some(Manager::Nova { .. }) = manager {
-        demands.migration_remarks.warn(Finding::new(
-            Topic::Definition,
-            "Nova manages it, so it overwrites any edit of the XML and must make the move itself",
-            "change the CPU in nova.conf, and move it with `openstack server migrate --live-migration`",
+/// Nova picks new CPUs and NUMA nodes on the target, and makes checks of its own.
+fn leave_to_nova(demands: &mut Demands) {
+    let compares_source_cpu = demands.guest.host_cpu.is_some();
+    demands.guest.stack.nova = Some(NovaRules { compares_source_cpu, ..NovaRules::default() });
+    demands.migration_remarks.warn(Finding::new(
+        Topic::Definition,
+        "Nova manages it, so it overwrites any edit of the XML and must make the move itself",
+        "change the CPU in nova.conf, and move it with `openstack server migrate --live-migration`",
+    ));
+    if !std::mem::take(&mut demands.equipment.bindings).is_empty() {
+        demands.unshown.push(Assumed::Cluster, Finding::new(
+            Topic::Capacity,
+            "nothing shows that other hosts have free CPUs and NUMA nodes to which Nova can pin it",
+            "see `openstack resource provider usage show` for them; or vouch for it with --assume cluster",
         ));
     }
+    let mut requests = Resources::default();
+    let unbound = demands.requests.iter().filter(|(it, _)| !matches!(it, Resource::NumaHugepages { .. }));
+    unbound.for_each(|(resource, amount)| requests.add(resource.clone(), amount));
+    demands.requests = requests;
 }
 
 fn read_command_line(domain: &Domain, demands: &mut Demands) {

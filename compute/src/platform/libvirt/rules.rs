@@ -13,6 +13,7 @@ pub(crate) const LIBVIRT: Platform = Platform {
     runs_host_stack: true,
     allocates_hugepages: false,
     limits_vcpus: false,
+    tags_vlans_on_uplinks: false,
     default_machine_type: Some("pc"),
     gather_evidence: Platform::QEMU.gather_evidence,
     cold_start: "run `virsh shutdown` and then `virsh start`",

@@ -1,121 +1,167 @@
-//! The files, block devices and networks of its host that a domain names.
+//! The files, block devices, networks and named objects of its host that a domain uses.
 
-use super::xml::{Domain, Part};
-use crate::vm::Unshown;
+use super::xml::{Device, Domain, Part};
+use crate::host::Facility;
+use crate::vm::{Attachment, Attachments, Demands, FileRole, HostFile, Mtu, Nic, Unshown};
 
-pub(super) fn read(domain: &Domain, unshown: &mut Unshown) {
-    for disk in &domain.devices.disk {
-        let name = disk.target.iter().find_map(|target| target.dev.as_deref());
+struct Sources<'d> {
+    attachments: &'d mut Attachments,
+    unshown: &'d mut Unshown,
+    /// Nova makes the disks, the ports and the keys on the target.
+    is_of_nova: bool,
+}
+
+pub(super) fn read(domain: &Domain, is_of_nova: bool, demands: &mut Demands) {
+    let (attachments, unshown) = (&mut demands.attachments, &mut demands.unshown);
+    let mut sources = Sources { attachments, unshown, is_of_nova };
+    domain.devices.disk.iter().for_each(|disk| sources.add_disk(disk));
+    domain.devices.interface.iter().for_each(|nic| sources.add_interface(nic));
+    sources.add_host_files(domain);
+    sources.add_models(domain);
+}
+
+fn stated(text: &Option<String>) -> Option<&str> {
+    text.as_deref().map(str::trim).filter(|it| !it.is_empty())
+}
+
+impl Sources<'_> {
+    fn add_disk(&mut self, disk: &Device) {
+        let name = disk.target.iter().find_map(|target| target.dev.clone());
+        let is_medium = matches!(disk.device.as_deref(), Some("cdrom" | "floppy"));
+        let top = match name {
+            _ if is_medium || !disk.readonly.is_empty() => FileRole::Image,
+            Some(name) if disk.shareable.is_empty() => FileRole::Disk(name),
+            _ => FileRole::Same,
+        };
         // The target opens every image of the backing chain too.
-        for image in std::iter::successors(Some(disk), |image| image.backing.first()) {
+        let images = std::iter::successors(Some(disk), |image| image.backing.first());
+        for (image, role) in images.zip([top].into_iter().chain(std::iter::repeat(FileRole::Same))) {
             for source in &image.source {
-                read_source(source, unshown);
-                // A network disk is the same from any host, but each host keeps its own secrets.
-                let keys = [
-                    &image.auth,
-                    &image.encryption,
-                    &source.auth,
-                    &source.encryption,
-                ];
-                if keys.iter().any(|key| !key.is_empty()) {
-                    add_secret(name.unwrap_or("a disk"), unshown);
-                }
+                self.add_source(source, role.clone());
+                self.add_secrets(&source.auth, &source.encryption);
+            }
+            self.add_secrets(&image.auth, &image.encryption);
+        }
+    }
+
+    fn add_source(&mut self, source: &Part, role: FileRole) {
+        let role = if self.is_of_nova { FileRole::ManagedDisk } else { role };
+        if let Some(path) = stated(&source.file) {
+            // libvirt drops such a medium where the target lacks it.
+            let is_optional = role == FileRole::Image && source.startup_policy.as_deref().is_some_and(|it| it != "mandatory");
+            if !is_optional {
+                self.attachments.add_file(path, role);
+            }
+        } else if let Some(path) = stated(&source.dir) {
+            self.attachments.add_file(path, FileRole::Same);
+        } else if let Some(path) = stated(&source.dev).filter(|_| self.is_of_nova) {
+            let look = "see with `openstack volume list` that Cinder serves it, and to the other hosts too";
+            self.unshown.add_storage("Nova can attach its block devices elsewhere", path, look);
+        } else if let Some(path) = stated(&source.dev) {
+            self.attachments.add_file(path, FileRole::BlockDevice);
+        } else if let (Some(_), Some(path)) = (&source.pool, source.volume.clone()) {
+            self.attachments.files.push(HostFile { pool: source.pool.clone(), path, role });
+        }
+        let is_local = |name: &&String| ["localhost", "127.0.0.1", "::1"].contains(&name.as_str());
+        for server in &source.host {
+            if let Some(socket) = server.socket.as_ref().or(server.name.as_ref().filter(is_local)) {
+                let look = "see that the same disk is served there on each host";
+                self.unshown.add_storage("other hosts have the local servers of its disks", socket, look);
+            }
+        }
+        for file in source.config.iter().filter_map(|it| stated(&it.file)) {
+            self.attachments.add_file(file, FileRole::Image);
+        }
+    }
+
+    /// A network disk is the same from any host, but each host keeps its own secrets.
+    fn add_secrets(&mut self, logins: &[Part], keys: &[Part]) {
+        let keys = keys.iter().filter(|_| !self.is_of_nova);
+        for holder in logins.iter().chain(keys) {
+            let names = holder.secret.iter().filter_map(|it| stated(&it.uuid).or(stated(&it.usage)));
+            for name in names.chain(stated(&holder.secret_uuid)) {
+                self.attachments.add_facility(Facility::Secret, name);
             }
         }
     }
-    let mut tpms = domain.devices.tpm.iter().flat_map(|tpm| &tpm.backend);
-    if tpms.any(|backend| !backend.encryption.is_empty()) {
-        add_secret("its TPM", unshown);
-    }
-    let shares = domain
-        .devices
-        .filesystem
-        .iter()
-        .flat_map(|share| &share.source);
-    let folders = shares.filter_map(|source| source.dir.as_ref());
-    for path in folders.chain(&domain.os.kernel).chain(&domain.os.initrd) {
-        add_file(path.trim(), unshown);
-    }
-    for source in domain.devices.interface.iter().flat_map(|it| &it.source) {
-        // A running domain names its network, and also the bridge that this host gave it.
-        if let Some(network) = &source.network {
-            let look = "compare `virsh net-list` on the hosts";
-            unshown.add_network("other hosts have its libvirt networks", network, look);
-        } else if let Some(link) = source.bridge.as_ref().or(source.dev.as_ref()) {
-            let look = "compare `ip link show NAME` on the hosts";
-            unshown.add_network("other hosts have its bridges", link, look);
-        } else if let Some(socket) = &source.path {
-            let look = "compare the ports of the hosts' switches";
-            unshown.add_network("other hosts have its vhost-user sockets", socket, look);
+
+    fn add_interface(&mut self, interface: &Device) {
+        let kind = interface.kind.as_deref().unwrap_or_default();
+        if self.is_of_nova {
+            let look = "see with `openstack network agent list` that each host serves those networks";
+            return self.unshown.add_network("Neutron can bind its ports on other hosts", kind, look);
         }
-    }
-    for interface in &domain.devices.interface {
-        let targets = interface.target.iter();
-        let unmanaged = targets.filter(|target| target.managed.as_deref() == Some("no"));
+        for source in &interface.source {
+            // A running domain names its network, and also the bridge that this host gave it.
+            if let Some(network) = stated(&source.network) {
+                self.attachments.add_facility(Facility::Network, network);
+            } else if let Some(link) = stated(&source.bridge).or(stated(&source.dev)) {
+                let size = interface.mtu.iter().find_map(|it| stated(&it.size)?.parse().ok());
+                let vlans = interface.vlan.iter().flat_map(|it| &it.tag);
+                self.attachments.add(Attachment::Nic(Nic {
+                    link: link.to_owned(),
+                    is_direct: source.bridge.is_none(),
+                    mtu: size.map_or(Mtu::OfSource, Mtu::Told),
+                    vlan: vlans.clone().find_map(|it| stated(&it.id)?.parse().ok()),
+                    is_trunk: vlans.count() > 1,
+                    ..Nic::default()
+                }));
+            } else if let Some(socket) = &source.path {
+                let look = "compare the ports of the hosts' switches";
+                self.unshown.add_network("other hosts have its vhost-user sockets", socket, look);
+            }
+        }
+        for filter in interface.filterref.iter().filter_map(|it| stated(&it.filter)) {
+            self.attachments.add_facility(Facility::NetworkFilter, filter);
+        }
+        let unmanaged = interface.target.iter().filter(|it| it.managed.as_deref() == Some("no"));
         for tap in unmanaged.filter_map(|target| target.dev.as_ref()) {
             let look = "compare `ip link show NAME` on the hosts";
-            unshown.add_network("other hosts have its tap devices", tap, look);
+            self.unshown.add_network("other hosts have its tap devices", tap, look);
         }
-        let scripts = interface.script.iter().filter_map(|it| it.path.as_ref());
-        for script in scripts.filter(|path| !path.is_empty()) {
+        for script in interface.script.iter().filter_map(|it| stated(&it.path)) {
             let look = "compare that file on the hosts";
-            unshown.add_network("other hosts have its network scripts", script, look);
+            self.unshown.add_network("other hosts have its network scripts", script, look);
         }
     }
-}
 
-fn read_source(source: &Part, unshown: &mut Unshown) {
-    let (doubt, stated) = ("other hosts reach its block devices", |path: &&String| {
-        !path.is_empty()
-    });
-    if let Some(path) = source.file.as_ref().or(source.dir.as_ref()).filter(stated) {
-        add_file(path, unshown);
-    } else if let Some(path) = source.dev.as_ref().filter(stated) {
-        // libvirt does not compare these, and the guest would resume on any disk of that path.
-        unshown.add_storage(
-            doubt,
-            path,
-            "compare `lsblk -so NAME,WWN PATH` on the hosts",
-        );
-    } else if let (Some(pool), Some(volume)) = (&source.pool, &source.volume) {
-        let look = "compare `virsh pool-dumpxml POOL` on the hosts";
-        unshown.add_storage(
-            "other hosts share its volumes",
-            &format!("{pool}/{volume}"),
-            look,
-        );
+    fn add_host_files(&mut self, Domain { os, devices, .. }: &Domain) {
+        let shares = devices.filesystem.iter().flat_map(|share| &share.source);
+        let template = os.nvram.as_ref().map(|it| &it.template);
+        let firmware = os.loader.as_ref().map(|it| &it.path).into_iter().chain(template);
+        let image = if self.is_of_nova { FileRole::ManagedDisk } else { FileRole::Image };
+        let files = (shares.map(|it| (&it.dir, FileRole::Same)))
+            .chain([&os.kernel, &os.initrd].map(|it| (it, image.clone())))
+            .chain(firmware.map(|it| (it, FileRole::Program(Facility::Firmware))))
+            .chain([(&devices.emulator, FileRole::Program(Facility::Emulator))]);
+        for (path, role) in files {
+            stated(path).inspect(|path| self.attachments.add_file(path, role));
+        }
     }
-    let sockets = source.host.iter().filter_map(|server| {
-        let is_local = |name: &&String| ["localhost", "127.0.0.1", "::1"].contains(&name.as_str());
-        server
-            .socket
-            .as_ref()
-            .or(server.name.as_ref().filter(is_local))
-    });
-    for socket in sockets {
-        let look = "see that the same disk is served there on each host";
-        unshown.add_storage(
-            "other hosts have the local servers of its disks",
-            socket,
-            look,
-        );
-    }
-    for file in source.config.iter().filter_map(|it| it.file.as_ref()) {
-        let look = "compare that file on the hosts";
-        unshown.add_storage(
-            "other hosts have the settings of its network disks",
-            file,
-            look,
-        );
-    }
-}
 
-fn add_secret(user: &str, unshown: &mut Unshown) {
-    let look = "compare `virsh secret-list` on the hosts";
-    unshown.add_storage("other hosts have the secrets of its devices", user, look);
-}
-
-fn add_file(path: &str, unshown: &mut Unshown) {
-    let look = "see with `findmnt -T PATH` that the hosts mount one shared file system there";
-    unshown.add_storage("other hosts share its files", path, look);
+    fn add_models(&mut self, domain: &Domain) {
+        let devices = &domain.devices;
+        let tpms = || devices.tpm.iter().flat_map(|tpm| &tpm.backend);
+        tpms().for_each(|backend| self.add_secrets(&[], &backend.encryption));
+        let videos = devices.video.iter().flat_map(|video| &video.model);
+        // libvirt lists only some of the types of channel.
+        let channels = devices.channel.iter().map(|it| &it.kind).filter(|it| it.as_deref() == Some("spicevmc"));
+        // Every host has the driver `dac`, or runs its guests as one user and needs none.
+        let drivers = domain.seclabel.iter().map(|it| &it.model);
+        let drivers = drivers.filter(|it| !matches!(it.as_deref(), Some("dac" | "none")));
+        let models = (devices.graphics.iter().map(|it| (Facility::Graphics, &it.kind)))
+            .chain(videos.map(|it| (Facility::Video, &it.kind)))
+            .chain(channels.map(|it| (Facility::Channel, it)))
+            .chain(tpms().map(|it| (Facility::TpmBackend, &it.kind)))
+            .chain(drivers.map(|it| (Facility::SecurityModel, it)));
+        for (kind, name) in models {
+            if let Some(name) = stated(name).filter(|name| *name != "none") {
+                self.attachments.add_facility(kind, name);
+            }
+        }
+        let listeners = devices.graphics.iter().flat_map(|it| &it.listen);
+        for network in listeners.filter_map(|it| stated(&it.network)) {
+            self.attachments.add_facility(Facility::Network, network);
+        }
+    }
 }

@@ -11,6 +11,8 @@ pub(super) struct Domain {
     #[serde(rename = "@type")]
     pub(super) hypervisor: Option<String>,
     pub(super) name: String,
+    pub(super) uuid: Option<String>,
+    pub(super) seclabel: Vec<Part>,
     pub(super) metadata: Metadata,
     pub(super) memory: Option<Memory>,
     pub(super) memory_backing: MemoryBacking,
@@ -40,7 +42,8 @@ elements! {
     pub(super) Pin { cpuset: "@cpuset" }
     pub(super) NumaTune { ; memory: Option<NodeBinding>, memnode: Vec<NodeBinding> }
     pub(super) NodeBinding { cell: "@cellid", mode: "@mode", nodeset: "@nodeset" }
-    pub(super) Os { ; r#type: OsType, kernel: Option<String>, initrd: Option<String> }
+    pub(super) Os { ; r#type: OsType, kernel: Option<String>, initrd: Option<String>, loader: Option<Firmware>, nvram: Option<Firmware> }
+    pub(super) Firmware { path: "$text", template: "@template" }
     pub(super) OsType { arch: "@arch", machine: "@machine" }
     pub(super) Features { ; hyperv: Option<Hyperv> }
     pub(super) Hyperv {
@@ -53,25 +56,30 @@ elements! {
     pub(super) Timers { ; timer: Vec<Timer> }
     pub(super) Timer { name: "@name", present: "@present", frequency: "@frequency" }
     pub(super) Devices {
-        ; hostdev: Vec<Device>, interface: Vec<Device>, disk: Vec<Device>, filesystem: Vec<Device>,
+        emulator: "emulator"; channel: Vec<Device>, hostdev: Vec<Device>, interface: Vec<Device>, disk: Vec<Device>, filesystem: Vec<Device>,
         shmem: Vec<Device>, input: Vec<Device>, tpm: Vec<Device>, memory: Vec<Device>, serial: Vec<Device>,
         parallel: Vec<Device>, smartcard: Vec<Device>, video: Vec<Device>, graphics: Vec<Device>,
         crypto: Vec<Device>, iommu: Vec<Device>
     }
     pub(super) Device {
-        kind: "@type", name: "@name", mode: "@mode", managed: "@managed", role: "@role", model_name: "@model";
+        kind: "@type", name: "@name", mode: "@mode", managed: "@managed", role: "@role", model_name: "@model",
+        device: "@device", listen_address: "@listen";
         source: Vec<Part>, target: Vec<Part>, driver: Vec<Part>, backend: Vec<Part>, model: Vec<Part>,
-        teaming: Vec<Part>, gl: Vec<Part>, transient: Vec<IgnoredAny>, auth: Vec<IgnoredAny>,
-        encryption: Vec<IgnoredAny>, mirror: Vec<IgnoredAny>, script: Vec<Part>,
+        teaming: Vec<Part>, gl: Vec<Part>, transient: Vec<IgnoredAny>, auth: Vec<Part>,
+        readonly: Vec<IgnoredAny>, shareable: Vec<IgnoredAny>, listen: Vec<Listen>, mtu: Vec<Part>, vlan: Vec<Part>,
+        filterref: Vec<Part>, encryption: Vec<Part>, mirror: Vec<IgnoredAny>, script: Vec<Part>,
         backing as "backingStore": Vec<Device>
     }
     pub(super) Part {
         kind: "@type", dev: "@dev", bus: "@bus", model: "@model", enable: "@enable", accel3d: "@accel3d",
         eim: "@eim", file: "@file", dir: "@dir", pool: "@pool", volume: "@volume", name: "@name",
-        bridge: "@bridge", network: "@network", path: "@path", socket: "@socket", managed: "@managed";
-        auth: Vec<IgnoredAny>, encryption: Vec<IgnoredAny>, host: Vec<Part>, config: Vec<Part>,
+        bridge: "@bridge", network: "@network", path: "@path", socket: "@socket", managed: "@managed",
+        uuid: "@uuid", usage: "@usage", secret_uuid: "@secret", size: "@size", id: "@id", filter: "@filter",
+        startup_policy: "@startupPolicy";
+        secret: Vec<Part>, tag: Vec<Part>, auth: Vec<Part>, encryption: Vec<Part>, host: Vec<Part>, config: Vec<Part>,
         address: Vec<PciAddress>, acceleration: Vec<Part>
     }
+    pub(super) Listen { address: "@address", network: "@network" }
     pub(super) PciAddress { domain: "@domain", bus: "@bus", slot: "@slot", function: "@function" }
     pub(super) LaunchSecurity { kind: "@type"; policy: Option<String> }
     pub(super) CommandLine { ; arg: Vec<Argument> }

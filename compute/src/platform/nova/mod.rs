@@ -9,7 +9,7 @@ use super::problem::Problem;
 use crate::cpu::catalog::Catalog;
 use crate::cpu::{Arch, Component, Release};
 use crate::text::fault::quoted;
-use crate::vm::{Demands, FeaturePolicy, Finding, Kind, SiliconRule, Topic, Vm};
+use crate::vm::{Demands, FeaturePolicy, Finding, Kind, NovaRules, SiliconRule, Topic, Vm};
 
 /// The last release that compares the configured CPU with the silicon, and not with the hypervisor.
 const COMPARES_SILICON_UNTIL: Release = Release::new(26, 0);
@@ -83,6 +83,22 @@ pub(crate) fn read(name: &str, text: &str) -> Result<Vec<Vm>, Problem> {
     Ok(models.iter().map(|model| vm(Some(model))).collect())
 }
 
+/// Lifts the checks of Nova's instances that the `nova.conf` of every compute node turns off.
+pub(crate) fn lift_checks<'t>(configs: impl Iterator<Item = &'t str>, vms: &mut [Vm]) {
+    let rules = configs.map(|text| Options::parse(text).ok().map(|it| it.rules()));
+    let Some(all) = rules.collect::<Option<Vec<_>>>().filter(|all| !all.is_empty()) else {
+        return;
+    };
+    for vm in vms.iter_mut().filter(|vm| vm.demands.guest.stack.nova.is_some()) {
+        vm.edit_all_demands(|demands| {
+            if let Some(own) = &mut demands.guest.stack.nova {
+                own.compares_source_cpu &= all.iter().any(|it| it.compares_source_cpu);
+                own.may_skip_versions = all.iter().all(|it| it.may_skip_versions);
+            }
+        });
+    }
+}
+
 /// Nova takes a model's name in any case.
 fn spelled_by_libvirt(name: &str) -> &str {
     let mut models = Catalog::builtin().every_model().iter();
@@ -148,8 +164,19 @@ impl Options {
 
     /// Whether nova-compute starts without comparing its models with the host.
     fn skips_comparison(&self) -> bool {
-        let skips = self.get("workarounds", "skip_cpu_compare_at_startup");
-        skips.is_some_and(|(_, it)| ["true", "1", "on", "yes"].contains(&&*it.to_lowercase()))
+        self.has_workaround("skip_cpu_compare_at_startup")
+    }
+
+    fn has_workaround(&self, name: &str) -> bool {
+        let value = self.get("workarounds", name);
+        value.is_some_and(|(_, it)| ["true", "1", "on", "yes"].contains(&&*it.to_lowercase()))
+    }
+
+    fn rules(&self) -> NovaRules {
+        NovaRules {
+            compares_source_cpu: !self.has_workaround("skip_cpu_compare_on_dest"),
+            may_skip_versions: self.has_workaround("skip_hypervisor_version_check_on_lm"),
+        }
     }
 
     fn demands(&self, mode: &str, model: Option<&str>) -> Demands {
@@ -195,6 +222,9 @@ impl Options {
             ..LibvirtCpu::default()
         };
         cpu.apply(&mut demands);
+        let mut rules = self.rules();
+        rules.compares_source_cpu &= model.is_none();
+        demands.guest.stack.nova = Some(rules);
         if let Some(model) = model
             .filter(|_| !self.skips_comparison())
             .and_then(|name| Catalog::builtin().model(name))

@@ -10,9 +10,8 @@ use serde::de::IgnoredAny;
 use super::cpu::CpuOption;
 use super::settings::{MIB, Settings};
 use super::{Cluster, PROXMOX, Unresolved};
-use crate::fleet::Assumed;
 use crate::k8s::{Metadata, null_as_empty};
-use crate::vm::{Demands, Finding, HostPattern, Kind, NodeRule, Resource, Resources, Topic, Vm};
+use crate::vm::{Attachment, Attachments, Demands, Finding, HostPattern, Kind, NodeRule, Resource, Resources, Topic, Vm};
 
 const NODE_PATTERN: &str = "node.qemu-scheduler/regex";
 const DEFAULT_CORES: u32 = 2;
@@ -229,8 +228,9 @@ impl TemplateClone {
             );
         }
         // The clone's disks lie where the machine says, not where the template's do.
-        demands.equipment.volumes.clear();
-        demands.unshown.remove(Assumed::Storage);
+        let nics = demands.attachments.parts.extract_if(.., |it| matches!(it, Attachment::Nic(_)));
+        demands.attachments = Attachments { parts: nics.collect(), ..Attachments::default() };
+        demands.supervision = None;
         if let Some(cores) = spec.num_cores {
             demands.vcpus = Some(cores.saturating_mul(spec.num_sockets.unwrap_or(1)));
         }

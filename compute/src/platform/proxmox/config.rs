@@ -7,8 +7,8 @@ use crate::platform::problem::Problem;
 /// Each setting's value, with the number of its line.
 pub(super) type Section<'t> = BTreeMap<&'t str, (usize, &'t str)>;
 
-/// At least one of these is in the file of any VM.
-const TELLING_KEYS: [&str; 6] = ["boot", "cores", "cpu", "memory", "ostype", "smbios1"];
+/// At least one of these is in the file of any VM or container.
+const TELLING_KEYS: [&str; 7] = ["boot", "cores", "cpu", "memory", "ostype", "rootfs", "smbios1"];
 
 /// One VM's file.
 #[derive(Default)]
@@ -16,7 +16,8 @@ pub(super) struct Config<'t> {
     pub(super) current: Section<'t>,
     /// What the next start applies.
     pub(super) pending: Section<'t>,
-    pub(super) snapshots: Vec<Section<'t>>,
+    /// Each with its name.
+    pub(super) snapshots: Vec<(&'t str, Section<'t>)>,
 }
 
 /// The parts of `a,b=c`; one without a key gets `default_key`.
@@ -74,6 +75,12 @@ impl<'t> Config<'t> {
                 sections.push((Some(title), Section::new()));
                 continue;
             }
+            // A container's file may have LXC's own settings, each any number of times.
+            if let Some(rest) = line.strip_prefix("lxc.") {
+                let key = &line[..line.len() - rest.trim_start_matches(|c| !": =".contains(c)).len()];
+                sections.last_mut().and_then(|(_, it)| it.insert(key, (number, "")));
+                continue;
+            }
             let is_key = |key: &str| {
                 key.starts_with(|c: char| c.is_ascii_lowercase())
                     && key
@@ -103,9 +110,9 @@ impl<'t> Config<'t> {
         for (title, section) in sections {
             match title {
                 None => config.current = section,
-                Some(title) if title.eq_ignore_ascii_case("pending") => config.pending = section,
+                Some(title) if is_pending(title) => config.pending = section,
                 Some(title) if title.starts_with("special:") => {}
-                Some(_) => config.snapshots.push(section),
+                Some(title) => config.snapshots.push((title, section)),
             }
         }
         config.check_is_a_vm()?;
@@ -128,7 +135,7 @@ impl<'t> Config<'t> {
     pub(super) fn sign_of_cut(&self, text: &str) -> Option<String> {
         let (last, _) = self.current.last_key_value()?;
         let is_sorted = self.current.values().is_sorted_by_key(|(line, _)| line);
-        if !is_sorted || !self.pending.is_empty() || !self.snapshots.is_empty() {
+        if !is_sorted || self.is_container() || !self.pending.is_empty() || !self.snapshots.is_empty() {
             return None;
         }
         let boot = self.current.get("boot").map(|(_, value)| *value);
@@ -144,10 +151,11 @@ impl<'t> Config<'t> {
             .then(|| "its file ends within a line".to_owned())
     }
 
+    pub(super) fn is_container(&self) -> bool {
+        self.current.contains_key("rootfs")
+    }
+
     fn check_is_a_vm(&self) -> Result<(), Problem> {
-        if let Some((number, _)) = self.current.get("rootfs") {
-            return Err(Problem::at_line(*number, "this is a container, not a VM"));
-        }
         if !TELLING_KEYS
             .iter()
             .any(|key| self.current.contains_key(key))
@@ -165,8 +173,12 @@ fn can_hold(title: &str, key: &str) -> bool {
     if title.starts_with("special:") {
         !TELLING_KEYS.contains(&key) || key == "ostype"
     } else {
-        !title.eq_ignore_ascii_case("pending") || !["meta", "name"].contains(&key)
+        !is_pending(title) || !["meta", "name"].contains(&key)
     }
+}
+
+fn is_pending(title: &str) -> bool {
+    title.eq_ignore_ascii_case("pending") || title == "pve:pending"
 }
 
 fn joined(line: usize, fault: &str) -> Problem {

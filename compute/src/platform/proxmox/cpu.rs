@@ -4,10 +4,11 @@ use std::ops::RangeInclusive;
 
 use super::config::{is_on, properties};
 use super::models::Models;
-use super::settings::Settings;
+use super::settings::{Settings, set_machine};
 use crate::baseline::GENERIC_MODEL;
+use crate::cpu::catalog::qemu_of_machine;
 use crate::cpu::{Arch, Component, FeatureSet, INVTSC, Release};
-use crate::platform::qemu_arguments::{QemuArguments, machine_type};
+use crate::platform::qemu_arguments::QemuArguments;
 use crate::text::fault::quoted;
 use crate::vm::{Demands, Finding, Topic};
 
@@ -186,7 +187,12 @@ impl Settings {
     /// All that the VM asks of a node. `None` if it needs a custom model that `models` lacks.
     pub(super) fn resolve(&self, models: &Models) -> Option<Demands> {
         let mut demands = self.demands.clone();
+        if demands.guest.is_container {
+            return Some(demands);
+        }
         self.apply_size(&mut demands);
+        self.apply_nics(&mut demands);
+        self.pin_windows_machine(&mut demands);
         self.cpu.refuse_other_flags(&mut demands);
         if self.running_cpu.is_none() {
             self.apply_cpu(models, &mut demands)?;
@@ -198,9 +204,10 @@ impl Settings {
         }
         .read(&self.arguments);
         if let Some(value) = &self.running_cpu {
-            // A migration hands on a custom model's string, and builds any other type's again.
-            let is_handed_on =
-                demands.guest.stack.comparison.is_given_to_qemu || self.cpu.custom_name().is_some();
+            // A migration hands on the string of a custom model or of `nested-virt`, and builds any other again.
+            let is_handed_on = demands.guest.stack.comparison.is_given_to_qemu
+                || self.cpu.custom_name().is_some()
+                || self.cpu.flags.iter().any(|(name, _)| name == "nested-virt");
             let setting = "the CPU that it runs with";
             QemuArguments {
                 setting,
@@ -210,7 +217,7 @@ impl Settings {
             demands.guest.stack.comparison.is_given_to_qemu = is_handed_on;
         }
         if let Some(name) = &self.running_machine {
-            demands.guest.cpu.machine_type = Some(machine_type(name).to_owned());
+            set_machine(name, &mut demands);
         }
         self.apply_clipboard(&mut demands);
         demands.pin_unless_tsc_is_fixed(demands.guest.optional.contains(INVTSC));
@@ -255,6 +262,12 @@ impl Settings {
             .for_each(|custom| custom.apply("its custom model", demands));
         self.cpu.apply("`cpu:`", demands);
         Some(())
+    }
+
+    /// From the machine type 11.0+pve2 on, Proxmox also gives Windows 11 `hv-evmcs` on Intel.
+    pub(super) fn may_get_evmcs(&self, live: &Demands) -> bool {
+        let version = live.guest.cpu.machine_type.as_deref().and_then(qemu_of_machine);
+        self.os_type == "win11" && (version, live.guest.stack.machine_revision) >= (Some(Release::new(11, 0)), 2)
     }
 
     /// The Hyper-V features that Proxmox gives a Windows guest unasked.

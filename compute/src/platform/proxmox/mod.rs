@@ -2,16 +2,24 @@
 
 pub(crate) mod capi;
 pub(crate) mod capi_export;
+mod cluster_rules;
 mod config;
+mod container;
 mod cpu;
 mod devices;
 pub(crate) mod export;
+mod ha;
 mod models;
 mod rules;
 mod settings;
+mod volumes;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use cluster_rules::ClusterRules;
+pub use cluster_rules::is_proxmox_rules_file;
+use volumes::{Owner, Volumes};
 pub(crate) use config::has_vm_settings;
 use config::{Config, is_on};
 use models::Models;
@@ -20,14 +28,16 @@ pub(crate) use rules::PROXMOX;
 use settings::Settings;
 
 use super::problem::{InvalidDefinition, Problem};
+use crate::k8s::PodProfile;
 use crate::vm::{Demands, Kind, Vm};
 
-/// The VMs and the custom models of one cluster. They may come in any order.
+/// The guests, the custom models and the rules of one cluster. They may come in any order.
 #[derive(Debug, Default)]
 pub(crate) struct Cluster {
     vms: Vec<Unresolved>,
     clones: Vec<capi::TemplateClone>,
     models: Models,
+    rules: ClusterRules,
 }
 
 /// What a running VM's QEMU was started with, as far as it is known.
@@ -35,6 +45,7 @@ pub(crate) struct Cluster {
 pub(crate) struct Running<'t> {
     pub(crate) cpu: Option<&'t str>,
     pub(crate) machine: Option<&'t str>,
+    pub(crate) mtus: Option<&'t BTreeMap<String, u32>>,
 }
 
 /// A VM whose CPU may refer to a custom model that has yet to be read.
@@ -55,22 +66,28 @@ impl Cluster {
         models::read_models(text, &mut self.models)
     }
 
-    /// Reads a VM's file. Its path gives its VMID and, inside `/etc/pve`, its node.
+    /// Reads a file about HA, replication or SDN.
+    pub(crate) fn add_rules(&mut self, path: &str, text: &str) -> Result<(), Problem> {
+        self.rules.add_file(path, text)
+    }
+
+    /// Reads a guest's file. Its path gives its VMID and, inside `/etc/pve`, its node.
     pub(crate) fn add_file(&mut self, path: &str, text: &str) -> Result<(), Problem> {
-        self.vms
-            .push(Unresolved::read(path, text, Running::default())?);
+        self.vms.push(Unresolved::read(path, text, Running::default())?);
         Ok(())
     }
 
-    /// Reads one VM with the models that were added so far, and does not keep it. A missing custom
-    /// model makes its verdict unknown.
-    pub(crate) fn read_collected(
-        &self,
-        id: &str,
-        text: &str,
-        running: Running,
-    ) -> Result<Vm, Problem> {
-        let unresolved = Unresolved::read(&format!("{id}.conf"), text, running)?;
+    /// What the files that were added leave open for a drain.
+    pub(crate) fn not_given(&self) -> Vec<&'static str> {
+        let lacks_containers = !self.vms.iter().any(|it| it.vm.kind == Kind::ProxmoxContainer);
+        [lacks_containers.then_some("containers").as_slice(), &self.rules.not_given()].concat()
+    }
+
+    /// Reads one guest of a host with the models and rules that were added so far, and does not keep
+    /// it. A missing custom model makes its verdict unknown.
+    pub(crate) fn read_collected(&self, host: &str, id: &str, text: &str, running: Running) -> Result<Vm, Problem> {
+        let mut unresolved = Unresolved::read(&format!("{id}.conf"), text, running)?;
+        unresolved.vm.host = Some(host.to_owned());
         let resolve = |settings: &Settings| {
             Some(settings.resolve(&self.models).unwrap_or_else(|| {
                 let mut demands = settings.demands.clone();
@@ -82,23 +99,21 @@ impl Cluster {
                 demands
             }))
         };
-        unresolved
-            .resolve(resolve)
-            .map_err(|cause| Problem::at_line(1, cause))
+        (unresolved.resolve(&self.rules, &|_| true, resolve)).map_err(|cause| Problem::at_line(1, cause))
     }
 
-    /// The VMs, each with its custom model. `others` may hold the templates that machines clone.
+    /// The guests, each with its custom model. `others` may hold the templates that machines clone.
     pub(crate) fn into_vms(self, others: &[Vm]) -> Result<Vec<Vm>, InvalidDefinition> {
+        let placed = self.vms.iter().filter(|it| it.vm.host.is_some());
+        let placed: BTreeSet<_> = placed.filter_map(|it| it.vm.id.as_deref()).collect();
         let mut vms = Vec::new();
-        for unresolved in self.vms {
-            let resolved = unresolved.resolve(|settings| settings.resolve(&self.models));
+        for unresolved in &self.vms {
+            let is_placed = |id: &str| placed.contains(id);
+            let resolved = unresolved.resolve(&self.rules, &is_placed, |it| it.resolve(&self.models));
             vms.push(resolved.map_err(|cause| InvalidDefinition::new(&unresolved.place, cause))?);
         }
-        let clones: Vec<_> = self
-            .clones
-            .into_iter()
-            .map(|clone| clone.resolve(vms.iter().chain(others)))
-            .collect();
+        let clones = self.clones.into_iter().map(|clone| clone.resolve(vms.iter().chain(others)));
+        let clones = Vec::from_iter(clones);
         vms.extend(clones);
         Ok(vms)
     }
@@ -112,62 +127,82 @@ impl Unresolved {
         let file = folders.next().unwrap_or(path);
         let file = file.strip_suffix(".gz").unwrap_or(file);
         let id = file.rsplit_once('.').map_or(file, |(stem, _)| stem);
-        let name = setting("name").map_or_else(|| id.to_owned(), |name| format!("{id} ({name})"));
-        let mut vm = Vm::new(name, Kind::ProxmoxVm, Demands::default());
+        let (kind, title) = match config.is_container() {
+            true => (Kind::ProxmoxContainer, setting("hostname")),
+            false => (Kind::ProxmoxVm, setting("name")),
+        };
+        let name = title.map_or_else(|| id.to_owned(), |name| format!("{id} ({name})"));
+        let mut vm = Vm::new(name, kind, Demands::default());
         vm.id = id.parse::<u32>().is_ok().then(|| id.to_owned());
-        // The cluster's file system keeps a VM under nodes/NODE/qemu-server/.
-        if let [Some("qemu-server"), Some(node), Some("nodes")] = [(); 3].map(|()| folders.next()) {
+        // The cluster's file system keeps a guest under nodes/NODE/qemu-server/ or nodes/NODE/lxc/.
+        if let [Some("qemu-server" | "lxc"), Some(node), Some("nodes")] = [(); 3].map(|()| folders.next()) {
             vm.host = Some(node.to_owned());
         }
         let is_hibernated = setting("vmstate").is_some();
         vm.stopped = is_hibernated || setting("template").is_some_and(is_on);
-        if config
-            .current
-            .iter()
-            .any(|(key, (_, value))| devices::is_attached_disk(key, value))
-        {
+        let volumes = Volumes::of(&config.current, Some(&config.pending), &config.snapshots);
+        if volumes.has_attached_disk() && kind == Kind::ProxmoxVm {
             vm.migrate_flags.push("--with-local-disks");
         }
-        let mut current = Settings::of(&config.current, &config.snapshots)?;
+        let nics = config.current.iter().filter(|(key, _)| settings::stem(key) == "net");
+        vm.has_firewall = nics.filter_map(|(_, (_, nic))| config::property(nic, "", "firewall")).any(is_on);
+        let mut current = Settings::of(&config.current, volumes)?;
         if let Some(sign) = config.sign_of_cut(text) {
             let why = format!("{sign}, so it seems to be cut short");
-            (current.demands).add_unknown(
-                why,
-                "give the whole file, or the output of `qm config VMID`",
-            );
+            (current.demands).add_unknown(why, "give the whole file, or the output of `qm config VMID`");
         }
+        let next = || {
+            let section = config.next();
+            Settings::of(&section, Volumes::of(&section, None, &config.snapshots))
+        };
         let is_shown_running = running.cpu.is_some() || running.machine.is_some();
         let (next, live) = if is_hibernated || (config.pending.is_empty() && !is_shown_running) {
             (current, None)
+        } else if kind == Kind::ProxmoxContainer {
+            // Its move is a restart, which applies the pending changes.
+            (next()?, None)
         } else {
+            let next = if config.pending.is_empty() { current.clone() } else { next()? };
             current.running_cpu = running.cpu.map(str::to_owned);
             current.running_machine = running.machine.map(str::to_owned);
-            (
-                Settings::of(&config.next(), &config.snapshots)?,
-                Some(current),
-            )
+            current.running_mtus = running.mtus.cloned().unwrap_or_default();
+            (next, Some(current))
         };
         let place = path.to_owned();
-        Ok(Self {
-            place,
-            vm,
-            next,
-            live,
-        })
+        Ok(Self { place, vm, next, live })
     }
 
-    fn resolve(&self, demands_of: impl Fn(&Settings) -> Option<Demands>) -> Result<Vm, String> {
-        let demands = |settings: &Settings| {
-            demands_of(settings).ok_or_else(|| {
+    fn resolve(
+        &self,
+        rules: &ClusterRules,
+        is_given: &dyn Fn(&str) -> bool,
+        demands_of: impl Fn(&Settings) -> Option<Demands>,
+    ) -> Result<Vm, String> {
+        let (mut vm, id) = (self.vm.clone(), self.vm.id.as_deref());
+        let mut apart = Vec::new();
+        let mut demands = |settings: &Settings| {
+            let mut demands = demands_of(settings).ok_or_else(|| {
                 let name = settings.cpu.custom_name().unwrap_or_default();
                 format!("its CPU type custom-{name} is not defined; give /etc/pve/virtual-guest/cpu-models.conf as well")
-            })
+            })?;
+            let is_replicated = rules.is_replicated(id);
+            settings.volumes.apply(Owner { id, is_replicated }, &mut demands);
+            rules.apply_sdn(&mut demands);
+            if let Some(id) = id {
+                apart = rules.ha.apply(id, is_given, &mut demands);
+                if !demands.guest.is_container {
+                    rules.apply_replication(id, self.vm.host.as_deref(), &mut demands);
+                }
+            }
+            Ok::<_, String>(demands)
         };
-        let mut vm = self.vm.clone();
         vm.demands = Arc::new(demands(&self.next)?);
-        if let Some(live) = self.live.as_ref().filter(|_| !vm.stopped) {
-            vm.run_with(demands(live)?);
+        if let Some(settings) = self.live.as_ref().filter(|_| !vm.stopped) {
+            let live = demands(settings)?;
+            let unasked = settings.may_get_evmcs(&live).then_some("hv-evmcs");
+            vm.run_with(live, unasked);
         }
+        vm.pod = (!apart.is_empty()).then(|| Arc::new(PodProfile::kept_apart_by(&apart)));
         Ok(vm)
     }
 }

@@ -14,6 +14,7 @@ pub(crate) const PROXMOX: Platform = Platform {
     runs_host_stack: true,
     allocates_hugepages: true,
     limits_vcpus: true,
+    tags_vlans_on_uplinks: true,
     default_machine_type: Some("pc"),
     gather_evidence: "capture the node with `hostcap collect`",
     cold_start: "run `qm shutdown` and then `qm start`",

@@ -1,15 +1,18 @@
 //! What the settings of a Proxmox VM ask of a node.
 
+use std::collections::BTreeMap;
+
+use super::volumes::{Volumes, is_drive};
 use super::config::{Section, is_on, properties, property};
 use super::cpu::CpuOption;
-use super::{PROXMOX, devices};
+use super::{PROXMOX, container, devices};
 use crate::baseline::GuestSystem;
 use crate::cpu::catalog::qemu_of_machine;
 use crate::cpu::{Arch, Release};
 use crate::platform::problem::Problem;
 use crate::platform::qemu_arguments::{machine_type, number_span};
 use crate::text::fault::quoted;
-use crate::vm::{BoundTo, Demands, Encryption, Finding, Resource, Topic};
+use crate::vm::{Attachment, Mtu, Nic, BoundTo, Demands, Encryption, Finding, Resource, Topic};
 
 pub(super) const MIB: u64 = 1 << 20;
 
@@ -17,16 +20,19 @@ pub(super) const MIB: u64 = 1 << 20;
 const MIGRATES_CLIPBOARD_SINCE: Release = Release::new(10, 1);
 
 /// Settings that need nothing of a node, each without the number that may follow it.
-const PLAIN_SETTINGS: &str = "acpi agent allow-ksm audio autostart balloon boot bootdisk cicustom cipassword citype \
+const PLAIN_SETTINGS: &str = "acpi agent allow-ksm audio autostart balloon boot bootdisk cipassword citype \
     ciupgrade ciuser cpulimit cpuunits description digest freeze hotplug ipconfig keephugepages \
-    keyboard localtime meta migrate_downtime migrate_speed name nameserver onboot parent protection reboot \
-    rng running-nets-host-mtu scsihw searchdomain shares smbios snapstate snaptime spice_enhancements sshkeys \
+    keyboard localtime migrate_downtime migrate_speed name nameserver onboot parent protection reboot \
+    rng scsihw searchdomain shares smbios snapstate snaptime spice_enhancements sshkeys \
     startdate startup tablet tags tdf template vmgenid vmstatestorage watchdog";
 
 /// The settings of a VM that bear on where it can run.
 #[derive(Clone, Debug)]
 pub(super) struct Settings {
     pub(super) demands: Demands,
+    pub(super) volumes: Volumes,
+    /// By their settings, as in `net0`.
+    pub(super) nics: BTreeMap<String, Nic>,
     pub(super) cpu: CpuOption,
     pub(super) cores: u32,
     pub(super) sockets: u32,
@@ -36,6 +42,10 @@ pub(super) struct Settings {
     /// In MiB; 0 for any size.
     pub(super) hugepage_mib: Option<u64>,
     pub(super) numa: bool,
+    /// For each `numa0:` line, whether it names nodes of the host.
+    pub(super) numa_lines: Vec<bool>,
+    /// The release of QEMU that the VM was created with.
+    pub(super) created_with: Option<Release>,
     pub(super) kvm: bool,
     pub(super) os_type: String,
     pub(super) has_ovmf: bool,
@@ -46,6 +56,8 @@ pub(super) struct Settings {
     pub(super) running_cpu: Option<String>,
     /// The same for the machine type.
     pub(super) running_machine: Option<String>,
+    /// The same for the MTU of each virtio NIC, which is 0 if the guest was told none.
+    pub(super) running_mtus: BTreeMap<String, u32>,
 }
 
 impl Default for Settings {
@@ -68,14 +80,21 @@ impl Default for Settings {
             arguments: Vec::new(),
             running_cpu: None,
             running_machine: None,
+            running_mtus: BTreeMap::new(),
+            volumes: Volumes::default(),
+            nics: BTreeMap::new(),
+            numa_lines: Vec::new(),
+            created_with: None,
         }
     }
 }
 
 impl Settings {
-    /// `snapshots` matter for the volumes that they refer to.
-    pub(super) fn of(section: &Section, snapshots: &[Section]) -> Result<Self, Problem> {
-        let mut settings = Self::default();
+    pub(super) fn of(section: &Section, volumes: Volumes) -> Result<Self, Problem> {
+        let mut settings = Self { volumes, ..Self::default() };
+        if section.contains_key("rootfs") {
+            return container::read(section, &mut settings).map(|()| settings);
+        }
         for (key, (number, value)) in section {
             settings
                 .read(key, value)
@@ -84,9 +103,7 @@ impl Settings {
         // Only a saved state resumes with the CPU that it had.
         if !section.contains_key("vmstate") {
             (settings.running_cpu, settings.running_machine) = (None, None);
-        }
-        for (key, (_, value)) in snapshots.iter().flatten() {
-            devices::read_snapshot_volume(key, value, &mut settings.demands);
+            settings.running_mtus.clear();
         }
         Ok(settings)
     }
@@ -131,15 +148,16 @@ impl Settings {
                 });
             }
             "kvm" => self.kvm = is_on(value),
-            "lock" if value == "suspended" => {}
-            "lock" => demands.block_migration(
-                Topic::Definition,
-                format!("it is locked for a {value}, and Proxmox moves no locked VM"),
-                "wait for that task to end, or run `qm unlock` if it has failed",
-            ),
-            "machine" => {
-                demands.guest.cpu.machine_type =
-                    property(value, "type", "type").map(|name| machine_type(name).to_owned())
+            "lock" => read_lock(value, demands),
+            "machine" => property(value, "type", "type").into_iter().for_each(|name| set_machine(name, demands)),
+            "meta" => self.created_with = property(value, "", "creation-qemu").and_then(|it| it.parse().ok()),
+            "net" => {
+                let is_virtio = properties(value, "model").any(|it| it.0 == "virtio" || it == ("model", "virtio"));
+                self.nics.extend(devices::nic_of(value, is_virtio).map(|nic| (key.to_owned(), nic)));
+            }
+            "running-nets-host-mtu" => {
+                let mtus = properties(value, "").filter_map(|(key, mtu)| Some((key.to_owned(), mtu.parse().ok()?)));
+                self.running_mtus = mtus.collect();
             }
             "memory" => {
                 let size = property(value, "current", "current").and_then(|size| size.parse().ok());
@@ -148,6 +166,7 @@ impl Settings {
             }
             "numa" if key == "numa" => self.numa = is_on(value),
             "numa" => {
+                self.numa_lines.push(property(value, "", "hostnodes").is_some());
                 if let Some([_, highest]) = property(value, "", "hostnodes").and_then(number_span) {
                     demands
                         .equipment
@@ -169,7 +188,7 @@ impl Settings {
             stem if PLAIN_SETTINGS
                 .split_ascii_whitespace()
                 .any(|plain| plain == stem) => {}
-            _ if devices::read(key, value, demands) => {}
+            _ if is_drive(key) || devices::read(key, value, demands) => {}
             _ => demands.add_unknown(
                 format!("it has `{key}:`, which hostcap does not understand"),
                 format!("check by hand that the nodes support it, or remove `{key}:`"),
@@ -205,6 +224,13 @@ impl Settings {
         if pages.is_some() && !self.numa {
             demands.refuse("Proxmox refuses hugepages without numa", "set `numa: 1`");
         }
+        if pages.is_some() && self.numa_lines.contains(&false) {
+            demands.refuse("Proxmox refuses hugepages with a `numaN:` line that lacks hostnodes", "add `hostnodes=` and `policy=` to each such line");
+        }
+        if pages.is_some() && self.numa && self.numa_lines.is_empty() && self.sockets > 1 {
+            let last = self.sockets - 1;
+            demands.equipment.bind("`sockets:` with hugepages", BoundTo::NumaNode, [last, last]);
+        }
         if self
             .hugepage_mib
             .is_some_and(|size| size > 0 && !self.memory_mib.is_multiple_of(size))
@@ -214,6 +240,26 @@ impl Settings {
                 "change `memory:` or `hugepages:`",
             );
         }
+    }
+
+    pub(super) fn apply_nics(&self, demands: &mut Demands) {
+        for (key, nic) in &self.nics {
+            let told = self.running_mtus.get(key).filter(|mtu| **mtu > 0);
+            let mtu = told.map_or(nic.mtu, |mtu| Mtu::Enforced(*mtu));
+            demands.attachments.add(Attachment::Nic(Nic { mtu, ..nic.clone() }));
+        }
+    }
+
+    /// Proxmox pins Windows without a machine version, since a newer one changes its devices.
+    pub(super) fn pin_windows_machine(&self, demands: &mut Demands) {
+        let family = match demands.guest.cpu.machine_type.as_deref() {
+            _ if !self.os_type.starts_with('w') || demands.guest.cpu.arch != Arch::X86_64 => return,
+            None | Some("pc") => "pc-i440fx",
+            Some("q35") => "pc-q35",
+            Some(_) => return,
+        };
+        let version = self.created_with.filter(|it| *it >= Release::new(9, 1));
+        demands.guest.cpu.machine_type = Some(format!("{family}-{}", version.unwrap_or(Release::new(5, 1))));
     }
 
     /// The machine type must be final by now, as the clipboard's rule depends on it.
@@ -244,6 +290,23 @@ impl Settings {
             }
         }
     }
+}
+
+pub(super) fn read_lock(lock: &str, demands: &mut Demands) {
+    if lock != "suspended" {
+        demands.block_migration(
+            Topic::Definition,
+            format!("it is locked for a {lock}, and Proxmox moves no locked VM"),
+            "wait for that task to end, or run `qm unlock` if it has failed",
+        );
+    }
+}
+
+/// Reads a name such as `pc-q35-9.2+pve1`.
+pub(super) fn set_machine(name: &str, demands: &mut Demands) {
+    let revision = name.split_once("+pve").and_then(|(_, it)| it.trim_end_matches(".pxe").parse().ok());
+    demands.guest.stack.machine_revision = revision.unwrap_or(0);
+    demands.guest.cpu.machine_type = Some(machine_type(name).to_owned());
 }
 
 /// A key without its number: `scsi` for `scsi0`.

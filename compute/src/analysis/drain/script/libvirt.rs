@@ -2,7 +2,7 @@
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::{WrongTool, quoted};
+use super::{PlannedMove, WrongTool, quoted};
 use crate::vm::{Manager, Unstoppable, Vm};
 
 /// What a host's name must not bring into a URI, where `/`, `?` and `@` mean something else.
@@ -22,7 +22,8 @@ pub(super) const NOTES: [&str; 2] = [
 ];
 
 /// `uri` has `{host}` for the target's name.
-pub(super) fn migrate(vm: &Vm, id: &str, target: &str, uri: &str) -> Result<String, WrongTool> {
+pub(super) fn migrate(planned: &PlannedMove, id: &str, uri: &str) -> Result<String, WrongTool> {
+    let (vm, target) = (planned.definition, planned.address);
     if let Some(server) = nova_server(vm)? {
         let (host, server) = (quoted(vm, &[target])?, quoted(vm, &[server])?);
         // Naming the host of a live migration without forcing it needs this version of the API.
@@ -31,8 +32,11 @@ pub(super) fn migrate(vm: &Vm, id: &str, target: &str, uri: &str) -> Result<Stri
         ));
     }
     let uri = uri.replace("{host}", &utf8_percent_encode(target, RESERVED).to_string());
-    let rest = [&vm.migrate_flags[..], &["--domain", id, "--desturi", &uri]].concat();
-    let rest = quoted(vm, &rest)?;
+    // Without the list, libvirt would also copy each shared disk onto itself.
+    let disks = planned.copied_disks.join(",");
+    let copy = ["--copy-storage-all", "--migrate-disks", &disks];
+    let copy = if disks.is_empty() { &[][..] } else { &copy };
+    let rest = quoted(vm, &[copy, &["--domain", id, "--desturi", &uri]].concat())?;
     // With --persistent, the target would keep a definition that nobody asked for.
     if vm.unstoppable == Some(Unstoppable::TransientDomain) {
         return Ok(format!("virsh migrate --live {rest}"));

@@ -2,6 +2,7 @@
 
 mod kubernetes;
 mod libvirt;
+mod proxmox;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -11,10 +12,6 @@ use crate::analysis::Cause;
 use crate::text::some_of;
 use crate::vm::{Kind, Manager, Vm};
 
-/// Prints the VMs and containers that still run on a Proxmox node, and fails if there is one or if
-/// they cannot be listed.
-const PROXMOX_IS_EMPTY: &str = r#"left=$(qm list && pct list) && ! echo "$left" | grep -w running"#;
-
 /// What carries a plan out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tool<'t> {
@@ -22,7 +19,7 @@ pub enum Tool<'t> {
     KubeVirt,
     /// VirtualMachineOperations.
     Deckhouse,
-    /// `qm migrate` lines.
+    /// `qm migrate`, `pct migrate` and `ha-manager` lines.
     Proxmox,
     /// `virsh migrate` lines, or `openstack server migrate` for Nova's instances.
     Libvirt {
@@ -42,6 +39,8 @@ pub struct WrongTool {
 struct Script<'t> {
     tool: Tool<'t>,
     text: String,
+    /// The lines that follow must not run as long as something is blocked.
+    is_commented_out: bool,
 }
 
 impl Drain<'_> {
@@ -52,12 +51,11 @@ impl Drain<'_> {
         let mut script = Script {
             tool,
             text: String::new(),
+            is_commented_out: false,
         };
         match tool {
             Tool::KubeVirt | Tool::Deckhouse => script.explain_objects(),
-            Tool::Proxmox => {
-                script.comment("For a guest under HA, `qm migrate` only asks for the move, and HA may undo it.");
-            }
+            Tool::Proxmox => {}
             Tool::Libvirt { .. } => libvirt::NOTES.iter().for_each(|it| script.comment(it)),
         }
         for Cause { finding, vms } in &self.warnings {
@@ -125,16 +123,8 @@ impl Script<'_> {
         if self.is_for_kubectl() {
             self.comment(format_args!("First cordon {hosts}."));
         }
-        for moves in wave
-            .moves
-            .chunk_by(|a, b| (a.step, a.from) == (b.step, b.from))
-        {
-            let PlannedMove { step, from, .. } = moves[0];
-            self.comment(format_args!("Step {number}-{step}, on {from}:"));
-            moves
-                .iter()
-                .try_for_each(|planned| self.migrate(planned, number))?;
-        }
+        let (by_ha, asked): (Vec<_>, Vec<_>) = wave.moves.iter().cloned().partition(|it| it.returns);
+        self.steps(&asked, number)?;
         for quorum in &wave.quorums {
             self.comment(format_args!(
                 "QUORUM: {} ({})",
@@ -151,6 +141,11 @@ impl Script<'_> {
             ));
         }
         self.power(wave, false)?;
+        // In maintenance, HA would send a blocked guest to any node.
+        self.is_commented_out = is_blocked;
+        self.set_maintenance(wave, true);
+        self.steps(&by_ha, number)?;
+        self.is_commented_out = false;
         if self.is_for_kubectl() {
             self.comment(format_args!("Now drain, maintain and uncordon {hosts}."));
         } else {
@@ -158,28 +153,55 @@ impl Script<'_> {
                 "On {hosts}, go on only once this prints nothing:"
             ));
             self.line(match self.tool {
-                Tool::Proxmox => PROXMOX_IS_EMPTY,
+                Tool::Proxmox => proxmox::IS_EMPTY,
                 _ => libvirt::IS_EMPTY,
             });
             self.comment(format_args!(
                 "Now maintain {hosts}, and go on when all is up again."
             ));
         }
+        self.set_maintenance(wave, false);
+        for planned in by_ha.iter().filter(|_| !is_blocked) {
+            self.line(&proxmox::wait(planned.definition, self.id_of(planned.definition)?, planned.source)?);
+        }
         self.power(wave, true)
     }
 
+    fn steps(&mut self, moves: &[PlannedMove], wave: usize) -> Result<(), WrongTool> {
+        for moves in moves.chunk_by(|a, b| (a.step, a.from) == (b.step, b.from)) {
+            let PlannedMove { step, from, .. } = moves[0];
+            self.comment(format_args!("Step {wave}-{step}, on {from}:"));
+            moves.iter().try_for_each(|planned| self.migrate(planned, wave))?;
+        }
+        Ok(())
+    }
+
+    fn set_maintenance(&mut self, wave: &Wave, is_on: bool) {
+        let is_used = self.tool == Tool::Proxmox;
+        for node in wave.ha_nodes.iter().filter(|_| is_used) {
+            self.comment(match is_on {
+                true => format!("On any node, keep HA's guests off {node}:"),
+                false => format!("On any node, let HA use {node} again:"),
+            });
+            self.line(&proxmox::maintenance(node, is_on));
+        }
+    }
+
     fn migrate(&mut self, planned: &PlannedMove, wave: usize) -> Result<(), WrongTool> {
-        let (vm, target) = (planned.definition, planned.address);
-        let id = self.id_of(vm)?;
+        let id = self.id_of(planned.definition)?;
+        if planned.restart {
+            self.comment(format_args!("{} is a container, and is down until it has started on {}.", planned.vm, planned.to));
+        }
         let line = match self.tool {
             Tool::KubeVirt | Tool::Deckhouse => return self.object(planned, wave),
-            Tool::Proxmox => {
-                let start = ["qm", "migrate", id, target, "--online"];
-                quoted(vm, &[&start, &vm.migrate_flags[..]].concat())?
-            }
-            Tool::Libvirt { uri } => libvirt::migrate(vm, id, target, uri)?,
+            Tool::Proxmox => proxmox::migrate(planned, id)?,
+            Tool::Libvirt { uri } => libvirt::migrate(planned, id, uri)?,
         };
         self.line(&line);
+        if !planned.copied_disks.is_empty() {
+            let (disks, from) = (planned.copied_disks.join(", "), planned.from);
+            self.comment(format_args!("The old files of {disks} stay on {from}. Delete them once {} runs well.", planned.vm));
+        }
         Ok(())
     }
 
@@ -192,7 +214,7 @@ impl Script<'_> {
                     self.power_object(vm, is_on)?;
                     continue;
                 }
-                Tool::Proxmox => quoted(vm, &["qm", if is_on { "start" } else { "shutdown" }, id])?,
+                Tool::Proxmox => proxmox::power(vm, id, is_on)?,
                 Tool::Libvirt { .. } => libvirt::power(vm, id, is_on)?,
             };
             self.comment(format_args!("On {}:", shutdown.host));
@@ -202,6 +224,9 @@ impl Script<'_> {
     }
 
     fn line(&mut self, line: &str) {
+        if self.is_commented_out {
+            return line.lines().for_each(|line| self.comment(format_args!("  {line}")));
+        }
         self.text += line;
         self.text.push('\n');
     }
@@ -214,7 +239,7 @@ impl Script<'_> {
                 vm,
                 "belongs to Deckhouse, which must move it itself; use -o deckhouse".to_owned(),
             )),
-            (Tool::Proxmox, Kind::ProxmoxVm | Kind::Described) if id.parse::<u32>().is_err() => {
+            (Tool::Proxmox, Kind::ProxmoxVm | Kind::ProxmoxContainer | Kind::Described) if id.parse::<u32>().is_err() => {
                 Err(WrongTool::of(
                     vm,
                     "has no known VMID; name its file VMID.conf".to_owned(),
@@ -224,7 +249,7 @@ impl Script<'_> {
                 Tool::KubeVirt | Tool::Deckhouse,
                 Kind::VirtualMachine | Kind::VirtualMachineInstance,
             )
-            | (Tool::Proxmox, Kind::ProxmoxVm)
+            | (Tool::Proxmox, Kind::ProxmoxVm | Kind::ProxmoxContainer)
             | (Tool::Libvirt { .. }, Kind::LibvirtDomain)
             | (_, Kind::Described) => Ok(id),
             (_, kind) => Err(WrongTool::of(

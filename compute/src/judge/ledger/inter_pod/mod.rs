@@ -345,6 +345,11 @@ impl InterPod<'_> {
         }: &Rule,
         verdict: &mut Verdict,
     ) {
+        if let Some(rule) = &term.rule {
+            let why = format!("{rule} keeps it apart from a guest on the node");
+            let remedy = "add a node for it, or disable that rule for the maintenance";
+            return verdict.block(Finding::new(Topic::ClusterRule, why, remedy));
+        }
         let key = &term.topology_key;
         let place = if key == keys::HOSTNAME {
             "on the node".to_owned()

@@ -1,0 +1,43 @@
+//! What a cluster's own manager, such as Proxmox's HA, does with a VM.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+/// A manager that keeps a VM running, and moves it by rules of its own.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Supervision {
+    /// The manager takes the VM back to a host of the highest priority that is up.
+    pub(crate) preference: Option<Preference>,
+    /// The IDs of the VMs that go wherever this one goes, with its own. Empty if it goes alone.
+    pub(crate) together: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Preference {
+    /// What the cluster calls the rule, as in `HA group web`.
+    pub(crate) rule: String,
+    /// By the names that the cluster has for its hosts. Any other host comes last.
+    pub(crate) priorities: BTreeMap<String, u32>,
+    /// No other host is allowed at all.
+    pub(crate) is_strict: bool,
+    /// The hosts that the manager does not use now.
+    pub(crate) unavailable: BTreeSet<String>,
+    /// How to lift the preference.
+    pub(crate) remedy: String,
+}
+
+impl Preference {
+    /// The hosts that the manager leaves the VM on while `closed` is in maintenance. It is empty
+    /// where none of the preferred ones is up.
+    pub(crate) fn best(&self, closed: Option<&str>) -> BTreeSet<&str> {
+        let is_up = |name: &str| Some(name) != closed && !self.unavailable.contains(name);
+        let up = || self.priorities.iter().filter(|(name, _)| is_up(name));
+        let highest = up().map(|(_, priority)| priority).max();
+        let best = up().filter(|(_, priority)| Some(*priority) == highest);
+        best.map(|(name, _)| name.as_str()).collect()
+    }
+
+    /// Whether the VM leaves this host only once that is in maintenance, and then returns to it.
+    pub(crate) fn holds_on(&self, host: &str) -> bool {
+        self.best(None) == BTreeSet::from([host])
+    }
+}
