@@ -1,15 +1,14 @@
 //! Classes with the status that the controller would give them, for the commands that show it.
 
 use hostcap_compute::Fleet;
-use hostcap_compute::class::status::{EvalContext, Evaluation, NodeIndex, evaluate, status_of};
+use hostcap_compute::class::status::{EvalContext, Evaluation, evaluate};
 use hostcap_compute::class::{
-    ConditionStatus, ConditionType, FROZEN_ANNOTATION, Phase, VirtualMachineClass,
+    ConditionStatus, ConditionType, FROZEN_ANNOTATION, VirtualMachineClass,
 };
-use hostcap_compute::text::{count, some_of};
+use hostcap_compute::text::some_of;
 use hostcap_controller::classes::now;
 
-use crate::context::Context;
-use crate::output::Page;
+use crate::output::{Page, shown_or};
 
 /// How many nodes or features the text names.
 pub(crate) const SHOWN: usize = 8;
@@ -47,25 +46,6 @@ pub(crate) fn evaluate_all(mut classes: Vec<VirtualMachineClass>, fleet: &Fleet)
     classes.into_iter().map(complete).collect()
 }
 
-/// Gives a class the status that the controller would, but with no times in its conditions.
-pub(crate) fn with_status(class: &mut VirtualMachineClass, nodes: &NodeIndex, context: &Context) {
-    class.status = Some(status_of(class, nodes, context.catalog(), ""));
-}
-
-pub(crate) fn summarize(page: &mut Page, classes: &[Evaluated]) {
-    let phases = classes.iter().map(|one| one.evaluation.status.phase);
-    let ready = phases.filter(|phase| *phase == Phase::Ready).count();
-    page.line(format_args!(
-        "{}, {ready} ready",
-        count(classes.len(), "class")
-    ));
-    if classes.is_empty() {
-        return;
-    }
-    page.gap();
-    write_table(page, classes);
-}
-
 pub(crate) fn write_table(page: &mut Page, classes: &[Evaluated]) {
     let header = ["CLASS", "TYPE", "PHASE", "MODEL", "NODES", "MIGRATION"];
     page.table(header, classes.iter().map(row));
@@ -84,9 +64,9 @@ pub(crate) fn row(evaluated: &Evaluated) -> [String; 6] {
     };
     [
         evaluated.class.name().to_owned(),
-        cpu.map_or_else(|| "-".to_owned(), |cpu| cpu.r#type.to_string()),
+        shown_or(cpu.map(|cpu| &cpu.r#type), "-"),
         status.phase.to_string(),
-        model.map_or("-", String::as_str).to_owned(),
+        shown_or(model, "-"),
         evaluated.evaluation.available.to_string(),
         migration.to_owned(),
     ]

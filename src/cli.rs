@@ -141,10 +141,8 @@ enum Command {
 }
 
 fn with_commands_by_job(program: clap::Command) -> clap::Command {
-    let (bold, literal) = (
-        program.get_styles().get_header(),
-        program.get_styles().get_literal(),
-    );
+    let styles = program.get_styles();
+    let (bold, literal) = (styles.get_header(), styles.get_literal());
     let mut page = "{about}\n\n{usage-heading} {usage}\n".to_owned();
     for (job, names) in JOBS {
         page += &format!("\n{bold}{job}:{bold:#}\n");
@@ -169,10 +167,7 @@ impl Cli {
     pub(crate) fn from_environment() -> Self {
         let program = std::env::args_os().next().unwrap_or_default();
         let mut command = with_commands_by_job(Self::command());
-        if Path::new(&program)
-            .file_stem()
-            .is_some_and(|name| name == "kubectl-hostcap")
-        {
+        if Path::new(&program).file_stem() == Some("kubectl-hostcap".as_ref()) {
             command = command.bin_name("kubectl hostcap");
         }
         let parsed = command

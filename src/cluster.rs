@@ -24,7 +24,7 @@ impl ClusterArgs {
         client::connect_to(self.kubeconfig.as_deref(), self.context.as_deref()).await
     }
 
-    /// Connects and reads, for a command that has no async runtime of its own.
+    /// Connects and makes some calls, for a command that has no async runtime of its own.
     pub(crate) fn read<T>(&self, read: impl AsyncFnOnce(&Client) -> Result<T, Error>) -> Result<T> {
         block_on(async { Ok(read(&self.connect().await?).await?) })
     }

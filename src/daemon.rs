@@ -4,7 +4,7 @@ use std::io::{IsTerminal, stderr};
 use std::net::SocketAddr;
 
 use anyhow::{Result, anyhow, bail};
-use hostcap_controller::runtime::{Metrics, Readiness, Shutdown, serve_health};
+use hostcap_controller::runtime::{Metrics, Process, Readiness, Shutdown};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::EnvFilter;
 
@@ -32,27 +32,23 @@ enum LogFormat {
     Json,
 }
 
-/// What a long-running command is given.
-pub(crate) struct Daemon {
-    pub(crate) shutdown: Shutdown,
-    pub(crate) readiness: Readiness,
-    pub(crate) metrics: Metrics,
-}
-
 impl DaemonArgs {
     /// Runs `work` with logs, signals and the listener set up. It must make its readiness gates
     /// before it first waits, and return soon after a shutdown is requested.
-    pub(crate) fn run<T>(&self, work: impl AsyncFnOnce(Daemon) -> Result<T>) -> Result<T> {
+    pub(crate) fn run<T>(&self, work: impl AsyncFnOnce(Process) -> Result<T>) -> Result<T> {
         self.start_logs()?;
         block_on(async {
             let (shutdown, second_signal) = Shutdown::on_signals()?;
-            let (readiness, metrics) = (Readiness::default(), Metrics::default());
+            let process = Process {
+                shutdown,
+                readiness: Readiness::default(),
+                metrics: Metrics::default(),
+            };
             if let Some(address) = self.listen {
-                let (readiness, metrics) = (readiness.clone(), metrics.clone());
-                serve_health(address, readiness, metrics, shutdown.clone()).await?;
+                process.serve_health(address).await?;
             }
             tokio::select! {
-                result = work(Daemon { shutdown, readiness, metrics }) => result,
+                result = work(process) => result,
                 () = second_signal => bail!("stopped at once by a second signal"),
             }
         })

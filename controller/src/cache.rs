@@ -22,7 +22,8 @@ pub(crate) struct Cache {
 pub(crate) struct CacheContents {
     pub(crate) nodes: NodeIndex,
     pub(crate) classes: BTreeMap<String, CachedClass>,
-    /// The last complete list of the nodes, which are listed after the classes.
+    /// The last complete list of the nodes, which are listed after the classes. Without one,
+    /// absence from the cache means nothing.
     pub(crate) node_list: Option<ListTimes>,
     pub(crate) is_listing_nodes: bool,
 }
@@ -72,11 +73,6 @@ impl CompactClass {
 }
 
 impl Cache {
-    /// Whether the first lists have arrived. Until then, absence from the cache means nothing.
-    pub(crate) fn is_complete(&self) -> bool {
-        self.read().node_list.is_some()
-    }
-
     pub(crate) fn class(&self, name: &str) -> Option<VirtualMachineClass> {
         self.read().classes.get(name).map(|it| it.compact.whole())
     }
@@ -86,11 +82,6 @@ impl Cache {
         let view = self.read();
         let class = default_class(view.all_classes());
         class.ok().map(|class| class.name().to_owned())
-    }
-
-    /// Updates wait while `read` runs, so it must not call the cache again.
-    pub(crate) fn with_nodes<T>(&self, read: impl FnOnce(&NodeIndex) -> T) -> T {
-        read(&self.read().nodes)
     }
 
     /// Wakes at each change to the Nodes but a heartbeat, and holds whether their watch works.

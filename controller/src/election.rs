@@ -9,12 +9,12 @@ use std::time::Duration;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
-use kube::api::{Api, PostParams};
+use kube::Api;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::client::{Backoff, Error};
-use crate::owned::owned_metadata;
-use crate::runtime::{ErrorLog, Leadership, whole_seconds};
+use crate::client::{Backoff, Error, Retries};
+use crate::owned::{owned_metadata, save};
+use crate::runtime::{Leadership, whole_seconds};
 
 pub(crate) struct Election {
     leases: Api<Lease>,
@@ -61,28 +61,14 @@ impl Election {
 
     async fn campaign(&mut self) -> Infallible {
         let period = self.duration / 6;
-        let mut backoff = Backoff::new(period / 8, period);
-        let mut errors = ErrorLog::new("cannot read or renew the lease");
+        let backoff = Backoff::new(period / 8, period);
+        let mut retries = Retries::new("cannot read or renew the lease", backoff);
+        let late = |_| Err(Error::Other("the API server did not answer in time".into()));
         loop {
             // A call that hangs must leave time for another before the writes stop.
-            let pause = match timeout(self.duration / 3, self.claim()).await {
-                Ok(Ok(())) => {
-                    errors.recovered();
-                    backoff.reset();
-                    period.mul_f64(0.8 + fastrand::f64() * 0.2)
-                }
-                Ok(Err(error)) => {
-                    if !error.is_conflict() {
-                        errors.report(&error);
-                    }
-                    backoff.after(&error)
-                }
-                Err(_) => {
-                    errors.report("the API server did not answer in time");
-                    backoff.pause()
-                }
-            };
-            sleep(pause).await;
+            let claimed = timeout(self.duration / 3, self.claim()).await;
+            let jittered = period.mul_f64(0.8 + fastrand::f64() * 0.2);
+            sleep(retries.pause(claimed.unwrap_or_else(late), jittered)).await;
         }
     }
 
@@ -96,18 +82,8 @@ impl Election {
         }
         let sent = Instant::now();
         let spec = Some(self.renewed(held));
-        let params = PostParams::default();
-        match found {
-            Some(lease) => {
-                let lease = Lease { spec, ..lease };
-                self.leases.replace(&self.name, &params, &lease).await?
-            }
-            None => {
-                let metadata = owned_metadata(&self.name);
-                let lease = Lease { metadata, spec };
-                self.leases.create(&params, &lease).await?
-            }
-        };
+        let metadata = found.map_or_else(|| owned_metadata(&self.name), |lease| lease.metadata);
+        save(&self.leases, &Lease { metadata, spec }).await?;
         let deadline = sent + self.duration * 2 / 3;
         self.leadership.hold_until(Some(deadline));
         Ok(())
@@ -162,8 +138,7 @@ impl Election {
         let ours = |spec: &&mut LeaseSpec| holder(spec) == Some(&self.identity);
         if let Some(spec) = lease.spec.as_mut().filter(ours) {
             spec.holder_identity = None;
-            let params = PostParams::default();
-            self.leases.replace(&self.name, &params, &lease).await?;
+            save(&self.leases, &lease).await?;
             tracing::info!("released the lease");
         }
         Ok(())

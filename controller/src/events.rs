@@ -15,12 +15,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
 use kube::Api;
 use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
-use serde::Serialize;
+use serde_json::json;
 use tokio::sync::Notify;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
-use crate::client::{Backoff, CONTROLLER_NAME, Client, Error};
-use crate::runtime::{ErrorLog, lock};
+use crate::client::{Backoff, CONTROLLER_NAME, Client, Error, if_found};
+use crate::runtime::{ErrorLog, lock, next_due};
 
 /// An Event takes repeats until none has come for this long.
 const FOLD_WINDOW: Duration = Duration::from_mins(10);
@@ -79,11 +79,6 @@ pub(crate) struct Series {
     pauses: Backoff,
 }
 
-#[derive(Debug, Serialize)]
-struct SeriesPatch<'a> {
-    series: &'a EventSeries,
-}
-
 impl Recorder {
     /// `instance` is this replica's name.
     pub(crate) fn new(instance: &str) -> Self {
@@ -97,9 +92,7 @@ impl Recorder {
 
     /// Logs the notice and queues its Event.
     pub(crate) fn record(&self, mut notice: Notice) {
-        let Subject {
-            namespace, name, ..
-        } = &notice.subject;
+        let (namespace, name) = (&notice.subject.namespace, &notice.subject.name);
         // A class is named by the span that it is reconciled in.
         let object = namespace.as_ref().map(|space| format!("{space}/{name}"));
         tracing::info!(reason = notice.reason, object, "{}", notice.note);
@@ -115,14 +108,7 @@ impl Recorder {
 
     /// The next Event that is due. Cancel-safe, and for one caller at a time.
     pub(crate) async fn next(&self) -> (Notice, Series) {
-        loop {
-            let taken = lock(&self.folder).take(Instant::now());
-            match taken {
-                Ok(due) => return due,
-                Err(Some(time)) => drop(timeout_at(time, self.changed.notified()).await),
-                Err(None) => self.changed.notified().await,
-            }
-        }
+        next_due(&self.changed, || lock(&self.folder).take(Instant::now())).await
     }
 
     /// Writes Events as they fall due.
@@ -134,11 +120,9 @@ impl Recorder {
 
     /// Tries once to write each waiting Event, due or not. For a shutdown.
     pub(crate) async fn flush(&self, client: &Client) {
-        let Folder {
-            mut recent,
-            unwritten,
-        } = std::mem::take(&mut *lock(&self.folder));
-        for due in unwritten.iter().filter_map(|n| recent.remove_entry(n)) {
+        let mut folder = std::mem::take(&mut *lock(&self.folder));
+        let waiting = folder.unwritten.iter();
+        for due in waiting.filter_map(|notice| folder.recent.remove_entry(notice)) {
             self.send(client, due).await;
         }
     }
@@ -200,12 +184,11 @@ async fn write(client: &Client, event: &Event) -> Result<(), Error> {
     let namespace = event.metadata.namespace.as_deref().unwrap_or("default");
     let events = Api::<Event>::namespaced(client.kube(), namespace);
     if let (Some(series), Some(name)) = (&event.series, &event.metadata.name) {
-        let patch = Patch::Merge(SeriesPatch { series });
+        let patch = Patch::Merge(json!({"series": series}));
         let patched = events.patch(name, &PatchParams::default(), &patch).await;
-        match patched.map_err(Error::from) {
-            // The Event has expired, or the repeat came before its first write.
-            Err(error) if error.is_not_found() => {}
-            other => return other.map(drop),
+        // Without an Event to patch, it has expired, or the repeat came before its first write.
+        if if_found(patched)?.is_some() {
+            return Ok(());
         }
     }
     match events.create(&PostParams::default(), event).await {

@@ -2,10 +2,12 @@
 
 use std::fmt::Debug;
 
-use kube::api::{Api, DeleteParams, ObjectMeta};
+use kube::api::{Api, DeleteParams, ObjectMeta, PostParams};
+use kube::{Resource, ResourceExt};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::client::Error;
+use crate::client::{Error, if_found};
 
 const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 
@@ -26,9 +28,18 @@ pub(crate) async fn delete_if_present<K>(api: &Api<K>, name: &str) -> Result<(),
 where
     K: Clone + Debug + DeserializeOwned,
 {
-    let deleted = api.delete(name, &DeleteParams::default()).await;
-    match deleted.map_err(Error::from) {
-        Err(error) if !error.is_not_found() => Err(error),
-        _ => Ok(()),
-    }
+    if_found(api.delete(name, &DeleteParams::default()).await).map(drop)
+}
+
+/// Replaces the version of the object that it names, or creates it if it names none.
+pub(crate) async fn save<K>(api: &Api<K>, object: &K) -> Result<(), Error>
+where
+    K: Resource + Clone + Debug + Serialize + DeserializeOwned,
+{
+    let params = PostParams::default();
+    match object.resource_version() {
+        Some(_) => api.replace(&object.name_any(), &params, object).await?,
+        None => api.create(&params, object).await?,
+    };
+    Ok(())
 }

@@ -10,7 +10,7 @@ use hostcap_probe::live;
 
 use super::probe::{LabelArgs, SourceArgs};
 use crate::context::{Context, block_on};
-use crate::daemon::{Daemon, DaemonArgs};
+use crate::daemon::DaemonArgs;
 use crate::output::{self, Format, Page};
 use crate::{Outcome, input};
 
@@ -80,15 +80,13 @@ fn interval(text: &str) -> Result<Duration> {
 
 pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     if args.cleanup {
-        args.report(&block_on(async {
-            Ok(args.agent(context).await?.clean_up().await?)
-        })?)?;
+        let pass = block_on(async { Ok(args.agent(context).await?.clean_up().await?) })?;
+        args.report(&pass)?;
     } else if args.once || args.dry_run {
         let findings = args.prober(context)()?;
         findings.warnings().iter().for_each(output::warn);
-        args.report(&block_on(async {
-            Ok(args.agent(context).await?.label(&findings).await?)
-        })?)?;
+        let pass = block_on(async { Ok(args.agent(context).await?.label(&findings).await?) })?;
+        args.report(&pass)?;
     } else {
         let reads_stdin = args.from.as_deref() == Some(Path::new("-"));
         ensure!(
@@ -102,15 +100,13 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
 
 impl Args {
     async fn agent(&self, context: &Context) -> Result<Agent> {
-        let mut options = Options::default();
-        options.take_over = self.take_over;
-        options.force = self.force;
-        options.dry_run = self.dry_run;
-        Ok(Agent::new(
-            context.cluster.connect().await?,
-            &self.node_name,
-            options,
-        ))
+        let options = Options {
+            take_over: self.take_over,
+            force: self.force,
+            dry_run: self.dry_run,
+        };
+        let client = context.cluster.connect().await?;
+        Ok(Agent::new(client, &self.node_name, options))
     }
 
     fn prober(&self, context: &Context) -> impl Fn() -> Result<Findings> + Send + 'static {
@@ -128,21 +124,15 @@ impl Args {
     fn keep(&self, context: &Context) -> Result<()> {
         let probe = self.prober(context);
         let first = probe()?;
-        self.daemon.run(
-            async |Daemon {
-                       shutdown,
-                       readiness,
-                       metrics,
-                   }| {
-                let ready = readiness.gate("labels");
-                let metrics = AgentMetrics::new(&metrics);
-                let probes = Probes::start(first, self.interval, metrics.clone(), probe)?;
-                let agent = self.agent(context).await?;
-                let keeping = agent.keep(probes, &metrics, &ready);
-                let failure = shutdown.unless_requested(keeping).await;
-                failure.map_or(Ok(()), |error| Err(error.into()))
-            },
-        )
+        self.daemon.run(async |process| {
+            let ready = process.readiness.gate("labels");
+            let metrics = AgentMetrics::new(&process.metrics);
+            let probes = Probes::start(first, self.interval, metrics.clone(), probe)?;
+            let agent = self.agent(context).await?;
+            let keeping = agent.keep(probes, &metrics, &ready);
+            let failure = process.shutdown.unless_requested(keeping).await;
+            failure.map_or(Ok(()), |error| Err(error.into()))
+        })
     }
 
     fn report(&self, pass: &Pass) -> Result<()> {
@@ -158,10 +148,8 @@ impl Args {
         let added = changes.iter().filter(|c| c.from.is_none()).count();
         let removed = changes.iter().filter(|c| c.to.is_none()).count();
         let changed = changes.len() - added - removed;
-        let (added, tense) = (
-            count(added, "label"),
-            if self.dry_run { " would be" } else { "" },
-        );
+        let added = count(added, "label");
+        let tense = if self.dry_run { " would be" } else { "" };
         page.line(format_args!(
             "{node}: {added}{tense} added, {changed} changed, {removed} removed"
         ));
@@ -171,9 +159,9 @@ impl Args {
         page.gap();
         for LabelChange { label, from, to } in changes {
             for (sign, value) in [('-', from), ('+', to)] {
-                value
-                    .iter()
-                    .for_each(|value| page.line(format_args!("{sign} {label}={value}")));
+                if let Some(value) = value {
+                    page.line(format_args!("{sign} {label}={value}"));
+                }
             }
         }
     }

@@ -1,16 +1,19 @@
 //! `hostcap baseline`: the CPU model of each pool, and its exports.
 
-use anyhow::Result;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
 use hostcap_compute::Fleet;
-use hostcap_compute::baseline::{BaselinePool, Floor, GuestSystem};
+use hostcap_compute::baseline::{Baseline, BaselinePool, Floor, GuestSystem};
+use hostcap_compute::cpu::catalog::Catalog;
 use hostcap_compute::cpu::{Arch, Level, Vendor};
-use hostcap_compute::platform::export::{Subject, pool_names};
+use hostcap_compute::platform::export::{Subject, Target, pool_names};
 use hostcap_compute::text::some_of;
 
 use crate::context::Context;
-use crate::input::{FleetArgs, VmForm};
-use crate::pools::levelling::{LevellingArgs, WithLevelling, note_levelling, write_levelling};
-use crate::pools::{self, PoolFormat, ProfileArgs, StackArgs};
+use crate::input::VmForm;
+use crate::pools::levelling::{WithLevelling, note_levelling, write_levelling};
+use crate::pools::{self, PoolArgs, PoolFormat};
 use crate::{Outcome, output};
 
 const EXAMPLES: &str = "\
@@ -23,20 +26,19 @@ Examples:
   hostcap baseline captures/ --keep vmx --drop pku    allow nesting, hide protection keys
   hostcap baseline captures/ --guest rhel10           exit 1 and name the hosts that are too old";
 
+const NEXT: &str =
+    "add -o kubevirt, vmclass, proxmox, libvirt or nova to print a model for your platform";
+
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
     #[command(flatten)]
-    fleet: FleetArgs,
+    fleet: PoolArgs,
 
-    #[command(flatten)]
-    profile: ProfileArgs,
-
-    #[command(flatten)]
-    stack: StackArgs,
-
-    #[command(flatten)]
-    levelling: LevellingArgs,
+    /// Rank the models that could be KubeVirt's cpuModel by their cost to these VMs, and show how
+    /// far the present one has reached [with no INPUT: the cluster's, or those beside the hosts]
+    #[arg(long, alias = "vm", value_name = "INPUT", num_args = 0..)]
+    vms: Option<Vec<PathBuf>>,
 
     /// Only the hosts of this CPU vendor, such as Intel or AMD
     #[arg(long)]
@@ -84,16 +86,14 @@ enum Guest {
 }
 
 pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
-    let context = &args.stack.apply(context);
+    let context = &args.fleet.stack.apply(context);
     let catalog = context.catalog();
     let mut input = (args.fleet.loader())
-        .vms(args.levelling.vms.as_ref(), VmForm::KubeVirt)
+        .vms(args.vms.as_ref(), VmForm::KubeVirt)
         .load(context)?;
     let hosts = input.hosts()?;
     let fleet = hosts.fleet(context)?;
-    let mut request =
-        args.profile
-            .request(catalog, fleet.hosts(), args.fleet.hosts.skip_invalid)?;
+    let mut request = args.fleet.request(catalog, fleet.hosts())?;
     request.vendor = args.vendor.as_deref().map(Vendor::from);
     request.arch = args.arch.as_deref().map(Arch::from);
     let baseline = fleet
@@ -111,58 +111,67 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
              its nodes, or pass --skip-invalid for a model of these alone"
         ));
     }
-    let levelling = args.levelling.rank(&fleet, &request.options, &mut input)?;
+    let definitions = args.vms.is_some().then(|| input.kubevirt_vms());
+    let levelling = definitions.transpose()?.map(|definitions| {
+        let rank = || fleet.levelling(&definitions.kubevirt_vms(), &request.options);
+        output::working("Ranking the models", rank)
+    });
     let (result, levelling) = (&baseline, levelling.as_ref());
     match args.output.target() {
         Some(_) if !failures.is_empty() => failures.iter().for_each(output::error),
         Some(target) => {
-            let pools = || baseline.pools.iter().map(|judged| &judged.pool);
-            let names = match &args.name {
-                Some(name) if baseline.pools.len() == 1 => vec![name.clone()],
-                prefix => pool_names(prefix.as_deref().unwrap_or("baseline"), pools()),
-            };
-            let subjects: Vec<_> = pools()
-                .zip(&names)
-                .map(|(pool, name)| Subject {
-                    pool,
-                    name,
-                    selector: None,
-                })
-                .collect();
-            let how_to_choose = "choose one with --vendor, --arch or -l";
-            pools::print_exports(catalog, target, &subjects, how_to_choose)?;
+            args.export(catalog, target, &baseline)?;
             levelling.into_iter().for_each(note_levelling);
         }
-        None => output::emit(
-            args.output.format(),
-            &WithLevelling { result, levelling },
-            |page| {
-                failures
-                    .iter()
-                    .for_each(|failure| page.wrapped("Not met: ", failure));
+        None => {
+            let result = WithLevelling { result, levelling };
+            output::emit(args.output.format(), &result, |page| {
+                for failure in &failures {
+                    page.wrapped("Not met: ", failure);
+                }
                 for judged in &baseline.pools {
                     page.gap();
                     pools::write_pool(page, &judged.pool);
                 }
                 match levelling {
                     Some(levelling) => write_levelling(page, levelling),
-                    None => page.next("add -o kubevirt, vmclass, proxmox, libvirt or nova to print a model for your platform"),
+                    None => page.next(NEXT),
                 }
-            },
-        )?,
+            })?;
+        }
     }
     Ok(failures.is_empty().into())
 }
 
 impl Args {
+    fn export(&self, catalog: &Catalog, target: Target, baseline: &Baseline) -> Result<()> {
+        let pools = || baseline.pools.iter().map(|judged| &judged.pool);
+        if pools().len() > 1 && target.separator().is_none() {
+            bail!(
+                "-o {target} holds one model, but these hosts form {} pools; choose one with \
+                 --vendor, --arch or -l\n{}",
+                pools().len(),
+                Vec::from_iter(pools().map(pools::headline)).join("\n")
+            );
+        }
+        let names = match &self.name {
+            Some(name) if pools().len() == 1 => vec![name.clone()],
+            prefix => pool_names(prefix.as_deref().unwrap_or("baseline"), pools()),
+        };
+        let subjects = pools().zip(&names).map(|(pool, name)| Subject {
+            pool,
+            name,
+            selector: None,
+        });
+        pools::write_exports(catalog, target, &Vec::from_iter(subjects), |_| {
+            String::new()
+        })
+    }
     fn floor(&self, fleet: &Fleet) -> Result<Floor> {
         let mut floor = Floor::default();
-        floor.require(&pools::known_features(
-            "--require",
-            &self.require,
-            fleet.catalog(),
-            fleet.hosts(),
-        )?);
+        let required =
+            pools::known_features("--require", &self.require, fleet.catalog(), fleet.hosts());
+        floor.require(&required?);
         self.min_level.inspect(|level| floor.require_level(*level));
         for guest in &self.guest {
             floor.require_guest(match guest {
@@ -181,20 +190,14 @@ fn failures(judged: &BaselinePool) -> impl Iterator<Item = String> {
         let hosts = |lead, hosts: &[String]| {
             (!hosts.is_empty()).then(|| format!("{lead} {}", some_of(hosts, 20)))
         };
+        let left_out = shortfall.left_out.as_ref();
         let causes = [
             hosts("missing on", &shortfall.hosts),
             hosts("unknown on", &shortfall.undecided_hosts),
-            shortfall
-                .left_out
-                .as_ref()
-                .map(|reason| format!("left out ({reason})")),
+            left_out.map(|reason| format!("left out ({reason})")),
         ];
-        let causes: Vec<_> = causes.into_iter().flatten().collect();
-        format!(
-            "{} lacks {}: {}",
-            judged.pool.title(),
-            shortfall.features,
-            causes.join("; ")
-        )
+        let causes = Vec::from_iter(causes.into_iter().flatten()).join("; ");
+        let (pool, features) = (judged.pool.title(), &shortfall.features);
+        format!("{pool} lacks {features}: {causes}")
     })
 }

@@ -1,6 +1,6 @@
 //! `hostcap can-migrate`.
 
-use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
@@ -131,37 +131,31 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         let from = named(from)?;
         let own = own_host.and_then(|name| fleet.host(name).ok());
         warn_of_other_host(own_host.filter(|_| own.is_none()), from);
-        let first = args
-            .started_on
-            .as_ref()
-            .map_or(Ok(own.unwrap_or(from)), named)?;
+        let first = args.started_on.as_ref().map(named).transpose()?;
         let mut migration = Migration::from(from)
-            .started_on(first)
+            .started_on(first.or(own).unwrap_or(from))
             .beside(&workloads.vms);
         if to.is_empty() {
             ensure!(fleet.hosts().len() > 1, "{} is the only host", from.name);
         } else {
             migration = migration.to(to.iter().map(named).collect::<Result<Vec<_>, _>>()?);
         }
-        return args.one_move(vm, fleet, &migration, context);
+        return args.one_move(vm, fleet, &migration);
     }
     let from = input::host(from, context)?;
     warn_of_other_host(own_host, &from);
-    let first = args
-        .started_on
-        .as_ref()
-        .map(|path| input::host(path, context))
-        .transpose()?;
+    let first = args.started_on.as_ref().map(|it| input::host(it, context));
+    let first = first.transpose()?;
     let targets = input.hosts()?;
     let chosen: Vec<&Host> = targets.fleet(context)?.hosts().collect();
     let fleet = context
-        .fleet(targets.records.iter().chain([&from]).chain(&first))
+        .fleet(targets.all.iter().chain([&from]).chain(&first))
         .with_workloads(&workloads);
     let migration = Migration::from(&from)
         .started_on(first.as_ref().unwrap_or(&from))
         .beside(&workloads.vms)
         .to(chosen);
-    args.one_move(vm, fleet, &migration, context)
+    args.one_move(vm, fleet, &migration)
 }
 
 fn warn_of_other_host(own_host: Option<&str>, from: &Host) {
@@ -194,12 +188,9 @@ impl Args {
         vm: Option<&Vm>,
         fleet: Fleet<'a>,
         migration: &Migration<'a>,
-        context: &Context,
     ) -> Result<Outcome> {
         let fleet = fleet.strict(self.strict);
-        let vm = vm
-            .cloned()
-            .map_or_else(|| self.any_vm(&fleet, context), Ok)?;
+        let vm = self.vm_to_judge(vm, &fleet)?;
         let result = OneMove {
             result: fleet.can_migrate(&vm, migration),
             vm: self.has_vm().then_some(&vm.name),
@@ -216,9 +207,7 @@ impl Args {
         );
         let hosts = input.hosts()?;
         let fleet = hosts.fleet(context)?.strict(self.strict);
-        let vm = vm
-            .cloned()
-            .map_or_else(|| self.any_vm(&fleet, context), Ok)?;
+        let vm = self.vm_to_judge(vm, &fleet)?;
         let result = AllPairs {
             matrix: fleet.migration_matrix(&vm)?,
             never_checked: &NEVER_CHECKED,
@@ -229,81 +218,55 @@ impl Args {
         Ok(Outcome::Yes)
     }
 
-    /// The VM that is judged without `--vm`.
-    fn any_vm(&self, fleet: &Fleet, context: &Context) -> Result<Vm> {
-        Ok(Vm::like_its_host(
-            &self.profile.options(context.catalog(), fleet.hosts())?,
-        ))
+    /// Without a given VM, it is one that has all that its first host offers.
+    fn vm_to_judge(&self, given: Option<&Vm>, fleet: &Fleet) -> Result<Vm> {
+        Ok(match given {
+            Some(vm) => vm.clone(),
+            None => Vm::like_its_host(&self.profile.options(fleet.catalog(), fleet.hosts())?),
+        })
     }
 }
 
 impl OneMove<'_> {
     fn describe(&self, page: &mut Page) {
-        let mut totals = BTreeMap::<_, usize>::new();
-        for judged in &self.result.targets {
-            *totals.entry(judged.verdict.answer).or_default() += judged.hosts.len();
-        }
-        let total: usize = totals.values().sum();
-        let vm = self.vm.map_or_else(
-            || format!("a VM with the CPU of {}", self.result.started_on),
-            str::to_owned,
-        );
-        let mut gaps = self
-            .result
-            .targets
-            .iter()
-            .flat_map(|judged| &judged.verdict.not_checked);
-        let is_partial = gaps.any(|gap| {
-            matches!(
-                gap.topic,
-                Topic::Features | Topic::MsrBits | Topic::Evidence
-            )
-        });
-        let (word, can) = match self.result.answer {
+        let Destinations {
+            answer, targets, ..
+        } = &self.result;
+        let total: usize = targets.iter().map(|judged| judged.hosts.len()).sum();
+        let alike = targets.iter().filter(|it| it.verdict.answer == *answer);
+        let alike: usize = alike.map(|judged| judged.hosts.len()).sum();
+        let any_vm = format!("a VM with the CPU of {}", self.result.started_on);
+        let (vm, from) = (self.vm.unwrap_or(&any_vm), &self.result.from);
+        let gaps = || targets.iter().flat_map(|it| &it.verdict.not_checked);
+        let of_cpu = [Topic::Features, Topic::MsrBits, Topic::Evidence];
+        let is_partial = gaps().any(|gap| of_cpu.contains(&gap.topic));
+        let (word, can) = match answer {
             Answer::Yes if is_partial => ("Yes, as far as the evidence goes", "can move"),
             Answer::Yes => ("Yes", "can move"),
             Answer::Unknown => ("Unknown", "is not known to move"),
             Answer::No => ("No", "cannot move"),
         };
-        let whither = match total {
-            1 => self.result.targets[0].hosts.some(1),
-            _ => format!(
-                "{} of {}",
-                totals.get(&self.result.answer).unwrap_or(&0),
-                count(total, "host")
-            ),
+        let destination = match total {
+            1 => targets[0].hosts.some(1),
+            _ => format!("{alike} of {}", count(total, "host")),
         };
-        page.verdict(
-            self.result.answer,
-            assuming(
-                format_args!("{word}: {vm} {can} from {} to {whither}.", self.result.from),
-                &self.result.assumed,
-            ),
-        );
-        for Judged { hosts, verdict, .. } in &self.result.targets {
+        let headline = format!("{word}: {vm} {can} from {from} to {destination}.");
+        page.verdict(*answer, assuming(headline, &self.result.assumed));
+        for Judged { hosts, verdict, .. } in targets {
             if total > 1 {
+                let lead = format!("{}: ", verdict.answer.as_str());
                 page.gap();
-                page.wrapped(
-                    &format!("{}: ", verdict.answer.as_str()),
-                    hosts.some(HOSTS_SHOWN),
-                );
+                page.wrapped(&lead, hosts.some(HOSTS_SHOWN));
             }
             write_obstacles(page, verdict);
             write_findings(page, "warning", &verdict.warnings);
         }
         if !self.result.warnings.is_empty() {
-            page.gap();
-            page.heading("The guest's CPU");
+            page.section("The guest's CPU");
             write_findings(page, "warning", &self.result.warnings);
         }
-        write_not_checked(
-            page,
-            self.result
-                .targets
-                .iter()
-                .flat_map(|judged| &judged.verdict.not_checked),
-        );
-        page.next(match self.result.answer {
+        write_not_checked(page, gaps());
+        page.next(match answer {
             Answer::Yes => "`hostcap drain HOST` also counts free room, for all VMs of a host",
             Answer::Unknown => "apply a remedy, and ask again",
             Answer::No => "`hostcap baseline` finds the CPU model that runs on all these hosts",
@@ -315,47 +278,27 @@ fn describe_matrix(page: &mut Page, matrix: &Matrix) {
     let verdicts = || matrix.verdicts.iter().flatten();
     let yes = verdicts().filter(|verdict| verdict.is_yes()).count();
     let groups = count(matrix.groups.len(), "group");
-    page.wrapped(
-        "",
-        assuming(
-            format_args!(
-                "{yes} of {} between {groups} of like hosts can migrate.",
-                count(verdicts().count(), "direction")
-            ),
-            &matrix.assumed,
-        ),
-    );
+    let all = count(verdicts().count(), "direction");
+    let headline = format!("{yes} of {all} between {groups} of like hosts can migrate.");
+    page.wrapped("", assuming(headline, &matrix.assumed));
     page.line("From the row to the column: y yes, ! yes with a warning, ? unknown, - no.");
     page.gap();
     let width = matrix.groups.len().to_string().len();
-    let cells = |cells: Vec<String>| {
-        cells
-            .iter()
-            .map(|cell| format!("{cell:>width$}"))
-            .collect::<Vec<_>>()
-            .join(" ")
-    };
+    let aligned = |cell: &dyn Display| format!("{cell:>width$}");
     let mark = |verdict: &Verdict| match verdict.answer {
-        Answer::Yes if verdict.warnings.is_empty() => "y".to_owned(),
-        Answer::Yes => "!".to_owned(),
-        Answer::Unknown => "?".to_owned(),
-        Answer::No => "-".to_owned(),
+        Answer::Yes if verdict.warnings.is_empty() => 'y',
+        Answer::Yes => '!',
+        Answer::Unknown => '?',
+        Answer::No => '-',
     };
-    let numbers = cells(
-        (1..=matrix.groups.len())
-            .map(|number| number.to_string())
-            .collect(),
-    );
-    let rows =
-        (matrix.groups.iter().zip(&matrix.verdicts).zip(1..)).map(|((group, row), number)| {
-            [
-                format!("{number:>width$}"),
-                cells(row.iter().map(mark).collect()),
-                group.cpu.clone(),
-                some_of(&group.hosts, 2),
-            ]
-        });
-    page.table(["", &numbers, "CPU", "HOSTS"], rows);
+    let numbers = Vec::from_iter((1..=matrix.groups.len()).map(|number| aligned(&number)));
+    let rows = matrix.groups.iter().zip(&matrix.verdicts).zip(&numbers);
+    let rows = rows.map(|((group, row), number)| {
+        let marks = Vec::from_iter(row.iter().map(|verdict| aligned(&mark(verdict))));
+        let hosts = some_of(&group.hosts, 2);
+        [number.clone(), marks.join(" "), group.cpu.clone(), hosts]
+    });
+    page.table(["", &numbers.join(" "), "CPU", "HOSTS"], rows);
     write_not_checked(page, verdicts().flat_map(|verdict| &verdict.not_checked));
     page.next(
         "`hostcap baseline` finds a CPU model with which VMs move among all hosts of a vendor",

@@ -2,14 +2,13 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use hostcap_compute::Fleet;
-use hostcap_compute::class::{ClassStatus, Condition, VirtualMachineClass};
-use hostcap_compute::cpu::FeatureSet;
-use hostcap_compute::text::some_of;
+use hostcap_compute::class::{ClassStatus, Phase, VirtualMachineClass};
+use hostcap_compute::text::{count, some_of};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::Outcome;
-use crate::classes::{Evaluated, SHOWN, evaluate_all, summarize};
+use crate::classes::{Evaluated, SHOWN, evaluate_all, write_table};
 use crate::context::Context;
 use crate::input::{ClassArgs, HostArgs, Loader, Subject};
 use crate::output::{self, Format, Page};
@@ -63,12 +62,9 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     warn_of_weak_evidence(&fleet);
     let evaluated = evaluate_all(classes, &fleet);
     let mut all_valid = true;
-    for Evaluated {
-        class, evaluation, ..
-    } in &evaluated
-    {
-        if let Some(problem) = evaluation.membership.problem() {
-            output::warn(format_args!("class {}: {problem}", class.name()));
+    for one in &evaluated {
+        if let Some(problem) = one.evaluation.membership.problem() {
+            output::warn(format_args!("class {}: {problem}", one.class.name()));
             all_valid = false;
         }
     }
@@ -95,7 +91,14 @@ fn warn_of_weak_evidence(fleet: &Fleet) {
 
 /// A table of the classes, then the particulars of each.
 fn describe(page: &mut Page, classes: &[Evaluated]) {
-    summarize(page, classes);
+    let phases = classes.iter().map(|one| one.evaluation.status.phase);
+    let ready = phases.filter(|phase| *phase == Phase::Ready).count();
+    let all = count(classes.len(), "class");
+    page.line(format_args!("{all}, {ready} ready"));
+    if !classes.is_empty() {
+        page.gap();
+        write_table(page, classes);
+    }
     for evaluated in classes {
         page.gap();
         particulars(page, evaluated);
@@ -111,35 +114,25 @@ fn particulars(page: &mut Page, evaluated: &Evaluated) {
     }
     cpu(page, status);
     let most = status.max_allocatable_resources.iter();
-    let most: Vec<_> = most.map(|(name, most)| format!("{name} {most}")).collect();
-    if !most.is_empty() {
-        page.field("Largest", most.join(", "));
-    }
+    let most = most.map(|(name, most)| format!("{name} {most}"));
+    page.names("Largest", most, usize::MAX);
     for condition in status.conditions.iter().filter(|c| c.is_news()) {
-        let Condition {
-            status, message, ..
-        } = condition;
+        let (status, message) = (&condition.status, &condition.message);
         let label = condition.r#type.to_string();
         page.field(&label, format_args!("{status}. {message}"));
     }
 }
 
 fn cpu(page: &mut Page, status: &ClassStatus) {
-    if let Some(model) = &status.cpu_model {
-        page.field("Model", &model.name);
-    }
-    let mut features = |label, set: &FeatureSet| {
-        if !set.is_empty() {
-            page.field(label, some_of(set.iter(), SHOWN));
-        }
-    };
     match &status.cpu_model {
         Some(model) => {
-            features("Require", &model.require);
-            features("Optional", &model.optional);
-            features("Disable", &model.disable);
+            page.field("Model", &model.name);
+            page.names("Require", model.require.iter(), SHOWN);
+            page.names("Optional", model.optional.iter(), SHOWN);
+            page.names("Disable", model.disable.iter(), SHOWN);
         }
-        None => features("Enabled", &status.cpu_features.enabled),
+        None => page.names("Enabled", status.cpu_features.enabled.iter(), SHOWN),
     }
-    features("Not enabled", &status.cpu_features.not_enabled_common);
+    let common = &status.cpu_features.not_enabled_common;
+    page.names("Not enabled", common.iter(), SHOWN);
 }

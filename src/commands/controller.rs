@@ -171,15 +171,7 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         } else {
             starting.open();
             let replica = args.to_replica(namespace, context);
-            replica
-                .run_with(
-                    args.to_vm_watch(context).as_ref(),
-                    &client,
-                    &daemon.readiness,
-                    &daemon.metrics,
-                    &daemon.shutdown,
-                )
-                .await?;
+            replica.run(&client, &daemon).await?;
         }
         Ok(Outcome::Yes)
     })
@@ -197,14 +189,12 @@ impl Args {
     }
 
     fn to_replica(&self, namespace: &str, context: &Context) -> Replica {
-        let service = self
-            .conversion_service
-            .clone()
-            .map(|name| Endpoint::Service {
-                namespace: namespace.to_owned(),
-                name,
-                port: 443,
-            });
+        let service = |name| Endpoint::Service {
+            namespace: namespace.to_owned(),
+            name,
+            port: 443,
+        };
+        let service = self.conversion_service.clone().map(service);
         let conversion = service.or_else(|| self.conversion_url.clone());
         Replica {
             catalog: context.catalog(),
@@ -219,28 +209,25 @@ impl Args {
                 conversion,
                 storage: self.storage_version.unwrap_or_default(),
             }),
+            vm_watch: self.watch_vms.then(|| VmWatch {
+                per_vm_metrics: !self.no_per_vm_metrics,
+                assumed: context.assumed.clone(),
+            }),
         }
     }
 
-    fn to_vm_watch(&self, context: &Context) -> Option<VmWatch> {
-        let mut watch = VmWatch::default();
-        watch.per_vm_metrics = !self.no_per_vm_metrics;
-        watch.assumed.clone_from(&context.assumed);
-        self.watch_vms.then_some(watch)
-    }
-
     fn to_webhooks(&self, converts: bool) -> Option<Webhooks> {
-        let secret = self
-            .tls_secret
-            .clone()
-            .map(|name| CertificateSource::Secret {
-                name,
+        let certificates = match &self.tls_secret {
+            Some(name) => CertificateSource::Secret {
+                name: name.clone(),
                 valid_for: self.tls_name.iter().cloned().collect(),
                 lifetime: self.tls_lifetime,
-            });
+            },
+            None => CertificateSource::Folder(self.tls_dir.clone()?),
+        };
         Some(Webhooks {
             address: self.webhook_listen?,
-            certificates: secret.or_else(|| self.tls_dir.clone().map(CertificateSource::Folder))?,
+            certificates,
             trusting: CaBundleTargets {
                 validating_webhooks: self.validating_webhook.clone(),
                 mutating_webhooks: self.mutating_webhook.clone(),

@@ -75,14 +75,11 @@ fn service(text: &str) -> Result<Endpoint> {
         .split_once('/')
         .filter(|(namespace, name)| !namespace.is_empty() && !name.is_empty())
         .context("expected NAMESPACE/NAME")?;
+    let port = port.parse().ok().filter(|&port| port > 0);
     Ok(Endpoint::Service {
         namespace: namespace.to_owned(),
         name: name.to_owned(),
-        port: port
-            .parse()
-            .ok()
-            .filter(|&port| port > 0)
-            .context("the port is not 1 to 65535")?,
+        port: port.context("the port is not 1 to 65535")?,
     })
 }
 

@@ -74,22 +74,16 @@ pub(super) struct Demo<'a> {
 pub(crate) fn run(args: Args, context: &Context) -> Result<crate::Outcome> {
     let (catalog, options) = (context.catalog(), Options::default());
     let hosts = Reader::new(catalog).records_of_texts(FLEET).complete()?;
-    let (fleet, split) = (
-        Fleet::new(&hosts).with_catalog(catalog),
-        baseline::split(&hosts),
-    );
+    let fleet = Fleet::new(&hosts).with_catalog(catalog);
+    let split = baseline::split(&hosts);
     let classes = manifest::parse("classes.yaml", CLASSES.as_bytes(), &[])?;
     let classes = classes.into_iter().map(|manifest| manifest.value).collect();
     let classes = classes::evaluate_all(classes, &fleet);
-    let pools = split.pools.iter();
-    let pools: Vec<_> = pools
-        .map(|hosts| Pool::of(catalog, hosts, &options))
-        .collect();
+    let pools = Vec::from_iter(split.pools.iter().map(|it| Pool::of(catalog, it, &options)));
     let greatest_blame = |hosts: &Vec<_>| {
         let groups = hostcap_compute::fleet::groups(hosts.iter().copied());
-        analysis::blame(catalog, &groups, &options)
-            .into_iter()
-            .next()
+        let blame = analysis::blame(catalog, &groups, &options);
+        blame.into_iter().next()
     };
 
     let [(_, manifests), ..] = VMS;
@@ -97,12 +91,9 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<crate::Outcome> {
     let check = fleet.check(&vms, &CheckOptions::default())?;
     let stuck = check.vms.iter().find(|vm| vm.outcome != Outcome::Ok);
     let host = stuck.and_then(|vm| vm.host).context("no VM is stuck")?;
-    let pool = pools
-        .iter()
-        .find(|pool| pool.hosts.iter().any(|own| own == host));
-    let model = pool
-        .and_then(|pool| pool.model.clone())
-        .context("no model is common")?;
+    let has_host = |pool: &&Pool| pool.hosts.iter().any(|own| own == host);
+    let model = pools.iter().find(has_host).and_then(|it| it.model.clone());
+    let model = model.context("no model is common")?;
     let restarted = read_vms(&manifests.replace("host-model", &model))?;
     let mut maintenance = DrainOptions::default();
     maintenance.hosts = vec![host.to_owned()];
@@ -156,32 +147,21 @@ fn read_vms(manifests: &str) -> Result<Vec<Vm>> {
 impl Demo<'_> {
     fn tell(&self, page: &mut Page, model: &str, classes: &[Evaluated]) {
         let summary = self.check.summary;
-        page.verdict(
-            Answer::No,
-            format_args!(
-                "{} of {} on {} cannot move.",
-                summary.vms - summary.ok,
-                count(summary.vms, "VM"),
-                count(self.check.hosts, "generated host")
-            ),
-        );
+        let (stuck, vms) = (summary.vms - summary.ok, count(summary.vms, "VM"));
+        let hosts = count(self.check.hosts, "generated host");
+        let headline = format!("{stuck} of {vms} on {hosts} cannot move.");
+        page.verdict(Answer::No, headline);
         for vm in &self.check.vms {
             if let Some((cause, host)) = vm.cause().zip(vm.host) {
-                page.gap();
-                page.heading("1. `hostcap check` says why");
-                page.wrapped(
-                    "  ",
-                    format_args!(
-                        "{} took the whole CPU of {host}, and no other host can give it that.",
-                        vm.name
-                    ),
-                );
+                page.section("1. `hostcap check` says why");
+                let why =
+                    format!("took the whole CPU of {host}, and no other host can give it that");
+                page.wrapped("  ", format_args!("{} {why}.", vm.name));
                 page.field("nearest host", cause.naming_up_to(4));
             }
         }
 
-        page.gap();
-        page.heading(
+        page.section(
             "2. `hostcap baseline` finds the richest model that runs on all hosts of a vendor",
         );
         for pool in &self.pools {
@@ -194,8 +174,7 @@ impl Demo<'_> {
             page.field("its price", format_args!("{hosts}: {}", blame.sentence()));
         }
 
-        page.gap();
-        page.heading(format_args!(
+        page.section(format_args!(
             "3. `hostcap drain` has a plan once the VM is restarted as {model}"
         ));
         page.wrapped("  ", drain::headline(&self.drain));
@@ -203,29 +182,20 @@ impl Demo<'_> {
             drain::write_moves(page, &wave.moves);
         }
 
-        page.gap();
-        page.heading("4. On Kubernetes, `hostcap controller` keeps such models as classes");
+        page.section("4. On Kubernetes, `hostcap controller` keeps such models as classes");
         classes::write_table(page, classes);
     }
 }
 
 /// The files are there to be played with, so an edited one is never overwritten.
 fn write_new(path: &Path, text: &str) -> Result<()> {
-    let written = match fs::read(path) {
-        Ok(existing) if existing == text.as_bytes() => Ok(()),
-        Ok(_) => bail!(
-            "{} exists and differs; remove it or choose another folder",
-            path.display()
-        ),
-        Err(error) if error.kind() == ErrorKind::NotFound => {
-            match path.parent().map_or(Ok(()), fs::create_dir_all) {
-                Ok(()) => {
-                    return output::write_file(path, text.as_bytes(), output::Readers::Anyone, &[]);
-                }
-                failed => failed,
-            }
-        }
-        Err(error) => Err(error),
+    let name = path.display();
+    let prepared = match fs::read(path) {
+        Ok(existing) if existing == text.as_bytes() => return Ok(()),
+        Ok(_) => bail!("{name} exists and differs; remove it or choose another folder"),
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
+        Err(_) => path.parent().map_or(Ok(()), fs::create_dir_all),
     };
-    written.with_context(|| format!("cannot write {}", path.display()))
+    prepared.with_context(|| format!("cannot write {name}"))?;
+    output::write_file(path, text.as_bytes(), output::Readers::Anyone, &[])
 }

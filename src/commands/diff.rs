@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, ensure};
-use hostcap_compute::analysis::{Capabilities, Diff, DiffOptions, FleetDiff, HostChange, Update};
+use hostcap_compute::analysis::{Capabilities, DiffOptions, FleetDiff, HostChange, Update};
 use hostcap_compute::cpu::Stack;
 use hostcap_compute::text::{count, some_of};
 use hostcap_compute::vm::Answer;
@@ -117,10 +117,8 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         "--like needs the updated hosts as NEW"
     );
     // Two captures of one host are usually named for their dates, but Nodes name themselves.
-    if let ([before], Some([after])) = (
-        &mut old.records[..],
-        new.as_ref().map(|new| &new.records[..]),
-    ) && before.node.is_none()
+    if let ([before], Some([after])) = (&mut old.all[..], new.as_ref().map(|new| &new.all[..]))
+        && before.node.is_none()
     {
         before.name.clone_from(&after.name);
     }
@@ -129,10 +127,8 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     options.chosen = Some(args.choice.among(vms)?);
 
     let before = old.fleet(context)?.with_workloads(&workloads);
-    let mut after = new
-        .as_ref()
-        .map(|new| new.quiet_fleet(context))
-        .transpose()?;
+    let after = new.as_ref().map(|new| new.quiet_fleet(context));
+    let mut after = after.transpose()?;
     let supposed;
     if is_supposed {
         let mut update = Update::default();
@@ -142,13 +138,12 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
             update.samples = samples.hosts().collect();
         }
         supposed = after.as_ref().unwrap_or(&before).after(&update)?;
-        after = Some(context.fleet(&supposed).with_catalog(catalog));
+        after = Some(context.fleet(&supposed));
     }
     let after = after.map(|fleet| fleet.with_workloads(&workloads));
     let after = after.as_ref().unwrap_or(&before);
-    options.baseline = args
-        .profile
-        .options(catalog, before.hosts().chain(after.hosts()))?;
+    let every_host = before.hosts().chain(after.hosts());
+    options.baseline = args.profile.options(catalog, every_host)?;
     (options.classes, options.vms) = (&classes, vms);
     let diff = output::working("Comparing", || before.diff(after, &options));
     output::emit(args.output, &diff, |page| {
@@ -158,43 +153,22 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
 }
 
 fn describe(page: &mut Page, diff: &FleetDiff, has_vms: bool) {
-    let Diff {
-        changes,
-        unchanged,
-        removed,
-        added,
-        ..
-    } = &diff.hosts;
-    let hosts_that = |lost: bool| {
-        changes
-            .iter()
-            .filter(|c| c.delta.is_loss() == lost)
-            .map(|c| c.hosts.len())
-            .sum::<usize>()
+    let (changes, removed, added) = (&diff.hosts.changes, &diff.hosts.removed, &diff.hosts.added);
+    let hosts_that = |lost: bool| -> usize {
+        let alike = changes.iter().filter(|it| it.delta.is_loss() == lost);
+        alike.map(|change| change.hosts.len()).sum()
     };
+    let poorer = diff.pools.iter().filter(|pool| !pool.lost.is_empty());
+    let harmed = diff.classes.iter().filter(|class| class.is_harmed());
     let totals = [
         (hosts_that(true), "host", "lost something"),
         (removed.len(), "host", "gone"),
-        (
-            diff.pools
-                .iter()
-                .filter(|pool| !pool.lost.is_empty())
-                .count(),
-            "pool",
-            "poorer",
-        ),
-        (
-            diff.classes
-                .iter()
-                .filter(|class| class.is_harmed())
-                .count(),
-            "class",
-            "harmed",
-        ),
+        (poorer.count(), "pool", "poorer"),
+        (harmed.count(), "class", "harmed"),
         (diff.vms.len(), "VM", "harmed"),
         (hosts_that(false), "host", "changed without loss"),
         (added.len(), "host", "new"),
-        (*unchanged, "host", "unchanged"),
+        (diff.hosts.unchanged, "host", "unchanged"),
     ];
     let totals = totals.iter().filter(|(number, ..)| *number > 0);
     let totals: Vec<_> = totals
@@ -210,29 +184,22 @@ fn describe(page: &mut Page, diff: &FleetDiff, has_vms: bool) {
     };
     page.verdict(answer, format_args!("{lead}: {}.", totals.join(", ")));
     write_unjudged(page, &diff.unjudged, CAUSES_SHOWN);
-    for (label, hosts) in [("gone", removed), ("new", added)]
-        .iter()
-        .filter(|(_, hosts)| !hosts.is_empty())
-    {
-        page.field(label, some_of(*hosts, HOSTS_SHOWN));
+    page.names("gone", removed, HOSTS_SHOWN);
+    page.names("new", added, HOSTS_SHOWN);
+    for change in changes.iter().take(CHANGES_SHOWN) {
+        write_host_change(page, change);
     }
-    changes
-        .iter()
-        .take(CHANGES_SHOWN)
-        .for_each(|change| write_host_change(page, change));
     if changes.len() > CHANGES_SHOWN {
+        let more = count(changes.len() - CHANGES_SHOWN, "other change");
         page.gap();
-        page.line(format_args!(
-            "And {}; -o yaml shows all.",
-            count(changes.len() - CHANGES_SHOWN, "other change")
-        ));
+        page.line(format_args!("And {more}; -o yaml shows all."));
     }
     for change in diff.pools.iter().filter(|change| !change.is_none()) {
         write_pool_change(page, change);
     }
-    diff.classes
-        .iter()
-        .for_each(|change| write_class_change(page, change));
+    for change in &diff.classes {
+        write_class_change(page, change);
+    }
     if !diff.vms.is_empty() {
         write_harmed_vms(page, diff);
     } else if has_vms && diff.unjudged.is_empty() {
@@ -251,22 +218,19 @@ fn describe(page: &mut Page, diff: &FleetDiff, has_vms: bool) {
 }
 
 fn write_harmed_vms(page: &mut Page, diff: &FleetDiff) {
-    page.gap();
-    page.heading("VMs");
+    page.section("VMs");
     for (label, state) in [
         ("broken", (true, false)),
         ("unknown", (false, true)),
         ("fewer hosts", (false, false)),
     ] {
-        let vms: Vec<_> = diff
+        let vms = diff
             .vms
             .iter()
-            .filter(|vm| (vm.broken, vm.unknown) == state)
-            .map(|vm| vm.name)
-            .collect();
-        page.list(label, (!vms.is_empty()).then(|| some_of(&vms, HOSTS_SHOWN)));
+            .filter(|it| (it.broken, it.unknown) == state);
+        page.names(label, vms.map(|vm| vm.name), HOSTS_SHOWN);
     }
-    write_causes(page, "Why", diff.causes.iter(), CAUSES_SHOWN);
+    write_causes(page, "Why", &diff.causes, CAUSES_SHOWN);
 }
 
 fn write_host_change(page: &mut Page, HostChange { hosts, delta, .. }: &HostChange) {

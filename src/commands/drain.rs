@@ -167,12 +167,7 @@ impl Args {
         selector: Option<&Selector>,
         context: &Context,
     ) -> Result<DrainOptions> {
-        let names = |fleet: &Fleet| {
-            fleet
-                .hosts()
-                .map(|host| host.name.clone())
-                .collect::<Vec<_>>()
-        };
+        let names = |fleet: &Fleet| Vec::from_iter(fleet.hosts().map(|host| host.name.clone()));
         let mut options = DrainOptions::default();
         options.hosts = match selector {
             Some(selector) => names(&fleet.clone().select(selector)),
@@ -190,10 +185,8 @@ impl Args {
         if !self.returns_as.is_empty() {
             options.returns_as = input::hosts(&self.returns_as, context)?;
         }
-        let returning = options
-            .returns_as
-            .iter()
-            .map(|record| ("--returns-as", &record.name));
+        let returning = options.returns_as.iter();
+        let returning = returning.map(|host| ("--returns-as", &host.name));
         for (flag, name) in returning.chain(self.on.iter().map(|name| ("--on", name))) {
             fleet.host(name).context(flag)?;
         }
@@ -218,18 +211,15 @@ impl Args {
                 None if self.moves => Detail::EveryMove,
                 None => Detail::for_plan(drain),
             };
-            output::emit(
-                format,
-                &Output {
-                    drain,
-                    never_checked: &NEVER_CHECKED,
-                },
-                |page| {
-                    write_drain(page, drain, detail);
-                    write_not_checked(page, &drain.not_checked);
-                    write_next(page, drain, detail, vms);
-                },
-            )
+            let result = Output {
+                drain,
+                never_checked: &NEVER_CHECKED,
+            };
+            output::emit(format, &result, |page| {
+                write_drain(page, drain, detail);
+                write_not_checked(page, &drain.not_checked);
+                write_next(page, drain, detail, vms);
+            })
         };
         let tool = match self.output {
             PlanFormat::Text => return emit(Format::Text),
@@ -254,10 +244,8 @@ fn write_next(page: &mut Page, drain: &Drain, detail: Detail, vms: &[Vm]) {
         Some(Kind::ProxmoxVm) => "proxmox",
         _ => "kubevirt",
     };
-    let could_shut_down = drain
-        .blocked
-        .iter()
-        .any(|blocked| blocked.wave.is_some() && !blocked.unjudged);
+    let mut blocked = drain.blocked.iter();
+    let could_shut_down = blocked.any(|blocked| blocked.wave.is_some() && !blocked.unjudged);
     match detail {
         _ if !drain.ok && could_shut_down && drain.summary.shut_down == 0 => {
             page.next("apply the remedies and plan again, or let blocked VMs be off for their wave with --shut-down VM or --shut-down-stuck");

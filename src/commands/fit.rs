@@ -177,15 +177,11 @@ impl Fit<'_> {
             Answer::Unknown => "is not known to fit",
             Answer::No => "does not fit",
         };
-        page.verdict(
-            self.answer,
-            format_args!("{} {verdict} class {}", self.size, self.class),
-        );
+        let headline = format!("{} {verdict} class {}", self.size, self.class);
+        page.verdict(self.answer, headline);
         page.list("Because", self.violations.iter().map(|v| &v.message));
         page.list("Nearest", &self.nearest);
-        if let Some(request) = self.cpu_request.filter(|_| self.allowed) {
-            page.field("CPU request", request);
-        }
+        page.list("CPU request", self.cpu_request.filter(|_| self.allowed));
         let Some(nodes) = self.nodes.as_ref().filter(|nodes| !nodes.is_empty()) else {
             return;
         };

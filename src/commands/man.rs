@@ -39,12 +39,8 @@ pub(crate) fn run(args: Args, _: &Context) -> Result<Outcome> {
 fn write_pages(command: &clap::Command, dir: &Path) -> Result<()> {
     let (man, mut page) = (clap_mangen::Man::new(command.clone()), Vec::new());
     man.render(&mut page)?;
-    output::write_file(
-        &dir.join(man.get_filename()),
-        &page,
-        output::Readers::Anyone,
-        &[],
-    )?;
+    let path = dir.join(man.get_filename());
+    output::write_file(&path, &page, output::Readers::Anyone, &[])?;
     let mut shown = command.get_subcommands().filter(|it| !it.is_hide_set());
     shown.try_for_each(|below| write_pages(below, dir))
 }

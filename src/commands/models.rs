@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use crate::Outcome;
 use crate::context::Context;
-use crate::output::{self, Format, Page};
+use crate::output::{self, Format, Page, shown_or};
 use crate::pools::StackArgs;
 
 const EXAMPLES: &str = "\
@@ -47,10 +47,7 @@ pub(super) struct Models<'a> {
 pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     let catalog = args.stack.apply(context).catalog();
     let Some(name) = &args.name else {
-        let all = catalog
-            .every_model()
-            .iter()
-            .map(|model| catalog.summarize(model));
+        let all = catalog.every_model().iter().map(|it| catalog.summarize(it));
         let mut models: Vec<_> = all.filter(|model| model.gap.is_none()).collect();
         models.sort_by_key(|model| model.name);
         let result = Models { models };
@@ -63,10 +60,8 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     };
     output::emit(args.output, &result, |page| {
         if let Some(gap) = model.gap {
-            page.verdict(
-                Answer::No,
-                format_args!("The stack cannot use {}: {gap}.", model.name),
-            );
+            let headline = format!("The stack cannot use {}: {gap}.", model.name);
+            page.verdict(Answer::No, headline);
             page.gap();
         }
         describe(page, &model);
@@ -76,22 +71,14 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
 
 fn list(page: &mut Page, models: &[ModelSummary]) {
     let row = |model: &ModelSummary| {
-        let [qemu, libvirt, proxmox] = COMPONENTS.map(|component| {
-            model
-                .releases
-                .get(&component)
-                .map_or("-".to_owned(), short_lifetime)
-        });
+        let [qemu, libvirt, proxmox] =
+            COMPONENTS.map(|it| shown_or(model.releases.get(&it).map(short_lifetime), "-"));
         let vendor = model.vendor.map_or("-", Vendor::as_str).to_owned();
-        let level = model
-            .level
-            .map_or("32-bit".to_owned(), |level| level.to_string());
+        let level = shown_or(model.level, "32-bit");
         [model.name.to_owned(), vendor, level, qemu, libvirt, proxmox]
     };
-    page.table(
-        ["MODEL", "VENDOR", "LEVEL", "QEMU", "LIBVIRT", "PROXMOX"],
-        models.iter().map(row),
-    );
+    let header = ["MODEL", "VENDOR", "LEVEL", "QEMU", "LIBVIRT", "PROXMOX"];
+    page.table(header, models.iter().map(row));
     page.gap();
     page.wrapped("", "Each release is the first that is known to have the model; an earlier one may have it too. `hostcap models NAME` says more.");
 }
@@ -105,47 +92,33 @@ fn short_lifetime(lifetime: &Lifetime) -> String {
 
 fn describe(page: &mut Page, model: &ModelSummary) {
     let vendor = model.vendor.map_or("generic", Vendor::as_str);
-    let level = model
-        .level
-        .map_or("32-bit".to_owned(), |level| level.to_string());
+    let level = shown_or(model.level, "32-bit");
     page.line(format_args!("{}: {vendor}, {level}", model.name));
-    if let Some(alias) = model.alias_of {
-        page.field("alias of", alias);
-    }
+    page.list("alias of", model.alias_of);
     for component in COMPONENTS {
         let releases = model.releases.get(&component).map(long_lifetime);
-        page.field(
-            &component.to_string(),
-            releases.unwrap_or_else(|| "in no catalogued release".to_owned()),
-        );
+        let releases = shown_or(releases, "in no catalogued release");
+        page.field(&component.to_string(), releases);
     }
     page.field("features", &model.features);
     for former in &model.former_members {
-        page.field(
-            "formerly",
-            format_args!(
-                "also {}, in some libvirt before {}",
-                former.features, former.gone_by
-            ),
-        );
+        let (features, gone_by) = (&former.features, &former.gone_by);
+        let text = format!("also {features}, in some libvirt before {gone_by}");
+        page.field("formerly", text);
     }
 }
 
 fn long_lifetime(lifetime: &Lifetime) -> String {
     let inferred = if lifetime.inferred { " (inferred)" } else { "" };
-    let mut parts = vec![match lifetime.absent_in {
+    let mut text = match lifetime.absent_in {
         Some(absent) => format!("from {}{inferred}, not in {absent}", lifetime.since),
         None => format!("from {} or earlier{inferred}", lifetime.since),
-    }];
-    parts.extend(
+    };
+    text.extend(
         lifetime
             .deprecated
-            .map(|release| format!("deprecated in {release}")),
+            .map(|it| format!("; deprecated in {it}")),
     );
-    parts.extend(
-        lifetime
-            .removed
-            .map(|release| format!("removed in {release}")),
-    );
-    parts.join("; ")
+    text.extend(lifetime.removed.map(|it| format!("; removed in {it}")));
+    text
 }

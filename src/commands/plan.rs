@@ -7,9 +7,8 @@ use hostcap_compute::text::{count, some_of};
 
 use crate::Outcome;
 use crate::context::Context;
-use crate::input::FleetArgs;
-use crate::output::{self, Page};
-use crate::pools::{self, PoolFormat, ProfileArgs, StackArgs};
+use crate::output::{self, Page, shown_or};
+use crate::pools::{self, PoolArgs, PoolFormat};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -26,13 +25,7 @@ const DEFAULT_POOLS: usize = 3;
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
     #[command(flatten)]
-    fleet: FleetArgs,
-
-    #[command(flatten)]
-    profile: ProfileArgs,
-
-    #[command(flatten)]
-    stack: StackArgs,
+    fleet: PoolArgs,
 
     /// The most pools, over all vendors [default: 3, or one for each vendor if that is more]
     #[arg(long, value_name = "K", value_parser = clap::value_parser!(u16).range(1..=256))]
@@ -65,22 +58,19 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
-    let context = &args.stack.apply(context);
+    let context = &args.fleet.stack.apply(context);
     let catalog = context.catalog();
     if let Some(key) = &args.pool_label {
         check_key(key).context("--pool-label")?;
     }
     let hosts = args.fleet.loader().load(context)?.hosts()?;
     let fleet = hosts.fleet(context)?;
-    let mut request =
-        args.profile
-            .request(catalog, fleet.hosts(), args.fleet.hosts.skip_invalid)?;
+    let mut request = args.fleet.request(catalog, fleet.hosts())?;
     request.vendor = args.vendor.as_deref().map(Vendor::from);
     let families = pools::split(fleet.pools(&request))?.pools;
+    let usual = DEFAULT_POOLS.max(families.len());
     let limits = Request {
-        max_pools: args
-            .max_pools
-            .map_or(DEFAULT_POOLS.max(families.len()), usize::from),
+        max_pools: args.max_pools.map_or(usual, usize::from),
         min_hosts: args.min_hosts.get(),
         name: &args.name,
     };
@@ -88,9 +78,9 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         Ok(plan) => plan,
         Err(error) => bail!("{error}; raise --max-pools, or choose hosts with --vendor or -l"),
     };
-    plan.pools
-        .iter_mut()
-        .for_each(|planned| args.adjust_selector(planned));
+    for planned in &mut plan.pools {
+        args.adjust_selector(planned);
+    }
     let pool_count = plan.pools.len();
     if let Some(name) = &args.pool {
         let names = some_of(plan.pools.iter().map(|planned| &planned.name), 20);
@@ -101,34 +91,21 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         );
     }
     let unplaced = (!plan.unplaced.is_empty()).then(|| {
-        let hosts = some_of(&plan.unplaced, 12);
-        format!(
-            "{hosts}: too few of that architecture and vendor for a pool of {}",
-            args.min_hosts
-        )
+        let (hosts, least) = (some_of(&plan.unplaced, 12), args.min_hosts);
+        format!("{hosts}: too few of that architecture and vendor for a pool of {least}")
     });
     match args.output.target() {
         Some(target) => {
-            let subjects: Vec<_> = (plan.pools.iter())
-                .map(
-                    |PlannedPool {
-                         name,
-                         pool,
-                         selector,
-                         ..
-                     }| Subject {
-                        pool,
-                        name,
-                        selector: Some(selector),
-                    },
-                )
-                .collect();
-            pools::write_exports(catalog, target, &subjects, |subject| {
-                args.heading(target, subject, subjects.len())
-            })?;
-            unplaced
-                .iter()
-                .for_each(|hosts| output::warn(format_args!("in no pool: {hosts}")));
+            let subjects = plan.pools.iter().map(|planned| Subject {
+                pool: &planned.pool,
+                name: &planned.name,
+                selector: Some(&planned.selector),
+            });
+            let heading = |subject: &Subject| args.heading(target, subject, plan.pools.len());
+            pools::write_exports(catalog, target, &Vec::from_iter(subjects), heading)?;
+            if let Some(hosts) = unplaced {
+                output::warn(format_args!("in no pool: {hosts}"));
+            }
         }
         None => output::emit(args.output.format(), &plan, |page| {
             describe(page, &plan, pool_count, unplaced.as_deref());
@@ -147,43 +124,26 @@ impl Args {
             };
         } else if let Some(chosen) = self.fleet.hosts.selector.as_ref() {
             // Nodes that -l left out of the plan may have the same CPUs.
-            planned
-                .selector
-                .match_expressions
-                .extend(chosen.requirements());
+            let expressions = &mut planned.selector.match_expressions;
+            expressions.extend(chosen.requirements());
         }
     }
 
     /// A comment that names the pool's hosts.
     fn heading(&self, target: Target, subject: &Subject, pools: usize) -> String {
-        let names: Vec<_> = subject
-            .pool
-            .hosts
-            .iter()
-            .map(|name| name.escape_debug().to_string())
-            .collect();
+        let hosts = subject.pool.hosts.iter();
+        let names: Vec<_> = hosts.map(|name| name.escape_debug().to_string()).collect();
         let mut lines = vec![format!("{}: {}", subject.name, names.join(", "))];
-        if let Some(key) = self
-            .pool_label
-            .as_ref()
-            .filter(|_| matches!(target, Target::Vmclass | Target::Kubevirt))
-        {
-            let is_plain = |name: &str| {
-                name.chars()
-                    .all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c))
+        if let (Some(key), Target::Vmclass | Target::Kubevirt) = (&self.pool_label, target) {
+            let is_plain = |c: char| c.is_ascii_alphanumeric() || ".-_".contains(c);
+            let quoted = |name: &String| match name.chars().all(is_plain) {
+                true => name.clone(),
+                false => format!("'{}'", name.replace('\'', r"'\''")),
             };
-            let quoted = |name: &String| {
-                if is_plain(name) {
-                    name.clone()
-                } else {
-                    format!("'{}'", name.replace('\'', r"'\''"))
-                }
-            };
-            let nodes: Vec<_> = names.iter().map(quoted).collect();
+            let nodes = Vec::from_iter(names.iter().map(quoted)).join(" ");
+            let label = format!("{key}={}", subject.name);
             lines.push(format!(
-                "kubectl label nodes --overwrite -- {} {key}={}",
-                nodes.join(" "),
-                subject.name
+                "kubectl label nodes --overwrite -- {nodes} {label}"
             ));
         }
         let comment = |line: &String| match target {
@@ -200,12 +160,9 @@ impl Args {
 }
 
 fn describe(page: &mut Page, plan: &Plan, pool_count: usize, unplaced: Option<&str>) {
-    let share = |score: usize| {
-        (score * 1000)
-            .checked_div(plan.ideal_score)
-            .map_or("-".to_owned(), |part| {
-                format!("{}.{}%", part / 10, part % 10)
-            })
+    let share = |score: usize| match (score * 1000).checked_div(plan.ideal_score) {
+        Some(part) => format!("{}.{}%", part / 10, part % 10),
+        None => "-".to_owned(),
     };
     let keep = if pool_count == 1 { "keeps" } else { "keep" };
     page.line(format_args!(
@@ -224,51 +181,30 @@ fn describe(page: &mut Page, plan: &Plan, pool_count: usize, unplaced: Option<&s
             ),
         },
     );
-    unplaced
-        .iter()
-        .for_each(|hosts| page.field("in no pool", hosts));
+    page.list("in no pool", unplaced);
     if plan.pools.is_empty() {
         return;
     }
     let outline = |pool: &PoolSummary| {
-        format!(
-            "{} ×{}",
-            pool.model.as_deref().unwrap_or("no model"),
-            pool.hosts
-        )
+        let model = pool.model.as_deref().unwrap_or("no model");
+        format!("{model} ×{}", pool.hosts)
     };
+    let rows = plan.steps.iter().map(|step| {
+        let pools = match step.pools == pool_count {
+            true => format!("{pool_count} (this plan)"),
+            false => step.pools.to_string(),
+        };
+        let gain = (step.gain > 0).then(|| format!("+{}", share(step.gain)));
+        let new_pools = some_of(step.new_pools.iter().map(outline), 4);
+        [pools, share(step.score), shown_or(gain, ""), new_pools]
+    });
     page.gap();
-    page.table(
-        ["POOLS", "KEPT", "GAIN", "NEW POOLS"],
-        plan.steps.iter().map(|step| {
-            [
-                format!(
-                    "{}{}",
-                    step.pools,
-                    if step.pools == pool_count {
-                        " (this plan)"
-                    } else {
-                        ""
-                    }
-                ),
-                share(step.score),
-                if step.gain == 0 {
-                    String::new()
-                } else {
-                    format!("+{}", share(step.gain))
-                },
-                some_of(step.new_pools.iter().map(outline), 4),
-            ]
-        }),
-    );
+    page.table(["POOLS", "KEPT", "GAIN", "NEW POOLS"], rows);
     for PlannedPool { name, pool, .. } in &plan.pools {
         page.gap();
         page.line(format_args!("{name}, {}", pools::headline(pool)));
         page.field("hosts", some_of(&pool.hosts, 12));
         page.field("features", pool.features.len());
-        page.list(
-            "warning",
-            pool.warnings.iter().map(|warning| &warning.message),
-        );
+        page.list("warning", pool.warnings.iter().map(|it| &it.message));
     }
 }

@@ -2,7 +2,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use hostcap_compute::analysis::{Rendered, VmSet};
+use hostcap_compute::analysis::VmSet;
+use hostcap_compute::class::status::status_of;
 use hostcap_compute::class::{FROZEN_ANNOTATION, VirtualMachineClass};
 use hostcap_compute::platform::kubevirt::{
     CLASS_LABEL, Edit, Refusal, VirtualMachine, default_class,
@@ -15,7 +16,6 @@ use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use crate::Outcome;
-use crate::classes::with_status;
 use crate::context::Context;
 use crate::input::{ClassArgs, HostArgs, Loader, Subject, VmArgs, VmForm};
 use crate::output::{self, Format};
@@ -95,21 +95,16 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     let mut unfrozen = BTreeSet::new();
     for class in classes.iter_mut().filter(|_| are_given) {
         let was_frozen = has_model(class) || class.metadata.annotation(FROZEN_ANNOTATION).is_some();
-        with_status(class, &index, context);
+        class.status = Some(status_of(class, &index, context.catalog(), ""));
         unfrozen.extend((!was_frozen && has_model(class)).then(|| class.name().to_owned()));
     }
 
     let vms = VmSet::new(&definitions.context, &definitions.vms, [], []);
     let rendered = fleet.render(&vms, |vm| class_for(vm, &classes, are_given));
     let [mut notes, mut warnings, mut errors] = <[Remarks; 3]>::default();
-    for Rendered {
-        vms,
-        edit,
-        warnings: findings,
-        ..
-    } in &rendered
-    {
-        let edit = match edit {
+    for alike in &rendered {
+        let vms = &alike.vms;
+        let edit = match &alike.edit {
             Ok(edit) => edit,
             Err(refusal) => {
                 errors.add(refusal.to_string(), vms);
@@ -129,11 +124,12 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
                  `hostcap class -o yaml` prints a frozen copy"
             ));
         }
-        findings
-            .iter()
-            .for_each(|finding| warnings.add(finding.with_remedy(), vms));
-        vms.iter()
-            .for_each(|at| documents[vm_documents[*at]].edit = Some(edit));
+        for finding in &alike.warnings {
+            warnings.add(finding.with_remedy(), vms);
+        }
+        for at in vms {
+            documents[vm_documents[*at]].edit = Some(edit);
+        }
     }
     let subject = |at: usize| format!("{}: VM {}", places[at], definitions.vms[at].metadata.name);
     notes.lines(subject).for_each(output::note);
@@ -172,16 +168,14 @@ impl Remarks {
         let remarks = self.0.iter();
         let first =
             remarks.filter_map(|(message, vms)| Some((*vms.iter().min()?, message, vms.len())));
-        BTreeSet::from_iter(first)
-            .into_iter()
-            .map(move |(first, message, vms)| match vms {
-                1 => format!("{}: {message}", subject(first)),
-                _ => format!(
-                    "{} and {}: {message}",
-                    subject(first),
-                    count(vms - 1, "other VM")
-                ),
-            })
+        let in_order = BTreeSet::from_iter(first).into_iter();
+        in_order.map(move |(first, message, vms)| {
+            let (subject, others) = (subject(first), count(vms - 1, "other VM"));
+            match vms {
+                1 => format!("{subject}: {message}"),
+                _ => format!("{subject} and {others}: {message}"),
+            }
+        })
     }
 }
 
@@ -202,24 +196,20 @@ fn print(format: Format, documents: &[Document]) -> Result<()> {
     match (format, documents) {
         (Format::Json, [only]) => output::emit(format, only, |_| {}),
         (Format::Json, items) => {
-            let (api_version, kind) = ("v1", "List");
-            output::emit(
-                format,
-                &List {
-                    api_version,
-                    items,
-                    kind,
-                },
-                |_| {},
-            )
+            let list = List {
+                api_version: "v1",
+                items,
+                kind: "List",
+            };
+            output::emit(format, &list, |_| {})
         }
-        _ => documents
-            .chunks(BATCH)
-            .enumerate()
-            .try_for_each(|(at, batch)| {
+        _ => {
+            for (at, batch) in documents.chunks(BATCH).enumerate() {
                 let texts: Vec<_> = batch.par_iter().map(output::yaml).collect::<Result<_>>()?;
                 let lead = if at == 0 { "" } else { "---\n" };
-                output::print(&format!("{lead}{}", texts.join("---\n")))
-            }),
+                output::print(&format!("{lead}{}", texts.join("---\n")))?;
+            }
+            Ok(())
+        }
     }
 }

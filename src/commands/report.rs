@@ -12,8 +12,8 @@ use hostcap_compute::text::{count, some_of};
 
 use crate::classes::evaluate_all;
 use crate::context::Context;
-use crate::input::{ClassArgs, FleetArgs, Input, VmArgs, VmForm};
-use crate::pools::{self, ProfileArgs, StackArgs};
+use crate::input::{ClassArgs, Input, VmArgs, VmForm};
+use crate::pools::{self, PoolArgs};
 use crate::report::Report;
 use crate::{Outcome, output};
 
@@ -27,13 +27,7 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
     #[command(flatten)]
-    fleet: FleetArgs,
-
-    #[command(flatten)]
-    profile: ProfileArgs,
-
-    #[command(flatten)]
-    stack: StackArgs,
+    fleet: PoolArgs,
 
     #[command(flatten)]
     vms: VmArgs,
@@ -76,15 +70,14 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
-    let context = &args.stack.apply(context);
+    let context = &args.fleet.stack.apply(context);
     let mut input = (args.fleet.loader())
         .vms((!args.no_vms).then_some(&args.vms.vms), VmForm::Any)
         .classes(&args.classes.class)
         .load(context)?;
     let hosts = input.hosts()?;
     let mut fleet = hosts.fleet(context)?;
-    let skips_invalid = args.fleet.hosts.skip_invalid;
-    let request = (args.profile).request(context.catalog(), fleet.hosts(), skips_invalid)?;
+    let request = args.fleet.request(context.catalog(), fleet.hosts())?;
     let split = pools::split(fleet.pools(&request))?;
     let workloads = args.workloads(&mut input, &fleet)?;
     if let Some(workloads) = &workloads {
@@ -106,26 +99,15 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     };
     let kubeconfigs = context.cluster.kubeconfigs();
     let mut inputs = input.paths(|_| true);
-    inputs.extend(
-        kubeconfigs
-            .iter()
-            .chain(&context.cpu_map)
-            .map(PathBuf::as_path),
-    );
+    let settings = kubeconfigs.iter().chain(&context.cpu_map);
+    inputs.extend(settings.map(PathBuf::as_path));
     let summary = output::working("Writing the report", || report.write(&args.out, &inputs))?;
     let counts = summary.map(|vms| {
-        let stuck = vms.cannot_start + vms.cannot_move;
-        format!(
-            ": {} safe, {} unknown and {stuck} stuck",
-            count(vms.ok, "VM"),
-            vms.unknown
-        )
+        let (safe, stuck) = (count(vms.ok, "VM"), vms.cannot_start + vms.cannot_move);
+        format!(": {safe} safe, {} unknown and {stuck} stuck", vms.unknown)
     });
-    output::note(format_args!(
-        "wrote {}{}",
-        args.out.display(),
-        counts.unwrap_or_default()
-    ));
+    let (file, counts) = (args.out.display(), counts.unwrap_or_default());
+    output::note(format_args!("wrote {file}{counts}"));
     Ok(Outcome::Yes)
 }
 

@@ -2,8 +2,7 @@
 
 use anyhow::{Context as _, Result};
 use clap::ValueEnum;
-use hostcap_compute::analysis::AdoptionPlan;
-use hostcap_compute::analysis::{FleetDiff, Plan};
+use hostcap_compute::analysis::{AdoptionPlan, FleetDiff, Plan};
 use hostcap_compute::baseline::Baseline;
 use hostcap_compute::host::HostReport;
 use hostcap_controller::{agent, storage};

@@ -3,7 +3,7 @@ use hostcap_compute::text::{count, some_of};
 use hostcap_controller::storage::{self, ClusterResource, Migration, Report, Status};
 
 use crate::Outcome;
-use crate::context::{Context, block_on};
+use crate::context::Context;
 use crate::output::{Format, Page, emit};
 
 const EXAMPLES: &str = "\
@@ -47,21 +47,19 @@ enum Action {
 }
 
 pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
-    block_on(async {
-        let client = context.cluster.connect().await?;
-        match args.action {
-            Action::Status => {
-                let status = storage::status(&client).await?;
-                emit(args.output, &status, |page| write_status(page, &status))?;
-                Ok((!status.is_disputed()).into())
-            }
-            Action::Migrate { dry_run } => {
-                let done = storage::migrate(&client, dry_run).await?;
-                emit(args.output, &done, |page| write_migration(page, &done))?;
-                Ok((done.outcome != storage::Outcome::Refused).into())
-            }
+    match args.action {
+        Action::Status => {
+            let status = context.cluster.read(storage::status)?;
+            emit(args.output, &status, |page| write_status(page, &status))?;
+            Ok((!status.is_disputed()).into())
         }
-    })
+        Action::Migrate { dry_run } => {
+            let migrate = async |client: &_| storage::migrate(client, dry_run).await;
+            let done = context.cluster.read(migrate)?;
+            emit(args.output, &done, |page| write_migration(page, &done))?;
+            Ok((done.outcome != storage::Outcome::Refused).into())
+        }
+    }
 }
 
 fn write_status(page: &mut Page, status: &Status) {
@@ -136,8 +134,8 @@ fn write_migration(page: &mut Page, migration: &Migration) {
             format!("Every class is now stored as {version}: rewrote {rewritten} of {classes}.")
         }
     });
-    if migration.outcome == storage::Outcome::DryRun && !migration.classes.is_empty() {
-        page.field("classes", some_of(&migration.classes, 20));
+    if migration.outcome == storage::Outcome::DryRun {
+        page.names("classes", &migration.classes, 20);
     }
     for obstacle in &migration.obstacles {
         page.field("obstacle", obstacle);

@@ -58,12 +58,8 @@ impl VmChoice {
     }
 
     fn includes(&self, vm: &Vm) -> bool {
-        self.namespace
-            .as_deref()
-            .is_none_or(|namespace| vm.namespace() == Some(namespace))
-            && self
-                .vm_selector
-                .as_ref()
-                .is_none_or(|selector| selector.matches(&vm.labels))
+        let (namespace, selector) = (self.namespace.as_deref(), self.vm_selector.as_ref());
+        namespace.is_none_or(|namespace| vm.namespace() == Some(namespace))
+            && selector.is_none_or(|selector| selector.matches(&vm.labels))
     }
 }

@@ -5,8 +5,6 @@ use std::path::PathBuf;
 
 use hostcap_compute::k8s::Selector;
 
-use super::{Loader, Subject};
-
 #[derive(Clone, Default, clap::Args)]
 pub(crate) struct HostArgs {
     /// Take the hosts from these inputs [default: those in the other inputs]
@@ -24,19 +22,6 @@ pub(crate) struct HostArgs {
     /// Go on without the hosts that cannot be read; the result may not hold for them
     #[arg(long)]
     pub(crate) skip_invalid: bool,
-}
-
-// For the commands that are chiefly about hosts.
-#[derive(clap::Args)]
-pub(crate) struct FleetArgs {
-    /// Files, folders or archives of hosts, or - for standard input: hostcap reports, Nodes from
-    /// kubectl, libvirt XML, cpuid -r, lscpu or /proc/cpuinfo. model:NAME is a hypothetical host of
-    /// that CPU model
-    #[arg(value_name = "INPUT")]
-    pub(crate) inputs: Vec<PathBuf>,
-
-    #[command(flatten)]
-    pub(crate) hosts: HostArgs,
 }
 
 #[derive(clap::Args)]
@@ -67,11 +52,5 @@ impl HostArgs {
             cluster: false,
             ..self.clone()
         }
-    }
-}
-
-impl FleetArgs {
-    pub(crate) fn loader(&self) -> Loader<'_> {
-        Loader::new(Subject::Hosts, &self.inputs, &self.hosts)
     }
 }

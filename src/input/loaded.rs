@@ -20,6 +20,8 @@ use crate::output;
 
 const NO_HOSTS: &str =
     "no hosts are given: name an INPUT that holds them or --nodes INPUT, or use --cluster";
+const NO_VMS: &str =
+    "no VMs are given: name an INPUT that holds them or --vms INPUT, or use --cluster";
 const NO_VM_CRD: &str =
     "the cluster has no KubeVirt VirtualMachine CRD; name the VMs with --vms INPUT";
 
@@ -86,7 +88,7 @@ impl<'a> Input<'a> {
         }
         (faults.iter()).for_each(|fault| output::warn(format_args!("skipped {fault}")));
         Ok(Hosts {
-            records: records.hosts,
+            all: records.hosts,
             failed_reads: records.failed_reads,
             selector: flags.selector.clone(),
         })
@@ -167,9 +169,7 @@ impl<'a> Input<'a> {
     fn why_no_vms(&self) -> &'static str {
         match self.loader.hosts.cluster {
             true => NO_VM_CRD,
-            false => {
-                "no VMs are given: name an INPUT that holds them or --vms INPUT, or use --cluster"
-            }
+            false => NO_VMS,
         }
     }
 

@@ -26,7 +26,7 @@ pub(crate) struct Loader<'a> {
     vms: Option<&'a [PathBuf]>,
     pub(super) vm_form: VmForm,
     classes: Option<&'a [PathBuf]>,
-    is_one_host: bool,
+    pub(super) is_one_host: bool,
 }
 
 impl<'a> Loader<'a> {
@@ -51,11 +51,6 @@ impl<'a> Loader<'a> {
     /// Also reads classes, unless `flag` is `None`.
     pub(crate) fn classes(mut self, flag: impl Into<Option<&'a Vec<PathBuf>>>) -> Self {
         self.classes = flag.into().map(Vec::as_slice);
-        self
-    }
-
-    pub(super) fn one_host(mut self) -> Self {
-        self.is_one_host = true;
         self
     }
 
@@ -90,10 +85,8 @@ impl<'a> Loader<'a> {
         };
         if !contents.skipped.is_empty() {
             let skipped = count(contents.skipped.len(), "file");
-            output::note(format_args!(
-                "skipped {skipped}: {}",
-                some_of(&contents.skipped, 3)
-            ));
+            let names = some_of(&contents.skipped, 3);
+            output::note(format_args!("skipped {skipped}: {names}"));
         }
         if !contents.ignored.is_empty() {
             output::note(&contents.ignored);
@@ -142,7 +135,7 @@ impl<'a> Loader<'a> {
         let is_open =
             |paths: Option<&[_]>| paths.is_some_and(<[_]>::is_empty) && !self.hosts.cluster;
         let open = flags.iter().filter(|(_, paths)| is_open(*paths));
-        let open: Vec<_> = open.map(|(kind, _)| *kind).collect();
+        let mut open: Vec<_> = open.map(|(kind, _)| *kind).collect();
         let positional = match open.first() {
             Some(first) if !open.contains(&self.subject) => *first,
             _ => self.subject,
@@ -169,13 +162,11 @@ impl<'a> Loader<'a> {
             }
         };
         add(self.inputs, positional, &open, self.inputs.len() == 1);
-        let others = if self.inputs.is_empty() {
-            &open[..]
-        } else {
-            &[]
-        };
+        if !self.inputs.is_empty() {
+            open.clear();
+        }
         for (kind, paths) in flags {
-            add(paths.unwrap_or_default(), kind, others, true);
+            add(paths.unwrap_or_default(), kind, &open, true);
         }
         plan
     }

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 pub(crate) use choice::VmChoice;
-pub(crate) use flags::{ClassArgs, FleetArgs, HostArgs, VmArgs};
+pub(crate) use flags::{ClassArgs, HostArgs, VmArgs};
 use hostcap_compute::host::Host;
 pub(crate) use hostcap_probe::capture::{Subject, VmForm};
 pub(crate) use hosts::Hosts;
@@ -27,12 +27,13 @@ use crate::context::Context;
 pub(crate) fn hosts(inputs: &[PathBuf], context: &Context) -> Result<Vec<Host>> {
     let flags = HostArgs::default();
     let mut input = Loader::new(Subject::Hosts, inputs, &flags).load(context)?;
-    Ok(input.hosts()?.records)
+    Ok(input.hosts()?.all)
 }
 
 /// The host of an input that describes exactly one.
 pub(crate) fn host(path: &Path, context: &Context) -> Result<Host> {
     let (paths, flags) = ([path.to_owned()], HostArgs::default());
-    let loader = Loader::new(Subject::Hosts, &paths, &flags).one_host();
+    let mut loader = Loader::new(Subject::Hosts, &paths, &flags);
+    loader.is_one_host = true;
     Ok(loader.load(context)?.contents.records.only(path)?)
 }

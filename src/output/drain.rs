@@ -8,8 +8,8 @@ use hostcap_compute::fleet::{QuorumEffect, QuorumFinding};
 use hostcap_compute::text::{count, some_of};
 use hostcap_compute::vm::Answer;
 
-use super::Page;
-use super::verdict::{HOSTS_SHOWN, write_causes, write_unjudged};
+use super::verdict::{HOSTS_SHOWN, assuming, write_causes, write_unjudged};
+use super::{Page, counts};
 
 const CAUSES_SHOWN: usize = 5;
 const WARNINGS_SHOWN: usize = 3;
@@ -42,56 +42,35 @@ impl Detail {
 pub(crate) fn write_drain(page: &mut Page, drain: &Drain, detail: Detail) {
     page.verdict(drain.answer, headline(drain));
     write_quorums(page, &drain.quorums());
-    for (answer, title) in [
-        (
-            Answer::No,
-            "Blocked: it is proven that no plan moves them all",
-        ),
-        (
-            Answer::Unknown,
-            "Blocked: no plan for them was found, but one may exist",
-        ),
-    ] {
-        write_causes(
-            page,
-            title,
-            drain.blocked_by_cause(answer).iter(),
-            CAUSES_SHOWN,
-        );
-    }
+    let [proven, unproven] = [Answer::No, Answer::Unknown].map(|it| drain.blocked_by_cause(it));
+    let title = "Blocked: it is proven that no plan moves them all";
+    write_causes(page, title, &proven, CAUSES_SHOWN);
+    let title = "Blocked: no plan for them was found, but one may exist";
+    write_causes(page, title, &unproven, CAUSES_SHOWN);
     write_unjudged(page, &drain.unjudged_by_cause(), CAUSES_SHOWN);
     if drain.blocked.len() <= BLOCKED_IN_FULL {
-        drain
-            .blocked
-            .iter()
-            .for_each(|blocked| write_refusers(page, blocked));
-    }
-    write_causes(
-        page,
-        "Shut down for their wave",
-        drain.shut_down_by_cause().iter(),
-        CAUSES_SHOWN,
-    );
-    let waves = drain.waves.iter().zip(1..);
-    match detail {
-        Detail::Waves => write_overview(page, drain),
-        Detail::EveryMove => waves.for_each(|(wave, number)| write_wave(page, drain, wave, number)),
-        Detail::OneWave(only) => {
-            let chosen = waves.filter(|(_, number)| *number == only);
-            chosen.for_each(|(wave, number)| write_wave(page, drain, wave, number));
+        for blocked in &drain.blocked {
+            write_refusers(page, blocked);
         }
     }
-    write_causes(page, "Warnings", drain.warnings.iter(), WARNINGS_SHOWN);
+    let shut_down = drain.shut_down_by_cause();
+    write_causes(page, "Shut down for their wave", &shut_down, CAUSES_SHOWN);
+    if detail == Detail::Waves {
+        write_overview(page, drain);
+    }
+    for (wave, number) in drain.waves.iter().zip(1..) {
+        if [Detail::EveryMove, Detail::OneWave(number)].contains(&detail) {
+            write_wave(page, drain, wave, number);
+        }
+    }
+    write_causes(page, "Warnings", &drain.warnings, WARNINGS_SHOWN);
 }
 
 /// The verdict and the plan's size, in a sentence or two.
 pub(crate) fn headline(drain: &Drain) -> String {
     let summary = drain.summary;
-    let mut size = format!(
-        "{}, with {}",
-        count(summary.waves, "wave"),
-        count(summary.moves, "move")
-    );
+    let (waves, moves) = (count(summary.waves, "wave"), count(summary.moves, "move"));
+    let mut size = format!("{waves}, with {moves}");
     if summary.moved < summary.moves {
         size += &format!(" of {}", count(summary.moved, "VM"));
     }
@@ -106,7 +85,7 @@ pub(crate) fn headline(drain: &Drain) -> String {
     let loss = quorum_loss(&drain.quorums()).filter(|_| summary.blocked == 0);
     if let Some(loss) = loss {
         let answer = format!("Draining {hosts} {loss}. The VMs could leave in {size}.");
-        return super::verdict::assuming(answer, &drain.assumed);
+        return assuming(answer, &drain.assumed);
     }
     let answer = match drain.answer {
         Answer::Yes => format!("{hosts} can be drained in {size}."),
@@ -122,7 +101,7 @@ pub(crate) fn headline(drain: &Drain) -> String {
             "No plan was found that drains {hosts} fully. The one below takes {size}, and may leave {left} behind."
         ),
     };
-    super::verdict::assuming(answer, &drain.assumed)
+    assuming(answer, &drain.assumed)
 }
 
 /// As in `costs the quorum of etcd`, for the worst of some findings.
@@ -139,11 +118,10 @@ pub(crate) fn write_quorums(page: &mut Page, findings: &[QuorumFinding]) {
     if findings.is_empty() {
         return;
     }
-    page.gap();
-    page.heading("Quorum");
+    page.section("Quorum");
     for finding in findings {
         let hosts = some_of(&finding.hosts, HOSTS_SHOWN);
-        page.wrapped("  - ", format_args!("{hosts}: {}", finding.message));
+        page.bullet(format_args!("{hosts}: {}", finding.message));
         page.wrapped("    ", format_args!("Remedy: {}", finding.remedy));
     }
 }
@@ -152,25 +130,15 @@ fn write_refusers(page: &mut Page, blocked: &Blocked) {
     let Some(host) = blocked.host.filter(|_| !blocked.refused.is_empty()) else {
         return;
     };
-    page.gap();
-    page.heading(format_args!("Why {} cannot leave {host}", blocked.vm));
+    page.section(format_args!("Why {} cannot leave {host}", blocked.vm));
     for refusers in blocked.refused.iter().take(CAUSES_SHOWN) {
-        let more = refusers.count - refusers.examples.len();
-        let more = if more > 0 {
-            format!(" and {more} more")
-        } else {
-            String::new()
-        };
-        let reasons = refusers
-            .findings
-            .iter()
-            .take(2)
-            .map(|finding| finding.naming_up_to(3));
-        let reasons = reasons.collect::<Vec<_>>().join("; ");
-        page.wrapped(
-            "  - ",
-            format_args!("{}{more}: {reasons}", refusers.examples.join(", ")),
-        );
+        let mut hosts = refusers.examples.join(", ");
+        if refusers.count > refusers.examples.len() {
+            hosts += &format!(" and {} more", refusers.count - refusers.examples.len());
+        }
+        let findings = refusers.findings.iter().take(2);
+        let reasons: Vec<_> = findings.map(|finding| finding.naming_up_to(3)).collect();
+        page.bullet(format_args!("{hosts}: {}", reasons.join("; ")));
     }
     if blocked.refused.len() > CAUSES_SHOWN {
         page.line("  and others; -o yaml shows all");
@@ -178,28 +146,20 @@ fn write_refusers(page: &mut Page, blocked: &Blocked) {
 }
 
 fn blocked_in<'d>(drain: &'d Drain, wave: usize) -> impl Iterator<Item = &'d Blocked<'d>> {
-    drain
-        .blocked
-        .iter()
-        .filter(move |blocked| blocked.wave == Some(wave))
+    let all = drain.blocked.iter();
+    all.filter(move |blocked| blocked.wave == Some(wave))
 }
 
 fn write_overview(page: &mut Page, drain: &Drain) {
     let row = |(wave, number): (&Wave, usize)| {
         let targets: BTreeSet<_> = wave.moves.iter().map(|planned| planned.to).collect();
-        let notes = [
-            (
-                wave.moves.iter().filter(|planned| planned.aside).count(),
-                "moved aside",
-            ),
+        let aside = wave.moves.iter().filter(|planned| planned.aside);
+        let notes = counts([
+            (aside.count(), "moved aside"),
             (wave.shut_down.len(), "shut down"),
             (blocked_in(drain, number).count(), "blocked"),
             (usize::from(wave.costs_quorum()), "quorum at risk"),
-        ];
-        let notes = notes
-            .iter()
-            .filter(|(vms, _)| *vms > 0)
-            .map(|(vms, what)| format!("{vms} {what}"));
+        ]);
         [
             number.to_string(),
             some_of(&wave.hosts, 3),
@@ -208,30 +168,21 @@ fn write_overview(page: &mut Page, drain: &Drain) {
             some_of(notes, 3),
         ]
     };
-    page.gap();
-    page.heading(
+    page.section(
         "Waves, in order: empty the hosts, maintain them, and bring them back before the next",
     );
-    page.table(
-        ["WAVE", "HOSTS", "MOVES", "TO", ""],
-        drain.waves.iter().zip(1..).take(WAVES_SHOWN).map(row),
-    );
+    let rows = drain.waves.iter().zip(1..).take(WAVES_SHOWN).map(row);
+    page.table(["WAVE", "HOSTS", "MOVES", "TO", ""], rows);
     if drain.waves.len() > WAVES_SHOWN {
-        page.line(format_args!(
-            "  and {} more; --moves lists all",
-            drain.waves.len() - WAVES_SHOWN
-        ));
+        let more = drain.waves.len() - WAVES_SHOWN;
+        page.line(format_args!("  and {more} more; --moves lists all"));
     }
 }
 
 fn write_wave(page: &mut Page, drain: &Drain, wave: &Wave, number: usize) {
     let hosts = some_of(&wave.hosts, HOSTS_SHOWN);
-    page.gap();
-    page.heading(format_args!(
-        "Wave {number} of {}: {}",
-        drain.waves.len(),
-        wave.hosts.join(", ")
-    ));
+    let (waves, all_hosts) = (drain.waves.len(), wave.hosts.join(", "));
+    page.section(format_args!("Wave {number} of {waves}: {all_hosts}"));
     let mut instructions = 1..;
     let mut instruct = |page: &mut Page, text: String| {
         page.wrapped(&format!("  {}. ", instructions.next().unwrap_or(0)), text)
@@ -246,52 +197,37 @@ fn write_wave(page: &mut Page, drain: &Drain, wave: &Wave, number: usize) {
         instruct(page, format!("{when} {}:", count(moves.len(), "VM")));
         write_moves(page, moves);
     }
-    let blocked: Vec<_> = blocked_in(drain, number)
-        .map(|blocked| blocked.vm)
-        .collect();
+    let blocked = some_of(blocked_in(drain, number).map(|it| it.vm), usize::MAX);
     if !blocked.is_empty() {
-        instruct(
-            page,
-            format!(
-                "Do not go on while these are still there: {}.",
-                blocked.join(", ")
-            ),
-        );
+        let text = format!("Do not go on while these are still there: {blocked}.");
+        instruct(page, text);
     }
     if wave.costs_quorum() {
-        return instruct(
-            page,
-            format!("Do not take {hosts} down: a quorum is at risk."),
-        );
+        let text = format!("Do not take {hosts} down: a quorum is at risk.");
+        return instruct(page, text);
     }
-    let off: Vec<_> = wave.shut_down.iter().map(|shutdown| shutdown.vm).collect();
+    let off = some_of(wave.shut_down.iter().map(|it| it.vm), usize::MAX);
     if !off.is_empty() {
-        instruct(page, format!("Shut down {}.", off.join(", ")));
+        instruct(page, format!("Shut down {off}."));
     }
-    instruct(
-        page,
-        format!("Maintain {hosts}, and let VMs run there again."),
-    );
+    let text = format!("Maintain {hosts}, and let VMs run there again.");
+    instruct(page, text);
     if !off.is_empty() {
-        instruct(page, format!("Start {}.", off.join(", ")));
+        instruct(page, format!("Start {off}."));
     }
 }
 
 pub(crate) fn write_moves(page: &mut Page, moves: &[PlannedMove]) {
     let width = |name: fn(&PlannedMove) -> usize| moves.iter().map(name).max().unwrap_or(0);
-    let (vm_width, from_width) = (
-        width(|it| it.vm.chars().count()),
-        width(|it| it.from.chars().count()),
-    );
-    for PlannedMove {
-        vm,
-        from,
-        to,
-        aside,
-        ..
-    } in moves
-    {
-        let why = if *aside { "  (to make room)" } else { "" };
+    let vm_width = width(|it| it.vm.chars().count());
+    let from_width = width(|it| it.from.chars().count());
+    for planned in moves {
+        let PlannedMove { vm, from, to, .. } = planned;
+        let why = if planned.aside {
+            "  (to make room)"
+        } else {
+            ""
+        };
         page.line(format_args!(
             "       {vm:vm_width$}  {from:from_width$} → {to}{why}"
         ));

@@ -18,7 +18,7 @@ use anyhow::{Context, Result};
 pub(crate) use file::{Readers, write_file};
 use indicatif::{ProgressBar, ProgressFinish};
 use serde::Serialize;
-pub(crate) use text::{Page, printable, sentence};
+pub(crate) use text::{Page, counts, printable, sentence, shown_or};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Format {
@@ -58,11 +58,8 @@ pub(crate) fn emit(
                 page.add_to_headline(format_args!("The hosts were {age}."));
             }
             // This drops the colours for a pipe, a dumb terminal and NO_COLOR.
-            finish(
-                anstream::stdout()
-                    .lock()
-                    .write_all(page.as_styled().as_bytes()),
-            )
+            let mut stdout = anstream::stdout().lock();
+            finish(stdout.write_all(page.as_styled().as_bytes()))
         }
     }
 }
@@ -90,11 +87,8 @@ pub(crate) fn print(text: &str) -> Result<()> {
     } else {
         text.into()
     };
-    finish(
-        stdout
-            .write_all(text.as_bytes())
-            .and_then(|()| stdout.flush()),
-    )
+    let written = stdout.write_all(text.as_bytes());
+    finish(written.and_then(|()| stdout.flush()))
 }
 
 fn finish(written: io::Result<()>) -> Result<()> {
@@ -142,9 +136,7 @@ impl Write for EscapedStdout {
             self.out
                 .write_all((self.escape)(&String::from_utf8_lossy(text)).as_bytes())
         };
-        self.is_closed = written
-            .as_ref()
-            .is_err_and(|error| error.kind() == ErrorKind::BrokenPipe);
+        self.is_closed = matches!(&written, Err(error) if error.kind() == ErrorKind::BrokenPipe);
         written.map(|()| text.len())
     }
 

@@ -5,6 +5,7 @@ use std::fmt::Display;
 
 use anstyle::{AnsiColor, Style};
 use comfy_table::{Table, presets};
+use hostcap_compute::text::some_of;
 use hostcap_compute::vm::Answer;
 use textwrap::WordSplitter;
 
@@ -22,8 +23,9 @@ impl Page {
         self.0.push('\n');
     }
 
-    /// The title of a section.
-    pub(crate) fn heading(&mut self, text: impl Display) {
+    /// The title of a section, after a gap.
+    pub(crate) fn section(&mut self, text: impl Display) {
+        self.gap();
         self.styled(Style::new().bold(), |page| page.line(text));
     }
 
@@ -87,6 +89,24 @@ impl Page {
         self.wrapped(&format!("  {label:LABEL_WIDTH$} "), value);
     }
 
+    /// A field that lists at most `most` of the names. Without names there is no field.
+    pub(crate) fn names(
+        &mut self,
+        label: &str,
+        names: impl IntoIterator<Item: AsRef<str>>,
+        most: usize,
+    ) {
+        let names = some_of(names, most);
+        if !names.is_empty() {
+            self.field(label, names);
+        }
+    }
+
+    /// An item of a bulleted list.
+    pub(crate) fn bullet(&mut self, text: impl Display) {
+        self.wrapped("  - ", text);
+    }
+
     /// One field, with a line for each value.
     pub(crate) fn list(&mut self, label: &str, values: impl IntoIterator<Item: Display>) {
         for (at, value) in values.into_iter().enumerate() {
@@ -105,9 +125,9 @@ impl Page {
         for row in rows {
             table.add_row(row.iter().map(|cell| printable(cell)));
         }
-        table.column_iter_mut().for_each(|column| {
+        for column in table.column_iter_mut() {
             column.set_padding((2, 0));
-        });
+        }
         table.lines().for_each(|line| self.line(line));
     }
 
@@ -151,12 +171,9 @@ fn escaped(text: &str, must_escape: fn(char) -> bool, escape: fn(char) -> String
     if !text.contains(must_escape) {
         return text.into();
     }
-    let each = |c: char| {
-        if must_escape(c) {
-            escape(c)
-        } else {
-            c.to_string()
-        }
+    let each = |c: char| match must_escape(c) {
+        true => escape(c),
+        false => c.to_string(),
     };
     text.chars().map(each).collect::<String>().into()
 }
@@ -170,4 +187,15 @@ fn is_unprintable_in_document(c: char) -> bool {
 fn is_unprintable(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{feff}')
+}
+
+/// The counts that are not zero, each with its words, as in `2 blocked`.
+pub(crate) fn counts<const N: usize>(counts: [(usize, &str); N]) -> impl Iterator<Item = String> {
+    let counts = counts.into_iter().filter(|(number, _)| *number > 0);
+    counts.map(|(number, what)| format!("{number} {what}"))
+}
+
+/// The value, or `absent` in its place.
+pub(crate) fn shown_or(value: Option<impl Display>, absent: &str) -> String {
+    value.map_or_else(|| absent.to_owned(), |value| value.to_string())
 }

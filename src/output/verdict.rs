@@ -4,32 +4,24 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use hostcap_compute::analysis::{Cause, ClassChange, NodeMembership, PoolChange};
+use hostcap_compute::cpu::Level;
 use hostcap_compute::fleet::Assumed;
 use hostcap_compute::judge::{HostList, Judged};
 use hostcap_compute::text::{count, some_of};
 use hostcap_compute::vm::{Answer, Finding, Topic, Verdict};
 
-use super::Page;
+use super::{Page, shown_or};
 
 /// How many hosts a line of text names.
 pub(crate) const HOSTS_SHOWN: usize = 8;
 pub(crate) const FEATURES_SHOWN: usize = 24;
 
 pub(crate) fn write_obstacles(page: &mut Page, verdict: &Verdict) {
-    let is_foreign = verdict
-        .blockers
-        .iter()
-        .any(|reason| reason.topic == Topic::Vendor);
+    let is_foreign = verdict.blockers.iter().any(|it| it.topic == Topic::Vendor);
     let shown = if is_foreign { 4 } else { FEATURES_SHOWN };
-    for (label, findings) in [
-        ("blocked", &verdict.blockers),
-        ("undecided", &verdict.undecided),
-    ] {
-        page.list(
-            label,
-            findings.iter().map(|finding| finding.naming_up_to(shown)),
-        );
-    }
+    let worded = |finding: &Finding| finding.naming_up_to(shown);
+    page.list("blocked", verdict.blockers.iter().map(worded));
+    page.list("undecided", verdict.undecided.iter().map(worded));
     let to_mend = verdict.obstacles_to_mend();
     page.list("remedy", to_mend.iter().map(|finding| &finding.remedy));
 }
@@ -41,10 +33,8 @@ pub(crate) fn assuming(headline: impl Display, assumed: &[Assumed]) -> String {
         None => headline.to_string(),
         Some((only, [])) => format!("{headline} This assumes that {only}."),
         Some((last, others)) => {
-            format!(
-                "{headline} This assumes that {}, and that {last}.",
-                others.join(", that ")
-            )
+            let others = others.join(", that ");
+            format!("{headline} This assumes that {others}, and that {last}.")
         }
     }
 }
@@ -83,10 +73,8 @@ pub(crate) fn refusals_in_words<'a>(refusals: &[Judged<'a>]) -> Vec<WordedRefusa
 /// Each finding with its remedy.
 pub(crate) fn write_findings(page: &mut Page, label: &str, findings: &[Finding]) {
     for finding in findings {
-        page.field(
-            label,
-            format_args!("{}. Remedy: {}.", finding.naming_up_to(8), finding.remedy),
-        );
+        let (message, remedy) = (finding.naming_up_to(8), &finding.remedy);
+        page.field(label, format_args!("{message}. Remedy: {remedy}."));
     }
 }
 
@@ -94,43 +82,41 @@ pub(crate) fn write_findings(page: &mut Page, label: &str, findings: &[Finding])
 pub(crate) fn write_causes<'c>(
     page: &mut Page,
     title: &str,
-    causes: impl ExactSizeIterator<Item = &'c Cause<'c>>,
+    causes: impl IntoIterator<Item = &'c Cause<'c>>,
     most: usize,
 ) {
-    let total = causes.len();
-    if total == 0 {
-        return;
-    }
-    page.gap();
-    page.heading(title);
-    for Cause { finding, vms, .. } in causes.take(most) {
-        page.wrapped(
-            &format!("  {:>7}  ", count(vms.len(), "VM")),
-            finding.naming_up_to(4),
-        );
-        page.wrapped("           Remedy: ", &finding.remedy);
-        page.wrapped("           VMs: ", some_of(vms, 3));
-    }
-    if total > most {
-        page.line(format_args!(
-            "  and {}; -o yaml shows all",
-            count(total - most, "other cause")
-        ));
-    }
+    write_first_causes(page, title, causes, most, |page, cause| {
+        let lead = format!("  {:>7}  ", count(cause.vms.len(), "VM"));
+        page.wrapped(&lead, cause.finding.naming_up_to(4));
+        page.wrapped("           Remedy: ", &cause.finding.remedy);
+        page.wrapped("           VMs: ", some_of(&cause.vms, 3));
+    });
 }
 
 /// What no verdict answers for. These need not be VMs, so they are named and not counted.
 pub(crate) fn write_unjudged(page: &mut Page, causes: &[Cause], most: usize) {
-    if causes.is_empty() {
-        return;
+    write_first_causes(page, "Could not be judged", causes, most, |page, cause| {
+        page.bullet(cause.finding.naming_up_to(4));
+        page.wrapped("    Remedy: ", &cause.finding.remedy);
+        page.wrapped("    Concerns: ", some_of(&cause.vms, 3));
+    });
+}
+
+fn write_first_causes<'c>(
+    page: &mut Page,
+    title: &str,
+    causes: impl IntoIterator<Item = &'c Cause<'c>>,
+    most: usize,
+    write: fn(&mut Page, &Cause),
+) {
+    let causes = Vec::from_iter(causes);
+    if !causes.is_empty() {
+        page.section(title);
     }
-    page.gap();
-    page.heading("Could not be judged");
-    for Cause { finding, vms, .. } in causes.iter().take(most) {
-        page.wrapped("  - ", finding.naming_up_to(4));
-        page.wrapped("    Remedy: ", &finding.remedy);
-        page.wrapped("    Concerns: ", some_of(vms, 3));
-    }
+    causes
+        .iter()
+        .take(most)
+        .for_each(|cause| write(page, cause));
     if causes.len() > most {
         let more = count(causes.len() - most, "other cause");
         page.line(format_args!("  and {more}; -o yaml shows all"));
@@ -141,17 +127,14 @@ pub(crate) fn write_unjudged(page: &mut Page, causes: &[Cause], most: usize) {
 pub(crate) fn write_not_checked<'r>(page: &mut Page, gaps: impl IntoIterator<Item = &'r Finding>) {
     let mut merged = BTreeMap::<_, Finding>::new();
     for gap in gaps {
-        merged
-            .entry(&gap.message)
-            .or_insert_with(|| gap.clone())
-            .absorb(gap);
+        let alike = merged.entry(&gap.message).or_insert_with(|| gap.clone());
+        alike.absorb(gap);
     }
-    page.gap();
-    page.heading("Not checked");
-    merged
-        .values()
-        .for_each(|gap| page.wrapped("  - ", gap.naming_up_to(3)));
-    page.wrapped("  - ", hostcap_compute::judge::NEVER_CHECKED.join("; "));
+    page.section("Not checked");
+    for gap in merged.values() {
+        page.bullet(gap.naming_up_to(3));
+    }
+    page.bullet(hostcap_compute::judge::NEVER_CHECKED.join("; "));
 }
 
 /// As in `a, b: lacks avx2`.
@@ -159,15 +142,17 @@ pub(crate) fn membership(nodes: &NodeMembership) -> String {
     format!("{}: {}", some_of(&nodes.hosts, HOSTS_SHOWN), nodes.reason)
 }
 
+/// As in `Haswell-noTSX (x86-64-v3)`.
+pub(crate) fn model_and_level(model: Option<&str>, level: Option<Level>) -> String {
+    let model = model.unwrap_or("no common model");
+    level.map_or(model.to_owned(), |level| format!("{model} ({level})"))
+}
+
 pub(crate) fn write_pool_change(page: &mut Page, change: &PoolChange) {
     let sides = [&change.before, &change.after].map(Option::as_ref);
     let [was, is] = sides.map(|state| match state {
         None => "no hosts".to_owned(),
-        Some(state) => {
-            let level = state.level.map(|level| format!(" ({level})"));
-            let model = state.model.as_deref().unwrap_or("no common model");
-            format!("{model}{}", level.unwrap_or_default())
-        }
+        Some(state) => model_and_level(state.model.as_deref(), state.level),
     });
     page.gap();
     page.line(match was == is {
@@ -181,30 +166,15 @@ pub(crate) fn write_pool_change(page: &mut Page, change: &PoolChange) {
     if had != has {
         page.field("hosts", format_args!("{had} → {has}"));
     }
-    for (label, features) in [
-        ("loses", &change.lost),
-        ("unconfirmed", &change.unconfirmed),
-        ("gains", &change.gained),
-    ] {
-        if !features.is_empty() {
-            page.field(label, some_of(features.iter(), FEATURES_SHOWN));
-        }
-    }
+    page.names("loses", change.lost.iter(), FEATURES_SHOWN);
+    page.names("unconfirmed", change.unconfirmed.iter(), FEATURES_SHOWN);
+    page.names("gains", change.gained.iter(), FEATURES_SHOWN);
     if let (Some(before), Some(after)) = (&change.before, &change.after) {
-        let shown = |value: Option<String>| value.unwrap_or_else(|| "unknown".to_owned());
-        for (label, [was, is]) in [
-            (
-                "address bits",
-                [before, after]
-                    .map(|state| state.physical_address_bits.map(|bits| bits.to_string())),
-            ),
-            (
-                "machine type",
-                [before, after].map(|state| state.machine_type.clone()),
-            ),
-        ] {
+        let bits = [before, after].map(|state| shown_or(state.physical_address_bits, "unknown"));
+        let machines = [before, after].map(|it| shown_or(it.machine_type.as_ref(), "unknown"));
+        for (label, [was, is]) in [("address bits", bits), ("machine type", machines)] {
             if was != is {
-                page.field(label, format_args!("{} → {}", shown(was), shown(is)));
+                page.field(label, format_args!("{was} → {is}"));
             }
         }
         let verdict = &change.old_model;
@@ -228,28 +198,18 @@ pub(crate) fn write_pool_change(page: &mut Page, change: &PoolChange) {
 
 pub(crate) fn write_class_change(page: &mut Page, change: &ClassChange) {
     let state = |phase, nodes| format!("{phase} on {}", count(nodes, "node"));
-    let (before, after) = (
-        state(change.phase_before, change.nodes_before),
-        state(change.phase_after, change.nodes_after),
-    );
+    let before = state(change.phase_before, change.nodes_before);
+    let after = state(change.phase_after, change.nodes_after);
     page.gap();
     page.line(match before == after {
         true => format!("Class {}: still {after}", change.name),
         false => format!("Class {}: {before} → {after}", change.name),
     });
     page.list("loses", change.lost.iter().map(membership));
-    if !change.gained.is_empty() {
-        page.field("gains", some_of(&change.gained, HOSTS_SHOWN));
-    }
+    page.names("gains", &change.gained, HOSTS_SHOWN);
     for (label, unknown) in [("turns away", false), ("unknown", true)] {
-        page.list(
-            label,
-            change
-                .refused
-                .iter()
-                .filter(|nodes| nodes.unknown == unknown)
-                .map(membership),
-        );
+        let refused = change.refused.iter().filter(|it| it.unknown == unknown);
+        page.list(label, refused.map(membership));
     }
     page.list("problem", &change.problems);
 }

@@ -1,10 +1,9 @@
 //! Printing pools in the formats of other programs.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use hostcap_compute::cpu::catalog::Catalog;
 use hostcap_compute::platform::export::{Subject, Target};
 
-use super::headline;
 use crate::output::{self, Format};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -57,53 +56,23 @@ impl PoolFormat {
 }
 
 /// Prints all of the exports or none, and their warnings and verify commands on stderr.
-/// `how_to_choose` is for the user of a format that holds a single model.
-pub(crate) fn print_exports(
-    catalog: &Catalog,
-    target: Target,
-    subjects: &[Subject],
-    how_to_choose: &str,
-) -> Result<()> {
-    if subjects.len() > 1 && target.separator().is_none() {
-        let pools: Vec<_> = subjects
-            .iter()
-            .map(|subject| headline(subject.pool))
-            .collect();
-        bail!(
-            "-o {target} holds one model, but these hosts form {} pools; {how_to_choose}\n{}",
-            pools.len(),
-            pools.join("\n")
-        );
-    }
-    write_exports(catalog, target, subjects, |_| String::new())
-}
-
-/// As [`print_exports`], with each export under its `heading`, whatever the format holds.
+/// Each export stands under its `heading`.
 pub(crate) fn write_exports(
     catalog: &Catalog,
     target: Target,
     subjects: &[Subject],
     heading: impl Fn(&Subject) -> String,
 ) -> Result<()> {
-    let exports = subjects
-        .iter()
-        .map(|subject| target.export(catalog, *subject));
+    let exports = subjects.iter().map(|it| target.export(catalog, *it));
     let exports = exports.collect::<Result<Vec<_>, _>>()?;
-    let headed = subjects
-        .iter()
-        .zip(&exports)
-        .map(|(subject, export)| heading(subject) + &export.text);
-    let between_singles = if matches!(target, Target::Kubevirt | Target::KubevirtConfig) {
-        "---\n"
-    } else {
-        "\n"
-    };
-    output::print(
-        &headed
-            .collect::<Vec<_>>()
-            .join(target.separator().unwrap_or(between_singles)),
-    )?;
-    for (subject, export) in subjects.iter().zip(&exports) {
+    let pairs = || subjects.iter().zip(&exports);
+    let headed = Vec::from_iter(pairs().map(|(subject, export)| heading(subject) + &export.text));
+    let separator = target.separator().unwrap_or(match target {
+        Target::Kubevirt | Target::KubevirtConfig => "---\n",
+        _ => "\n",
+    });
+    output::print(&headed.join(separator))?;
+    for (subject, export) in pairs() {
         let which = if subjects.len() > 1 {
             format!("{}: ", subject.name)
         } else {

@@ -1,4 +1,6 @@
-//! The flags that choose a guest's features.
+//! The flags that choose the hosts of the pools, and a guest's features.
+
+use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
@@ -6,6 +8,28 @@ use hostcap_compute::baseline::{self, Options, PoolRequest, Profile};
 use hostcap_compute::cpu::FeatureSet;
 use hostcap_compute::cpu::catalog::Catalog;
 use hostcap_compute::host::Host;
+
+use super::StackArgs;
+use crate::input::{HostArgs, Loader, Subject};
+
+// For the commands that are chiefly about hosts. A doc comment here would become their help.
+#[derive(clap::Args)]
+pub(crate) struct PoolArgs {
+    /// Files, folders or archives of hosts, or - for standard input: hostcap reports, Nodes from
+    /// kubectl, libvirt XML, cpuid -r, lscpu or /proc/cpuinfo. model:NAME is a hypothetical host of
+    /// that CPU model
+    #[arg(value_name = "INPUT")]
+    inputs: Vec<PathBuf>,
+
+    #[command(flatten)]
+    pub(crate) hosts: HostArgs,
+
+    #[command(flatten)]
+    profile: ProfileArgs,
+
+    #[command(flatten)]
+    pub(crate) stack: StackArgs,
+}
 
 #[derive(clap::Args)]
 pub(crate) struct ProfileArgs {
@@ -44,17 +68,22 @@ impl ProfileArgs {
         options.validate(catalog, hosts)?;
         Ok(options)
     }
+}
+
+impl PoolArgs {
+    pub(crate) fn loader(&self) -> Loader<'_> {
+        Loader::new(Subject::Hosts, &self.inputs, &self.hosts)
+    }
 
     /// A request for all pools of `hosts`, with these options.
     pub(crate) fn request<'a>(
         &self,
         catalog: &Catalog,
         hosts: impl IntoIterator<Item = &'a Host> + Clone,
-        skip_invalid: bool,
     ) -> Result<PoolRequest> {
         let mut request = PoolRequest::default();
-        request.options = self.options(catalog, hosts)?;
-        request.skip_invalid = skip_invalid;
+        request.options = self.profile.options(catalog, hosts)?;
+        request.skip_invalid = self.hosts.skip_invalid;
         Ok(request)
     }
 }

@@ -1,27 +1,12 @@
 //! `baseline --vms`: the ranking of the models that could be a KubeVirt cluster's default.
 
-use std::path::PathBuf;
-
-use anyhow::Result;
-use hostcap_compute::Fleet;
 use hostcap_compute::analysis::{Levelling, ModelCandidate};
-use hostcap_compute::baseline::Options;
 use hostcap_compute::platform::Rollout;
 use hostcap_compute::text::{count, some_of};
-
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::input::Input;
-use crate::output::{self, Page};
-
-#[derive(clap::Args)]
-pub(crate) struct LevellingArgs {
-    /// Rank the models that could be KubeVirt's cpuModel by their cost to these VMs, and show how
-    /// far the present one has reached [with no INPUT: the cluster's, or those beside the hosts]
-    #[arg(long, alias = "vm", value_name = "INPUT", num_args = 0..)]
-    pub(crate) vms: Option<Vec<PathBuf>>,
-}
+use crate::output::{self, Page, shown_or};
 
 /// A result with the ranking beside it, if one was asked for.
 #[derive(Serialize, JsonSchema)]
@@ -30,22 +15,6 @@ pub(crate) struct WithLevelling<'a, T> {
     pub(crate) result: &'a T,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) levelling: Option<&'a Levelling>,
-}
-
-impl LevellingArgs {
-    pub(crate) fn rank(
-        &self,
-        fleet: &Fleet,
-        options: &Options,
-        input: &mut Input,
-    ) -> Result<Option<Levelling>> {
-        if self.vms.is_none() {
-            return Ok(None);
-        }
-        let definitions = input.kubevirt_vms()?;
-        let rank = || fleet.levelling(&definitions.kubevirt_vms(), options);
-        Ok(Some(output::working("Ranking the models", rank)))
-    }
 }
 
 /// The ranking on standard error, beside an export.
@@ -60,9 +29,8 @@ pub(crate) fn note_levelling(levelling: &Levelling) {
 }
 
 pub(crate) fn write_levelling(page: &mut Page, levelling: &Levelling) {
-    page.gap();
     let (following, vms) = (levelling.following, count(levelling.vms, "VM"));
-    page.heading(format_args!(
+    page.section(format_args!(
         "KubeVirt's cpuModel, the default for {following} of {vms}"
     ));
     let header = [
@@ -76,30 +44,23 @@ pub(crate) fn write_levelling(page: &mut Page, levelling: &Levelling) {
         "CANNOT START",
     ];
     page.table(header, levelling.candidates.iter().map(row));
-    for ModelCandidate {
-        model,
-        vendors,
-        hazards,
-        ..
-    } in &levelling.candidates
-    {
-        if vendors.len() > 1 {
-            page.wrapped(
-                "  - ",
-                format_args!("With {model}, a VM still migrates only within one vendor."),
-            );
+    for candidate in &levelling.candidates {
+        let (model, hazards) = (&candidate.model, &candidate.hazards);
+        if candidate.vendors.len() > 1 {
+            page.bullet(format_args!(
+                "With {model}, a VM still migrates only within one vendor."
+            ));
         }
         if !hazards.is_empty() {
-            page.wrapped(
-                "  - ",
-                format_args!("{model} has {hazards}, which can break migration."),
-            );
+            page.bullet(format_args!(
+                "{model} has {hazards}, which can break migration."
+            ));
         }
     }
     write_lost_mitigations(page, &levelling.candidates);
     if levelling.unknown > 0 {
         let vms = count(levelling.unknown, "VM");
-        page.wrapped("  - ", format_args!("Not counted: {vms} whose instancetype or preference is missing or conflicts; `hostcap check` names them."));
+        page.bullet(format_args!("Not counted: {vms} whose instancetype or preference is missing or conflicts; `hostcap check` names them."));
     }
     write_rollout(page, &levelling.rollout);
     page.next("set the model that you choose, and then restart the VMs that follow it");
@@ -113,9 +74,7 @@ fn write_lost_mitigations(page: &mut Page, candidates: &[ModelCandidate]) {
     let best = candidates.iter().find(|c| c.features.is_some());
     if let Some(best) = best.filter(|best| best.vms_losing_mitigations > 0) {
         let vms = count(best.vms_losing_mitigations, "VM");
-        page.wrapped(
-            "  - ",
-            format_args!(
+        page.bullet(format_args!(
                 "Even {} takes mitigations from {vms}: {}. A class keeps those that all its nodes have; `-o vmclass` prints one.",
                 best.model, best.loses_mitigations
             ),
@@ -132,12 +91,8 @@ fn row(candidate: &ModelCandidate) -> [String; 8] {
     [
         format!("{}{present}", candidate.model),
         candidate.nodes.to_string(),
-        candidate
-            .level
-            .map_or("-".to_owned(), |level| level.to_string()),
-        candidate
-            .features
-            .map_or("-".to_owned(), |features| features.to_string()),
+        shown_or(candidate.level, "-"),
+        shown_or(candidate.features, "-"),
         candidate.restarts.to_string(),
         candidate.vms_losing_features.to_string(),
         match candidate.vms_losing_mitigations {
@@ -149,30 +104,22 @@ fn row(candidate: &ModelCandidate) -> [String; 8] {
 }
 
 fn rollout_headline(rollout: &Rollout) -> String {
-    let (model, done, running) = (&rollout.model, rollout.done, rollout.running());
+    let running = count(rollout.running(), "running VM");
     format!(
-        "Rollout of {model}: {done} of {}",
-        count(running, "running VM")
+        "Rollout of {}: {} of {running}",
+        rollout.model, rollout.done
     )
 }
 
 fn write_rollout(page: &mut Page, rollout: &Rollout) {
-    page.gap();
-    page.heading(rollout_headline(rollout));
-    let pending = rollout.pending.iter();
-    page.list(
-        "To restart",
-        pending.map(|(model, vms)| {
-            format!("{} on {model}: {}", count(vms.len(), "VM"), some_of(vms, 3))
-        }),
-    );
+    page.section(rollout_headline(rollout));
+    let pending = rollout
+        .pending
+        .iter()
+        .map(|(model, vms)| format!("{} on {model}: {}", count(vms.len(), "VM"), some_of(vms, 3)));
+    page.list("To restart", pending);
     if rollout.stopped > 0 {
-        page.field(
-            "Stopped",
-            format_args!(
-                "{}, which get it at the next start",
-                count(rollout.stopped, "VM")
-            ),
-        );
+        let vms = count(rollout.stopped, "VM");
+        page.field("Stopped", format!("{vms}, which get it at the next start"));
     }
 }

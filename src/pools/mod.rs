@@ -7,8 +7,8 @@ mod stack;
 mod text;
 
 use anyhow::{Result, anyhow};
-pub(crate) use export::{PoolFormat, print_exports, write_exports};
-pub(crate) use flags::{ProfileArgs, known_features};
+pub(crate) use export::{PoolFormat, write_exports};
+pub(crate) use flags::{PoolArgs, ProfileArgs, known_features};
 use hostcap_compute::baseline::{PoolError, Pools, SkipReason, Skipped, Split};
 use hostcap_compute::text::{count, some_of};
 pub(crate) use stack::StackArgs;
@@ -43,9 +43,7 @@ pub(crate) fn warn_of_left_out(skipped: &[Skipped], of_unknown_vendor: &[String]
         }
     }
     if !of_unknown_vendor.is_empty() {
-        output::warn(format_args!(
-            "left out {}: the CPU vendor is unknown",
-            some_of(of_unknown_vendor, 5)
-        ));
+        let hosts = some_of(of_unknown_vendor, 5);
+        output::warn(format_args!("left out {hosts}: the CPU vendor is unknown"));
     }
 }

@@ -1,5 +1,6 @@
 //! The `--stack` argument.
 
+use anyhow::{Result, bail};
 use hostcap_compute::cpu::Stack;
 
 use crate::context::Context;
@@ -15,33 +16,27 @@ pub(crate) struct StackArgs {
 }
 
 impl StackArgs {
-    /// The oldest of the named releases; empty without the argument.
-    pub(crate) fn stack(&self) -> Stack {
-        let named = self.stack.iter();
-        named.fold(Stack::default(), |oldest, stack| oldest.oldest(stack))
-    }
-
     /// `context` with a catalog for this stack. Inputs must be read with it, since a newer stack
     /// makes the readers decode more features.
     pub(crate) fn apply(&self, context: &Context) -> Context {
         if self.stack.is_empty() {
             return context.clone();
         }
-        context.with_catalog(context.catalog().for_stack(self.stack()))
+        let named = self.stack.iter();
+        let oldest = named.fold(Stack::default(), |oldest, stack| oldest.oldest(stack));
+        context.with_catalog(context.catalog().for_stack(oldest))
     }
 }
 
 /// Refuses a release that is older than the catalog, of which nothing could be promised.
-fn catalogued_stack(text: &str) -> Result<Stack, String> {
-    let stack = text.parse::<Stack>().map_err(|error| error.to_string())?;
+fn catalogued_stack(text: &str) -> Result<Stack> {
+    let stack: Stack = text.parse()?;
     for (component, release) in stack.releases() {
         if let Some((oldest, _)) = component.catalogued_releases()
             && release < oldest
         {
-            return Err(format!(
-                "{} is older than the catalog, which starts at {oldest}",
-                component.titled(release)
-            ));
+            let named = component.titled(release);
+            bail!("{named} is older than the catalog, which starts at {oldest}");
         }
     }
     Ok(stack)

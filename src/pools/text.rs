@@ -6,61 +6,41 @@ use hostcap_compute::baseline::Pool;
 use hostcap_compute::cpu::Evidence;
 use hostcap_compute::text::{count, some_of};
 
-use crate::output::Page;
+use crate::output::{Page, verdict::model_and_level};
 
 /// The conclusion: `Intel x86_64: Haswell-noTSX (x86-64-v3) on 8 hosts`.
 pub(crate) fn headline(pool: &Pool) -> String {
-    let model = pool.model.as_deref().unwrap_or("no common model");
-    let level = pool
-        .level
-        .map(|level| format!(" ({level})"))
-        .unwrap_or_default();
-    format!(
-        "{}: {model}{level} on {}",
-        pool.title(),
-        count(pool.hosts.len(), "host")
-    )
+    let model = model_and_level(pool.model.as_deref(), pool.level);
+    let hosts = count(pool.hosts.len(), "host");
+    format!("{}: {model} on {hosts}", pool.title())
 }
 
 /// What all hosts meet besides features, as far as it is known.
 pub(crate) fn limits(pool: &Pool) -> Vec<String> {
-    let bits = pool
-        .physical_address_bits
-        .map(|bits| format!("{bits} address bits"));
-    let tsc = pool
-        .tsc_frequency_hz
-        .map(|hz| format!("TSC {} MHz", hz / 1_000_000));
-    let machine = pool
-        .machine_type
-        .as_ref()
-        .map(|name| format!("machine type {name}"));
-    [bits, tsc, machine].into_iter().flatten().collect()
+    let (bits, tsc) = (pool.physical_address_bits, pool.tsc_frequency_hz);
+    let limits = [
+        bits.map(|bits| format!("{bits} address bits")),
+        tsc.map(|hz| format!("TSC {} MHz", hz / 1_000_000)),
+        (pool.machine_type.as_ref()).map(|name| format!("machine type {name}")),
+    ];
+    limits.into_iter().flatten().collect()
 }
 
 pub(crate) fn write_pool(page: &mut Page, pool: &Pool) {
     page.line(headline(pool));
     page.field("hosts", some_of(&pool.hosts, 12));
-    for (label, features) in [("require", &pool.require), ("disable", &pool.disable)] {
-        if !features.is_empty() {
-            page.field(label, some_of(features.iter(), 60));
-        }
-    }
-    if let Some(model) = pool
-        .labelled_model
-        .as_ref()
-        .filter(|m| pool.model.as_ref() != Some(m))
+    page.names("require", pool.require.iter(), 60);
+    page.names("disable", pool.disable.iter(), 60);
+    if let Some(model) = &pool.labelled_model
+        && pool.labelled_model != pool.model
     {
-        page.field(
-            "KubeVirt",
-            format_args!("takes {model} as the base, which runs as it is on every host"),
-        );
+        let base = format!("takes {model} as the base, which runs as it is on every host");
+        page.field("KubeVirt", base);
     }
     let mut by_reason: BTreeMap<_, Vec<&str>> = BTreeMap::new();
     for left in &pool.left_out {
-        by_reason
-            .entry(&left.reason)
-            .or_default()
-            .push(&left.feature);
+        let features = by_reason.entry(&left.reason).or_default();
+        features.push(&left.feature);
     }
     let line = |(reason, features): (_, Vec<&str>)| format!("{}: {reason}", some_of(features, 4));
     page.list("left out", by_reason.into_iter().map(line));
@@ -71,10 +51,7 @@ pub(crate) fn write_pool(page: &mut Page, pool: &Pool) {
             format_args!("{features}: the evidence cannot show them"),
         );
     }
-    let limits = limits(pool);
-    if !limits.is_empty() {
-        page.field("limits", limits.join(", "));
-    }
+    page.names("limits", limits(pool), usize::MAX);
     if !pool.accepted_by.is_empty() {
         page.field("needs", format_args!("{} or later", pool.accepted_by));
     }

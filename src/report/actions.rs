@@ -1,10 +1,13 @@
 //! The few actions that gain most, with which the report opens.
 
+use std::cmp::Reverse;
+
 use hostcap_compute::analysis::{Cause, Outcome, Problem};
 use hostcap_compute::text::{count, some_of};
 use hostcap_compute::vm::{Answer, Topic, Vm};
 
 use super::VmPart;
+use super::picture::Tile;
 use super::pools::{Section, flaws};
 use crate::output::sentence;
 
@@ -23,20 +26,10 @@ pub(super) struct Action {
 pub(super) fn best(vms: Option<(&[Vm], &VmPart)>, pools: &[Section]) -> Vec<Action> {
     let mut actions = Vec::new();
     if let Some((vms, part)) = vms {
-        actions.extend(
-            part.check
-                .unjudged
-                .iter()
-                .take(MOST_PROBLEMS)
-                .map(read_again),
-        );
+        let unjudged = part.check.unjudged.iter();
+        actions.extend(unjudged.take(MOST_PROBLEMS).map(read_again));
         let mut problems = part.check.problems();
-        problems.sort_by_key(|it| {
-            (
-                it.outcome == Outcome::Unknown,
-                usize::MAX - it.cause.vms.len(),
-            )
-        });
+        problems.sort_by_key(|it| (it.outcome == Outcome::Unknown, Reverse(it.cause.vms.len())));
         actions.extend(problems.iter().take(MOST_PROBLEMS).map(solve));
         actions.extend(make_room(part));
         actions.extend(migrate_on_eviction(part));
@@ -80,20 +73,24 @@ fn solve(Problem { outcome, cause, .. }: &Problem) -> Action {
     }
 }
 
+/// The hosts of which `is_meant` holds, if any: their number in words, and their names.
+fn hosts_where<'a>(
+    part: &VmPart<'a>,
+    is_meant: fn(&Tile) -> bool,
+) -> Option<(String, Vec<&'a str>)> {
+    let tiles = part.picture.tiles().filter(|tile| is_meant(tile));
+    let names: Vec<_> = tiles.map(|tile| tile.name).collect();
+    (!names.is_empty()).then(|| (count(names.len(), "host"), names))
+}
+
 fn make_room(part: &VmPart) -> Option<Action> {
-    let tiles = part.picture.tiles();
-    let full =
-        tiles.filter(|tile| tile.has_targets == Answer::No && !tile.vms.contains(&Answer::No));
-    let full: Vec<_> = full.map(|tile| tile.name).collect();
-    (!full.is_empty()).then(|| Action {
-        trouble: format!(
-            "{} cannot be drained for lack of room",
-            count(full.len(), "host")
-        ),
-        cause: format!(
-            "The hosts that suit the VMs of {} cannot take them all",
-            some_of(&full, 3)
-        ),
+    let (hosts, names) = hosts_where(part, |tile| {
+        tile.has_targets == Answer::No && !tile.vms.contains(&Answer::No)
+    })?;
+    let names = some_of(names, 3);
+    Some(Action {
+        trouble: format!("{hosts} cannot be drained for lack of room"),
+        cause: format!("The hosts that suit the VMs of {names} cannot take them all"),
         remedy:
             "free or add room on such hosts, or give those VMs a CPU model that more hosts can run"
                 .to_owned(),
@@ -101,49 +98,41 @@ fn make_room(part: &VmPart) -> Option<Action> {
 }
 
 fn migrate_on_eviction(part: &VmPart) -> Option<Action> {
-    let tiles = part.picture.tiles();
-    let hosts = tiles
-        .filter(|tile| tile.evicts_by_migration == Answer::No && tile.has_targets != Answer::No);
-    let hosts: Vec<_> = hosts.map(|tile| tile.name).collect();
-    (!hosts.is_empty()).then(|| Action {
-        trouble: format!("A drain of {} would shut VMs down", count(hosts.len(), "host")),
-        cause: format!("VMs on {} have the evictionStrategy None, which is also the default", some_of(&hosts, 3)),
+    let (hosts, names) = hosts_where(part, |tile| {
+        tile.evicts_by_migration == Answer::No && tile.has_targets != Answer::No
+    })?;
+    let names = some_of(names, 3);
+    Some(Action {
+        trouble: format!("A drain of {hosts} would shut VMs down"),
+        cause: format!("VMs on {names} have the evictionStrategy None, which is also the default"),
         remedy: "move them with `hostcap drain` first; from their next start, `evictionStrategy: LiveMigrate` in the KubeVirt object does that".to_owned(),
     })
 }
 
 /// The hosts that are not drainable for a cause that no other action names.
 fn lift_holds(part: &VmPart) -> Option<Action> {
-    let held = part.picture.tiles().filter(|tile| {
+    let (hosts, names) = hosts_where(part, |tile| {
         tile.drainable != Answer::Yes
             && tile.has_targets != Answer::No
             && tile.evicts_by_migration != Answer::No
             && tile.vms.iter().all(|vm| *vm == Answer::Yes)
-    });
-    let held: Vec<_> = held.map(|tile| tile.name).collect();
-    let first = held.first().filter(|_| part.check.unjudged.is_empty())?;
-    Some(Action {
-        trouble: format!(
-            "A drain of {} is not known to be safe",
-            count(held.len(), "host")
-        ),
+    })?;
+    let (first, names) = (names[0], some_of(&names, 3));
+    part.check.unjudged.is_empty().then(|| Action {
+        trouble: format!("A drain of {hosts} is not known to be safe"),
         cause: format!(
-            "A quorum, another rule of the cluster or missing evidence holds up {}",
-            some_of(&held, 3)
+            "A quorum, another rule of the cluster or missing evidence holds up {names}"
         ),
         remedy: format!("run `hostcap check` with `--drain {first}`, which names the cause"),
     })
 }
 
 fn restart(vms: &[Vm]) -> Option<Action> {
-    let pending = vms.iter().filter(|vm| vm.restart_pending);
-    let pending: Vec<_> = pending.map(|vm| &vm.name).collect();
+    let pending: Vec<_> = vms.iter().filter(|vm| vm.restart_pending).collect();
+    let names = some_of(pending.iter().map(|vm| &vm.name), 3);
     (!pending.is_empty()).then(|| Action {
         trouble: format!("A restart is pending for {}", count(pending.len(), "VM")),
-        cause: format!(
-            "The changed definition of {} is not in effect yet",
-            some_of(&pending, 3)
-        ),
+        cause: format!("The changed definition of {names} is not in effect yet"),
         remedy: "power each off and start it again; a reboot inside the guest is not enough"
             .to_owned(),
     })
@@ -156,18 +145,11 @@ fn level(section: &Section, vms: Option<(&[Vm], &VmPart)>) -> Option<Action> {
     let is_here =
         |vm: &&Vm| (vm.host.as_ref()).is_some_and(|it| pool.hosts.binary_search(it).is_ok());
     let trouble = match vms {
-        Some((vms, _)) => match vms
-            .iter()
-            .filter(is_here)
-            .filter(|vm| vm.takes_host_cpu())
-            .count()
-        {
-            0 => return None,
-            tied => format!(
-                "On {title}, the CPU of {} depends on the host",
-                count(tied, "VM")
-            ),
-        },
+        Some((vms, _)) => {
+            let tied = vms.iter().filter(|vm| is_here(vm) && vm.takes_host_cpu());
+            let tied = count(Some(tied.count()).filter(|tied| *tied > 0)?, "VM");
+            format!("On {title}, the CPU of {tied} depends on the host")
+        }
         None => format!("The {title} hosts are of {} kinds", section.groups.len()),
     };
     Some(Action {
@@ -181,18 +163,13 @@ fn level(section: &Section, vms: Option<(&[Vm], &VmPart)>) -> Option<Action> {
 }
 
 fn patch(section: &Section) -> impl Iterator<Item = Action> {
-    section.gaps.patchable.iter().map(|(flags, hosts)| Action {
-        trouble: format!(
-            "A security update is missing on {}",
-            count(hosts.len(), "host")
-        ),
-        cause: format!(
-            "Guests with the common model get no protection against {}",
-            some_of(flaws(flags).keys(), 3)
-        ),
-        remedy: format!(
-            "update the microcode and the kernel of {}",
-            some_of(hosts, 4)
-        ),
+    section.gaps.patchable.iter().map(|(flags, hosts)| {
+        let (names, hosts) = (some_of(hosts, 4), count(hosts.len(), "host"));
+        let flaws = some_of(flaws(flags).keys(), 3);
+        Action {
+            trouble: format!("A security update is missing on {hosts}"),
+            cause: format!("Guests with the common model get no protection against {flaws}"),
+            remedy: format!("update the microcode and the kernel of {names}"),
+        }
     })
 }

@@ -8,7 +8,6 @@ use hostcap_compute::baseline::{Options, Profile};
 use hostcap_compute::cpu::FeatureSet;
 use hostcap_compute::cpu::catalog::Catalog;
 use hostcap_compute::fleet::Group;
-use hostcap_compute::text::some_of;
 use hostcap_compute::vm::{Answer, Verdict, Vm};
 
 /// Features that exactly the same groups have.
@@ -17,10 +16,8 @@ pub(super) struct FeatureRow {
     pub(super) cells: Vec<Answer>,
 }
 
-pub(super) struct MatrixRow {
-    /// The answer for each destination, and why.
-    pub(super) cells: Vec<(Answer, String)>,
-}
+/// The answer for each destination, and why.
+pub(super) type MatrixRow = Vec<(Answer, String)>;
 
 /// Only the features in which the groups differ; the most widespread first.
 pub(super) fn feature_map(groups: &[Group]) -> Vec<FeatureRow> {
@@ -60,15 +57,7 @@ pub(super) fn migration_matrix(catalog: &Catalog, groups: &[Group]) -> Vec<Matri
             let reasons = verdict.obstacles().map(|reason| reason.naming_up_to(6));
             (verdict.answer, reasons.collect::<Vec<_>>().join("; "))
         });
-        MatrixRow {
-            cells: cells.collect(),
-        }
+        cells.collect()
     };
     matrix.verdicts.iter().map(row).collect()
-}
-
-impl FeatureRow {
-    pub(super) fn summary(&self) -> String {
-        some_of(self.features.iter(), 6)
-    }
 }

@@ -3,13 +3,13 @@
 //! Thousands of VMs share a few texts and lists of hosts, so each of those is stored once.
 
 use std::collections::HashMap;
-use std::hash::Hash;
 use std::sync::Arc;
 
 use anyhow::Result;
 use hostcap_compute::analysis::{Check, Checked, Outcome};
 use hostcap_compute::judge::{HostList, Judged};
 use hostcap_compute::vm::{Answer, Finding, Vm};
+use indexmap::IndexSet;
 use serde::Serialize;
 
 use super::picture::Picture;
@@ -52,16 +52,14 @@ struct Refusal {
     runs: Vec<[usize; 2]>,
 }
 
-/// Distinct values, in the order in which they came.
-struct Numbered<T>(HashMap<T, usize>);
-
+#[derive(Default)]
 struct Builder<'a> {
     hosts: HashMap<&'a str, usize>,
     /// The tile of each of the fleet's hosts.
     tiles: Vec<usize>,
-    texts: Numbered<String>,
-    refusals: Numbered<Refusal>,
-    lists: Numbered<Vec<usize>>,
+    texts: IndexSet<String>,
+    refusals: IndexSet<Refusal>,
+    lists: IndexSet<Vec<usize>>,
     /// The place in `lists` of refusals that VMs share.
     shared: HashMap<*const Judged<'a>, usize>,
 }
@@ -73,20 +71,16 @@ pub(super) fn json<'a>(picture: &Picture<'a>, vms: &[Vm], check: &Check<'a>) -> 
     let mut builder = Builder {
         tiles,
         hosts: hosts.iter().copied().zip(0..).collect(),
-        texts: Numbered(HashMap::new()),
-        refusals: Numbered(HashMap::new()),
-        lists: Numbered(HashMap::new()),
-        shared: HashMap::new(),
+        ..Builder::default()
     };
     let entries = check.vms.iter().zip(vms);
+    let entries = entries.map(|(checked, vm)| builder.entry(checked, vm));
     let data = Data {
         hosts,
-        vms: entries
-            .map(|(checked, vm)| builder.entry(checked, vm))
-            .collect(),
-        texts: builder.texts.into_vec(),
-        refusals: builder.refusals.into_vec(),
-        lists: builder.lists.into_vec(),
+        vms: entries.collect(),
+        texts: Vec::from_iter(builder.texts),
+        refusals: Vec::from_iter(builder.refusals),
+        lists: Vec::from_iter(builder.lists),
     };
     // Only a `<` can end a script element.
     Ok(serde_json::to_string(&data)?.replace('<', "\\u003c"))
@@ -105,34 +99,24 @@ impl<'a> Builder<'a> {
         if running.is_some() && takers > 0 && !checked.kept_off.is_empty() {
             let rules = checked.kept_off.iter().map(|rule| {
                 let why = rule.verdict.obstacles().map(ToString::to_string);
-                self.refusal(
-                    rule.verdict.answer,
-                    &why.collect::<Vec<_>>().join("; "),
-                    &rule.hosts,
-                )
+                let why = Vec::from_iter(why).join("; ");
+                self.refusal(rule.verdict.answer, &why, &rule.hosts)
             });
             let rules = rules.collect();
-            refused.push(self.lists.number(rules));
+            refused.push(self.lists.insert_full(rules).0);
         }
         let in_words = |it: &Finding| {
-            format!(
-                "{} {}",
-                sentence(&it.naming_up_to(6)),
-                sentence(&it.remedy.to_string())
-            )
+            let remedy = sentence(&it.remedy.to_string());
+            format!("{} {remedy}", sentence(&it.naming_up_to(6)))
         };
-        let notes = [
-            cpu_of(vm),
-            checked.cause().map(in_words).unwrap_or_default(),
-        ];
-        let notes = notes
-            .into_iter()
-            .chain(checked.warnings.iter().map(in_words));
+        let cause = checked.cause().map(in_words).unwrap_or_default();
+        let warnings = checked.warnings.iter().map(in_words);
+        let notes = [cpu_of(vm), cause].into_iter().chain(warnings);
         Entry {
             name: checked.name,
             host: running.map(|(host, _)| host),
             outcome: checked.outcome,
-            notes: notes.map(|note| self.texts.number(note)).collect(),
+            notes: notes.map(|note| self.texts.insert_full(note).0).collect(),
             takers,
             refused,
         }
@@ -146,7 +130,7 @@ impl<'a> Builder<'a> {
         let list = worded
             .map(|it| self.refusal(it.answer, &it.causes, &it.hosts))
             .collect();
-        let number = self.lists.number(list);
+        let number = self.lists.insert_full(list).0;
         self.shared.insert(refusals.as_ptr(), number);
         number
     }
@@ -160,22 +144,9 @@ impl<'a> Builder<'a> {
         let runs = places.chunk_by(|a, b| a + 1 == *b);
         let refusal = Refusal {
             answer,
-            why: self.texts.number(sentence(why)),
+            why: self.texts.insert_full(sentence(why)).0,
             runs: runs.map(|run| [run[0], run[run.len() - 1]]).collect(),
         };
-        self.refusals.number(refusal)
-    }
-}
-
-impl<T: Eq + Hash> Numbered<T> {
-    fn number(&mut self, value: T) -> usize {
-        let next = self.0.len();
-        *self.0.entry(value).or_insert(next)
-    }
-
-    fn into_vec(self) -> Vec<T> {
-        let mut values: Vec<_> = self.0.into_iter().collect();
-        values.sort_unstable_by_key(|(_, number)| *number);
-        values.into_iter().map(|(value, _)| value).collect()
+        self.refusals.insert_full(refusal).0
     }
 }

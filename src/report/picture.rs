@@ -77,9 +77,9 @@ impl Tile<'_> {
     }
 
     pub(super) fn room(&self) -> String {
-        let free = self
-            .memory
-            .map(|(_, free)| format!("{} GiB free", free >> 30));
-        free.unwrap_or_else(|| "room unknown".to_owned())
+        match self.memory {
+            Some((_, free)) => format!("{} GiB free", free >> 30),
+            None => "room unknown".to_owned(),
+        }
     }
 }

@@ -13,13 +13,14 @@ use hostcap_compute::host::labels::reconcile::{
     Findings, LabelChange, LabelPlan, LabelRefusal, NodeMetadata,
 };
 use hostcap_compute::text::{count, some_of};
+use k8s_openapi::api::core::v1::Node;
+use kube::api::{Api, PartialObjectMeta};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 pub use self::dependants::Dependants;
 use self::dependants::Reach;
 pub use self::metrics::AgentMetrics;
-use self::node::{NodeApi, NodeSnapshot};
 pub use self::run::Probes;
 use crate::client::{self, Backoff, Client};
 
@@ -28,7 +29,6 @@ const ATTEMPTS: usize = 6;
 
 /// Why a Node could not be labelled.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     /// The cluster has no Node of this name.
     #[error("there is no Node named {0:?}; `kubectl get nodes` lists the names")]
@@ -65,7 +65,6 @@ impl From<kube::Error> for Error {
 
 /// How the agent labels its Node.
 #[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
 pub struct Options {
     /// Replace KubeVirt's labeller.
     pub take_over: bool,
@@ -78,7 +77,6 @@ pub struct Options {
 /// What one pass did.
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Pass {
     /// Whether anything was written, be it only an annotation.
     pub wrote: bool,
@@ -114,17 +112,18 @@ impl Pass {
 /// Labels one Node with what its host can give a guest.
 pub struct Agent {
     client: Client,
-    node: NodeApi,
+    nodes: Api<PartialObjectMeta<Node>>,
+    name: String,
     options: Options,
 }
 
 impl Agent {
     /// An agent for the named Node. Nothing is sent until a method is called.
     pub fn new(client: Client, node_name: &str, options: Options) -> Self {
-        let node = NodeApi::new(&client, node_name);
         Self {
+            nodes: Api::all(client.kube()),
+            name: node_name.to_owned(),
             client,
-            node,
             options,
         }
     }
@@ -153,12 +152,12 @@ impl Agent {
 
     async fn pass(&self, findings: Option<&Findings>) -> Result<Pass, Error> {
         let mut pass = Pass::default();
-        let mut view = self.node.read().await?;
+        let mut view = self.read().await?;
         let mut backoff = Backoff::default();
         for _ in 0..ATTEMPTS {
             let mut plan = self.plan(&view.node, findings)?;
             pass.kept_for_vms = self
-                .protect_vms(&view, &mut plan, findings.is_none())
+                .protect_vms(&view.node, &mut plan, findings.is_none())
                 .await?;
             pass.left_to_others.clone_from(&plan.yielded);
             let changes = plan.changes(&view.node);
@@ -170,7 +169,7 @@ impl Agent {
                 pass.changes.dedup();
                 return Ok(pass);
             }
-            view = match self.node.write(view, &plan).await {
+            view = match self.write(view, &plan).await {
                 Ok(written) => {
                     pass.wrote = true;
                     pass.changes.extend(changes);
@@ -178,12 +177,12 @@ impl Agent {
                 }
                 Err(error) if error.is_conflict() || error.is_not_found() => {
                     tokio::time::sleep(backoff.pause()).await;
-                    self.node.read().await?
+                    self.read().await?
                 }
                 Err(error) => return Err(error.into()),
             };
         }
-        Err(Error::Contended(self.node.name().to_owned()))
+        Err(Error::Contended(self.name.clone()))
     }
 
     /// A cleanup or a new take-over is refused if a VM needs a label that it would remove. After
@@ -191,40 +190,30 @@ impl Agent {
     /// no other VM should be sent here for it.
     async fn protect_vms(
         &self,
-        view: &NodeSnapshot,
+        node: &NodeMetadata,
         plan: &mut LabelPlan,
         cleans_up: bool,
     ) -> Result<Dependants, Error> {
-        let node = &view.node;
         if self.options.force || !(cleans_up || self.options.take_over) {
             return Ok(Dependants::default());
         }
         let is_upkeep = !cleans_up && node.is_taken_over();
+        let changes = plan.changes(node).into_iter();
+        let lost = changes.filter_map(|change| change.from.and(Some(change.label)));
+        let (lost, labels) = (lost.collect(), &node.labels.values);
         let reach = if is_upkeep {
             Reach::ThisNode
         } else {
             Reach::Cluster
         };
-        let changes = plan.changes(node).into_iter();
-        let lost = changes
-            .filter(|change| change.from.is_some())
-            .map(|change| change.label)
-            .collect();
-        let search = dependants::find(
-            &self.client,
-            self.node.name(),
-            &node.labels.values,
-            &lost,
-            reach,
-        );
+        let search = dependants::find(&self.client, &self.name, labels, &lost, reach);
         let dependants = search.await.map_err(Error::VmsUnknown)?;
         if !is_upkeep && !dependants.labels.is_empty() {
             return Err(Error::InUse(dependants));
         }
-        dependants
-            .labels
-            .iter()
-            .for_each(|key| plan.spare(node, key));
+        for key in &dependants.labels {
+            plan.spare(node, key);
+        }
         Ok(dependants)
     }
 }

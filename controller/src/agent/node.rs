@@ -5,23 +5,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::{Stream, StreamExt};
 use hostcap_compute::host::labels::reconcile::{Entries, LabelPlan, NodeMetadata};
 use k8s_openapi::api::core::v1::Node;
-use kube::Api;
-use kube::api::{ObjectMeta, PartialObjectMeta, PartialObjectMetaExt, Patch, PatchParams};
+use kube::api::{ObjectMeta, PartialObjectMetaExt, Patch, PatchParams};
 use kube::runtime::{WatchStreamExt, watcher};
+use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde::{Deserialize, Serialize};
+use serde_json::json;
 
-use super::Error;
-use crate::client::{self, Backoff, Client};
+use super::{Agent, Error};
+use crate::client::{self, Backoff};
+use crate::read::is_name;
 
 const MANAGER: &str = "hostcap-agent";
 /// Holds the labels that were left to virt-handler, so that they stay when the agent lets go.
 const HANDOVER_MANAGER: &str = "hostcap-handover";
-
-pub(super) struct NodeApi {
-    api: Api<PartialObjectMeta<Node>>,
-    name: String,
-}
 
 /// The Node at one moment.
 pub(super) struct NodeSnapshot {
@@ -32,27 +28,10 @@ pub(super) struct NodeSnapshot {
     guard: ObjectMeta,
 }
 
-impl NodeApi {
-    pub(super) fn new(client: &Client, name: &str) -> Self {
-        Self {
-            api: Api::all(client.kube()),
-            name: name.to_owned(),
-        }
-    }
-
-    pub(super) fn name(&self) -> &str {
-        &self.name
-    }
-
+impl Agent {
     pub(super) async fn read(&self) -> Result<NodeSnapshot, Error> {
-        // Anything else could not be a Node's name, and would change the request's path.
-        let is_name = self.name.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && self
-                .name
-                .chars()
-                .all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
-        let node = if is_name {
-            self.api.get_opt(&self.name).await?
+        let node = if is_name(&self.name) {
+            self.nodes.get_opt(&self.name).await?
         } else {
             None
         };
@@ -63,7 +42,7 @@ impl NodeApi {
     /// The Node each time it changes; `None` when it is deleted.
     pub(super) fn watch(&self) -> impl Stream<Item = Result<Option<NodeMetadata>, client::Error>> {
         let config = watcher::Config::default().fields(&format!("metadata.name={}", self.name));
-        let events = watcher(self.api.clone(), config.any_semantic()).backoff(Backoff::default());
+        let events = watcher(self.nodes.clone(), config.any_semantic()).backoff(Backoff::default());
         events.filter_map(async |event| match event {
             Ok(watcher::Event::Apply(node) | watcher::Event::InitApply(node)) => {
                 Some(Ok(Some(NodeSnapshot::of(node.metadata).node)))
@@ -89,7 +68,12 @@ impl NodeApi {
         }
         // Deleted first, since the apply is what marks the Node's labels as trustworthy.
         if !plan.delete.is_empty() {
-            view = self.delete_labels(view, &plan.delete).await?;
+            let nulls = BTreeMap::from_iter(plan.delete.iter().map(|key| (key, ())));
+            let mut patch = json!({"metadata": view.guard});
+            patch["metadata"]["labels"] = json!(nulls);
+            let (options, patch) = (PatchParams::default(), Patch::Merge(patch));
+            let written = self.nodes.patch(&self.name, &options, &patch).await?;
+            view = NodeSnapshot::of(written.metadata);
         }
         if plan.is_applied_to(&view.node) {
             return Ok(view);
@@ -113,36 +97,7 @@ impl NodeApi {
         };
         let patch = Patch::Apply(metadata.into_request_partial::<Node>());
         let options = PatchParams::apply(manager).force();
-        let written = self.api.patch(&self.name, &options, &patch).await?;
-        Ok(NodeSnapshot::of(written.metadata))
-    }
-
-    async fn delete_labels(
-        &self,
-        view: NodeSnapshot,
-        keys: &BTreeSet<String>,
-    ) -> Result<NodeSnapshot, client::Error> {
-        #[derive(Debug, Serialize)]
-        struct Deletion<'a> {
-            metadata: Metadata<'a>,
-        }
-        #[derive(Debug, Serialize)]
-        struct Metadata<'a> {
-            #[serde(flatten)]
-            guard: ObjectMeta,
-            labels: BTreeMap<&'a String, ()>,
-        }
-        let labels = keys.iter().map(|key| (key, ())).collect();
-        let patch = Patch::Merge(Deletion {
-            metadata: Metadata {
-                guard: view.guard,
-                labels,
-            },
-        });
-        let written = self
-            .api
-            .patch(&self.name, &PatchParams::default(), &patch)
-            .await?;
+        let written = self.nodes.patch(&self.name, &options, &patch).await?;
         Ok(NodeSnapshot::of(written.metadata))
     }
 }

@@ -13,7 +13,8 @@ use tracing::{error, info, warn};
 
 use super::{Agent, AgentMetrics, Error, Pass};
 use crate::client::{self, Backoff};
-use crate::runtime::Gate;
+use crate::runtime::metrics::count_error;
+use crate::runtime::{Gate, lock};
 
 /// The pause after a write grows to this while another writer keeps undoing it.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -54,15 +55,13 @@ impl Probes {
 
 fn report(result: Result<&Findings, &String>, metrics: &AgentMetrics, warnings: &mut WarningLog) {
     match result {
-        Ok(findings) if findings.failures().is_empty() => metrics.probe_succeeded(),
-        _ => metrics.probe_failed(),
+        Ok(findings) if findings.failures().is_empty() => {
+            *lock(&metrics.probed) = std::time::Instant::now()
+        }
+        _ => _ = metrics.probe_failures.inc(),
     }
-    let failed = |cause| {
-        vec![format!(
-            "the probe failed, so the labels stay as they are: {cause}"
-        )]
-    };
-    warnings.warn(result.map_or_else(failed, Findings::warnings));
+    let failed = |cause| format!("the probe failed, so the labels stay as they are: {cause}");
+    warnings.warn(result.map_or_else(|cause| vec![failed(cause)], Findings::warnings));
 }
 
 /// Remembers the last warnings, so that one that lasts is logged once.
@@ -101,7 +100,7 @@ impl PassHistory<'_> {
             self.backoff.reset();
         }
         if pass.wrote {
-            self.metrics.labels_written();
+            self.metrics.label_writes.inc();
             log(pass);
             self.not_before = Instant::now() + self.backoff.pause();
         }
@@ -115,7 +114,7 @@ impl PassHistory<'_> {
         }
         let other = client::Error::Other(message.clone());
         let cause = cause_of(error).unwrap_or(&other);
-        self.metrics.labelling_failed(cause);
+        count_error(&self.metrics.label_errors, cause);
         self.not_before = Instant::now() + self.backoff.after(cause);
         self.failure = Some(message);
     }
@@ -138,7 +137,7 @@ impl Agent {
             not_before: Instant::now(),
             failure: None,
         };
-        let mut events = pin!(self.node.watch());
+        let mut events = pin!(self.watch());
         let mut watch_errors = WarningLog::default();
         let mut watched = None;
         let (mut is_due, mut is_first) = (true, true);
@@ -168,7 +167,7 @@ impl Agent {
                     // The watch has expired, as a quiet one does, and starts again by itself.
                     Err(error) if error.code() == Some(410) => continue,
                     Err(error) => {
-                        metrics.labelling_failed(&error);
+                        count_error(&metrics.label_errors, &error);
                         watch_errors.warn(vec![format!("cannot watch the Node: {error}")]);
                         watched = None;
                         continue;

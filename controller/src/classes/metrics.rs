@@ -2,25 +2,15 @@
 
 use std::time::Instant;
 
+use hostcap_compute::class::{ClassStatus, ConditionStatus, ConditionType};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::metrics::histogram::Histogram;
 
-use crate::client;
-use crate::runtime::metrics::{Labels, Metrics, gauge_value};
+use crate::runtime::metrics::{ErrorCounts, Labels, Metrics, gauge_value};
 
 const PHASES: [&str; 3] = ["Pending", "Ready", "Terminating"];
-
-/// What the metrics show of one class.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct ClassSample<'a> {
-    /// As the status spells it.
-    pub phase: &'a str,
-    /// Counted for the host types too, whose status omits the list.
-    pub available_nodes: usize,
-    pub drifted: bool,
-}
 
 #[derive(Clone, Debug)]
 pub(crate) struct ControllerMetrics {
@@ -30,58 +20,50 @@ pub(crate) struct ControllerMetrics {
     nodes: Gauge,
     stale_nodes: Gauge,
     duration: Histogram,
-    errors: Family<Labels<1>, Counter>,
-    status_writes: Counter,
+    pub(super) errors: ErrorCounts,
+    pub(super) status_writes: Counter,
 }
 
 impl ControllerMetrics {
     pub(crate) fn new(metrics: &Metrics) -> Self {
         Self {
-            phase: metrics.add(
-                "class_phase",
-                "1 for the class's phase, 0 for the others",
-                Family::default(),
-            ),
+            phase: metrics.add("class_phase", "1 for the class's phase, 0 for the others"),
             available_nodes: metrics.add(
                 "class_available_nodes",
                 "Nodes that can run the class's VMs",
-                Family::default(),
             ),
             drifted: metrics.add(
                 "class_drifted",
                 "1 if the discovery pool no longer gives exactly the frozen features",
-                Family::default(),
             ),
-            nodes: metrics.add("nodes", "Nodes in the index", Gauge::default()),
+            nodes: metrics.add("nodes", "Nodes in the index"),
             stale_nodes: metrics.add(
                 "nodes_with_stale_labels",
                 "Nodes whose labels predate their boot",
-                Gauge::default(),
             ),
-            duration: metrics.add(
+            duration: metrics.add_durations(
                 "reconcile_duration_seconds",
                 "Time to evaluate a class and write what changed",
-                Histogram::new(exponential_buckets(0.000_25, 4.0, 9)),
+                0.000_25,
             ),
-            errors: metrics.add(
-                "reconcile_errors",
-                "Failed writes and watches",
-                Family::default(),
-            ),
-            status_writes: metrics.add("status_writes", "Statuses written", Counter::default()),
+            errors: metrics.add("reconcile_errors", "Failed writes and watches"),
+            status_writes: metrics.add("status_writes", "Statuses written"),
         }
     }
 
-    pub(crate) fn set_class(&self, name: &str, sample: ClassSample) {
+    /// The metrics follow the stored status, so that they never show one that was refused.
+    /// `available` counts the nodes of the host types too, whose status omits the list.
+    pub(crate) fn set_class(&self, name: &str, stored: &ClassStatus, available: usize) {
         for phase in PHASES {
             let series = self.phase.get_or_create(&phase_labels(name, phase));
-            series.set((phase == sample.phase).into());
+            series.set((phase == stored.phase.to_string()).into());
         }
         let class = [("class", name.to_owned())];
-        let available = gauge_value(sample.available_nodes);
+        let available = gauge_value(available);
         self.available_nodes.get_or_create(&class).set(available);
-        let drifted = sample.drifted.into();
-        self.drifted.get_or_create(&class).set(drifted);
+        let drifted = stored.condition(&ConditionType::Drifted);
+        let drifted = drifted.is_some_and(|drifted| drifted.status == ConditionStatus::True);
+        self.drifted.get_or_create(&class).set(drifted.into());
     }
 
     pub(crate) fn remove_class(&self, name: &str) {
@@ -101,15 +83,6 @@ impl ControllerMetrics {
     /// Records the time until it is dropped.
     pub(crate) fn time_reconcile(&self) -> ReconcileTimer {
         ReconcileTimer(self.duration.clone(), Instant::now())
-    }
-
-    pub(crate) fn reconcile_failed(&self, error: &client::Error) {
-        let reason = [("reason", error.reason().to_owned())];
-        self.errors.get_or_create(&reason).inc();
-    }
-
-    pub(crate) fn status_written(&self) {
-        self.status_writes.inc();
     }
 }
 

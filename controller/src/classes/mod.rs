@@ -20,7 +20,6 @@ mod users;
 mod watches;
 mod worker;
 
-use std::convert::Infallible;
 use std::time::Duration;
 
 use hostcap_compute::cpu::catalog::Catalog;
@@ -31,10 +30,11 @@ use tokio::sync::watch;
 
 use self::metrics::ControllerMetrics;
 use self::queue::WorkQueue;
+pub(crate) use self::watches::keep_cache;
 use crate::cache::Cache;
 use crate::client::Client;
 use crate::read::{self, Store};
-use crate::runtime::{Gate, Leadership, Metrics, Shutdown};
+use crate::runtime::{Leadership, Metrics, Shutdown};
 
 pub(crate) struct Settings {
     pub(crate) catalog: &'static Catalog,
@@ -69,11 +69,6 @@ impl Controller {
             }),
             has_terminating_class: watch::Sender::new(false),
         }
-    }
-
-    /// Keeps the cache current, and opens `complete` once it has been filled.
-    pub(crate) async fn keep_cache(&self, complete: Gate) -> Infallible {
-        watches::run(self, &complete).await
     }
 
     /// Writes whenever this replica leads. After a shutdown, it finishes the writes in hand.

@@ -1,15 +1,14 @@
 //! The requests that change a class. Each fails with a conflict if the class has changed since.
 
-use std::collections::BTreeMap;
+use axum::http::header::{ACCEPT, HeaderValue};
 
 use hostcap_compute::class::{ClassStatus, FINALIZER, FROZEN_ANNOTATION, VirtualMachineClass};
 use hostcap_compute::k8s::Metadata;
 use hostcap_compute::platform::ObjectKind;
-use json_patch::jsonptr::PointerBuf;
-use json_patch::{AddOperation, PatchOperation};
 use kube::api::{Patch, PatchParams};
 use kube::core::Request;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
+use serde_json::{Value, json};
 
 use crate::client::{CONTROLLER_NAME, Client, Error};
 
@@ -30,25 +29,22 @@ impl Written {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-struct Object<M> {
-    metadata: M,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct MetadataPatch<'a> {
-    resource_version: Option<&'a str>,
-    finalizers: Vec<&'a str>,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    annotations: BTreeMap<&'a str, &'a str>,
+#[derive(Deserialize)]
+struct Object {
+    metadata: Metadata,
 }
 
 pub(super) async fn add_finalizer(
     client: &Client,
     class: &VirtualMachineClass,
 ) -> Result<Written, Error> {
-    let stored = patch_metadata(client, class, with_finalizer(class), false).await?;
+    let stored = patch_metadata(
+        client,
+        class,
+        finalizer_patch(class, Some(FINALIZER)),
+        false,
+    )
+    .await?;
     Ok(Written::of(class, &stored))
 }
 
@@ -59,8 +55,8 @@ pub(super) async fn store_record(
     record: &str,
     dry_run: bool,
 ) -> Result<Written, Error> {
-    let mut patch = with_finalizer(class);
-    patch.annotations.insert(FROZEN_ANNOTATION, record);
+    let mut patch = finalizer_patch(class, Some(FINALIZER));
+    patch["annotations"] = json!({FROZEN_ANNOTATION: record});
     let stored = patch_metadata(client, class, patch, dry_run).await?;
     if stored.annotation(FROZEN_ANNOTATION) != Some(record) {
         let cause = "a mutating admission policy or webhook removes or changes it";
@@ -73,37 +69,26 @@ pub(super) async fn remove_finalizer(
     client: &Client,
     class: &VirtualMachineClass,
 ) -> Result<(), Error> {
-    patch_metadata(client, class, without_finalizer(class), false).await?;
+    patch_metadata(client, class, finalizer_patch(class, None), false).await?;
     Ok(())
 }
 
-fn with_finalizer(class: &VirtualMachineClass) -> MetadataPatch<'_> {
-    let mut patch = without_finalizer(class);
-    patch.finalizers.push(FINALIZER);
-    patch
-}
-
-fn without_finalizer(class: &VirtualMachineClass) -> MetadataPatch<'_> {
-    let finalizers = class.metadata.finalizers.iter().map(String::as_str);
-    MetadataPatch {
-        resource_version: class.metadata.resource_version.as_deref(),
-        finalizers: finalizers.filter(|name| *name != FINALIZER).collect(),
-        annotations: BTreeMap::new(),
-    }
+/// The metadata that keeps the finalizers of others, and has `ours` after them.
+fn finalizer_patch(class: &VirtualMachineClass, ours: Option<&str>) -> Value {
+    let all = class.metadata.finalizers.iter().map(String::as_str);
+    let finalizers: Vec<_> = all.filter(|name| *name != FINALIZER).chain(ours).collect();
+    json!({"resourceVersion": class.metadata.resource_version, "finalizers": finalizers})
 }
 
 async fn patch_metadata(
     client: &Client,
     class: &VirtualMachineClass,
-    metadata: MetadataPatch<'_>,
+    metadata: Value,
     dry_run: bool,
 ) -> Result<Metadata, Error> {
-    let params = PatchParams {
-        dry_run,
-        ..params()
-    };
-    let patch = Patch::Merge(Object { metadata });
-    let request = Request::new(ObjectKind::Class.path()).patch(class.name(), &params, &patch);
+    let patch = Patch::Merge(json!({"metadata": metadata}));
+    let classes = Request::new(ObjectKind::Class.path());
+    let request = classes.patch(class.name(), &params(dry_run), &patch);
     send(client, request.map_err(kube::Error::BuildRequest)?).await
 }
 
@@ -113,30 +98,23 @@ pub(super) async fn replace_status(
     class: &VirtualMachineClass,
     status: &ClassStatus,
 ) -> Result<Written, Error> {
-    let patch = Patch::<()>::Json(json_patch::Patch(vec![
-        add(
-            ["metadata", "resourceVersion"],
-            &class.metadata.resource_version,
-        )?,
-        add(["status"], status)?,
+    let version = &class.metadata.resource_version;
+    let steps = serde_json::from_value(json!([
+        {"op": "add", "path": "/metadata/resourceVersion", "value": version},
+        {"op": "add", "path": "/status", "value": status},
     ]));
+    let patch = Patch::<()>::Json(steps.map_err(kube::Error::SerdeError)?);
     let classes = Request::new(ObjectKind::Class.path());
-    let request = classes.patch_subresource("status", class.name(), &params(), &patch);
+    let request = classes.patch_subresource("status", class.name(), &params(false), &patch);
     // The patch takes several times the memory of its text, so it does not wait for the answer.
     drop(patch);
     let stored = send(client, request.map_err(kube::Error::BuildRequest)?).await?;
     Ok(Written::of(class, &stored))
 }
 
-fn add<const N: usize>(path: [&str; N], value: impl Serialize) -> kube::Result<PatchOperation> {
-    Ok(PatchOperation::Add(AddOperation {
-        path: PointerBuf::from_tokens(path),
-        value: serde_json::to_value(value).map_err(kube::Error::SerdeError)?,
-    }))
-}
-
-fn params() -> PatchParams {
+fn params(dry_run: bool) -> PatchParams {
     PatchParams {
+        dry_run,
         field_manager: Some(CONTROLLER_NAME.to_owned()),
         ..PatchParams::default()
     }
@@ -150,11 +128,9 @@ async fn send(
     // The watch brings the whole object.
     const METADATA_ONLY: &str =
         "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
-    let accept = axum::http::HeaderValue::from_static(METADATA_ONLY);
-    request
-        .headers_mut()
-        .insert(axum::http::header::ACCEPT, accept);
-    let stored: Object<Metadata> = client.kube().request(request).await?;
+    let accept = HeaderValue::from_static(METADATA_ONLY);
+    request.headers_mut().insert(ACCEPT, accept);
+    let stored: Object = client.kube().request(request).await?;
     Ok(stored.metadata)
 }
 

@@ -4,11 +4,13 @@
 //! pause that is taken for its end, so that a burst costs each class a few writes.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use tokio::sync::Notify;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
+
+use crate::runtime::{lock, next_due};
 
 const PAUSE_PER_CHANGE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
@@ -73,23 +75,13 @@ impl WorkQueue {
 
     /// The next class that is due and not `busy`. Cancel-safe, and for one caller at a time.
     pub(super) async fn next(&self, busy: &BTreeSet<String>) -> String {
-        loop {
-            let taken = self.lock().take(busy, Instant::now());
-            match taken {
-                Ok(class) => return class,
-                Err(Some(time)) => drop(timeout_at(time, self.changed.notified()).await),
-                Err(None) => self.changed.notified().await,
-            }
-        }
+        let take = || lock(&self.schedule).take(busy, Instant::now());
+        next_due(&self.changed, take).await
     }
 
     fn update(&self, change: impl FnOnce(&mut Schedule)) {
-        change(&mut self.lock());
+        change(&mut lock(&self.schedule));
         self.changed.notify_one();
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Schedule> {
-        self.schedule.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

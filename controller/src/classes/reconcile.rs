@@ -9,20 +9,18 @@ use hostcap_compute::class::status::{
     EvalContext, Evaluation, NAME_BUDGET, Settled, Transition, evaluate, transitions,
 };
 use hostcap_compute::class::{
-    ClassStatus, ConditionStatus, ConditionType, FINALIZER, KIND, SizingPolicy, Version,
-    VirtualMachineClass,
+    ClassStatus, FINALIZER, KIND, SizingPolicy, Version, VirtualMachineClass,
 };
 use hostcap_compute::cpu::FeatureSet;
 use tokio::time::Instant;
 
 use super::freeze::{Attempt, Freezer};
-use super::metrics::ClassSample;
 use super::patches::{self, Written};
 use super::{Controller, now, users};
 use crate::cache::ListTimes;
-use crate::client::{Backoff, Client, Error};
+use crate::client::{Backoff, Client, Error, Retries};
 use crate::events::{Notice, Recorder, Subject};
-use crate::runtime::ErrorLog;
+use crate::runtime::metrics::count_error;
 
 /// For how long a list of the nodes vouches for the watch that continues it.
 const LIST_VOUCHES_FOR: Duration = Duration::from_secs(30);
@@ -47,8 +45,7 @@ pub(super) struct Progress {
     /// to try instead.
     cut: Option<(Option<i64>, usize)>,
     pub(super) freezer: Freezer,
-    backoff: Backoff,
-    errors: ErrorLog,
+    retries: Retries,
 }
 
 impl Progress {
@@ -60,9 +57,12 @@ impl Progress {
             sizing_policies: None,
             cut: None,
             freezer: Freezer::new(),
-            backoff: Backoff::default(),
-            errors: ErrorLog::new("cannot update the class"),
+            retries: Retries::new("cannot update the class", Backoff::default()),
         }
+    }
+
+    fn remember_write(&mut self, class: &VirtualMachineClass) {
+        self.replaced.clone_from(&class.metadata.resource_version);
     }
 
     /// An edit of the spec may have made room for the whole list again.
@@ -78,13 +78,8 @@ impl Reconciler<'_> {
     /// `None` once the class is gone.
     #[tracing::instrument(name = "class", level = "error", skip_all, fields(class = name))]
     pub(super) async fn run(&self, name: &str, progress: Option<Progress>) -> Option<Progress> {
-        let Controller {
-            cache,
-            queue,
-            metrics,
-            ..
-        } = self.controller;
-        let class = cache.class(name)?;
+        let Controller { queue, metrics, .. } = self.controller;
+        let class = self.controller.cache.class(name)?;
         let progress = progress.filter(|progress| progress.uid == class.metadata.uid);
         let mut progress = progress.unwrap_or_else(|| Progress::new(&class));
         if progress.replaced == class.metadata.resource_version {
@@ -102,17 +97,17 @@ impl Reconciler<'_> {
         };
         self.announce_sizing(&class, &mut progress);
         match outcome {
-            Ok(()) => {
-                progress.backoff.reset();
-                progress.errors.recovered();
-            }
+            Ok(()) => progress.retries.succeeded(),
             Err(error) => {
                 // Somebody else was quicker, and the watch is about to say so.
                 if !error.is_conflict() && !error.is_not_found() {
-                    progress.errors.report(&error);
+                    progress.retries.errors.report(&error);
                 }
-                metrics.reconcile_failed(&error);
-                queue.add_at(name, Instant::now() + progress.backoff.after(&error));
+                count_error(&metrics.errors, &error);
+                queue.add_at(
+                    name,
+                    Instant::now() + progress.retries.backoff.after(&error),
+                );
             }
         }
         Some(progress)
@@ -134,13 +129,15 @@ impl Reconciler<'_> {
                 .store(self.client, class, record, has_listed);
             match attempt.await? {
                 Attempt::Stored(written) => {
-                    remember_write(written, class, progress);
+                    if written == Written::Changed {
+                        progress.remember_write(class);
+                    }
                     return Ok(());
                 }
                 Attempt::WaitingForNodes => return Ok(()),
                 Attempt::Refused(next_attempt, error) => {
                     let Controller { queue, metrics, .. } = self.controller;
-                    error.inspect(|error| metrics.reconcile_failed(error));
+                    error.inspect(|error| count_error(&metrics.errors, error));
                     queue.add_at(class.name(), next_attempt);
                     evaluation = self.evaluate(class, None, progress);
                 }
@@ -151,7 +148,7 @@ impl Reconciler<'_> {
         }
         let refusal = match patches::add_finalizer(self.client, class).await {
             Ok(Written::Changed) => {
-                remember_write(Written::Changed, class, progress);
+                progress.remember_write(class);
                 return Ok(());
             }
             Ok(Written::Unchanged) => Error::Other("admission removes its finalizer".to_owned()),
@@ -171,7 +168,7 @@ impl Reconciler<'_> {
         let users = users::of(self.client, class.name()).await;
         if has_finalizer(class) && users.as_ref().is_ok_and(Vec::is_empty) {
             patches::remove_finalizer(self.client, class).await?;
-            progress.replaced = class.metadata.resource_version.clone();
+            progress.remember_write(class);
             tracing::info!("released the finalizer");
             return Ok(());
         }
@@ -202,7 +199,8 @@ impl Reconciler<'_> {
         let evaluation = evaluate(class, &cached.nodes, &context);
         let unset = ClassStatus::default();
         let stored = class.status.as_ref().unwrap_or(&unset);
-        self.set_metrics(class.name(), stored, evaluation.available);
+        let metrics = &self.controller.metrics;
+        metrics.set_class(class.name(), stored, evaluation.available);
         evaluation
     }
 
@@ -227,13 +225,8 @@ impl Reconciler<'_> {
     /// A record is for ever, and a watch can lag behind the nodes that were labelled just before
     /// the class was applied. So it takes a recent list that is newer than the class.
     fn may_freeze(&self, class: &VirtualMachineClass) -> bool {
-        let edited = self
-            .controller
-            .cache
-            .read()
-            .classes
-            .get(class.name())
-            .map(|c| c.edited);
+        let cache = &self.controller.cache;
+        let edited = cache.read().classes.get(class.name()).map(|c| c.edited);
         self.has_listed(|list| {
             edited.is_some_and(|edited| list.began >= edited)
                 && list.ended.elapsed() < LIST_VOUCHES_FOR
@@ -268,25 +261,16 @@ impl Reconciler<'_> {
             let half = names.map(|name| name.len()).sum::<usize>() / 2;
             progress.cut = Some((class.metadata.generation, half));
         }
-        if remember_write(written?, class, progress) == Written::Changed {
-            self.controller.metrics.status_written();
-            self.set_metrics(class.name(), status, evaluation.available);
+        if written? == Written::Changed {
+            progress.remember_write(class);
+            let metrics = &self.controller.metrics;
+            metrics.status_writes.inc();
+            metrics.set_class(class.name(), status, evaluation.available);
             for transition in transitions(class.status.as_ref(), status) {
                 self.announce(class, transition);
             }
         }
         Ok(())
-    }
-
-    /// The metrics follow the stored status, so that they never show one that was refused.
-    fn set_metrics(&self, class: &str, stored: &ClassStatus, available_nodes: usize) {
-        let drifted = stored.condition(&ConditionType::Drifted);
-        let sample = ClassSample {
-            phase: &stored.phase.to_string(),
-            available_nodes,
-            drifted: drifted.is_some_and(|drifted| drifted.status == ConditionStatus::True),
-        };
-        self.controller.metrics.set_class(class, sample);
     }
 
     fn announce(&self, class: &VirtualMachineClass, transition: Transition) {
@@ -317,21 +301,7 @@ impl Reconciler<'_> {
     }
 }
 
-fn remember_write(
-    written: Written,
-    class: &VirtualMachineClass,
-    progress: &mut Progress,
-) -> Written {
-    if written == Written::Changed {
-        progress.replaced = class.metadata.resource_version.clone();
-    }
-    written
-}
-
 fn has_finalizer(class: &VirtualMachineClass) -> bool {
-    class
-        .metadata
-        .finalizers
-        .iter()
-        .any(|finalizer| finalizer == FINALIZER)
+    let finalizers = &class.metadata.finalizers;
+    finalizers.iter().any(|name| name == FINALIZER)
 }

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::Controller;
-use crate::client::{Client, Error};
+use crate::client::{Client, Error, if_found};
 use crate::read::{self, Access, Change, Identity, Store};
 
 /// The kinds of VM that can name a class. Their CRDs may be absent.
@@ -36,10 +36,8 @@ pub(super) async fn of(client: &Client, class: &str) -> Result<Vec<String>, Erro
             let is_user = class_of(kind, object)?.as_deref() == Some(class);
             Ok(is_user.then(|| Identity::of(object).unwrap_or_default().key()))
         };
-        match read::collect(client, kind, "", user).await {
-            Err(error) if error.is_not_found() => {}
-            listed => users.extend(listed?.into_iter().flatten()),
-        }
+        let listed = if_found(read::collect(client, kind, "", user).await)?;
+        users.extend(listed.into_iter().flatten().flatten());
     }
     users.sort_unstable();
     Ok(users)
@@ -63,9 +61,8 @@ async fn follow_kind(controller: &Controller, kind: ObjectKind) -> Infallible {
     let store = Store::new(kind, |kind, json, _| class_of(kind, json));
     let wake = |concerns: &dyn Fn(&str) -> bool| {
         let view = controller.cache.read();
-        controller
-            .queue
-            .add(view.terminating().filter(|class| concerns(class)));
+        let concerned = view.terminating().filter(|class| concerns(class));
+        controller.queue.add(concerned);
     };
     let mut may_have_vms = false;
     let react = |change: Change<'_, Option<String>>| match change {

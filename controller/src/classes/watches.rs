@@ -12,9 +12,11 @@ use crate::cache::{CacheContents, CompactClass, ListTimes};
 use crate::client::Error;
 use crate::crd;
 use crate::read::{self, Change, Store};
+use crate::runtime::metrics::count_error;
 use crate::runtime::{ErrorLog, Gate};
 
-pub(super) async fn run(controller: &Controller, complete: &Gate) -> Infallible {
+/// Keeps the cache current, and opens `complete` once it has been filled.
+pub(crate) async fn keep_cache(controller: &Controller, complete: &Gate) -> Infallible {
     if !controller.settings.keeps_classes {
         return nodes(controller, complete).await;
     }
@@ -48,7 +50,7 @@ impl WatchHealth<'_> {
             }
             _ => self.errors.report(error),
         }
-        self.controller.metrics.reconcile_failed(error);
+        count_error(&self.controller.metrics.errors, error);
     }
 
     fn set_current(&self, is_current: bool) {

@@ -23,9 +23,9 @@ struct Reported<'a> {
 
 impl Drop for Reported<'_> {
     fn drop(&mut self) {
-        self.classes
-            .iter()
-            .for_each(|name| self.controller.metrics.remove_class(name));
+        for name in &self.classes {
+            self.controller.metrics.remove_class(name);
+        }
     }
 }
 

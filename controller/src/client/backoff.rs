@@ -5,6 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep_until};
 
 use super::{AsClientError, Error};
+use crate::runtime::ErrorLog;
 
 /// Doubling pauses, each jittered so that many clients do not return at once.
 /// It also serves a watcher, through `WatchStreamExt::backoff`.
@@ -60,6 +61,41 @@ impl Iterator for Backoff {
 impl kube::runtime::utils::Backoff for Backoff {
     fn reset(&mut self) {
         Self::reset(self);
+    }
+}
+
+/// The log and the pauses of work that is done again and again.
+pub(crate) struct Retries {
+    pub(crate) errors: ErrorLog,
+    pub(crate) backoff: Backoff,
+}
+
+impl Retries {
+    pub(crate) fn new(what: &'static str, backoff: Backoff) -> Self {
+        let errors = ErrorLog::new(what);
+        Self { errors, backoff }
+    }
+
+    pub(crate) fn succeeded(&mut self) {
+        self.errors.recovered();
+        self.backoff.reset();
+    }
+
+    /// The pause before the next round, which is `period` after a success. A conflict is not
+    /// logged, since it only says that another writer was quicker.
+    pub(crate) fn pause(
+        &mut self,
+        round: Result<(), impl AsClientError>,
+        period: Duration,
+    ) -> Duration {
+        let Err(error) = round else {
+            self.succeeded();
+            return period;
+        };
+        if !error.as_client_error().is_some_and(Error::is_conflict) {
+            self.errors.report(&error);
+        }
+        self.backoff.after(&error)
     }
 }
 

@@ -12,13 +12,14 @@ use std::io::ErrorKind;
 use std::path::Path;
 use std::time::Duration;
 
+use axum::http::header::{HeaderValue, USER_AGENT};
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Config, client::ClientBuilder};
 
-pub(crate) use self::backoff::{Backoff, retry};
+pub(crate) use self::backoff::{Backoff, Retries, retry};
 use self::transport::Transport;
-pub(crate) use crate::error::api::AsClientError;
 pub use crate::error::api::Error;
+pub(crate) use crate::error::api::{AsClientError, if_found};
 use crate::runtime::Leadership;
 
 /// The controller's name as a field manager and in Events.
@@ -84,10 +85,9 @@ impl Client {
         // Retries belong to the transport, which checks leadership before each.
         config.default_retry = false;
         let agent = concat!("hostcap/", env!("CARGO_PKG_VERSION"));
-        config.headers.push((
-            axum::http::header::USER_AGENT,
-            axum::http::HeaderValue::from_static(agent),
-        ));
+        config
+            .headers
+            .push((USER_AGENT, HeaderValue::from_static(agent)));
         let server = config.cluster_url.to_string();
         let builder = ClientBuilder::try_from(config)
             .map_err(|cause| Error::BadKubeconfig(cause.to_string()))?;

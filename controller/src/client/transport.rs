@@ -92,18 +92,17 @@ impl Transport {
             head.uri = with_timeout(&head.uri, left)?;
         }
         let sent = self.inner.send(Request::from_parts(head, body));
-        let server = || self.server.to_string();
         let response = match timeout_at(deadline, sent).await {
             Ok(Ok(response)) => response,
             Ok(Err(error)) => return Err(self.broken(&error)),
             Err(_) => return Err(self.timed_out()),
         };
         match response.status() {
-            StatusCode::UNAUTHORIZED => Err(Error::Unauthorized { server: server() }),
-            StatusCode::TOO_MANY_REQUESTS => Err(Error::Throttled {
-                server: server(),
-                retry_after: retry_after(&response),
-            }),
+            StatusCode::UNAUTHORIZED => Err(Error::Unauthorized(self.server.clone())),
+            StatusCode::TOO_MANY_REQUESTS => Err(Error::Throttled(
+                self.server.clone(),
+                retry_after(&response),
+            )),
             _ => Ok(response),
         }
     }
@@ -123,12 +122,11 @@ impl Transport {
     }
 
     pub(super) fn timed_out(&self) -> Error {
-        let server = self.server.to_string();
-        Error::TimedOut { server }
+        Error::TimedOut(self.server.clone())
     }
 
     fn broken(&self, error: &(dyn std::error::Error + 'static)) -> Error {
-        let (server, cause) = (self.server.to_string(), root_cause(error));
+        let (server, cause) = (self.server.clone(), root_cause(error));
         if causes(error).any(|cause| cause.is::<kube::client::AuthError>()) {
             return Error::BadKubeconfig(format!("cannot get credentials: {cause}"));
         }
@@ -136,9 +134,9 @@ impl Transport {
             .filter_map(|cause| cause.downcast_ref::<hyper_util::client::legacy::Error>())
             .any(|cause| cause.is_connect());
         if connecting {
-            Error::Unreachable { server, cause }
+            Error::Unreachable(server, cause)
         } else {
-            Error::Disconnected { server, cause }
+            Error::Disconnected(server, cause)
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Why a call failed, in words for the person who can fix it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use kube::core::Status;
@@ -7,7 +8,6 @@ use kube::runtime::watcher;
 
 /// Why a call to the API server failed.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     /// The named kubeconfig does not exist, and the process is not in a pod.
     #[error(
@@ -20,42 +20,21 @@ pub enum Error {
     /// The pod's service account cannot be used.
     #[error("no kubeconfig, and cannot use this pod's service account: {0}")]
     NoServiceAccount(String),
-    /// No connection could be made.
-    #[error("cannot reach the API server at {server}: {cause}")]
-    Unreachable {
-        /// The API server's URL.
-        server: String,
-        /// The innermost error.
-        cause: String,
-    },
-    /// The connection broke before the answer was complete.
-    #[error("lost the connection to the API server at {server}: {cause}")]
-    Disconnected {
-        /// The API server's URL.
-        server: String,
-        /// The innermost error.
-        cause: String,
-    },
+    /// No connection could be made to this URL, for this cause.
+    #[error("cannot reach the API server at {0}: {1}")]
+    Unreachable(Arc<str>, String),
+    /// The connection to this URL broke before the answer was complete, for this cause.
+    #[error("lost the connection to the API server at {0}: {1}")]
+    Disconnected(Arc<str>, String),
     /// The answer did not begin or go on in time.
-    #[error("the API server at {server} did not answer in time")]
-    TimedOut {
-        /// The API server's URL.
-        server: String,
-    },
-    /// The server answered 429 until the call ran out of time.
-    #[error("the API server at {server} is overloaded (429 Too Many Requests)")]
-    Throttled {
-        /// The API server's URL.
-        server: String,
-        /// How long the server asked us to wait.
-        retry_after: Duration,
-    },
+    #[error("the API server at {0} did not answer in time")]
+    TimedOut(Arc<str>),
+    /// The server answered 429 until the call ran out of time, and asked us to wait this long.
+    #[error("the API server at {0} is overloaded (429 Too Many Requests)")]
+    Throttled(Arc<str>, Duration),
     /// The server answered 401.
-    #[error("unauthorized: the API server at {server} does not accept these credentials")]
-    Unauthorized {
-        /// The API server's URL.
-        server: String,
-    },
+    #[error("unauthorized: the API server at {0} does not accept these credentials")]
+    Unauthorized(Arc<str>),
     /// The server answered 403.
     #[error("forbidden: {}", .0.message)]
     Forbidden(Box<Status>),
@@ -121,7 +100,7 @@ impl Error {
 
     pub(crate) fn retry_after(&self) -> Duration {
         match self {
-            Self::Throttled { retry_after, .. } => *retry_after,
+            Self::Throttled(_, retry_after) => *retry_after,
             Self::Api(status) => {
                 let seconds = status.details.as_ref().map(|d| d.retry_after_seconds);
                 Duration::from_secs(seconds.unwrap_or(0).into())
@@ -164,8 +143,16 @@ impl Error {
     }
 }
 
+/// `None` for an object, or a whole kind, that the cluster does not have.
+pub(crate) fn if_found<T>(answer: Result<T, impl Into<Error>>) -> Result<Option<T>, Error> {
+    match answer.map_err(Into::into) {
+        Err(error) if error.is_not_found() => Ok(None),
+        answer => answer.map(Some),
+    }
+}
+
 /// An error that may have come from a call to the API server.
-pub(crate) trait AsClientError {
+pub(crate) trait AsClientError: std::fmt::Display {
     fn as_client_error(&self) -> Option<&Error>;
 }
 

@@ -8,7 +8,6 @@ use self::api::AsClientError;
 
 /// Why a process could not start, or a cleanup could not finish.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     /// A listener could not bind its address.
     #[error("cannot listen on {0}: {1}")]

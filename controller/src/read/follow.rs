@@ -21,8 +21,7 @@ use serde_json::value::RawValue;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::pages::Pages;
-use super::{Identity, default_fields};
+use super::{Identity, default_fields, pages};
 use crate::client::{Backoff, Client, Error};
 
 /// A watch that ends sooner than this does not count as a success.
@@ -83,7 +82,7 @@ pub(super) async fn follow(
             handle(WatchEvent::Listed(object));
             Ok(())
         };
-        let failure = match Pages::new(client, kind, "").read(&mut each).await {
+        let failure = match pages::read(client, kind, "", &mut each).await {
             Err(error) => error,
             Ok(version) => {
                 // Only a request from now on counts, and several count as one.

@@ -6,26 +6,24 @@ use hostcap_compute::platform::kubevirt::{ClusterContext, ContextObject, Unread,
 use hostcap_compute::platform::{Definitions, ObjectKind, Role, VmObject};
 use hostcap_compute::text::document::Document;
 
-use super::{add_surroundings, collect, decode_context, get, list};
-use crate::client::{Client, Error};
+use super::{add_surroundings, collect, decode_context, get, is_name, list};
+use crate::client::{Client, Error, if_found};
 
 /// The VMs of KubeVirt and of Deckhouse, with their instances, their context and their surroundings;
 /// `None` if the cluster serves no kind of VM or instance. It is an error if the VMs are denied.
 pub async fn definitions(client: &Client) -> Result<Option<Definitions>, Error> {
-    let vms = if_served(list(client, ObjectKind::Vm).await)?;
+    let vms = if_found(list(client, ObjectKind::Vm).await)?;
     let deckhouse_vms = collect(client, ObjectKind::DeckhouseVm, "", |json| {
-        VmObject::decode_as(
-            ObjectKind::DeckhouseVm,
-            Document::of_json(json.get())?.root(),
-        )
+        let document = Document::of_json(json.get())?;
+        VmObject::decode_as(ObjectKind::DeckhouseVm, document.root())
     });
-    let deckhouse_vms = if_served(deckhouse_vms.await)?;
+    let deckhouse_vms = if_found(deckhouse_vms.await)?;
     let mut instances = Vec::new();
     for (kind, has_vms) in [
         (ObjectKind::Instance, vms.is_some()),
         (ObjectKind::DeckhouseInstance, deckhouse_vms.is_some()),
     ] {
-        instances.push((kind, if_served(list(client, kind).await), has_vms));
+        instances.push((kind, if_found(list(client, kind).await), has_vms));
     }
     if (instances.iter()).all(|(_, listed, has_vms)| !has_vms && matches!(listed, Ok(None))) {
         return Ok(None);
@@ -91,7 +89,6 @@ pub async fn context_of(client: &Client, vm: &VirtualMachine) -> Result<ClusterC
     let mut context = configuration(client).await?;
     let namespace = vm.metadata.namespace.as_deref().unwrap_or("default");
     let mut references = vm.references();
-    // Any other text names no object, and must not become part of a URL.
     references.retain(|(_, name)| is_name(name) && is_name(namespace));
     let reads = references.iter().map(|&(kind, name)| {
         get(client, kind, (namespace, name), move |json| {
@@ -113,7 +110,7 @@ async fn add_all(
     context: &mut ClusterContext,
 ) -> Result<(), Error> {
     let listed = collect(client, kind, "", |json| decode_context(kind, json)).await;
-    for object in or_denied(if_served(listed), kind, context)? {
+    for object in or_denied(if_found(listed), kind, context)? {
         if !matches!(&object, ContextObject::Config(kubevirt) if !kubevirt.is_in_effect()) {
             context.add(object);
         }
@@ -134,18 +131,4 @@ fn or_denied<T: Default>(
         }
         listed => listed.map(Option::unwrap_or_default),
     }
-}
-
-/// `None` for a kind that the cluster does not have.
-fn if_served<T>(listed: Result<T, Error>) -> Result<Option<T>, Error> {
-    match listed {
-        Err(error) if error.is_not_found() => Ok(None),
-        listed => listed.map(Some),
-    }
-}
-
-fn is_name(text: &str) -> bool {
-    let is_allowed =
-        |symbol: char| symbol.is_ascii_alphanumeric() || symbol == '-' || symbol == '.';
-    text.starts_with(|first: char| first.is_ascii_alphanumeric()) && text.chars().all(is_allowed)
 }

@@ -23,12 +23,11 @@ use hostcap_compute::text::fault::Fault;
 pub(crate) use identity::Identity;
 use kube::core::Request;
 use kube::core::params::GetParams;
-use pages::Pages;
 use serde_json::value::RawValue;
 pub(crate) use store::{Access, Change, Objects, Store};
 pub use surroundings::add_surroundings;
 
-use crate::client::{Client, Error};
+use crate::client::{Client, Error, if_found};
 use crate::crd;
 
 /// Every Node, sorted by name. Like nodes share their labels.
@@ -48,8 +47,7 @@ pub async fn classes(client: &Client) -> Result<Vec<VirtualMachineClass>, Error>
 /// The class of this name. It is an error if there is none.
 pub async fn class(client: &Client, name: &str) -> Result<VirtualMachineClass, Error> {
     // A list tells a missing CRD from a missing class, and a get does not.
-    let is_name = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '.';
-    let found = if name.chars().all(is_name) {
+    let found = if is_name(name) {
         classes_where(client, &format!("metadata.name={name}")).await?
     } else {
         Vec::new()
@@ -92,10 +90,7 @@ pub(crate) async fn get<T>(
 async fn get_json(client: &Client, path: &str, name: &str) -> Result<Option<Box<RawValue>>, Error> {
     let request = Request::new(path).get(name, &GetParams::default());
     let request = request.map_err(kube::Error::BuildRequest)?;
-    match client.kube().request(request).await.map_err(Error::from) {
-        Err(error) if error.is_not_found() => Ok(None),
-        other => other.map(Some),
-    }
+    if_found(client.kube().request(request).await)
 }
 
 /// As [`list`], for the objects that match a field selector, which may be empty.
@@ -110,7 +105,7 @@ pub(crate) async fn collect<T: Send>(
         objects.push(decode(object).map_err(|cause| unreadable(kind, object, &cause))?);
         Ok(())
     };
-    Pages::new(client, kind, fields).read(&mut keep).await?;
+    pages::read(client, kind, fields, &mut keep).await?;
     Ok(objects)
 }
 
@@ -120,6 +115,12 @@ pub(crate) fn decode<T: Decode>(object: &RawValue) -> Result<T, Fault> {
 
 pub(crate) fn decode_context(kind: ObjectKind, object: &RawValue) -> Result<ContextObject, Fault> {
     ContextObject::decode_as(kind, Document::of_json(object.get())?.root())
+}
+
+/// Whether an object can have this name. Any other text must not become part of a URL.
+pub(crate) fn is_name(text: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '.';
+    text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text.chars().all(is_allowed)
 }
 
 fn unreadable(kind: ObjectKind, object: &RawValue, cause: &dyn std::fmt::Display) -> Error {

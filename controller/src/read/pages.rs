@@ -10,12 +10,6 @@ use serde_json::value::RawValue;
 use super::{default_fields, discovery};
 use crate::client::{Client, Error};
 
-pub(super) struct Pages<'a> {
-    client: &'a Client,
-    kind: ObjectKind,
-    params: ListParams,
-}
-
 #[derive(Deserialize)]
 struct Page<'a> {
     metadata: Position,
@@ -32,67 +26,62 @@ struct Position {
     r#continue: Option<String>,
 }
 
-impl<'a> Pages<'a> {
-    pub(super) fn new(client: &'a Client, kind: ObjectKind, fields: &str) -> Self {
-        // A page then takes a megabyte or two. A labelled Node has about 30 kB.
-        let mut params = ListParams::default().limit(match kind {
-            ObjectKind::Class => 25,
-            ObjectKind::Node => 50,
-            _ => 100,
-        });
-        params.field_selector = match fields {
-            "" => default_fields(kind),
-            fields => Some(fields.to_owned()),
-        };
-        Self {
-            client,
-            kind,
-            params,
+/// Hands over every object, and returns the list's resource version. The error
+/// [is not-found](Error::is_not_found) only if the cluster does not have the kind.
+pub(super) async fn read(
+    client: &Client,
+    kind: ObjectKind,
+    fields: &str,
+    each: &mut (dyn FnMut(&RawValue) -> Result<(), Error> + Send),
+) -> Result<String, Error> {
+    // A page then takes a megabyte or two. A labelled Node has about 30 kB.
+    let mut params = ListParams::default().limit(match kind {
+        ObjectKind::Class => 25,
+        ObjectKind::Node => 50,
+        _ => 100,
+    });
+    params.field_selector = match fields {
+        "" => default_fields(kind),
+        fields => Some(fields.to_owned()),
+    };
+    let mut body = Vec::new();
+    loop {
+        if let Err(error) = fetch(client, kind, &params, &mut body).await {
+            // Neither a 404 nor a 403 tells whether a kind exists: a proxy can answer the first,
+            // and the API server checks permissions before it looks for the kind.
+            let is_first_page = params.continue_token.is_none();
+            let may_be_absent = is_first_page && matches!(error.code(), Some(403 | 404));
+            return Err(
+                if may_be_absent && discovery::is_absent(client, kind).await {
+                    Error::NotServed(kind.path())
+                } else if error.is_not_found() {
+                    Error::CutShort(kind.path())
+                } else {
+                    error
+                },
+            );
+        }
+        let page: Page<'_> = serde_json::from_slice(&body).map_err(kube::Error::SerdeError)?;
+        page.items.into_iter().flatten().try_for_each(&mut *each)?;
+        params.continue_token = page.metadata.r#continue.filter(|t| !t.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(page.metadata.resource_version);
         }
     }
+}
 
-    /// Hands over every object, and returns the list's resource version. The error
-    /// [is not-found](Error::is_not_found) only if the cluster does not have the kind.
-    pub(super) async fn read(
-        mut self,
-        each: &mut (dyn FnMut(&RawValue) -> Result<(), Error> + Send),
-    ) -> Result<String, Error> {
-        let mut body = Vec::new();
-        loop {
-            if let Err(error) = self.fetch(&mut body).await {
-                return Err(self.explain(error).await);
-            }
-            let page: Page<'_> = serde_json::from_slice(&body).map_err(kube::Error::SerdeError)?;
-            page.items.into_iter().flatten().try_for_each(&mut *each)?;
-            self.params.continue_token = page.metadata.r#continue.filter(|t| !t.is_empty());
-            if self.params.continue_token.is_none() {
-                return Ok(page.metadata.resource_version);
-            }
-        }
-    }
-
-    /// Neither a 404 nor a 403 tells whether a kind exists: a proxy can answer the first, and the
-    /// API server checks permissions before it looks for the kind.
-    async fn explain(&self, error: Error) -> Error {
-        let is_first_page = self.params.continue_token.is_none();
-        let may_be_absent = is_first_page && matches!(error.code(), Some(403 | 404));
-        if may_be_absent && discovery::is_absent(self.client, self.kind).await {
-            Error::NotServed(self.kind.path())
-        } else if error.is_not_found() {
-            Error::CutShort(self.kind.path())
-        } else {
-            error
-        }
-    }
-
-    async fn fetch(&self, body: &mut Vec<u8>) -> Result<(), Error> {
-        let request = Request::new(self.kind.path()).list(&self.params);
-        let request = request.map_err(kube::Error::BuildRequest)?;
-        let answer = self.client.kube().request_stream(request).await?;
-        body.clear();
-        let mut answer = std::pin::pin!(answer);
-        let read = answer.read_to_end(body).await;
-        read.map_err(kube::Error::ReadEvents)?;
-        Ok(())
-    }
+async fn fetch(
+    client: &Client,
+    kind: ObjectKind,
+    params: &ListParams,
+    body: &mut Vec<u8>,
+) -> Result<(), Error> {
+    let request = Request::new(kind.path()).list(params);
+    let request = request.map_err(kube::Error::BuildRequest)?;
+    let answer = client.kube().request_stream(request).await?;
+    body.clear();
+    let mut answer = std::pin::pin!(answer);
+    let read = answer.read_to_end(body).await;
+    read.map_err(kube::Error::ReadEvents)?;
+    Ok(())
 }

@@ -15,9 +15,8 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::api::{Api, PostParams};
 use tokio::time::sleep;
 
-use crate::client::{Backoff, Client, Error};
+use crate::client::{Backoff, Client, Error, Retries};
 use crate::crd;
-use crate::runtime::ErrorLog;
 
 /// The class webhook's name in the chart.
 const WEBHOOK: &str = "classes.hostcap.io";
@@ -41,23 +40,9 @@ impl ClassRule<'_> {
 
     /// Follows a configuration that is applied again, and a CRD that changes hands.
     pub(super) async fn keep(&self) -> Infallible {
-        let mut errors = ErrorLog::new(FAILURE);
-        let mut backoff = Backoff::new(POLL / 25, POLL);
+        let mut retries = Retries::new(FAILURE, Backoff::new(POLL / 25, POLL));
         loop {
-            let pause = match self.update(false).await {
-                Ok(()) => {
-                    errors.recovered();
-                    backoff.reset();
-                    POLL
-                }
-                // Another replica, or the injection of the CA bundle, was quicker.
-                Err(error) if error.is_conflict() => backoff.pause(),
-                Err(error) => {
-                    errors.report(&error);
-                    backoff.after(&error)
-                }
-            };
-            sleep(pause).await;
+            sleep(retries.pause(self.update(false).await, POLL)).await;
         }
     }
 

@@ -8,10 +8,11 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::ResourceExt;
-use kube::api::{Api, DynamicObject, ObjectMeta, Patch, PatchParams};
+use kube::api::{Api, DynamicObject, Patch, PatchParams};
+use serde_json::json;
 
 use super::install;
-use crate::client::{self, Client, retry};
+use crate::client::{self, Client, if_found, retry};
 use crate::error::Error;
 use crate::owned::{delete_if_present, is_ours};
 use crate::storage::version_report::{delete_expired_reports, live_reports};
@@ -38,10 +39,8 @@ pub async fn clean_up(client: &Client, cleanup: &Cleanup) -> Result<(), Error> {
 
     let crds = Api::<CustomResourceDefinition>::all(client.kube());
     let read_crd = async || Ok::<_, Error>(crds.get_opt(crd::NAME).await?);
-    if let Some(crd) = retry(read_crd)
-        .await?
-        .filter(|c| !crd::is_owned_by_deckhouse(c))
-    {
+    let found = retry(read_crd).await?;
+    if let Some(crd) = found.filter(|crd| !crd::is_owned_by_deckhouse(crd)) {
         let unhooked = retry(async || remove_conversion(&crds).await).await;
         let classes = storage::stored_classes(client, &crd);
         let released = retry(async || release_finalizers(&classes).await).await;
@@ -116,23 +115,11 @@ async fn release_finalizers(classes: &Api<DynamicObject>) -> Result<(), client::
             continue;
         }
         // A merge patch replaces the list, so it must not race with another finalizer's owner.
-        let metadata = ObjectMeta {
-            resource_version: class.resource_version,
-            finalizers: Some(finalizers),
-            ..ObjectMeta::default()
-        };
+        let metadata = json!({"resourceVersion": class.resource_version, "finalizers": finalizers});
         let name = class.name.unwrap_or_default();
-        let patch = Patch::Merge(MetadataPatch { metadata });
-        let patched = classes.patch(&name, &PatchParams::default(), &patch).await;
-        match patched.map_err(client::Error::from) {
-            Err(error) if !error.is_not_found() => return Err(error),
-            _ => tracing::info!(class = name, "released the finalizer ({number} of {total})"),
-        }
+        let patch = Patch::Merge(json!({"metadata": metadata}));
+        if_found(classes.patch(&name, &PatchParams::default(), &patch).await)?;
+        tracing::info!(class = name, "released the finalizer ({number} of {total})");
     }
     Ok(())
-}
-
-#[derive(Debug, serde::Serialize)]
-struct MetadataPatch {
-    metadata: ObjectMeta,
 }

@@ -10,7 +10,6 @@ use axum_server::Handle;
 use axum_server::tls_rustls::RustlsConfig;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use tokio::task::JoinHandle;
 
 use crate::error::Error;
@@ -54,12 +53,9 @@ impl Https {
 
 fn measured(routes: Router, metrics: &Metrics) -> Router {
     let requests: Family<[(&str, String); 2], Counter> =
-        metrics.add("webhook_requests", "Webhook calls", Family::default());
-    let duration = metrics.add(
-        "webhook_duration_seconds",
-        "Time to answer a webhook call",
-        Histogram::new(exponential_buckets(0.000_25, 4.0, 9)),
-    );
+        metrics.add("webhook_requests", "Webhook calls");
+    let help = "Time to answer a webhook call";
+    let duration = metrics.add_durations("webhook_duration_seconds", help, 0.000_25);
     // A route layer sees only the paths that we serve, which bounds the label.
     routes.route_layer(from_fn(move |request: Request, next: Next| {
         let (requests, duration) = (requests.clone(), duration.clone());

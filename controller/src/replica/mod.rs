@@ -11,7 +11,6 @@ use std::future::pending;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use hostcap_compute::class::Version;
 use hostcap_compute::cpu::catalog::Catalog;
 use kube::Api;
 use tokio::time::{sleep, timeout};
@@ -22,11 +21,11 @@ pub use self::cleanup::{Cleanup, clean_up};
 use self::https::Https;
 pub use self::install::ManagedCrd;
 use crate::cache::Cache;
-use crate::classes::{Controller, Settings};
+use crate::classes::{Controller, Settings, keep_cache};
 use crate::client::{self, Client, retry};
 use crate::election::Election;
 use crate::error::Error;
-use crate::runtime::{Leadership, Metrics, Readiness, Shutdown};
+use crate::runtime::{Leadership, Metrics, Process};
 use crate::storage::version_report::Reporter;
 use crate::tls::{CaBundleTargets, CertificateSource, Certificates};
 use crate::vms::{VmWatch, Watcher};
@@ -60,6 +59,9 @@ pub struct Replica {
     pub webhooks: Option<Webhooks>,
     /// How to install the CRD; `None` expects it to be there.
     pub crd: Option<ManagedCrd>,
+    /// The VM watch, if any. A replica that watches VMs and serves no webhook also runs where the
+    /// class CRD is missing or Deckhouse's, without classes.
+    pub vm_watch: Option<VmWatch>,
 }
 
 /// How a replica serves the admission and conversion webhooks.
@@ -77,33 +79,11 @@ pub struct Webhooks {
 
 impl Replica {
     /// Runs the controller. It fails only at start-up; after that, everything is retried until
-    /// `shutdown`.
-    pub async fn run(
-        &self,
-        client: &Client,
-        readiness: &Readiness,
-        metrics: &Metrics,
-        shutdown: &Shutdown,
-    ) -> Result<(), Error> {
-        self.run_with(None, client, readiness, metrics, shutdown)
-            .await
-    }
-
-    /// As [`run`](Self::run), with the VM watch if one is given. A replica that watches VMs and
-    /// serves no webhook also runs where the class CRD is missing or Deckhouse's, without classes.
-    pub async fn run_with(
-        &self,
-        vm_watch: Option<&VmWatch>,
-        client: &Client,
-        readiness: &Readiness,
-        metrics: &Metrics,
-        shutdown: &Shutdown,
-    ) -> Result<(), Error> {
-        let (cache, caches) = (Cache::default(), readiness.gate("caches"));
-        let trust = self
-            .webhooks
-            .is_some()
-            .then(|| readiness.gate("certificates"));
+    /// the shutdown.
+    pub async fn run(&self, client: &Client, process: &Process) -> Result<(), Error> {
+        let (shutdown, metrics) = (&process.shutdown, &process.metrics);
+        let (cache, caches) = (Cache::default(), process.readiness.gate("caches"));
+        let trust = (self.webhooks.is_some()).then(|| process.readiness.gate("certificates"));
         let class_rule = self.webhooks.as_ref().map(|webhooks| ClassRule {
             client,
             configurations: &webhooks.trusting.validating_webhooks,
@@ -118,7 +98,7 @@ impl Replica {
                 Err(
                     cause
                     @ (Error::OwnedByDeckhouse | Error::Cluster(client::Error::MissingCrd(_))),
-                ) if vm_watch.is_some() && self.webhooks.is_none() => {
+                ) if self.vm_watch.is_some() && self.webhooks.is_none() => {
                     tracing::info!(%cause, "watching only VMs, and leaving classes alone");
                     Ok((false, None))
                 }
@@ -151,15 +131,9 @@ impl Replica {
             instance: self.name.clone(),
             keeps_classes,
         };
-        let watcher = vm_watch.map(|watch| {
-            Watcher::new(
-                watch,
-                client.clone(),
-                cache.clone(),
-                self.catalog,
-                &self.name,
-                metrics,
-            )
+        let watcher = self.vm_watch.as_ref().map(|watch| {
+            let (client, cache) = (client.clone(), cache.clone());
+            Watcher::new(watch, client, cache, self.catalog, &self.name, metrics)
         });
         let controller = Controller::new(client.clone(), cache, settings, metrics);
         let leadership = if self.lease.is_some() {
@@ -167,29 +141,19 @@ impl Replica {
         } else {
             Leadership::always()
         };
-        let lead = self.lead(client, &controller, &leadership, metrics, shutdown);
-        let keep_cache = async {
+        let lead = self.lead(client, &controller, &leadership, process);
+        let fill_cache = async {
             // A leader needs a list from its own term, so one that wins at once lists only once.
             let _ = timeout(FIRST_CLAIM_TIMEOUT, leadership.decided()).await;
-            controller.keep_cache(caches).await
+            keep_cache(&controller, &caches).await
         };
-        let watch_vms = async {
-            match &watcher {
-                Some(watcher) => watcher.run(&leadership).await,
-                None => pending().await,
-            }
-        };
-        let keep_class_rule = async {
-            match &class_rule {
-                Some(rule) => rule.keep().await,
-                None => pending().await,
-            }
-        };
+        let watch_vms = if_present(watcher.as_ref().map(|it| it.run(&leadership)));
+        let keep_class_rule = if_present(class_rule.as_ref().map(ClassRule::keep));
         tokio::select! {
             never = keep_class_rule => match never {},
             never = watch_vms => match never {},
             _ = async { tokio::join!(serve, lead, rotate) } => Ok(()),
-            never = keep_cache => match never {},
+            never = fill_cache => match never {},
         }
     }
 
@@ -218,7 +182,12 @@ impl Replica {
             let certificates = retry(load).await?;
             let admission = webhook::admission(cache, client.clone(), self.catalog);
             let routes = webhook::conversion().merge(admission);
-            let https = Https::start(webhooks.address, certificates.config(), routes, metrics)?;
+            let https = Https::start(
+                webhooks.address,
+                certificates.config.clone(),
+                routes,
+                metrics,
+            )?;
             serving = Some((https, certificates));
         }
         if let Some(crd) = &self.crd {
@@ -234,39 +203,25 @@ impl Replica {
         client: &Client,
         controller: &Controller,
         leadership: &Leadership,
-        metrics: &Metrics,
-        shutdown: &Shutdown,
+        process: &Process,
     ) {
+        let (shutdown, metrics) = (&process.shutdown, &process.metrics);
         // A restarted pod keeps its name, and must not mistake its predecessor's claim for its own.
         let identity = format!("{}_{:08x}", self.name, fastrand::u32(..));
         let leases = Api::namespaced(client.kube(), &self.namespace);
-        let elect = |name| {
-            Election::new(
-                leases.clone(),
-                name,
-                &identity,
-                self.lease_duration,
-                leadership.clone(),
-            )
-        };
-        let mut election = self.lease.as_deref().map(elect);
+        let mut election = self.lease.as_deref().map(|name| {
+            let (leases, leadership) = (leases.clone(), leadership.clone());
+            Election::new(leases, name, &identity, self.lease_duration, leadership)
+        });
         let leading = leadership.clone();
         metrics.add_reading("leader", "1 while this replica may write", move || {
             u8::from(leading.is_leader()).into()
         });
-        let encoding = self
-            .crd
-            .as_ref()
-            .map_or_else(Version::default, |crd| crd.storage);
+        let encoding = self.crd.as_ref().map(|crd| crd.storage).unwrap_or_default();
         let reporter = Reporter::new(leases, &identity, encoding, self.lease_duration * 4);
         tracing::info!(identity, version = env!("CARGO_PKG_VERSION"), "started");
 
-        let campaign = async {
-            match &mut election {
-                Some(election) => election.run().await,
-                None => pending::<Infallible>().await,
-            }
-        };
+        let campaign = if_present(election.as_mut().map(Election::run));
         let overdue = async {
             shutdown.requested().await;
             sleep(SHUTDOWN_TIMEOUT).await;
@@ -282,6 +237,14 @@ impl Replica {
             shutdown_step("cannot release the lease", election.release()).await;
         }
         shutdown_step("cannot withdraw the version report", reporter.withdraw()).await;
+    }
+}
+
+/// Runs a task that never ends, or else waits for ever.
+async fn if_present(task: Option<impl Future<Output = Infallible>>) -> Infallible {
+    match task {
+        Some(task) => task.await,
+        None => pending().await,
     }
 }
 

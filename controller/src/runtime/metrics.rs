@@ -5,10 +5,12 @@ use std::sync::{Arc, Mutex};
 
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{EncodeMetric, MetricEncoder, text};
-use prometheus_client::metrics::{MetricType, info::Info};
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::metrics::{MetricType, counter::Counter, family::Family, info::Info};
 use prometheus_client::registry::{Metric, Registry};
 
 use super::lock;
+use crate::error::api::Error;
 
 /// The names and values of a series' labels.
 pub(crate) type Labels<const N: usize> = [(&'static str, String); N];
@@ -27,9 +29,17 @@ impl Default for Metrics {
 }
 
 impl Metrics {
-    pub(crate) fn add<M: Metric + Clone>(&self, name: &str, help: &str, metric: M) -> M {
+    pub(crate) fn add<M: Metric + Clone + Default>(&self, name: &str, help: &str) -> M {
+        let metric = M::default();
         lock(&self.0).register(name, help, metric.clone());
         metric
+    }
+
+    /// A histogram of durations, whose first bucket ends at `shortest` seconds.
+    pub(crate) fn add_durations(&self, name: &str, help: &str, shortest: f64) -> Histogram {
+        let histogram = Histogram::new(exponential_buckets(shortest, 4.0, 9));
+        lock(&self.0).register(name, help, histogram.clone());
+        histogram
     }
 
     /// A gauge that is worked out at each scrape.
@@ -53,6 +63,14 @@ impl Metrics {
         let _ = text::encode(&mut page, &lock(&self.0));
         page
     }
+}
+
+/// Counts failed calls by their reason.
+pub(crate) type ErrorCounts = Family<Labels<1>, Counter>;
+
+pub(crate) fn count_error(counts: &ErrorCounts, error: &Error) {
+    let reason = [("reason", error.reason().to_owned())];
+    counts.get_or_create(&reason).inc();
 }
 
 struct Reading(Box<dyn Fn() -> f64 + Send + Sync>);

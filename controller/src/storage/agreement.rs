@@ -62,9 +62,8 @@ pub struct ClusterResource {
 impl Status {
     /// Whether some class may still be stored in a version other than the storage version.
     pub fn needs_migration(&self) -> bool {
-        self.stored_versions
-            .iter()
-            .any(|version| *version != self.storage_version)
+        let mut stored = self.stored_versions.iter();
+        stored.any(|version| *version != self.storage_version)
     }
 
     /// Whether some replica's encoding version is unlike another's, or unlike the CRD's.
@@ -87,11 +86,8 @@ impl Status {
         cluster: Option<Vec<ClusterResource>>,
     ) -> Self {
         let first = replicas.first().and_then(|r| r.encoding_version.clone());
-        let common = first.filter(|first| {
-            replicas
-                .iter()
-                .all(|replica| replica.encoding_version.as_ref() == Some(first))
-        });
+        let is_common = replicas.iter().all(|r| r.encoding_version == first);
+        let common = first.filter(|_| is_common);
         let mut status = Self {
             storage_version: super::storage_version(crd).to_owned(),
             stored_versions: super::stored_versions(crd),
@@ -140,13 +136,12 @@ impl Status {
 }
 
 fn encoding(report: &Report) -> &str {
-    report
-        .encoding_version
-        .as_deref()
-        .unwrap_or("an unknown version")
+    let version = report.encoding_version.as_deref();
+    version.unwrap_or("an unknown version")
 }
 
 fn all_equal(replicas: &[Report], common: Option<&str>) -> Condition {
+    let encodes = |replica: &Report| format!("{} encodes {}", replica.id, encoding(replica));
     let (status, reason, message) = match common {
         Some(version) => (
             ConditionStatus::True,
@@ -158,17 +153,11 @@ fn all_equal(replicas: &[Report], common: Option<&str>) -> Condition {
             "NoReplicas",
             "no controller is reporting".to_owned(),
         ),
-        None => {
-            let each = replicas
-                .iter()
-                .map(|r| format!("{} encodes {}", r.id, encoding(r)));
-            let message = some_of(each, 5);
-            (
-                ConditionStatus::False,
-                "CommonEncodingVersionUnset",
-                message,
-            )
-        }
+        None => (
+            ConditionStatus::False,
+            "CommonEncodingVersionUnset",
+            some_of(replicas.iter().map(encodes), 5),
+        ),
     };
     Condition {
         type_: "AllEncodingVersionsEqual",

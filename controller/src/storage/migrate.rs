@@ -100,13 +100,10 @@ fn unchanged_for(crd: &CustomResourceDefinition) -> Duration {
 
 /// Returns whether the class was stored again since it was listed.
 async fn rewrite(api: &Api<DynamicObject>, class: &ObjectMeta) -> Result<bool, Error> {
-    #[derive(Debug, Serialize)]
-    struct Nothing {}
-
     // An empty patch can lose no field and no concurrent edit. On the status it also passes by
     // class admission, which may refuse an old class that it would not admit today.
     let name = class.name.as_deref().unwrap_or_default();
-    let (params, patch) = (PatchParams::default(), Patch::Merge(Nothing {}));
+    let (params, patch) = (PatchParams::default(), Patch::Merge(serde_json::json!({})));
     let patched = api.patch_status(name, &params, &patch).await;
     match patched.map_err(Error::from) {
         Ok(stored) => Ok(stored.metadata.resource_version != class.resource_version),
@@ -117,10 +114,7 @@ async fn rewrite(api: &Api<DynamicObject>, class: &ObjectMeta) -> Result<bool, E
 }
 
 fn names(status: &kube::core::Status, class: &str) -> bool {
-    status
-        .details
-        .as_ref()
-        .is_some_and(|details| details.name == class)
+    matches!(&status.details, Some(details) if details.name == class)
 }
 
 /// Returns the obstacles that arose during the pass, if any; then nothing is trimmed.

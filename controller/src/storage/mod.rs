@@ -37,10 +37,7 @@ pub(crate) fn stored_versions(crd: &CustomResourceDefinition) -> Vec<String> {
 }
 
 pub(crate) fn has_conversion_webhook(crd: &CustomResourceDefinition) -> bool {
-    crd.spec
-        .conversion
-        .as_ref()
-        .is_some_and(|conversion| conversion.webhook.is_some())
+    matches!(&crd.spec.conversion, Some(conversion) if conversion.webhook.is_some())
 }
 
 /// The classes in the storage version, which needs the least conversion.

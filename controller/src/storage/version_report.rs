@@ -9,13 +9,13 @@ use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
-use kube::api::{Api, DeleteParams, ListParams, PostParams, Preconditions};
+use kube::api::{Api, DeleteParams, ListParams, Preconditions};
 use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::time::sleep;
 
 use crate::client::{Backoff, Error};
-use crate::owned::{delete_if_present, owned_metadata};
+use crate::owned::{delete_if_present, owned_metadata, save};
 use crate::runtime::{ErrorLog, Leadership, whole_seconds};
 
 const LABEL: &str = "hostcap.io/version-report";
@@ -137,7 +137,7 @@ impl Reporter {
         }
     }
 
-    pub(crate) async fn renew(&self) -> Result<(), Error> {
+    async fn renew(&self) -> Result<(), Error> {
         let mut lease = Lease {
             metadata: owned_metadata(&self.name),
             spec: Some(LeaseSpec {
@@ -155,15 +155,9 @@ impl Reporter {
             (ENCODING.to_owned(), self.encoding.name().to_owned()),
             (DECODABLE.to_owned(), decodable),
         ]);
-        let params = PostParams::default();
-        match self.leases.get_opt(&self.name).await? {
-            Some(found) => {
-                lease.metadata.resource_version = found.metadata.resource_version;
-                self.leases.replace(&self.name, &params, &lease).await?
-            }
-            None => self.leases.create(&params, &lease).await?,
-        };
-        Ok(())
+        let found = self.leases.get_opt(&self.name).await?;
+        lease.metadata.resource_version = found.and_then(|found| found.resource_version());
+        save(&self.leases, &lease).await
     }
 
     pub(crate) async fn withdraw(&self) -> Result<(), Error> {

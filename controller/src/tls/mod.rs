@@ -18,9 +18,9 @@ use tokio::time::sleep;
 pub use self::ca_bundle::CaBundleTargets;
 use self::secret::SecretStore;
 use self::x509::{Bundle, Pair};
-use crate::client::{Backoff, Client};
+use crate::client::{Backoff, Client, Retries};
 use crate::error::Error;
-use crate::runtime::{ErrorLog, Metrics};
+use crate::runtime::Metrics;
 
 const POLL: Duration = Duration::from_secs(5);
 
@@ -51,7 +51,8 @@ pub(crate) struct Certificates {
     store: Store,
     targets: CaBundleTargets,
     poll: Duration,
-    config: RustlsConfig,
+    /// For a listener, which then follows every rotation.
+    pub(crate) config: RustlsConfig,
     served: Pair,
     bundle: Bundle,
     /// Since when every target has had `bundle`.
@@ -99,11 +100,6 @@ impl Certificates {
         })
     }
 
-    /// The TLS configuration for a listener, which follows every rotation.
-    pub(crate) fn config(&self) -> RustlsConfig {
-        self.config.clone()
-    }
-
     /// The authorities to trust, in PEM, if they are known.
     pub(crate) fn bundle(&self) -> Option<Vec<u8>> {
         Some(self.bundle.to_pem()).filter(|pem| !pem.is_empty())
@@ -111,34 +107,20 @@ impl Certificates {
 
     /// Calls `trusted` whenever the API server is found to trust the certificate.
     pub(crate) async fn keep_fresh(mut self, metrics: &Metrics, trusted: impl Fn()) -> Infallible {
-        self.expiry = metrics.add(
-            "certificate_expiry_timestamp_seconds",
-            "When the webhooks' certificate expires",
-            Gauge::default(),
-        );
+        let help = "When the webhooks' certificate expires";
+        self.expiry = metrics.add("certificate_expiry_timestamp_seconds", help);
         self.record_expiry();
-        let mut errors = ErrorLog::new("cannot keep the certificates up to date");
-        let mut backoff = Backoff::new(self.poll / 25, self.poll);
+        let backoff = Backoff::new(self.poll / 25, self.poll);
+        let mut retries = Retries::new("cannot keep the certificates up to date", backoff);
         loop {
-            let pause = match self.round().await {
-                Ok(missing) if missing.is_empty() => {
-                    trusted();
-                    errors.recovered();
-                    backoff.reset();
-                    self.poll
-                }
+            let pause = match self.round().await.inspect(|_| trusted()) {
                 // What does not exist calls no webhook. An installer may be about to create it.
-                Ok(missing) => {
-                    trusted();
-                    errors.report(format!("not found: {}", missing.join(", ")));
-                    backoff.pause()
+                Ok(missing) if !missing.is_empty() => {
+                    let missing = missing.join(", ");
+                    retries.errors.report(format!("not found: {missing}"));
+                    retries.backoff.pause()
                 }
-                // Another replica was quicker.
-                Err(Error::Cluster(error)) if error.is_conflict() => backoff.pause(),
-                Err(error) => {
-                    errors.report(&error);
-                    backoff.after(&error)
-                }
+                round => retries.pause(round.map(drop), self.poll),
             };
             sleep(pause).await;
         }

@@ -9,12 +9,11 @@ use std::time::{Duration, SystemTime};
 
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
-use kube::api::{Api, PostParams};
+use kube::Api;
 
 use super::x509::{self, Bundle, Pair};
-use crate::client;
 use crate::error::Error;
-use crate::owned::{is_ours, owned_metadata};
+use crate::owned::{is_ours, owned_metadata, save};
 
 pub(super) struct SecretStore {
     pub(super) secrets: Api<Secret>,
@@ -48,39 +47,20 @@ impl SecretStore {
         }
         let stored = found.as_ref().and_then(Keys::read);
         let known = stored.clone().or_else(|| self.last.clone());
-        let keys = advance(
-            known,
-            &self.names,
-            self.lifetime,
-            trusted,
-            SystemTime::now(),
-        )?;
+        let now = SystemTime::now();
+        let keys = advance(known, &self.names, self.lifetime, trusted, now)?;
         if stored.as_ref() != Some(&keys) {
-            self.write(found, &keys).await?;
+            let mut secret = found.unwrap_or_else(|| Secret {
+                metadata: owned_metadata(&self.name),
+                type_: Some("kubernetes.io/tls".to_owned()),
+                ..Secret::default()
+            });
+            secret.data = Some(keys.data());
+            save(&self.secrets, &secret).await?;
+            tracing::info!(secret = self.name, "stored certificates");
         }
         self.last = Some(keys.clone());
         Ok((keys.served.pair, keys.bundle))
-    }
-
-    async fn write(&self, found: Option<Secret>, keys: &Keys) -> Result<(), client::Error> {
-        let (params, data) = (PostParams::default(), Some(keys.data()));
-        match found {
-            Some(secret) => {
-                let secret = Secret { data, ..secret };
-                self.secrets.replace(&self.name, &params, &secret).await?
-            }
-            None => {
-                let secret = Secret {
-                    metadata: owned_metadata(&self.name),
-                    type_: Some("kubernetes.io/tls".to_owned()),
-                    data,
-                    ..Secret::default()
-                };
-                self.secrets.create(&params, &secret).await?
-            }
-        };
-        tracing::info!(secret = self.name, "stored certificates");
-        Ok(())
     }
 }
 

@@ -9,19 +9,17 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeLabelSet};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::metrics::histogram::Histogram;
 use tokio::time::Instant;
 
 use super::report::{Report, split};
-use crate::client;
 use crate::runtime::lock;
-use crate::runtime::metrics::{Labels, Metrics, gauge_value};
+use crate::runtime::metrics::{ErrorCounts, Metrics, gauge_value};
 
 #[derive(Debug)]
 pub(super) struct VmMetrics {
     shown: Arc<Mutex<Shown>>,
-    errors: Family<Labels<1>, Counter>,
+    pub(super) errors: ErrorCounts,
     pub(super) shapes_judged: Counter,
     pub(super) pass_duration: Histogram,
 }
@@ -56,17 +54,15 @@ impl VmMetrics {
             errors: metrics.add(
                 "vm_watch_errors",
                 "Failed lists and watches of what the VM watch needs",
-                Family::default(),
             ),
             shapes_judged: metrics.add(
                 "vm_shapes_judged",
                 "Distinct VM shapes judged against the nodes",
-                Counter::default(),
             ),
-            pass_duration: metrics.add(
+            pass_duration: metrics.add_durations(
                 "vm_pass_duration_seconds",
                 "Time to bring the verdicts on VMs and nodes up to date",
-                Histogram::new(exponential_buckets(0.001, 4.0, 9)),
+                0.001,
             ),
         }
     }
@@ -80,11 +76,6 @@ impl VmMetrics {
         if let Shown::Report(_, end) = &mut *lock(&self.shown) {
             *end = Some(end.map_or(moment, |sooner| sooner.min(moment)));
         }
-    }
-
-    pub(super) fn watch_failed(&self, error: &client::Error) {
-        let reason = [("reason", error.reason().to_owned())];
-        self.errors.get_or_create(&reason).inc();
     }
 }
 

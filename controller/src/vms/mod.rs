@@ -48,21 +48,11 @@ const REST_FOR_PODS: u32 = 20;
 
 /// The settings of the VM watch.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct VmWatch {
     /// Serve a series for each VM, besides the totals.
     pub per_vm_metrics: bool,
     /// What the user vouches for, where nothing shows it.
     pub assumed: BTreeSet<Assumed>,
-}
-
-impl Default for VmWatch {
-    fn default() -> Self {
-        Self {
-            per_vm_metrics: true,
-            assumed: BTreeSet::new(),
-        }
-    }
 }
 
 /// The changes that no pass has begun to judge.

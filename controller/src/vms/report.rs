@@ -57,10 +57,8 @@ impl Report {
         for (vm, targets) in vms.iter().zip(judged.vms) {
             let stored = kinds().find_map(|(kind, objects)| {
                 let (key, instance) = objects.readable.get_key_value(vm.name.as_str())?;
-                Some((
-                    key.clone(),
-                    Some((*kind, instance.uid().map(str::to_owned))),
-                ))
+                let instance = Some((*kind, instance.uid().map(str::to_owned)));
+                Some((key.clone(), instance))
             });
             let entry = stored.map(|(key, instance)| (key, VmReport { instance, targets }));
             report.vms.extend(entry);
@@ -87,11 +85,8 @@ impl Report {
             let before = old.vms.get(key).filter(|old| old.instance == vm.instance)?;
             let cause = || {
                 let cause = vm.targets.cause.as_ref()?;
-                Some(format!(
-                    "{}. To fix it: {}.",
-                    cause.naming_up_to(8),
-                    cause.remedy
-                ))
+                let (message, remedy) = (cause.naming_up_to(8), &cause.remedy);
+                Some(format!("{message}. To fix it: {remedy}."))
             };
             let (reason, note) = match (before.targets.answer(), vm.targets.answer()) {
                 (Answer::Yes | Answer::Unknown, Answer::No) => (

@@ -15,7 +15,7 @@ use super::metrics::VmMetrics;
 use crate::cache::Cache;
 use crate::client::Client;
 use crate::read::{self, Access, Change, Objects, Store};
-use crate::runtime::ErrorLog;
+use crate::runtime::{ErrorLog, metrics::count_error};
 
 /// The kinds of the context that bear on an instance, which holds its instancetype already.
 const CONTEXT: [ObjectKind; 10] = [
@@ -120,7 +120,7 @@ impl Stores {
                 // A missing CRD and an expired watch are routine.
                 Change::Failed(error) if !matches!(error.code(), Some(404 | 410)) => {
                     errors.report(format_args!("{}: {error}", store.kind.path()));
-                    metrics.watch_failed(error);
+                    count_error(&metrics.errors, error);
                 }
                 Change::Watching => errors.recovered(),
                 _ => {}
@@ -177,7 +177,7 @@ impl Stores {
             }
         }
         context.mark_policies_listed();
-        snapshot.nodes = cache.with_nodes(|index| index.nodes().cloned().collect());
+        snapshot.nodes = cache.read().nodes.nodes().cloned().collect();
         Some(snapshot)
     }
 }
@@ -188,10 +188,8 @@ fn copy<T: PartialEq + Send + Sync>(context: &mut ClusterContext, store: &Store<
     if store.access() == Access::Denied {
         context.deny(store.kind);
     } else if let Some(key) = objects.unreadable.first() {
-        context.mark_unread(
-            store.kind,
-            Unread::Failed(format!("{key} cannot be decoded")),
-        );
+        let cause = format!("{key} cannot be decoded");
+        context.mark_unread(store.kind, Unread::Failed(cause));
     }
     objects
 }

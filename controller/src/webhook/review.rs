@@ -51,13 +51,12 @@ pub(super) async fn answer<F: Future<Output = Result<Admitted, Refusal>>>(
     let verdict = match json(request.object) {
         _ if request.kind.kind != kind => Err(Refusal(format!("this path admits only a {kind}"))),
         Some(new) => {
-            let (namespace, old) = (request.namespace, json(request.old_object));
-            judge(Change {
-                namespace,
+            let change = Change {
+                namespace: request.namespace,
                 new,
-                old,
-            })
-            .await
+                old: json(request.old_object),
+            };
+            judge(change).await
         }
         // A deletion.
         None => Ok(Admitted::default()),
@@ -71,10 +70,8 @@ pub(super) async fn answer<F: Future<Output = Result<Admitted, Refusal>>>(
             if patch.is_empty() {
                 response
             } else {
-                response
-                    .clone()
-                    .with_patch(patch)
-                    .unwrap_or_else(|e| response.deny(e))
+                let patched = response.clone().with_patch(patch);
+                patched.unwrap_or_else(|e| response.deny(e))
             }
         }
         Err(Refusal(why)) => response.deny(shortened(why, LONGEST_REFUSAL)),

@@ -4,11 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hostcap_compute::class::VirtualMachineClass;
-use hostcap_compute::class::status::NodeIndex;
 use hostcap_compute::cpu::catalog::Catalog;
 use hostcap_compute::host::Host;
 use hostcap_compute::k8s::node::Node;
-use hostcap_compute::k8s::{Metadata, Pod, check_value};
+use hostcap_compute::k8s::{Pod, check_value};
 use hostcap_compute::platform::ObjectKind;
 use hostcap_compute::platform::kubevirt::{
     CLASS_LABEL, ClusterContext, Refusal, VirtualMachine, VirtualMachineInstance, default_class,
@@ -31,10 +30,9 @@ pub(super) struct Sources {
 impl Sources {
     /// The nodes that take part; `None` until all are known.
     pub(super) fn nodes(&self) -> Option<Vec<Arc<Node>>> {
-        let copy = |index: &NodeIndex| index.taking_part().cloned().collect();
-        self.cache
-            .is_complete()
-            .then(|| self.cache.with_nodes(copy))
+        let view = self.cache.read();
+        view.node_list?;
+        Some(view.nodes.taking_part().cloned().collect())
     }
 
     /// As `nodes`, for the judge.
@@ -45,18 +43,16 @@ impl Sources {
     /// From the API server, since one `kubectl apply` may change a class and then its VMs. The
     /// cache stands in if that fails.
     pub(super) async fn class(&self, name: &str) -> Result<VirtualMachineClass, Refusal> {
-        let missing = || {
-            Refusal(format!(
-                "there is no class {name:?}, which {CLASS_LABEL} names"
-            ))
-        };
+        let missing = Refusal(format!(
+            "there is no class {name:?}, which {CLASS_LABEL} names"
+        ));
         // Labels are validated only after mutation, and the name goes into a URL.
         if name.is_empty() || check_value(name).is_err() {
-            return Err(missing());
+            return Err(missing);
         }
         let get = read::get(&self.client, ObjectKind::Class, ("", name), read::decode);
         match promptly("the class", get).await {
-            Ok(found) => found.ok_or_else(missing),
+            Ok(found) => found.ok_or(missing),
             Err(failure) => self.cache.class(name).ok_or(failure),
         }
     }
@@ -87,19 +83,12 @@ impl Sources {
         &self,
         vm: Option<&VirtualMachine>,
     ) -> Result<Option<VirtualMachineInstance>, Refusal> {
-        let Some(Metadata {
-            namespace, name, ..
-        }) = vm.map(|vm| &vm.metadata)
-        else {
+        let Some(VirtualMachine { metadata, .. }) = vm else {
             return Ok(None);
         };
-        let namespace = namespace.as_deref().unwrap_or_default();
-        let get = read::get(
-            &self.client,
-            ObjectKind::Instance,
-            (namespace, name),
-            read::decode,
-        );
+        let namespace = metadata.namespace.as_deref().unwrap_or_default();
+        let key = (namespace, &*metadata.name);
+        let get = read::get(&self.client, ObjectKind::Instance, key, read::decode);
         promptly("the running instance", get).await
     }
 
@@ -112,12 +101,8 @@ impl Sources {
         &self,
         instance: &VirtualMachineInstance,
     ) -> Result<Vec<Pod>, Refusal> {
-        let Some((namespace, node)) = instance
-            .metadata
-            .namespace
-            .as_ref()
-            .zip(instance.node_name())
-        else {
+        let namespace = instance.metadata.namespace.as_ref();
+        let Some((namespace, node)) = namespace.zip(instance.node_name()) else {
             return Ok(Vec::new());
         };
         let fields = format!("metadata.namespace={namespace},spec.nodeName={node}");

@@ -123,9 +123,6 @@ async fn review_instance(
     let unread = pods.err().filter(|_| minds_pods);
     let unread =
         unread.map(|failure| format!("its rules about other pods were not checked: {failure}"));
-    Ok(findings
-        .iter()
-        .map(Finding::with_remedy)
-        .chain(unread)
-        .collect())
+    let warnings = findings.iter().map(Finding::with_remedy);
+    Ok(warnings.chain(unread).collect())
 }

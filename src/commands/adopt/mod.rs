@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use hostcap_compute::analysis::AdoptOptions;
+use hostcap_compute::class::status::status_of;
 
 use crate::Outcome;
-use crate::classes::with_status;
 use crate::context::Context;
 use crate::input::{ClassArgs, HostArgs, Loader, Subject, VmArgs, VmChoice, VmForm};
 use crate::output::{self, Format};
@@ -63,7 +63,7 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     // Without the controller a cluster's classes have no status, and the plan is no less useful.
     let pending = classes.iter_mut();
     for class in pending.filter(|class| are_given || class.status.is_none()) {
-        with_status(class, &index, context);
+        class.status = Some(status_of(class, &index, context.catalog(), ""));
     }
     let mut definitions = input.kubevirt_vms()?;
     args.choice.narrow(&mut definitions)?;

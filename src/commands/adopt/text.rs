@@ -3,16 +3,15 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use hostcap_compute::analysis::Cause;
-use hostcap_compute::analysis::{AdoptionPlan, AdoptionSummary, NextStep, VmAdoption};
+use hostcap_compute::analysis::{AdoptionPlan, AdoptionSummary, Cause, NextStep, VmAdoption};
 use hostcap_compute::k8s::Quantity;
 use hostcap_compute::platform::kubevirt::{CLASS_LABEL, RequestChange};
 use hostcap_compute::text::{count, some_of};
 use hostcap_compute::vm::Answer;
 use serde_json::json;
 
-use crate::output::Page;
 use crate::output::verdict::write_causes;
+use crate::output::{Page, counts, shown_or};
 
 /// Up to this many VMs are listed without `--all`.
 const FEW_VMS: usize = 12;
@@ -28,10 +27,10 @@ pub(super) fn write(page: &mut Page, plan: &AdoptionPlan, all: bool, classes_are
     ] {
         let vms = named().filter(|(_, vm)| vm.state == state);
         let causes = Cause::gather(vms.filter_map(|(name, vm)| Some((name, vm.cause.as_ref()?))));
-        write_causes(page, title, causes.iter(), most(few));
+        write_causes(page, title, &causes, most(few));
     }
     let warnings = named().flat_map(|(name, vm)| vm.warnings.iter().map(move |w| (name, w)));
-    write_causes(page, "Warnings", Cause::gather(warnings).iter(), most(3));
+    write_causes(page, "Warnings", &Cause::gather(warnings), most(3));
     let reasons = plan.vms.iter().flat_map(|vm| &vm.restart_reasons);
     write_counted(page, "Restarts", reasons.map(String::as_str), most(6));
     write_classes(page, &plan.vms, most(6));
@@ -51,32 +50,22 @@ pub(super) fn write(page: &mut Page, plan: &AdoptionPlan, all: bool, classes_are
 }
 
 fn write_totals(page: &mut Page, summary: &AdoptionSummary) {
-    let AdoptionSummary {
-        vms,
-        moved,
-        blocked,
-        unknown,
-        ..
-    } = *summary;
+    let (vms, moved) = (summary.vms, summary.moved);
+    let (blocked, unknown) = (summary.blocked, summary.unknown);
     let fine = vms - blocked - unknown;
     let verdict = if moved == vms {
         format!("{moved} of {} on a class", count(vms, "VM"))
     } else {
         format!("{fine} of {} can have a class", count(vms, "VM"))
     };
-    let others = [(blocked, "blocked"), (unknown, "unknown")].into_iter();
-    let others = others
-        .filter(|(vms, _)| *vms > 0)
-        .map(|(vms, word)| format!(", {vms} {word}"));
+    let others = counts([(blocked, "blocked"), (unknown, "unknown")]);
+    let others: String = others.map(|other| format!(", {other}")).collect();
     let answer = match (blocked, unknown) {
         (0, 0) => Answer::Yes,
         (0, _) => Answer::Unknown,
         _ => Answer::No,
     };
-    page.verdict(
-        answer,
-        format_args!("{verdict}{}", others.collect::<String>()),
-    );
+    page.verdict(answer, verdict + &others);
     for (label, vms, meaning) in [
         ("Moved", moved, "on a class as it is now"),
         ("To label", summary.movable, "without a class yet"),
@@ -108,8 +97,7 @@ fn write_counted<'a>(
     if counted.is_empty() {
         return;
     }
-    page.gap();
-    page.heading(title);
+    page.section(title);
     for (text, vms) in counted.iter().take(most) {
         page.wrapped(&format!("  {:>7}  ", count(*vms, "VM")), text);
     }
@@ -133,38 +121,28 @@ fn write_classes(page: &mut Page, vms: &[VmAdoption], most: usize) {
     let classes = by_frequency(placed().filter_map(|vm| vm.class.as_deref()));
     for (class, size) in classes.iter().take(most) {
         let members = || placed().filter(|vm| vm.class.as_deref() == Some(class));
-        page.gap();
-        page.heading(format_args!("Class {class}: {}", count(*size, "VM")));
+        page.section(format_args!("Class {class}: {}", count(*size, "VM")));
         let clearing = members().filter(|vm| vm.clear_cpu).count();
         if clearing > 0 {
             let vms = count(clearing, "VM");
-            page.field(
-                "Own CPU",
-                format_args!("remove the model and features of {vms} first"),
-            );
+            let remedy = format!("remove the model and features of {vms} first");
+            page.field("Own CPU", remedy);
         }
-        let losses = || {
-            members()
-                .filter_map(|vm| vm.loses.as_ref())
-                .filter(|lost| !lost.is_empty())
-        };
-        if losses().next().is_some() {
-            let lost = by_frequency(losses().flat_map(|lost| lost.iter()));
+        let losses = members().filter_map(|vm| vm.loses.as_ref());
+        let losses: Vec<_> = losses.filter(|lost| !lost.is_empty()).collect();
+        if !losses.is_empty() {
+            let lost = by_frequency(losses.iter().flat_map(|lost| lost.iter()));
             let lost = some_of(lost.iter().map(|(feature, _)| feature), 5);
-            page.field(
-                "Features lost",
-                format_args!("by {}: {lost}", count(losses().count(), "VM")),
-            );
+            let vms = count(losses.len(), "VM");
+            page.field("Features lost", format_args!("by {vms}: {lost}"));
         }
-        let changes = || members().filter_map(|vm| vm.cpu_request);
-        if changes().next().is_some() {
-            let from: Quantity = changes().map(|change| change.from).sum();
-            let to: Quantity = changes().map(|change| change.to).sum();
-            let vms = count(changes().count(), "VM");
-            page.field(
-                "CPU requests",
-                format_args!("change for {vms}, from {from} to {to} in all"),
-            );
+        let changes: Vec<_> = members().filter_map(|vm| vm.cpu_request).collect();
+        if !changes.is_empty() {
+            let from: Quantity = changes.iter().map(|change| change.from).sum();
+            let to: Quantity = changes.iter().map(|change| change.to).sum();
+            let vms = count(changes.len(), "VM");
+            let change = format!("change for {vms}, from {from} to {to} in all");
+            page.field("CPU requests", change);
         }
     }
     if classes.len() > most {
@@ -193,15 +171,13 @@ fn row(name: &str, vm: &VmAdoption) -> [String; 6] {
         Some(features) if features.is_empty() => "nothing".to_owned(),
         Some(features) => some_of(features.iter(), 3),
     };
-    let request = vm
-        .cpu_request
-        .map(|change| format!("{} → {}", change.from, change.to));
+    let request = vm.cpu_request.map(|it| format!("{} → {}", it.from, it.to));
     [
         name.to_owned(),
         step.to_owned(),
-        vm.class.as_deref().unwrap_or("-").to_owned(),
+        shown_or(vm.class.as_ref(), "-"),
         if vm.needs_restart { "yes" } else { "no" }.to_owned(),
-        request.unwrap_or_else(|| "-".to_owned()),
+        shown_or(request, "-"),
         loses,
     ]
 }
@@ -249,21 +225,16 @@ fn write_next(page: &mut Page, vms: &[VmAdoption], classes_are_files: bool) {
     if !vm.namespace.is_empty() {
         command.extend(["-n", &vm.namespace]);
     }
-    let first = if classes_are_files {
-        "apply the classes, then "
-    } else {
-        ""
-    };
-    let listed = if vms.len() > FEW_VMS {
-        " (--all lists them)"
-    } else {
-        ""
-    };
-    page.next(format_args!("{first}{task}{listed}, as in"));
-    page.line(format_args!(
-        "  {}",
-        shlex::try_join(command).unwrap_or_default()
-    ));
+    let mut task = task.to_owned();
+    if classes_are_files {
+        task.insert_str(0, "apply the classes, then ");
+    }
+    if vms.len() > FEW_VMS {
+        task += " (--all lists them)";
+    }
+    page.next(format_args!("{task}, as in"));
+    let command = shlex::try_join(command).unwrap_or_default();
+    page.line(format_args!("  {command}"));
 }
 
 fn full_name(vm: &VmAdoption) -> String {

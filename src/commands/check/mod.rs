@@ -130,11 +130,9 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         .strict(args.strict)
         .with_workloads(&workloads);
     let vms = &workloads.vms;
-    for (flag, names) in [("--drain", &args.drain[..]), ("--on", args.on.as_slice())] {
-        names
-            .iter()
-            .try_for_each(|name| fleet.host(name).map(drop))
-            .context(flag)?;
+    let drained = args.drain.iter().map(|name| ("--drain", name));
+    for (flag, name) in drained.chain(args.on.iter().map(|name| ("--on", name))) {
+        fleet.host(name).context(flag)?;
     }
     let mut options = CheckOptions::default();
     (options.drain, options.on) = (args.drain, args.on);

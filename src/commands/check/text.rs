@@ -7,12 +7,12 @@ use hostcap_compute::judge::{HostList, Judged};
 use hostcap_compute::text::{count, some_of};
 use hostcap_compute::vm::{Answer, EvictionEffect, Kind};
 
-use crate::output::Page;
 use crate::output::drain::{quorum_loss, write_quorums};
 use crate::output::verdict::{
     HOSTS_SHOWN, assuming, refusals_in_words, write_causes, write_findings, write_not_checked,
     write_unjudged,
 };
+use crate::output::{Page, counts, shown_or};
 
 const LINES_SHOWN: usize = 8;
 const CAUSES_SHOWN: usize = 5;
@@ -46,32 +46,21 @@ pub(crate) fn write_check(
     detail: Detail,
     places: Option<&HashMap<String, String>>,
 ) {
-    let answer = match check.summary {
-        Summary {
-            cannot_start: 0,
-            cannot_move: 0,
-            unknown: 0,
-            ..
-        } => Answer::Yes,
-        Summary {
-            cannot_start: 0,
-            cannot_move: 0,
-            ..
-        } => Answer::Unknown,
+    let summary = check.summary;
+    let answer = match (summary.cannot_start + summary.cannot_move, summary.unknown) {
+        (0, 0) => Answer::Yes,
+        (0, _) => Answer::Unknown,
         _ => Answer::No,
     };
     let of_unjudged = (!check.unjudged.is_empty()).then_some(Answer::Unknown);
     let answer = answer.max(check.drainable.max(of_unjudged).unwrap_or_default());
-    page.verdict(
-        answer,
-        assuming(headline(check.summary, check.hosts), &check.assumed),
-    );
+    let headline = headline(summary, check.hosts);
+    page.verdict(answer, assuming(headline, &check.assumed));
     write_drain(page, check);
     write_quorums(page, &check.quorums);
     write_unjudged(page, &check.unjudged, CAUSES_SHOWN);
     if detail == Detail::Particulars {
         for vm in &check.vms {
-            page.gap();
             write_particulars(page, vm);
             let place = places.filter(|_| vm.outcome != Outcome::Ok);
             page.list("defined in", place.and_then(|places| places.get(vm.name)));
@@ -79,24 +68,18 @@ pub(crate) fn write_check(
     } else {
         let problems = check.problems();
         for alike in problems.chunk_by(|a, b| title(a) == title(b)) {
-            write_causes(
-                page,
-                title(&alike[0]),
-                alike.iter().map(|problem| &problem.cause),
-                CAUSES_SHOWN,
-            );
+            let causes = alike.iter().map(|problem| &problem.cause);
+            write_causes(page, title(&alike[0]), causes, CAUSES_SHOWN);
         }
         let doubts = check.unknown_starts_of_stuck_vms();
-        write_causes(page, "Also not known to start", doubts.iter(), CAUSES_SHOWN);
-        write_causes(page, "Evictions", check.evictions().iter(), CAUSES_SHOWN);
-        write_causes(page, "Warnings", check.warnings().iter(), WARNINGS_SHOWN);
+        write_causes(page, "Also not known to start", &doubts, CAUSES_SHOWN);
+        write_causes(page, "Evictions", &check.evictions(), CAUSES_SHOWN);
+        write_causes(page, "Warnings", &check.warnings(), WARNINGS_SHOWN);
     }
     if detail == Detail::EveryVm {
         page.gap();
-        page.table(
-            ["VM", "KIND", "HOST", "STARTS ON", "MOVES TO", ""],
-            check.vms.iter().map(row),
-        );
+        let header = ["VM", "KIND", "HOST", "STARTS ON", "MOVES TO", ""];
+        page.table(header, check.vms.iter().map(row));
     }
     write_not_checked(page, check.vms.iter().flat_map(|vm| &vm.not_checked));
     write_next(page, check, detail);
@@ -105,25 +88,19 @@ pub(crate) fn write_check(
 /// As in `597 of 600 VMs are fine in this fleet of 40 hosts; 2 cannot move, and 1 is unknown.`
 fn headline(summary: Summary, hosts: usize) -> String {
     let verb = |number| if number == 1 { "is" } else { "are" };
-    let troubles = [
-        (summary.cannot_start, "cannot start".to_owned()),
-        (summary.cannot_move, "cannot move".to_owned()),
-        (
-            summary.unknown,
-            format!("{} unknown", verb(summary.unknown)),
-        ),
-    ];
-    let troubles = troubles.iter().filter(|(number, _)| *number > 0);
-    let troubles: Vec<_> = troubles
-        .map(|(number, what)| format!("; {number} {what}"))
-        .collect();
+    let unknown = format!("{} unknown", verb(summary.unknown));
+    let troubles = counts([
+        (summary.cannot_start, "cannot start"),
+        (summary.cannot_move, "cannot move"),
+        (summary.unknown, &unknown),
+    ]);
     format!(
         "{} of {} {} fine in this fleet of {}{}.",
         summary.ok,
         count(summary.vms, "VM"),
         verb(if summary.vms == 1 { 1 } else { summary.ok }),
         count(hosts, "host"),
-        troubles.concat()
+        String::from_iter(troubles.map(|trouble| format!("; {trouble}")))
     )
 }
 
@@ -131,39 +108,30 @@ fn write_drain(page: &mut Page, check: &Check) {
     if check.drain.is_empty() {
         return;
     }
-    let effects =
-        [("strands", Answer::No), ("may strand", Answer::Unknown)].map(|(verb, answer)| {
-            let stranded = check
-                .vms
-                .iter()
-                .filter(|vm| vm.stranded.as_ref().is_some_and(|s| s.answer == answer));
-            let names = some_of(stranded.map(|vm| vm.name), HOSTS_SHOWN);
-            (!names.is_empty()).then(|| format!("{verb} {names}"))
-        });
-    let others = (check.others_stranded > 0).then(|| {
-        format!(
-            "may strand or shut down {} outside your choice",
-            count(check.others_stranded, "VM")
-        )
-    });
-    let unjudged =
-        (!check.unjudged.is_empty()).then(|| "may strand what could not be judged".to_owned());
-    let effects: Vec<_> = effects
-        .into_iter()
-        .chain([others, unjudged, quorum_loss(&check.quorums)])
-        .flatten()
-        .collect();
-    let effects = if effects.is_empty() && check.drainable != Some(Answer::Yes) {
-        "is not safe yet".to_owned()
-    } else if effects.is_empty() {
-        "strands no VM".to_owned()
-    } else {
-        effects.join(", and ")
+    let names = |is_meant: &dyn Fn(&Checked) -> bool| {
+        let vms = check.vms.iter().filter(|vm| is_meant(vm));
+        Some(some_of(vms.map(|vm| vm.name), HOSTS_SHOWN)).filter(|names| !names.is_empty())
     };
-    page.wrapped(
-        "",
-        format_args!("Draining {} {effects}.", some_of(&check.drain, HOSTS_SHOWN)),
-    );
+    let mut effects = Vec::new();
+    for (verb, answer) in [("strands", Answer::No), ("may strand", Answer::Unknown)] {
+        let stranded = names(&|vm| vm.stranded.as_ref().is_some_and(|it| it.answer == answer));
+        effects.extend(stranded.map(|names| format!("{verb} {names}")));
+    }
+    if check.others_stranded > 0 {
+        let vms = count(check.others_stranded, "VM");
+        effects.push(format!("may strand or shut down {vms} outside your choice"));
+    }
+    if !check.unjudged.is_empty() {
+        effects.push("may strand what could not be judged".to_owned());
+    }
+    effects.extend(quorum_loss(&check.quorums));
+    let effects = match effects[..] {
+        [] if check.drainable == Some(Answer::Yes) => "strands no VM",
+        [] => "is not safe yet",
+        _ => &effects.join(", and "),
+    };
+    let hosts = some_of(&check.drain, HOSTS_SHOWN);
+    page.wrapped("", format_args!("Draining {hosts} {effects}."));
     for (effect, verb) in [
         (EvictionEffect::ShutsDown, "shut down"),
         (EvictionEffect::Hangs, "hang on"),
@@ -172,13 +140,7 @@ fn write_drain(page: &mut Page, check: &Check) {
             "wait for another controller to move",
         ),
     ] {
-        let evicted = check.vms.iter().filter(|vm| {
-            vm.eviction
-                .as_ref()
-                .is_some_and(|evicted| evicted.effect == effect)
-        });
-        let names = some_of(evicted.map(|vm| vm.name), HOSTS_SHOWN);
-        if !names.is_empty() {
+        if let Some(names) = names(&|vm| matches!(&vm.eviction, Some(it) if it.effect == effect)) {
             page.wrapped("", format_args!("`kubectl drain` would {verb} {names}."));
         }
     }
@@ -194,11 +156,8 @@ fn title(problem: &Problem) -> &'static str {
 }
 
 fn write_next(page: &mut Page, check: &Check, detail: Detail) {
-    let worst = check
-        .vms
-        .iter()
-        .rev()
-        .max_by_key(|vm| (vm.outcome, vm.stranded.is_some()));
+    let backwards = check.vms.iter().rev();
+    let worst = backwards.max_by_key(|vm| (vm.outcome, vm.stranded.is_some()));
     match worst.filter(|vm| vm.outcome != Outcome::Ok) {
         Some(vm) if detail != Detail::Particulars => {
             page.next(format_args!(
@@ -224,7 +183,7 @@ fn row(vm: &Checked) -> [String; 6] {
     [
         vm.name.to_owned(),
         kind_in_words(vm.kind),
-        vm.host.unwrap_or("-").to_owned(),
+        shown_or(vm.host, "-"),
         match vm.can_start {
             Answer::Unknown => "unknown".to_owned(),
             _ => vm.starts_on.len().to_string(),
@@ -262,62 +221,39 @@ fn write_particulars(page: &mut Page, vm: &Checked) {
         Some(Answer::Unknown) => "unknown".to_owned(),
         _ => "no host".to_owned(),
     };
-    let place = vm
-        .host
-        .map(|host| format!(" on {host}"))
-        .unwrap_or_default();
-    let outcome = Some(outcome(vm))
-        .filter(|word| !word.is_empty())
-        .map(|word| format!(": {word}"));
-    page.heading(format_args!(
-        "{} ({}){place}{}",
-        vm.name,
-        kind_in_words(vm.kind),
-        outcome.unwrap_or_default()
-    ));
+    let mut title = format!("{} ({})", vm.name, kind_in_words(vm.kind));
+    title.extend(vm.host.map(|host| format!(" on {host}")));
+    if !outcome(vm).is_empty() {
+        title += &format!(": {}", outcome(vm));
+    }
+    page.section(title);
     page.field("starts on", listed(&vm.starts_on, Some(vm.can_start)));
     write_refusals(page, ["not on", "unknown on"], &vm.refused);
     page.list("cannot move", &vm.not_migratable);
     if vm.not_migratable.is_empty() && vm.can_move.is_some() {
-        let route = |Move {
-                         from, to, answer, ..
-                     }: &Move| {
-            if to.iter().eq(from.iter().copied()) {
-                format!("among {}", listed(to, None))
-            } else {
-                format!(
-                    "from {} to {}",
-                    some_of(from, 4),
-                    match answer {
-                        Answer::Unknown => "no host that is known to take it".to_owned(),
-                        _ => listed(to, None),
-                    }
-                )
+        let route = |route: &Move| {
+            let (from, to) = (some_of(&route.from, 4), listed(&route.to, None));
+            match route.answer {
+                _ if route.to.iter().eq(route.from.iter().copied()) => format!("among {to}"),
+                Answer::Unknown => format!("from {from} to no host that is known to take it"),
+                _ => format!("from {from} to {to}"),
             }
         };
         write_some(page, "moves", vm.moves.iter().map(route).collect());
     }
     if let Some(stranded) = &vm.stranded {
-        let label = if stranded.answer == Answer::No {
-            "stranded on"
-        } else {
-            "may stay on"
+        let label = match stranded.answer {
+            Answer::No => "stranded on",
+            _ => "may stay on",
         };
-        let condition = if stranded.assumed {
-            ", if it runs there"
-        } else {
-            ""
-        };
-        page.field(
-            label,
-            format_args!("{}{condition}", some_of(&stranded.on, HOSTS_SHOWN)),
-        );
+        let mut hosts = some_of(&stranded.on, HOSTS_SHOWN);
+        if stranded.assumed {
+            hosts += ", if it runs there";
+        }
+        page.field(label, hosts);
     }
-    let blocked = vm
-        .stranded
-        .as_ref()
-        .map(|stranded| &stranded.refused)
-        .or(vm.blocked.as_ref());
+    let refused = vm.stranded.as_ref().map(|stranded| &stranded.refused);
+    let blocked = refused.or(vm.blocked.as_ref());
     if let Some(blocked) =
         blocked.filter(|blocked| vm.not_migratable.is_empty() && **blocked != vm.refused)
     {
@@ -350,27 +286,22 @@ fn write_particulars(page: &mut Page, vm: &Checked) {
 fn write_refusals(page: &mut Page, labels: [&str; 2], refusals: &[Judged]) {
     for (label, answer) in labels.into_iter().zip([Answer::No, Answer::Unknown]) {
         let alike = refusals_in_words(refusals).into_iter();
-        let lines = alike
-            .filter(|refusal| refusal.answer == answer)
-            .map(|refusal| {
-                let hosts = match &refusal.hosts.to_vec()[..] {
-                    [first, _, _, _, _, ..] => {
-                        format!("{} hosts, such as {first}", refusal.hosts.len())
-                    }
-                    few => few.join(", "),
-                };
-                format!("{hosts}: {}", refusal.causes)
-            });
-        write_some(page, label, lines.collect());
+        let mut lines = Vec::new();
+        for refusal in alike.filter(|refusal| refusal.answer == answer) {
+            let hosts = match refusal.hosts.to_vec() {
+                many if many.len() > 4 => format!("{} hosts, such as {}", many.len(), many[0]),
+                few => few.join(", "),
+            };
+            lines.push(format!("{hosts}: {}", refusal.causes));
+        }
+        write_some(page, label, lines);
     }
 }
 
 fn write_some(page: &mut Page, label: &str, lines: Vec<String>) {
     page.list(label, lines.iter().take(LINES_SHOWN));
     if lines.len() > LINES_SHOWN {
-        page.field(
-            "",
-            format_args!("and {} more; -o yaml shows all", lines.len() - LINES_SHOWN),
-        );
+        let more = lines.len() - LINES_SHOWN;
+        page.field("", format_args!("and {more} more; -o yaml shows all"));
     }
 }

@@ -10,8 +10,7 @@ use hostcap_compute::analysis::{Blame, ClassAccount, DiffOptions, Patch};
 use hostcap_compute::baseline::{Options, Pool, Skipped, Split};
 use hostcap_compute::class::status::EvalContext;
 use hostcap_compute::cpu::catalog::Catalog;
-use hostcap_compute::fleet::GroupSummary;
-use hostcap_compute::fleet::{Group, groups};
+use hostcap_compute::fleet::{Group, GroupSummary, groups};
 use hostcap_compute::{analysis, baseline};
 use rayon::prelude::*;
 use schemars::JsonSchema;
@@ -20,9 +19,9 @@ use what_if::WhatIf;
 
 use crate::Outcome;
 use crate::context::Context;
-use crate::input::{self, ClassArgs, FleetArgs, VmArgs, VmForm};
+use crate::input::{self, ClassArgs, VmArgs, VmForm};
 use crate::output::{self, Format};
-use crate::pools::{self, ProfileArgs, StackArgs};
+use crate::pools::{self, PoolArgs};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -36,13 +35,7 @@ Examples:
 #[command(after_help = EXAMPLES, mut_arg("vms", |flag| flag.requires("add")))]
 pub(crate) struct Args {
     #[command(flatten)]
-    fleet: FleetArgs,
-
-    #[command(flatten)]
-    profile: ProfileArgs,
-
-    #[command(flatten)]
-    stack: StackArgs,
+    fleet: PoolArgs,
 
     #[command(flatten)]
     vms: VmArgs,
@@ -87,7 +80,7 @@ struct ExplainedPool<'a> {
 }
 
 pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
-    let context = &args.stack.apply(context);
+    let context = &args.fleet.stack.apply(context);
     let catalog = context.catalog();
     let is_what_if = !args.add.is_empty() || !args.remove.is_empty();
     let is_about_classes = !args.classes.class.is_empty();
@@ -107,15 +100,11 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     } else {
         hosts.quiet_fleet(context)?
     };
-    let added = args
-        .add
-        .iter()
-        .map(|path| input::hosts(std::slice::from_ref(path), context));
-    let added = what_if::newcomers(
-        &before,
-        added.collect::<Result<Vec<_>>>()?.concat(),
-        &args.remove,
-    )?;
+    let mut added = Vec::new();
+    for path in &args.add {
+        added.extend(input::hosts(std::slice::from_ref(path), context)?);
+    }
+    let added = what_if::newcomers(&before, added, &args.remove)?;
     let workloads = (!added.is_empty()).then(|| input.workloads_if_any());
     let workloads = workloads.transpose()?.flatten().unwrap_or_default();
     let before = before.with_workloads(&workloads);
@@ -125,9 +114,7 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         .with_hosts(&added);
     let mut options = DiffOptions::default();
     let every_host = before.hosts().chain(after.hosts());
-    let request = args
-        .profile
-        .request(catalog, every_host, args.fleet.hosts.skip_invalid)?;
+    let request = args.fleet.request(catalog, every_host)?;
     options.baseline = request.options.clone();
     (options.classes, options.vms) = (&classes, &workloads.vms);
     let split = if !is_about_classes {
@@ -141,12 +128,8 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     };
     let mut explanation = Explanation::of(after.catalog(), split, &options.baseline);
     if is_what_if {
-        explanation.what_if = Some(WhatIf::of(
-            [&before, &after],
-            &added,
-            &args.remove,
-            &options,
-        ));
+        let what_if = WhatIf::of([&before, &after], &added, &args.remove, &options);
+        explanation.what_if = Some(what_if);
     } else if !classes.is_empty() {
         let (nodes, evaluation) = (after.node_index(), EvalContext::new(catalog, ""));
         let account = |class| ClassAccount::of(class, &nodes, &evaluation);
@@ -170,15 +153,9 @@ impl<'a> Explanation<'a> {
                 || Pool::of(catalog, hosts, options),
                 || analysis::blame(catalog, &groups, options),
             );
-            let summaries = groups.iter().map(Group::summary).collect();
-            (
-                ExplainedPool {
-                    pool,
-                    groups: summaries,
-                },
-                blame,
-                analysis::patches(&groups),
-            )
+            let patches = analysis::patches(&groups);
+            let groups = groups.iter().map(Group::summary).collect();
+            (ExplainedPool { pool, groups }, blame, patches)
         };
         let mut explanation = Self {
             skipped: split.skipped,

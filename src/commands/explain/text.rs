@@ -1,6 +1,6 @@
 //! An explanation, for people.
 
-use hostcap_compute::analysis::{Blame, ClassAccount, Patch, Tally};
+use hostcap_compute::analysis::{Blame, ClassAccount, Tally};
 use hostcap_compute::cpu::Evidence;
 use hostcap_compute::text::{count, some_of};
 
@@ -17,61 +17,44 @@ impl Explanation<'_> {
         if let Some(what_if) = &self.what_if {
             return write_what_if(page, what_if);
         }
-        self.classes
-            .iter()
-            .for_each(|class| write_class(page, class));
-        for ExplainedPool { pool, groups } in self.pools.iter().filter(|_| self.classes.is_empty())
-        {
-            let is_here = |hosts: &[&str]| {
-                pool.hosts
-                    .binary_search_by(|name| name.as_str().cmp(hosts[0]))
-                    .is_ok()
-            };
-            let blame: Vec<_> = self
-                .blame
-                .iter()
-                .filter(|entry| is_here(&entry.hosts))
-                .collect();
+        for class in &self.classes {
+            write_class(page, class);
+        }
+        if !self.classes.is_empty() {
+            return;
+        }
+        for ExplainedPool { pool, groups } in &self.pools {
+            let place = |host: &str| pool.hosts.binary_search_by(|name| name.as_str().cmp(host));
+            let is_here = |hosts: &[&str]| place(hosts[0]).is_ok();
+            let blame: Vec<_> = self.blame.iter().filter(|it| is_here(&it.hosts)).collect();
             page.gap();
             page.line(pools::headline(pool));
             if pool.evidence != Evidence::Hypervisor {
-                page.field(
-                    "evidence",
-                    "for some or all hosts, silicon alone: KVM may offer less",
-                );
+                let caveat = "for some or all hosts, silicon alone: KVM may offer less";
+                page.field("evidence", caveat);
             }
             if blame.is_empty() {
-                page.line(format_args!(
-                    "  No host costs the pool a feature ({}).",
-                    count(groups.len(), "group")
-                ));
+                let groups = count(groups.len(), "group");
+                page.line(format!("  No host costs the pool a feature ({groups})."));
             }
-            write_blame(
-                page,
-                &blame,
-                self.patches.iter().filter(|patch| is_here(&patch.hosts)),
-                top,
-            );
+            write_blame(page, &blame, top);
+            for patch in self.patches.iter().filter(|patch| is_here(&patch.hosts)) {
+                page.gap();
+                page.wrapped("  Needs a patch: ", patch.sentence());
+            }
         }
     }
 }
 
-/// The `top` entries of one pool's blame, and its hosts that need a patch.
-fn write_blame<'p>(
-    page: &mut Page,
-    blame: &[&Blame],
-    patches: impl IntoIterator<Item = &'p Patch<'p>>,
-    top: usize,
-) {
+/// The `top` entries of one pool's blame.
+fn write_blame(page: &mut Page, blame: &[&Blame], top: usize) {
     for entry in blame.iter().take(top) {
         page.gap();
         page.wrapped("  ", sentence(&entry.sentence()));
         page.field("  hosts", some_of(&entry.hosts, HOSTS_SHOWN));
         page.field("  CPU", some_of(&entry.cpus, 4));
         page.field("  gains", some_of(entry.features.iter(), FEATURES_SHOWN));
-        if let Some(model) = &entry.model {
-            page.field("  new model", model);
-        }
+        page.list("  new model", &entry.model);
         if !entry.unproven.is_empty() {
             let features = some_of(entry.unproven.iter(), 4);
             page.field(
@@ -82,14 +65,8 @@ fn write_blame<'p>(
     }
     if blame.len() > top {
         page.gap();
-        page.line(format_args!(
-            "  {} more; --top shows them.",
-            blame.len() - top
-        ));
-    }
-    for patch in patches {
-        page.gap();
-        page.wrapped("  Needs a patch: ", patch.sentence());
+        let more = blame.len() - top;
+        page.line(format_args!("  {more} more; --top shows them."));
     }
 }
 
@@ -98,48 +75,25 @@ fn write_class(page: &mut Page, class: &ClassAccount) {
     let available = inside.first().map_or(&[][..], |nodes| &nodes.hosts);
     let total = class.nodes.iter().map(|nodes| nodes.hosts.len()).sum();
     page.gap();
-    page.line(format_args!(
-        "Class {}: {} on {} of {}",
-        class.name,
-        class.phase,
-        available.len(),
-        count(total, "node")
-    ));
+    let nodes = format!("{} of {}", available.len(), count(total, "node"));
+    page.line(format!("Class {}: {} on {nodes}", class.name, class.phase));
     if let Some(stored) = class.stored_phase {
-        let agrees = stored == class.phase && class.differences.is_empty();
-        page.field(
-            "stored status",
-            format_args!(
-                "{stored}, {}",
-                if agrees {
-                    "and hostcap agrees"
-                } else {
-                    "but hostcap differs"
-                }
-            ),
-        );
+        let agreement = match stored == class.phase && class.differences.is_empty() {
+            true => "and hostcap agrees",
+            false => "but hostcap differs",
+        };
+        page.field("stored status", format_args!("{stored}, {agreement}"));
     }
     for difference in &class.differences {
-        let label = if difference.listed {
-            "listed, but"
-        } else {
-            "unlisted, but"
+        let label = match difference.listed {
+            true => "listed, but",
+            false => "unlisted, but",
         };
-        page.field(
-            label,
-            format_args!(
-                "{}: {}",
-                some_of(&difference.hosts, HOSTS_SHOWN),
-                difference.why
-            ),
-        );
+        let hosts = some_of(&difference.hosts, HOSTS_SHOWN);
+        page.field(label, format_args!("{hosts}: {}", difference.why));
     }
-    if let Some(model) = &class.model {
-        page.field("model", model);
-    }
-    if !available.is_empty() {
-        page.field("in", some_of(available, HOSTS_SHOWN));
-    }
+    page.list("model", &class.model);
+    page.names("in", available, HOSTS_SHOWN);
     page.list("out", outside.into_iter().map(membership));
     page.list("problem", &class.problems);
 }
@@ -151,32 +105,24 @@ fn write_what_if(page: &mut Page, what_if: &WhatIf) {
         .map(|(word, hosts)| format!("{word} {}", some_of(hosts, HOSTS_SHOWN)))
         .collect();
     page.wrapped("", format_args!("The fleet {}:", clauses.join(", and ")));
-    what_if
-        .pools
-        .iter()
-        .for_each(|change| write_pool_change(page, change));
-    what_if
-        .classes
-        .iter()
-        .for_each(|change| write_class_change(page, change));
+    for change in &what_if.pools {
+        write_pool_change(page, change);
+    }
+    for change in &what_if.classes {
+        write_class_change(page, change);
+    }
     for uptake in &what_if.uptake {
         let worded = |tally: Tally| {
             let unknown = (tally.unknown > 0).then(|| format!("; {} unknown", tally.unknown));
-            format!(
-                "{} of {}{}",
-                tally.yes,
-                count(tally.yes + tally.unknown + tally.no, "VM"),
-                unknown.unwrap_or_default()
-            )
+            let all = count(tally.yes + tally.unknown + tally.no, "VM");
+            format!("{} of {all}{}", tally.yes, unknown.unwrap_or_default())
         };
-        page.gap();
-        page.heading(format_args!("VMs on {}", uptake.host));
+        page.section(format_args!("VMs on {}", uptake.host));
         page.field("could start", worded(uptake.start));
-        page.list(
-            "could move in",
-            (uptake.moves != Tally::default()).then(|| worded(uptake.moves)),
-        );
+        if uptake.moves != Tally::default() {
+            page.field("could move in", worded(uptake.moves));
+        }
         page.list("assuming", uptake.assumed.iter().map(|kind| kind.clause()));
-        write_causes(page, "Why not the others", uptake.causes.iter(), 4);
+        write_causes(page, "Why not the others", &uptake.causes, 4);
     }
 }

@@ -24,13 +24,13 @@ pub(super) fn newcomers(fleet: &Fleet, added: Vec<Host>, removed: &[String]) -> 
         fleet.host(name).context("--remove")?;
     }
     let mut joined: Vec<Host> = Vec::new();
-    for record in added {
+    for host in added {
         let is_taken = |name: &str| {
             let stays = (fleet.host(name).is_ok() || is_other_node(name))
                 && !removed.iter().any(|gone| gone == name);
             stays || joined.iter().any(|other| other.name == name)
         };
-        joined.push(fleet.newcomer(record, is_taken));
+        joined.push(fleet.newcomer(host, is_taken));
     }
     Ok(joined)
 }

@@ -101,11 +101,9 @@ pub(super) fn open_vulnerabilities(host: &Host) -> impl Iterator<Item = &String>
 
 fn open_flaws(host: &Host) -> Option<Obstacle> {
     open_vulnerabilities(host).next()?;
+    let flaws = some_of(open_vulnerabilities(host), 8);
     obstacle(
-        format!(
-            "the kernel is vulnerable to {}",
-            some_of(open_vulnerabilities(host), 8)
-        ),
+        format!("the kernel is vulnerable to {flaws}"),
         "update the microcode and the kernel, and remove mitigations=off from the boot options",
     )
 }

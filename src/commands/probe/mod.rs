@@ -63,12 +63,10 @@ enum Output {
 }
 
 pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
+    let sources = args.sources.options();
     let host = || match &args.input {
         Some(path) => input::host(path, context),
-        None => Ok(live::probe_record(
-            &args.sources.options(),
-            context.catalog(),
-        )?),
+        None => Ok(live::probe_record(&sources, context.catalog())?),
     };
     let options = args.labels.options();
     let print_report = |format| {
@@ -93,7 +91,7 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
                 args.input.is_none(),
                 "-o kvm records this host, so it takes no INPUT"
             );
-            let answers = live::record_kvm(&args.sources.options().root, context.catalog())?;
+            let answers = live::record_kvm(&sources.root, context.catalog())?;
             emit(Format::Json, &answers, |_| {})?;
         }
     }

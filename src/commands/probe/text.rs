@@ -88,7 +88,7 @@ fn list<'a>(page: &mut Page, title: &str, items: impl Iterator<Item = (&'a str, 
             page.gap();
             page.line(title);
         }
-        page.wrapped("  - ", text);
+        page.bullet(text);
         if let Some(fix) = fix {
             page.wrapped("    fix: ", fix);
         }
@@ -99,6 +99,10 @@ fn list<'a>(page: &mut Page, title: &str, items: impl Iterator<Item = (&'a str, 
 fn joined(parts: impl IntoIterator<Item = Option<String>>) -> Option<String> {
     let parts: Vec<_> = parts.into_iter().flatten().collect();
     (!parts.is_empty()).then(|| parts.join(", "))
+}
+
+fn unless_empty(text: String) -> Option<String> {
+    (!text.is_empty()).then_some(text)
 }
 
 fn answer(fact: Fact) -> Option<String> {
@@ -126,11 +130,11 @@ fn cpu(host: &Host) -> Fields {
     let (cpu, topology) = (&host.cpu, &host.topology);
     let features = (!cpu.features.is_empty()).then(|| cpu.features.len().to_string());
     let unknown = (!cpu.unknown.is_empty()).then(|| format!("{} not visible", cpu.unknown.len()));
+    let vendor = host.vendor().map(|vendor| vendor.to_string());
+    let features = features.and_then(|known| joined([Some(known), unknown]));
     let kind = [
         Some(host.arch.to_string()),
-        host.vendor().map(|v| v.to_string()),
-    ];
-    let signature = [
+        vendor,
         cpu.family.map(|family| format!("family {family}")),
         cpu.model.map(|model| format!("model {model}")),
         cpu.stepping.map(|stepping| format!("stepping {stepping}")),
@@ -145,12 +149,9 @@ fn cpu(host: &Host) -> Fields {
     ];
     vec![
         ("name", cpu.brand.clone()),
-        ("kind", joined(kind.into_iter().chain(signature))),
+        ("kind", joined(kind)),
         ("topology", joined(layout)),
-        (
-            "features",
-            features.and_then(|known| joined([Some(known), unknown])),
-        ),
+        ("features", features),
     ]
 }
 
@@ -188,28 +189,20 @@ fn guests(host: &Host) -> Fields {
 }
 
 fn arm_guest(arm: &ArmKvm) -> Fields {
-    let gics = arm
-        .gic_versions
-        .iter()
-        .map(|version| Some(format!("v{version}")));
+    let gics = arm.gic_versions.iter().map(|it| Some(format!("v{it}")));
+    let midr = arm.registers.get("MIDR_EL1").map(ToString::to_string);
     let megahertz = arm.timer_frequency_hz as f64 / 1e6;
     vec![
-        (
-            "MIDR_EL1",
-            arm.registers.get("MIDR_EL1").map(ToString::to_string),
-        ),
+        ("MIDR_EL1", midr),
         ("GIC", joined(gics)),
         ("timer", Some(format!("{megahertz} MHz"))),
     ]
 }
 
 fn guest_cpu(guest: &HypervisorCaps) -> Fields {
-    let listed = |names: Vec<&str>| {
-        if names.is_empty() {
-            "none".to_owned()
-        } else {
-            names.join(" ")
-        }
+    let listed = |names: Vec<&str>| match names[..] {
+        [] => "none".to_owned(),
+        _ => names.join(" "),
     };
     // Each versioned name mostly repeats a plain one.
     let is_plain = |name: &&str| !is_obsolete(name) && !name.contains("-v");
@@ -276,11 +269,10 @@ fn sev(host: &Host) -> Fields {
 
 fn pools(pools: &[Hugepages]) -> Option<String> {
     let pool = |pool: &Hugepages| {
-        let free = pool
-            .free
-            .map_or(String::new(), |free| format!(" ({free} free)"));
         let total = pool.total.filter(|&total| total > 0)?;
-        Some(format!("{total} x {}{free}", size(pool.size_bytes)))
+        let mut text = format!("{total} x {}", size(pool.size_bytes));
+        text.extend(pool.free.map(|free| format!(" ({free} free)")));
+        Some(text)
     };
     joined(pools.iter().map(pool))
 }
@@ -302,22 +294,17 @@ fn memory(host: &Host) -> Fields {
         (available, _) => answer(available),
     };
     let saved = host.ksm.saved_bytes.filter(|&bytes| bytes > 0);
+    let saved = saved.map(|bytes| format!("saves {}", size(bytes)));
     let mut fields = vec![
         ("total", host.memory_bytes.map(size)),
         ("available", host.available_memory_bytes.map(size)),
         ("hugepages", joined([reserved, transparent])),
-        (
-            "KSM",
-            joined([ksm, saved.map(|b| format!("saves {}", size(b)))]),
-        ),
+        ("KSM", joined([ksm, saved])),
     ];
     for (at, node) in host.numa.iter().enumerate() {
+        let cpus = format!("node {}: {}", node.id, count(node.cpus.len(), "CPU"));
         let parts = [
-            Some(format!(
-                "node {}: {}",
-                node.id,
-                count(node.cpus.len(), "CPU")
-            )),
+            Some(cpus),
             node.memory_bytes.map(size),
             pools(&node.hugepages),
         ];
@@ -329,31 +316,19 @@ fn memory(host: &Host) -> Fields {
 fn system(host: &Host) -> Fields {
     let states = &host.kernel.vulnerabilities;
     let mitigated = states.values().filter(|state| state.contains("Mitigation"));
-    let vulnerabilities = (!states.is_empty()).then(|| {
-        let (mitigated, open) = (
-            mitigated.count(),
-            advice::open_vulnerabilities(host).count(),
-        );
-        format!(
-            "{open} open and {mitigated} mitigated, of {} known",
-            states.len()
-        )
-    });
+    let (mitigated, known) = (mitigated.count(), states.len());
+    let open = advice::open_vulnerabilities(host).count();
+    let vulnerabilities =
+        (known > 0).then(|| format!("{open} open and {mitigated} mitigated, of {known} known"));
     let sources: BTreeSet<_> = host.sources.iter().map(|&s| source_name(s)).collect();
     vec![
         ("kernel", host.kernel.release.clone()),
-        (
-            "stack",
-            Some(host.stack.releases.to_string()).filter(|stack| !stack.is_empty()),
-        ),
+        ("stack", unless_empty(host.stack.releases.to_string())),
         ("CPU flaws", vulnerabilities),
         ("is a VM", answer(host.kvm.virtualized)),
         ("realtime", answer(host.kernel.realtime)),
         ("CPU manager", answer(host.cpu_manager)),
-        (
-            "read from",
-            joined(sources.into_iter().map(|name| Some(name.to_owned()))),
-        ),
+        ("read from", unless_empty(some_of(sources, usize::MAX))),
     ]
 }
 
@@ -377,13 +352,9 @@ fn devices(host: &Host) -> Fields {
     };
     let vfio = devices.vfio.iter().flatten();
     let vfio = vfio.map(|device| format!("{} ({})", device.address, device.id));
-    let types = devices
-        .mediated_types
-        .iter()
-        .chain(&host.nvidia_vgpu_types)
-        .flatten();
+    let types = [&devices.mediated_types, &host.nvidia_vgpu_types];
+    let types = types.into_iter().flatten().flatten();
     let types: BTreeSet<_> = types.map(|t| t.name.as_ref().unwrap_or(&t.id)).collect();
-    let unless_empty = |text: String| (!text.is_empty()).then_some(text);
     vec![
         ("IOMMU", answer(devices.iommu)),
         ("VFIO", unless_empty(some_of(vfio, 12))),
