@@ -186,7 +186,7 @@ async fn write(client: &Client, event: &Event) -> Result<(), Error> {
     if let (Some(series), Some(name)) = (&event.series, &event.metadata.name) {
         let patch = Patch::Merge(json!({"series": series}));
         let patched = events.patch(name, &PatchParams::default(), &patch).await;
-        // Without an Event to patch, it has expired, or the repeat came before its first write.
+        // The Event is not found if it has expired, or if the repeat came before its first write.
         if if_found(patched)?.is_some() {
             return Ok(());
         }

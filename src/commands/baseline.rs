@@ -167,6 +167,7 @@ impl Args {
             String::new()
         })
     }
+
     fn floor(&self, fleet: &Fleet) -> Result<Floor> {
         let mut floor = Floor::default();
         let required =

@@ -154,9 +154,13 @@ impl Demo<'_> {
         for vm in &self.check.vms {
             if let Some((cause, host)) = vm.cause().zip(vm.host) {
                 page.section("1. `hostcap check` says why");
-                let why =
-                    format!("took the whole CPU of {host}, and no other host can give it that");
-                page.wrapped("  ", format_args!("{} {why}.", vm.name));
+                page.wrapped(
+                    "  ",
+                    format_args!(
+                        "{} took the whole CPU of {host}, and no other host can give it that.",
+                        vm.name
+                    ),
+                );
                 page.field("nearest host", cause.naming_up_to(4));
             }
         }

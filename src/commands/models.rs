@@ -114,11 +114,11 @@ fn long_lifetime(lifetime: &Lifetime) -> String {
         Some(absent) => format!("from {}{inferred}, not in {absent}", lifetime.since),
         None => format!("from {} or earlier{inferred}", lifetime.since),
     };
-    text.extend(
-        lifetime
-            .deprecated
-            .map(|it| format!("; deprecated in {it}")),
-    );
-    text.extend(lifetime.removed.map(|it| format!("; removed in {it}")));
+    if let Some(release) = lifetime.deprecated {
+        text += &format!("; deprecated in {release}");
+    }
+    if let Some(release) = lifetime.removed {
+        text += &format!("; removed in {release}");
+    }
     text
 }

@@ -113,10 +113,9 @@ fn write_first_causes<'c>(
     if !causes.is_empty() {
         page.section(title);
     }
-    causes
-        .iter()
-        .take(most)
-        .for_each(|cause| write(page, cause));
+    for cause in causes.iter().take(most) {
+        write(page, cause);
+    }
     if causes.len() > most {
         let more = count(causes.len() - most, "other cause");
         page.line(format_args!("  and {more}; -o yaml shows all"));

@@ -75,10 +75,9 @@ fn write_lost_mitigations(page: &mut Page, candidates: &[ModelCandidate]) {
     if let Some(best) = best.filter(|best| best.vms_losing_mitigations > 0) {
         let vms = count(best.vms_losing_mitigations, "VM");
         page.bullet(format_args!(
-                "Even {} takes mitigations from {vms}: {}. A class keeps those that all its nodes have; `-o vmclass` prints one.",
-                best.model, best.loses_mitigations
-            ),
-        );
+            "Even {} takes mitigations from {vms}: {}. A class keeps those that all its nodes have; `-o vmclass` prints one.",
+            best.model, best.loses_mitigations
+        ));
     }
 }
 

@@ -146,8 +146,11 @@ fn level(section: &Section, vms: Option<(&[Vm], &VmPart)>) -> Option<Action> {
         |vm: &&Vm| (vm.host.as_ref()).is_some_and(|it| pool.hosts.binary_search(it).is_ok());
     let trouble = match vms {
         Some((vms, _)) => {
-            let tied = vms.iter().filter(|vm| is_here(vm) && vm.takes_host_cpu());
-            let tied = count(Some(tied.count()).filter(|tied| *tied > 0)?, "VM");
+            let is_tied = |vm: &&Vm| is_here(vm) && vm.takes_host_cpu();
+            let tied = match vms.iter().filter(is_tied).count() {
+                0 => return None,
+                tied => count(tied, "VM"),
+            };
             format!("On {title}, the CPU of {tied} depends on the host")
         }
         None => format!("The {title} hosts are of {} kinds", section.groups.len()),

@@ -54,11 +54,10 @@ impl Probes {
 }
 
 fn report(result: Result<&Findings, &String>, metrics: &AgentMetrics, warnings: &mut WarningLog) {
-    match result {
-        Ok(findings) if findings.failures().is_empty() => {
-            *lock(&metrics.probed) = std::time::Instant::now()
-        }
-        _ => _ = metrics.probe_failures.inc(),
+    if result.is_ok_and(|findings| findings.failures().is_empty()) {
+        *lock(&metrics.probed) = std::time::Instant::now();
+    } else {
+        metrics.probe_failures.inc();
     }
     let failed = |cause| format!("the probe failed, so the labels stay as they are: {cause}");
     warnings.warn(result.map_or_else(|cause| vec![failed(cause)], Findings::warnings));

@@ -1,13 +1,14 @@
 //! The requests that change a class. Each fails with a conflict if the class has changed since.
 
 use axum::http::header::{ACCEPT, HeaderValue};
-
 use hostcap_compute::class::{ClassStatus, FINALIZER, FROZEN_ANNOTATION, VirtualMachineClass};
 use hostcap_compute::k8s::Metadata;
 use hostcap_compute::platform::ObjectKind;
+use json_patch::jsonptr::PointerBuf;
+use json_patch::{AddOperation, PatchOperation};
 use kube::api::{Patch, PatchParams};
 use kube::core::Request;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::client::{CONTROLLER_NAME, Client, Error};
@@ -38,13 +39,8 @@ pub(super) async fn add_finalizer(
     client: &Client,
     class: &VirtualMachineClass,
 ) -> Result<Written, Error> {
-    let stored = patch_metadata(
-        client,
-        class,
-        finalizer_patch(class, Some(FINALIZER)),
-        false,
-    )
-    .await?;
+    let patch = finalizer_patch(class, Some(FINALIZER));
+    let stored = patch_metadata(client, class, patch, false).await?;
     Ok(Written::of(class, &stored))
 }
 
@@ -99,17 +95,23 @@ pub(super) async fn replace_status(
     status: &ClassStatus,
 ) -> Result<Written, Error> {
     let version = &class.metadata.resource_version;
-    let steps = serde_json::from_value(json!([
-        {"op": "add", "path": "/metadata/resourceVersion", "value": version},
-        {"op": "add", "path": "/status", "value": status},
+    let patch = Patch::<()>::Json(json_patch::Patch(vec![
+        add(["metadata", "resourceVersion"], version)?,
+        add(["status"], status)?,
     ]));
-    let patch = Patch::<()>::Json(steps.map_err(kube::Error::SerdeError)?);
     let classes = Request::new(ObjectKind::Class.path());
     let request = classes.patch_subresource("status", class.name(), &params(false), &patch);
     // The patch takes several times the memory of its text, so it does not wait for the answer.
     drop(patch);
     let stored = send(client, request.map_err(kube::Error::BuildRequest)?).await?;
     Ok(Written::of(class, &stored))
+}
+
+fn add<const N: usize>(path: [&str; N], value: impl Serialize) -> kube::Result<PatchOperation> {
+    Ok(PatchOperation::Add(AddOperation {
+        path: PointerBuf::from_tokens(path),
+        value: serde_json::to_value(value).map_err(kube::Error::SerdeError)?,
+    }))
 }
 
 fn params(dry_run: bool) -> PatchParams {

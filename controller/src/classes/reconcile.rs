@@ -104,10 +104,8 @@ impl Reconciler<'_> {
                     progress.retries.errors.report(&error);
                 }
                 count_error(&metrics.errors, &error);
-                queue.add_at(
-                    name,
-                    Instant::now() + progress.retries.backoff.after(&error),
-                );
+                let pause = progress.retries.backoff.after(&error);
+                queue.add_at(name, Instant::now() + pause);
             }
         }
         Some(progress)

@@ -51,15 +51,13 @@ pub(super) async fn read(
             // and the API server checks permissions before it looks for the kind.
             let is_first_page = params.continue_token.is_none();
             let may_be_absent = is_first_page && matches!(error.code(), Some(403 | 404));
-            return Err(
-                if may_be_absent && discovery::is_absent(client, kind).await {
-                    Error::NotServed(kind.path())
-                } else if error.is_not_found() {
-                    Error::CutShort(kind.path())
-                } else {
-                    error
-                },
-            );
+            if may_be_absent && discovery::is_absent(client, kind).await {
+                return Err(Error::NotServed(kind.path()));
+            }
+            if error.is_not_found() {
+                return Err(Error::CutShort(kind.path()));
+            }
+            return Err(error);
         }
         let page: Page<'_> = serde_json::from_slice(&body).map_err(kube::Error::SerdeError)?;
         page.items.into_iter().flatten().try_for_each(&mut *each)?;

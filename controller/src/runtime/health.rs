@@ -41,7 +41,7 @@ impl Process {
         };
         let scrape = async move || ([(header::CONTENT_TYPE, OPEN_METRICS)], metrics.encode());
         let routes = Router::new()
-            // A restart cures nothing that is wrong with the API server, so only a stuck loop fails this.
+            // A restart cures no fault of the API server, so only a stuck loop fails this.
             .route("/healthz", get(async || "ok\n"))
             .route("/readyz", get(ready))
             .route("/metrics", get(scrape));
