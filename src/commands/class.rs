@@ -115,7 +115,7 @@ fn particulars(page: &mut Page, evaluated: &Evaluated) {
     if !most.is_empty() {
         page.field("Largest", most.join(", "));
     }
-    for condition in status.conditions.iter().filter(|c| c.is_news()) {
+    for condition in status.conditions.iter().filter(|c| c.is_problem()) {
         let Condition {
             status, message, ..
         } = condition;

@@ -36,5 +36,5 @@ pub use explain::{
     Blame, ClassAccount, ClassChange, Difference, NodeMembership, Patch, blame, ladder, patches,
 };
 pub use migration::{Destinations, Matrix, Migration, TooManyGroups};
-pub use plan::{Plan, PlanError, PlannedPool, PoolSummary, Request, Step, TooFewPools, plan};
+pub use plan::{Plan, PlanError, PlannedPool, PoolSummary, Request, Step, plan};
 pub use targets::{MigrationTargets, TargetCount};

@@ -56,11 +56,9 @@ impl BaseTarget {
     ) -> Option<&'a Model> {
         let mut candidates = self.candidates(catalog, models);
         // An obsolete model is only for hosts that run no other as it is.
-        if candidates
-            .iter()
-            .any(|c| c.lacking == 0 && !is_obsolete(&c.model.name))
-        {
-            candidates.retain(|c| !is_obsolete(&c.model.name));
+        let is_current = |c: &Candidate| !is_obsolete(&c.model.name);
+        if candidates.iter().any(|c| c.lacking == 0 && is_current(c)) {
+            candidates.retain(is_current);
         }
         // libvirt can call a model usable while its own definition demands more than a host has.
         let first = |c: &Candidate| match base_use {
@@ -120,10 +118,7 @@ impl BaseTarget {
 
     /// The hazards among `features` that the guest does not get.
     pub(crate) fn hazards_among(features: &FeatureSet) -> FeatureSet {
-        features
-            .iter()
-            .filter(|f| Hazard::of(f, None).is_some())
-            .collect()
+        features.filtered(|name| Hazard::of(name, None).is_some())
     }
 }
 
@@ -140,12 +135,8 @@ pub(crate) fn least_base_for<'a>(
         let demands = catalog.demands(model);
         // A model without long mode boots no 64-bit guest.
         let is_32_bit = !demands.contains("lm");
-        (
-            is_32_bit,
-            (&expected - &demands).len(),
-            demands.len(),
-            model.is_versioned(),
-        )
+        let missing = (&expected - &demands).len();
+        (is_32_bit, missing, demands.len(), model.is_versioned())
     });
     with_fewest(ranked, |model| catalog.beyond_reach(model, listed).len())
 }

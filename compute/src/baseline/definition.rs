@@ -42,19 +42,18 @@ impl Definition {
     /// The oldest release of each of `components` that knows every name here. A component is
     /// left out if the catalog cannot say.
     pub(crate) fn accepted_by(&self, components: &[Component]) -> Stack {
-        components
-            .iter()
-            .fold(Stack::default(), |stack, &component| {
-                let flags = self.flags().map(|(feature, _)| Name::Feature(feature));
-                let names = flags
-                    .chain([Name::Model(&self.model)])
-                    .filter(|name| component.reads(*name));
-                let firsts: Option<Vec<_>> = names
-                    .map(|name| Some(component.lifetime(name)?.since))
-                    .collect();
-                let newest = firsts.and_then(|firsts| firsts.into_iter().max());
-                newest.map_or(stack, |release| stack.with(component, release))
-            })
+        let mut stack = Stack::default();
+        for &component in components {
+            let flags = self.flags().map(|(feature, _)| Name::Feature(feature));
+            let names = flags.chain([Name::Model(&self.model)]);
+            let read = names.filter(|name| component.reads(*name));
+            let firsts: Option<Vec<_>> =
+                read.map(|it| Some(component.lifetime(it)?.since)).collect();
+            if let Some(newest) = firsts.into_iter().flatten().max() {
+                stack = stack.with(component, newest);
+            }
+        }
+        stack
     }
 }
 
@@ -65,10 +64,7 @@ impl Pool {
         catalog: &'a Catalog,
         vendor: Option<&Vendor>,
     ) -> Option<&'a Model> {
-        let usable = self
-            .usable_models
-            .iter()
-            .filter_map(|name| catalog.model(name));
+        let usable = catalog.models_named(&self.usable_models);
         let own = usable.filter(|model| vendor.is_none() || model.vendor.as_ref() == vendor);
         let own = own.filter(|model| self.can_name_flags(catalog, model));
         self.rebasing.target.choose(catalog, own, BaseUse::AsIs)
@@ -76,15 +72,7 @@ impl Pool {
 
     /// The best base that Proxmox lists.
     pub(crate) fn proxmox_base<'a>(&self, catalog: &'a Catalog) -> Option<&'a Model> {
-        self.nearest_base(catalog, &self.rebasing.proxmox_bases)
-    }
-
-    pub(super) fn nearest_base<'a>(
-        &self,
-        catalog: &'a Catalog,
-        names: &[String],
-    ) -> Option<&'a Model> {
-        let models = names.iter().filter_map(|name| catalog.model(name));
+        let models = catalog.models_named(&self.rebasing.proxmox_bases);
         self.rebasing
             .target
             .choose(catalog, models, BaseUse::Adjusted)

@@ -1,10 +1,12 @@
 //! What the hosts of a pool say together: their features, their generation, the models they run.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use super::Profile;
-use crate::cpu::catalog::{Catalog, Model, is_obsolete};
+use crate::cpu::catalog::{Catalog, Feature, Model, is_obsolete};
 use crate::cpu::{Evidence, FeatureSet, HypervisorCaps, Vendor, Withheld};
 use crate::host::Host;
 
@@ -48,20 +50,13 @@ pub(crate) fn unlisted_base(catalog: &Catalog, features: &FeatureSet) -> Feature
 
 impl<'a> HostKinds<'a> {
     pub(super) fn of(hosts: &[&'a Host]) -> Self {
-        let mut seen = HashSet::new();
         // A guest that gives no features still lists the usable models. Node labels give each host
         // a `Cpu` of its own, but an empty one.
-        let kind = |host: &Host| {
+        let kind = |host: &&Host| {
             let cpu = (!host.cpu.features.is_empty()).then_some(Arc::as_ptr(&host.cpu));
             (cpu, host.guest.as_ref().map(Arc::as_ptr))
         };
-        Self(
-            hosts
-                .iter()
-                .copied()
-                .filter(|host| seen.insert(kind(host)))
-                .collect(),
-        )
+        Self(hosts.iter().copied().unique_by(kind).collect())
     }
 
     /// What is common, what is undecided, and what that rests on.
@@ -126,23 +121,17 @@ impl<'a> HostKinds<'a> {
 
     /// Those of `features` that some host's CPU is not known to have by itself.
     pub(super) fn emulated(&self, catalog: &Catalog, features: &FeatureSet) -> FeatureSet {
-        let (known, unknown): (Vec<&Host>, Vec<&Host>) = self
-            .0
-            .iter()
-            .partition(|host| !host.cpu.features.is_empty());
+        let (unknown, known): (Vec<&Host>, Vec<&Host>) =
+            self.0.iter().partition(|it| it.cpu.features.is_empty());
         let silicon = FeatureSet::intersection(known.iter().map(|host| &host.cpu.features));
         let mut emulated = features - silicon.as_ref().unwrap_or(features);
         if !unknown.is_empty() {
-            let may_be = |name: &&str| {
-                EMULATED.split(' ').any(|emulated| emulated == *name)
-                    && !unknown
-                        .iter()
-                        .all(|host| is_vendors_own(name, host.vendor()))
-                    || catalog
-                        .feature(name)
-                        .is_some_and(|f| f.needs.iter().any(|n| n == "arch-capabilities"))
-            };
-            emulated.extend(features.iter().filter(may_be));
+            let is_own = |name| unknown.iter().all(|it| is_vendors_own(name, it.vendor()));
+            let is_capability = |it: &Feature| it.needs.iter().any(|n| n == "arch-capabilities");
+            emulated.extend(features.iter().filter(|name| {
+                EMULATED.split(' ').any(|it| it == *name) && !is_own(*name)
+                    || catalog.feature(name).is_some_and(is_capability)
+            }));
         }
         emulated
     }
@@ -158,25 +147,19 @@ impl<'a> HostKinds<'a> {
                     .retain(|model| guest.models.contains(model)),
                 (None, Some(offer)) => {
                     // Most Zen 5 hosts have `rdseed`, and no EPYC model runs without it.
-                    let is_withheld = |feature: &&str| {
+                    let is_withheld = |feature: &str| {
                         Withheld::of(feature, host.vendor(), host.cpu.family, offer.features)
                             .is_some_and(|why| why != Withheld::RdseedErratum)
                     };
                     let common = by_features.get_or_insert_with(|| offer.features.clone());
                     *common &= offer.features;
-                    *common -= &offer.features.iter().filter(is_withheld).collect();
+                    *common -= &offer.features.filtered(is_withheld);
                 }
                 (None, None) => return BTreeSet::new(),
             }
         }
-        let every_model = || {
-            catalog
-                .every_model()
-                .iter()
-                .map(|m| m.name.clone())
-                .collect()
-        };
-        let mut models = listed.unwrap_or_else(every_model);
+        let every_model = catalog.every_model().iter().map(|m| m.name.clone());
+        let mut models = listed.unwrap_or_else(|| every_model.collect());
         if let Some(features) = by_features {
             let fits =
                 |model: &Model| model.qemu.is_some() && catalog.demands(model).is_subset(&features);

@@ -3,8 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use crate::cpu::Tsc;
-use crate::cpu::versioned_machine_types;
+use crate::cpu::{Tsc, versioned_machine_types};
 use crate::host::Host;
 
 pub(super) fn physical_address_bits(hosts: &[&Host]) -> Option<u8> {
@@ -24,10 +23,7 @@ pub(super) fn tsc_frequency(hosts: &[&Host]) -> Option<u64> {
     let fixed = counters.iter().filter(|tsc| !tsc.scalable);
     let floor = fixed.map(|tsc| tsc.frequency_hz - tsc.tolerance_hz()).max();
     let frequency = slowest.max(floor.unwrap_or(0));
-    counters
-        .iter()
-        .all(|tsc| tsc.can_run(frequency))
-        .then_some(frequency)
+    Some(frequency).filter(|&hz| counters.iter().all(|tsc| tsc.can_run(hz)))
 }
 
 /// The versioned machine types that all hosts have. An alias such as `q35` does not count,

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use itertools::Itertools;
+
 use super::Pool;
 use super::evidence::offer_address;
 use crate::cpu::{FeatureSet, Offer, is_mitigation, is_patchable_on};
@@ -24,26 +26,20 @@ impl Pool {
         let offered = |host: &&'a Host| Some((offer_address(host), host.offer()?));
         let offers: HashMap<usize, Offer> = hosts.iter().filter_map(offered).collect();
         let on_some = FeatureSet::union(offers.values().map(|o| o.features)) - &self.common;
-        let flags: FeatureSet = on_some.iter().filter(|f| is_mitigation(f)).collect();
-        let lacks = |offer: &Offer| -> FeatureSet {
+        let flags = on_some.filtered(is_mitigation);
+        let lacks = |offer: &Offer| {
             let missing = &flags - offer.features - offer.unknown;
-            let can_arrive =
-                |flag: &&str| is_patchable_on(flag, self.vendor.as_ref(), offer.features);
-            missing.iter().filter(can_arrive).collect()
+            missing.filtered(|flag| is_patchable_on(flag, self.vendor.as_ref(), offer.features))
         };
         let lacks: HashMap<_, _> = offers.iter().map(|(at, o)| (*at, lacks(o))).collect();
         let mut patchable = BTreeMap::<_, Vec<_>>::new();
-        for host in hosts {
-            if let Some(gap) = lacks
-                .get(&offer_address(host))
-                .filter(|gap| !gap.is_empty())
+        for host in hosts.iter().sorted_by_key(|host| &host.name) {
+            if let Some(gap) = lacks.get(&offer_address(host))
+                && !gap.is_empty()
             {
                 patchable.entry(gap.clone()).or_default().push(&*host.name);
             }
         }
-        patchable
-            .values_mut()
-            .for_each(|names| names.sort_unstable());
         let left_out = self.left_out.iter().map(|left| &left.feature);
         MitigationGaps {
             on_some_hosts: flags - &FeatureSet::union(patchable.keys()),

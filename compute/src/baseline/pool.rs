@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -117,12 +118,14 @@ impl Pool {
         let is_mixed = vendors.len() > 1 || hosts.iter().any(|host| host.arch != arch);
         let vendor = vendors.first().copied().filter(|_| !is_mixed);
         let selection = Selection::of(catalog, &common, vendor, evidence, options);
-        let mut names: Vec<_> = hosts.iter().map(|host| host.name.clone()).collect();
-        names.sort_unstable();
         let mut pool = Self {
             arch,
             vendor: vendor.cloned(),
-            hosts: names,
+            hosts: hosts
+                .iter()
+                .map(|it| it.name.clone())
+                .sorted_unstable()
+                .collect(),
             evidence,
             profile: options.profile,
             model: None,
@@ -194,10 +197,8 @@ impl Pool {
         let mut names = catalog.unlisted_features() | &self.common;
         names.extend(Catalog::builtin().features().iter().map(|f| &f.name));
         let mut unnamed = Vec::new();
-        for name in names
-            .iter()
-            .filter(|name| catalog.feature(name).is_none_or(|f| f.qemu.is_some()))
-        {
+        let has_flag = |name: &&str| catalog.feature(name).is_none_or(|f| f.qemu.is_some());
+        for name in names.iter().filter(has_flag) {
             match stack_limits.reason_against(Name::Feature(name)) {
                 // Without its `vmx-*` bits `vmx` is useless, and libvirt leaves the model's own on.
                 Some(LeftOutReason::Stack(gap))
@@ -215,15 +216,11 @@ impl Pool {
         // QEMU turns these on by itself, so Nova's configuration need not name them.
         let unasked = FeatureSet::from_iter(["hypervisor", "x2apic"]);
         let emulated = kinds.emulated(catalog, &selection.features);
-        if self
-            .stack
-            .nova
-            .is_some_and(|nova| nova < NOVA_ASKS_HYPERVISOR)
-        {
-            let named = &emulated - &unasked;
-            selection.leave_out(
+        if self.stack.nova.is_some_and(|it| it < NOVA_ASKS_HYPERVISOR) {
+            selection.leave_out_all(
                 catalog,
-                named.iter().map(|name| (name, LeftOutReason::NotInSilicon)),
+                &(&emulated - &unasked),
+                &LeftOutReason::NotInSilicon,
             );
         }
         self.rebasing.emulated = emulated & &selection.features;
@@ -261,21 +258,16 @@ impl Pool {
                 && self.can_name_flags(catalog, model)
                 && kinds.can_adapt(catalog, model, &target.given)
         };
-        let bases: Vec<_> = catalog
-            .every_model()
-            .iter()
-            .filter(is_base)
-            .map(|m| m.name.clone())
-            .collect();
+        let bases: Vec<_> = catalog.every_model().iter().filter(is_base).collect();
         let in_proxmox = |name: &&String| {
             let name = Name::Model(name);
             Component::Qemu.lifetime(name).is_some()
                 && stack_limits.gap(Component::Proxmox, name).is_none()
         };
-        self.rebasing.proxmox_bases = bases.iter().filter(in_proxmox).cloned().collect();
+        let names = bases.iter().map(|model| &model.name);
+        self.rebasing.proxmox_bases = names.filter(in_proxmox).cloned().collect();
+        let named = target.choose(catalog, bases, BaseUse::Adjusted);
         self.rebasing.target = target;
-
-        let named = self.nearest_base(catalog, &bases);
         let base = named.or_else(|| catalog.model(GENERIC_MODEL));
         if let Some(base) = base {
             selection.leave_out_beyond(catalog, base);
@@ -311,14 +303,11 @@ impl Pool {
 
 fn newest_common_machine_type(catalog: &Catalog, hosts: &[&Host]) -> Option<String> {
     let mut common = limits::machine_types(hosts)?;
-    if let Some(qemu) = catalog.stack().release(Component::Qemu) {
-        let lacks = |name| {
-            matches!(
-                Component::Qemu.support(qemu, Name::Machine(name)),
-                Support::Missing(_)
-            )
-        };
-        common.retain(|name| !lacks(name));
-    }
+    let support = |name: &str| {
+        catalog
+            .stack()
+            .support(Component::Qemu, Name::Machine(name))
+    };
+    common.retain(|name| !matches!(support(name), Some(Support::Missing(_))));
     newest_machine_type(&common)
 }

@@ -8,7 +8,7 @@ use crate::cpu::catalog::Catalog;
 use crate::cpu::{Arch, FeatureSet, Vendor};
 use crate::fleet::Fleet;
 use crate::host::Host;
-use crate::text::{count, nearest, some_of};
+use crate::text::{count, did_you_mean, nearest, some_of};
 
 /// Which pools of a fleet are wanted, and what their guests get.
 #[derive(Clone, Debug, Default)]
@@ -77,7 +77,7 @@ pub enum PoolError {
     #[error("no host has a CPU by {}; the known vendors are [{}]", .0, .1.join(", "))]
     NoSuchVendor(Vendor, Vec<String>),
     /// A feature's name is mistyped, and would silently do nothing.
-    #[error("neither the catalog nor any host knows {name:?}{}", nearest.as_ref().map_or(String::new(), |known| format!("; did you mean {known}?")))]
+    #[error("neither the catalog nor any host knows {name:?}{}", did_you_mean(nearest.as_deref()))]
     UnknownFeature {
         /// The name as it was given.
         name: String,
@@ -109,19 +109,16 @@ impl<'a> Fleet<'a> {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn baseline(&self, request: &PoolRequest, floor: &Floor) -> Result<Baseline, PoolError> {
-        let Pools {
-            split,
-            of_unknown_vendor,
-        } = self.pools(request)?;
+        let pools = self.pools(request)?;
         let with_model = |hosts: &Vec<&Host>| {
             let pool = Pool::of(self.catalog(), hosts, &request.options);
             let shortfalls = floor.shortfalls(&pool, hosts);
             BaselinePool { pool, shortfalls }
         };
         Ok(Baseline {
-            pools: split.pools.iter().map(with_model).collect(),
-            skipped: split.skipped,
-            of_unknown_vendor,
+            pools: pools.split.pools.iter().map(with_model).collect(),
+            skipped: pools.split.skipped,
+            of_unknown_vendor: pools.of_unknown_vendor,
         })
     }
 
@@ -139,11 +136,9 @@ impl PoolRequest {
         hosts: impl IntoIterator<Item = &'a Host>,
     ) -> Result<Pools<'a>, PoolError> {
         let mut split = split(hosts);
-        let blank = split
-            .skipped
-            .iter()
-            .filter(|host| host.reason == SkipReason::NoEvidence);
-        let blank: Vec<_> = blank.map(|skipped| skipped.host.clone()).collect();
+        let skipped = split.skipped.iter();
+        let blank = skipped.filter(|it| it.reason == SkipReason::NoEvidence);
+        let blank: Vec<_> = blank.map(|it| it.host.clone()).collect();
         if !blank.is_empty() && !self.skip_invalid {
             return Err(PoolError::NoEvidence(blank));
         }
@@ -178,10 +173,8 @@ fn keep_vendor(pools: &mut Vec<Vec<&Host>>, wanted: &Vendor) -> Result<Vec<Strin
         .collect();
     let Some(arch) = pools.first().map(|hosts| &hosts[0].arch) else {
         let vendors = others.iter().filter_map(|hosts| hosts[0].vendor());
-        return Err(PoolError::NoSuchVendor(
-            wanted.clone(),
-            vendors.map(Vendor::to_string).collect(),
-        ));
+        let vendors = vendors.map(Vendor::to_string).collect();
+        return Err(PoolError::NoSuchVendor(wanted.clone(), vendors));
     };
     let doubtful = others
         .iter()
@@ -217,10 +210,8 @@ pub fn known_features<'a, 'n>(
 ) -> Result<FeatureSet, PoolError> {
     let known = |name: &str| {
         let mut offers = hosts.clone().into_iter().filter_map(Host::offer);
-        match catalog
-            .feature(name)
-            .or_else(|| Catalog::builtin().feature(name))
-        {
+        let builtin = || Catalog::builtin().feature(name);
+        match catalog.feature(name).or_else(builtin) {
             Some(feature) => Ok(feature.name.clone()),
             None if offers.any(|offer| offer.features.contains(name)) => Ok(name.to_owned()),
             None => Err(PoolError::UnknownFeature {

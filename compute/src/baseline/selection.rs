@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use super::evidence::HostKinds;
 use super::stack_limits::StackLimits;
 use crate::cpu::catalog::{Catalog, Gap, Model, Name};
-use crate::cpu::{Arch, Evidence, FeatureSet, Hazard, Vendor, Withheld};
+use crate::cpu::{Arch, Evidence, FeatureSet, Hazard, Offer, Vendor, Withheld};
 use crate::fleet::Group;
 
 /// Which of the features that all hosts have a guest gets.
@@ -134,17 +134,13 @@ impl Selection {
     /// What was left out because an update may remove it. A base model is better without these.
     /// `rdseed` is not among them: only an Opteron lacks it.
     pub(crate) fn avoided(&self) -> FeatureSet {
-        let is_avoided = |left: &&LeftOut| {
-            matches!(
-                left.reason,
-                LeftOutReason::Hazard(_) | LeftOutReason::Withheld(Withheld::XsavesErratum)
-            )
-        };
-        self.left_out
-            .iter()
-            .filter(is_avoided)
-            .map(|left| &left.feature)
-            .collect()
+        let avoided = self.left_out.iter().filter_map(|left| match left.reason {
+            LeftOutReason::Hazard(_) | LeftOutReason::Withheld(Withheld::XsavesErratum) => {
+                Some(&left.feature)
+            }
+            _ => None,
+        });
+        avoided.collect()
     }
 
     /// Leaves out what a kernel withholds, unless it is kept by name.
@@ -156,11 +152,9 @@ impl Selection {
     ) {
         let unkept = withheld
             .into_iter()
-            .filter(|(feature, _)| !options.keep.contains(feature));
-        self.leave_out(
-            catalog,
-            unkept.map(|(feature, why)| (feature, LeftOutReason::Withheld(why))),
-        );
+            .filter(|it| !options.keep.contains(it.0));
+        let reasons = unkept.map(|(feature, why)| (feature, LeftOutReason::Withheld(why)));
+        self.leave_out(catalog, reasons);
     }
 
     /// Leaves out each feature whose foundation is absent, as AVX2 is without AVX. Only complete
@@ -171,11 +165,8 @@ impl Selection {
         }
         let given = self.features.clone();
         let unfounded = given.iter().filter_map(|name| {
-            let missing = catalog
-                .feature(name)?
-                .builds_on
-                .iter()
-                .find(|f| !given.contains(f))?;
+            let foundations = &catalog.feature(name)?.builds_on;
+            let missing = foundations.iter().find(|f| !given.contains(f))?;
             Some((name, LeftOutReason::Needs(missing.clone())))
         });
         self.leave_out(catalog, unfounded);
@@ -184,12 +175,17 @@ impl Selection {
     /// Leaves out what the CPUID of `base` cannot describe.
     pub(super) fn leave_out_beyond(&mut self, catalog: &Catalog, base: &Model) {
         let beyond = catalog.beyond_reach(base, &self.features);
-        self.leave_out(
-            catalog,
-            beyond
-                .iter()
-                .map(|name| (name, LeftOutReason::BeyondBase(base.name.clone()))),
-        );
+        let reason = LeftOutReason::BeyondBase(base.name.clone());
+        self.leave_out_all(catalog, &beyond, &reason);
+    }
+
+    pub(super) fn leave_out_all(
+        &mut self,
+        catalog: &Catalog,
+        all: &FeatureSet,
+        why: &LeftOutReason,
+    ) {
+        self.leave_out(catalog, all.iter().map(|name| (name, why.clone())));
     }
 
     /// Leaves out those of `features` that are still given, and then all that need them.
@@ -213,11 +209,8 @@ impl Selection {
                 let feature = catalog.feature(name)?;
                 // Evidence may be partial, so a mere foundation counts only once we removed it.
                 let foundations = feature.builds_on.iter().filter(|f| before.contains(f));
-                let lost = feature
-                    .needs
-                    .iter()
-                    .chain(foundations)
-                    .find(|f| !given.contains(f))?;
+                let lost =
+                    itertools::chain(&feature.needs, foundations).find(|f| !given.contains(f))?;
                 Some((name, LeftOutReason::Needs(lost.clone())))
             }));
             if self.features == given {
@@ -250,13 +243,13 @@ impl Group<'_> {
             let withheld = HostKinds::of(self.hosts()).withheld(options.profile);
             selection.leave_out_withheld(catalog, withheld, options);
             selection.leave_out_unfounded(catalog);
-            let (limits, given) = (
-                StackLimits::of(catalog, self.hosts()),
-                selection.features.clone(),
-            );
+            let limits = StackLimits::of(catalog, self.hosts());
             // A base model may bring `vmx-*` bits that the stack cannot name.
-            let nameable = given.iter().filter(|name| !name.starts_with("vmx-"));
+            let nameable = selection
+                .features
+                .filtered(|name| !name.starts_with("vmx-"));
             let unnamed = nameable
+                .iter()
                 .filter_map(|name| Some((name, limits.reason_against(Name::Feature(name))?)));
             selection.leave_out(catalog, unnamed);
         }
@@ -264,15 +257,9 @@ impl Group<'_> {
     }
 
     fn selection(&self, catalog: &Catalog, options: &Options) -> Selection {
-        self.offer().map_or_else(Selection::default, |offer| {
-            Selection::of(
-                catalog,
-                offer.features,
-                self.vendor(),
-                offer.evidence,
-                options,
-            )
-        })
+        let of =
+            |it: Offer| Selection::of(catalog, it.features, self.vendor(), it.evidence, options);
+        self.offer().map(of).unwrap_or_default()
     }
 }
 

@@ -60,9 +60,9 @@ pub fn split<'a>(hosts: impl IntoIterator<Item = &'a Host>) -> Split<'a> {
     }
     skipped.sort_unstable();
     let mut pools: Vec<_> = pools.into_values().collect();
-    pools
-        .iter_mut()
-        .for_each(|pool| pool.sort_by(|a, b| a.name.cmp(&b.name)));
+    for pool in &mut pools {
+        pool.sort_by_key(|host| &host.name);
+    }
     Split { pools, skipped }
 }
 

@@ -1,7 +1,8 @@
 //! The names that every host of a pool knows, and the stack that the result is meant for too.
 
-use std::collections::HashSet;
 use std::sync::Arc;
+
+use itertools::Itertools;
 
 use super::LeftOutReason;
 use crate::cpu::catalog::{Catalog, Gap, Lifetime, Name, Support};
@@ -21,21 +22,18 @@ pub(super) struct StackLimits<'a> {
 
 impl<'a> StackLimits<'a> {
     pub(super) fn of(catalog: &'a Catalog, hosts: &[&'a Host]) -> Self {
-        let mut seen = HashSet::new();
-        let mut kinds = Vec::new();
-        for &host in hosts {
+        let kind = |host: &&'a Host| {
             let has_names = [Source::LibvirtDomainCapabilities, Source::NodeLabels]
                 .iter()
                 .any(|source| host.sources.contains(source));
-            let key = (
+            let guest = host.guest.as_ref().filter(|_| has_names).map(Arc::as_ptr);
+            (
                 &host.stack,
-                host.guest.as_ref().filter(|_| has_names).map(Arc::as_ptr),
+                guest,
                 host.machine_types.as_ref().map(Arc::as_ptr),
-            );
-            if seen.insert(key) {
-                kinds.push(host);
-            }
-        }
+            )
+        };
+        let kinds = hosts.iter().copied().unique_by(kind).collect_vec();
         Self {
             catalog,
             oldest: kinds.iter().fold(*catalog.stack(), |oldest, host| {
@@ -69,10 +67,7 @@ impl<'a> StackLimits<'a> {
     /// Why `component` cannot be relied on to know `name` on some host.
     pub(super) fn gap(&self, component: Component, name: Name) -> Option<Gap> {
         let default = Stack::DEFAULT.release(component)?;
-        let oldest = self
-            .oldest
-            .release(component)
-            .map_or(default, |known| known.min(default));
+        let oldest = default.min(self.oldest.release(component).unwrap_or(default));
         let is_everywhere = |life: Lifetime| life.since <= oldest && life.removed.is_none();
         if !component.reads(name)
             || (!self.has_lists && component.lifetime(name).is_some_and(is_everywhere))

@@ -1,13 +1,15 @@
 //! What can still go wrong in a pool, although its model runs everywhere.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{LeftOutReason, MitigationGaps, ModelKind, Options, Pool, limits};
+use super::{LeftOutReason, ModelKind, Options, Pool, limits};
 use crate::cpu::catalog::Catalog;
-use crate::cpu::{Evidence, FeatureSet, Hazard};
+use crate::cpu::{Evidence, Hazard};
 use crate::host::{Fact, Host, Source, kernel_series, leaks_pkru};
 use crate::text::some_of;
 
@@ -82,10 +84,11 @@ pub(super) fn about(
     catalog: &Catalog,
     options: &Options,
 ) -> Vec<Warning> {
+    let warnings = Vec::new();
     let mut review = Review {
         pool,
         hosts,
-        warnings: Vec::new(),
+        warnings,
     };
     review.evidence();
     review.model(catalog);
@@ -141,9 +144,8 @@ impl Review<'_> {
 
     fn stack(&mut self) {
         for (component, release) in self.pool.stack.releases().filter(|_| self.pool.is_x86()) {
-            if let Some((oldest, _)) = component
-                .catalogued_releases()
-                .filter(|(oldest, _)| release < *oldest)
+            if let Some((oldest, _)) = component.catalogued_releases()
+                && release < oldest
             {
                 let title = component.titled(release);
                 self.warn(WarningKind::OldStack, format!("{title} is older than the catalog; the result has the names of {oldest}, so verify it there"));
@@ -226,15 +228,10 @@ impl Review<'_> {
             ),
             ModelKind::Named | ModelKind::Passthrough => {}
         }
-        let features = pool
-            .features
-            .iter()
-            .filter(|f| catalog.feature(f).is_none());
-        let models = pool
-            .usable_models
-            .iter()
-            .filter(|m| catalog.model(m).is_none());
-        let unknown: Vec<_> = features.chain(models.map(String::as_str)).collect();
+        let features = pool.features.filtered(|f| catalog.feature(f).is_none());
+        let models = pool.usable_models.iter().map(String::as_str);
+        let models = models.filter(|name| catalog.model(name).is_none());
+        let unknown: Vec<_> = features.iter().chain(models).collect();
         if pool.is_x86() && !unknown.is_empty() {
             let names = some_of(unknown, 8);
             self.warn(
@@ -258,12 +255,9 @@ impl Review<'_> {
     }
 
     fn mitigations(&mut self) {
-        let MitigationGaps {
-            patchable,
-            on_some_hosts: rest,
-            left_out,
-        } = self.pool.mitigation_gaps(self.hosts);
-        for (gap, hosts) in patchable {
+        let gaps = self.pool.mitigation_gaps(self.hosts);
+        let (rest, left_out) = (gaps.on_some_hosts, gaps.left_out);
+        for (gap, hosts) in gaps.patchable {
             let hosts = some_of(hosts, NAMES_SHOWN);
             self.warn(
                 WarningKind::MitigationMissing,
@@ -309,8 +303,9 @@ impl Review<'_> {
                 format!("cannot keep {feature}: {reason}"),
             );
         }
-        let is_hazard = |feature: &&str| Hazard::of(feature, pool.vendor.as_ref()).is_some();
-        let kept: FeatureSet = pool.features.iter().filter(is_hazard).collect();
+        let kept = pool
+            .features
+            .filtered(|it| Hazard::of(it, pool.vendor.as_ref()).is_some());
         if !kept.is_empty() {
             self.warn(
                 WarningKind::HazardKept,
@@ -336,14 +331,8 @@ impl Review<'_> {
     /// Equal flags are no proof that two hosts save a guest's registers alike.
     fn saved_state(&mut self) {
         let has_pku = |host: &&&Host| host.offer().is_some_and(|o| o.features.contains("pku"));
-        let releases = self
-            .hosts
-            .iter()
-            .filter(has_pku)
-            .filter_map(|h| h.kernel.release.as_ref());
-        let kernels: BTreeSet<_> = releases
-            .filter_map(|release| kernel_series(release))
-            .collect();
+        let series = |host: &&Host| kernel_series(host.kernel.release.as_ref()?);
+        let kernels = BTreeSet::from_iter(self.hosts.iter().filter(has_pku).filter_map(series));
 
         if !self.pool.features.contains("pku")
             && kernels.len() > 1
@@ -362,25 +351,21 @@ impl Review<'_> {
             );
         }
         let mut layouts: BTreeMap<&str, BTreeSet<_>> = BTreeMap::new();
-        let mut seen = BTreeSet::new();
-        let cpus = self.hosts.iter().map(|host| &host.cpu);
-        for cpu in cpus.filter(|cpu| seen.insert(std::sync::Arc::as_ptr(cpu))) {
-            for component in &cpu.xsave_layout {
-                if let Some(feature) = component
-                    .feature()
-                    .filter(|f| self.pool.features.contains(f))
-                {
-                    let place = (component.index, component.offset, component.size);
-                    layouts.entry(feature).or_default().insert(place);
-                }
+        let cpus = self
+            .hosts
+            .iter()
+            .map(|host| &host.cpu)
+            .unique_by(|cpu| Arc::as_ptr(cpu));
+        for component in cpus.flat_map(|cpu| &cpu.xsave_layout) {
+            if let Some(feature) = component.feature()
+                && self.pool.features.contains(feature)
+            {
+                let place = (component.index, component.offset, component.size);
+                layouts.entry(feature).or_default().insert(place);
             }
         }
         for (feature, places) in layouts {
-            if places
-                .iter()
-                .zip(places.iter().skip(1))
-                .any(|(a, b)| a.0 == b.0)
-            {
+            if places.iter().tuple_windows().any(|(a, b)| a.0 == b.0) {
                 self.warn(
                     WarningKind::XsaveLayout,
                     format!("hosts save {feature} state at different offsets; --drop {feature}"),

@@ -12,7 +12,7 @@ use crate::cpu::catalog::{Catalog, is_obsolete};
 use crate::cpu::{FeatureSet, canonical};
 use crate::k8s::node::Node;
 use crate::k8s::{Effect, Toleration, TolerationOperator, check_key, check_value};
-use crate::text::{nearest, some_of};
+use crate::text::{did_you_mean, nearest, some_of};
 
 const MAX_NAME_WARNINGS: usize = 8;
 
@@ -114,7 +114,6 @@ fn check(toleration: &Toleration) -> Result<(), String> {
 
 fn unknown_names(spec: &ClassSpec, nodes: &[&Node], catalog: &Catalog) -> Vec<String> {
     let guests = || nodes.iter().filter_map(|node| node.guest());
-    let hint = |near: Option<&str>| near.map_or(String::new(), |n| format!("; did you mean {n}?"));
     // No label is longer, and comparing a huge name with every known one would be slow.
     let cut = |name: &str| name.chars().take(63).collect::<String>();
     if let Some(model) = &spec.cpu.model.as_deref().map(cut) {
@@ -127,7 +126,7 @@ fn unknown_names(spec: &ClassSpec, nodes: &[&Node], catalog: &Catalog) -> Vec<St
             .or_else(|| nearest(model, known.map(String::as_str)).filter(|near| near != model));
         let hint = match is_obsolete(model) {
             true => "; KubeVirt counts it as obsolete".to_owned(),
-            false => hint(near),
+            false => did_you_mean(near),
         };
         return vec![format!("no node has the model {model:?}{hint}")];
     }
@@ -138,16 +137,11 @@ fn unknown_names(spec: &ClassSpec, nodes: &[&Node], catalog: &Catalog) -> Vec<St
         // A real feature is not a misspelling of another.
         let misspelt = catalog.feature(canonical(feature)).is_none();
         let near = misspelt.then(|| nearest(feature, offered.iter().chain(known())));
-        format!(
-            "no node has the feature {feature:?}{}",
-            hint(near.flatten())
-        )
+        let hint = did_you_mean(near.flatten());
+        format!("no node has the feature {feature:?}{hint}")
     };
-    missing
-        .iter()
-        .take(MAX_NAME_WARNINGS)
-        .map(|name| warn(&cut(name)))
-        .collect()
+    let named = missing.iter().take(MAX_NAME_WARNINGS);
+    named.map(|name| warn(&cut(name))).collect()
 }
 
 #[cfg(test)]

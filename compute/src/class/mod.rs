@@ -8,11 +8,11 @@ mod spec;
 pub mod status;
 mod status_fields;
 
+use std::borrow::Cow;
+
 pub use admission::Admission;
 pub use convert::convert;
 pub use fraction::{CoreFraction, InvalidFraction, Percent};
-use std::borrow::Cow;
-
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize, Serializer};
@@ -176,15 +176,10 @@ impl From<WireClass> for VirtualMachineClass {
         drop_nulls(&mut wire.spec);
         let spec = from_value(&wire.spec).map_err(|fault| {
             let fault = fault.in_field("spec");
-            let is_missing = wire.spec.is_null();
-            InvalidClass::new(
-                fault.path(),
-                if is_missing {
-                    "it is missing"
-                } else {
-                    fault.cause()
-                },
-            )
+            match wire.spec {
+                Value::Null => InvalidClass::new(fault.path(), "it is missing"),
+                _ => InvalidClass::new(fault.path(), fault.cause()),
+            }
         });
         let mut unknown_fields = Vec::new();
         if let Ok(Ok(understood)) = spec.as_ref().map(serde_json::to_value::<&ClassSpec>) {
@@ -217,12 +212,8 @@ fn drop_nulls(value: &mut Value) {
 fn find_skipped(place: &str, written: &Value, understood: &Value, skipped: &mut Vec<String>) {
     match written {
         Value::Object(fields) => fields.iter().for_each(|(name, field)| {
-            find_skipped(
-                &format!("{place}.{name}"),
-                field,
-                &understood[name],
-                skipped,
-            );
+            let place = format!("{place}.{name}");
+            find_skipped(&place, field, &understood[name], skipped);
         }),
         Value::Array(items) => items.iter().enumerate().for_each(|(at, item)| {
             find_skipped(&format!("{place}[{at}]"), item, &understood[at], skipped);

@@ -9,8 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::cpu::FeatureSet;
-use crate::k8s::Quantity;
-use crate::k8s::null_as_empty;
+use crate::k8s::{Quantity, null_as_empty};
 
 /// What the cluster's nodes make of the class.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -125,7 +124,9 @@ pub enum ConditionType {
     Drifted,
     /// VMs keep the class from being deleted.
     InUse,
-    /// Another controller's, or one that a constructor names.
+    /// Several classes are the default. Each of them has this condition until only one is.
+    DefaultConflict,
+    /// Another controller's.
     #[serde(untagged)]
     Other(String),
 }
@@ -198,7 +199,13 @@ pub enum ConditionReason {
     ProfileChanged,
     /// The pool now shares more features.
     FeaturesGained,
-    /// Another controller's, or one that a constructor names.
+    /// A new choice of model would give a better-formed CPU.
+    IllFormedCpu,
+    /// The API server does not keep the frozen annotation.
+    FrozenRecordRefused,
+    /// Another class is the default too.
+    SeveralDefaultClasses,
+    /// Another controller's.
     #[serde(untagged)]
     Other(String),
 }
@@ -210,29 +217,9 @@ impl ClassStatus {
     }
 }
 
-// The two enums are released and cannot grow, so later values are spelled out here.
-impl ConditionType {
-    /// True on each default class while there are several; absent otherwise.
-    pub fn default_conflict() -> Self {
-        Self::Other("DefaultConflict".to_owned())
-    }
-
-    /// Whether another controller writes the condition.
-    pub(crate) fn is_foreign(&self) -> bool {
-        matches!(self, Self::Other(_)) && *self != Self::default_conflict()
-    }
-}
-
-impl ConditionReason {
-    /// The API server does not keep the frozen annotation.
-    pub fn frozen_record_refused() -> Self {
-        Self::Other("FrozenRecordRefused".to_owned())
-    }
-}
-
 impl Condition {
     /// `false` for what is in order, and for what only follows from another condition.
-    pub fn is_news(&self) -> bool {
+    pub fn is_problem(&self) -> bool {
         match self.reason {
             ConditionReason::DiscoverySkip
             | ConditionReason::NotFrozen
@@ -247,12 +234,6 @@ impl CpuFeatures {
     /// Whether both lists are empty.
     pub fn is_empty(&self) -> bool {
         self.enabled.is_empty() && self.not_enabled_common.is_empty()
-    }
-}
-
-impl From<bool> for ConditionStatus {
-    fn from(holds: bool) -> Self {
-        if holds { Self::True } else { Self::False }
     }
 }
 

@@ -3,10 +3,12 @@ use std::ops::{BitAnd, BitAndAssign, BitOr, BitOrAssign, Sub, SubAssign};
 use std::sync::Arc;
 use std::{fmt, iter};
 
+use itertools::Itertools;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::feature_names::{bit_of, name_of};
+use crate::text::document::Text;
 
 pub(super) const WORDS: usize = 8;
 
@@ -80,28 +82,25 @@ impl FeatureSet {
 
     /// The names, sorted bytewise.
     pub fn iter(&self) -> impl Iterator<Item = &str> {
-        let mut known = set_bits(self.bits).map(name_of).peekable();
-        let mut others = self.others.iter().map(|name| &**name).peekable();
-        iter::from_fn(move || match (known.peek(), others.peek()) {
-            (Some(a), Some(b)) if b < a => others.next(),
-            (Some(_), _) => known.next(),
-            (None, _) => others.next(),
-        })
+        let known = set_bits(self.bits).map(|bit| -> &str { name_of(bit) });
+        known.merge(self.others.iter().map(|name| &**name))
+    }
+
+    /// The features whose names pass `test`.
+    pub(crate) fn filtered(&self, mut test: impl FnMut(&str) -> bool) -> Self {
+        self.iter().filter(|name| test(name)).collect()
     }
 
     /// What all of the sets have; `None` when there is no set.
     pub fn intersection<'a>(sets: impl IntoIterator<Item = &'a Self>) -> Option<Self> {
         let mut sets = sets.into_iter();
-        let mut common = sets.next()?.clone();
-        sets.for_each(|set| common &= set);
-        Some(common)
+        let first = sets.next()?.clone();
+        Some(sets.fold(first, |common, set| common & set))
     }
 
     /// What any of the sets has.
     pub fn union<'a>(sets: impl IntoIterator<Item = &'a Self>) -> Self {
-        let mut all = Self::new();
-        sets.into_iter().for_each(|set| all |= set);
-        all
+        sets.into_iter().fold(Self::new(), |all, set| all | set)
     }
 
     fn find_other(&self, name: &str) -> Result<usize, usize> {
@@ -199,7 +198,7 @@ impl fmt::Debug for FeatureSet {
 /// The names, separated by commas.
 impl fmt::Display for FeatureSet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.iter().collect::<Vec<_>>().join(", "))
+        f.pad(&self.iter().join(", "))
     }
 }
 
@@ -211,10 +210,7 @@ impl Serialize for FeatureSet {
 
 impl<'de> Deserialize<'de> for FeatureSet {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        #[derive(Deserialize)]
-        #[serde(transparent)]
-        struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
-        let names = Vec::<Name>::deserialize(deserializer)?;
+        let names = Vec::<Text>::deserialize(deserializer)?;
         Ok(names.iter().map(|name| &name.0).collect())
     }
 }

@@ -13,8 +13,7 @@ pub(crate) fn defences(features: &FeatureSet) -> FeatureSet {
     let is_hint = |flag: &str| {
         flag.ends_with("-no") || matches!(flag, "skip-l1dfl-vmentry" | "stibp-always-on")
     };
-    let flags = features.iter();
-    flags.filter(|f| is_mitigation(f) && !is_hint(f)).collect()
+    features.filtered(|flag| is_mitigation(flag) && !is_hint(flag))
 }
 
 /// Whether a guest with `features` has the barrier against Spectre v2, in either vendor's spelling.

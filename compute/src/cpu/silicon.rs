@@ -3,8 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Vendor;
-use super::{Evidence, Offer};
+use super::{Evidence, Offer, Vendor};
 use crate::cpu::FeatureSet;
 
 /// What a host's CPU says about itself, which may differ from what a guest can get.

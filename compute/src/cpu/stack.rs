@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -91,32 +92,12 @@ pub struct HostStack {
 pub struct InvalidStack(String);
 
 /// A distribution's names, and the QEMU and libvirt of its main archive.
-const DISTRIBUTIONS: [([&str; 2], Release, Release); 5] = [
-    (
-        ["debian-12", "bookworm"],
-        Release::new(7, 2),
-        Release::new(9, 0),
-    ),
-    (
-        ["debian-13", "trixie"],
-        Release::new(10, 0),
-        Release::new(11, 3),
-    ),
-    (
-        ["debian-sid", "sid"],
-        Release::new(11, 1),
-        Release::new(12, 8),
-    ),
-    (
-        ["ubuntu-22.04", "jammy"],
-        Release::new(6, 2),
-        Release::new(8, 0),
-    ),
-    (
-        ["ubuntu-24.04", "noble"],
-        Release::new(8, 2),
-        Release::new(10, 0),
-    ),
+const DISTRIBUTIONS: [([&str; 2], &str); 5] = [
+    (["debian-12", "bookworm"], "qemu-7.2,libvirt-9.0"),
+    (["debian-13", "trixie"], "qemu-10.0,libvirt-11.3"),
+    (["debian-sid", "sid"], "qemu-11.1,libvirt-12.8"),
+    (["ubuntu-22.04", "jammy"], "qemu-6.2,libvirt-8.0"),
+    (["ubuntu-24.04", "noble"], "qemu-8.2,libvirt-10.0"),
 ];
 
 /// Each Proxmox VE release that came with a newer QEMU, and that QEMU.
@@ -206,6 +187,12 @@ impl Stack {
         self
     }
 
+    /// This stack with each release that `other` has of its own.
+    pub(crate) fn with_all(self, other: &Self) -> Self {
+        let releases = other.releases();
+        releases.fold(self, |all, (component, it)| all.with(component, it))
+    }
+
     /// The older release of each component that either stack has.
     #[must_use]
     pub fn oldest(&self, other: &Self) -> Self {
@@ -232,12 +219,8 @@ impl Stack {
 
     /// One component with its release, or a distribution.
     fn named(name: &str) -> Option<Self> {
-        let distribution = DISTRIBUTIONS
-            .iter()
-            .find(|(names, ..)| names.contains(&name));
-        if let Some(&(_, qemu, libvirt)) = distribution {
-            let stack = Self::default().with(Component::Qemu, qemu);
-            return Some(stack.with(Component::Libvirt, libvirt));
+        if let Some((_, stack)) = DISTRIBUTIONS.iter().find(|it| it.0.contains(&name)) {
+            return stack.parse().ok();
         }
         let (program, version) = name.split_once('-')?;
         let mut release: Release = version.parse().ok()?;
@@ -262,10 +245,7 @@ impl Stack {
 impl HostStack {
     /// Takes from another account of the same host each release and list that this one lacks.
     pub fn fill_from(&mut self, other: Self) {
-        let own = self.releases.releases();
-        self.releases = own.fold(other.releases, |stack, (component, release)| {
-            stack.with(component, release)
-        });
+        self.releases = other.releases.with_all(&self.releases);
         let machine_type = self.known_machine_type.take().or(other.known_machine_type);
         self.known_machine_type = machine_type.filter(|_| self.releases.qemu.is_none());
         self.qemu_flags = self.qemu_flags.take().or(other.qemu_flags);
@@ -348,10 +328,8 @@ impl fmt::Display for Component {
 /// The releases, separated by commas: `QEMU 7.2, libvirt 9.0`.
 impl fmt::Display for Stack {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let titles = self
-            .releases()
-            .map(|(component, release)| component.titled(release));
-        f.pad(&titles.collect::<Vec<_>>().join(", "))
+        let mut titles = self.releases().map(|(it, release)| it.titled(release));
+        f.pad(&titles.join(", "))
     }
 }
 

@@ -131,12 +131,11 @@ impl Cpu {
 
     /// Whether this CPU's microcode is known to mend the erratum.
     pub(crate) fn has_fix_for(&self, erratum: Withheld) -> bool {
-        let is_fixed = |own: u64| {
-            RDSEED_FIXES
-                .iter()
-                .any(|&fix| fix >> 8 == own >> 8 && fix <= own)
+        let is_mended_by = |&fix: &u64| {
+            self.microcode
+                .is_some_and(|own| fix >> 8 == own >> 8 && fix <= own)
         };
-        erratum == Withheld::RdseedErratum && self.microcode.is_some_and(is_fixed)
+        erratum == Withheld::RdseedErratum && RDSEED_FIXES.iter().any(is_mended_by)
     }
 }
 

@@ -59,6 +59,7 @@ pub struct ProxmoxCeph {
 /// A name under which VMs ask for a device or a directory on whichever node they run.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct ResourceMapping {
     /// What is mapped.
     pub kind: MappingKind,
@@ -101,6 +102,7 @@ pub enum MappingKind {
 /// A storage of `storage.cfg`, without its addresses and credentials.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct ProxmoxStorage {
     /// As in a VM's `scsi0: NAME:vm-100-disk-0`.
     pub name: String,

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use itertools::Itertools;
 use serde::Deserialize;
 
 use super::{Labels, Requirement, null_as_empty};
@@ -31,7 +32,7 @@ impl NodeSelectorTerm {
 
 impl fmt::Display for NodeSelectorTerm {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let all = self.match_expressions.iter().chain(&self.match_fields);
-        f.write_str(&all.map(ToString::to_string).collect::<Vec<_>>().join(","))
+        let mut all = self.match_expressions.iter().chain(&self.match_fields);
+        f.write_str(&all.join(","))
     }
 }

@@ -4,14 +4,14 @@ use std::fmt;
 
 use serde::Deserialize;
 
-use super::{ObjectKey, Pod, Selector, null_as_empty};
+use super::{ObjectName, Pod, Selector, null_as_empty};
 
 /// Deserializes from a whole PodDisruptionBudget. Two are equal unless something changed that
 /// decides an eviction.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(from = "WireBudget")]
 pub struct DisruptionBudget {
-    pub(super) key: ObjectKey,
+    pub(super) key: ObjectName,
     /// `None` selects no pod, and an empty one all of the namespace's.
     selector: Option<Selector>,
     /// `None` until the budget's controller has written its status.
@@ -42,7 +42,7 @@ struct WireBudget {
 #[serde(rename_all = "camelCase")]
 struct BudgetMetadata {
     #[serde(flatten)]
-    key: ObjectKey,
+    key: ObjectName,
     generation: Option<i64>,
     #[serde(default, deserialize_with = "null_as_empty")]
     owner_references: Vec<Owner>,

@@ -5,10 +5,11 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, OnceLock};
 
-use serde::de::{self, DeserializeSeed, MapAccess};
+use serde::de::{self, MapAccess};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::cpu::{HypervisorCaps, MachineType};
+use crate::text::document::Text;
 
 /// An object's labels, packed by key prefix. Like nodes have the same hundreds of labels under a
 /// few prefixes, so an [`Interner`](super::Interner) can store each family once.
@@ -106,8 +107,8 @@ impl Family {
         Arc::new(self)
     }
 
-    /// Completes the label whose name ends `text`.
-    fn push_value(&mut self, value: &str) {
+    fn push(&mut self, name: &str, value: &str) {
+        self.text.push_str(name);
         let name_end = u32::try_from(self.text.len());
         self.text.push_str(value);
         // The input limits keep every object far below 4 GiB.
@@ -193,7 +194,7 @@ struct Packer {
 }
 
 impl Packer {
-    fn push_key(&mut self, key: &str) {
+    fn push(&mut self, key: &str, value: &str) {
         let last = self.runs.last().map(|(family, _)| family.prefix());
         let (prefix, name) = match last {
             Some(prefix) if !prefix.is_empty() && key.starts_with(prefix) => {
@@ -205,19 +206,13 @@ impl Packer {
             Some((family, in_order)) if family.prefix() == prefix => {
                 let before = family.ends.len().checked_sub(1);
                 *in_order = *in_order && before.is_some_and(|at| family.entry(at).0 < name);
-                family.text.push_str(name);
+                family.push(name, value);
             }
             _ => {
                 let mut family = Family::new(prefix);
-                family.text.push_str(name);
+                family.push(name, value);
                 self.runs.push((family, true));
             }
-        }
-    }
-
-    fn push_value(&mut self, value: &str) {
-        if let Some((family, _)) = self.runs.last_mut() {
-            family.push_value(value);
         }
     }
 
@@ -242,8 +237,7 @@ fn sorted(runs: &[(Family, bool)]) -> Family {
     let mut family = Family::new(runs.first().map_or("", |(run, _)| run.prefix()));
     for repeats in labels.chunk_by(|a, b| a.0 == b.0) {
         if let Some((name, value)) = repeats.last() {
-            family.text.push_str(name);
-            family.push_value(value);
+            family.push(name, value);
         }
     }
     family
@@ -254,8 +248,7 @@ impl<K: AsRef<str>, V: AsRef<str>> FromIterator<(K, V)> for Labels {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(labels: I) -> Self {
         let mut packer = Packer::default();
         for (key, value) in labels {
-            packer.push_key(key.as_ref());
-            packer.push_value(value.as_ref());
+            packer.push(key.as_ref(), value.as_ref());
         }
         packer.finish()
     }
@@ -287,65 +280,11 @@ impl<'de> de::Visitor<'de> for Packer {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Labels, A::Error> {
-        while let Some(()) = map.next_key_seed(Text(|key: &str| self.push_key(key)))? {
-            map.next_value_seed(OrEmpty(Text(|value: &str| self.push_value(value))))?;
+        while let Some((key, value)) = map.next_entry::<Text, Option<Text>>()? {
+            // The API server reads null as an empty string.
+            self.push(&key.0, value.as_ref().map_or("", |value| &value.0));
         }
         Ok(self.finish())
-    }
-}
-
-/// Hands a string to a function without copying it.
-struct Text<F>(F);
-
-impl<'de, F: FnOnce(&str)> DeserializeSeed<'de> for Text<F> {
-    type Value = ();
-
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
-        deserializer.deserialize_str(self)
-    }
-}
-
-impl<F: FnOnce(&str)> de::Visitor<'_> for Text<F> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a string")
-    }
-
-    fn visit_str<E>(self, text: &str) -> Result<(), E> {
-        self.0(text);
-        Ok(())
-    }
-}
-
-/// Reads null as an empty string, as the API server does.
-struct OrEmpty<F>(Text<F>);
-
-impl<'de, F: FnOnce(&str)> DeserializeSeed<'de> for OrEmpty<F> {
-    type Value = ();
-
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
-        deserializer.deserialize_option(self)
-    }
-}
-
-impl<'de, F: FnOnce(&str)> de::Visitor<'de> for OrEmpty<F> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a string")
-    }
-
-    fn visit_none<E: de::Error>(self) -> Result<(), E> {
-        self.0.visit_str("")
-    }
-
-    fn visit_unit<E: de::Error>(self) -> Result<(), E> {
-        self.visit_none()
-    }
-
-    fn visit_some<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
-        self.0.deserialize(deserializer)
     }
 }
 

@@ -63,14 +63,9 @@ fn kinds<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<String
 impl Metadata {
     /// As in `namespace/name`.
     pub(crate) fn qualified_name(&self) -> String {
-        self.qualify(&self.name)
-    }
-
-    /// The name of another object in this object's namespace, as in `namespace/name`.
-    pub(crate) fn qualify(&self, name: &str) -> String {
         match &self.namespace {
-            Some(namespace) => format!("{namespace}/{name}"),
-            None => name.to_owned(),
+            Some(namespace) => format!("{namespace}/{}", self.name),
+            None => self.name.clone(),
         }
     }
 

@@ -34,7 +34,7 @@ pub use metadata::Metadata;
 pub(crate) use metadata::null_as_empty;
 pub(crate) use pod::CephRole;
 pub use pod::{Namespace, Pod};
-use policies::ObjectKey;
+pub(crate) use policies::ObjectName;
 pub use policies::Policies;
 pub use quantity::{InvalidQuantity, Quantity};
 pub(crate) use quota::QuotaDoubt;

@@ -285,21 +285,14 @@ impl PodSpec {
                 || containers().all(|it| it.resources.limits.contains_key(name))
         };
         let limits = containers().flat_map(|container| &container.resources.limits);
-        resources_of(
-            limits
-                .chain(&self.overhead)
-                .filter(|(name, _)| is_bounded(name)),
-        )
+        let all = limits.chain(&self.overhead);
+        resources_of(all.filter(|(name, _)| is_bounded(name)))
     }
 }
 
 impl From<WirePod> for Pod {
     fn from(wire: WirePod) -> Self {
-        let WirePod {
-            metadata,
-            spec,
-            status,
-        } = wire;
+        let (metadata, spec, status) = (wire.metadata, wire.spec, wire.status);
         let has_ended = matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"));
         let namespace = metadata.namespace.as_deref();
         let annotations = metadata.annotations;

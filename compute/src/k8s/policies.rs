@@ -25,15 +25,15 @@ pub struct Policies {
 /// Objects by their namespace, and then by their name.
 type ByNamespace<T> = BTreeMap<String, BTreeMap<String, T>>;
 
-/// The name of an object that has a namespace.
+/// The metadata of an object of which only the name matters.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
-pub(super) struct ObjectKey {
-    name: String,
-    namespace: Option<String>,
+pub(crate) struct ObjectName {
+    pub(crate) name: String,
+    pub(crate) namespace: Option<String>,
 }
 
-impl ObjectKey {
+impl ObjectName {
     fn namespace(&self) -> &str {
         self.namespace.as_deref().unwrap_or("default")
     }
@@ -44,7 +44,7 @@ impl ObjectKey {
     }
 }
 
-impl fmt::Display for ObjectKey {
+impl fmt::Display for ObjectName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.namespace(), self.name)
     }

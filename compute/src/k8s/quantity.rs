@@ -62,8 +62,8 @@ impl Quantity {
     }
 
     /// Thousandths, as of a CPU.
-    pub fn from_millis(millis: i64) -> Self {
-        Self::default().with_nanos(i128::from(millis) * 1_000_000)
+    pub fn from_millis(millis: impl Into<i128>) -> Self {
+        Self::default().with_nanos(millis.into().saturating_mul(1_000_000))
     }
 
     /// Another amount in the same notation.
@@ -87,6 +87,17 @@ impl Quantity {
         } else {
             magnitude
         }
+    }
+
+    /// Whole units, rounded up. A negative amount counts as none.
+    pub(crate) fn bytes(self) -> u64 {
+        self.units().max(0).unsigned_abs()
+    }
+
+    /// Thousandths, rounded up. A negative amount counts as none.
+    pub(crate) fn millis(self) -> u64 {
+        let millis = self.nanos.max(0).unsigned_abs().div_ceil(1_000_000);
+        u64::try_from(millis).unwrap_or(u64::MAX)
     }
 
     /// Whether the amount is exactly zero, with no rounding to whole units.

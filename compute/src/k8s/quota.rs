@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::pod::Launcher;
-use super::{ObjectKey, Quantity, Resource, Resources, null_as_empty};
+use super::{ObjectName, Quantity, Resource, Resources, null_as_empty};
 
 /// Deserializes from a whole ResourceQuota.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct ResourceQuota {
-    pub(super) metadata: ObjectKey,
+    pub(super) metadata: ObjectName,
     #[serde(default, deserialize_with = "null_as_empty")]
     spec: QuotaSpec,
     #[serde(default, deserialize_with = "null_as_empty")]

@@ -1,5 +1,7 @@
 //! What a VM or a pod takes of its host for as long as it runs there.
 
+use itertools::Itertools;
+
 use super::Quantity;
 
 /// Something of which a host has a limited amount.
@@ -90,25 +92,17 @@ impl Resource {
 
     /// A quantity in this resource's own units. The scheduler rounds fractions up.
     pub(super) fn units_in(&self, amount: Quantity) -> u64 {
-        let nanos_per_unit = if *self == Self::Cpu {
-            1_000_000
-        } else {
-            1_000_000_000
-        };
-        let units = u128::try_from(amount.nanos())
-            .unwrap_or(0)
-            .div_ceil(nanos_per_unit);
-        u64::try_from(units).unwrap_or(u64::MAX)
+        match self {
+            Self::Cpu => amount.millis(),
+            _ => amount.bytes(),
+        }
     }
 
     /// As in `16Gi of 1Gi hugepages`.
     pub(crate) fn describe(&self, amount: u64) -> String {
         let bytes = Quantity::from_bytes(amount);
         match self {
-            Self::Cpu => {
-                let millis = i64::try_from(amount).unwrap_or(i64::MAX);
-                format!("{} of CPU", Quantity::from_millis(millis))
-            }
+            Self::Cpu => format!("{} of CPU", Quantity::from_millis(amount)),
             // A launcher's request is exact to the byte, which nobody can read.
             Self::Memory => format!(
                 "{} of memory",
@@ -119,9 +113,8 @@ impl Resource {
                 format!("{bytes} of {} hugepages", Quantity::from_bytes(*size))
             }
             Self::NumaHugepages { nodes, page_bytes } => {
-                let nodes: Vec<_> = nodes.iter().map(u32::to_string).collect();
                 let pages = Self::Hugepages(Some(*page_bytes)).describe(amount);
-                format!("{pages} on NUMA node {}", nodes.join(" or "))
+                format!("{pages} on NUMA node {}", nodes.iter().join(" or "))
             }
             Self::Pods => "a pod slot".to_owned(),
             Self::EphemeralStorage => format!("{bytes} of ephemeral storage"),

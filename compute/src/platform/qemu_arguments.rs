@@ -1,5 +1,7 @@
 //! QEMU's own arguments, as Proxmox's `args:` and libvirt's `<qemu:commandline>` pass them on.
 
+use itertools::Itertools;
+
 use crate::cpu::catalog::Catalog;
 use crate::cpu::{Arch, FeatureSet, INVTSC};
 use crate::text::shortened;
@@ -146,16 +148,16 @@ impl QemuArguments<'_> {
 
     /// Gives the guest the CPU of a `-cpu` value. QEMU reads only the last one that it is given.
     pub(crate) fn replace_cpu(&mut self, value: &str) {
-        let demands = &mut *self.demands;
-        demands.guest.cpu = GuestCpu {
-            arch: demands.guest.cpu.arch.clone(),
-            machine_type: demands.guest.cpu.machine_type.take(),
+        let guest = &mut self.demands.guest;
+        guest.cpu = GuestCpu {
+            arch: guest.cpu.arch.clone(),
+            machine_type: guest.cpu.machine_type.take(),
             ..GuestCpu::default()
         };
-        (demands.guest.host_cpu, demands.guest.host_width_limit) = (None, None);
-        (demands.guest.optional, demands.guest.nesting) = (FeatureSet::new(), false);
-        demands.guest.stack.paravirtual.clear();
-        demands.guest.stack.comparison = CpuComparison {
+        (guest.host_cpu, guest.host_width_limit) = (None, None);
+        (guest.optional, guest.nesting) = (FeatureSet::new(), false);
+        guest.stack.paravirtual.clear();
+        guest.stack.comparison = CpuComparison {
             enforced: Some(FeatureSet::new()),
             is_given_to_qemu: true,
             ..CpuComparison::default()
@@ -165,17 +167,14 @@ impl QemuArguments<'_> {
             .map(str::trim)
             .filter(|part| !part.is_empty());
         match parts.next().unwrap_or_default() {
-            "host" | "max" => demands.guest.pass_host_through(),
-            model => demands.guest.cpu.model = Some(model.to_owned()),
+            "host" | "max" => guest.pass_host_through(),
+            model => guest.cpu.model = Some(model.to_owned()),
         }
         // QEMU applies `+flag` after every `flag=…`, and `-flag` last.
-        let mut parts: Vec<_> = parts.collect();
-        parts.sort_by_key(|part| (part.starts_with('-'), part.starts_with('+')));
-        for part in parts {
+        for part in parts.sorted_by_key(|part| (part.starts_with('-'), part.starts_with('+'))) {
             match (part.split_at_checked(1), part.split_once('=')) {
-                (Some((sign @ ("+" | "-"), name)), _) => {
-                    self.set_cpu_property(name, if sign == "+" { "on" } else { "off" })
-                }
+                (Some(("+", name)), _) => self.set_cpu_property(name, "on"),
+                (Some(("-", name)), _) => self.set_cpu_property(name, "off"),
                 (_, Some((name, value))) => self.set_cpu_property(name, value),
                 _ => self.set_cpu_property(part, "on"),
             }
@@ -200,18 +199,13 @@ impl QemuArguments<'_> {
             ("migratable", Some(true), _) => {}
             ("migratable", Some(false), _) => demands.guest.optional.insert(INVTSC),
             ("host-phys-bits", Some(on), _) => {
-                demands.guest.host_width_limit = demands
-                    .guest
-                    .host_width_limit
-                    .or(Some(u8::MAX))
-                    .filter(|_| on);
+                let limit = &mut demands.guest.host_width_limit;
+                *limit = on.then(|| limit.unwrap_or(u8::MAX));
             }
             ("host-phys-bits-limit", _, Ok(bits)) => demands.guest.host_width_limit = Some(bits),
             ("phys-bits", _, Ok(bits)) => {
-                (
-                    demands.guest.cpu.physical_address_bits,
-                    demands.guest.host_width_limit,
-                ) = (Some(bits), None)
+                demands.guest.cpu.physical_address_bits = Some(bits);
+                demands.guest.host_width_limit = None;
             }
             ("tsc-frequency" | "tsc-freq", ..) => match value.parse() {
                 Ok(hz) => demands.guest.cpu.clock = Clock::FixedHz(hz),
@@ -250,11 +244,7 @@ impl QemuArguments<'_> {
     }
 
     fn read_device(&mut self, value: &str) {
-        let property = |key| {
-            properties(value)
-                .find(|(name, _)| *name == key)
-                .map(|(_, value)| value)
-        };
+        let property = |key| Some(properties(value).find(|(name, _)| *name == key)?.1);
         let driver = property("").or(property("driver")).unwrap_or_default();
         let device = match driver {
             "vfio-pci" | "vfio-pci-nohotplug" => Some(match property("host") {
@@ -270,12 +260,7 @@ impl QemuArguments<'_> {
             }
             "ivshmem-plain" | "ivshmem-doorbell" if property("master") != Some("on") => None,
             "nvme" => None,
-            _ if EMULATED_DEVICES
-                .iter()
-                .any(|start| driver.starts_with(start)) =>
-            {
-                return;
-            }
+            _ if EMULATED_DEVICES.iter().any(|it| driver.starts_with(it)) => return,
             _ => return self.add_unknown(&format!("-device {driver}")),
         };
         device
@@ -351,12 +336,10 @@ fn properties(text: &str) -> impl Iterator<Item = (&str, &str)> {
 
 /// A PCI address with its domain, as sysfs writes it.
 pub(crate) fn pci_address(text: &str) -> String {
-    let domain = if text.matches(':').count() == 1 {
-        "0000:"
-    } else {
-        ""
-    };
-    format!("{domain}{}", text.to_ascii_lowercase())
+    match text.matches(':').count() {
+        1 => format!("0000:{}", text.to_ascii_lowercase()),
+        _ => text.to_ascii_lowercase(),
+    }
 }
 
 /// QEMU's name for a machine type, without the `+pve1` and `.pxe` that Proxmox adds.
@@ -381,9 +364,6 @@ pub(crate) fn number_ranges(text: &str) -> Option<Vec<[u32; 2]>> {
 
 /// The lowest and the highest number of such a list.
 pub(crate) fn number_span(text: &str) -> Option<[u32; 2]> {
-    let ranges = number_ranges(text)?;
-    Some([
-        *ranges.iter().flatten().min()?,
-        *ranges.iter().flatten().max()?,
-    ])
+    let numbers = number_ranges(text)?.into_iter().flatten();
+    numbers.minmax().into_option().map(<[u32; 2]>::from)
 }

@@ -45,15 +45,11 @@ impl<'a> Writer<'a> {
     /// Names come from users' files, and most targets have no way to quote one.
     pub(crate) fn check_names(&self) -> Result<(), String> {
         let pool = self.pool();
-        let names = pool.features.iter().chain(pool.disable.iter());
-        let mut names = names
-            .chain(pool.model.as_deref())
-            .chain([pool.arch.as_str()]);
+        let features = pool.features.iter().chain(pool.disable.iter());
+        let mut names = itertools::chain!(features, pool.model.as_deref(), [pool.arch.as_str()]);
+        let is_inner = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
         let is_plain = |name: &str| {
-            name.starts_with(|c: char| c.is_ascii_alphanumeric())
-                && name
-                    .chars()
-                    .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+            name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(is_inner)
         };
         if let Some(odd) = names.find(|name| !is_plain(name)) {
             return Err(format!(
@@ -74,12 +70,9 @@ impl<'a> Writer<'a> {
     /// The pool's own model.
     pub(crate) fn definition(&mut self) -> Result<Definition, String> {
         let pool = self.pool();
-        let model = pool
-            .model
-            .clone()
-            .ok_or("no model is known to run on every host")?;
+        let model = pool.model.clone();
         Ok(Definition {
-            model,
+            model: model.ok_or("no model is known to run on every host")?,
             require: pool.require.clone(),
             disable: pool.disable.clone(),
             features: pool.features.clone(),
@@ -104,10 +97,7 @@ impl<'a> Writer<'a> {
     /// A node loses a model's label with any of the model's features, even one that VMs turn off.
     pub(crate) fn warn_of_errata_in_label(&mut self, base: &Model) {
         let demands = self.catalog.demands(base);
-        for LeftOut {
-            feature, reason, ..
-        } in &self.pool().left_out
-        {
+        for LeftOut { feature, reason } in &self.pool().left_out {
             if demands.contains(feature)
                 && matches!(reason, LeftOutReason::Withheld(why) if why.is_erratum())
             {

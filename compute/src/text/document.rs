@@ -30,6 +30,11 @@ enum Token<'t> {
     Object(usize),
 }
 
+/// A string that borrows from the input wherever the format allows it.
+#[derive(Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Text<'t>(#[serde(borrow)] pub(crate) Cow<'t, str>);
+
 /// One value of a document.
 #[derive(Clone, Copy, Debug)]
 pub struct Part<'d> {
@@ -87,6 +92,11 @@ impl<'d> Part<'d> {
             Token::Text(text) => Some(text),
             _ => None,
         }
+    }
+
+    /// Gives the value a type.
+    pub(crate) fn decode<T: Deserialize<'d>>(self) -> Result<T, Fault> {
+        T::deserialize(self)
     }
 
     fn items(self) -> Result<Children<'d>, Fault> {

@@ -47,11 +47,13 @@ pub(crate) fn first_of<S: AsRef<str>>(first: impl IntoIterator<Item = S>, total:
 pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let name = name.to_lowercase();
     let distance = |known: &str| strsim::damerau_levenshtein(&name, &known.to_lowercase());
-    let (distance, nearest) = known
-        .into_iter()
-        .map(|known| (distance(known), known))
-        .min()?;
+    let (distance, nearest) = known.into_iter().map(|it| (distance(it), it)).min()?;
     (distance <= (name.len() / 3).max(1)).then_some(nearest)
+}
+
+/// The end of a message that suggests the [`nearest`] name; empty if there is none.
+pub(crate) fn did_you_mean(nearest: Option<&str>) -> String {
+    nearest.map_or(String::new(), |known| format!("; did you mean {known}?"))
 }
 
 /// At most `limit` bytes.

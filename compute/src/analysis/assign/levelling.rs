@@ -2,7 +2,9 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
+use itertools::Itertools;
 use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -16,10 +18,8 @@ use crate::cpu::{Arch, Evidence, FeatureSet, Level, Vendor, defences, has_spectr
 use crate::fleet::{Fleet, Group};
 use crate::judge::Judge;
 use crate::k8s::node::Node;
-use crate::platform::kubevirt::ClusterContext;
-use crate::platform::kubevirt::CpuChange;
-use crate::platform::kubevirt::HOST_MODEL;
 use crate::platform::kubevirt::config_export::best_default;
+use crate::platform::kubevirt::{ClusterContext, HOST_MODEL};
 use crate::platform::{Progress, Rollout};
 use crate::vm::Answer;
 
@@ -94,12 +94,9 @@ struct Followers<'v> {
 
 /// The places of the groups whose nodes carry the model's label.
 fn groups_with(groups: &[Group], model: &str) -> Vec<usize> {
-    let has = |at: &usize| {
-        let node = Node::of_host(groups[*at].first());
-        node.guest()
-            .is_some_and(|guest| guest.models.contains(model))
-    };
-    (0..groups.len()).filter(has).collect()
+    let has = |node: Arc<Node>| node.guest().is_some_and(|it| it.models.contains(model));
+    let nodes = groups.iter().map(|group| Node::of_host(group.first()));
+    nodes.positions(has).collect()
 }
 
 /// Divides VMs of one definition by how they run.
@@ -221,10 +218,8 @@ impl Fleet<'_> {
 
     fn candidate_models(&self, groups: &[Group], options: &Options) -> BTreeSet<&str> {
         let catalog = self.catalog();
-        let covers = catalog
-            .every_model()
-            .iter()
-            .map(|model| (model, groups_with(groups, &model.name)));
+        let models = catalog.every_model().iter();
+        let covers = models.map(|model| (model, groups_with(groups, &model.name)));
         let covers: Vec<_> = covers.filter(|(_, groups)| !groups.is_empty()).collect();
         let sets: BTreeSet<_> = covers.iter().map(|(_, groups)| groups).collect();
         let best_for = |set: &Vec<usize>| {
@@ -234,10 +229,8 @@ impl Fleet<'_> {
             let models = covering.map(|(model, _)| *model);
             best_default(catalog, models, |model| self.hazards_of(model, options))
         };
-        sets.into_iter()
-            .filter_map(best_for)
-            .map(|model| model.name.as_str())
-            .collect()
+        let best = sets.into_iter().filter_map(best_for);
+        best.map(|model| model.name.as_str()).collect()
     }
 
     fn hazards_of(&self, model: &Model, options: &Options) -> FeatureSet {
@@ -289,13 +282,12 @@ impl ModelCandidate {
 
 /// Where a VM stands in the rollout of a default model.
 fn progress<'v>(member: Member<'v>, model: &'v str) -> Progress<'v> {
-    match member
-        .running
-        .map(|it| it.instance.spec.model_change(model))
-    {
-        None => Progress::Stopped,
-        Some(Some(CpuChange::Model { from, .. })) => Progress::Pending { runs_with: from },
-        Some(_) => Progress::Done,
+    let Some(running) = member.running else {
+        return Progress::Stopped;
+    };
+    match running.instance.spec.effective_model() {
+        runs_with if runs_with != model => Progress::Pending { runs_with },
+        _ => Progress::Done,
     }
 }
 

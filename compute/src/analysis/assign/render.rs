@@ -6,8 +6,7 @@ use super::VmSet;
 use crate::class::VirtualMachineClass;
 use crate::fleet::Fleet;
 use crate::judge::VmId;
-use crate::platform::kubevirt::VirtualMachine;
-use crate::platform::kubevirt::{Assignment, Edit, Refusal};
+use crate::platform::kubevirt::{Assignment, Edit, Refusal, VirtualMachine};
 use crate::vm::Finding;
 
 /// What the webhook would make of VMs that are alike in all that a class and the judge read.

@@ -7,8 +7,7 @@ use crate::class::status::Membership;
 use crate::fleet::Fleet;
 use crate::judge::{Cache, HostId, HostSet, Judge, Outlook, VmId};
 use crate::k8s::Pod;
-use crate::platform::kubevirt::Refusal;
-use crate::platform::kubevirt::{ClusterContext, InstanceSpec, Running, VirtualMachine};
+use crate::platform::kubevirt::{ClusterContext, InstanceSpec, Refusal, Running, VirtualMachine};
 use crate::text::count;
 use crate::vm::{Answer, Demands, Finding, NodeRule, Topic, Vm};
 
@@ -41,16 +40,9 @@ impl Fleet<'_> {
     ) -> Vec<Finding> {
         let mut defined = context.vm(vm);
         // Its own pod is gone by its next start.
-        let is_own = |pod: &&&Pod| {
-            pod.launcher
-                .as_ref()
-                .is_some_and(|it| it.instance == defined.name)
-        };
-        defined.host = self
-            .pods()
-            .iter()
-            .find(is_own)
-            .and_then(|pod| pod.node.clone());
+        let is_own = |pod: &&&Pod| pod.launcher.iter().any(|it| it.instance == defined.name);
+        let own = self.pods().iter().find(is_own);
+        defined.host = own.and_then(|pod| pod.node.clone());
         ClassJudge::ask(self, context, &[defined], |judge| {
             judge.review_start(VmId::FIRST, vm, class)
         })
@@ -156,22 +148,16 @@ impl ClassJudge<'_> {
     /// Why none of some hosts is known to take a VM, told of the one that comes nearest.
     fn nearest_refusal(&self, outlook: &Outlook, hosts: &HostSet, lead: &str) -> Finding {
         let Some((host, cause)) = outlook.nearest_refusal(hosts) else {
-            return Finding::new(
-                Topic::Placement,
-                format!("{lead}, there is none"),
-                "add a node",
-            );
+            let message = format!("{lead}, there is none");
+            return Finding::new(Topic::Placement, message, "add a node");
         };
         let answer = match outlook.best_of(hosts) {
             Some(Answer::No) => "none takes it",
             _ => "none is known to take it",
         };
         let (host, why) = (&self.judge.hosts.host(host).name, cause.naming_up_to(3));
-        Finding::new(
-            cause.topic,
-            format!("{lead}, {answer}: on {host}, {why}"),
-            cause.remedy,
-        )
+        let message = format!("{lead}, {answer}: on {host}, {why}");
+        Finding::new(cause.topic, message, cause.remedy)
     }
 
     /// The warning for a VM that would start on more nodes without its preference.
@@ -183,10 +169,8 @@ impl ClassJudge<'_> {
     ) -> Option<Finding> {
         let preference = vm.preference_name()?;
         let without = self.context.vm(&vm.without_preference());
-        let (wider, left) = (
-            self.judge.starts_as(id, &without.demands).possible(),
-            starts.possible(),
-        );
+        let wider = self.judge.starts_as(id, &without.demands).possible();
+        let left = starts.possible();
         let (_, cause) = starts
             .nearest_refusal(&(&wider - &left))
             .filter(|_| left.len() < wider.len())?;
@@ -213,19 +197,13 @@ impl ClassJudge<'_> {
             let node = self.judge.vm(id).host.as_deref().unwrap_or_default();
             let message =
                 format!("{unknown}: its node {node} is not among the virtualization hosts");
-            return PlacementEffect::Unknown(Finding::new(
-                Topic::Evidence,
-                message,
-                "give that node too",
-            ));
+            let finding = Finding::new(Topic::Evidence, message, "give that node too");
+            return PlacementEffect::Unknown(finding);
         };
         let after = self.judge.moves_as(id, placed, source);
         let told = |lead| {
-            self.nearest_refusal(
-                &after,
-                &after.others(),
-                &format!("{lead}: of the other nodes"),
-            )
+            let lead = format!("{lead}: of the other nodes");
+            self.nearest_refusal(&after, &after.others(), &lead)
         };
         match after.answer() {
             Answer::Yes => PlacementEffect::KeepsTarget,
@@ -272,22 +250,10 @@ pub(super) fn new_placement(
             let mut template = vm.template().clone();
             // The instance shows the selector of an instancetype that is not at hand.
             if vm.has_instancetype() && template.node_selector.is_empty() {
-                template
-                    .node_selector
-                    .clone_from(&running.instance.spec.node_selector);
+                template.node_selector = running.instance.spec.node_selector.clone();
             }
             template
         })
     });
     (!new.is_placed_like(&old)).then_some(new)
-}
-
-/// The demands of a running instance that gets another placement.
-pub(super) fn placed_like(
-    context: &ClusterContext,
-    running: Running,
-    placement: &InstanceSpec,
-) -> Arc<Demands> {
-    let placed = context.running_vm(&running.instance.placed_like(placement), None, running.pod);
-    placed.live.unwrap_or(placed.demands)
 }

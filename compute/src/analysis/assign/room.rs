@@ -1,5 +1,6 @@
 //! Whether the nodes of a class have room for a VM of some size, beside their pods.
 
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::json;
@@ -12,10 +13,7 @@ use crate::host::Host;
 use crate::judge::{Judge, VmId};
 use crate::k8s::node::Node;
 use crate::k8s::{Quantity, Resource};
-use crate::platform::kubevirt::ClusterContext;
-use crate::platform::kubevirt::Refusal;
-use crate::platform::kubevirt::read_vm;
-use crate::platform::kubevirt::{Additions, ClassCpu};
+use crate::platform::kubevirt::{Additions, ClassCpu, ClusterContext, Refusal, read_vm};
 use crate::vm::{Answer, Finding, Topic, Verdict, Vm};
 
 /// One node's answer to a size.
@@ -44,12 +42,9 @@ impl Fleet<'_> {
     /// The size with the fraction that a VM gets on these nodes. Where neither states one,
     /// Deckhouse requests whole cores, unlike our webhook.
     pub fn defaulted_size(&self, size: Size, policies: &[SizingPolicy]) -> Size {
-        let is_whole = state_no_fraction(policies, size.cores)
-            && self.hosts().any(|host| {
-                host.node
-                    .as_ref()
-                    .is_some_and(|it| it.has_deckhouse_labels())
-            });
+        let mut nodes = self.hosts().filter_map(|host| host.node.as_ref());
+        let is_whole =
+            state_no_fraction(policies, size.cores) && nodes.any(|it| it.has_deckhouse_labels());
         let whole = is_whole.then_some(CoreFraction::Fixed(Percent::FULL));
         let size = Size {
             core_fraction: size.core_fraction.or(whole),
@@ -70,19 +65,15 @@ impl Fleet<'_> {
         let spec = class.spec().map_err(|cause| Refusal(cause.to_string()))?;
         let membership = Membership::of(class);
         let is_member = |host: &Host| membership.admits(&Node::of_host(host));
-        let mut arches: Vec<_> = self
-            .hosts()
-            .filter(|h| is_member(h))
-            .map(|h| &h.arch)
-            .collect();
-        arches.dedup();
+        let mut arches = self.hosts().filter(|it| is_member(it)).map(|it| &it.arch);
+        let arch = arches.all_equal_value().ok();
         let cpu = json!({"sockets": size.cores, "dedicatedCpuPlacement": size.dedicated_cores});
         let request = size
             .cpu_request()
             .filter(|_| size.dedicated_cores != Some(true));
         let own = read_vm(&json!({"metadata": {}, "spec": {"template": {"spec": {
             // A class of several architectures is tried with the cluster's default.
-            "architecture": arches.first().filter(|_| arches.len() == 1).map(|a| a.kubernetes_name()),
+            "architecture": arch.map(|a| a.kubernetes_name()),
             "domain": {
                 "cpu": cpu,
                 "memory": {"guest": size.memory},
@@ -95,10 +86,7 @@ impl Fleet<'_> {
             Ok(cpu) => additions.add_cpu(cpu),
             Err(problem) => additions.conflicts.push(problem),
         }
-        let phase = class
-            .status
-            .as_ref()
-            .map_or(Phase::Pending, |status| status.phase);
+        let phase = class.status.as_ref().map_or(Phase::Pending, |it| it.phase);
         let unready = (phase != Phase::Ready).then(|| {
             let remedy = "see its conditions with `hostcap class`";
             Finding::new(Topic::Definition, format!("the class is {phase}"), remedy)
@@ -109,16 +97,14 @@ impl Fleet<'_> {
         }
         let judge = Judge::new(self, [&vm]);
         let (outlook, ledger) = judge.starts_now(VmId::FIRST);
-        let members = judge
-            .hosts
-            .targets
-            .filter(|id| is_member(judge.hosts.host(id)));
+        let index = &judge.hosts;
+        let members = index.targets.filter(|id| is_member(index.host(id)));
         let mut rooms = Vec::new();
         for (hosts, verdict) in outlook.verdicts(&members) {
             rooms.extend(hosts.iter().map(|id| {
                 let free = [Resource::Cpu, Resource::Memory]
                     .map(|it| Some(ledger.room.amounts(id, it)?.1));
-                NodeRoom::of(judge.hosts.host(id), &vm, verdict.clone(), free)
+                NodeRoom::of(index.host(id), &vm, verdict.clone(), free)
             }));
         }
         rooms.sort_by(|a, b| a.name.cmp(&b.name));
@@ -130,21 +116,18 @@ impl NodeRoom {
     fn of(host: &Host, vm: &Vm, mut verdict: Verdict, [cpu, memory]: [Option<u64>; 2]) -> Self {
         if cpu.is_none() || memory.is_none() {
             let remedy = vm.demands.guest.platform.gather_evidence;
-            verdict
-                .undecided
-                .insert(0, Finding::new(Topic::Capacity, "size unknown", remedy));
+            let finding = Finding::new(Topic::Capacity, "size unknown", remedy);
+            verdict.undecided.insert(0, finding);
             verdict.answer = verdict.answer.max(Answer::Unknown);
         }
-        let blocker = verdict
-            .blockers
-            .iter()
-            .min_by_key(|it| it.topic == Topic::Capacity);
+        let blockers = verdict.blockers.iter();
+        let blocker = blockers.min_by_key(|it| it.topic == Topic::Capacity);
         let obstacle = blocker.or(verdict.undecided.first());
         Self {
             name: host.name.clone(),
             fits: verdict.is_yes(),
             answer: verdict.answer,
-            free_cpu: Quantity::from_millis(i64::try_from(cpu.unwrap_or(0)).unwrap_or(i64::MAX)),
+            free_cpu: Quantity::from_millis(cpu.unwrap_or(0)),
             free_memory: Quantity::from_bytes(memory.unwrap_or(0)),
             obstacle: obstacle.map(|finding| finding.naming_up_to(3)),
             remedy: obstacle.map(|finding| finding.remedy.to_string()),

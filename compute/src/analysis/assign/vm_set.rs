@@ -1,9 +1,9 @@
 //! A cluster's VirtualMachines with their instances, for questions that change their definitions.
 
-use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use rayon::prelude::*;
 
 use super::review::ClassJudge;
@@ -12,11 +12,10 @@ use crate::fleet::Fleet;
 use crate::judge::{Judge, Outlook, VmId};
 use crate::k8s::{Namespace, Pod, Quantity};
 use crate::platform::Definitions;
-use crate::platform::kubevirt::CpuFeature;
 use crate::platform::kubevirt::{
-    ClusterContext, InstanceSpec, VirtualMachine, VirtualMachineInstance,
+    ClusterContext, CpuFeature, InstanceSpec, Pairing, Running, VirtualMachine,
+    VirtualMachineInstance,
 };
-use crate::platform::kubevirt::{Pairing, Running};
 use crate::vm::{Demands, Vm};
 
 /// Models do not list these, and guests get them all the same. The accelerator's other features,
@@ -128,19 +127,14 @@ impl<'v> VmSet<'v> {
     pub(super) fn alike(&self) -> Vec<Vec<usize>> {
         // The keys are large, so only a batch of them exists at a time.
         const BATCH: usize = 1024;
-        let (mut known, mut alike) = (HashMap::new(), Vec::<Vec<usize>>::new());
-        let mut places = 0..;
+        let mut alike = IndexMap::<_, Vec<usize>>::new();
         for batch in self.members.chunks(BATCH) {
             let keys: Vec<_> = batch.par_iter().map(|member| self.key(member.vm)).collect();
-            for (key, place) in keys.into_iter().zip(&mut places) {
-                let at = *known.entry(key).or_insert_with(|| {
-                    alike.push(Vec::new());
-                    alike.len() - 1
-                });
-                alike[at].push(place);
+            for (key, member) in keys.into_iter().zip(batch) {
+                alike.entry(key).or_default().push(member.id.0);
             }
         }
-        alike
+        alike.into_values().collect()
     }
 
     fn key(&self, vm: &'v VirtualMachine) -> DefinitionKey<'v> {
@@ -179,11 +173,8 @@ impl<'v> Member<'v> {
             let kind = judge
                 .host_of(self.id)
                 .map(|it| judge.like_sources(demands).class_of(it));
-            (
-                Arc::as_ptr(demands).addr(),
-                CpuAndSize::of(&running.instance.spec),
-                kind,
-            )
+            let cpu = CpuAndSize::of(&running.instance.spec);
+            (Arc::as_ptr(demands).addr(), cpu, kind)
         };
         self.running
             .map(how)
@@ -213,9 +204,7 @@ impl<'v> Member<'v> {
         let like_own = judge
             .host_of(self.id)
             .map(|own| judge.like_cpu(own) & &possible);
-        judge.guest_features(
-            demands,
-            &like_own.filter(|it| !it.is_empty()).unwrap_or(possible),
-        )
+        let hosts = like_own.filter(|it| !it.is_empty()).unwrap_or(possible);
+        judge.guest_features(demands, &hosts)
     }
 }

@@ -72,14 +72,11 @@ impl<'a> Diff<'a> {
     /// Pairs hosts by name.
     pub fn of(old: &[&'a Host], new: &[&'a Host]) -> Self {
         let by_name = |hosts: &[&'a Host]| -> BTreeMap<&'a str, (usize, &'a Host)> {
-            let groups = groups(hosts.iter().copied());
-            let numbered = groups
-                .iter()
-                .zip(0..)
-                .flat_map(|(group, at)| group.hosts().iter().map(move |host| (at, *host)));
-            numbered
-                .map(|(at, host)| (host.name.as_str(), (at, host)))
-                .collect()
+            let mut named = BTreeMap::new();
+            for (at, group) in groups(hosts.iter().copied()).iter().enumerate() {
+                named.extend(group.hosts().iter().map(|it| (it.name.as_str(), (at, *it))));
+            }
+            named
         };
         let (old, new) = rayon::join(|| by_name(old), || by_name(new));
         let mut of_cpus = HashMap::new();
@@ -93,36 +90,26 @@ impl<'a> Diff<'a> {
                 let (id, _) = of_cpus
                     .entry((was, is, silicon))
                     .or_insert_with(|| (next, Delta::of_cpu(before, after)));
-                alike
-                    .entry((*id, Delta::of_platform(before, after)))
-                    .or_default()
-                    .push(*name);
+                let platform = Delta::of_platform(before, after);
+                alike.entry((*id, platform)).or_default().push(*name);
             }
         }
         let of_cpus: HashMap<_, _> = of_cpus.into_values().collect();
         let mut merged = BTreeMap::<_, Vec<_>>::new();
         for ((id, platform), hosts) in alike {
-            merged
-                .entry(of_cpus[&id].clone().with(platform))
-                .or_default()
-                .extend(hosts);
+            let delta = of_cpus[&id].clone().with(platform);
+            merged.entry(delta).or_default().extend(hosts);
         }
-        let unchanged = merged
-            .remove(&Delta::default())
-            .map_or(0, |hosts| hosts.len());
-        let mut changes: Vec<_> = merged
-            .into_iter()
-            .map(|(delta, hosts)| HostChange { hosts, delta })
-            .collect();
-        changes
-            .iter_mut()
-            .for_each(|change| change.hosts.sort_unstable());
+        let unchanged = merged.remove(&Delta::default()).map_or(0, |it| it.len());
+        let mut changes = Vec::new();
+        for (delta, mut hosts) in merged {
+            hosts.sort_unstable();
+            changes.push(HostChange { hosts, delta });
+        }
         changes.sort_by_key(|change| (!change.delta.is_loss(), change.hosts[0]));
         let only_in = |ours: &BTreeMap<&'a str, _>, theirs: &BTreeMap<&'a str, _>| {
-            ours.keys()
-                .copied()
-                .filter(|name| !theirs.contains_key(name))
-                .collect()
+            let names = ours.keys().copied();
+            names.filter(|name| !theirs.contains_key(name)).collect()
         };
         Self {
             changes,
@@ -180,12 +167,10 @@ impl Delta {
                 let dropped = before.unusable_models.keys().filter(|name| {
                     !after.unusable_models.contains_key(*name) && !after.models.contains(*name)
                 });
-                let is_listed = !after.unusable_models.is_empty() && new.node.is_some();
-                delta.lost.others.extend(
-                    dropped
-                        .filter(|_| is_listed)
-                        .map(|name| format!("the cpu-model-migration label of {name}")),
-                );
+                if !after.unusable_models.is_empty() && new.node.is_some() {
+                    let label = |name| format!("the cpu-model-migration label of {name}");
+                    delta.lost.others.extend(dropped.map(label));
+                }
             }
             (Some(_), None) => {
                 delta.compare(|| "what the hypervisor offers".to_owned(), Some(true), None)
@@ -193,13 +178,8 @@ impl Delta {
             (None, _) => {}
         }
         let types = |host: &Host| {
-            Some(
-                host.machine_types
-                    .as_ref()?
-                    .iter()
-                    .map(|t| t.name.clone())
-                    .collect::<BTreeSet<_>>(),
-            )
+            let types = host.machine_types.as_ref()?.iter();
+            Some(BTreeSet::from_iter(types.map(|it| it.name.clone())))
         };
         match (types(old), types(new)) {
             (Some(before), Some(after)) => {
@@ -215,11 +195,8 @@ impl Delta {
             delta.compare(|| format!("{widest} physical address bits"), was, is);
         }
         if let Some(vendor) = old.vendor() {
-            delta.compare(
-                || format!("a CPU by {vendor}"),
-                Some(true),
-                new.vendor().map(|now| now == vendor),
-            );
+            let keeps = new.vendor().map(|now| now == vendor);
+            delta.compare(|| format!("a CPU by {vendor}"), Some(true), keeps);
         }
         delta
     }
@@ -234,18 +211,11 @@ impl Delta {
         for ((name, was), (_, is)) in facts(old).into_iter().zip(facts(new)) {
             delta.compare(|| name.to_owned(), was.known(), is.known());
         }
-        for size in old
-            .hugepages
-            .iter()
-            .chain(&new.hugepages)
-            .map(|pool| pool.size_bytes)
-        {
+        for size in itertools::chain(&old.hugepages, &new.hugepages).map(|it| it.size_bytes) {
             let pages = [old, new].map(|host| {
                 let pool = host.hugepages.iter().find(|pool| pool.size_bytes == size);
-                pool.map_or(
-                    (!host.hugepages.is_empty() || host.node.is_some()).then_some(0),
-                    |pool| pool.total,
-                )
+                let lists_pools = !host.hugepages.is_empty() || host.node.is_some();
+                pool.map_or(lists_pools.then_some(0), |pool| pool.total)
             });
             let name = || {
                 let [was, is] =
@@ -258,21 +228,10 @@ impl Delta {
         }
         if let Some(before) = old.tsc {
             let keeps = new.tsc.map(|after| after.can_run(before.frequency_hz));
-            delta.compare(
-                || {
-                    format!(
-                        "a TSC of {} MHz",
-                        before.frequency_hz.saturating_add(500_000) / 1_000_000
-                    )
-                },
-                Some(true),
-                keeps,
-            );
-            delta.compare(
-                || "TSC scaling".to_owned(),
-                Some(before.scalable),
-                new.tsc.map(|after| after.scalable),
-            );
+            let megahertz = before.frequency_hz.saturating_add(500_000) / 1_000_000;
+            delta.compare(|| format!("a TSC of {megahertz} MHz"), Some(true), keeps);
+            let scales = new.tsc.map(|after| after.scalable);
+            delta.compare(|| "TSC scaling".to_owned(), Some(before.scalable), scales);
         }
         if let (Some(was), Some(is)) = (&old.kernel.release, &new.kernel.release)
             && was != is
@@ -316,6 +275,7 @@ fn comparable_offers<'a>(old: &'a Host, new: &'a Host) -> [Option<Offer<'a>>; 2]
 }
 
 fn facts(host: &Host) -> [(&'static str, Fact); 8] {
+    let iommu = host.devices.as_ref().map_or(Fact::Unknown, |it| it.iommu);
     [
         ("KVM", host.kvm.device),
         ("nested virtualization", host.kvm.nested),
@@ -324,11 +284,6 @@ fn facts(host: &Host) -> [(&'static str, Fact); 8] {
         ("SEV-SNP", host.sev.snp),
         ("TDX", host.tdx),
         ("secure execution", host.secure_execution),
-        (
-            "the IOMMU",
-            host.devices
-                .as_ref()
-                .map_or(Fact::Unknown, |devices| devices.iommu),
-        ),
+        ("the IOMMU", iommu),
     ]
 }

@@ -68,27 +68,17 @@ impl<'a> Fleet<'a> {
             .iter()
             .filter(|host| self.find(&host.name).is_some());
         let new: Vec<_> = after.hosts().chain(unlabelled.copied()).collect();
+        let catalogs = [catalog, after.catalog()];
         let (hosts, pools) = rayon::join(
             || Diff::of(&old, &new),
-            || {
-                pool_changes(
-                    [self.catalog(), after.catalog()],
-                    &old,
-                    &new,
-                    &options.baseline,
-                )
-            },
+            || pool_changes(catalogs, &old, &new, &options.baseline),
         );
         let mut classes = Vec::new();
         if !options.classes.is_empty() {
             let (old, new) = rayon::join(|| self.node_index(), || after.node_index());
             let context = EvalContext::new(catalog, "");
-            classes.extend(
-                options
-                    .classes
-                    .iter()
-                    .map(|class| ClassChange::of(class, &old, &new, &context)),
-            );
+            let change = |class| ClassChange::of(class, &old, &new, &context);
+            classes.extend(options.classes.iter().map(change));
         }
         let vms = if options.vms.is_empty() {
             Vec::new()

@@ -87,20 +87,17 @@ pub(crate) fn pool_changes(
     after: &[&Host],
     options: &Options,
 ) -> Vec<PoolChange> {
-    let mut sides = BTreeMap::<_, [Option<Vec<&Host>>; 2]>::new();
+    // A side on which the pool does not exist has no hosts.
+    let mut sides = BTreeMap::<_, [Vec<&Host>; 2]>::new();
     for (side, hosts) in [before, after].into_iter().enumerate() {
         for members in split(hosts.iter().copied()).pools {
-            let Some(&host) = members.first() else {
-                continue;
-            };
-            sides.entry(pool_key(host)).or_default()[side] = Some(members);
+            let key = pool_key(members[0]);
+            sides.entry(key).or_default()[side] = members;
         }
     }
-    let change = |[old_hosts, new_hosts]: [Option<Vec<&Host>>; 2]| {
-        let pool = |catalog, hosts: &Option<Vec<&Host>>| {
-            hosts
-                .as_ref()
-                .map(|hosts| Pool::of(catalog, hosts, options))
+    let change = |[old_hosts, new_hosts]: [Vec<&Host>; 2]| {
+        let pool = |catalog, hosts: &[&Host]| {
+            (!hosts.is_empty()).then(|| Pool::of(catalog, hosts, options))
         };
         let (old, new) = rayon::join(
             || pool(old_catalog, &old_hosts),
@@ -116,7 +113,7 @@ pub(crate) fn pool_changes(
         };
         let missing = beyond(&old, &new).unwrap_or_default();
         let unconfirmed = new.as_ref().map_or_else(FeatureSet::new, |new| {
-            let offers = groups(new_hosts.iter().flatten().copied());
+            let offers = groups(new_hosts.iter().copied());
             let offers = offers.iter().filter_map(Group::offer);
             let possible: Vec<_> = offers
                 .map(|offer| offer.possible(catalog) | offer.features)
@@ -141,12 +138,12 @@ pub(crate) fn pool_changes(
 
 /// Whether a guest with the CPU of the `old` pool runs on every host after the change. What was in
 /// doubt before is no effect of the change, and is left out.
-fn earlier_cpu_verdict(catalog: &Catalog, old: &Pool, sides: [&Option<Vec<&Host>>; 2]) -> Verdict {
+fn earlier_cpu_verdict(catalog: &Catalog, old: &Pool, sides: [&[&Host]; 2]) -> Verdict {
     let mut demands = Demands::default();
     demands.guest.cpu = GuestCpu::of_pool(old);
     let vm = Vm::new("", Kind::Described, demands);
     let [before, after] = sides.map(|hosts| {
-        let fleet = Fleet::of_chosen(catalog, hosts.iter().flatten().copied());
+        let fleet = Fleet::of_chosen(catalog, hosts.iter().copied());
         let (judge, mut all) = (Judge::new(&fleet, [&vm]), Verdict::default());
         for (_, verdict) in judge.starts(VmId::FIRST).refusals(&judge.hosts.targets) {
             all.merge(&verdict);
@@ -155,26 +152,19 @@ fn earlier_cpu_verdict(catalog: &Catalog, old: &Pool, sides: [&Option<Vec<&Host>
     });
     let known: HashSet<_> = before.obstacles().collect();
     let mut verdict = Verdict::default();
-    if sides[1].is_none() {
+    if sides[1].is_empty() {
         verdict.block(Finding::new(
             Topic::Vendor,
             "the pool has no host left",
             "keep a host of this vendor",
         ));
     }
-    for finding in after
-        .blockers
-        .iter()
-        .filter(|finding| !known.contains(finding))
-    {
-        verdict.block(finding.clone());
+    let is_new = |finding: &Finding| !known.contains(finding);
+    for finding in after.blockers.into_iter().filter(is_new) {
+        verdict.block(finding);
     }
-    for finding in after
-        .undecided
-        .iter()
-        .filter(|finding| !known.contains(finding))
-    {
-        verdict.add_unknown(finding.clone());
+    for finding in after.undecided.into_iter().filter(is_new) {
+        verdict.add_unknown(finding);
     }
     verdict
 }

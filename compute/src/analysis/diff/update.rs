@@ -1,9 +1,8 @@
 //! Hosts as they would be after an update or a purchase.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::Diff;
+use super::{Capabilities, Diff};
 use crate::cpu::catalog::{Catalog, Name, Support};
 use crate::cpu::{Component, FeatureSet, Hazard, HostStack, Stack};
 use crate::fleet::{Fleet, Group, UnknownHost};
@@ -35,14 +34,6 @@ pub enum UpdateError {
     Unconfirmed(String),
 }
 
-/// What a host goes without.
-#[derive(Clone, Default)]
-struct Losses {
-    features: FeatureSet,
-    models: BTreeSet<String>,
-    machine_types: BTreeSet<String>,
-}
-
 impl Fleet<'_> {
     /// The virtualization hosts as they would be after an update. Only losses are applied, since
     /// nothing shows what another host would gain.
@@ -57,59 +48,51 @@ impl Fleet<'_> {
                 sampled.push((before, change.delta.lost));
             }
         }
-        let mut records = Vec::new();
+        let mut hosts = Vec::new();
         for group in &self.groups() {
             let mut losses = removed_by(&update.stack, group);
             losses.features |= &update.lose;
-            for (_, lost) in sampled
-                .iter()
-                .filter(|(before, _)| is_like(before, group.first()))
-            {
+            for (_, lost) in sampled.iter().filter(|it| is_like(it.0, group.first())) {
                 losses.features |= &lost.features;
-                losses.models.extend(lost.models.iter().cloned());
-                losses
-                    .machine_types
-                    .extend(lost.machine_types.iter().cloned());
+                losses.models.extend(lost.models.clone());
+                losses.machine_types.extend(lost.machine_types.clone());
             }
             // Like hosts go on sharing their evidence.
             let poorer = losses.taken_from(group.first(), self.catalog());
             for host in group.hosts() {
-                let mut record = (*host).clone();
-                record.take_cpu_of(&poorer, &losses);
+                let mut host = (*host).clone();
+                host.take_cpu_of(&poorer, &losses);
                 if !update.stack.is_empty() {
-                    let releases = update
-                        .stack
-                        .releases()
-                        .fold(record.stack.releases, |all, (part, release)| {
-                            all.with(part, release)
-                        });
-                    record.stack = Arc::new(HostStack {
+                    let releases = host.stack.releases.with_all(&update.stack);
+                    host.stack = Arc::new(HostStack {
                         releases,
                         ..HostStack::default()
                     });
                 }
-                records.push(record);
+                hosts.push(host);
             }
         }
-        Ok(records)
+        Ok(hosts)
     }
 
     /// A new host as it would join the fleet, under a name that is free. `taken` says which other
     /// names are not.
-    pub fn newcomer(&self, mut record: Host, taken: impl Fn(&str) -> bool) -> Host {
+    pub fn newcomer(&self, mut host: Host, taken: impl Fn(&str) -> bool) -> Host {
         // Adding the capture of a host that stays means buying another like it.
-        while taken(&record.name) {
-            record.name += "-new";
+        while taken(&host.name) {
+            host.name += "-new";
         }
         // It would be installed like the others, and so have the longest list of machine types.
-        if record.hypothetical {
-            let known = self.hosts().filter_map(|host| host.machine_types.as_ref());
-            record.machine_types = known.max_by_key(|types| types.len()).cloned();
+        if host.hypothetical {
+            let known = self
+                .hosts()
+                .filter_map(|other| other.machine_types.as_ref());
+            host.machine_types = known.max_by_key(|types| types.len()).cloned();
         }
-        if record.node.is_some() {
-            record.node = Some(Arc::new(Node::joining(&record, self.has_virt_handler())));
+        if host.node.is_some() {
+            host.node = Some(Arc::new(Node::joining(&host, self.has_virt_handler())));
         }
-        record
+        host
     }
 }
 
@@ -117,25 +100,24 @@ impl Host {
     /// This host after it has lost some CPU features, as with a microcode update.
     #[must_use]
     pub fn without(&self, features: &FeatureSet, catalog: &Catalog) -> Self {
-        let losses = Losses {
+        let losses = Capabilities {
             features: features.clone(),
-            ..Losses::default()
+            ..Capabilities::default()
         };
-        let mut record = self.clone();
-        record.take_cpu_of(&losses.taken_from(self, catalog), &losses);
-        record
+        let mut host = self.clone();
+        host.take_cpu_of(&losses.taken_from(self, catalog), &losses);
+        host
     }
 
     /// Gives the host the CPU of a like one that has had its `losses` taken.
-    fn take_cpu_of(&mut self, poorer: &Host, losses: &Losses) {
-        let host = self;
-        if !(&host.cpu.features & &losses.features).is_empty() {
-            let cpu = Arc::make_mut(&mut host.cpu);
+    fn take_cpu_of(&mut self, poorer: &Host, losses: &Capabilities) {
+        if !(&self.cpu.features & &losses.features).is_empty() {
+            let cpu = Arc::make_mut(&mut self.cpu);
             cpu.features = remaining(&cpu.features, &losses.features, Catalog::builtin());
         }
-        host.guest.clone_from(&poorer.guest);
-        host.machine_types.clone_from(&poorer.machine_types);
-        let (Some(node), Some(guest)) = (&mut host.node, &poorer.guest) else {
+        self.guest.clone_from(&poorer.guest);
+        self.machine_types.clone_from(&poorer.machine_types);
+        let (Some(node), Some(guest)) = (&mut self.node, &poorer.guest) else {
             return;
         };
         let mut labels = node.labels.to_map();
@@ -161,18 +143,16 @@ impl Host {
     }
 }
 
-impl Losses {
-    /// A host with only what remains of its hypervisor's offer and its machine types.
+impl Capabilities {
+    /// A host with only what remains of its hypervisor's offer and its machine types without these.
     fn taken_from(&self, host: &Host, catalog: &Catalog) -> Host {
         let guest = host.guest.as_deref().map(|had| {
             let mut guest = had.clone();
             guest.features = remaining(&had.features, &self.features, catalog);
             let lost = &had.features - &guest.features;
             for name in &had.models {
-                let blockers = catalog
-                    .model(name)
-                    .map(|model| catalog.demands(model) & &lost)
-                    .unwrap_or_default();
+                let demands = catalog.model(name).map(|model| catalog.demands(model));
+                let blockers = demands.unwrap_or_default() & &lost;
                 if !blockers.is_empty() || self.models.contains(name) {
                     guest.models.remove(name);
                 }
@@ -180,18 +160,16 @@ impl Losses {
                     guest.unusable_models.insert(name.clone(), blockers);
                 }
             }
-            guest
-                .host_model
-                .iter_mut()
-                .for_each(|model| model.require -= &lost);
+            if let Some(model) = &mut guest.host_model {
+                model.require -= &lost;
+            }
             Arc::new(guest)
         });
         let machine_types = host.machine_types.as_ref().map(|types| {
-            types
+            let kept = types
                 .iter()
-                .filter(|machine| !self.machine_types.contains(&machine.name))
-                .cloned()
-                .collect()
+                .filter(|it| !self.machine_types.contains(&it.name));
+            kept.cloned().collect()
         });
         Host {
             guest,
@@ -204,9 +182,7 @@ impl Losses {
 /// QEMU withholds a feature whose prerequisite is gone, so those go too.
 fn remaining(features: &FeatureSet, lost: &FeatureSet, catalog: &Catalog) -> FeatureSet {
     let left = features - lost;
-    let has_prerequisites =
-        |name: &&str| (catalog.missing_prerequisites(name, &left) & lost).is_empty();
-    left.iter().filter(has_prerequisites).collect()
+    left.filtered(|name| (catalog.missing_prerequisites(name, &left) & lost).is_empty())
 }
 
 /// An update reaches the hosts that offered the same features before it.
@@ -216,45 +192,29 @@ fn is_like(a: &Host, b: &Host) -> bool {
 }
 
 /// The names that these hosts have and the releases of `stack` are known not to give them.
-fn removed_by(stack: &Stack, hosts: &Group) -> Losses {
+fn removed_by(stack: &Stack, hosts: &Group) -> Capabilities {
     let is_removed = |name: Name| {
-        [Component::Qemu, Component::Libvirt]
-            .into_iter()
-            .any(|part| {
-                let support = stack
-                    .release(part)
-                    .filter(|_| part.reads(name))
-                    .map(|release| part.support(release, name));
-                // A name that the catalog never had is a distribution's own, and nothing is known of it.
-                part.lifetime(name).is_some() && matches!(support, Some(Support::Missing(_)))
-            })
+        [Component::Qemu, Component::Libvirt].iter().any(|&part| {
+            // A name that the catalog never had is a distribution's own, and nothing is known of it.
+            part.lifetime(name).is_some()
+                && matches!(stack.support(part, name), Some(Support::Missing(_)))
+        })
     };
     let host = hosts.first();
-    let is_hidden = |name| {
+    let is_hidden = |name: &str| {
         Hazard::of(name, host.vendor()) == Some(Hazard::EmulatedOnAmd)
             && stack.release(Component::Qemu) >= Some(Hazard::HIDDEN_ON_AMD_SINCE)
     };
-    let features = hosts
-        .offer()
-        .into_iter()
-        .flat_map(|offer| offer.features.iter());
+    let is_lost = |name: &str| is_removed(Name::Feature(name)) || is_hidden(name);
+    let features = hosts.offer().map(|offer| offer.features.filtered(is_lost));
     let models = host.guest.iter().flat_map(|guest| &guest.models);
-    let machines = host
-        .machine_types
-        .iter()
-        .flat_map(|types| types.iter())
-        .map(|machine| &machine.name);
-    Losses {
-        features: features
-            .filter(|name| is_removed(Name::Feature(name)) || is_hidden(name))
-            .collect(),
-        models: models
-            .filter(|name| is_removed(Name::Model(name)))
-            .cloned()
-            .collect(),
-        machine_types: machines
-            .filter(|name| is_removed(Name::Machine(name)))
-            .cloned()
-            .collect(),
+    let models = models.filter(|name| is_removed(Name::Model(name)));
+    let machines = host.machine_types.iter().flat_map(|types| types.iter());
+    let machines = machines.filter(|it| is_removed(Name::Machine(&it.name)));
+    Capabilities {
+        features: features.unwrap_or_default(),
+        models: models.cloned().collect(),
+        machine_types: machines.map(|it| it.name.clone()).collect(),
+        ..Capabilities::default()
     }
 }

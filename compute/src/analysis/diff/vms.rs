@@ -91,11 +91,8 @@ impl<'a> Fleet<'a> {
                 let moves = after.moves(id, self.as_it_was(source));
                 lost_moves = compare(before.moves(id, source).other_takers(), &moves);
                 if !lost_moves.is_empty() {
-                    left = left.max(
-                        moves
-                            .best_of(&moves.others().without(source))
-                            .unwrap_or(Answer::No),
-                    );
+                    let best = moves.best_of(&moves.others().without(source));
+                    left = left.max(best.unwrap_or(Answer::No));
                 }
             }
             (!lost_starts.is_empty() || !lost_moves.is_empty()).then(|| {
@@ -129,17 +126,13 @@ impl<'a> Fleet<'a> {
             let target = HostSet::from_iter([judge.hosts.find(&host.name)?]);
             let answers = Vec::from_par_iter(vms.par_iter().enumerate().map(|(id, vm)| {
                 let source = vm.runs_on(None).and_then(|name| before.find_vm_host(name));
-                let (starts, moves) = (
-                    judge.starts(VmId(id)),
-                    source.map(|it| judge.moves(VmId(id), self.as_it_was(it))),
-                );
+                let starts = judge.starts(VmId(id));
+                let moves = source.map(|it| judge.moves(VmId(id), self.as_it_was(it)));
                 let outlooks = [Some(&starts), moves.as_ref()];
-                let cause = outlooks
-                    .iter()
-                    .find_map(|it| (*it)?.nearest_refusal(&target));
+                let cause = |it: &Option<&Outlook>| Some((*it)?.nearest_refusal(&target)?.1);
                 (
                     outlooks.map(|it| it?.best_of(&target)),
-                    cause.map(|(_, cause)| cause),
+                    outlooks.iter().find_map(cause),
                 )
             }));
             let causes = vms.iter().zip(&answers);
@@ -167,21 +160,15 @@ impl<'a> Fleet<'a> {
     /// A judge of a later fleet, in which this fleet's hosts keep their numbers. They also follow
     /// [as they were](Self::as_it_was), since a running VM keeps the CPU that it got then.
     fn judge_later<'j>(&'j self, later: &'j Self, vms: &'j [Vm]) -> Judge<'j> {
-        let kept = self.hosts().map(|was| {
-            later
-                .find(&was.name)
-                .map_or((was, Role::Earlier), |is| (is, Role::Target))
+        let kept = self.hosts().map(|was| match later.find(&was.name) {
+            Some(is) => (is, Role::Target),
+            None => (was, Role::Earlier),
         });
-        let earlier = self
-            .hosts()
-            .chain(self.unselected())
-            .map(|was| (was, Role::Earlier));
+        let earlier = self.hosts().chain(self.unselected());
+        let earlier = earlier.map(|was| (was, Role::Earlier));
         let added = later.hosts().filter(|is| self.find(&is.name).is_none());
-        let hosts = HostIndex::starting_with(
-            later,
-            kept,
-            earlier.chain(added.map(|is| (is, Role::Target))),
-        );
+        let others = earlier.chain(added.map(|is| (is, Role::Target)));
+        let hosts = HostIndex::starting_with(later, kept, others);
         Judge::with_hosts(later, hosts, vms.iter().map(|vm| (vm, vm.runs_on(None))))
     }
 

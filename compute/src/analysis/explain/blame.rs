@@ -3,14 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
 use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::baseline::{Options, Pool};
 use crate::cpu::catalog::Catalog;
-use crate::cpu::is_patchable_on;
-use crate::cpu::{Arch, FeatureSet, Hazard, Level, Vendor, is_mitigation};
+use crate::cpu::{Arch, FeatureSet, Hazard, Level, Vendor, is_mitigation, is_patchable_on};
 use crate::fleet::{Group, names_in};
 use crate::text::{count, some_of};
 
@@ -69,13 +69,10 @@ pub fn ladder<'a>(catalog: &Catalog, groups: &[Group<'a>], options: &Options) ->
     // Mitigation flags follow a host's patches, and say little of its age.
     let instructions =
         |features: &FeatureSet| features.iter().filter(|name| !is_mitigation(name)).count();
-    let ages: Vec<_> = groups
-        .iter()
-        .map(|group| {
-            let given = group.gives(catalog, options);
-            (Level::of(&given), instructions(&given))
-        })
-        .collect();
+    let given = groups.iter().map(|it| it.gives(catalog, options));
+    let ages = given
+        .map(|it| (Level::of(&it), instructions(&it)))
+        .collect_vec();
     let generations: BTreeSet<_> = ages.iter().collect();
     let older_than = |age: &&_| (0..groups.len()).filter(|at| ages[*at] < **age).collect();
     let rungs = generations.iter().skip(1).map(older_than).collect();
@@ -108,13 +105,12 @@ fn gains_without<'a>(
             .filter_map(Group::offer)
             .map(|o| o.features | o.unknown)
             .collect();
-        let cpus: BTreeSet<_> = removed().map(Group::cpu).collect();
         (!features.is_empty()).then(|| Blame {
             arch: whole.arch.clone(),
             vendor: whole.vendor.clone(),
             pool_size,
             hosts: names_in(removed()),
-            cpus: cpus.into_iter().collect(),
+            cpus: removed().map(Group::cpu).sorted().dedup().collect(),
             unproven: (FeatureSet::intersection(&possible).unwrap_or_default() - &whole.common)
                 & &features,
             features,
@@ -136,11 +132,7 @@ fn suspects(catalog: &Catalog, groups: &[Group], options: &Options) -> BTreeSet<
     let any = FeatureSet::union(&given);
     let features = any.iter().map(|name| FeatureSet::from_iter([name]));
     let wishes = features.chain(Level::ALL.map(|level| level.features().clone()));
-    let lacking = |wish: FeatureSet| {
-        (0..groups.len())
-            .filter(|at| !wish.is_subset(&given[*at]))
-            .collect()
-    };
+    let lacking = |wish: FeatureSet| given.iter().positions(|it| !wish.is_subset(it)).collect();
     let is_some_but_not_all = |set: &Vec<usize>| (1..groups.len()).contains(&set.len());
     wishes.map(lacking).filter(is_some_but_not_all).collect()
 }
@@ -153,9 +145,8 @@ pub fn patches<'a>(groups: &[Group<'a>]) -> Vec<Patch<'a>> {
         .filter_map(|g| Some((g, g.offer()?)))
         .collect();
     let any = FeatureSet::union(offers.iter().map(|(_, offer)| offer.features));
-    let those = |is: &dyn Fn(&str) -> bool| any.iter().filter(|f| is(f)).collect::<FeatureSet>();
     // The updates that bring mitigations also take TSX away.
-    let moved_by_updates = those(&|f| {
+    let moved_by_updates = any.filtered(|f| {
         is_mitigation(f) || f == "arch-capabilities" || Hazard::of(f, None) == Some(Hazard::Tsx)
     });
     let cores: Vec<_> = offers
@@ -171,16 +162,14 @@ pub fn patches<'a>(groups: &[Group<'a>]) -> Vec<Patch<'a>> {
             expected |= &FeatureSet::intersection(others().map(|o| offers[o].1.features))?;
         }
         let missing = expected - offer.features - offer.unknown;
-        let can_arrive = |flag: &&str| is_patchable_on(flag, group.vendor(), offer.features);
-        let features: FeatureSet = missing.iter().filter(can_arrive).collect();
+        let features = missing.filtered(|it| is_patchable_on(it, group.vendor(), offer.features));
         (!features.is_empty()).then(|| Patch {
             hosts: group.names().collect(),
             features,
         })
     };
-    let mut patches: Vec<_> = (0..offers.len()).filter_map(patch).collect();
-    patches.sort_by(|a, b| a.hosts.cmp(&b.hosts));
-    patches
+    let patches = (0..offers.len()).filter_map(patch);
+    patches.sorted_by(|a, b| a.hosts.cmp(&b.hosts)).collect()
 }
 
 impl Blame<'_> {
@@ -232,18 +221,11 @@ fn headline(features: &FeatureSet) -> String {
         ("aes", "aes", "AES-NI"),
         ("sse4.2", "sse4.", "SSE4"),
     ];
-    let families: Vec<_> = FAMILIES
+    let families = FAMILIES
         .iter()
         .filter(|(key, ..)| features.contains(key))
-        .collect();
-    let is_covered = |name: &&str| {
-        families
-            .iter()
-            .any(|(_, prefix, _)| name.starts_with(prefix))
-    };
+        .collect_vec();
+    let rest = features.filtered(|name| !families.iter().any(|it| name.starts_with(it.1)));
     let named = families.iter().map(|(.., name)| *name);
-    some_of(
-        named.chain(features.iter().filter(|name| !is_covered(name))),
-        families.len().max(3),
-    )
+    some_of(named.chain(rest.iter()), families.len().max(3))
 }

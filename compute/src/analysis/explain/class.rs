@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -9,9 +10,8 @@ use crate::class::status::{EvalContext, Evaluation, MembershipVerdict, NodeIndex
 use crate::class::{
     ClassStatus, Condition, ConditionType, FROZEN_ANNOTATION, Phase, VirtualMachineClass,
 };
-use crate::cpu::FeatureSet;
-use crate::cpu::INVTSC;
 use crate::cpu::catalog::Catalog;
+use crate::cpu::{FeatureSet, INVTSC};
 use crate::k8s::Labels;
 use crate::k8s::node::{Node, keys};
 
@@ -95,25 +95,16 @@ impl ClassAccount {
     pub fn of(class: &VirtualMachineClass, nodes: &NodeIndex, context: &EvalContext) -> Self {
         let evaluation = evaluate(class, nodes, context);
         let status = &evaluation.status;
-        let named = class
-            .readable_spec()
-            .ok()
-            .and_then(|spec| spec.cpu.model.clone());
+        let named = || class.readable_spec().ok()?.cpu.model.clone();
+        let pinned = status.cpu_model.as_ref().map(|model| model.name.clone());
+        let names = nodes.nodes().map(|node| node.name.as_str());
         Self {
             name: class.name().to_owned(),
             phase: status.phase,
-            model: status
-                .cpu_model
-                .as_ref()
-                .map(|model| model.name.clone())
-                .or(named),
+            model: pinned.or_else(named),
             features: status.cpu_features.enabled.clone(),
-            problems: troubles(status).map(worded).collect(),
-            nodes: memberships(
-                &evaluation,
-                nodes,
-                nodes.nodes().map(|node| node.name.as_str()),
-            ),
+            problems: problems(status).map(worded).collect(),
+            nodes: memberships(&evaluation, nodes, names),
             stored_phase: class.status.as_ref().map(|stored| stored.phase),
             differences: differences(class, &evaluation, nodes),
         }
@@ -131,14 +122,12 @@ impl ClassChange {
         let old = evaluate(class, before, context);
         let mut frozen = class.clone();
         frozen.status = Some(old.status.clone());
-        let record = old
-            .record
-            .clone()
-            .map(|text| (FROZEN_ANNOTATION.to_owned(), text));
+        let record = Some(FROZEN_ANNOTATION.to_owned()).zip(old.record.clone());
         frozen.metadata.annotations.extend(record);
         let new = evaluate(&frozen, after, context);
         let (had, has) = (members(&old, before), members(&new, after));
-        let newcomers = after.nodes().map(|node| node.name.as_str());
+        let names = after.nodes().map(|node| node.name.as_str());
+        let refused = names.filter(|name| before.get(name).is_none() && !has.contains(name));
         let is_the_same = |then: &Condition, now: &Condition| {
             (&then.r#type, &then.reason) == (&now.r#type, &now.reason)
                 && (now.r#type != ConditionType::Drifted || then.message == now.message)
@@ -149,18 +138,11 @@ impl ClassChange {
             phase_after: new.status.phase,
             nodes_before: had.len(),
             nodes_after: has.len(),
-            gained: has
-                .difference(&had)
-                .map(|name| (*name).to_owned())
-                .collect(),
+            gained: has.difference(&had).map(|it| it.to_string()).collect(),
             lost: memberships(&new, after, had.difference(&has).copied()),
-            refused: memberships(
-                &new,
-                after,
-                newcomers.filter(|name| before.get(name).is_none() && !has.contains(name)),
-            ),
-            problems: (troubles(&new.status))
-                .filter(|now| !troubles(&old.status).any(|then| is_the_same(then, now)))
+            refused: memberships(&new, after, refused),
+            problems: (problems(&new.status))
+                .filter(|now| !problems(&old.status).any(|then| is_the_same(then, now)))
                 .map(worded)
                 .collect(),
         }
@@ -178,11 +160,8 @@ fn members<'a>(evaluation: &Evaluation, nodes: &'a NodeIndex) -> BTreeSet<&'a st
     members.map(|node| node.name.as_str()).collect()
 }
 
-fn troubles(status: &ClassStatus) -> impl Iterator<Item = &Condition> {
-    status
-        .conditions
-        .iter()
-        .filter(|condition| condition.is_news())
+fn problems(status: &ClassStatus) -> impl Iterator<Item = &Condition> {
+    status.conditions.iter().filter(|it| it.is_problem())
 }
 
 fn worded(condition: &Condition) -> String {
@@ -198,60 +177,52 @@ fn memberships<'n>(
     names: impl Iterator<Item = &'n str>,
 ) -> Vec<NodeMembership> {
     // There are few distinct verdicts, and comparing them is cheaper than wording each.
-    let mut gathered: Vec<(Place, Vec<String>)> = Vec::new();
+    let mut gathered: Vec<(Standing, Vec<String>)> = Vec::new();
     for name in names {
-        let place = nodes
+        let standing = nodes
             .get(name)
-            .map_or(Place::Gone, |node| Place::of(evaluation, node, nodes));
-        match gathered.iter_mut().find(|(known, _)| *known == place) {
+            .map_or(Standing::Gone, |node| Standing::of(evaluation, node, nodes));
+        match gathered.iter_mut().find(|(known, _)| *known == standing) {
             Some((_, hosts)) => hosts.push(name.to_owned()),
-            None => gathered.push((place, vec![name.to_owned()])),
+            None => gathered.push((standing, vec![name.to_owned()])),
         }
     }
-    let mut memberships: Vec<_> = gathered
-        .into_iter()
-        .map(|(place, hosts)| place.of_hosts(hosts))
-        .collect();
-    memberships.sort_by_key(|membership| !membership.available);
-    memberships
+    let memberships = gathered.into_iter().map(|(it, hosts)| it.of_hosts(hosts));
+    memberships.sorted_by_key(|it| !it.available).collect()
 }
 
 /// Where a node stands with a class.
 #[derive(PartialEq)]
-enum Place {
+enum Standing {
     Judged(MembershipVerdict),
     /// A capture without a hypervisor's evidence, whose silicon does not rule the class's CPU out.
     Unknown,
     Gone,
 }
 
-impl Place {
+impl Standing {
     fn of(evaluation: &Evaluation, node: &Node, nodes: &NodeIndex) -> Self {
         let verdict = evaluation.membership.verdict(node, nodes);
-        let silicon = node.silicon_alone.as_ref();
-        let Some(cpu) = silicon.filter(|_| {
-            !matches!(
-                verdict,
-                MembershipVerdict::In | MembershipVerdict::InvalidClass(_)
-            )
-        }) else {
-            return Self::Judged(verdict);
+        let cpu = match (&verdict, &node.silicon_alone) {
+            (MembershipVerdict::In | MembershipVerdict::InvalidClass(_), _) | (_, None) => {
+                return Self::Judged(verdict);
+            }
+            (_, Some(cpu)) => cpu,
         };
         let mut failed = evaluation.membership.unmet_selectors(node);
         // Such a capture has no CPU labels, so only its vendor can be held against it.
-        failed.retain(
-            |requirement| match keys::CPU_VENDOR.strip(&requirement.key) {
-                Some(_) => cpu.vendor.as_ref().is_some_and(|vendor| {
-                    !requirement.matches(&Labels::from_iter([(
-                        keys::CPU_VENDOR.key(vendor.as_str()),
-                        "true",
-                    )]))
-                }),
-                None => [keys::CPU_FEATURE, keys::CPU_MODEL]
-                    .iter()
-                    .all(|family| family.strip(&requirement.key).is_none()),
-            },
-        );
+        let vendor = cpu
+            .vendor
+            .as_ref()
+            .map(|it| keys::CPU_VENDOR.key(it.as_str()));
+        let labels = vendor.map(|key| Labels::from_iter([(key, "true")]));
+        failed.retain(|requirement| {
+            let is_in = |family: keys::Prefix| family.strip(&requirement.key).is_some();
+            match is_in(keys::CPU_VENDOR) {
+                true => labels.as_ref().is_some_and(|it| !requirement.matches(it)),
+                false => !is_in(keys::CPU_FEATURE) && !is_in(keys::CPU_MODEL),
+            }
+        });
         if !failed.is_empty() {
             return Self::Judged(MembershipVerdict::Selector(failed));
         }
@@ -319,10 +290,8 @@ fn differences(
             None => "is not among the nodes that were read".to_owned(),
             Some(node) => {
                 let verdict = evaluation.membership.verdict(node, nodes);
-                format!(
-                    "{verdict}: {}",
-                    cause(class, stored, node, &verdict, is_deckhouse)
-                )
+                let cause = cause(class, stored, node, &verdict, is_deckhouse);
+                format!("{verdict}: {cause}")
             }
         };
         by_cause
@@ -350,18 +319,13 @@ fn cause(
         .flat_map(|spec| spec.node_selector.requirements());
     let tests_for_empty = requirements
         .any(|r| r.values.iter().any(String::is_empty) && node.labels.get(&r.key).is_none());
-    let lacks_invtsc = stored.cpu_features.enabled.contains("invtsc")
-        && node
-            .guest()
-            .is_some_and(|guest| !guest.features.contains("invtsc"));
+    let lacks_invtsc = stored.cpu_features.enabled.contains(INVTSC)
+        && node.guest().is_some_and(|it| !it.features.contains(INVTSC));
     let is_model_ours =
         stored.cpu_model.is_none() && spec.is_some_and(|spec| spec.cpu.model.is_none());
+    let generations = stored.observed_generation.zip(class.metadata.generation);
     match verdict {
-        _ if stored
-            .observed_generation
-            .zip(class.metadata.generation)
-            .is_some_and(|(seen, now)| seen < now) =>
-        {
+        _ if generations.is_some_and(|(seen, now)| seen < now) => {
             "the status describes an earlier spec"
         }
         _ if stored.phase == Phase::Terminating => {

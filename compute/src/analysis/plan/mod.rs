@@ -3,8 +3,10 @@
 mod search;
 mod selector;
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use rayon::prelude::*;
 use schemars::JsonSchema;
 use search::{CpuType, Division, EXACT_TYPES};
@@ -93,27 +95,22 @@ pub struct PoolSummary {
     pub features: usize,
 }
 
-/// The limit on pools is too low. It holds the fewest that the hosts need.
-#[derive(Debug, thiserror::Error)]
-#[error("these hosts need at least {0} pools, since no pool can mix architectures or vendors")]
-pub struct TooFewPools(pub usize);
-
 /// Why no plan can be given.
 #[derive(Debug, thiserror::Error)]
 pub enum PlanError {
     /// The hosts cannot be split into pools at all.
     #[error(transparent)]
     Pools(#[from] PoolError),
-    /// The hosts need more pools than are allowed.
-    #[error(transparent)]
-    TooFewPools(#[from] TooFewPools),
+    /// The hosts need more pools than are allowed. It holds the fewest that they need.
+    #[error("these hosts need at least {0} pools, since no pool can mix architectures or vendors")]
+    TooFewPools(usize),
 }
 
 impl<'a> Fleet<'a> {
     /// Divides the requested pools further, within `limits`, so that guests keep the most features.
     pub fn plan(&self, request: &PoolRequest, limits: Request) -> Result<Plan<'a>, PlanError> {
         let families = self.pools(request)?.split.pools;
-        Ok(plan(self.catalog(), &families, &request.options, limits)?)
+        plan(self.catalog(), &families, &request.options, limits)
     }
 }
 
@@ -131,16 +128,10 @@ impl<'a> Family<'a> {
         let mut by_features = BTreeMap::<_, Vec<_>>::new();
         // Like hosts with unlike stacks give their guests different features.
         let alike = groups(hosts.iter().copied());
-        let mut parts: Vec<_> = alike
-            .iter()
-            .flat_map(|group| group.split_by(|host| &host.stack))
-            .collect();
-        parts.sort_by_key(|part| &part.first().name);
-        for group in parts {
-            by_features
-                .entry(group.gives_as_pool(catalog, options))
-                .or_default()
-                .push(group);
+        let parts = alike.iter().flat_map(|it| it.split_by(|host| &host.stack));
+        for group in parts.sorted_by_key(|part| &part.first().name) {
+            let features = group.gives_as_pool(catalog, options);
+            by_features.entry(features).or_default().push(group);
         }
         let (types, members): (Vec<_>, Vec<_>) = (by_features.into_iter())
             .map(|(features, groups)| {
@@ -178,14 +169,12 @@ pub fn plan<'a>(
     families: &[Vec<&'a Host>],
     options: &Options,
     request: Request,
-) -> Result<Plan<'a>, TooFewPools> {
+) -> Result<Plan<'a>, PlanError> {
     let (large, small): (Vec<_>, Vec<_>) = families
         .iter()
         .partition(|hosts| hosts.len() >= request.min_hosts.max(1));
-    let spare = request
-        .max_pools
-        .checked_sub(large.len())
-        .ok_or(TooFewPools(large.len()))?;
+    let spare = request.max_pools.checked_sub(large.len());
+    let spare = spare.ok_or(PlanError::TooFewPools(large.len()))?;
     // One step past the limit shows what another pool would gain.
     let each = Request {
         max_pools: spare.saturating_add(2),
@@ -200,79 +189,55 @@ pub fn plan<'a>(
     let pools_of = |share: &Share| -> Vec<(usize, Vec<usize>)> {
         let divisions = (families.iter().zip(&share.extra).enumerate())
             .map(|(at, (family, extra))| (at, &family.divisions[*extra]));
-        let sorted = |types: &Vec<usize>| {
-            types
-                .iter()
-                .copied()
-                .collect::<std::collections::BTreeSet<_>>()
-                .into_iter()
-                .collect()
-        };
+        let sorted = |types: &Vec<usize>| types.iter().copied().sorted().collect();
         divisions
             .flat_map(|(at, division)| division.pools.iter().map(move |types| (at, sorted(types))))
             .collect()
     };
     let step = |at: usize| {
         let before = at.checked_sub(1).map(|before| &shares[before]);
-        let (old, mut new) = (
-            before.map(pools_of).unwrap_or_default(),
-            pools_of(&shares[at]),
-        );
-        new.retain(|pool| !old.contains(pool));
-        let mut new_pools: Vec<_> = new
-            .iter()
-            .map(|(at, types)| (at, families[*at].outline(catalog, types, options)))
-            .collect();
-        new_pools.sort_by_key(|(at, outline)| (*at, outline.features));
+        let old = before.map(pools_of).unwrap_or_default();
+        let new = pools_of(&shares[at])
+            .into_iter()
+            .filter(|it| !old.contains(it));
+        let new_pools = new
+            .map(|(at, types)| (at, families[at].outline(catalog, &types, options)))
+            .sorted_by_key(|(at, outline)| (*at, outline.features));
         Step {
             pools: families.len() + at,
             score: shares[at].score,
             gain: before.map_or(0, |before| shares[at].score.saturating_sub(before.score)),
-            new_pools: new_pools.into_iter().map(|(_, outline)| outline).collect(),
+            new_pools: new_pools.map(|(_, outline)| outline).collect(),
         }
     };
     let mut steps: Vec<_> = (0..shares.len()).into_par_iter().map(step).collect();
     while steps.len() > 1 && steps.last().is_some_and(|step| step.gain == 0) {
         steps.pop();
     }
-    // Of equal maxima this takes the last, and so the one with the fewest pools.
-    let chosen = shares
-        .iter()
-        .take(spare.saturating_add(1))
-        .rev()
-        .max_by_key(|share| share.score);
+    // Of equals this takes the first, and so the one with the fewest pools.
+    let allowed = shares.iter().take(spare.saturating_add(1));
+    let chosen = allowed.min_by_key(|share| Reverse(share.score));
     let pool = |(at, types): (usize, Vec<usize>)| {
-        let hosts: Vec<_> = families[at]
-            .groups_of(&types)
-            .flat_map(Group::hosts)
-            .copied()
-            .collect();
-        (at, Pool::of(catalog, &hosts, options))
+        let hosts = families[at].groups_of(&types).flat_map(Group::hosts);
+        (
+            at,
+            Pool::of(catalog, &hosts.copied().collect_vec(), options),
+        )
     };
-    let mut pools: Vec<_> = chosen
-        .map(pools_of)
-        .unwrap_or_default()
-        .into_par_iter()
-        .map(pool)
-        .collect();
+    let pools = chosen.map(pools_of).unwrap_or_default();
+    let mut pools: Vec<_> = pools.into_par_iter().map(pool).collect();
     pools.sort_by(|(a, x), (b, y)| {
         (a, x.features.len(), &x.hosts).cmp(&(b, y.features.len(), &y.hosts))
     });
+    let pools = pools.into_iter().map(|(_, pool)| pool).collect();
     let types = || families.iter().flat_map(|family| &family.types);
     Ok(Plan {
         objective: OBJECTIVE,
-        exact: spare == 0
-            || families
-                .iter()
-                .all(|family| family.types.len() <= EXACT_TYPES),
+        exact: spare == 0 || families.iter().all(|it| it.types.len() <= EXACT_TYPES),
         cpu_types: types().count(),
         score: chosen.map_or(0, |share| share.score),
         ideal_score: types().map(CpuType::score).sum(),
-        pools: named(
-            pools.into_iter().map(|(_, pool)| pool).collect(),
-            request.name,
-            &large,
-        ),
+        pools: named(pools, request.name, &large),
         steps,
         unplaced: names_in(&groups(small.into_iter().flatten().copied())),
     })
@@ -280,15 +245,16 @@ pub fn plan<'a>(
 
 fn named(pools: Vec<Pool>, prefix: &str, families: &[&Vec<&Host>]) -> Vec<PlannedPool> {
     let hosts = families.iter().flat_map(|hosts| hosts.iter().copied());
-    let labels = pool_names(prefix, &pools)
-        .into_iter()
-        .zip(selector::selectors(&pools, &groups(hosts)));
-    let planned = |(pool, (name, selector))| PlannedPool {
+    let names = pool_names(prefix, &pools);
+    let selectors = selector::selectors(&pools, &groups(hosts));
+    let planned = |(name, pool, selector)| PlannedPool {
         name,
         pool,
         selector,
     };
-    pools.into_iter().zip(labels).map(planned).collect()
+    itertools::izip!(names, pools, selectors)
+        .map(planned)
+        .collect()
 }
 
 /// How many pools beyond its first each family gets.

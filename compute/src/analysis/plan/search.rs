@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use itertools::Itertools;
 use rayon::prelude::*;
 
 use crate::cpu::FeatureSet;
@@ -26,15 +27,13 @@ pub(super) struct Division {
 
 /// The best division into 1, 2, … pools of at least `min_hosts`, as far as any exists.
 pub(super) fn divisions(types: &[CpuType], max_pools: usize, min_hosts: usize) -> Vec<Division> {
+    let min_hosts = min_hosts.max(1);
     if types.len() <= EXACT_TYPES {
         return exact(types, max_pools, min_hosts);
     }
-    let search = Heuristic::new(types, min_hosts);
+    let search = Heuristic { types, min_hosts };
     let clusters = search.cluster();
-    let merged: Vec<_> = clusters
-        .iter()
-        .map(|members| merge(types, members))
-        .collect();
+    let merged = clusters.iter().map(|it| merge(types, it)).collect_vec();
     let expand = |pool: &Vec<usize>| pool.iter().flat_map(|at| &clusters[*at]).copied().collect();
     let coarse = exact(&merged, max_pools, min_hosts).into_par_iter();
     let mut found: Vec<_> = coarse
@@ -42,10 +41,7 @@ pub(super) fn divisions(types: &[CpuType], max_pools: usize, min_hosts: usize) -
         .collect();
     // Splitting the previous division sometimes does better, and goes on past twelve pools.
     for pools in 1..max_pools.min(types.len()) {
-        let Some(split) = found
-            .get(pools - 1)
-            .and_then(|previous| search.split(previous))
-        else {
+        let Some(split) = found.get(pools - 1).and_then(|it| search.split(it)) else {
             continue;
         };
         match found.get_mut(pools) {
@@ -90,7 +86,7 @@ fn exact(types: &[CpuType], max_pools: usize, min_hosts: usize) -> Vec<Division>
             subsets[rest].joined(lowest)
         });
     }
-    let alone = |pool: &CpuType| (pool.hosts >= min_hosts.max(1)).then(|| pool.score());
+    let alone = |pool: &CpuType| (pool.hosts >= min_hosts).then(|| pool.score());
     let scores: Vec<_> = subsets.iter().map(alone).collect();
 
     // `best[k][set]`: the score of `set` in k + 1 pools, and the pool of its lowest type.
@@ -138,24 +134,14 @@ struct Heuristic<'t> {
     min_hosts: usize,
 }
 
-impl<'t> Heuristic<'t> {
-    fn new(types: &'t [CpuType], min_hosts: usize) -> Self {
-        Self {
-            types,
-            min_hosts: min_hosts.max(1),
-        }
-    }
-
+impl Heuristic<'_> {
     fn cluster(&self) -> Vec<Vec<usize>> {
         let mut clusters: Vec<_> = (self.types.iter().zip(0..))
             .map(|(t, at)| Some((t.clone(), vec![at])))
             .collect();
         let nearest = |clusters: &[Option<(CpuType, Vec<usize>)>], at: usize| {
             let ours = &clusters[at].as_ref()?.0;
-            let others = clusters
-                .iter()
-                .enumerate()
-                .filter(|(other, _)| *other != at);
+            let others = clusters.iter().enumerate().filter(|it| it.0 != at);
             let loss =
                 |theirs: &CpuType| ours.score() + theirs.score() - ours.joined(theirs).score();
             others
@@ -182,11 +168,8 @@ impl<'t> Heuristic<'t> {
                 }
             }
         }
-        clusters
-            .into_iter()
-            .flatten()
-            .map(|(_, members)| members)
-            .collect()
+        let left = clusters.into_iter().flatten();
+        left.map(|(_, members)| members).collect()
     }
 
     fn improve(&self, mut pools: Vec<Vec<usize>>) -> Division {
@@ -194,10 +177,7 @@ impl<'t> Heuristic<'t> {
             let moved = pools[from].remove(at);
             pools[to].push(moved);
         }
-        let score = pools
-            .iter()
-            .map(|pool| merge(self.types, pool).score())
-            .sum();
+        let score = pools.iter().map(|it| merge(self.types, it).score()).sum();
         Division { score, pools }
     }
 
@@ -251,12 +231,8 @@ impl<'t> Heuristic<'t> {
             };
             (any - &whole.features).iter().filter_map(cut).max()
         };
-        let (_, at, (with, without)) = division
-            .pools
-            .par_iter()
-            .enumerate()
-            .filter_map(best_cut)
-            .max()?;
+        let cuts = division.pools.par_iter().enumerate().filter_map(best_cut);
+        let (_, at, (with, without)) = cuts.max()?;
         let mut pools = division.pools.clone();
         pools[at] = with;
         pools.push(without);

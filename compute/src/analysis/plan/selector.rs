@@ -1,9 +1,11 @@
 //! Node selectors that confine each pool's class to that pool, from labels that nodes have.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
+
+use itertools::Itertools;
 
 use crate::baseline::Pool;
-use crate::cpu::{FeatureSet, INVTSC};
+use crate::cpu::{FeatureSet, Hazard, INVTSC, is_mitigation};
 use crate::fleet::Group;
 use crate::host::Host;
 use crate::k8s::node::keys;
@@ -43,12 +45,8 @@ fn labelled<'a>(group: &Group<'a>) -> Option<&'a FeatureSet> {
 
 fn by_cpu(pool: &Pool, members: &[&Group], mut rivals: Vec<&Group>) -> Option<Selector> {
     let vendor = pool.vendor.as_ref().filter(|_| !pool.features.is_empty())?;
-    let ours = FeatureSet::union(
-        members
-            .iter()
-            .map(|group| labelled(group))
-            .collect::<Option<Vec<_>>>()?,
-    );
+    let ours: Option<Vec<_>> = members.iter().map(|group| labelled(group)).collect();
+    let ours = FeatureSet::union(ours?);
     let host = members.first()?.first();
     let spelling = spelling_on(host, keys::CPU_VENDOR, vendor.as_str())?;
     let key = |family: Prefix, name: &str| format!("{}{name}", family.spellings()[spelling]);
@@ -69,8 +67,8 @@ fn by_cpu(pool: &Pool, members: &[&Group], mut rivals: Vec<&Group>) -> Option<Se
     while !rivals.is_empty() {
         // An update can bring a mitigation flag or take a hazard away, and would then move the node.
         let is_lasting = |name: &&str| {
-            !crate::cpu::is_mitigation(name)
-                && crate::cpu::Hazard::of(name, Some(vendor)).is_none()
+            !is_mitigation(name)
+                && Hazard::of(name, Some(vendor)).is_none()
                 && !name.starts_with("vmx-")
         };
         let candidates = FeatureSet::union(&rivals);
@@ -100,22 +98,15 @@ fn spelling_on(host: &Host, family: Prefix, name: &str) -> Option<usize> {
 
 fn by_name(members: &[&Group]) -> Selector {
     let name = |host: &&Host| {
-        let label = host
-            .node
-            .as_ref()
-            .and_then(|node| node.labels.get(keys::HOSTNAME));
-        label.unwrap_or(&host.name).to_owned()
+        let label = || host.node.as_ref()?.labels.get(keys::HOSTNAME);
+        label().unwrap_or(&host.name).to_owned()
     };
-    let names: BTreeSet<_> = members
-        .iter()
-        .flat_map(|group| group.hosts())
-        .map(name)
-        .collect();
+    let hosts = members.iter().flat_map(|group| group.hosts());
     Selector {
         match_expressions: vec![Requirement {
             key: keys::HOSTNAME.to_owned(),
             operator: Operator::In,
-            values: names.into_iter().collect(),
+            values: hosts.map(name).sorted_unstable().dedup().collect(),
         }],
         ..Selector::default()
     }

@@ -12,7 +12,7 @@ use crate::class::status::{NodeIndex, status_of};
 use crate::host::Host;
 use crate::platform::export::{Subject, Target};
 
-fn planned(hosts: &[Host], max_pools: usize, min_hosts: usize) -> Result<Plan<'_>, TooFewPools> {
+fn planned(hosts: &[Host], max_pools: usize, min_hosts: usize) -> Result<Plan<'_>, PlanError> {
     let request = Request {
         max_pools,
         min_hosts,
@@ -112,7 +112,10 @@ fn vendors_are_never_mixed_to_meet_the_limits() {
         kvm("b", "Haswell", ""),
         kvm("c", "EPYC", ""),
     ];
-    assert_eq!(planned(&hosts, 1, 1).unwrap_err().0, 2);
+    assert!(matches!(
+        planned(&hosts, 1, 1),
+        Err(PlanError::TooFewPools(2))
+    ));
     assert_eq!(planned(&hosts, 1, 2).unwrap().unplaced, ["c"]);
 }
 

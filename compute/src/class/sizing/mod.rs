@@ -7,6 +7,7 @@ mod validate;
 use std::fmt;
 
 use grid::{Grid, Miss, amount, per_core};
+use itertools::Itertools;
 pub use nearest::nearest;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -110,9 +111,8 @@ impl Size {
             None if policies.is_empty() => Vec::from_iter(size.against_dedication(&[])),
             None => {
                 let ranges = policies.iter().map(|policy| policy.cores);
-                let mut ranges: Vec<_> = ranges.map(|cores| (cores.min, cores.max)).collect();
-                ranges.sort_unstable();
-                let ranges = ranges.iter().map(|(min, max)| format!("{min}-{max}"));
+                let ranges = ranges.map(|cores| (cores.min, cores.max)).sorted();
+                let ranges = ranges.map(|(min, max)| format!("{min}-{max}"));
                 let (cores, ranges) = (size.counted_cores(), some_of(ranges, 16));
                 vec![Rule::NoPolicy.broken(format!("no policy covers {cores}, only {ranges}"))]
             }
@@ -146,7 +146,7 @@ impl Size {
             let limited = !total.is_open() || !each.is_open();
             return [limited.then_some(unstated), None];
         };
-        let check = |grid: Grid, value, what: &str, range: Rule, step: Rule| {
+        let check = |grid: Grid, value, what: &str, [range, step]: [Rule; 2]| {
             let (rule, how) = match grid.miss(value)? {
                 Miss::Under(min) => (range, format!("under the minimum of {}", amount(min))),
                 Miss::Over(max) => (range, format!("over the maximum of {}", amount(max))),
@@ -158,21 +158,11 @@ impl Size {
             Some(rule.broken(format!("{} {what} is {how}", amount(value))))
         };
         let (whole, share) = (memory.nanos(), per_core(memory, self.cores));
+        let total_rules = [Rule::MemoryRange, Rule::MemoryStep];
+        let per_core_rules = [Rule::PerCoreRange, Rule::PerCoreStep];
         [
-            check(
-                total,
-                whole,
-                "of memory",
-                Rule::MemoryRange,
-                Rule::MemoryStep,
-            ),
-            check(
-                each,
-                share,
-                "per core",
-                Rule::PerCoreRange,
-                Rule::PerCoreStep,
-            ),
+            check(total, whole, "of memory", total_rules),
+            check(each, share, "per core", per_core_rules),
         ]
     }
 

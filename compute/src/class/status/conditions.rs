@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
+
 use super::node_set::{NAMED, NodeSet};
-use crate::class::ConditionType::{InUse, Ready, Schedulable};
+use crate::class::ConditionType::{DefaultConflict, InUse, Ready, Schedulable};
 use crate::class::{
     ClassSpec, Condition, ConditionReason, ConditionStatus, ConditionType, CpuType,
     DEFAULT_ANNOTATION, FROZEN_ANNOTATION, VirtualMachineClass,
@@ -16,58 +18,37 @@ pub(super) const NO_NODES: &str = "The class has no available node.";
 /// Messages quote what users wrote, which has no bound of its own.
 const LONGEST_MESSAGE: usize = 4096;
 
-/// A condition without its time and generation.
-pub(super) struct ConditionDraft {
-    r#type: ConditionType,
-    status: ConditionStatus,
-    reason: ConditionReason,
-    message: String,
-}
-
-impl ConditionDraft {
-    pub(super) fn yes(
-        r#type: ConditionType,
-        reason: ConditionReason,
-        message: impl ToString,
-    ) -> Self {
-        Self {
-            r#type,
+/// These make conditions without a time or a generation, which [`stamp`] adds.
+impl ConditionType {
+    pub(super) fn yes(self, reason: ConditionReason, message: impl ToString) -> Condition {
+        Condition {
+            r#type: self,
             status: ConditionStatus::True,
             reason,
             message: shortened(message.to_string(), LONGEST_MESSAGE),
+            last_transition_time: String::new(),
+            observed_generation: None,
         }
     }
 
-    pub(super) fn no(
-        r#type: ConditionType,
-        reason: ConditionReason,
-        message: impl ToString,
-    ) -> Self {
-        Self {
+    pub(super) fn no(self, reason: ConditionReason, message: impl ToString) -> Condition {
+        Condition {
             status: ConditionStatus::False,
-            ..Self::yes(r#type, reason, message)
+            ..self.yes(reason, message)
         }
     }
 
-    pub(super) fn unknown(
-        r#type: ConditionType,
-        reason: ConditionReason,
-        message: impl ToString,
-    ) -> Self {
-        Self {
+    pub(super) fn unknown(self, reason: ConditionReason, message: impl ToString) -> Condition {
+        Condition {
             status: ConditionStatus::Unknown,
-            ..Self::yes(r#type, reason, message)
+            ..self.yes(reason, message)
         }
-    }
-
-    pub(super) fn holds(&self) -> bool {
-        self.status == ConditionStatus::True
     }
 }
 
 /// A condition keeps its time unless its status or its reason changes.
 pub(super) fn stamp(
-    findings: impl IntoIterator<Item = ConditionDraft>,
+    findings: impl IntoIterator<Item = Condition>,
     class: &VirtualMachineClass,
     now: &str,
 ) -> impl Iterator<Item = Condition> {
@@ -78,12 +59,9 @@ pub(super) fn stamp(
             .map(|old| old.last_transition_time.as_str())
             .filter(|time| !time.is_empty());
         Condition {
-            r#type: finding.r#type,
-            status: finding.status,
-            reason: finding.reason,
-            message: finding.message,
             last_transition_time: since.unwrap_or(now).to_owned(),
             observed_generation: class.metadata.generation,
+            ..finding
         }
     })
 }
@@ -95,18 +73,14 @@ pub(super) fn ready(
     mut caveats: Vec<String>,
     available: &NodeSet<'_>,
     listed: usize,
-) -> ConditionDraft {
+) -> Condition {
     if spec.cpu.r#type.follows_host() {
-        ConditionDraft::yes(Ready, ConditionReason::SuitableNodesFound, "")
+        Ready.yes(ConditionReason::SuitableNodesFound, "")
     } else if spec.cpu.r#type == CpuType::Discovery && enabled.is_empty() {
         let message = "Discovery has no result yet; the Discovered condition says why.";
-        ConditionDraft::no(Ready, ConditionReason::NoCpuFeaturesEnabled, message)
+        Ready.no(ConditionReason::NoCpuFeaturesEnabled, message)
     } else if available.is_empty() {
-        ConditionDraft::no(
-            Ready,
-            ConditionReason::NoSuitableNodesFound,
-            unmet(spec, enabled),
-        )
+        Ready.no(ConditionReason::NoSuitableNodesFound, unmet(spec, enabled))
     } else {
         if listed < available.len() {
             caveats.push(format!(
@@ -114,11 +88,7 @@ pub(super) fn ready(
                 available.len()
             ));
         }
-        ConditionDraft::yes(
-            Ready,
-            ConditionReason::SuitableNodesFound,
-            caveats.join(" "),
-        )
+        Ready.yes(ConditionReason::SuitableNodesFound, caveats.join(" "))
     }
 }
 
@@ -137,23 +107,17 @@ fn unmet(spec: &ClassSpec, enabled: &FeatureSet) -> String {
     }
 }
 
-pub(super) fn schedulable(spec: &ClassSpec, available: &NodeSet<'_>) -> ConditionDraft {
+pub(super) fn schedulable(spec: &ClassSpec, available: &NodeSet<'_>) -> Condition {
     let mut counts = BTreeMap::<Obstacle, usize>::new();
     for entry in available.entries() {
         match entry.obstacle(&spec.tolerations) {
             Some(obstacle) => *counts.entry(obstacle).or_default() += 1,
             // No count here, or every cordon would cost a write.
-            None => {
-                return ConditionDraft::yes(
-                    Schedulable,
-                    ConditionReason::SchedulableNodesFound,
-                    "",
-                );
-            }
+            None => return Schedulable.yes(ConditionReason::SchedulableNodesFound, ""),
         }
     }
     if counts.is_empty() {
-        return ConditionDraft::no(Schedulable, ConditionReason::NoSuitableNodesFound, NO_NODES);
+        return Schedulable.no(ConditionReason::NoSuitableNodesFound, NO_NODES);
     }
     let describe = |(obstacle, count)| match obstacle {
         Obstacle::NotReady => format!("{count} not ready"),
@@ -161,15 +125,14 @@ pub(super) fn schedulable(spec: &ClassSpec, available: &NodeSet<'_>) -> Conditio
         Obstacle::Tainted => format!("{count} with a taint that the class does not tolerate"),
         Obstacle::VirtHandler => format!("{count} marked unschedulable by virt-handler"),
     };
-    let causes: Vec<_> = counts.into_iter().map(describe).collect();
-    let message = format!("No available node takes VMs now: {}.", causes.join(", "));
-    ConditionDraft::no(Schedulable, ConditionReason::NoSchedulableNodes, message)
+    let causes = counts.into_iter().map(describe).join(", ");
+    let message = format!("No available node takes VMs now: {causes}.");
+    Schedulable.no(ConditionReason::NoSchedulableNodes, message)
 }
 
-pub(super) fn in_use(users: &[String]) -> Option<ConditionDraft> {
+pub(super) fn in_use(users: &[String]) -> Option<Condition> {
     let message = format!("Deletion waits for these VMs: {}.", some_of(users, NAMED));
-    (!users.is_empty())
-        .then(|| ConditionDraft::yes(InUse, ConditionReason::VirtualMachineClassInUse, message))
+    (!users.is_empty()).then(|| InUse.yes(ConditionReason::VirtualMachineClassInUse, message))
 }
 
 pub(super) fn record_refused(cause: &str) -> String {
@@ -184,13 +147,12 @@ pub(super) fn record_refused(cause: &str) -> String {
 pub(super) fn default_conflict(
     class: &VirtualMachineClass,
     defaults: &[&str],
-) -> Option<ConditionDraft> {
+) -> Option<Condition> {
     let others = some_of(defaults.iter().filter(|name| **name != class.name()), NAMED);
     let message = format!(
         "This class and {others} are marked as the default, so VMs that need the default are \
          refused. Remove the annotation {DEFAULT_ANNOTATION} from all but one."
     );
-    let reason = ConditionReason::Other("SeveralDefaultClasses".to_owned());
     (class.is_default() && !others.is_empty())
-        .then(|| ConditionDraft::yes(ConditionType::default_conflict(), reason, message))
+        .then(|| DefaultConflict.yes(ConditionReason::SeveralDefaultClasses, message))
 }

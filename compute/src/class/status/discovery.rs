@@ -1,15 +1,15 @@
 //! Finding a pool's features, and noticing when the pool moves away from them.
 
-use super::conditions::ConditionDraft;
 use super::frozen::Frozen;
 use super::node_set::{NAMED, NodeSet, features_of, has_model};
 use super::{EvalContext, Settled};
 use crate::baseline::{Options, Profile, Selection};
 use crate::class::ConditionType::{Discovered, Drifted};
-use crate::class::{ClassSpec, ConditionReason, CpuType, PROFILE_ANNOTATION, VirtualMachineClass};
-use crate::cpu::Withheld;
+use crate::class::{
+    ClassSpec, Condition, ConditionReason, CpuType, PROFILE_ANNOTATION, VirtualMachineClass,
+};
 use crate::cpu::catalog::Catalog;
-use crate::cpu::{Evidence, FeatureSet, HypervisorCaps};
+use crate::cpu::{Evidence, FeatureSet, HypervisorCaps, Withheld};
 use crate::k8s::node::keys::CPU_VENDOR;
 use crate::text::some_of;
 
@@ -19,7 +19,7 @@ pub(super) struct Search {
     /// A new record, with its model still to be chosen.
     pub(super) found: Option<Frozen>,
     pub(super) candidate: Option<FeatureSet>,
-    pub(super) finding: ConditionDraft,
+    pub(super) finding: Condition,
 }
 
 /// Looks for a CPU to freeze, unless the class has one and is content with it.
@@ -34,11 +34,10 @@ pub(super) fn search(
     let mut search = Search {
         found: None,
         candidate: None,
-        finding: ConditionDraft::yes(Discovered, ConditionReason::DiscoverySucceeded, ""),
+        finding: Discovered.yes(ConditionReason::DiscoverySucceeded, ""),
     };
     if spec.cpu.r#type != CpuType::Discovery {
-        search.finding =
-            ConditionDraft::no(Discovered, ConditionReason::DiscoverySkip, skipped(spec));
+        search.finding = Discovered.no(ConditionReason::DiscoverySkip, skipped(spec));
         if spec.cpu.r#type == CpuType::Features && is_wanted {
             search.found = Some(Frozen::new(class, spec.cpu.features.iter().collect()));
         }
@@ -64,11 +63,10 @@ pub(super) fn search(
     });
     match (settled, frozen) {
         (Ok(features), _) => search.found = Some(Frozen::new(class, features)),
-        (Err((reason, why)), None) => search.finding = ConditionDraft::no(Discovered, reason, why),
+        (Err((reason, why)), None) => search.finding = Discovered.no(reason, why),
         (Err((_, why)), Some(_)) => {
             let message = format!("The earlier result stays for now. {why}");
-            search.finding =
-                ConditionDraft::yes(Discovered, ConditionReason::RediscoveryPending, message);
+            search.finding = Discovered.yes(ConditionReason::RediscoveryPending, message);
         }
     }
     search
@@ -87,8 +85,7 @@ fn discover(
     if pool.is_empty() {
         return Err((ConditionReason::DiscoveryFailed, EMPTY_POOL.to_owned()));
     }
-    let waits = [unlabelled(pool), stale(pool)];
-    let waits: Vec<_> = waits.into_iter().flatten().collect();
+    let waits: Vec<_> = itertools::chain(unlabelled(pool), stale(pool)).collect();
     if !waits.is_empty() {
         return Err((ConditionReason::WaitingForNodes, waits.join(" ")));
     }
@@ -126,7 +123,7 @@ fn unlabelled(pool: &NodeSet<'_>) -> Option<String> {
     Some(format!("No CPU features are labelled on {names}."))
 }
 
-fn stale(pool: &NodeSet<'_>) -> Option<String> {
+pub(super) fn stale(pool: &NodeSet<'_>) -> Option<String> {
     let names = pool
         .that(|entry| entry.node.has_stale_labels())
         .some_names()?;
@@ -152,10 +149,8 @@ fn select(
     let vendor = pool.vendors().first().copied();
     let mut selection = Selection::of(catalog, common, vendor, Evidence::Hypervisor, &options);
     if profile == Profile::Safe {
-        let errata = pool
-            .guests()
-            .flat_map(|guest| Withheld::errata(vendor, None, &guest.features));
-        selection.leave_out_withheld(catalog, errata.collect(), &options);
+        let errata = |guest: &HypervisorCaps| Withheld::errata(vendor, None, &guest.features);
+        selection.leave_out_withheld(catalog, pool.guests().flat_map(errata).collect(), &options);
     }
     selection.features
 }
@@ -166,22 +161,16 @@ pub(super) fn drift(
     frozen: Option<&Frozen>,
     pool: &NodeSet<'_>,
     catalog: &Catalog,
-) -> ConditionDraft {
+) -> Condition {
     let frozen = match frozen {
         _ if spec.cpu.r#type != CpuType::Discovery => {
-            return ConditionDraft::no(Drifted, ConditionReason::DiscoverySkip, skipped(spec));
+            return Drifted.no(ConditionReason::DiscoverySkip, skipped(spec));
         }
-        None => {
-            return ConditionDraft::no(
-                Drifted,
-                ConditionReason::NotFrozen,
-                "Nothing is frozen yet.",
-            );
-        }
+        None => return Drifted.no(ConditionReason::NotFrozen, "Nothing is frozen yet."),
         Some(frozen) => frozen,
     };
     if pool.is_empty() {
-        return ConditionDraft::yes(Drifted, ConditionReason::PoolEmpty, EMPTY_POOL);
+        return Drifted.yes(ConditionReason::PoolEmpty, EMPTY_POOL);
     }
     let labelled = pool.guests().map(|guest| &guest.features);
     let common = FeatureSet::intersection(labelled.filter(|features| !features.is_empty()));
@@ -189,11 +178,11 @@ pub(super) fn drift(
         return loss;
     }
     if let Some(why) = unlabelled(pool) {
-        return ConditionDraft::unknown(Drifted, ConditionReason::WaitingForNodes, why);
+        return Drifted.unknown(ConditionReason::WaitingForNodes, why);
     }
     let profile = match profile(class) {
         Ok(profile) => profile,
-        Err(why) => return ConditionDraft::unknown(Drifted, ConditionReason::DiscoveryFailed, why),
+        Err(why) => return Drifted.unknown(ConditionReason::DiscoveryFailed, why),
     };
     let offered = select(&common.unwrap_or_default(), profile, pool, catalog);
     let obstacle = mixed_vendors(profile, pool);
@@ -202,7 +191,7 @@ pub(super) fn drift(
             Some(obstacle) => format!("{change}. {obstacle}"),
             None => format!("{change}; rediscover to {gain}."),
         };
-        ConditionDraft::yes(Drifted, reason, message)
+        Drifted.yes(reason, message)
     };
     // A class that names no profile may have been frozen whole, as Deckhouse does it. That is no
     // drift, and `MigrationSafe` names its hazards.
@@ -217,7 +206,7 @@ pub(super) fn drift(
         let change = format!("The pool now also gives {gained}");
         drifted(ConditionReason::FeaturesGained, change, "enable that")
     } else {
-        ConditionDraft::no(Drifted, ConditionReason::PoolUnchanged, "")
+        Drifted.no(ConditionReason::PoolUnchanged, "")
     }
 }
 
@@ -226,7 +215,7 @@ fn loss(
     frozen: &Frozen,
     common: &FeatureSet,
     pool: &NodeSet<'_>,
-) -> Option<ConditionDraft> {
+) -> Option<Condition> {
     let lost = &frozen.features - common;
     if !lost.is_empty() {
         let lacks =
@@ -234,20 +223,12 @@ fn loss(
         let names = pool.with_cpu(lacks).some_names()?;
         let lost = some_of(lost.iter(), NAMED);
         let message = format!("The pool no longer gives {lost}, because of {names}.");
-        return Some(ConditionDraft::yes(
-            Drifted,
-            ConditionReason::FeaturesLost,
-            message,
-        ));
+        return Some(Drifted.yes(ConditionReason::FeaturesLost, message));
     }
     let model = &frozen.cpu_model.as_ref()?.name;
     let lacking = pool.with_cpu(|cpu| features_of(cpu).is_some() && !has_model(cpu, model));
     // The model was chosen for the selected nodes; the rest of the pool may never have had it.
     let names = lacking.matching(&spec.node_selector).some_names()?;
     let message = format!("The pool no longer gives model {model}, because of {names}.");
-    Some(ConditionDraft::yes(
-        Drifted,
-        ConditionReason::ModelLost,
-        message,
-    ))
+    Some(Drifted.yes(ConditionReason::ModelLost, message))
 }

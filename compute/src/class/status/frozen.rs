@@ -2,14 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::model::prerequisites;
 use crate::class::{
     ClassSpec, ClassStatus, ConditionType, CpuModel, CpuType, FROZEN_ANNOTATION, InvalidClass,
     REDISCOVER_ANNOTATION, VirtualMachineClass,
 };
-use crate::cpu::FeatureSet;
-use crate::cpu::INVTSC;
 use crate::cpu::catalog::Catalog;
+use crate::cpu::{FeatureSet, INVTSC};
 
 /// The value of the frozen annotation, as JSON.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,7 +55,7 @@ impl Frozen {
     fn parse(text: &str) -> Result<Self, String> {
         let mut frozen: Self = serde_json::from_str(text).map_err(|cause| cause.to_string())?;
         frozen.model_pending &= frozen.cpu_model.is_none();
-        let needed = prerequisites(&frozen.features, &frozen.features, Catalog::builtin());
+        let needed = Catalog::builtin().prerequisites(&frozen.features, &frozen.features);
         match &frozen.cpu_model {
             _ if frozen.features.is_empty() => Err("it lists no features".to_owned()),
             Some(model) if model.name.is_empty() => Err("its model has no name".to_owned()),

@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use super::node_set::NodeSet;
 use crate::class::{ClassStatus, VirtualMachineClass};
-use crate::cpu::Arch;
-use crate::cpu::HypervisorCaps;
+use crate::cpu::{Arch, HypervisorCaps};
 use crate::fleet::{Fleet, runs_virt_handler};
 use crate::host::Host;
 use crate::k8s::node::{Node, Obstacle};
@@ -105,9 +104,7 @@ impl NodeIndex {
 
     /// The nodes that count as virtualization hosts, sorted by name.
     pub fn taking_part(&self) -> impl Iterator<Item = &Arc<Node>> {
-        let has_virt_handler = self.has_virt_handler();
-        let entries = self.entries.values();
-        entries.filter_map(move |entry| entry.takes_part(has_virt_handler).then_some(&entry.node))
+        self.entries_taking_part().map(|entry| &entry.node)
     }
 
     /// Whether any node has KubeVirt's virt-handler.
@@ -146,11 +143,13 @@ impl NodeIndex {
     }
 
     pub(super) fn participants(&self) -> NodeSet<'_> {
-        let has_virt_handler = self.has_virt_handler();
+        self.entries_taking_part().collect()
+    }
+
+    fn entries_taking_part(&self) -> impl Iterator<Item = &Entry> {
         self.entries
             .values()
-            .filter(|entry| entry.takes_part(has_virt_handler))
-            .collect()
+            .filter(|entry| entry.takes_part(self.has_virt_handler()))
     }
 
     fn account(&mut self, before: Option<Entry>, after: Option<Entry>) -> NodeChange {
@@ -164,16 +163,9 @@ impl NodeIndex {
             self.stale += usize::from(entry.node.has_stale_labels());
         }
         let cpus = [&before, &after].map(|entry| {
-            let node = entry.as_ref().map(|entry| &entry.node);
-            node.map(|node| {
-                (
-                    node.guest(),
-                    node.machine_types(),
-                    node.unverified,
-                    node.has_stale_labels(),
-                    node.arch(),
-                )
-            })
+            let node = &entry.as_ref()?.node;
+            let doubts = (node.unverified, node.has_stale_labels());
+            Some((node.guest(), node.machine_types(), node.arch(), doubts))
         });
         NodeChange {
             cpu_changed: cpus[0] != cpus[1],

@@ -7,8 +7,7 @@ use super::frozen::{Frozen, Stored};
 use super::index::{Entry, NodeChange};
 use super::node_set::{NAMED, NodeSet, features_of, has_model};
 use crate::class::{ClassSpec, CpuType, InvalidClass, VirtualMachineClass};
-use crate::cpu::INVTSC;
-use crate::cpu::{FeatureSet, HypervisorCaps};
+use crate::cpu::{FeatureSet, HypervisorCaps, INVTSC};
 use crate::k8s::node::{Node, Obstacle};
 use crate::k8s::{Quantity, Requirement, Selector, Toleration};
 use crate::text::some_of;
@@ -124,12 +123,9 @@ impl Membership {
 
     /// The parts of the class's node selector that the node fails.
     pub(crate) fn unmet_selectors(&self, node: &Node) -> Vec<Requirement> {
-        let requirements = self
-            .0
-            .iter()
-            .flat_map(|demands| demands.selector.requirements());
+        let requirements = self.0.iter().flat_map(|it| it.selector.requirements());
         requirements
-            .filter(|requirement| !requirement.matches(&node.labels))
+            .filter(|it| !it.matches(&node.labels))
             .collect()
     }
 
@@ -145,8 +141,7 @@ impl Membership {
         };
         let part = |side: &Option<Entry>| {
             side.as_ref()
-                .map(|entry| demands.part_of(entry))
-                .unwrap_or_default()
+                .map_or_else(Part::default, |it| demands.part_of(it))
         };
         let before = part(&change.before);
         change.affects_all
@@ -164,15 +159,10 @@ impl Membership {
 
     /// The nodes that a discovery looks at.
     pub(super) fn pool<'a>(&self, index: &'a NodeIndex) -> NodeSet<'a> {
-        match &self.0 {
-            Ok(Demands {
-                pool: Some(pool), ..
-            }) => index
-                .participants()
-                .that(|entry| !entry.is_arm64)
-                .matching(pool),
-            _ => NodeSet::default(),
-        }
+        let Some(pool) = self.0.as_ref().ok().and_then(|it| it.pool.as_ref()) else {
+            return NodeSet::default();
+        };
+        index.participants().that(|it| !it.is_arm64).matching(pool)
     }
 }
 

@@ -1,14 +1,16 @@
 //! The `MigrationSafe` condition.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 
-use super::conditions::{ConditionDraft, NO_NODES};
+use itertools::Itertools;
+
+use super::conditions::NO_NODES;
+use super::discovery::stale;
 use super::node_set::{NAMED, NodeSet};
 use crate::class::ConditionType::MigrationSafe;
-use crate::class::{ClassSpec, ClassStatus, ConditionReason, CpuType};
-use crate::cpu::INVTSC;
+use crate::class::{ClassSpec, ClassStatus, Condition, ConditionReason, CpuType};
 use crate::cpu::catalog::Catalog;
-use crate::cpu::{FeatureSet, hazards};
+use crate::cpu::{FeatureSet, Hazard, INVTSC};
 use crate::fleet::Fleet;
 use crate::host::Host;
 use crate::judge::{Judge, VmId};
@@ -21,20 +23,12 @@ pub(super) fn safety(
     status: &ClassStatus,
     available: &NodeSet<'_>,
     catalog: &Catalog,
-) -> ConditionDraft {
+) -> Condition {
     if available.is_empty() {
-        return ConditionDraft::unknown(
-            MigrationSafe,
-            ConditionReason::NoSuitableNodesFound,
-            NO_NODES,
-        );
+        return MigrationSafe.unknown(ConditionReason::NoSuitableNodesFound, NO_NODES);
     }
     if spec.cpu.r#type == CpuType::Discovery && status.cpu_features.enabled.is_empty() {
-        return ConditionDraft::unknown(
-            MigrationSafe,
-            ConditionReason::NotFrozen,
-            "Nothing is frozen yet.",
-        );
+        return MigrationSafe.unknown(ConditionReason::NotFrozen, "Nothing is frozen yet.");
     }
     let unlike = unlike_hosts(spec, available).or_else(|| uneven_defences(status, available));
     // Where the labels show such a difference already, the judge would only repeat it.
@@ -44,29 +38,23 @@ pub(super) fn safety(
     } else {
         judge_moves(spec, status, available, catalog)
     };
+    let unlike = unlike.or_else(|| blocked_moves(&verdict));
+    let hazards = hazardous(&guest_features(spec, status, available, catalog), available);
     let risks = [
         (ConditionReason::MixedVendors, mixed_vendors(available)),
         (ConditionReason::NoCommonModel, no_model(spec, status)),
-        (
-            ConditionReason::UnlikeHosts,
-            unlike.or_else(|| blocked_moves(&verdict)),
-        ),
+        (ConditionReason::UnlikeHosts, unlike),
         (ConditionReason::UnverifiedLabels, unverified(available)),
-        (
-            ConditionReason::HazardousFeatures,
-            hazardous(&guest_features(spec, status, available, catalog), available),
-        ),
+        (ConditionReason::HazardousFeatures, hazards),
     ];
-    let risks = risks.into_iter();
     let (reasons, messages): (Vec<_>, Vec<_>) = risks
+        .into_iter()
         .filter_map(|(reason, message)| Some((reason, message?)))
         .unzip();
     match (reasons.into_iter().next(), undecided(available, &verdict)) {
-        (Some(gravest), _) => ConditionDraft::no(MigrationSafe, gravest, messages.join(" ")),
-        (None, Some(why)) => {
-            ConditionDraft::unknown(MigrationSafe, ConditionReason::UnknownCpus, why)
-        }
-        (None, None) => ConditionDraft::yes(MigrationSafe, ConditionReason::NoKnownHazard, ""),
+        (Some(gravest), _) => MigrationSafe.no(gravest, messages.join(" ")),
+        (None, Some(why)) => MigrationSafe.unknown(ConditionReason::UnknownCpus, why),
+        (None, None) => MigrationSafe.yes(ConditionReason::NoKnownHazard, ""),
     }
 }
 
@@ -147,11 +135,16 @@ fn guest_features(
 }
 
 fn hazardous(features: &FeatureSet, available: &NodeSet<'_>) -> Option<String> {
-    let vendors = available.vendors().into_iter().map(Some).chain([None]);
-    let found = vendors.flat_map(|vendor| hazards(features, vendor));
-    let names: BTreeSet<_> = found.map(|(name, _)| name).collect();
+    let vendors = available
+        .vendors()
+        .into_iter()
+        .map(Some)
+        .chain([None])
+        .collect_vec();
+    let is_hazard = |name: &str| vendors.iter().any(|it| Hazard::of(name, *it).is_some());
+    let names = features.filtered(is_hazard);
     let message = || {
-        let names = some_of(&names, 2 * NAMED);
+        let names = some_of(names.iter(), 2 * NAMED);
         format!("Guests get features that can break migration: {names}.")
     };
     (!names.is_empty()).then(message)
@@ -162,16 +155,12 @@ fn undecided(available: &NodeSet<'_>, verdict: &Verdict) -> Option<String> {
     if let Some(names) = unlabelled.some_names() {
         return Some(format!("No CPU vendor is labelled on {names}."));
     }
-    if let Some(names) = available
-        .that(|entry| entry.node.has_stale_labels())
-        .some_names()
-    {
-        return Some(format!("The labels predate the last boot on {names}."));
+    if let Some(why) = stale(available) {
+        return Some(why);
     }
-    let finding = verdict.undecided.first()?;
+    let why = verdict.undecided.first()?.naming_up_to(NAMED);
     Some(format!(
-        "Some moves between the nodes cannot be judged: {}.",
-        finding.naming_up_to(NAMED)
+        "Some moves between the nodes cannot be judged: {why}."
     ))
 }
 
@@ -182,10 +171,8 @@ fn blocked_moves(verdict: &Verdict) -> Option<String> {
         .iter()
         .filter(|finding| finding.topic == Topic::AddressWidth);
     let finding = verdict.blockers.iter().chain(narrower).next()?;
-    Some(format!(
-        "Some moves between the nodes fail: {}.",
-        finding.naming_up_to(NAMED)
-    ))
+    let why = finding.naming_up_to(NAMED);
+    Some(format!("Some moves between the nodes fail: {why}."))
 }
 
 /// The judge's findings on every move of one of the class's VMs between two of its nodes.

@@ -8,7 +8,7 @@
 //!
 //! ```
 //! use hostcap_compute::cpu::catalog::Catalog;
-//! use hostcap_compute::class::{ClassSpec, Cpu, CpuType, VirtualMachineClass};
+//! use hostcap_compute::class::{ClassSpec, CpuSpec, CpuType, VirtualMachineClass};
 //! use hostcap_compute::class::status::{NodeIndex, status_of};
 //! use hostcap_compute::k8s::node::keys::CPU_FEATURE;
 //! use hostcap_compute::k8s::node::Node;
@@ -17,7 +17,7 @@
 //!     Node::new(name, features.iter().map(|f| (CPU_FEATURE.key(f), "true")).collect())
 //! };
 //! let nodes = NodeIndex::from_iter([node("old", &["aes"]), node("new", &["aes", "avx2"])]);
-//! let class = VirtualMachineClass::new("any", ClassSpec::new(Cpu::of_type(CpuType::Discovery)));
+//! let class = VirtualMachineClass::new("any", ClassSpec::new(CpuSpec::of_type(CpuType::Discovery)));
 //! let status = status_of(&class, &nodes, Catalog::builtin(), "2026-01-01T00:00:00Z");
 //! assert_eq!(status.cpu_features.enabled.to_string(), "aes");
 //! ```
@@ -38,7 +38,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use conditions::ConditionDraft;
 pub(crate) use frozen::pinned;
 use frozen::{Frozen, Stored};
 pub use index::{NodeChange, NodeIndex};
@@ -47,8 +46,8 @@ use node_set::NodeSet;
 pub use transition::{Transition, transitions};
 
 use crate::class::{
-    ClassSpec, ClassStatus, ConditionReason, ConditionType, CpuFeatures, CpuType, Phase,
-    VirtualMachineClass,
+    ClassSpec, ClassStatus, Condition, ConditionReason, ConditionStatus, ConditionType,
+    CpuFeatures, CpuType, Phase, VirtualMachineClass,
 };
 use crate::cpu::FeatureSet;
 use crate::cpu::catalog::Catalog;
@@ -159,7 +158,7 @@ pub fn evaluate(
     findings.extend(conditions::default_conflict(class, context.default_classes));
     let conditions = conditions::stamp(findings, class, context.now);
     let stored = class.status.iter().flat_map(|status| &status.conditions);
-    let foreign = stored.filter(|c| c.r#type.is_foreign());
+    let foreign = stored.filter(|c| matches!(c.r#type, ConditionType::Other(_)));
     evaluation.status.conditions = conditions.chain(foreign.cloned()).collect();
     evaluation.status.observed_generation = class.metadata.generation;
     evaluation
@@ -171,7 +170,7 @@ fn live(
     stored: Stored,
     nodes: &NodeIndex,
     context: &EvalContext<'_>,
-) -> (Evaluation, Vec<ConditionDraft>) {
+) -> (Evaluation, Vec<Condition>) {
     let catalog = context.catalog;
     let unfrozen = Membership::new(class, spec, None);
     let pool = unfrozen.pool(nodes);
@@ -192,7 +191,7 @@ fn live(
     let is_record_new = record.is_some() && record != stored.frozen();
     let record = record.cloned().map(Frozen::into_text);
     if let Some(cause) = context.record_refusal.filter(|_| record.is_some()) {
-        let reason = ConditionReason::frozen_record_refused();
+        let reason = ConditionReason::FrozenRecordRefused;
         let why = conditions::record_refused(cause);
         frozen = stored.frozen().filter(|kept| !kept.model_pending).cloned();
         if frozen.is_none() {
@@ -205,7 +204,7 @@ fn live(
         membership = Membership::new(class, spec, frozen.as_ref());
         available = membership.members(nodes);
         let why = format!("The earlier result stays for now. {why}");
-        search.finding = ConditionDraft::yes(ConditionType::Discovered, reason, why);
+        search.finding = ConditionType::Discovered.yes(reason, why);
     }
 
     let enabled = match (spec.cpu.r#type, &frozen) {
@@ -232,9 +231,9 @@ fn live(
         available_nodes.len(),
     );
     let status = ClassStatus {
-        phase: match ready.holds() {
-            true => Phase::Ready,
-            false => Phase::Pending,
+        phase: match ready.status {
+            ConditionStatus::True => Phase::Ready,
+            _ => Phase::Pending,
         },
         cpu_model: frozen.as_ref().and_then(|frozen| frozen.cpu_model.clone()),
         cpu_features: CpuFeatures {
@@ -246,9 +245,11 @@ fn live(
         ..ClassStatus::default()
     };
     let mut drift = discovery::drift(class, spec, frozen.as_ref(), &pool, catalog);
-    if let Some(frozen) = frozen.as_ref().filter(|_| !drift.holds()) {
-        drift =
-            model::mendable(frozen, spec.cpu.r#type, &available, &pool, catalog).unwrap_or(drift);
+    if let Some(frozen) = &frozen
+        && drift.status != ConditionStatus::True
+    {
+        drift = model::ill_formed_drift(frozen, spec.cpu.r#type, &available, &pool, catalog)
+            .unwrap_or(drift);
     }
     let findings = vec![
         ready,
@@ -273,22 +274,14 @@ fn pending(
     class: &VirtualMachineClass,
     reason: ConditionReason,
     problem: impl ToString,
-) -> (Evaluation, Vec<ConditionDraft>) {
+) -> (Evaluation, Vec<Condition>) {
     let mut status = ClassStatus::default();
     if let Some(stored) = &class.status {
         status.cpu_model.clone_from(&stored.cpu_model);
         status.cpu_features.enabled = stored.cpu_features.enabled.clone();
     }
-    let evaluation = Evaluation {
-        status,
-        membership: Membership::of(class),
-        available: 0,
-        record: None,
-        is_record_new: false,
-        candidate: None,
-    };
-    let finding = ConditionDraft::no(ConditionType::Ready, reason, problem);
-    (evaluation, vec![finding])
+    let finding = ConditionType::Ready.no(reason, problem);
+    (Evaluation::freezing_nothing(class, status), vec![finding])
 }
 
 fn terminating(
@@ -304,27 +297,30 @@ fn terminating(
         let in_use = conditions::stamp(conditions::in_use(users), class, context.now);
         status.conditions.extend(in_use);
     }
-    let membership = Membership::of(class);
-    Evaluation {
-        status,
-        available: membership.members(nodes).len(),
-        membership,
-        record: None,
-        is_record_new: false,
-        candidate: None,
+    let mut evaluation = Evaluation::freezing_nothing(class, status);
+    evaluation.available = evaluation.membership.members(nodes).len();
+    evaluation
+}
+
+impl Evaluation {
+    fn freezing_nothing(class: &VirtualMachineClass, status: ClassStatus) -> Self {
+        Self {
+            status,
+            membership: Membership::of(class),
+            available: 0,
+            record: None,
+            is_record_new: false,
+            candidate: None,
+        }
     }
 }
 
 fn names_within(available: &NodeSet<'_>, mut budget: usize) -> Vec<Arc<str>> {
-    let mut names = Vec::with_capacity(available.len());
-    for name in available.names() {
-        let Some(left) = budget.checked_sub(name.len() + NAME_PUNCTUATION) else {
-            break;
-        };
-        budget = left;
-        names.push(name.clone());
-    }
-    names
+    let spend = |name: &Arc<str>| {
+        budget = budget.checked_sub(name.len() + NAME_PUNCTUATION)?;
+        Some(name.clone())
+    };
+    available.names().map_while(spend).collect()
 }
 
 fn max_allocatable(available: &NodeSet<'_>) -> BTreeMap<String, Quantity> {

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::conditions::ConditionDraft;
+use itertools::Itertools;
+
 use super::frozen::Frozen;
 use super::node_set::{NAMED, NodeSet};
 use crate::baseline::{BaseTarget, BaseUse, Selection, least_base_for, s390x_age, unlisted_base};
-use crate::class::{ConditionReason, ConditionType, CpuModel, CpuType};
+use crate::class::{Condition, ConditionReason, ConditionType, CpuModel, CpuType};
 use crate::cpu::catalog::{Catalog, Model, is_obsolete};
 use crate::cpu::{FeatureSet, HypervisorCaps, INVTSC, Withheld, defences};
 use crate::text::some_of;
@@ -36,7 +37,7 @@ pub(super) fn choose(
     wanted.remove(INVTSC);
     frozen.model_pending = false;
     frozen.cpu_model = if r#type == CpuType::Features {
-        let needed = prerequisites(&wanted, &wanted, Catalog::builtin()) & &available.common();
+        let needed = Catalog::builtin().prerequisites(&wanted, &wanted) & &available.common();
         least_demanding(&shared, wanted | &needed, catalog)
     } else {
         // A model that the pool runs too keeps its kind of node eligible.
@@ -57,13 +58,6 @@ fn shared_models<'a>(mut guests: impl Iterator<Item = &'a HypervisorCaps>) -> BT
 fn prefer(names: Vec<&str>, test: impl Fn(&str) -> bool) -> Vec<&str> {
     let passing: Vec<_> = names.iter().copied().filter(|name| test(name)).collect();
     if passing.is_empty() { names } else { passing }
-}
-
-fn described<'a>(names: &[&str], catalog: &'a Catalog) -> Vec<&'a Model> {
-    names
-        .iter()
-        .filter_map(|name| catalog.model(name))
-        .collect()
 }
 
 /// The CPU of a `Discovery` class: exactly `wanted`, as far as the base can describe it.
@@ -87,7 +81,7 @@ fn closest(
         offered: common | &unlisted,
         avoided,
     };
-    let Some(base) = target.choose(catalog, described(names, catalog), BaseUse::AsIs) else {
+    let Some(base) = target.choose(catalog, catalog.models_named(names), BaseUse::AsIs) else {
         let newest = names.iter().max_by_key(|name| s390x_age(name));
         return newest.map(|name| undescribed(name, wanted));
     };
@@ -111,7 +105,7 @@ fn vendors_own_defences(available: &NodeSet<'_>) -> FeatureSet {
 
 /// The CPU of a `Features` class: at least `wanted`, on a base that suits those features.
 fn least_demanding(names: &[&str], wanted: FeatureSet, catalog: &Catalog) -> Option<CpuModel> {
-    let Some(base) = least_base_for(catalog, described(names, catalog), &wanted) else {
+    let Some(base) = least_base_for(catalog, catalog.models_named(names), &wanted) else {
         let oldest = names.iter().min_by_key(|name| s390x_age(name));
         return oldest.map(|name| undescribed(name, wanted));
     };
@@ -137,18 +131,6 @@ fn base_of<'a>(frozen: &'a Frozen, catalog: &'a Catalog) -> Option<(&'a Model, &
     Some((catalog.model(&cpu.name)?, cpu))
 }
 
-/// What a guest needs beside `given` before it can use all of `features`.
-pub(super) fn prerequisites(
-    features: &FeatureSet,
-    given: &FeatureSet,
-    catalog: &Catalog,
-) -> FeatureSet {
-    let each = features
-        .iter()
-        .map(|f| catalog.missing_prerequisites(f, given));
-    each.fold(FeatureSet::new(), |all, missing| all | &missing)
-}
-
 /// The sentences of the `Ready` condition about features that guests cannot use.
 pub(super) fn caveats(frozen: &Frozen, r#type: CpuType, catalog: &Catalog) -> Vec<String> {
     let Some((base, cpu)) = base_of(frozen, catalog) else {
@@ -157,7 +139,7 @@ pub(super) fn caveats(frozen: &Frozen, r#type: CpuType, catalog: &Catalog) -> Ve
     let mut caveats = Vec::new();
     let given = catalog.demands(base) | &frozen.features | &cpu.require;
     if r#type == CpuType::Features {
-        let missing = prerequisites(&frozen.features, &given, catalog);
+        let missing = catalog.prerequisites(&frozen.features, &given);
         if !missing.is_empty() {
             let missing = some_of(missing.iter(), NAMED);
             caveats.push(format!(
@@ -196,13 +178,13 @@ fn flaws(frozen: &Frozen, r#type: CpuType, catalog: &Catalog) -> [(&'static str,
 
 /// `Drifted`, for a frozen CPU that is ill formed where a new choice would be better. An earlier
 /// release may have frozen it, and it never changes by itself.
-pub(super) fn mendable(
+pub(super) fn ill_formed_drift(
     frozen: &Frozen,
     r#type: CpuType,
     available: &NodeSet<'_>,
     pool: &NodeSet<'_>,
     catalog: &Catalog,
-) -> Option<ConditionDraft> {
+) -> Option<Condition> {
     let count = |flaws: &[(&str, FeatureSet)]| flaws.iter().map(|(_, of)| of.len()).sum::<usize>();
     let found = flaws(frozen, r#type, catalog);
     if count(&found) == 0 {
@@ -214,15 +196,12 @@ pub(super) fn mendable(
         return None;
     }
     let clauses = found.iter().filter(|(_, features)| !features.is_empty());
-    let clauses: Vec<_> = clauses
-        .map(|(flaw, of)| format!("{flaw} {}", some_of(of.iter(), NAMED)))
-        .collect();
+    let mut clauses = clauses.map(|(flaw, of)| format!("{flaw} {}", some_of(of.iter(), NAMED)));
     let message = format!(
         "The frozen CPU, on {}, {}; rediscover to get a well-formed one on {}.",
         frozen.cpu_model.as_ref()?.name,
         clauses.join(", and "),
         fresh.cpu_model?.name
     );
-    let reason = ConditionReason::Other("IllFormedCpu".to_owned());
-    Some(ConditionDraft::yes(ConditionType::Drifted, reason, message))
+    Some(ConditionType::Drifted.yes(ConditionReason::IllFormedCpu, message))
 }

@@ -87,7 +87,7 @@ fn condition(old: Option<&Condition>, new: &Condition) -> Option<Transition> {
         ConditionType::Schedulable => (False, "Unschedulable", Some("Schedulable")),
         ConditionType::MigrationSafe => (False, "MigrationUnsafe", Some("MigrationSafe")),
         ConditionType::InUse => (True, "InUse", None),
-        ConditionType::Other(_) if !new.r#type.is_foreign() => (True, "DefaultConflict", None),
+        ConditionType::DefaultConflict => (True, "DefaultConflict", None),
         ConditionType::Discovered | ConditionType::Other(_) => return None,
     };
     let old_trouble = old.filter(|old| old.status == bad);

@@ -18,6 +18,7 @@ use data::BUILTIN_DATA;
 pub(crate) use data::builtin_features;
 pub use data::{CatalogData, Difference, Feature, ModelData, Register, Signature, Word};
 use foldhash::{HashMap, HashMapExt};
+use itertools::Itertools;
 pub use model::{Model, is_obsolete};
 pub(crate) use releases::qemu_of_machine;
 pub use releases::{Gap, Lifetime, Name, ReleaseData, Support};
@@ -90,11 +91,10 @@ impl Catalog {
         };
         if stack.is_newer_than_default() {
             let knows = |name: Name| {
-                let mut releases = Component::ALL
-                    .into_iter()
-                    .filter_map(|c| Some((c, stack.release(c)?)));
-                releases
-                    .all(|(component, release)| component.support(release, name) == Support::Known)
+                let mut answers = Component::ALL
+                    .iter()
+                    .filter_map(|it| stack.support(*it, name));
+                answers.all(|support| support == Support::Known)
             };
             let added = move_to_front(
                 &mut catalog.features.to_mut()[self.listed_features..],
@@ -105,18 +105,8 @@ impl Catalog {
                 move_to_front(&mut catalog.models[self.listed_models..], |m| {
                     knows(Name::Model(&m.name))
                 });
-            catalog.feature_index = catalog
-                .features
-                .iter()
-                .map(|f| f.name.clone())
-                .zip(0..)
-                .collect();
-            catalog.model_index = catalog
-                .models
-                .iter()
-                .map(|m| m.name.clone())
-                .zip(0..)
-                .collect();
+            catalog.feature_index = index_of(catalog.features.iter().map(|f| &f.name));
+            catalog.model_index = index_of(catalog.models.iter().map(|m| &m.name));
         }
         catalog
     }
@@ -144,7 +134,7 @@ impl Catalog {
             vmx_bits: names.clone().filter(|n| n.starts_with("vmx-")).collect(),
             msr_bits: features.iter().filter(is_in_msr).map(|f| &f.name).collect(),
             unlisted: FeatureSet::new(),
-            feature_index: names.cloned().zip(0..).collect(),
+            feature_index: index_of(names),
             libvirt_version: data.libvirt.clone(),
             qemu_version: data.qemu.clone(),
             listed_features: features.len(),
@@ -174,11 +164,9 @@ impl Catalog {
             }
         };
         let libvirt = data.libvirt.applied_to(base);
+        let without_vmx = &libvirt - &self.vmx_bits;
         let model = Model {
-            qemu: data
-                .qemu
-                .as_ref()
-                .map(|qemu| qemu.applied_to(&(&libvirt - &self.vmx_bits))),
+            qemu: data.qemu.as_ref().map(|it| it.applied_to(&without_vmx)),
             qemu_nested: data.qemu_nested.applied_to(base_nested),
             libvirt,
             removed: data.removed.iter().collect(),
@@ -240,6 +228,14 @@ impl Catalog {
         self.models.get(*self.model_index.get(name)?)
     }
 
+    /// The models of those names that the catalog has.
+    pub(crate) fn models_named(
+        &self,
+        names: impl IntoIterator<Item: AsRef<str>>,
+    ) -> impl Iterator<Item = &Model> {
+        names.into_iter().filter_map(|it| self.model(it.as_ref()))
+    }
+
     /// QEMU's spelling of a feature; a name that the catalog lacks is returned as it is.
     pub fn qemu_name<'a>(&'a self, feature: &'a str) -> &'a str {
         let known = self.feature(feature).and_then(|f| f.qemu.as_deref());
@@ -298,6 +294,10 @@ impl Catalog {
     }
 }
 
+fn index_of<'n>(names: impl Iterator<Item = &'n String>) -> HashMap<String, usize> {
+    names.cloned().zip(0..).collect()
+}
+
 /// Moves the items that pass `test` to the front, in their order, and returns how many they are.
 fn move_to_front<T>(items: &mut [T], test: impl Fn(&T) -> bool) -> usize {
     items.sort_by_cached_key(|item| !test(item));
@@ -307,7 +307,7 @@ fn move_to_front<T>(items: &mut [T], test: impl Fn(&T) -> bool) -> usize {
 impl Difference {
     /// What turns `from` into `to`.
     pub fn between(from: &FeatureSet, to: &FeatureSet) -> Self {
-        let words = |set: FeatureSet| set.iter().collect::<Vec<_>>().join(" ");
+        let words = |set: FeatureSet| set.iter().join(" ");
         Self {
             add: words(to - from),
             remove: words(from - to),

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{Catalog, Gap, Lifetime, Model, Name, Support};
 use crate::cpu::{Component, FeatureSet, Level, Release, Vendor};
-use crate::text::nearest;
+use crate::text::{did_you_mean, nearest};
 
 /// One model, with the releases that know it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
@@ -44,7 +44,7 @@ pub struct FormerMembers {
 
 /// A name that no model of the catalog has.
 #[derive(Debug, thiserror::Error)]
-#[error("there is no CPU model {name:?}{}", nearest.as_ref().map_or(String::new(), |known| format!("; did you mean {known}?")))]
+#[error("there is no CPU model {name:?}{}", did_you_mean(nearest.as_deref()))]
 pub struct UnknownModel {
     name: String,
     nearest: Option<String>,
@@ -68,7 +68,7 @@ impl Catalog {
         let name = Name::Model(&model.name);
         let features = self.demands(model);
         let gap = Component::ALL.into_iter().find_map(|component| {
-            match component.support(self.stack().release(component)?, name) {
+            match self.stack().support(component, name)? {
                 Support::Known => None,
                 Support::Unsure(gap) | Support::Missing(gap) => Some(gap),
             }

@@ -35,6 +35,14 @@ impl Catalog {
         prerequisites - given
     }
 
+    /// What a guest needs beside `given` before it can use all of `features`.
+    pub(crate) fn prerequisites(&self, features: &FeatureSet, given: &FeatureSet) -> FeatureSet {
+        let missing = |feature| self.missing_prerequisites(feature, given);
+        features
+            .iter()
+            .fold(FeatureSet::new(), |all, it| all | &missing(it))
+    }
+
     /// Those of `features` that a guest cannot use on `base`: a CPUID leaf that describes them
     /// lies above the highest that QEMU gives it, or they have a version that only a model sets.
     pub fn beyond_reach(&self, base: &Model, features: &FeatureSet) -> FeatureSet {
@@ -42,11 +50,7 @@ impl Catalog {
         // A model that only a loaded CPU map has is taken to reach its own features.
         let own = || {
             let members = base.libvirt.iter().filter_map(|name| self.feature(name));
-            highest(
-                [0xd, EXTENDED + 8]
-                    .into_iter()
-                    .chain(members.map(last_leaf)),
-            )
+            highest(members.map(last_leaf).chain([0xd, EXTENDED + 8]))
         };
         let levels = cpuid_levels(&base.name).unwrap_or_else(own);
         let [basic, extended] = highest(levels.into_iter().chain(known().filter_map(raises_to)));
@@ -64,10 +68,7 @@ impl Catalog {
     /// levels that every real CPU with one of them has too. A program that finds AVX-512 does not
     /// go on to ask for SSE4.2.
     pub(crate) fn expected_beside(&self, features: &FeatureSet) -> FeatureSet {
-        let mut expected = features.clone();
-        for feature in features.iter() {
-            expected |= &self.missing_prerequisites(feature, features);
-        }
+        let expected = self.prerequisites(features, features) | features;
         let implied = IMPLIED_BY
             .iter()
             .filter(|(_, by)| !(by & &expected).is_empty());
@@ -80,19 +81,13 @@ impl Catalog {
     pub(crate) fn generation_features(&self) -> &'static FeatureSet {
         static FEATURES: LazyLock<FeatureSet> = LazyLock::new(|| {
             let is_setting = |name: &str| {
-                let is_msr = Catalog::builtin()
-                    .feature(name)
-                    .is_some_and(|f| matches!(f.word, Word::Msr(_)));
-                is_msr
+                Catalog::builtin().msr_bits.contains(name)
                     || is_mitigation(name)
                     || is_host_only(name)
                     || Hazard::of(name, None).is_some()
                     || SETTINGS.contains(&name)
             };
-            FeatureSet::union(REAL_MODELS.iter())
-                .iter()
-                .filter(|name| !is_setting(name))
-                .collect()
+            FeatureSet::union(REAL_MODELS.iter()).filtered(|name| !is_setting(name))
         });
         &FEATURES
     }
@@ -127,10 +122,8 @@ static REAL_MODELS: LazyLock<Vec<FeatureSet>> = LazyLock::new(|| {
 static IMPLIED_BY: LazyLock<Vec<(&str, FeatureSet)>> = LazyLock::new(|| {
     let implied_by = |feature| {
         let without = REAL_MODELS.iter().filter(|model| !model.contains(feature));
-        (
-            feature,
-            Catalog::builtin().generation_features() - &FeatureSet::union(without),
-        )
+        let telling = Catalog::builtin().generation_features();
+        (feature, telling - &FeatureSet::union(without))
     };
     Level::V3.features().iter().map(implied_by).collect()
 });

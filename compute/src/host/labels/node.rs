@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{LabelOptions, hostcap_labels, kubevirt_labels, read::host_of};
+use super::{LabelOptions, hostcap_labels, kubevirt_labels};
 use crate::cpu::Arch;
 use crate::host::Host;
 use crate::k8s::Quantity;
@@ -19,10 +19,7 @@ impl Node {
         labels.extend(hostcap_labels(host));
         labels.insert(keys::HOSTNAME.to_owned(), host.name.clone());
         if host.arch != Arch::Unknown {
-            labels.insert(
-                keys::ARCH.to_owned(),
-                host.arch.kubernetes_name().to_owned(),
-            );
+            labels.insert(keys::ARCH.into(), host.arch.kubernetes_name().into());
         }
         let mut resources = Vec::new();
         let mut memory = host.memory_bytes.unwrap_or(0);
@@ -61,13 +58,6 @@ impl Node {
 
     /// The host that this node's labels describe.
     pub fn into_host(self) -> Host {
-        host_of(Arc::new(self))
-    }
-}
-
-impl Host {
-    /// The host that a Node's labels describe. It shares the Node rather than copying it.
-    pub fn of_node(node: Arc<Node>) -> Self {
-        host_of(node)
+        Host::of_node(Arc::new(self))
     }
 }

@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::cpu::catalog::is_obsolete;
 use crate::cpu::{Arch, HypervisorCaps, Level};
-use crate::host::{Fact, Host};
-use crate::host::{HostReport, SCHEMA_VERSION};
+use crate::host::{Fact, Host, HostReport, SCHEMA_VERSION};
 use crate::k8s::Quantity;
 use crate::k8s::node::keys::{self, HOSTCAP, KUBEVIRT, Prefix};
 
@@ -74,6 +73,7 @@ pub(crate) fn is_labeller_key(key: &str) -> bool {
 pub(crate) fn hostcap_labels(host: &Host) -> BTreeMap<String, String> {
     let mut labels = BTreeMap::new();
     let mut set = |name: &str, value: String| labels.insert(format!("{HOSTCAP}{name}"), value);
+    let iommu = host.devices.as_ref().map_or(Fact::Unknown, |d| d.iommu);
     let facts = [
         ("kvm", host.kvm.device),
         ("nested", host.kvm.nested),
@@ -83,10 +83,7 @@ pub(crate) fn hostcap_labels(host: &Host) -> BTreeMap<String, String> {
         ("sev-es", host.sev.es),
         ("sev-snp", host.sev.snp),
         ("tdx", host.tdx),
-        (
-            "iommu",
-            host.devices.as_ref().map_or(Fact::Unknown, |d| d.iommu),
-        ),
+        ("iommu", iommu),
     ];
     for (name, fact) in facts {
         if let Some(holds) = fact.known() {
@@ -107,10 +104,7 @@ pub(crate) fn hostcap_labels(host: &Host) -> BTreeMap<String, String> {
         set("x86-64-level", level.short_name().to_owned());
     }
     for model in host.guest.iter().flat_map(|guest| &guest.undecided_models) {
-        set(
-            &format!("{}{model}", keys::UNDECIDED_MODEL),
-            "true".to_owned(),
-        );
+        set(&format!("{}{model}", keys::UNDECIDED_MODEL), "true".into());
     }
     if let Some(bits) = host.physical_address_bits() {
         set("physical-address-bits", bits.to_string());
@@ -126,14 +120,9 @@ pub(crate) fn kubevirt_labels(
 ) -> BTreeMap<String, String> {
     let mut labels = BTreeMap::new();
     if let Some(tsc) = host.tsc {
-        labels.insert(
-            keys::CPU_TIMER.key("tsc-frequency"),
-            tsc.frequency_hz.to_string(),
-        );
-        labels.insert(
-            keys::CPU_TIMER.key("tsc-scalable"),
-            tsc.scalable.to_string(),
-        );
+        let key = |name| keys::CPU_TIMER.key(name);
+        labels.insert(key("tsc-frequency"), tsc.frequency_hz.to_string());
+        labels.insert(key("tsc-scalable"), tsc.scalable.to_string());
     }
     let mut set = |prefix: Prefix, name: &str| {
         labels.insert(prefix.key(name), "true".to_owned());
@@ -169,12 +158,7 @@ fn cpu_labels(
         set(keys::CPU_FEATURE, feature);
     }
     let current = |model: &&String| !options.is_obsolete(model);
-    for model in guest
-        .models
-        .iter()
-        .chain(&guest.undecided_models)
-        .filter(current)
-    {
+    for model in guest.models.union(&guest.undecided_models).filter(current) {
         set(keys::CPU_MODEL, model);
         set(keys::CPU_MODEL_MIGRATION, model);
     }

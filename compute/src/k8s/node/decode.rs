@@ -2,22 +2,22 @@
 
 use std::sync::Arc;
 
-use super::keys::{self, HOSTCAP, UNDECIDED_MODEL};
-use crate::cpu::{FeatureSet, HostModel, HypervisorCaps, MachineType};
-use crate::k8s::{LabelMeaning, Labels};
+use itertools::Itertools;
 
-pub(super) fn meaning_of(labels: &Labels) -> LabelMeaning {
-    LabelMeaning {
-        guest: guest_of(labels).map(Arc::new),
-        machine_types: machine_types_of(labels),
-    }
-}
+use super::keys::{self, HOSTCAP, UNDECIDED_MODEL};
+use crate::cpu::{FeatureSet, HostModel, HypervisorCaps, MachineType, Vendor};
+use crate::k8s::Labels;
 
 /// `None` when the labels name no feature and no model.
-fn guest_of(labels: &Labels) -> Option<HypervisorCaps> {
+pub(super) fn guest_of(labels: &Labels) -> Option<HypervisorCaps> {
     let owned = |prefix: keys::Prefix| prefix.names(labels).map(str::to_owned);
     let mut guest = HypervisorCaps {
-        vendor: keys::CPU_VENDOR.names(labels).next().map(Into::into),
+        // KubeVirt never deletes a vendor label, so after a change of hardware there can be two.
+        vendor: keys::CPU_VENDOR
+            .names(labels)
+            .map(Vendor::from)
+            .all_equal_value()
+            .ok(),
         features: keys::CPU_FEATURE.names(labels).collect(),
         models: owned(keys::CPU_MODEL).collect(),
         host_model: owned(keys::HOST_MODEL).next().map(|name| HostModel {
@@ -41,23 +41,15 @@ fn guest_of(labels: &Labels) -> Option<HypervisorCaps> {
             .is_some()
     };
     guest.undecided_models = guest.models.extract_if(.., is_undecided).collect();
-    // KubeVirt never deletes a vendor label, so after a change of hardware there can be two.
-    if keys::CPU_VENDOR
-        .names(labels)
-        .any(|name| guest.vendor != Some(name.into()))
-    {
-        guest.vendor = None;
-    }
     (!guest.features.is_empty() || !guest.models.is_empty()).then_some(guest)
 }
 
-fn machine_types_of(labels: &Labels) -> Option<Arc<[MachineType]>> {
+pub(super) fn machine_types_of(labels: &Labels) -> Option<Arc<[MachineType]>> {
     let machine_type = |name: &str| MachineType {
         name: name.to_owned(),
         canonical: None,
     };
-    let mut types: Vec<_> = keys::MACHINE_TYPE.names(labels).map(machine_type).collect();
-    types.sort_unstable();
-    types.dedup();
+    let names = keys::MACHINE_TYPE.names(labels).sorted_unstable().dedup();
+    let types = names.map(machine_type).collect_vec();
     (!types.is_empty()).then(|| types.into())
 }

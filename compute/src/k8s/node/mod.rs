@@ -122,8 +122,10 @@ impl Node {
 
     fn meaning(&self) -> &LabelMeaning {
         let lazy = self.labels.meaning.0.get_or_init(Arc::default);
-        lazy.decoded
-            .get_or_init(|| decode::meaning_of(&self.labels))
+        lazy.decoded.get_or_init(|| LabelMeaning {
+            guest: decode::guest_of(&self.labels).map(Arc::new),
+            machine_types: decode::machine_types_of(&self.labels),
+        })
     }
 
     pub(crate) fn arch(&self) -> Arch {

@@ -7,8 +7,7 @@ use serde::de::IgnoredAny;
 
 use super::Node;
 use crate::cpu::Arch;
-use crate::k8s::Taint;
-use crate::k8s::{Labels, Quantity};
+use crate::k8s::{Labels, Quantity, Taint};
 
 #[derive(Deserialize)]
 pub(super) struct WireNode {

@@ -5,6 +5,7 @@ mod text;
 use std::collections::BTreeMap;
 use std::fmt;
 
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -190,8 +191,7 @@ impl fmt::Display for Requirement {
 /// As `kubectl -l` takes it.
 impl fmt::Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let terms: Vec<_> = self.requirements().map(|r| r.to_string()).collect();
-        f.write_str(&terms.join(","))
+        f.write_str(&self.requirements().join(","))
     }
 }
 

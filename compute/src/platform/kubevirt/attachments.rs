@@ -2,9 +2,8 @@
 
 use serde::Deserialize;
 
-use super::fields::ObjectName;
 use super::spec::NodeTerms;
-use crate::k8s::{NodeSelectorTerm, null_as_empty};
+use crate::k8s::{NodeSelectorTerm, ObjectName, null_as_empty};
 
 /// A PersistentVolumeClaim.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -26,7 +25,8 @@ pub(super) struct ClaimSpec {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "WireAccessModes")]
 pub(super) struct AccessModes {
-    is_shared: Option<bool>,
+    /// Whether they include ReadWriteMany; `None` if none is stated.
+    pub(super) is_shared: Option<bool>,
     pub(super) is_readable_by_many: bool,
 }
 
@@ -128,17 +128,8 @@ impl DataSource {
     pub(super) fn into_parts(self) -> (ObjectName, Option<String>) {
         let DataSourceMetadata { name, labels } = self.metadata;
         let architecture = labels.and_then(|labels| labels.architecture);
-        (
-            name,
-            architecture.filter(|name| ["amd64", "arm64", "s390x"].contains(&name.as_str())),
-        )
-    }
-}
-
-impl AccessModes {
-    /// Whether they include ReadWriteMany; `None` if none is stated.
-    pub(super) fn is_shared(self) -> Option<bool> {
-        self.is_shared
+        let is_taken = |name: &String| ["amd64", "arm64", "s390x"].contains(&name.as_str());
+        (name, architecture.filter(is_taken))
     }
 }
 

@@ -1,7 +1,6 @@
 //! The KubeVirt object: the cluster's defaults, and the settings that change every launcher pod.
 
 use std::collections::BTreeMap;
-use std::num::NonZeroU32;
 
 use serde::Deserialize;
 
@@ -235,22 +234,18 @@ impl Configuration {
 
     /// How many vCPUs share one requested CPU.
     pub(super) fn cpu_allocation_ratio(&self) -> u32 {
-        let ratio = self
-            .developer
-            .cpu_allocation_ratio
-            .and_then(NonZeroU32::new);
-        ratio.map_or(10, NonZeroU32::get)
+        let ratio = self.developer.cpu_allocation_ratio;
+        ratio.filter(|&ratio| ratio > 0).unwrap_or(10)
     }
 
     /// The guest's memory as a percentage of its request.
     pub(super) fn memory_overcommit(&self) -> u32 {
-        let percent = self.developer.memory_overcommit.and_then(NonZeroU32::new);
-        percent.map_or(100, NonZeroU32::get)
+        let percent = self.developer.memory_overcommit;
+        percent.filter(|&percent| percent > 0).unwrap_or(100)
     }
 
     pub(super) fn memory_overhead_ratio(&self) -> Option<f64> {
-        self.additional_guest_memory_overhead_ratio
-            .as_ref()?
+        stated(&self.additional_guest_memory_overhead_ratio)?
             .parse()
             .ok()
     }
@@ -258,11 +253,7 @@ impl Configuration {
     /// The size that is configured for a kind of helper container, such as `guest-console-log`.
     pub(super) fn support_container(&self, r#type: &str) -> Option<&Requirements> {
         let mut containers = self.support_container_resources.iter();
-        Some(
-            &containers
-                .find(|container| container.r#type == r#type)?
-                .resources,
-        )
+        Some(&containers.find(|it| it.r#type == r#type)?.resources)
     }
 
     pub(super) fn logs_serial_console(&self) -> bool {
@@ -272,19 +263,11 @@ impl Configuration {
 
     /// Without a list, every device is permitted.
     pub(super) fn permits_device(&self, resource: &str) -> bool {
-        self.permitted_host_devices
-            .as_ref()
-            .is_none_or(|permitted| {
-                let lists = [
-                    &permitted.pci_host_devices,
-                    &permitted.mediated_devices,
-                    &permitted.usb,
-                ];
-                lists
-                    .into_iter()
-                    .flatten()
-                    .any(|device| device.resource_name == resource)
-            })
+        self.permitted_host_devices.as_ref().is_none_or(|it| {
+            let mut devices =
+                itertools::chain!(&it.pci_host_devices, &it.mediated_devices, &it.usb);
+            devices.any(|device| device.resource_name == resource)
+        })
     }
 
     pub(super) fn is_mediated_device(&self, resource: &str) -> bool {

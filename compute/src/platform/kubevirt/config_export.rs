@@ -61,11 +61,7 @@ fn x86_model(writer: &mut Writer) -> Result<String, String> {
     let (pool, catalog) = (writer.pool(), writer.catalog);
     let left_out: FeatureSet = pool.left_out.iter().map(|left| &left.feature).collect();
     let unwanted = |model: &Model| catalog.demands(model) & &left_out;
-    let usable = pool
-        .usable_models
-        .iter()
-        .filter_map(|name| catalog.model(name));
-    let model = best_default(catalog, usable, unwanted).ok_or(
+    let model = best_default(catalog, catalog.models_named(&pool.usable_models), unwanted).ok_or(
         "these hosts share no model that KubeVirt labels nodes with, so no VM would be scheduled",
     )?;
     writer.warn_of_errata_in_label(model);

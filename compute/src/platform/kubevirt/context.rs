@@ -2,20 +2,20 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use serde::Deserialize;
-
 use super::attachments::{
     ClaimSpec, DataSource, NetworkAttachment, NetworkNeeds, PersistentVolume, VolumeClaim,
 };
 use super::config::{Configuration, KubeVirt};
-use super::fields::{ObjectName, stated};
+use super::fields::stated;
+use super::gaps::Unread;
 use super::instancetype::{Instancetype, InstancetypeSpec};
 use super::migration::{Migration, UnfinishedMigration};
 use super::preference::{Preference, PreferenceSpec};
 use super::revision::{Revision, RevisionData};
-use super::unread::Unread;
 use crate::class::VirtualMachineClass;
-use crate::k8s::{DisruptionBudget, LonghornReplica, NodeSelectorTerm, Policies, ResourceQuota};
+use crate::k8s::{
+    DisruptionBudget, LonghornReplica, NodeSelectorTerm, ObjectName, Policies, ResourceQuota,
+};
 use crate::platform::ObjectKind;
 use crate::text::document::Part;
 use crate::text::fault::Fault;
@@ -100,21 +100,16 @@ impl<T> ByName<T> {
 
     /// The API server drops the namespace of a cluster-wide object.
     fn insert_cluster_wide(&mut self, key: ObjectName, value: T) {
-        self.insert(
-            ObjectName {
-                namespace: None,
-                ..key
-            },
-            value,
-        );
+        self.0
+            .entry(String::new())
+            .or_default()
+            .insert(key.name, value);
     }
 
     /// An object without a namespace serves every one, as it would be applied beside the VM.
     pub(super) fn get(&self, namespace: Option<&str>, name: &str) -> Option<&T> {
-        let namespaces = [namespace.unwrap_or("default"), ""];
-        namespaces
-            .into_iter()
-            .find_map(|namespace| self.0.get(namespace)?.get(name))
+        let find = |namespace| self.0.get(namespace)?.get(name);
+        find(namespace.unwrap_or("default")).or_else(|| find(""))
     }
 }
 
@@ -123,25 +118,21 @@ impl ContextObject {
     pub fn decode_as(kind: ObjectKind, object: Part<'_>) -> Result<Self, Fault> {
         use ObjectKind as Kind;
         match kind.upstream() {
-            Kind::Config => Deserialize::deserialize(object).map(Self::Config),
-            Kind::ClusterInstancetype => {
-                Deserialize::deserialize(object).map(Self::ClusterInstancetype)
-            }
-            Kind::Instancetype => Deserialize::deserialize(object).map(Self::Instancetype),
-            Kind::ClusterPreference => {
-                Deserialize::deserialize(object).map(Self::ClusterPreference)
-            }
-            Kind::Preference => Deserialize::deserialize(object).map(Self::Preference),
-            Kind::Revision => Deserialize::deserialize(object).map(Self::Revision),
-            Kind::Claim => Deserialize::deserialize(object).map(Self::Claim),
-            Kind::Volume => Deserialize::deserialize(object).map(Self::Volume),
-            Kind::Network => Deserialize::deserialize(object).map(Self::Network),
-            Kind::DataSource => Deserialize::deserialize(object).map(Self::DataSource),
-            Kind::Migration => Deserialize::deserialize(object).map(Self::Migration),
-            Kind::Class => Deserialize::deserialize(object).map(Self::Class),
-            Kind::Quota => Deserialize::deserialize(object).map(Self::Quota),
-            Kind::Budget => Deserialize::deserialize(object).map(Self::Budget),
-            Kind::Replica => Deserialize::deserialize(object).map(Self::Replica),
+            Kind::Config => object.decode().map(Self::Config),
+            Kind::ClusterInstancetype => object.decode().map(Self::ClusterInstancetype),
+            Kind::Instancetype => object.decode().map(Self::Instancetype),
+            Kind::ClusterPreference => object.decode().map(Self::ClusterPreference),
+            Kind::Preference => object.decode().map(Self::Preference),
+            Kind::Revision => object.decode().map(Self::Revision),
+            Kind::Claim => object.decode().map(Self::Claim),
+            Kind::Volume => object.decode().map(Self::Volume),
+            Kind::Network => object.decode().map(Self::Network),
+            Kind::DataSource => object.decode().map(Self::DataSource),
+            Kind::Migration => object.decode().map(Self::Migration),
+            Kind::Class => object.decode().map(Self::Class),
+            Kind::Quota => object.decode().map(Self::Quota),
+            Kind::Budget => object.decode().map(Self::Budget),
+            Kind::Replica => object.decode().map(Self::Replica),
             _ => Err(serde::de::Error::custom("the object completes no VM")),
         }
     }
@@ -152,27 +143,20 @@ impl ClusterContext {
     pub fn add(&mut self, object: ContextObject) {
         match object {
             ContextObject::Config(kubevirt) => (self.kubevirt, self.has_config) = (*kubevirt, true),
-            ContextObject::ClusterInstancetype(Instancetype { metadata, spec }) => {
-                self.cluster_instancetypes
-                    .insert_cluster_wide(metadata, spec);
-            }
-            ContextObject::Instancetype(Instancetype { metadata, spec }) => {
-                self.instancetypes.insert(metadata, spec);
-            }
-            ContextObject::ClusterPreference(Preference { metadata, spec }) => {
-                self.cluster_preferences.insert_cluster_wide(metadata, spec);
-            }
-            ContextObject::Preference(Preference { metadata, spec }) => {
-                self.preferences.insert(metadata, spec);
-            }
+            ContextObject::ClusterInstancetype(it) => self
+                .cluster_instancetypes
+                .insert_cluster_wide(it.metadata, it.spec),
+            ContextObject::Instancetype(it) => self.instancetypes.insert(it.metadata, it.spec),
+            ContextObject::ClusterPreference(it) => self
+                .cluster_preferences
+                .insert_cluster_wide(it.metadata, it.spec),
+            ContextObject::Preference(it) => self.preferences.insert(it.metadata, it.spec),
             ContextObject::Revision(Revision { metadata, data }) => {
                 if let Some(data) = data {
                     self.revisions.insert(metadata, data);
                 }
             }
-            ContextObject::Claim(VolumeClaim { metadata, spec }) => {
-                self.claims.insert(metadata, spec)
-            }
+            ContextObject::Claim(it) => self.claims.insert(it.metadata, it.spec),
             ContextObject::Volume(volume) => {
                 self.volumes
                     .insert_cluster_wide(volume.metadata.clone(), volume.into_terms());
@@ -213,11 +197,6 @@ impl ClusterContext {
     /// The KubeVirt object's `cpuModel`, which VMs get that name none.
     pub fn default_model(&self) -> Option<&str> {
         stated(&self.config().cpu_model)
-    }
-
-    /// How many vCPUs share one requested CPU.
-    pub fn cpu_allocation_ratio(&self) -> u32 {
-        self.config().cpu_allocation_ratio()
     }
 
     pub(super) fn config(&self) -> &Configuration {

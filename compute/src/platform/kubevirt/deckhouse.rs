@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::platform::ObjectKind;
 use serde::Deserialize;
 
 use super::context::ClusterContext;
 use super::demands::DECKHOUSE_BASE_MODEL;
 use super::devices::{Binding, Interface, Named, Network};
 use super::fields::{Present, Switch, stated};
-use super::migratable::pin_as_reported;
+use super::migratable::block_as_reported;
 use super::spec::{Affinity, HOST_MODEL, HOST_PASSTHROUGH, Machine};
 use super::wire::{Conditions, Dialect, Template, TemplateMetadata, VirtualMachineSpec};
 use super::{CpuFeature, InstanceSpec, VirtualMachine};
@@ -19,6 +18,7 @@ use crate::cpu::{FeatureSet, INVTSC};
 use crate::k8s::{
     Metadata, NodeSelectorTerm, Quantity, SpreadConstraint, Toleration, null_as_empty,
 };
+use crate::platform::ObjectKind;
 use crate::vm::{Device, FeaturePolicy, Finding, Manager, Topic, Unstoppable, Vm};
 
 /// The enlightenments of `osType: Windows`. Re-enlightenment fixes the guest's TSC frequency.
@@ -145,7 +145,7 @@ impl DeckhouseVm {
             demands.remarks.add_unknown(finding);
         }
         if let Some(Err(reason)) = &self.status.conditions.migratable {
-            pin_as_reported(demands, reason, &[]);
+            block_as_reported(demands, reason, &[]);
         }
         if !self.spec.usb_devices.is_empty() || !self.spec.gpus.is_empty() {
             demands.add_device(Device::Unseen("its USB devices and GPUs".to_owned()));

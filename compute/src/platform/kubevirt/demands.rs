@@ -2,7 +2,7 @@
 
 use super::fields::stated;
 use super::launch::Launch;
-use super::matcher::Failure;
+use super::matcher::ExpandError;
 use super::requests::HOOK_SIDECARS;
 use super::rules::KUBEVIRT;
 use super::selectors::{copied_from_source, node_rules};
@@ -12,8 +12,8 @@ use crate::k8s::node::keys;
 use crate::platform::ObjectKind;
 use crate::text::some_of;
 use crate::vm::{
-    Clock, Demands, Device, Encryption, FeaturePolicy, Finding, LabelRules, NodeRule, Placement,
-    Scheduler, Topic,
+    Clock, Demands, Device, FeaturePolicy, Finding, LabelRules, NodeRule, Placement, Scheduler,
+    Topic,
 };
 
 /// The model under the features of Deckhouse's classes. Its build of KubeVirt does not select it.
@@ -31,13 +31,7 @@ impl Launch<'_> {
         demands
             .guest
             .encryption
-            .extend(self.spec.confidential_labels().map(|label| match label {
-                "sev" => Encryption::Sev,
-                "sev-es" => Encryption::SevEs,
-                "sev-snp" => Encryption::SevSnp,
-                "tdx" => Encryption::Tdx,
-                _ => Encryption::SecureExecution,
-            }));
+            .extend(self.spec.confidential().map(|(kind, _)| kind));
         self.read_placement(machine_type, &mut demands);
         let of_cluster = self.config().developer.node_selectors.keys();
         let of_cluster = of_cluster.filter(|key| !self.spec.node_selector.contains_key(*key));
@@ -95,9 +89,7 @@ impl Launch<'_> {
         let mut start = node_rules(spec, config, machine_type);
         start.retain(|rule| match rule {
             // The judge reads encryption from the host's own facts, which a Node has from these labels.
-            NodeRule::Label(keys::KUBEVIRT, name) => {
-                spec.confidential_labels().all(|label| label != name)
-            }
+            NodeRule::Label(keys::KUBEVIRT, name) => !spec.has_confidential_label(name),
             NodeRule::Label(keys::CPU_MODEL, _) => !self.has_deckhouse_base(),
             _ => true,
         });
@@ -129,10 +121,10 @@ impl Launch<'_> {
         let (spec, config) = (&self.spec, self.config());
         for failure in self.failures.iter().cloned() {
             match failure {
-                Failure::Absent(finding) | Failure::Denied(finding) => {
+                ExpandError::Absent(finding) | ExpandError::Denied(finding) => {
                     demands.remarks.add_unknown(finding)
                 }
-                Failure::Refused(finding) => demands.remarks.block(finding),
+                ExpandError::Refused(finding) => demands.remarks.block(finding),
             }
         }
         let strange = some_of(spec.strange_fields(), 4);
@@ -148,10 +140,7 @@ impl Launch<'_> {
                 "check its spelling and its indentation",
             );
         }
-        if let Some(size) = spec
-            .hugepage_size()
-            .filter(|_| self.hugepage_bytes().is_none())
-        {
+        if let (Some(size), None) = (spec.hugepage_size(), self.hugepage_bytes()) {
             demands.add_unknown(
                 format!("its hugepage size {size:?} is not a quantity"),
                 "set domain.memory.hugepages.pageSize to 2Mi or 1Gi",

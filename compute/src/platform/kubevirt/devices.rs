@@ -170,6 +170,11 @@ impl Devices {
         self.gpus().iter().chain(self.host_devices())
     }
 
+    /// The device plugins' resources of the devices that are passed through.
+    pub(super) fn resources(&self) -> impl Iterator<Item = &str> {
+        self.passed_through().filter_map(HostDevice::resource_name)
+    }
+
     pub(super) fn has_binding(&self, binding: &Binding) -> bool {
         let mut interfaces = self.interfaces.iter();
         interfaces.any(|interface| interface.binding == *binding)

@@ -92,11 +92,8 @@ pub(crate) fn write_class(writer: &mut Writer) -> Result<Written, String> {
             disable: definition.disable.clone(),
             ..CpuModel::default()
         };
-        let record = pinned(features.clone(), model);
-        class
-            .metadata
-            .annotations
-            .insert(FROZEN_ANNOTATION.to_owned(), record);
+        let annotations = &mut class.metadata.annotations;
+        annotations.insert(FROZEN_ANNOTATION.into(), pinned(features.clone(), model));
     }
     Ok(Written {
         text: yaml(&class)?,
@@ -123,10 +120,7 @@ fn definition(writer: &mut Writer) -> Result<Definition, String> {
             "these hosts share no model that KubeVirt labels nodes with, so the VM would never be \
          scheduled; use host-passthrough on like hosts",
         )?;
-    let nearest = pool
-        .model
-        .as_deref()
-        .and_then(|name| writer.catalog.model(name));
+    let nearest = pool.model.as_ref().and_then(|it| writer.catalog.model(it));
     if let Some(nearest) = nearest.filter(|nearest| nearest.generation() != base.generation()) {
         writer.warn(format!(
             "the base is {} and not {}, since KubeVirt needs a model that every host is sure to \
@@ -154,10 +148,7 @@ fn selector(writer: &Writer) -> Result<Selector, String> {
     let label = match vendor.filter(|key| !writer.is_passthrough() && check_key(key).is_ok()) {
         Some(key) => Some((key, "true".to_owned())),
         None if pool.arch == Arch::Unknown => None,
-        None => Some((
-            keys::ARCH.to_owned(),
-            pool.arch.kubernetes_name().to_owned(),
-        )),
+        None => Some((keys::ARCH.into(), pool.arch.kubernetes_name().into())),
     };
     Ok(Selector {
         match_labels: label.into_iter().collect(),

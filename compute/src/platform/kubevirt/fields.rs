@@ -3,14 +3,6 @@
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-/// All that the context keeps of an object's metadata.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
-pub(super) struct ObjectName {
-    pub(super) name: String,
-    pub(super) namespace: Option<String>,
-}
-
 /// A field of which it matters only that it is there.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(from = "IgnoredAny")]

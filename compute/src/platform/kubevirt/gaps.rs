@@ -1,7 +1,6 @@
 //! What it means for verdicts and drains that a cluster did not show a kind.
 
 use super::context::ClusterContext;
-use super::unread::Unread;
 use crate::fleet::{Assumed, Gap};
 use crate::platform::ObjectKind;
 use crate::vm::{Finding, Topic};
@@ -15,6 +14,17 @@ const DRAINS_NEED: [(ObjectKind, &str); 6] = [
     (ObjectKind::Budget, "the cluster's PodDisruptionBudgets"),
     (ObjectKind::Migration, "the queued migrations"),
 ];
+
+/// Why a cluster did not show all objects of a kind.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Unread {
+    /// The permission is missing.
+    Denied,
+    /// The kind's CRD is gone, although the cluster has VMs that need it.
+    NotServed,
+    /// The list failed, or an object in it cannot be decoded. The text gives the cause.
+    Failed(String),
+}
 
 impl ClusterContext {
     /// Records that the cluster refused to show a kind. Verdicts that depend on it are then
@@ -47,15 +57,29 @@ impl ClusterContext {
     /// The finding that says why a kind was not read, if it was not.
     pub(super) fn denial(&self, kind: ObjectKind) -> Option<Finding> {
         let (asked, why) = self.unread.get(&kind)?;
-        let (cause, remedy) = why.words(*asked);
+        let resource = asked.resource();
+        let (cause, remedy) = match why {
+            Unread::Denied => (
+                format!("the permission to read {resource} is missing"),
+                format!("grant get and list on {resource}"),
+            ),
+            Unread::NotServed => (
+                format!("the cluster has VMs, but does not serve {resource}"),
+                "repair the installation of KubeVirt, which lacks that CRD".to_owned(),
+            ),
+            Unread::Failed(cause) => (
+                format!("{resource} could not be read: {cause}"),
+                format!("ask again once `kubectl get {resource} -A` works"),
+            ),
+        };
         Some(Finding::new(Topic::Evidence, cause, remedy))
     }
 
     /// What keeps every drain from being a yes, for [`Fleet::with_gaps`](crate::Fleet::with_gaps).
     pub fn gaps(&self) -> Vec<Gap> {
         let gaps = DRAINS_NEED.into_iter().filter_map(|(kind, subject)| {
-            let (asked, why) = self.unread.get(&kind)?;
-            let (cause, mut remedy) = why.words(*asked);
+            let denial = self.denial(kind)?;
+            let (cause, mut remedy) = (denial.message, denial.remedy.to_string());
             // Nobody can vouch for VMs that were not judged.
             let filled_by = (kind != ObjectKind::Instance).then_some(Assumed::Cluster);
             if filled_by.is_some() {

@@ -6,9 +6,9 @@ use serde::Deserialize;
 
 use super::InstanceSpec;
 use super::devices::HostDevice;
-use super::fields::{ObjectName, Present, stated};
+use super::fields::{Present, stated};
 use super::spec::{Hugepages, IoThreads, LaunchSecurity};
-use crate::k8s::{Quantity, null_as_empty};
+use crate::k8s::{ObjectName, Quantity, null_as_empty};
 
 /// A VirtualMachineInstancetype or a VirtualMachineClusterInstancetype.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -23,7 +23,8 @@ pub struct Instancetype {
 pub struct InstancetypeSpec {
     cpu: Cpu,
     memory: Memory,
-    node_selector: Option<BTreeMap<String, String>>,
+    #[serde(default, deserialize_with = "null_as_empty")]
+    node_selector: BTreeMap<String, String>,
     scheduler_name: Option<String>,
     gpus: Option<Vec<HostDevice>>,
     host_devices: Option<Vec<HostDevice>>,
@@ -80,9 +81,7 @@ impl InstancetypeSpec {
 
     /// Whether any `nodeSelector` in the VM would conflict with it, even one of other keys.
     pub fn has_node_selector(&self) -> bool {
-        self.node_selector
-            .as_ref()
-            .is_some_and(|selector| !selector.is_empty())
+        !self.node_selector.is_empty()
     }
 
     pub(super) fn vcpus(&self) -> u32 {
@@ -99,13 +98,9 @@ impl InstancetypeSpec {
         let mut conflicts = Conflicts::default();
         self.apply_cpu(spec, &mut conflicts);
         self.apply_memory(spec, &mut conflicts);
-        if let Some(selector) = self
-            .node_selector
-            .as_ref()
-            .filter(|_| self.has_node_selector())
-        {
+        if self.has_node_selector() {
             conflicts.add_if(!spec.node_selector.is_empty(), "nodeSelector");
-            spec.node_selector.clone_from(selector);
+            spec.node_selector.clone_from(&self.node_selector);
         }
         spec.scheduler_name.take_if(|name| name.is_empty());
         let scheduler = stated(&self.scheduler_name).map(str::to_owned);
@@ -120,11 +115,7 @@ impl InstancetypeSpec {
             ),
         ] {
             own.take_if(|devices| devices.is_empty());
-            conflicts.set(
-                field,
-                own,
-                given.clone().filter(|devices| !devices.is_empty()),
-            );
+            conflicts.set(field, own, given.clone().filter(|it| !it.is_empty()));
         }
         conflicts.set(
             "domain.launchSecurity",
@@ -207,11 +198,7 @@ impl InstancetypeSpec {
             resources.limits.memory.is_some(),
             "domain.resources.limits.memory",
         );
-        if let Some(percent) = self
-            .memory
-            .overcommit_percent
-            .filter(|&percent| percent > 0)
-        {
+        if let Some(percent @ 1..) = self.memory.overcommit_percent {
             resources.requests.memory = Some(overcommitted(self.memory.guest, percent));
         }
     }

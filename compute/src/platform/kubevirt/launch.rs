@@ -8,17 +8,17 @@ use regex_lite::Regex;
 use super::config::Configuration;
 use super::context::ClusterContext;
 use super::devices::{Binding, Interface, Network};
-use super::fields::{Switch, is_on};
-use super::matcher::{ExpandError, Failure};
+use super::fields::is_on;
+use super::matcher::ExpandError;
 use super::spec::{HOST_MODEL, HOST_PASSTHROUGH, Machine};
 use super::wire::Dialect;
 use super::{CpuFeature, InstanceSpec, PreferenceSpec, VirtualMachine, VirtualMachineInstance};
 use crate::cpu::Arch;
+use crate::k8s::Metadata;
 use crate::k8s::node::keys;
 use crate::platform::ObjectKind;
 use crate::text::some_of;
-use crate::vm::FeaturePolicy;
-use crate::vm::Remedy;
+use crate::vm::{FeaturePolicy, Remedy};
 
 /// Each Hyper-V enlightenment with one that KubeVirt turns on for it, in the order of the chain.
 const HYPERV_NEEDS: [(&str, &str); 5] = [
@@ -41,7 +41,7 @@ pub(super) struct Launch<'c> {
     /// An API server has accepted the object, so its fields are no slips.
     pub(super) is_stored: bool,
     /// What kept it from being filled in completely, or makes KubeVirt refuse it.
-    pub(super) failures: Vec<Failure>,
+    pub(super) failures: Vec<ExpandError>,
 }
 
 impl ClusterContext {
@@ -50,13 +50,31 @@ impl ClusterContext {
     pub fn expand(&self, vm: &VirtualMachine) -> Result<InstanceSpec, ExpandError> {
         let launch = Launch::expanded(self, vm, None);
         match launch.failures.into_iter().next() {
-            Some(failure) => Err(failure.into()),
+            Some(failure) => Err(failure),
             None => Ok(launch.spec),
         }
     }
 }
 
 impl<'c> Launch<'c> {
+    fn new(
+        context: &'c ClusterContext,
+        dialect: Dialect,
+        metadata: &'c Metadata,
+        spec: &InstanceSpec,
+    ) -> Self {
+        Self {
+            context,
+            namespace: metadata.namespace.as_deref(),
+            dialect,
+            spec: spec.clone(),
+            annotations: BTreeMap::new(),
+            assumes_arch: false,
+            is_stored: metadata.uid.is_some(),
+            failures: Vec::new(),
+        }
+    }
+
     /// The VM's next start. Where the KubeVirt object is not known, the VM's `running` instance
     /// shows its defaults.
     pub(super) fn of_vm(
@@ -75,18 +93,10 @@ impl<'c> Launch<'c> {
         vm: &'c VirtualMachine,
         running: Option<&InstanceSpec>,
     ) -> Self {
-        let mut launch = Self {
-            context,
-            namespace: vm.metadata.namespace.as_deref(),
-            dialect: vm.dialect,
-            spec: vm.template().clone(),
-            annotations: vm.spec.template.metadata.annotations.clone(),
-            assumes_arch: false,
-            is_stored: vm.metadata.uid.is_some(),
-            failures: Vec::new(),
-        };
+        let mut launch = Self::new(context, vm.dialect, &vm.metadata, vm.template());
+        launch.annotations = vm.spec.template.metadata.annotations.clone();
         let no_preference = PreferenceSpec::default();
-        let instancetype = context.find_instancetype(vm);
+        let instancetype = context.instancetype_of(vm);
         let preference = context.find_preference(vm);
         launch.failures.extend(instancetype.clone().err());
         launch.failures.extend(preference.clone().err());
@@ -127,10 +137,7 @@ impl<'c> Launch<'c> {
                 .find_map(|(namespace, name)| context.data_sources.get(namespace, name)?.clone());
         }
         launch.add_defaults();
-        if let Some(required) = preference
-            .unmet_requirement(&launch.spec)
-            .filter(|_| is_complete)
-        {
+        if is_complete && let Some(required) = preference.unmet_requirement(&launch.spec) {
             launch.refuse(
                 format!("its preference requires {required}"),
                 format!("give the VM {required}, or another preference"),
@@ -144,16 +151,14 @@ impl<'c> Launch<'c> {
         context: &'c ClusterContext,
         instance: &'c VirtualMachineInstance,
     ) -> Self {
-        let mut launch = Self {
+        let mut launch = Self::new(
             context,
-            namespace: instance.metadata.namespace.as_deref(),
-            dialect: instance.dialect,
-            spec: instance.spec.clone(),
-            annotations: instance.metadata.annotations.clone(),
-            assumes_arch: false,
-            is_stored: instance.is_admitted(),
-            failures: Vec::new(),
-        };
+            instance.dialect,
+            &instance.metadata,
+            &instance.spec,
+        );
+        launch.annotations = instance.metadata.annotations.clone();
+        launch.is_stored = instance.is_admitted();
         launch.add_defaults();
         if !instance.is_admitted() {
             launch.add_default_network(None);
@@ -180,7 +185,7 @@ impl<'c> Launch<'c> {
     }
 
     fn refuse(&mut self, why: impl Into<String>, remedy: impl Into<Remedy>) {
-        self.failures.push(Failure::refused(why, remedy));
+        self.failures.push(ExpandError::refused(why, remedy));
     }
 
     fn set_topology(&mut self, topology: [u32; 3]) {
@@ -213,11 +218,7 @@ impl<'c> Launch<'c> {
             self.spec.domain.machine.clone_from(&running.domain.machine);
         }
         if self.spec.cpu_model().is_none() && !self.context.has_config() {
-            self.spec
-                .domain
-                .cpu
-                .model
-                .clone_from(&running.domain.cpu.model);
+            self.spec.domain.cpu.model = running.domain.cpu.model.clone();
         }
     }
 
@@ -241,19 +242,11 @@ impl<'c> Launch<'c> {
             };
             self.spec.domain.cpu.model = Some(model.to_owned());
         }
-        if self
-            .spec
-            .cpu_request()
-            .is_none_or(|request| request.is_zero())
-        {
+        let stated = self.spec.cpu_request();
+        if stated.is_none_or(|request| request.is_zero()) {
             let is_shared = self.spec.dedicated_cores() != Some(true);
             let written = config.written_cpu_request().filter(|_| is_shared);
-            let request = self
-                .spec
-                .cpu_limit()
-                .or(self.spec.cpu_request())
-                .or(written);
-            self.spec.domain.resources.requests.cpu = request;
+            self.spec.domain.resources.requests.cpu = self.spec.cpu_limit().or(stated).or(written);
         }
         if self.spec.topology_size().is_none() {
             self.set_topology([self.spec.cores(), 1, 1]);
@@ -261,14 +254,8 @@ impl<'c> Launch<'c> {
         self.spec.eviction_strategy = self.spec.eviction_strategy.or(config.eviction_strategy);
         for (name, needed) in HYPERV_NEEDS {
             if self.spec.has_hyperv(name) {
-                let switch = self
-                    .spec
-                    .domain
-                    .features
-                    .hyperv
-                    .entry(needed.to_owned())
-                    .or_default();
-                switch.get_or_insert(Switch::default());
+                let switch = self.spec.domain.features.hyperv.entry(needed.to_owned());
+                switch.or_default().get_or_insert_default();
             }
         }
         if self.spec.has_hyperv("evmcs") {
@@ -317,11 +304,12 @@ impl<'c> Launch<'c> {
         }
         let patterns = config.emulated_machines(&arch);
         let machine = self.spec.machine_type().unwrap_or_default();
-        if !self.assumes_arch_against(machine)
-            && !patterns
+        // Such a machine type shows that the assumed architecture is not the cluster's.
+        let is_of_other_arch = self.assumes_arch
+            && ["virt", "s390", "pseries"]
                 .iter()
-                .any(|pattern| matches_glob(pattern, machine))
-        {
+                .any(|family| machine.starts_with(family));
+        if !is_of_other_arch && !patterns.iter().any(|it| matches_glob(it, machine)) {
             self.refuse(
                 format!("the machine type {machine} is not among the emulatedMachines ({})", patterns.join(", ")),
                 "change domain.machine.type, or add it to emulatedMachines under architectureConfiguration in the KubeVirt object",
@@ -338,24 +326,15 @@ impl<'c> Launch<'c> {
         }
     }
 
-    /// Whether the machine type shows that the assumed architecture is not the cluster's.
-    fn assumes_arch_against(&self, machine: &str) -> bool {
-        self.assumes_arch
-            && ["virt", "s390", "pseries"]
-                .iter()
-                .any(|family| machine.starts_with(family))
-    }
-
     fn check_permitted_devices(&mut self) {
+        let config = self.config();
         let unlisted = self
             .spec
             .domain
             .devices
-            .passed_through()
-            .filter_map(|device| device.resource_name())
-            .find(|resource| !self.config().permits_device(resource))
-            .map(str::to_owned);
-        if let Some(resource) = unlisted {
+            .resources()
+            .find(|it| !config.permits_device(it));
+        if let Some(resource) = unlisted.map(str::to_owned) {
             self.refuse(
                 format!("the device {resource} is not permitted"),
                 format!("list {resource} under permittedHostDevices in the KubeVirt object"),

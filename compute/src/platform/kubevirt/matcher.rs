@@ -11,19 +11,14 @@ use crate::vm::{Finding, Remedy, Topic};
 /// Why KubeVirt's instance for a VM cannot be worked out.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ExpandError {
-    /// An object that the VM names was not given, or may not be read.
-    #[error("{0}")]
-    Missing(String),
-    /// KubeVirt would refuse the VM.
-    #[error("{0}")]
-    Refused(String),
-}
-
-/// An [`ExpandError`] with its remedy.
-#[derive(Clone, Debug)]
-pub(super) enum Failure {
+    /// An object that the VM names was not given.
+    #[error("{}", .0.message)]
     Absent(Finding),
+    /// An object that the VM names could not be read.
+    #[error("{}", .0.message)]
     Denied(Finding),
+    /// KubeVirt would refuse the VM.
+    #[error("{}", .0.message)]
     Refused(Finding),
 }
 
@@ -37,19 +32,10 @@ struct Reference<'v> {
     snapshot: Option<&'v Snapshot>,
 }
 
-impl Failure {
+impl ExpandError {
     pub(super) fn refused(why: impl Into<String>, remedy: impl Into<Remedy>) -> Self {
         let why = format!("KubeVirt refuses the VM: {}", why.into());
         Self::Refused(Finding::new(Topic::Definition, why, remedy))
-    }
-}
-
-impl From<Failure> for ExpandError {
-    fn from(failure: Failure) -> Self {
-        match failure {
-            Failure::Absent(finding) | Failure::Denied(finding) => Self::Missing(finding.message),
-            Failure::Refused(finding) => Self::Refused(finding.message),
-        }
     }
 }
 
@@ -117,13 +103,6 @@ impl ClusterContext {
         &self,
         vm: &VirtualMachine,
     ) -> Result<Option<&InstancetypeSpec>, ExpandError> {
-        Ok(self.find_instancetype(vm)?)
-    }
-
-    pub(super) fn find_instancetype(
-        &self,
-        vm: &VirtualMachine,
-    ) -> Result<Option<&InstancetypeSpec>, Failure> {
         let live = [&self.cluster_instancetypes, &self.instancetypes];
         let find = |reference| self.find(vm, reference, live, |data| data.instancetype.as_deref());
         vm.instancetype_reference().map(find).transpose()
@@ -132,7 +111,7 @@ impl ClusterContext {
     pub(super) fn find_preference(
         &self,
         vm: &VirtualMachine,
-    ) -> Result<Option<&PreferenceSpec>, Failure> {
+    ) -> Result<Option<&PreferenceSpec>, ExpandError> {
         let live = [&self.cluster_preferences, &self.preferences];
         let find = |reference| self.find(vm, reference, live, |data| data.preference.as_deref());
         vm.preference_reference().map(find).transpose()
@@ -145,12 +124,12 @@ impl ClusterContext {
         reference: Reference,
         live: [&'c ByName<Box<T>>; 2],
         of_revision: fn(&RevisionData) -> Option<&T>,
-    ) -> Result<&'c T, Failure> {
+    ) -> Result<&'c T, ExpandError> {
         let (noun, name) = (reference.noun, reference.name());
         let namespace = vm.metadata.namespace.as_deref();
         let missing = |kind: ObjectKind, what: String| match self.denial(kind) {
-            Some(denial) => Failure::Denied(denial),
-            None => Failure::Absent(Finding::new(
+            Some(denial) => ExpandError::Denied(denial),
+            None => ExpandError::Absent(Finding::new(
                 Topic::Definition,
                 format!("{what} is missing"),
                 format!(
@@ -176,30 +155,23 @@ impl ClusterContext {
         let Some(name) = name else {
             let remedy = format!("set spec.{noun}.name");
             return Err(match stated(&reference.matcher.infer_from_volume) {
-                Some(volume) => {
-                    let why = format!(
-                        "KubeVirt infers its {noun} from the labels of the volume {volume}"
-                    );
-                    Failure::Absent(Finding::new(
-                        Topic::Definition,
-                        why,
-                        format!("{remedy}, or give the VM as the cluster stores it"),
-                    ))
-                }
-                None => Failure::refused(format!("its {noun} has no name"), remedy),
+                Some(volume) => ExpandError::Absent(Finding::new(
+                    Topic::Definition,
+                    format!("KubeVirt infers its {noun} from the labels of the volume {volume}"),
+                    format!("{remedy}, or give the VM as the cluster stores it"),
+                )),
+                None => ExpandError::refused(format!("its {noun} has no name"), remedy),
             });
         };
         let Some(kind) = reference.kind() else {
             let kind = stated(&reference.matcher.kind).unwrap_or_default();
-            return Err(Failure::refused(
+            return Err(ExpandError::refused(
                 format!("{kind} is no kind of {noun}"),
                 format!("correct spec.{noun}.kind"),
             ));
         };
         let objects = live[usize::from(kind == reference.kinds[1])];
-        match objects.get(namespace, name) {
-            Some(spec) => Ok(spec),
-            None => Err(missing(kind, format!("its {noun} {name}"))),
-        }
+        let spec = objects.get(namespace, name).map(Box::as_ref);
+        spec.ok_or_else(|| missing(kind, format!("its {noun} {name}")))
     }
 }

@@ -13,43 +13,19 @@ use crate::vm::{Demands, Encryption, Eviction, Finding, NodeRule, Remedy, Topic}
 const SHUT_DOWN: &str = "stop the VM for the maintenance";
 const ALLOW_BRIDGE: &str = "allow-pod-bridge-network-live-migration";
 
-/// The reasons of KubeVirt's `LiveMigratable` condition that hostcap can work out itself.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Reason {
-    Interface,
-    HostDevice,
-    Tdx,
-    SecureExecution,
-    Sev,
-    HypervPassthrough,
-    Disks,
-}
-
-/// Gives a VM its pins, and remembers their reasons.
-struct Pins<'d> {
+/// Gives a VM its migration blockers, and remembers their reasons.
+struct Blockers<'d> {
     demands: &'d mut Demands,
-    reasons: Vec<Reason>,
+    /// As KubeVirt's `LiveMigratable` condition spells them.
+    reasons: Vec<String>,
 }
 
-impl Reason {
-    /// As the condition has it.
-    fn name(self) -> &'static str {
-        match self {
-            Self::Interface => "InterfaceNotLiveMigratable",
-            Self::HostDevice => "HostDeviceNotLiveMigratable",
-            Self::Tdx => "TDXNotLiveMigratable",
-            Self::SecureExecution => "SecureExecutionNotLiveMigratable",
-            Self::Sev => "SEVNotLiveMigratable",
-            Self::HypervPassthrough => "HypervPassthroughNotLiveMigratable",
-            Self::Disks => "DisksNotLiveMigratable",
-        }
-    }
-}
-
-impl Pins<'_> {
-    fn add(&mut self, reason: Reason, topic: Topic, why: &str, remedy: impl Into<Remedy>) {
-        let why = format!("{}: {why}", reason.name());
-        self.demands.block_migration(topic, why, remedy);
+impl Blockers<'_> {
+    /// KubeVirt names each reason after its subject, as in `DisksNotLiveMigratable`.
+    fn add(&mut self, subject: &str, topic: Topic, why: &str, remedy: impl Into<Remedy>) {
+        let reason = format!("{subject}NotLiveMigratable");
+        self.demands
+            .block_migration(topic, format!("{reason}: {why}"), remedy);
         self.reasons.push(reason);
     }
 }
@@ -59,13 +35,8 @@ impl Launch<'_> {
     /// wins without a word.
     pub(super) fn add_migration_selector(&self, instance: &str, demands: &mut Demands) {
         let target = &mut demands.placement.target;
-        for (key, value) in self
-            .context
-            .migrations
-            .get(self.namespace, instance)
-            .into_iter()
-            .flat_map(|migration| &migration.selector)
-        {
+        let migration = self.context.migrations.get(self.namespace, instance);
+        for (key, value) in migration.iter().flat_map(|it| &it.selector) {
             let has_key = |rule: &NodeRule| match rule {
                 NodeRule::Selector(own, _) => own == key,
                 NodeRule::Label(prefix, name) => prefix.key(name) == *key,
@@ -73,11 +44,8 @@ impl Launch<'_> {
                 NodeRule::Arch(_) => keys::ARCH == key,
                 _ => false,
             };
-            if !target
-                .iter()
-                .chain(&demands.guest.labels.target)
-                .any(has_key)
-            {
+            let of_labels = &demands.guest.labels.target;
+            if !target.iter().chain(of_labels).any(has_key) {
                 target.push(NodeRule::Selector(key.clone(), value.clone()));
             }
         }
@@ -85,38 +53,34 @@ impl Launch<'_> {
 
     /// Records every reason, in the order in which KubeVirt looks for its first. `can_move` says of
     /// a volume, by its name and its claim's, what the VM or the instance itself shows.
-    pub(super) fn add_pins(
+    pub(super) fn add_migration_blockers(
         &self,
         demands: &mut Demands,
         can_move: impl Fn(&str, &str) -> Option<bool>,
-    ) -> Vec<Reason> {
+    ) -> Vec<String> {
         let reasons = Vec::new();
-        let mut pins = Pins { demands, reasons };
-        self.pin_by_network(&mut pins);
-        self.pin_by_devices(&mut pins);
-        for encryption in pins.demands.guest.encryption.clone() {
-            let reason = match encryption {
-                Encryption::Tdx => Reason::Tdx,
-                Encryption::SecureExecution => Reason::SecureExecution,
-                _ => Reason::Sev,
+        let mut blockers = Blockers { demands, reasons };
+        self.block_by_network(&mut blockers);
+        self.block_by_devices(&mut blockers);
+        for encryption in blockers.demands.guest.encryption.clone() {
+            let subject = match encryption {
+                Encryption::Tdx => "TDX",
+                Encryption::SecureExecution => "SecureExecution",
+                _ => "SEV",
             };
-            pins.add(
-                reason,
-                Topic::Encryption,
-                "its memory is encrypted",
-                SHUT_DOWN,
-            );
+            let why = "its memory is encrypted";
+            blockers.add(subject, Topic::Encryption, why, SHUT_DOWN);
         }
         if self.spec.has_hyperv_passthrough() {
-            pins.add(
-                Reason::HypervPassthrough,
+            blockers.add(
+                "HypervPassthrough",
                 Topic::Features,
                 "it takes its host's Hyper-V features",
                 "list the features under domain.features.hyperv in place of hypervPassthrough",
             );
         }
-        self.pin_by_disks(&mut pins, can_move);
-        pins.reasons
+        self.block_by_disks(&mut blockers, can_move);
+        blockers.reasons
     }
 
     pub(super) fn eviction(&self) -> Eviction {
@@ -131,7 +95,7 @@ impl Launch<'_> {
     }
 
     /// Only the pod network counts; a secondary one, even by SR-IOV, never blocks.
-    fn pin_by_network(&self, pins: &mut Pins) {
+    fn block_by_network(&self, blockers: &mut Blockers) {
         let masquerade = "give the VM an interface on the pod network with `masquerade: {}`";
         let (attachment, remedy) = match self.pod_interface().map(|interface| &interface.binding) {
             None | Some(Binding::Masquerade | Binding::Passt) => return,
@@ -145,7 +109,7 @@ impl Launch<'_> {
             Some(Binding::Plugin(name)) => match self.config().network.plugins.get(name) {
                 Some(plugin) if plugin.migration.is_some() => return,
                 None if !self.context.has_config() => {
-                    return pins.demands.migration_remarks.add_unknown(Finding::new(
+                    return blockers.demands.migration_remarks.add_unknown(Finding::new(
                         Topic::Definition,
                         format!("only the KubeVirt object says whether the binding plugin {name} migrates"),
                         "also give the output of `kubectl get kubevirt -A -o yaml`",
@@ -164,18 +128,15 @@ impl Launch<'_> {
             ),
         };
         let why = format!("it is on the pod network by {attachment}");
-        pins.add(Reason::Interface, Topic::Definition, &why, remedy);
+        blockers.add("Interface", Topic::Definition, &why, remedy);
     }
 
-    fn pin_by_devices(&self, pins: &mut Pins) {
+    fn block_by_devices(&self, blockers: &mut Blockers) {
         let (config, devices) = (self.config(), &self.spec.domain.devices);
+        let is_mediated = |name| config.is_mediated_device(name);
         let remedy = match (devices.gpus(), devices.host_devices()) {
             ([], []) => return,
-            ([gpu], [])
-                if gpu
-                    .resource_name()
-                    .is_some_and(|name| config.is_mediated_device(name)) =>
-            {
+            ([gpu], []) if gpu.resource_name().is_some_and(is_mediated) => {
                 if config.enables("VGPULiveMigration") {
                     return;
                 }
@@ -184,10 +145,14 @@ impl Launch<'_> {
             _ => format!("remove the device from the VM or its instancetype, or {SHUT_DOWN}"),
         };
         let why = "it has a host device or a GPU";
-        pins.add(Reason::HostDevice, Topic::Devices, why, remedy);
+        blockers.add("HostDevice", Topic::Devices, why, remedy);
     }
 
-    fn pin_by_disks(&self, pins: &mut Pins, can_move: impl Fn(&str, &str) -> Option<bool>) {
+    fn block_by_disks(
+        &self,
+        blockers: &mut Blockers,
+        can_move: impl Fn(&str, &str) -> Option<bool>,
+    ) {
         for volume in &self.spec.volumes {
             let name = &volume.name;
             let (what, remedy) = match &volume.source {
@@ -201,7 +166,7 @@ impl Launch<'_> {
                             .claims
                             .get(self.namespace, claim)?
                             .modes
-                            .is_shared()
+                            .is_shared
                     };
                     match can_move(name, claim).or_else(of_claim) {
                         Some(true) => continue,
@@ -212,7 +177,7 @@ impl Launch<'_> {
                         None => {
                             let look = self.context.how_to_show(ObjectKind::Claim, GIVE_VOLUMES);
                             let doubt = "its claims are ReadWriteMany";
-                            pins.demands.unshown.add_storage(doubt, claim, &look);
+                            blockers.demands.unshown.add_storage(doubt, claim, &look);
                             continue;
                         }
                     }
@@ -220,19 +185,17 @@ impl Launch<'_> {
                 _ => continue,
             };
             let why = format!("its volume {name} is {what}");
-            pins.add(Reason::Disks, Topic::Definition, &why, remedy);
+            blockers.add("Disks", Topic::Definition, &why, remedy);
         }
     }
 }
 
 /// Records the platform's own reason against a migration, unless it is among those `found`.
-pub(super) fn pin_as_reported(demands: &mut Demands, reason: &str, found: &[Reason]) {
+pub(super) fn block_as_reported(demands: &mut Demands, reason: &str, found: &[String]) {
+    let is_of_tsc = |it: &Finding| it.topic == Topic::Tsc;
     let is_explained = match reason {
-        "NoTSCFrequencyNotLiveMigratable" => demands
-            .migration_blockers
-            .iter()
-            .any(|it| it.topic == Topic::Tsc),
-        _ => found.iter().any(|own| own.name() == reason),
+        "NoTSCFrequencyNotLiveMigratable" => demands.migration_blockers.iter().any(is_of_tsc),
+        _ => found.iter().any(|own| own == reason),
     };
     if !is_explained {
         let why = format!("{reason}: its status reports it");

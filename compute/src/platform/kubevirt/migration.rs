@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::fields::ObjectName;
 use super::wire::MigrationState;
 use crate::k8s::node::keys;
-use crate::k8s::null_as_empty;
+use crate::k8s::{ObjectName, null_as_empty};
 
 /// A VirtualMachineInstanceMigration.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -45,19 +44,16 @@ pub(super) struct UnfinishedMigration {
 impl Migration {
     /// Its instance and where that is to go, unless it has ended.
     pub(super) fn into_unfinished(self) -> Option<(ObjectName, UnfinishedMigration)> {
-        let MigrationStatus {
-            phase,
-            migration_state,
-        } = self.status.unwrap_or_default();
+        let status = self.status.unwrap_or_default();
         let instance = ObjectName {
             name: self.spec.vmi_name,
             ..self.metadata
         };
         let selector = self.spec.added_node_selector;
-        let chosen = migration_state.and_then(|state| state.target_node);
+        let chosen = status.migration_state.and_then(|state| state.target_node);
         let target = chosen.filter(|name| !name.is_empty());
         let target = target.or_else(|| selector.get(keys::HOSTNAME).cloned());
-        let has_ended = matches!(phase.as_deref(), Some("Succeeded" | "Failed"));
+        let has_ended = matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"));
         (!has_ended).then_some((instance, UnfinishedMigration { selector, target }))
     }
 }

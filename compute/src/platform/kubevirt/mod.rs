@@ -29,30 +29,26 @@ mod spec;
 mod strange_fields;
 #[cfg(test)]
 mod tests;
-mod unread;
 mod volumes;
 mod wire;
 mod wrappers;
 
-pub use attachments::{DataSource, NetworkAttachment, PersistentVolume, VolumeClaim};
 use class::APPLIED_ANNOTATION;
 pub(crate) use class::{Additions, ClassCpu, Conflicts, read_vm};
 pub use class::{Assignment, CLASS_LABEL, Edit, Refusal, RequestChange, VmManifest, default_class};
 pub use config::KubeVirt;
 pub use context::{ClusterContext, ContextObject};
 pub(crate) use deckhouse::DeckhouseVm;
-pub use instancetype::{Instancetype, InstancetypeSpec};
+pub use gaps::Unread;
+pub use instancetype::InstancetypeSpec;
 pub use matcher::ExpandError;
-pub use migration::Migration;
 pub use packed::PackedInstance;
 pub use pairing::Running;
 pub(crate) use pairing::{Objects, Pairing};
-pub use preference::{Preference, PreferenceSpec};
+pub use preference::PreferenceSpec;
 pub(crate) use restart::{CpuChange, NextSpec};
-pub use revision::Revision;
 pub use spec::InstanceSpec;
 pub(crate) use spec::{CpuFeature, HOST_MODEL};
-pub use unread::Unread;
 pub(crate) use wrappers::{OpenShiftTemplate, Pool, ReplicaSet, WrappedVm};
 
 pub use wire::{VirtualMachine, VirtualMachineInstance};

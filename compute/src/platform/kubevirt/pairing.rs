@@ -4,12 +4,13 @@ use std::borrow::Borrow;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::deckhouse::DeckhouseVm;
 use super::wrappers::WrappedVm;
 use super::{ClusterContext, VirtualMachine, VirtualMachineInstance};
-use crate::k8s::{Interner, Launchers, Pod};
+use crate::k8s::{Interner, Launchers, Metadata, Pod};
 use crate::vm::Vm;
 
 /// Every object that defines one of KubeVirt's VMs, or completes one.
@@ -81,12 +82,8 @@ impl<'d> Pairing<'d> {
 
     /// The instances that are on a node, sorted by name.
     pub(crate) fn all_running(&self) -> Vec<Running<'d>> {
-        let mut instances = Vec::from_iter(&self.instances);
-        instances.sort_unstable_by_key(|(name, _)| *name);
-        instances
-            .into_iter()
-            .filter_map(|(_, it)| self.on_its_node(it))
-            .collect()
+        let sorted = self.instances.iter().sorted_by_key(|(name, _)| *name);
+        sorted.filter_map(|(_, it)| self.on_its_node(it)).collect()
     }
 
     fn on_its_node(&self, instance: &'d VirtualMachineInstance) -> Option<Running<'d>> {
@@ -121,20 +118,17 @@ impl ClusterContext {
     }
 }
 
+fn by_name<T>(objects: &[T], metadata: fn(&T) -> &Metadata) -> HashMap<String, &T> {
+    let named = |object| (metadata(object).qualified_name(), object);
+    objects.iter().map(named).collect()
+}
+
 impl Objects<'_> {
     /// The VMs in no order. Like ones share their demands.
     pub(crate) fn read(&self) -> Vec<Vm> {
-        let pairing = Pairing::new(self.instances, self.pods);
-        let mut owners: HashMap<_, _> = self
-            .vms
-            .iter()
-            .map(|vm| (vm.metadata.qualified_name(), vm))
-            .collect();
-        let deckhouse = self
-            .deckhouse_vms
-            .iter()
-            .map(|vm| (vm.metadata.qualified_name(), vm));
-        let mut deckhouse: HashMap<_, _> = deckhouse.collect();
+        let (context, pairing) = (self.context, Pairing::new(self.instances, self.pods));
+        let mut owners = by_name(self.vms, |vm| &vm.metadata);
+        let mut deckhouse = by_name(self.deckhouse_vms, |vm| &vm.metadata);
         let paired = Vec::from_iter(self.instances.iter().map(|instance| {
             let name = instance.metadata.qualified_name();
             match std::ptr::eq(pairing.instances[&name], instance) {
@@ -143,11 +137,10 @@ impl Objects<'_> {
             }
         }));
         let running = paired.into_par_iter().map(|(instance, owner, outer)| {
-            let vm =
-                self.context
-                    .running_vm(instance, owner, instance.launcher(&pairing.launchers));
+            let pod = instance.launcher(&pairing.launchers);
+            let vm = context.running_vm(instance, owner, pod);
             match outer {
-                Some(outer) => outer.read(self.context, Some(vm)),
+                Some(outer) => outer.read(context, Some(vm)),
                 None => vm,
             }
         });
@@ -159,20 +152,14 @@ impl Objects<'_> {
             .vms
             .par_iter()
             .filter(is_alone)
-            .map(|vm| self.context.vm(vm));
-        let of_deckhouse = deckhouse
-            .par_iter()
-            .map(|(_, vm)| vm.read(self.context, None));
+            .map(|vm| context.vm(vm));
+        let of_deckhouse = deckhouse.par_iter().map(|(_, vm)| vm.read(context, None));
         let mut read = Vm::collect_shared(running.chain(others).chain(of_deckhouse));
         for vm in &mut read {
             vm.stopped |= self.has_all_instances && vm.host.is_none();
         }
-        let wrapped = self
-            .wrapped_vms
-            .iter()
-            .map(|vm| vm.read(self.context, &read));
-        let wrapped: Vec<_> = wrapped.collect();
-        read.extend(wrapped);
+        let wrapped = self.wrapped_vms.iter().map(|vm| vm.read(context, &read));
+        read.extend(wrapped.collect_vec());
         read
     }
 }

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::devices::Binding;
-use super::fields::{ObjectName, Present, Switch, stated};
+use super::fields::{Present, Switch, stated};
 use super::spec::{Hyperv, LaunchSecurity, Machine};
 use super::{CpuFeature, InstanceSpec};
 use crate::cpu::Arch;
-use crate::k8s::{Quantity, null_as_empty};
+use crate::k8s::{ObjectName, Quantity, null_as_empty};
 
 /// A VirtualMachinePreference or a VirtualMachineClusterPreference.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -128,11 +128,6 @@ struct Minimum<T> {
 }
 
 impl PreferenceSpec {
-    /// The features that a VM gets unless it names them itself.
-    pub(crate) fn cpu_features(&self) -> &[CpuFeature] {
-        &self.cpu.features
-    }
-
     /// Whether a VM that does not say gets an interface on the pod network.
     pub(super) fn attaches_pod_interface(&self) -> Option<bool> {
         self.devices.pod_interface
@@ -142,11 +137,7 @@ impl PreferenceSpec {
     pub(super) fn topology(&self, vcpus: u32) -> Result<[u32; 3], String> {
         let options = &self.cpu.spread_options;
         let ratios = [options.ratio, self.prefer_spread_socket_to_core_ratio];
-        let ratio = ratios
-            .into_iter()
-            .flatten()
-            .find(|&ratio| ratio > 0)
-            .unwrap_or(2);
+        let ratio = ratios.into_iter().flatten().find(|&it| it > 0).unwrap_or(2);
         let topology = match (self.cpu.topology, options.across) {
             _ if vcpus == 1 => [1, 1, 1],
             (Topology::Sockets | Topology::Any, _) => [vcpus, 1, 1],
@@ -180,14 +171,10 @@ impl PreferenceSpec {
         }
         let domain = &mut spec.domain;
         domain.launch_security = domain.launch_security.or(self.preferred_launch_security);
-        for feature in self.cpu_features() {
-            if domain
-                .cpu
-                .features
-                .iter()
-                .all(|own| own.name != feature.name)
-            {
-                domain.cpu.features.push(feature.clone());
+        let own = &mut domain.cpu.features;
+        for feature in &self.cpu.features {
+            if own.iter().all(|it| it.name != feature.name) {
+                own.push(feature.clone());
             }
         }
         for (name, switch) in &self.features.preferred_hyperv {
@@ -219,12 +206,7 @@ impl PreferenceSpec {
 
     /// The first of its requirements that a VM, with its defaults, falls short of.
     pub(super) fn unmet_requirement(&self, spec: &InstanceSpec) -> Option<String> {
-        let Minimums {
-            cpu,
-            memory,
-            architecture,
-        } = &self.requirements;
-        let own = &spec.domain.cpu;
+        let (needs, own) = (&self.requirements, &spec.domain.cpu);
         // KubeVirt counts only the part of the topology that the preference names.
         let (vcpus, unit) = match self.cpu.topology {
             Topology::Sockets => (own.sockets.unwrap_or(0), "sockets"),
@@ -232,16 +214,17 @@ impl PreferenceSpec {
             Topology::Threads => (own.threads.unwrap_or(0), "threads"),
             Topology::Spread | Topology::Any => (spec.cores(), "vCPUs"),
         };
-        if let Some(least) = cpu.as_ref().filter(|least| vcpus < least.guest) {
-            return Some(format!("{} {unit}", least.guest));
-        }
-        if let Some(least) = memory
-            .as_ref()
-            .filter(|least| spec.memory() < Some(least.guest))
+        if let Some(Minimum { guest }) = needs.cpu
+            && vcpus < guest
         {
-            return Some(format!("{} of memory", least.guest));
+            return Some(format!("{guest} {unit}"));
         }
-        let wanted = stated(architecture)?;
+        if let Some(Minimum { guest }) = needs.memory
+            && spec.memory() < Some(guest)
+        {
+            return Some(format!("{guest} of memory"));
+        }
+        let wanted = stated(&needs.architecture)?;
         (spec.arch() != Some(Arch::from(wanted))).then(|| format!("the architecture {wanted}"))
     }
 }

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use super::context::ClusterContext;
 use super::launch::Launch;
-use super::matcher::Failure;
-use super::migratable::pin_as_reported;
+use super::matcher::ExpandError;
+use super::migratable::block_as_reported;
 use super::restart::NextSpec;
 use super::selectors::copied_from_source;
 use super::spec::Affinity;
@@ -63,10 +65,8 @@ impl ClusterContext {
         let metadata = &instance.metadata;
         let mut demands = launch.demands_of_instance(instance, pod);
         launch.add_migration_selector(&metadata.name, &mut demands);
-        demands.guest.guest_system = demands
-            .guest
-            .guest_system
-            .or_else(|| launch.guest_system(owner?));
+        let system = &mut demands.guest.guest_system;
+        *system = system.or_else(|| launch.guest_system(owner?));
         let mut labels = metadata.labels.clone();
         labels.extend(owner.into_iter().flat_map(|vm| vm.metadata.labels.clone()));
         let migration = self.migrations.get(launch.namespace, &metadata.name);
@@ -105,31 +105,27 @@ impl ClusterContext {
         pod: Option<&Pod>,
     ) {
         let next = Launch::of_vm(self, owner, Some(now));
-        let is_incomplete = next
-            .failures
-            .iter()
-            .any(|failure| !matches!(failure, Failure::Refused(_)));
+        let is_refusal = |it: &ExpandError| matches!(it, ExpandError::Refused(_));
+        let is_incomplete = !next.failures.iter().all(is_refusal);
         let next_spec = match is_incomplete {
             true => NextSpec::Template(owner.template()),
             false => NextSpec::Expanded(&next.spec),
         };
         let keeps_cpu = now.cpu_change(next_spec).is_none();
         vm.restart_pending = !vm.stopped && (!keeps_cpu || owner.needs_restart());
-        let only_lacks_objects = next
-            .failures
-            .iter()
-            .all(|failure| matches!(failure, Failure::Absent(_)));
-        if is_incomplete && only_lacks_objects && keeps_cpu && !owner.needs_restart() {
+        let is_absence = |it: &ExpandError| matches!(it, ExpandError::Absent(_));
+        let only_lacks_objects = is_incomplete && next.failures.iter().all(is_absence);
+        if only_lacks_objects && keeps_cpu && !owner.needs_restart() {
             if owner.class_name().is_some() {
                 vm.demands_mut().guest.origins.belong_to_class();
             }
             // The instance holds what the missing objects gave it at its start.
-            let mut references = owner.references();
-            references.retain(|(kind, _)| *kind != ObjectKind::Revision);
-            let names: Vec<_> = references.into_iter().map(|(_, name)| name).collect();
+            let references = owner.references().into_iter();
+            let named = references.filter(|(kind, _)| *kind != ObjectKind::Revision);
+            let names = named.map(|(_, name)| name).join(", ");
             vm.demands_mut().remarks.add_not_checked(Finding::new(
                 Topic::Definition,
-                format!("its next start: its instancetype or preference ({}) is missing, so the instance stands for it", names.join(", ")),
+                format!("its next start: its instancetype or preference ({names}) is missing, so the instance stands for it"),
                 "also give the instancetypes, the preferences and their ControllerRevisions",
             ));
             return;
@@ -152,7 +148,7 @@ impl Launch<'_> {
     ) -> Demands {
         let mut demands = self.demands(self.spec.machine_type());
         demands.guest.guest_system = self.guest_system(vm);
-        let instancetype = self.context.find_instancetype(vm).ok().flatten();
+        let instancetype = self.context.instancetype_of(vm).ok().flatten();
         let origin = |is_of_instancetype| match vm.class_name() {
             None if is_of_instancetype => Origin::Instancetype,
             None => Origin::Definition,
@@ -164,7 +160,7 @@ impl Launch<'_> {
         let same_networks =
             running.filter(|(instance, _)| instance.spec.networks == self.spec.networks);
         self.add_network_devices(&mut demands, same_networks.and_then(|(_, pod)| pod));
-        self.add_pins(&mut demands, |volume, claim| {
+        self.add_migration_blockers(&mut demands, |volume, claim| {
             let reported = running.and_then(|(instance, _)| instance.volume_can_move(volume));
             let is_made_later = self.context.claims.get(self.namespace, claim).is_none();
             reported.or_else(|| vm.makes_shared_claim(claim).filter(|_| is_made_later))
@@ -197,9 +193,10 @@ impl Launch<'_> {
         }
         // KubeVirt's own yes has seen the volumes and the configuration, which may not be given.
         if instance.status.conditions.migratable != Some(Ok(())) {
-            let found = self.add_pins(&mut demands, |volume, _| instance.volume_can_move(volume));
+            let found = self
+                .add_migration_blockers(&mut demands, |volume, _| instance.volume_can_move(volume));
             if let Some(reason) = instance.not_migratable() {
-                pin_as_reported(&mut demands, reason, &found);
+                block_as_reported(&mut demands, reason, &found);
             }
         }
         if self.spec.is_host_model() {
@@ -256,17 +253,11 @@ impl Launch<'_> {
         let Some(pod) = pod else {
             return self.add_network_resources(demands);
         };
-        if self
-            .spec
-            .networks
-            .iter()
-            .all(|network| network.attachment().is_none())
-        {
+        if self.attachments().next().is_none() {
             return;
         }
         for (resource, amount) in pod.requests.iter() {
-            let is_new = demands.requests.iter().all(|(known, _)| known != resource);
-            if is_new
+            if demands.requests.get(resource) == 0
                 && matches!(resource, Resource::Extended(name) if keys::DEVICES.strip(name).is_none())
             {
                 demands.requests.add(resource.clone(), amount);
@@ -276,12 +267,7 @@ impl Launch<'_> {
 
     fn guest_system(&self, vm: &VirtualMachine) -> Option<GuestSystem> {
         let of_template = self.annotations.get(SYSTEM_KEYS[0]).map(String::as_str);
-        let preference = vm
-            .spec
-            .preference
-            .as_ref()
-            .and_then(|matcher| matcher.name.as_deref());
-        let mut names = [of_template, preference].into_iter().flatten();
+        let mut names = [of_template, vm.preference_name()].into_iter().flatten();
         system_named_in(&vm.metadata).or_else(|| names.find_map(GuestSystem::named))
     }
 
@@ -315,9 +301,6 @@ fn unstoppable(instance: &Metadata, owner: Option<&VirtualMachine>) -> Option<Un
 }
 
 fn system_named_in(metadata: &Metadata) -> Option<GuestSystem> {
-    let named = |key| metadata.annotation(key).or(metadata.label(key));
-    SYSTEM_KEYS
-        .into_iter()
-        .filter_map(named)
-        .find_map(GuestSystem::named)
+    let named = |key| GuestSystem::named(metadata.annotation(key).or(metadata.label(key))?);
+    SYSTEM_KEYS.into_iter().find_map(named)
 }

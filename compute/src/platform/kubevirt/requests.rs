@@ -1,6 +1,6 @@
 //! What a launcher pod requests, as the scheduler counts it. The figures are KubeVirt 1.9's.
 
-use std::collections::BTreeSet;
+use itertools::Itertools;
 
 use super::config::{BindingPlugin, Configuration};
 use super::devices::{Binding, Interface, VolumeSource};
@@ -52,7 +52,7 @@ impl ClusterContext {
     /// The CPU that the `compute` container of an [expanded](Self::expand) spec requests.
     pub fn cpu_request(&self, spec: &InstanceSpec) -> Quantity {
         let millis = compute_millis(spec, self.config(), self.kubevirt.aligns_cpus());
-        Quantity::from_millis(i64::try_from(millis).unwrap_or(i64::MAX))
+        Quantity::from_millis(millis)
     }
 }
 
@@ -63,10 +63,8 @@ impl Launch<'_> {
         let wants_even =
             self.annotations.contains_key(EVEN_PARITY) || self.context.kubevirt.aligns_cpus();
         requests.add(Resource::Pods, 1);
-        requests.add(
-            Resource::Cpu,
-            compute_millis(&self.spec, self.config(), wants_even),
-        );
+        let millis = compute_millis(&self.spec, self.config(), wants_even);
+        requests.add(Resource::Cpu, millis);
         requests.add(Resource::EphemeralStorage, 50 * MB);
         self.add_memory(&mut requests);
         self.add_devices(&mut requests);
@@ -87,11 +85,7 @@ impl Launch<'_> {
         let (spec, config) = (&self.spec, self.config());
         let (domain, devices) = (&spec.domain, &spec.domain.devices);
         let probes = [spec.liveness_probe, spec.readiness_probe];
-        let exec_probes: u64 = probes
-            .iter()
-            .flatten()
-            .map(|probe| u64::from(probe.exec.is_some()))
-            .sum();
+        let exec_probes = probes.iter().flatten().filter_map(|it| it.exec).count() as u64;
         let uses_vfio =
             devices.passed_through().next().is_some() || devices.has_binding(&Binding::Sriov);
         let mebibytes = [
@@ -101,17 +95,14 @@ impl Launch<'_> {
             (devices.autoattach_graphics_device != Some(false), 32),
             (self.arch() == Arch::Aarch64, 128),
             (uses_vfio, 1024),
-            (spec.confidential_labels().any(|label| label == "sev"), 256),
+            (spec.has_confidential_label("sev"), 256),
             (is_on(devices.tpm), 53),
             (self.has_guaranteed_qos(), 100),
             (self.volumes_from(&VolumeSource::DownwardMetrics) > 0, 1),
             (exec_probes > 0, 100 + 10 * exec_probes),
         ];
-        let fixed: u64 = mebibytes
-            .iter()
-            .filter(|part| part.0)
-            .map(|part| part.1 * MIB)
-            .sum();
+        let applying = mebibytes.iter().filter(|(applies, _)| *applies);
+        let fixed: u64 = applying.map(|(_, size)| size * MIB).sum();
         // Only a request that the VM states counts for the page tables, not `memory.guest`.
         let page_tables = bytes(domain.resources.requests.memory).div_ceil(1000) * 1000 / 512;
         let reserved = domain.memory.reserved_overhead.as_ref();
@@ -136,17 +127,14 @@ impl Launch<'_> {
     fn add_memory(&self, requests: &mut Resources) {
         let resources = &self.spec.domain.resources;
         let page_bytes = self.hugepage_bytes();
-        let guest = self
-            .spec
-            .memory()
-            .map_or(page_bytes.unwrap_or(0), |size| bytes(Some(size)));
+        let one_page = page_bytes.map(Quantity::from_bytes);
+        let guest = bytes(self.spec.memory().or(one_page));
         let overcommitted =
             guest.saturating_mul(100) / u64::from(self.config().memory_overcommit());
-        let stated = [resources.requests.memory, resources.limits.memory].map(bytes);
-        let mut request = stated
-            .into_iter()
-            .find(|&size| size > 0)
-            .unwrap_or(overcommitted);
+        let mut request = match [resources.requests.memory, resources.limits.memory].map(bytes) {
+            [0, 0] => overcommitted,
+            [0, stated] | [stated, _] => stated,
+        };
         if page_bytes.is_some() {
             requests.add(Resource::Hugepages(page_bytes), request.min(guest));
             request = request.saturating_sub(guest);
@@ -160,16 +148,13 @@ impl Launch<'_> {
     fn add_devices(&self, requests: &mut Resources) {
         let (config, devices) = (self.config(), &self.spec.domain.devices);
         let uses_kvm = config.developer.use_emulation != Some(true);
-        let encrypts = |wanted| self.spec.confidential_labels().any(|label| label == wanted);
+        let uses_virtio = devices.interfaces.iter().any(Interface::is_virtio);
         let of_virt_handler = [
             ("kvm", uses_kvm),
             ("tun", !devices.interfaces.is_empty()),
-            (
-                "vhost-net",
-                uses_kvm && devices.interfaces.iter().any(Interface::is_virtio),
-            ),
-            ("sev", encrypts("sev")),
-            ("tdx", encrypts("tdx")),
+            ("vhost-net", uses_kvm && uses_virtio),
+            ("sev", self.spec.has_confidential_label("sev")),
+            ("tdx", self.spec.has_confidential_label("tdx")),
             ("vhost-vsock", devices.autoattach_vsock == Some(true)),
             ("pr-helper", devices.reserves_lun()),
             ("iommufd", config.enables("IOMMUFD")),
@@ -177,13 +162,10 @@ impl Launch<'_> {
         for (name, is_needed) in of_virt_handler {
             requests.add(
                 Resource::Extended(keys::DEVICES.key(name)),
-                u64::from(is_needed),
+                is_needed.into(),
             );
         }
-        for resource in devices
-            .passed_through()
-            .filter_map(|device| device.resource_name())
-        {
+        for resource in devices.resources() {
             requests.add(Resource::Extended(resource.to_owned()), 1);
         }
     }
@@ -205,14 +187,12 @@ impl Launch<'_> {
         let plugins = self
             .binding_plugins()
             .filter(|plugin| stated(&plugin.sidecar_image).is_some());
+        let sidecars = hooks.map_or(0, |hooks| hooks.len()) + plugins.count();
         let helpers = [
             (CONSOLE_LOG, usize::from(logs_console)),
             (CONTAINER_DISK, container_disks),
             (VIRTIOFS, devices.filesystems.len()),
-            (
-                SIDECAR,
-                hooks.map_or(0, |hooks| hooks.len()) + plugins.count(),
-            ),
+            (SIDECAR, sidecars),
         ];
         for (helper, count) in helpers {
             let [millis, bytes] = helper.size(config, self.has_guaranteed_qos());
@@ -223,18 +203,20 @@ impl Launch<'_> {
 
     fn has_guaranteed_qos(&self) -> bool {
         let resources = &self.spec.domain.resources;
-        let size = |amounts: &Amounts| [millis(amounts.cpu), bytes(amounts.memory)];
+        let size = |amounts: &Amounts| {
+            [
+                amounts.cpu.map_or(0, Quantity::millis),
+                bytes(amounts.memory),
+            ]
+        };
         let requests = size(&resources.requests);
         self.spec.dedicated_cores() == Some(true)
             || !requests.contains(&0) && requests == size(&resources.limits)
     }
 
     fn volumes_from(&self, source: &VolumeSource) -> usize {
-        self.spec
-            .volumes
-            .iter()
-            .filter(|volume| volume.source == *source)
-            .count()
+        let volumes = self.spec.volumes.iter();
+        volumes.filter(|volume| volume.source == *source).count()
     }
 
     /// The binding plugins that its interfaces use, each once.
@@ -245,39 +227,30 @@ impl Launch<'_> {
             _ => None,
         });
         let plugins = &self.config().network.plugins;
-        BTreeSet::from_iter(names)
-            .into_iter()
-            .filter_map(|name| plugins.get(name))
+        names.unique().filter_map(|name| plugins.get(name))
     }
 }
 
 impl Helper {
     fn size(&self, config: &Configuration, is_guaranteed: bool) -> [u64; 2] {
         let configured = config.support_container(self.r#type);
-        let (configured, built_in) = if is_guaranteed {
-            (configured.map(|resources| &resources.limits), self.limits)
-        } else {
-            (
-                configured.map(|resources| &resources.requests),
-                self.requests,
-            )
+        let (amounts, [cpu, memory]) = match is_guaranteed {
+            true => (configured.map(|it| &it.limits), self.limits),
+            false => (configured.map(|it| &it.requests), self.requests),
         };
-        let (cpu, memory) =
-            configured.map_or((None, None), |amounts| (amounts.cpu, amounts.memory));
         [
-            cpu.map_or(built_in[0], |_| millis(cpu)),
-            memory.map_or(built_in[1], |_| bytes(memory)),
+            amounts.and_then(|it| it.cpu).map_or(cpu, Quantity::millis),
+            amounts
+                .and_then(|it| it.memory)
+                .map_or(memory, Quantity::bytes),
         ]
     }
 }
 
 /// The CPU request of the `compute` container, in thousandths.
 fn compute_millis(spec: &InstanceSpec, config: &Configuration, wants_even: bool) -> u64 {
-    let io_threads = spec
-        .domain
-        .io_threads
-        .and_then(|threads| threads.supplemental_pool_thread_count);
-    let threads = u64::from(spec.cores()) + u64::from(io_threads.unwrap_or(0));
+    let io_threads = || spec.domain.io_threads?.supplemental_pool_thread_count;
+    let threads = u64::from(spec.cores()) + u64::from(io_threads().unwrap_or(0));
     if spec.dedicated_cores() == Some(true) {
         let cpus = match spec.domain.cpu.isolate_emulator_thread {
             Some(true) if wants_even => (threads + 1).next_multiple_of(2),
@@ -288,7 +261,7 @@ fn compute_millis(spec: &InstanceSpec, config: &Configuration, wants_even: bool)
     }
     match spec.cpu_request().or(spec.cpu_limit()) {
         None => (threads * 1000).div_ceil(u64::from(config.cpu_allocation_ratio())),
-        stated => millis(stated),
+        Some(stated) => stated.millis(),
     }
 }
 
@@ -303,12 +276,6 @@ fn scaled(overhead: u64, ratio: f64) -> u64 {
     overhead.saturating_add(added_kilobytes.saturating_mul(1000))
 }
 
-/// An absent or negative amount counts as none.
 fn bytes(amount: Option<Quantity>) -> u64 {
-    amount.map_or(0, |amount| u64::try_from(amount.units()).unwrap_or(0))
-}
-
-fn millis(amount: Option<Quantity>) -> u64 {
-    let nanos = amount.map_or(0, |amount| amount.nanos().max(0).unsigned_abs());
-    u64::try_from(nanos.div_ceil(1_000_000)).unwrap_or(u64::MAX)
+    amount.map_or(0, Quantity::bytes)
 }

@@ -24,12 +24,6 @@ pub(crate) enum CpuChange<'s> {
 }
 
 impl InstanceSpec {
-    /// The change that a restart would make to this running instance's model.
-    pub(crate) fn model_change<'s>(&'s self, to: &'s str) -> Option<CpuChange<'s>> {
-        let from = self.effective_model();
-        (from != to).then_some(CpuChange::Model { from, to })
-    }
-
     /// The greatest change that only a restart would make to this running instance's CPU.
     pub(crate) fn cpu_change<'s>(&'s self, next: NextSpec<'s>) -> Option<CpuChange<'s>> {
         let has = self.policies();
@@ -41,7 +35,10 @@ impl InstanceSpec {
             ),
             NextSpec::Template(next) => (next.cpu_model(), next.policies().is_subset(&has), true),
         };
-        (model.and_then(|to| self.model_change(to)))
+        let from = self.effective_model();
+        model
+            .filter(|to| from != *to)
+            .map(|to| CpuChange::Model { from, to })
             .or((!keeps_features).then_some(CpuChange::Features))
             .or((!keeps_machine).then_some(CpuChange::Machine))
     }

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Deserializer};
 
-use super::fields::ObjectName;
 use super::instancetype::{Instancetype, InstancetypeSpec};
 use super::preference::{Preference, PreferenceSpec};
+use crate::k8s::ObjectName;
 use crate::platform::ObjectKind;
 use crate::text::document::{Document, Part};
 

@@ -30,44 +30,35 @@ pub(super) fn node_rules(
     let mut selector = config.developer.node_selectors.clone();
     selector.extend(spec.node_selector.clone());
     selector.retain(|key, _| {
-        !labels
+        labels
             .iter()
-            .any(|(prefix, name)| prefix.strip(key) == Some(name))
+            .all(|(prefix, name)| prefix.strip(key) != Some(name))
     });
     let mut rules = vec![NodeRule::Schedulable];
     if let Some(arch) = spec.arch().filter(|_| !selector.contains_key(keys::ARCH)) {
-        rules.push(if config.enables("CrossArchitectureVirtualization") {
-            NodeRule::Label(
-                keys::KUBEVIRT,
-                format!("vm-arch-{}", arch.kubernetes_name()),
-            )
-        } else {
-            NodeRule::Arch(arch)
+        let label = format!("vm-arch-{}", arch.kubernetes_name());
+        rules.push(match config.enables("CrossArchitectureVirtualization") {
+            true => NodeRule::Label(keys::KUBEVIRT, label),
+            false => NodeRule::Arch(arch),
         });
     }
-    rules.extend(
-        selector
-            .into_iter()
-            .map(|(key, value)| NodeRule::Selector(key, value)),
-    );
+    for (key, value) in selector {
+        rules.push(NodeRule::Selector(key, value));
+    }
     if !spec.affinity_terms().is_empty() {
         rules.push(NodeRule::Affinity(spec.affinity_terms().into()));
     }
-    rules.extend(
-        labels
-            .into_iter()
-            .map(|(prefix, name)| NodeRule::Label(prefix, name.to_owned())),
-    );
-    let features = spec.cpu_features().iter();
-    let forbidden = features.filter(|feature| feature.policy == FeaturePolicy::Forbid);
-    rules.extend(
-        forbidden.map(|feature| NodeRule::NoLabel(keys::CPU_FEATURE, feature.name.clone())),
-    );
+    for (prefix, name) in labels {
+        rules.push(NodeRule::Label(prefix, name.to_owned()));
+    }
+    for feature in spec.cpu_features() {
+        if feature.policy == FeaturePolicy::Forbid {
+            rules.push(NodeRule::NoLabel(keys::CPU_FEATURE, feature.name.clone()));
+        }
+    }
     if spec.is_host_model() {
-        rules.push(NodeRule::NoLabel(
-            keys::LABELLER,
-            "obsolete-host-model".to_owned(),
-        ));
+        let label = "obsolete-host-model".to_owned();
+        rules.push(NodeRule::NoLabel(keys::LABELLER, label));
     }
     rules
 }
@@ -79,18 +70,13 @@ fn required_labels<'s>(
     machine_type: Option<&'s str>,
 ) -> Vec<(Prefix, &'s str)> {
     let mut labels = Vec::from_iter(spec.named_model().map(|model| (keys::CPU_MODEL, model)));
-    let required = spec
-        .cpu_features()
-        .iter()
-        .filter(|feature| feature.policy.requires());
+    let required = spec.cpu_features().iter().filter(|it| it.policy.requires());
     labels.extend(required.map(|feature| (keys::CPU_FEATURE, feature.name.as_str())));
     labels.extend(machine_type.map(|name| (keys::MACHINE_TYPE, name)));
     let dedicated = (spec.dedicated_cores() == Some(true)).then_some("cpumanager");
     let realtime = spec.domain.cpu.realtime.map(|_| "realtime");
-    let others = dedicated
-        .into_iter()
-        .chain(realtime)
-        .chain(spec.confidential_labels());
+    let confidential = spec.confidential().map(|(_, label)| label);
+    let others = itertools::chain!(dedicated, realtime, confidential);
     labels.extend(others.map(|name| (keys::KUBEVIRT, name)));
     if config.enables("HypervStrictCheck") {
         let enlightenments = CHECKED_HYPERV

@@ -11,7 +11,7 @@ use crate::cpu::{Arch, INVTSC};
 use crate::k8s::{
     NodeSelectorTerm, PodTerm, PodTerms, Quantity, SpreadConstraint, Toleration, null_as_empty,
 };
-use crate::vm::FeaturePolicy;
+use crate::vm::{Encryption, FeaturePolicy};
 
 pub(crate) const HOST_MODEL: &str = "host-model";
 pub(super) const HOST_PASSTHROUGH: &str = "host-passthrough";
@@ -314,14 +314,10 @@ impl InstanceSpec {
 
     /// What the guest sees: `memory.guest`, or else the request, or else the limit.
     pub(crate) fn memory(&self) -> Option<Quantity> {
-        let Domain {
-            memory, resources, ..
-        } = &self.domain;
-        let stated = [
-            memory.guest,
-            resources.requests.memory,
-            resources.limits.memory,
-        ];
+        let Requirements {
+            requests, limits, ..
+        } = &self.domain.resources;
+        let stated = [self.domain.memory.guest, requests.memory, limits.memory];
         stated.into_iter().flatten().find(|size| !size.is_zero())
     }
 
@@ -330,11 +326,7 @@ impl InstanceSpec {
     }
 
     pub(crate) fn cpu_limit(&self) -> Option<Quantity> {
-        self.domain
-            .resources
-            .limits
-            .cpu
-            .filter(|limit| !limit.is_zero())
+        self.domain.resources.limits.cpu.filter(|it| !it.is_zero())
     }
 
     /// `dedicatedCpuPlacement`, if it is stated.
@@ -353,12 +345,7 @@ impl InstanceSpec {
 
     /// Whether a Hyper-V enlightenment is on, by its name in the VM.
     pub(crate) fn has_hyperv(&self, name: &str) -> bool {
-        self.domain
-            .features
-            .hyperv
-            .get(name)
-            .copied()
-            .is_some_and(is_on)
+        is_on(self.domain.features.hyperv.get(name).copied().flatten())
     }
 
     pub(crate) fn has_hyperv_passthrough(&self) -> bool {
@@ -373,47 +360,38 @@ impl InstanceSpec {
 
     /// Whether KubeVirt fixes the TSC frequency when the VM starts.
     pub(crate) fn needs_fixed_tsc(&self) -> bool {
-        let pins = |feature: &CpuFeature| {
-            feature.name == INVTSC
-                && matches!(
-                    feature.policy,
-                    FeaturePolicy::Require | FeaturePolicy::Force
-                )
-        };
+        use FeaturePolicy::{Force, Require};
+        let pins = |it: &CpuFeature| it.name == INVTSC && matches!(it.policy, Require | Force);
         self.arch().is_none_or(|arch| arch == Arch::X86_64)
             && (self.cpu_features().iter().any(pins) || self.has_hyperv("reenlightenment"))
     }
 
-    /// The `kubevirt.io/` labels of the confidential computing that it asks for.
-    pub(crate) fn confidential_labels(&self) -> impl Iterator<Item = &'static str> + use<> {
+    /// The confidential computing that it asks for, each kind with its `kubevirt.io/` label.
+    pub(super) fn confidential(&self) -> impl Iterator<Item = (Encryption, &'static str)> + use<> {
         let security = self.domain.launch_security;
         let LaunchSecurity { sev, snp, tdx } = security.unwrap_or_default();
-        let policy = sev.and_then(|sev| sev.policy);
-        let labels = [
-            ("sev", sev.is_some() || snp.is_some()),
-            (
-                "sev-es",
-                policy.is_some_and(|policy| policy.encrypted_state == Some(true)),
-            ),
-            ("sev-snp", snp.is_some()),
-            ("tdx", tdx.is_some()),
-            (
-                "s390-pv",
-                security.is_some() && self.arch() == Some(Arch::S390x),
-            ),
+        let encrypts_state = sev.and_then(|sev| sev.policy?.encrypted_state) == Some(true);
+        let is_s390x = security.is_some() && self.arch() == Some(Arch::S390x);
+        let kinds = [
+            (sev.is_some() || snp.is_some()).then_some((Encryption::Sev, "sev")),
+            encrypts_state.then_some((Encryption::SevEs, "sev-es")),
+            snp.map(|_| (Encryption::SevSnp, "sev-snp")),
+            tdx.map(|_| (Encryption::Tdx, "tdx")),
+            is_s390x.then_some((Encryption::SecureExecution, "s390-pv")),
         ];
-        labels
-            .into_iter()
-            .filter_map(|(label, wanted)| wanted.then_some(label))
+        kinds.into_iter().flatten()
+    }
+
+    pub(super) fn has_confidential_label(&self, name: &str) -> bool {
+        self.confidential().any(|(_, label)| label == name)
     }
 
     /// The terms of the required pod affinity and anti-affinity, each with whether it attracts.
     pub(super) fn pod_terms(&self) -> impl Iterator<Item = (bool, &PodTerm)> {
-        (self
-            .affinity
-            .iter()
-            .flat_map(|it| [(true, &it.pod_affinity), (false, &it.pod_anti_affinity)]))
-        .flat_map(|(attracts, terms)| terms.required.iter().map(move |term| (attracts, term)))
+        let affinity = self.affinity.iter();
+        let sides =
+            affinity.flat_map(|it| [(true, &it.pod_affinity), (false, &it.pod_anti_affinity)]);
+        sides.flat_map(|(attracts, terms)| terms.required.iter().map(move |term| (attracts, term)))
     }
 
     /// Whether it asks anything of other pods.
@@ -423,21 +401,21 @@ impl InstanceSpec {
 
     /// The terms of the required node affinity.
     pub(crate) fn affinity_terms(&self) -> &[NodeSelectorTerm] {
-        let node = self
-            .affinity
-            .as_ref()
-            .and_then(|affinity| affinity.node_affinity.as_ref());
-        node.and_then(|node| node.required.as_ref())
-            .map_or(&[], |required| &required.node_selector_terms)
+        let required = || {
+            self.affinity
+                .as_ref()?
+                .node_affinity
+                .as_ref()?
+                .required
+                .as_ref()
+        };
+        required().map_or(&[], |required| &required.node_selector_terms)
     }
 
     /// The terms of the required node affinity, which is made if there is none.
     pub(super) fn affinity_terms_mut(&mut self) -> &mut Vec<NodeSelectorTerm> {
-        let node = self
-            .affinity
-            .get_or_insert_default()
-            .node_affinity
-            .get_or_insert_default();
+        let affinity = self.affinity.get_or_insert_default();
+        let node = affinity.node_affinity.get_or_insert_default();
         &mut node.required.get_or_insert_default().node_selector_terms
     }
 
@@ -453,16 +431,6 @@ impl InstanceSpec {
 
     pub(crate) fn has_cpu_of(&self, other: &Self) -> bool {
         self.cpu_model() == other.cpu_model() && self.cpu_features() == other.cpu_features()
-    }
-
-    /// The same guest with the node selector, affinity and tolerations of `other`.
-    pub(super) fn placed_like(&self, other: &Self) -> Self {
-        Self {
-            node_selector: other.node_selector.clone(),
-            affinity: other.affinity.clone(),
-            tolerations: other.tolerations.clone(),
-            ..self.clone()
-        }
     }
 }
 

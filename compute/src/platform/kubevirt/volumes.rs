@@ -14,16 +14,14 @@ const GIVE_NETWORKS: &str =
 impl Launch<'_> {
     /// Keeps the VM to the nodes that reach its volumes.
     pub(super) fn add_volume_affinity(&self, demands: &mut Demands) {
-        let context = self.context;
+        let (context, unshown) = (self.context, &mut demands.unshown);
         for volume in &self.spec.volumes {
             let (name, is_only_read) = match &volume.source {
                 VolumeSource::Claim(name) => (name, false),
                 VolumeSource::EphemeralClaim(name) => (name, true),
                 VolumeSource::SharedHostDisk(path) => {
                     let look = "compare `findmnt -T PATH` on the nodes";
-                    demands
-                        .unshown
-                        .add_storage("the nodes share its hostDisk", path, look);
+                    unshown.add_storage("the nodes share its hostDisk", path, look);
                     continue;
                 }
                 _ => continue,
@@ -35,9 +33,7 @@ impl Launch<'_> {
                     Some(_) => "use a claim that is ReadOnlyMany or ReadWriteMany".to_owned(),
                     None => context.how_to_show(ObjectKind::Claim, GIVE_VOLUMES),
                 };
-                demands
-                    .unshown
-                    .add_storage("other nodes can mount its claims", name, &look);
+                unshown.add_storage("other nodes can mount its claims", name, &look);
             }
             let bound = claim.and_then(|claim| stated(&claim.volume_name));
             match bound.and_then(|name| context.volumes.get(None, name)) {
@@ -114,7 +110,7 @@ impl Launch<'_> {
 
     /// Each secondary network's name, its needs if its definition is known, and whether its
     /// interface is an SR-IOV one.
-    fn attachments(&self) -> impl Iterator<Item = (&str, Option<&NetworkNeeds>, bool)> {
+    pub(super) fn attachments(&self) -> impl Iterator<Item = (&str, Option<&NetworkNeeds>, bool)> {
         self.spec.networks.iter().filter_map(|network| {
             let reference = network.attachment()?;
             let (namespace, name) = match reference.split_once('/') {
@@ -124,11 +120,8 @@ impl Launch<'_> {
             let mut interfaces = self.spec.domain.devices.interfaces.iter();
             let is_sriov =
                 interfaces.any(|own| own.name == network.name && own.binding == Binding::Sriov);
-            Some((
-                reference,
-                self.context.networks.get(namespace, name),
-                is_sriov,
-            ))
+            let needs = self.context.networks.get(namespace, name);
+            Some((reference, needs, is_sriov))
         })
     }
 }

@@ -7,10 +7,10 @@ use serde::Deserialize;
 use super::InstanceSpec;
 use super::attachments::AccessModes;
 use super::devices::Named;
-use super::fields::{ObjectName, stated};
+use super::fields::stated;
 use super::spec::Machine;
 use crate::class::ConditionStatus;
-use crate::k8s::{Labels, Metadata, null_as_empty};
+use crate::k8s::{Labels, Metadata, ObjectName, null_as_empty};
 
 /// Label: the class of a VM.
 pub const CLASS_LABEL: &str = "hostcap.io/class";
@@ -245,20 +245,16 @@ impl VirtualMachine {
         let templates = self.spec.data_volume_templates.iter();
         templates.filter_map(|template| {
             let source = template.spec.source_ref.as_ref()?;
-            Some((
-                stated(&source.namespace).or(self.metadata.namespace.as_deref()),
-                source.name.as_str(),
-            ))
+            let namespace = stated(&source.namespace).or(self.metadata.namespace.as_deref());
+            Some((namespace, source.name.as_str()))
         })
     }
 
     /// Whether a claim that the VM makes itself will be ReadWriteMany, if its template says.
     pub(super) fn makes_shared_claim(&self, claim: &str) -> Option<bool> {
         let mut templates = self.spec.data_volume_templates.iter();
-        let spec = &templates
-            .find(|template| template.metadata.name == claim)?
-            .spec;
-        spec.pvc.or(spec.storage)?.is_shared()
+        let spec = &templates.find(|it| it.metadata.name == claim)?.spec;
+        spec.pvc.or(spec.storage)?.is_shared
     }
 }
 
@@ -266,10 +262,11 @@ impl VirtualMachineInstance {
     /// The same instance with the node selector, affinity and tolerations of `other`.
     #[must_use]
     pub fn placed_like(&self, other: &InstanceSpec) -> Self {
-        Self {
-            spec: self.spec.placed_like(other),
-            ..self.clone()
-        }
+        let mut placed = self.clone();
+        placed.spec.node_selector = other.node_selector.clone();
+        placed.spec.affinity = other.affinity.clone();
+        placed.spec.tolerations = other.tolerations.clone();
+        placed
     }
 
     /// The node that it is on, unless it has not been placed or has ended.
@@ -331,29 +328,22 @@ impl VirtualMachineInstance {
 
     /// Whether a volume can follow the guest: it is shared, or is itself being migrated.
     pub(super) fn volume_can_move(&self, volume: &str) -> Option<bool> {
-        let status = &self.status;
-        if status
-            .migrated_volumes
-            .iter()
-            .any(|moved| moved.volume_name == volume)
-        {
+        let mut moved = self.status.migrated_volumes.iter();
+        if moved.any(|it| it.volume_name == volume) {
             return Some(true);
         }
-        let reported = status
+        let reported = self
+            .status
             .volume_status
             .iter()
-            .find(|status| status.name == volume)?;
-        reported.persistent_volume_claim_info?.is_shared()
+            .find(|it| it.name == volume)?;
+        reported.persistent_volume_claim_info?.is_shared
     }
 
     /// The system that the guest agent reports, as in `rhel 9.4`.
     pub(super) fn reported_system(&self) -> Option<String> {
-        let system = &self.status.guest_os;
-        Some(format!(
-            "{} {}",
-            stated(&system.id)?,
-            stated(&system.version_id)?
-        ))
+        let GuestOs { id, version_id } = &self.status.guest_os;
+        Some(format!("{} {}", stated(id)?, stated(version_id)?))
     }
 }
 
@@ -369,20 +359,18 @@ impl From<Option<String>> for Dialect {
 
 impl From<Vec<Condition>> for Conditions {
     fn from(all: Vec<Condition>) -> Self {
+        use ConditionStatus::{False, True};
         let mut read = Self::default();
         for condition in all {
             match (condition.r#type.as_str(), condition.status) {
-                ("LiveMigratable" | "Migratable", ConditionStatus::True) => {
+                ("LiveMigratable" | "Migratable", True) => {
                     read.migratable = Some(Ok(()));
                 }
-                ("LiveMigratable" | "Migratable", ConditionStatus::False) => {
+                ("LiveMigratable" | "Migratable", False) => {
                     let reason = stated(&condition.reason).unwrap_or("NotMigratable");
                     read.migratable = Some(Err(reason.to_owned()));
                 }
-                (
-                    "RestartRequired" | "AwaitingRestartToApplyConfiguration",
-                    ConditionStatus::True,
-                ) => {
+                ("RestartRequired" | "AwaitingRestartToApplyConfiguration", True) => {
                     read.needs_restart = true;
                 }
                 _ => {}

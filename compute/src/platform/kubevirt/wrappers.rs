@@ -1,6 +1,6 @@
 //! The VMs inside pools, replica sets and templates.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
 use regex_lite::{Captures, Regex};
@@ -41,7 +41,7 @@ pub(crate) struct WrappedVm {
     /// It has the name of the object that holds it.
     vm: VirtualMachine,
     /// The template's parameters that it depends on, and that have no value.
-    open_parameters: Vec<String>,
+    open_parameters: BTreeSet<String>,
 }
 
 /// A VirtualMachinePool.
@@ -114,7 +114,7 @@ impl WrappedVm {
         Self {
             kind,
             vm,
-            open_parameters: Vec::new(),
+            open_parameters: BTreeSet::new(),
         }
     }
 
@@ -155,12 +155,8 @@ impl From<Pool> for WrappedVm {
             namespace: metadata.namespace,
             ..template.metadata
         };
-        Self::new(
-            Kind::VirtualMachinePool,
-            metadata,
-            template.spec,
-            spec.replicas,
-        )
+        let kind = Kind::VirtualMachinePool;
+        Self::new(kind, metadata, template.spec, spec.replicas)
     }
 }
 
@@ -170,26 +166,19 @@ impl From<ReplicaSet> for WrappedVm {
             template: spec.template,
             ..VirtualMachineSpec::default()
         };
-        Self::new(
-            Kind::VirtualMachineInstanceReplicaSet,
-            metadata,
-            vm,
-            spec.replicas,
-        )
+        let kind = Kind::VirtualMachineInstanceReplicaSet;
+        Self::new(kind, metadata, vm, spec.replicas)
     }
 }
 
 impl OpenShiftTemplate {
     /// Its VirtualMachines, with the parameters' default values.
     pub(crate) fn into_vms(self) -> Result<Vec<WrappedVm>, Fault> {
-        let values = self
-            .parameters
-            .into_iter()
-            .filter_map(|parameter| match parameter.value? {
-                Value::String(text) => Some((parameter.name, text)),
-                other => Some((parameter.name, other.to_string())),
-            });
-        let values: BTreeMap<_, _> = values.collect();
+        let with_value = |Parameter { name, value }| match value? {
+            Value::String(text) => Some((name, text)),
+            other => Some((name, other.to_string())),
+        };
+        let values = self.parameters.into_iter().filter_map(with_value).collect();
         let objects = self.objects.into_iter().enumerate();
         let vms: Vec<_> = objects
             .filter(|(_, object)| object["kind"] == "VirtualMachine")
@@ -239,30 +228,19 @@ fn substitute(json: &mut Value, values: &BTreeMap<String, String>) {
 }
 
 /// Empties the decisive parts that still hold a parameter, and returns those parameters.
-fn remove_open_parts(vm: &mut Value) -> Vec<String> {
-    let mut open = Vec::new();
+fn remove_open_parts(vm: &mut Value) -> BTreeSet<String> {
+    let mut open = BTreeSet::new();
     for pointer in DECISIVE_PARTS {
         if let Some(part) = vm.pointer_mut(pointer) {
-            let text = part.to_string();
-            let known = open.len();
-            open.extend(
-                PARAMETER
-                    .captures_iter(&text)
-                    .map(|found| parameter_name(&found).to_owned()),
-            );
-            if open.len() > known {
+            for found in PARAMETER.captures_iter(&part.to_string()) {
+                open.insert(parameter_name(&found).to_owned());
                 *part = Value::Null;
             }
         }
     }
-    open.sort_unstable();
-    open.dedup();
     open
 }
 
 fn parameter_name<'t>(found: &Captures<'t>) -> &'t str {
-    found
-        .get(1)
-        .or(found.get(2))
-        .map_or("", |name| name.as_str())
+    found.get(1).or(found.get(2)).map_or("", |it| it.as_str())
 }

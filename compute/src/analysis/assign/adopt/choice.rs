@@ -3,9 +3,11 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use super::trial::{AppliedClass, ClassAtBest, ClassTrial, ClassTrials};
 use super::{NextStep, VmAdoption, vendors_of};
-use crate::analysis::assign::review::{PlacementEffect, new_placement, placed_like};
+use crate::analysis::assign::review::{PlacementEffect, new_placement};
 use crate::analysis::assign::vm_set::Member;
 use crate::cpu::{FeatureSet, Vendor, defences};
 use crate::judge::Outlook;
@@ -57,11 +59,8 @@ struct Candidate<'o> {
     placed: Option<Option<Arc<Demands>>>,
 }
 
-/// Why a class is passed over.
-struct Obstacle {
-    answer: Answer,
-    finding: Finding,
-}
+/// Why a class is passed over, and whether that is sure.
+type Obstacle = (Answer, Finding);
 
 impl<'o> Choice<'o> {
     pub(super) fn among(trials: &'o ClassTrials<'o>, member: Member) -> Self {
@@ -86,11 +85,8 @@ impl<'o> Choice<'o> {
                 ..rank.unwrap_or_default()
             })
         };
-        let ranks = trials
-            .trials
-            .iter()
-            .map(|it| best_rank(it).unwrap_or_default());
-        let mut untried = Vec::from_iter(ranks.zip(0..));
+        let ranks = trials.trials.iter().map(best_rank);
+        let mut untried = Vec::from_iter(ranks.map(Option::unwrap_or_default).zip(0..));
         untried.sort_unstable_by(|a, b| b.cmp(a));
         Self {
             trials,
@@ -103,7 +99,7 @@ impl<'o> Choice<'o> {
 
     /// Tries classes until it is sure which one has this place, and says whether one has. Trying is
     /// most of the work, and most classes cannot be the best.
-    fn settle(&mut self, place: usize, member: Member) -> bool {
+    fn has_candidate_at(&mut self, place: usize, member: Member) -> bool {
         while let Some((_, number)) = self.untried.pop_if(|(at_best, _)| {
             self.candidates
                 .get(place)
@@ -120,12 +116,8 @@ impl<'o> Choice<'o> {
     fn tried(&self, number: usize, member: Member) -> Candidate<'o> {
         let (trial, classes) = (&self.trials.trials[number], self.trials.context.judge);
         let judge = &classes.judge;
-        let demands = self
-            .trials
-            .applied(trial)
-            .as_ref()
-            .ok()
-            .map(|it| &it.demands);
+        let applied = self.trials.applied(trial).as_ref().ok();
+        let demands = applied.map(|it| &it.demands);
         let starts = demands.map(|demands| judge.starts_as(member.id, demands));
         let gets = demands
             .zip(starts.as_ref())
@@ -171,7 +163,7 @@ impl<'o> Choice<'o> {
             warnings: Vec::new(),
         };
         let mut place = 0;
-        while self.settle(place, member) {
+        while self.has_candidate_at(place, member) {
             let candidate = &mut self.candidates[place];
             place += 1;
             let name = candidate.trial.class.name();
@@ -182,7 +174,7 @@ impl<'o> Choice<'o> {
                     plan.take_class(member, applied, self.trials.context.judge.context);
                     return plan;
                 }
-                Err(Obstacle { answer, finding }) => {
+                Err((answer, finding)) => {
                     let message = format!("class {name}: {}", finding.message);
                     plan.obstacles.push(message.clone());
                     let is_first_doubt =
@@ -214,18 +206,12 @@ impl<'o> Candidate<'o> {
         member: Member,
     ) -> Result<(&'o AppliedClass, Vec<Finding>), Obstacle> {
         let applied = trials.applied(self.trial).as_ref().map_err(|conflicts| {
-            let messages: Vec<_> = conflicts
-                .findings
-                .iter()
-                .map(|f| &*f.message)
-                .take(3)
-                .collect();
+            let first = conflicts.findings.iter().take(3);
             let finding = Finding {
-                message: messages.join("; "),
+                message: first.map(|it| &it.message).join("; "),
                 ..conflicts.findings[0].clone()
             };
-            let answer = conflicts.answer;
-            Obstacle { answer, finding }
+            (conflicts.answer, finding)
         })?;
         let mut warnings = applied.edit.warnings.clone();
         // A VM that has its class was put there by its owner, wherever it can run just now.
@@ -237,8 +223,7 @@ impl<'o> Candidate<'o> {
             .clone();
         if let Some(finding) = judge.why_no_start(&starts, Some(self.trial.class)) {
             if !is_chosen {
-                let answer = starts.answer();
-                return Err(Obstacle { answer, finding });
+                return Err((starts.answer(), finding));
             }
             warnings.push(finding);
         }
@@ -248,9 +233,7 @@ impl<'o> Candidate<'o> {
             if !is_chosen && !trials.context.options.allow_vendor_change {
                 let remedy =
                     format!("add a class for the {vendor} nodes, or pass --allow-vendor-change");
-                let finding = Finding::new(Topic::Vendor, message, remedy);
-                let answer = Answer::No;
-                return Err(Obstacle { answer, finding });
+                return Err((Answer::No, Finding::new(Topic::Vendor, message, remedy)));
             }
             let remedy = "stop the VM, label it and start it; check that the guest boots on another vendor's CPU";
             warnings.push(Finding::new(Topic::Vendor, message, remedy));
@@ -273,19 +256,15 @@ impl<'o> Candidate<'o> {
         let (judge, cluster) = (trials.context.judge, trials.context.judge.context);
         let placed = self.placed.get_or_insert_with(|| {
             let placement = new_placement(cluster, &applied.edit.vm, member.vm, running)?;
-            Some(placed_like(cluster, running, &placement))
+            let instance = running.instance.placed_like(&placement);
+            Some(cluster.running_vm(&instance, None, running.pod).demands)
         });
         let before = |source| judge.judge.moves(member.id, source).answer();
-        match placed
-            .as_ref()
-            .map(|placed| judge.effect_of(member.id, placed, before))
-        {
+        let effect = |placed| judge.effect_of(member.id, placed, before);
+        match placed.as_deref().map(effect) {
             None | Some(PlacementEffect::KeepsTarget | PlacementEffect::NoWorse(_)) => Ok(None),
             Some(PlacementEffect::Unknown(finding)) => Ok(Some(finding)),
-            Some(PlacementEffect::Strands(finding)) => {
-                let answer = Answer::No;
-                Err(Obstacle { answer, finding })
-            }
+            Some(PlacementEffect::Strands(finding)) => Err((Answer::No, finding)),
         }
     }
 }
@@ -293,10 +272,8 @@ impl<'o> Candidate<'o> {
 /// The warning for a class that lets a VM restart on a vendor that it cannot start on today.
 fn widens_vendors(trials: &ClassTrials, member: Member, starts: &Outlook) -> Option<Finding> {
     let judge = &trials.context.judge.judge;
-    let today = vendors_of(
-        judge,
-        &judge.starts_as(member.id, &trials.present).possible(),
-    );
+    let starts_today = judge.starts_as(member.id, &trials.present);
+    let today = vendors_of(judge, &starts_today.possible());
     let mut vendors = vendors_of(judge, &starts.possible()).into_iter();
     let new = vendors.find(|vendor| !today.is_empty() && !today.contains(vendor))?;
     Some(Finding::new(

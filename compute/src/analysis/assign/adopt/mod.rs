@@ -10,6 +10,7 @@ mod trial;
 use std::collections::HashMap;
 
 use choice::Choice;
+use itertools::Itertools;
 use rayon::prelude::*;
 pub use result::{AdoptionPlan, AdoptionSummary, NextStep, VmAdoption};
 use trial::{ClassAtBest, ClassTrials};
@@ -91,8 +92,6 @@ impl Fleet<'_> {
 
 fn vendors_of<'j>(judge: &Judge<'j>, hosts: &HostSet) -> Vec<&'j Vendor> {
     let makes = judge.hosts.makes.divide(hosts);
-    let mut vendors = Vec::from_iter(makes.filter_map(|(id, _)| judge.hosts.host(id).vendor()));
-    vendors.sort_unstable();
-    vendors.dedup();
-    vendors
+    let vendors = makes.filter_map(|(id, _)| judge.hosts.host(id).vendor());
+    vendors.sorted_unstable().dedup().collect()
 }

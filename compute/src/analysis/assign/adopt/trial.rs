@@ -79,10 +79,8 @@ impl<'s> ClassAtBest<'s> {
         let plain = read_vm(&serde_json::json!({"metadata": {}})).ok()?;
         let mut additions = Additions::new(&plain, class.name(), judge.context);
         additions.add_cpu(ClassCpu::of(class, class.spec().ok()?, catalog).ok()?);
-        let demands = judge
-            .context
-            .vm(&plain.edited(|json| additions.applied.add_to(json)).ok()?)
-            .demands;
+        let vm = plain.edited(|json| additions.applied.add_to(json)).ok()?;
+        let demands = judge.context.vm(&vm).demands;
         let members = judge.members_of(class);
         let features = match demands.guest.cpu.model {
             Some(_) => {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -172,13 +173,11 @@ impl LabelPlan {
     /// Leaves one label as it is.
     pub fn spare(&mut self, node: &NodeMetadata, key: &str) {
         self.delete.remove(key);
-        match node
-            .labels
-            .get(key)
-            .filter(|_| node.labels.ours.contains(key))
-        {
-            Some(value) => self.labels.insert(key.to_owned(), value.clone()),
-            None => self.labels.remove(key),
+        match node.labels.get(key) {
+            Some(value) if node.labels.ours.contains(key) => {
+                self.labels.insert(key.to_owned(), value.clone())
+            }
+            _ => self.labels.remove(key),
         };
     }
 
@@ -196,12 +195,7 @@ impl LabelPlan {
     /// What happens to the labels, sorted by key.
     pub fn changes(&self, node: &NodeMetadata) -> Vec<LabelChange> {
         let withdrawn = |key: &str| node.labels.is_ours_alone(key) && !self.hand_over.contains(key);
-        let keys: BTreeSet<_> = node
-            .labels
-            .values
-            .keys()
-            .chain(self.labels.keys())
-            .collect();
+        let keys = node.labels.values.keys().merge(self.labels.keys()).dedup();
         let change = |key: &String| {
             let from = node.labels.get(key);
             let stays = from.filter(|_| !withdrawn(key) && !self.delete.contains(key));
@@ -212,7 +206,7 @@ impl LabelPlan {
                 to: to.cloned(),
             })
         };
-        keys.into_iter().filter_map(change).collect()
+        keys.filter_map(change).collect()
     }
 }
 

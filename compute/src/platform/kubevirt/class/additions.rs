@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
+
 use super::FRACTION_ANNOTATION;
 use super::applied::Applied;
 use super::fields::plain;
@@ -243,10 +245,11 @@ impl<'a> Additions<'a> {
         if self.allows(size, policies) && !keeps_request {
             self.applied.core_fraction = size.core_fraction;
             // KubeVirt itself requests whole CPUs for dedicated cores.
-            let request = size
-                .cpu_request()
-                .filter(|_| size.dedicated_cores != Some(true));
-            request.inspect(|request| self.add_request(*request, size));
+            if size.dedicated_cores != Some(true)
+                && let Some(request) = size.cpu_request()
+            {
+                self.add_request(request, size);
+            }
         }
     }
 
@@ -261,8 +264,8 @@ impl<'a> Additions<'a> {
         }
         match &self.expanded {
             Ok(spec) => drop(self.allows(size_of(spec, Some(CoreFraction::Auto)), policies)),
-            Err(ExpandError::Refused(why)) => {
-                let why = why.clone();
+            Err(ExpandError::Refused(finding)) => {
+                let why = finding.message.clone();
                 self.conflict(
                     Topic::Definition,
                     why,
@@ -290,17 +293,13 @@ impl<'a> Additions<'a> {
         if violations.is_empty() {
             return true;
         }
-        let near: Vec<_> = nearest(policies, size)
-            .iter()
-            .map(Size::to_string)
-            .collect();
+        let near = nearest(policies, size);
         let remedy = if near.is_empty() {
             "change the class's sizingPolicies".to_owned()
         } else {
-            format!("try {}", near.join(" or "))
+            format!("try {}", near.iter().join(" or "))
         };
-        let messages: Vec<_> = violations.into_iter().map(|v| v.message).collect();
-        self.size_problem(messages.join("; "), remedy);
+        self.size_problem(violations.iter().map(|v| &v.message).join("; "), remedy);
         false
     }
 

@@ -235,14 +235,14 @@ impl<'a> Assignment<'a> {
             None => conflicts.extend(size_problems),
         }
         if !conflicts.is_empty() {
-            return Err(Conflicts {
-                answer: if is_undecided {
-                    Answer::Unknown
-                } else {
-                    Answer::No
-                },
+            let mut conflicts = Conflicts {
+                answer: Answer::No,
                 findings: conflicts,
-            });
+            };
+            if is_undecided {
+                conflicts.answer = Answer::Unknown;
+            }
+            return Err(conflicts);
         }
         if let Some(before) = hotplug {
             applied.hold_cpu(earlier);
@@ -332,10 +332,7 @@ impl Edit {
             let message = format!("the class changes the CPU request from {from} to {to}");
             Finding::new(Topic::Capacity, message, RequestChange::REMEDY)
         });
-        of_request
-            .into_iter()
-            .chain(self.warnings.clone())
-            .collect()
+        itertools::chain(of_request, self.warnings.clone()).collect()
     }
 
     /// Whether the VM had its class already, as the class is now.

@@ -87,7 +87,7 @@ impl VirtualMachine {
 
 impl InstanceSpec {
     /// The model, or the one that KubeVirt gives in a cluster that configures none.
-    pub(in crate::platform::kubevirt) fn effective_model(&self) -> &str {
+    pub(crate) fn effective_model(&self) -> &str {
         let default = if self.is_host_model() {
             HOST_MODEL
         } else {
