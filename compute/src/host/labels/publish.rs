@@ -10,6 +10,7 @@ use crate::k8s::node::keys::{self, HOSTCAP, KUBEVIRT, Prefix};
 
 /// The parts of KubeVirt's configuration that change its labels.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct LabelOptions {
     /// KubeVirt's `obsoleteCPUModels`. When not empty, it replaces the default list.
     pub obsolete_models: BTreeSet<String>,
