@@ -116,7 +116,7 @@ fn particulars(page: &mut Page, evaluated: &Evaluated) {
     let most = status.max_allocatable_resources.iter();
     let most = most.map(|(name, most)| format!("{name} {most}"));
     page.names("Largest", most, usize::MAX);
-    for condition in status.conditions.iter().filter(|c| c.is_news()) {
+    for condition in status.conditions.iter().filter(|c| c.is_problem()) {
         let (status, message) = (&condition.status, &condition.message);
         let label = condition.r#type.to_string();
         page.field(&label, format_args!("{status}. {message}"));

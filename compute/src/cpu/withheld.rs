@@ -8,7 +8,6 @@ use super::{Cpu, FeatureSet, Vendor};
 
 /// Why a guest may not get a feature that the silicon has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
 pub enum Withheld {
     /// The bit describes the host's own hardware, and no KVM passes it on.
     HostOnly,
@@ -132,12 +131,11 @@ impl Cpu {
 
     /// Whether this CPU's microcode is known to mend the erratum.
     pub(crate) fn has_fix_for(&self, erratum: Withheld) -> bool {
-        let is_fixed = |own: u64| {
-            RDSEED_FIXES
-                .iter()
-                .any(|&fix| fix >> 8 == own >> 8 && fix <= own)
+        let is_mended_by = |&fix: &u64| {
+            self.microcode
+                .is_some_and(|own| fix >> 8 == own >> 8 && fix <= own)
         };
-        erratum == Withheld::RdseedErratum && self.microcode.is_some_and(is_fixed)
+        erratum == Withheld::RdseedErratum && RDSEED_FIXES.iter().any(is_mended_by)
     }
 }
 
