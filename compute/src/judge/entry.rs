@@ -326,6 +326,15 @@ impl<'j> Judge<'j> {
         self.inter_pod.as_ref().is_some_and(|it| it.has_rules(vm))
     }
 
+    /// The targets that a VM's own selectors and affinity leave it.
+    pub(crate) fn placed_on(&self, demands: &Demands) -> HostSet {
+        let rules = demands.placement.start.iter();
+        let on_labels = rules.filter(|rule| placement::is_worded_as_label(rule));
+        on_labels.fold(self.hosts.targets.clone(), |left, rule| {
+            self.hosts.admitted(rule, &left)
+        })
+    }
+
     /// The hosts that give a guest the same CPU as this one.
     pub(crate) fn like_cpu(&self, host: HostId) -> &HostSet {
         self.cpu_index(false).cpus.like(host)

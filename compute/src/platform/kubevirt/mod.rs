@@ -33,7 +33,7 @@ mod volumes;
 mod wire;
 mod wrappers;
 
-use class::APPLIED_ANNOTATION;
+pub(crate) use class::APPLIED_ANNOTATION;
 pub(crate) use class::{Additions, ClassCpu, Conflicts, read_vm};
 pub use class::{Assignment, CLASS_LABEL, Edit, Refusal, RequestChange, VmManifest, default_class};
 pub use config::KubeVirt;

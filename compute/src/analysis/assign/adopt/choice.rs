@@ -11,7 +11,9 @@ use crate::analysis::assign::review::{PlacementEffect, new_placement};
 use crate::analysis::assign::vm_set::Member;
 use crate::cpu::{FeatureSet, Vendor, defences};
 use crate::judge::Outlook;
-use crate::platform::kubevirt::{ClusterContext, CpuChange, InstanceSpec, NextSpec, Running};
+use crate::platform::kubevirt::{
+    APPLIED_ANNOTATION, ClusterContext, CpuChange, InstanceSpec, NextSpec, Running,
+};
 use crate::vm::{Answer, Demands, Finding, Topic};
 
 pub(super) struct Choice<'o> {
@@ -22,7 +24,7 @@ pub(super) struct Choice<'o> {
     /// The best first.
     candidates: Vec<Candidate<'o>>,
     /// The classes that were not tried, each with the best rank that it could get. The best is last.
-    untried: Vec<(Rank, usize)>,
+    untried: Vec<Standing>,
 }
 
 /// How well a class keeps a VM's CPU. The least is the best.
@@ -34,6 +36,9 @@ struct Rank {
     lost_defences: usize,
     lost_features: usize,
 }
+
+/// After the rank come the classes with the most nodes for the VM, and then the order of the classes.
+type Standing = (Rank, Reverse<Option<usize>>, usize);
 
 impl Rank {
     fn losing(lost: Option<&FeatureSet>) -> Self {
@@ -47,8 +52,7 @@ impl Rank {
 
 struct Candidate<'o> {
     trial: &'o ClassTrial<'o>,
-    /// Then come the classes with the most nodes for the VM, and then the order of the classes.
-    rank: (Rank, Reverse<Option<usize>>, usize),
+    rank: Standing,
     /// Where the VM could start with the class, if that can be applied.
     starts: Option<Outlook<'o>>,
     /// The VM's present vendor, if the class has no node of it for the VM.
@@ -85,8 +89,20 @@ impl<'o> Choice<'o> {
                 ..rank.unwrap_or_default()
             })
         };
-        let ranks = trials.trials.iter().map(best_rank);
-        let mut untried = Vec::from_iter(ranks.map(Option::unwrap_or_default).zip(0..));
+        // A class takes away what an earlier one added, so only a VM without any keeps its placement.
+        let placed_on = match member.vm.metadata.annotation(APPLIED_ANNOTATION) {
+            None => judge.placed_on(&trials.present),
+            Some(_) => judge.hosts.targets.clone(),
+        };
+        let at_best = |(number, trial): (_, &ClassTrial)| {
+            let nodes = (&placed_on & &*trials.context.judge.members_of(trial.class)).len();
+            (
+                best_rank(trial).unwrap_or_default(),
+                Reverse(Some(nodes)),
+                number,
+            )
+        };
+        let mut untried = Vec::from_iter(trials.trials.iter().enumerate().map(at_best));
         untried.sort_unstable_by(|a, b| b.cmp(a));
         Self {
             trials,
@@ -100,10 +116,10 @@ impl<'o> Choice<'o> {
     /// Tries classes until it is sure which one has this place, and says whether one has. Trying is
     /// most of the work, and most classes cannot be the best.
     fn has_candidate_at(&mut self, place: usize, member: Member) -> bool {
-        while let Some((_, number)) = self.untried.pop_if(|(at_best, _)| {
+        while let Some((.., number)) = self.untried.pop_if(|at_best| {
             self.candidates
                 .get(place)
-                .is_none_or(|it| *at_best <= it.rank.0)
+                .is_none_or(|it| *at_best < it.rank)
         }) {
             let tried = self.tried(number, member);
             let at = self.candidates.partition_point(|it| it.rank < tried.rank);
@@ -135,7 +151,9 @@ impl<'o> Choice<'o> {
             follows_host: demands.is_some_and(|it| it.guest.cpu.model.is_none()),
             ..Rank::losing(loses.as_ref())
         };
-        let nodes = starts.as_ref().map(|starts| starts.takers().len());
+        let nodes = starts
+            .as_ref()
+            .map(|starts| (starts.takers() & &*classes.members_of(trial.class)).len());
         Candidate {
             trial,
             rank: (rank, Reverse(nodes), number),
