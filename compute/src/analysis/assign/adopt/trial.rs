@@ -76,7 +76,8 @@ impl<'s> ClassAtBest<'s> {
         class: &VirtualMachineClass,
         catalog: &Catalog,
     ) -> Option<Self> {
-        let plain = read_vm(&serde_json::json!({"metadata": {}})).ok()?;
+        let plain = serde_json::json!({"metadata": {}, "spec": {"template": {}}});
+        let plain = read_vm(&plain).ok()?;
         let mut additions = Additions::new(&plain, class.name(), judge.context);
         additions.add_cpu(ClassCpu::of(class, class.spec().ok()?, catalog).ok()?);
         let vm = plain.edited(|json| additions.applied.add_to(json)).ok()?;
@@ -116,5 +117,26 @@ impl AppliedClass {
             edit,
             clears_cpu,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Fleet;
+    use crate::platform::kubevirt::ClusterContext;
+
+    /// Without that bound, every class is tried on every VM.
+    #[test]
+    fn a_class_with_a_model_has_a_bound() {
+        let class = serde_json::json!({
+            "apiVersion": "virtualization.deckhouse.io/v1alpha3", "kind": "VirtualMachineClass",
+            "metadata": {"name": "a"}, "spec": {"cpu": {"type": "Model", "model": "Haswell"}},
+        });
+        let (class, catalog) = (serde_json::from_value(class).unwrap(), Catalog::builtin());
+        let (fleet, context) = (Fleet::new(&[], catalog), ClusterContext::default());
+        let at_best = |judge: &ClassJudge| ClassAtBest::of(judge, &class, catalog)?.features;
+        let features = ClassJudge::ask(&fleet, &context, &[], at_best).unwrap();
+        assert!(features.contains("avx2") && !features.contains("avx512f"));
     }
 }
