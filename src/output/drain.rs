@@ -74,6 +74,12 @@ pub(crate) fn headline(drain: &Drain) -> String {
     if summary.moved < summary.moves {
         size += &format!(" of {}", count(summary.moved, "VM"));
     }
+    if summary.restarts > 0 {
+        size += &format!(
+            ", {} of them a container's restart with downtime",
+            summary.restarts
+        );
+    }
     if summary.shut_down > 0 {
         size += &format!(" and {} shut down", count(summary.shut_down, "VM"));
     }
@@ -156,6 +162,10 @@ fn write_overview(page: &mut Page, drain: &Drain) {
         let aside = wave.moves.iter().filter(|planned| planned.aside);
         let notes = counts([
             (aside.count(), "moved aside"),
+            (
+                wave.moves.iter().filter(|it| it.restart).count(),
+                "restarted",
+            ),
             (wave.shut_down.len(), "shut down"),
             (blocked_in(drain, number).count(), "blocked"),
             (usize::from(wave.costs_quorum()), "quorum at risk"),
@@ -165,7 +175,7 @@ fn write_overview(page: &mut Page, drain: &Drain) {
             some_of(&wave.hosts, 3),
             wave.moves.len().to_string(),
             some_of(targets, 3),
-            some_of(notes, 3),
+            some_of(notes, usize::MAX),
         ]
     };
     page.section(
@@ -223,11 +233,26 @@ pub(crate) fn write_moves(page: &mut Page, moves: &[PlannedMove]) {
     let from_width = width(|it| it.from.chars().count());
     for planned in moves {
         let PlannedMove { vm, from, to, .. } = planned;
-        let why = if planned.aside {
-            "  (to make room)"
-        } else {
-            ""
-        };
+        let copied = &planned.copied_disks;
+        let notes = [
+            planned.aside.then(|| "to make room".to_owned()),
+            planned
+                .restart
+                .then(|| "a restart, with downtime".to_owned()),
+            planned
+                .along_with
+                .map(|other| format!("HA takes it along with {other}")),
+            planned
+                .returns
+                .then(|| "HA moves it, and brings it back afterwards".to_owned()),
+            (!copied.is_empty()).then(|| format!("copies {}", copied.join(", "))),
+        ];
+        let why = String::from_iter(
+            notes
+                .into_iter()
+                .flatten()
+                .map(|note| format!("  ({note})")),
+        );
         page.line(format_args!(
             "       {vm:vm_width$}  {from:from_width$} → {to}{why}"
         ));

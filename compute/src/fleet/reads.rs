@@ -66,7 +66,9 @@ impl<'a> Reads<'a> {
     /// What Proxmox's files leave open, where they were given by hand.
     pub(super) fn proxmox_not_given(&self) -> &'a [&'static str] {
         const ALL: &[&str] = &["containers", "HA rules", "replication jobs"];
-        self.sources.census.map_or(ALL, |census| &census.proxmox_not_given)
+        self.sources
+            .census
+            .map_or(ALL, |census| &census.proxmox_not_given)
     }
 
     /// `None` unless the VMs come from `hostcap collect`.

@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ArmKvm, Devices, Fact, Hugepages, Kernel, Ksm, Kvm, MediatedType, NumaFreeMemory, NumaNode,
-    ProxmoxNode, ReadTime, Sev, Topology, LibvirtHost, Link, Storage,
+    ArmKvm, Devices, Fact, Hugepages, Kernel, Ksm, Kvm, LibvirtHost, Link, MediatedType,
+    NumaFreeMemory, NumaNode, ProxmoxNode, ReadTime, Sev, Storage, Topology,
 };
 use crate::cpu::{Arch, Cpu, Evidence, HostStack, HypervisorCaps, MachineType, Offer, Tsc, Vendor};
 use crate::k8s::node::Node;

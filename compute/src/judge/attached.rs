@@ -19,12 +19,21 @@ pub(super) type PartRulings = Cache<(Attachment, &'static Platform, Option<usize
 pub(super) fn classes(hosts: &HostIndex) -> Partition {
     let storages = |host: &Host| {
         let all = host.proxmox.as_ref()?.storages.as_ref()?.iter();
-        let without_room = all.map(|it| (it.is_dropped_on(host), ProxmoxStorage { free_bytes: None, ..it.clone() }));
+        let without_room = all.map(|it| {
+            (
+                it.is_dropped_on(host),
+                ProxmoxStorage {
+                    free_bytes: None,
+                    ..it.clone()
+                },
+            )
+        });
         Some(Vec::from_iter(without_room))
     };
     Partition::by(hosts.hosts().map(|host| {
         let mounts = host.storage.iter().flat_map(|it| &it.mounts);
-        let shared = Vec::from_iter(mounts.filter_map(|(path, it)| Some((path, it.source.as_ref()?))));
+        let shared =
+            Vec::from_iter(mounts.filter_map(|(path, it)| Some((path, it.source.as_ref()?))));
         let facilities = host.libvirt.as_ref().map(|it| &it.facilities);
         (&host.networks, storages(host), facilities, shared)
     }))
@@ -40,53 +49,90 @@ impl Judge<'_> {
         own: &mut Ruling,
         rulings: &mut Vec<Arc<Ruling>>,
     ) {
-        let (hosts, attachments, platform) = (&self.hosts, &demands.attachments, demands.guest.platform);
+        let (hosts, attachments, platform) =
+            (&self.hosts, &demands.attachments, demands.guest.platform);
         let from = first.map(|id| hosts.host(id));
-        let passage = |id| Passage { from, to: hosts.host(id), platform, assumed: &self.assumed };
+        let passage = |id| Passage {
+            from,
+            to: hosts.host(id),
+            platform,
+            assumed: &self.assumed,
+        };
         for part in &attachments.parts {
             let classes = hosts.attachments();
             let key = (part.clone(), platform, first.map(|id| classes.class_of(id)));
-            rulings.push(self.parts.get(&key, || self.rule_on_part(part, first.is_some(), passage)));
+            rulings.push(
+                self.parts
+                    .get(&key, || self.rule_on_part(part, first.is_some(), passage)),
+            );
         }
         for file in &attachments.files {
             let source = from.map(|from| Located::on(from, file));
             let reach = |id| reach(file, source.as_ref(), hosts.host(id));
             for (reach, alike) in hosts.targets.divide_by(reach) {
-                own.add(&alike, |id, verdict| passage(id).word_reach(file, reach, verdict));
+                own.add(&alike, |id, verdict| {
+                    passage(id).word_reach(file, reach, verdict)
+                });
             }
         }
-        for (space, bytes) in from.map(|from| copies_of(attachments, from)).unwrap_or_default() {
+        for (space, bytes) in from
+            .map(|from| copies_of(attachments, from))
+            .unwrap_or_default()
+        {
             let has_room = |id| Some(space.free_on(hosts.host(id))? >= bytes?);
             for (has_room, alike) in hosts.targets.divide_by(has_room) {
-                own.add(&alike, |id, verdict| passage(id).word_room(&space, has_room, verdict));
+                own.add(&alike, |id, verdict| {
+                    passage(id).word_room(&space, has_room, verdict)
+                });
             }
         }
     }
 
-    fn rule_on_part<'p>(&self, part: &Attachment, is_move: bool, passage: impl Fn(HostId) -> Passage<'p>) -> Ruling {
+    fn rule_on_part<'p>(
+        &self,
+        part: &Attachment,
+        is_move: bool,
+        passage: impl Fn(HostId) -> Passage<'p>,
+    ) -> Ruling {
         let (mut ruling, hosts) = (self.ruling(), &self.hosts);
         let (classes, targets) = (hosts.attachments(), &hosts.targets);
         let among = |names| targets.filter(|id| hosts.host(id).is_among(names));
         match part {
             Attachment::Volume(volume) if volume.needed_for.includes(is_move) => {
-                ruling.add_by(classes, targets, |id, it| passage(id).check_volume(volume, it));
+                ruling.add_by(classes, targets, |id, it| {
+                    passage(id).check_volume(volume, it)
+                });
             }
             Attachment::Nic(nic) => {
-                let inside = nic.defined_on.iter().flatten().map(among).next().unwrap_or_else(HostSet::default);
+                let inside = nic
+                    .defined_on
+                    .iter()
+                    .flatten()
+                    .map(among)
+                    .next()
+                    .unwrap_or_else(HostSet::default);
                 for hosts in [targets - &inside, inside] {
                     ruling.add_by(classes, &hosts, |id, it| passage(id).check_nic(nic, it));
                 }
             }
             Attachment::Facility(kind, name) => {
-                ruling.add_by(classes, targets, |id, it| passage(id).check_facility(*kind, name, it));
+                ruling.add_by(classes, targets, |id, it| {
+                    passage(id).check_facility(*kind, name, it)
+                });
             }
             Attachment::Limit(limit) if limit.holds_for.includes(is_move) => {
                 let named = among(&limit.hosts);
-                let closed = if limit.allows_only { targets - &named } else { named };
+                let closed = if limit.allows_only {
+                    targets - &named
+                } else {
+                    named
+                };
                 ruling.add(&closed, |_, it| it.block(limit.finding.clone()));
             }
             Attachment::Listener(address) if is_move => {
-                ruling.add(targets, |_, it| it.add_unknown(networks::doubt_listener(address)));
+                ruling.add(targets, |_, it| {
+                    it.add_unknown(networks::doubt_listener(address))
+                });
             }
             Attachment::Volume(_) | Attachment::Limit(_) | Attachment::Listener(_) => {}
         }

@@ -289,10 +289,18 @@ impl<'j> Judge<'j> {
             rulings.push(judge.peers(Some(source.now)));
         }
         if !demands.guest.runs_in_pod() && demands.guest.platform.uses_libvirt {
-            own.add(&hosts.clones_of(source.now), |_, it| it.block(peers::same_identity()));
+            own.add(&hosts.clones_of(source.now), |_, it| {
+                it.block(peers::same_identity())
+            });
         }
         rulings.extend([Arc::new(own), self.flaws.clone()]);
-        Outlook::new(self, guest.clone(), judge.moves(source), rulings, Some(source.now))
+        Outlook::new(
+            self,
+            guest.clone(),
+            judge.moves(source),
+            rulings,
+            Some(source.now),
+        )
     }
 
     /// Why a VM cannot be live-migrated, whatever the hosts.
@@ -347,7 +355,9 @@ impl<'j> Judge<'j> {
 
     /// The VMs that run, each with its host.
     pub(crate) fn running(&self) -> impl Iterator<Item = (VmId, HostId)> {
-        self.vms.iter_enumerated().filter_map(|(vm, (_, host))| Some((vm, (*host)?)))
+        self.vms
+            .iter_enumerated()
+            .filter_map(|(vm, (_, host))| Some((vm, (*host)?)))
     }
 
     /// Whether a rule between pods may give a VM other verdicts than like VMs get.
@@ -434,7 +444,8 @@ impl<'j> Judge<'j> {
     }
 
     fn note_missing_pods(&self, vm: VmId, verdict: &mut Verdict) {
-        if self.pods.is_empty() && self.has_pod_rules(vm) && self.vm(vm).demands.guest.runs_in_pod() {
+        if self.pods.is_empty() && self.has_pod_rules(vm) && self.vm(vm).demands.guest.runs_in_pod()
+        {
             verdict.add_not_checked(Finding::new(
                 Topic::PodAffinity,
                 "its pod affinity and topology spread against other pods: none was given",

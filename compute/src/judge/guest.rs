@@ -7,7 +7,9 @@ use super::host_set::Partition;
 use super::rules::address_space::AddressNeed;
 use super::rules::cpu::CpuCheck;
 use super::rules::names::{Names, Unnamed};
-use super::rules::{capacity, clock, comparison, devices, hyperv, peers, placement, platform, review};
+use super::rules::{
+    capacity, clock, comparison, devices, hyperv, peers, placement, platform, review,
+};
 use super::ruling::Ruling;
 use super::{Cache, HostId, HostSet, Judge, Source};
 use crate::cpu::{Arch, FeatureSet, Level};
@@ -376,13 +378,21 @@ impl<'g> GuestJudge<'g> {
     /// What the platform's own tools ask of a host, for a start or for a move from `source`.
     pub(super) fn peers(self, source: Option<HostId>) -> Arc<Ruling> {
         let (judge, classes) = (self.judge, self.judge.hosts.peers());
-        self.guest.peers.get(&source.map(|id| classes.class_of(id)), || {
-            let (mut ruling, from) = (judge.ruling(), source.map(|id| self.host(id)));
-            ruling.add_by(classes, &judge.hosts.targets, |id, verdict| {
-                peers::check(&self.guest.demands, from, self.host(id), &judge.assumed, verdict);
-            });
-            ruling
-        })
+        self.guest
+            .peers
+            .get(&source.map(|id| classes.class_of(id)), || {
+                let (mut ruling, from) = (judge.ruling(), source.map(|id| self.host(id)));
+                ruling.add_by(classes, &judge.hosts.targets, |id, verdict| {
+                    peers::check(
+                        &self.guest.demands,
+                        from,
+                        self.host(id),
+                        &judge.assumed,
+                        verdict,
+                    );
+                });
+                ruling
+            })
     }
 
     /// The rulings on a start, and on an arrival.

@@ -185,12 +185,14 @@ impl<'j> HostIndex<'j> {
 
     /// Like in their storages and networks, and in what their libvirt has by name.
     pub(super) fn attachments(&self) -> &Partition {
-        self.attachments.get_or_init(|| super::attached::classes(self))
+        self.attachments
+            .get_or_init(|| super::attached::classes(self))
     }
 
     /// Like in what a platform's own tools compare between a source and a target.
     pub(super) fn peers(&self) -> &Partition {
-        self.peers.get_or_init(|| Partition::by(self.hosts().map(peers::peer_facts)))
+        self.peers
+            .get_or_init(|| Partition::by(self.hosts().map(peers::peer_facts)))
     }
 
     /// The other targets that libvirt takes for this host.

@@ -67,10 +67,13 @@ impl HostSet {
     pub(super) fn divide_by<K: PartialEq>(&self, key: impl Fn(HostId) -> K) -> Vec<(K, Self)> {
         let mut parts = Vec::<(K, Self)>::new();
         for (host, key) in self.iter().map(|host| (host, key(host))) {
-            let at = parts.iter().position(|(known, _)| *known == key).unwrap_or_else(|| {
-                parts.push((key, Self::none_of(self.0.len())));
-                parts.len() - 1
-            });
+            let at = parts
+                .iter()
+                .position(|(known, _)| *known == key)
+                .unwrap_or_else(|| {
+                    parts.push((key, Self::none_of(self.0.len())));
+                    parts.len() - 1
+                });
             parts[at].1.set(host, true);
         }
         parts

@@ -32,13 +32,18 @@ fn preference(demands: &Demands) -> Option<&Preference> {
 impl Judge<'_> {
     /// The VMs that run beside this one and go wherever it goes.
     pub(crate) fn companions(&self, vm: VmId) -> impl Iterator<Item = VmId> {
-        let is_beside = move |other: &VmId| *other != vm && self.host_of(*other) == self.host_of(vm);
+        let is_beside =
+            move |other: &VmId| *other != vm && self.host_of(*other) == self.host_of(vm);
         let members = self.members(vm).iter().copied();
-        members.filter(is_beside).filter(move |_| self.host_of(vm).is_some())
+        members
+            .filter(is_beside)
+            .filter(move |_| self.host_of(vm).is_some())
     }
 
     fn members(&self, vm: VmId) -> &[VmId] {
-        together(self.vm(vm)).and_then(|set| self.groups.get(set)).map_or(&[], |it| it)
+        together(self.vm(vm))
+            .and_then(|set| self.groups.get(set))
+            .map_or(&[], |it| it)
     }
 
     /// Whether a VM leaves a host only once that is in maintenance, and returns to it afterwards.
@@ -70,26 +75,46 @@ impl Judge<'_> {
         }
     }
 
-    fn rule_on_companions<'o>(&self, vm: VmId, ruling: &mut Ruling, moves_of: impl Fn(VmId) -> Outlook<'o>) {
+    fn rule_on_companions<'o>(
+        &self,
+        vm: VmId,
+        ruling: &mut Ruling,
+        moves_of: impl Fn(VmId) -> Outlook<'o>,
+    ) {
         let (targets, members) = (&self.hosts.targets, self.members(vm));
-        let is_elsewhere = |other: &VmId| self.host_of(*other).is_some_and(|it| Some(it) != self.host_of(vm));
-        if together(self.vm(vm)).is_some_and(|set| set.len() > members.len()) || members.iter().any(is_elsewhere) {
+        let is_elsewhere = |other: &VmId| {
+            self.host_of(*other)
+                .is_some_and(|it| Some(it) != self.host_of(vm))
+        };
+        if together(self.vm(vm)).is_some_and(|set| set.len() > members.len())
+            || members.iter().any(is_elsewhere)
+        {
             let why = "HA takes guests along with it that were not given, or are not on its node";
             let remedy = "wait until HA has brought them together, and run `hostcap collect`";
-            ruling.add(targets, |_, it| it.add_unknown(Finding::new(Topic::ClusterRule, why, remedy)));
+            ruling.add(targets, |_, it| {
+                it.add_unknown(Finding::new(Topic::ClusterRule, why, remedy))
+            });
         }
         for other in self.companions(vm) {
             let (name, outlook) = (&self.vm(other).name, moves_of(other));
             for (hosts, mut verdict) in outlook.refusals_in_brief(targets) {
                 for finding in verdict.blockers.iter_mut().chain(&mut verdict.undecided) {
-                    finding.message = format!("HA takes {name} along, and for that one {}", finding.message);
+                    finding.message = format!(
+                        "HA takes {name} along, and for that one {}",
+                        finding.message
+                    );
                 }
                 ruling.add(&hosts, |_, it| *it = verdict);
             }
         }
     }
 
-    fn rule_on_preference(&self, preference: &Preference, now: HostId, outlook: &Outlook) -> Ruling {
+    fn rule_on_preference(
+        &self,
+        preference: &Preference,
+        now: HostId,
+        outlook: &Outlook,
+    ) -> Ruling {
         let (mut ruling, hosts) = (self.ruling(), &self.hosts);
         let (home, rule) = (hosts.host(now).name_in_cluster(), &preference.rule);
         let is_released = preference.holds_on(home) && self.in_maintenance.contains(now);
@@ -102,15 +127,23 @@ impl Judge<'_> {
             }
         };
         let kept: HostSet = hosts.targets.filter(is_kept);
-        let own = hosts.targets.filter(|id| hosts.host(id).name_in_cluster() == home);
+        let own = hosts
+            .targets
+            .filter(|id| hosts.host(id).name_in_cluster() == home);
         ruling.add(&(&hosts.targets - &kept - &own), |_, verdict| {
             let why = format!("HA would move it on, to a node that {rule} prefers");
-            verdict.block(Finding::new(Topic::ClusterRule, why, preference.remedy.clone()));
+            verdict.block(Finding::new(
+                Topic::ClusterRule,
+                why,
+                preference.remedy.clone(),
+            ));
         });
         let unfit = kept - &own - outlook.takers();
         if is_released && !unfit.is_empty() {
             let names = hosts.some_names(&unfit, 3);
-            let why = format!("HA chooses its target by {rule}, and may choose {names}, which is not known to take it");
+            let why = format!(
+                "HA chooses its target by {rule}, and may choose {names}, which is not known to take it"
+            );
             let finding = Finding::new(Topic::ClusterRule, why, preference.remedy.clone());
             ruling.add(&hosts.targets, |_, verdict| verdict.add_unknown(finding));
         }

@@ -10,8 +10,8 @@ use super::nova;
 use super::problem::Problem;
 use super::proxmox::{Cluster, PROXMOX, Running};
 use crate::fleet::{Assumed, Census, CollectedHost, Gap, VmIdentity};
-use crate::host::{folder_of, CollectedVm, NoteKind, VmInventory, VmPlatform, VmState};
-use crate::vm::{Attachment, FileRole, Demands, Finding, Kind, Platform, Topic, Unstoppable, Vm};
+use crate::host::{CollectedVm, NoteKind, VmInventory, VmPlatform, VmState, folder_of};
+use crate::vm::{Attachment, Demands, FileRole, Finding, Kind, Platform, Topic, Unstoppable, Vm};
 
 const COLLECT_AGAIN: &str = "run `hostcap collect` again, with --sudo if a read was denied";
 
@@ -30,7 +30,10 @@ impl LatestCluster {
         if (&self.texts.0, &self.texts.1) == (models, rules) {
             return;
         }
-        *self = Self { texts: (models.clone(), rules.clone()), ..Self::default() };
+        *self = Self {
+            texts: (models.clone(), rules.clone()),
+            ..Self::default()
+        };
         if let Some(Err(problem)) = models.as_ref().map(|it| self.cluster.add_models(it)) {
             self.failures.push(describe("cpu-models.conf", &problem));
         }
@@ -42,21 +45,35 @@ impl LatestCluster {
     }
 }
 
-/// The paths that other hosts need for a host's guests, and those that only its own is asked about.
-pub fn paths_in(inventory: &VmInventory) -> [BTreeSet<String>; 2] {
-    let (mut of_all, mut own) = (BTreeSet::new(), BTreeSet::new());
-    let vms = inventory.vms.iter().map(|it| read(it, inventory, &Cluster::default()));
+/// The paths to look for on behalf of one host's guests.
+#[derive(Debug, Default)]
+pub struct GuestPaths {
+    /// What any other host needs to take them.
+    pub for_all_hosts: BTreeSet<String>,
+    /// What they open where they are.
+    pub for_own_host: BTreeSet<String>,
+}
+
+/// The paths that the guests of an inventory name.
+pub fn paths_in(inventory: &VmInventory) -> GuestPaths {
+    let mut paths = GuestPaths::default();
+    let vms = inventory
+        .vms
+        .iter()
+        .map(|it| read(it, inventory, &Cluster::default()));
     for vm in vms {
-        let files = [&*vm.demands, vm.live_demands()].into_iter().flat_map(|it| &it.attachments.files);
+        let files = [&*vm.demands, vm.live_demands()]
+            .into_iter()
+            .flat_map(|it| &it.attachments.files);
         for file in files.filter(|file| file.pool.is_none()) {
-            own.insert(file.path.clone());
-            of_all.insert(match file.role {
+            paths.for_own_host.insert(file.path.clone());
+            paths.for_all_hosts.insert(match file.role {
                 FileRole::ManagedDisk => folder_of(folder_of(&file.path)).to_owned(),
                 _ => file.path.clone(),
             });
         }
     }
-    [of_all, own]
+    paths
 }
 
 /// The VMs of one host, which it also enters in the census. One that cannot be read is unknown, and
@@ -76,12 +93,22 @@ pub(super) fn vms(
     let read_one = |collected| read(collected, inventory, &latest.cluster);
     let mut vms = Vec::from_par_iter(inventory.vms.par_iter().map(read_one));
     for (vm, collected) in vms.iter_mut().zip(&inventory.vms) {
-        if let Some(uuid) = vm.uuid.clone().filter(|_| collected.state == VmState::Running) {
+        if let Some(uuid) = vm
+            .uuid
+            .clone()
+            .filter(|_| collected.state == VmState::Running)
+        {
             census.add_sighting(VmIdentity::RunningDomain(uuid), &vm.name, host);
         }
         if !latest.failures.is_empty() && vm.kind.is_of_proxmox() {
-            let why = format!("its cluster's settings could not be read: {}", latest.failures[0]);
-            vm.edit_all_demands(|it| it.migration_remarks.add_unknown(Finding::new(Topic::Evidence, &why, COLLECT_AGAIN)));
+            let why = format!(
+                "its cluster's settings could not be read: {}",
+                latest.failures[0]
+            );
+            vm.edit_all_demands(|it| {
+                it.migration_remarks
+                    .add_unknown(Finding::new(Topic::Evidence, &why, COLLECT_AGAIN))
+            });
         }
         gaps.extend(is_migrating(collected).then(|| Gap {
             subject: vm.name.clone(),
@@ -109,7 +136,9 @@ pub(super) fn vms(
     let collected = CollectedHost {
         read_at: inventory.read_at,
         is_of_proxmox: is_collected && vms.iter().any(|vm| vm.kind == Kind::ProxmoxVm),
-        has_proxmox_rules: VmInventory::PROXMOX_RULES.iter().all(|it| inventory.proxmox_rules.contains_key(*it)),
+        has_proxmox_rules: VmInventory::PROXMOX_RULES
+            .iter()
+            .all(|it| inventory.proxmox_rules.contains_key(*it)),
         proxmox_cluster_vms: inventory.proxmox_cluster_vms.clone(),
         failures,
     };
@@ -136,9 +165,19 @@ fn is_migrating(collected: &CollectedVm) -> bool {
 }
 
 fn read(collected: &CollectedVm, inventory: &VmInventory, cluster: &Cluster) -> Vm {
-    let of_proxmox = |kind| (kind, &PROXMOX, read_proxmox(collected, &inventory.host, cluster));
+    let of_proxmox = |kind| {
+        (
+            kind,
+            &PROXMOX,
+            read_proxmox(collected, &inventory.host, cluster),
+        )
+    };
     let (kind, platform, read) = match collected.platform {
-        VmPlatform::Libvirt => (Kind::LibvirtDomain, &LIBVIRT, read_domain(collected, inventory.nova_conf.is_some())),
+        VmPlatform::Libvirt => (
+            Kind::LibvirtDomain,
+            &LIBVIRT,
+            read_domain(collected, inventory.nova_conf.is_some()),
+        ),
         VmPlatform::Proxmox => of_proxmox(Kind::ProxmoxVm),
         VmPlatform::Lxc => of_proxmox(Kind::ProxmoxContainer),
     };
@@ -185,17 +224,24 @@ fn note_control(vm: &mut Vm, collected: &CollectedVm) {
 
 fn read_domain(collected: &CollectedVm, host_runs_nova: bool) -> Result<Vm, String> {
     let read = |text: &Option<String>| {
-        let domains = text.as_deref().map(|xml| libvirt::read(xml, host_runs_nova)).transpose();
+        let domains = text
+            .as_deref()
+            .map(|xml| libvirt::read(xml, host_runs_nova))
+            .transpose();
         let domains = domains.map_err(|problem| describe("its XML", &problem))?;
         Ok::<_, String>(domains.and_then(|mut domains| domains.pop()))
     };
-    match (read(&collected.definition)?, read(&collected.live_definition)?) {
+    match (
+        read(&collected.definition)?,
+        read(&collected.live_definition)?,
+    ) {
         // A saved domain resumes as it was, whatever its definition says by now.
         (Some(mut vm), Some(running)) if collected.state != VmState::Hibernated => {
             let mut live = Arc::unwrap_or_clone(running.demands);
             // An address that only the running domain has comes from qemu.conf, and stays behind.
             let defined = &vm.demands.attachments.parts;
-            (live.attachments.parts).retain(|it| !matches!(it, Attachment::Listener(_)) || defined.contains(it));
+            (live.attachments.parts)
+                .retain(|it| !matches!(it, Attachment::Listener(_)) || defined.contains(it));
             // A running host-model guest shows a named model.
             if vm.demands.guest.stack.nova.is_some() {
                 live.guest.stack.nova = vm.demands.guest.stack.nova;

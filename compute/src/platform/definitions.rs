@@ -222,7 +222,13 @@ impl Definitions {
                         "an earlier file has another read of the VMs of {host}; give only the newest"
                     )));
                 }
-                let vms = collected::vms(place, &inventory, &mut self.latest_cluster, &mut self.census, &mut self.gaps);
+                let vms = collected::vms(
+                    place,
+                    &inventory,
+                    &mut self.latest_cluster,
+                    &mut self.census,
+                    &mut self.gaps,
+                );
                 self.finished.extend(vms);
                 earlier.push(*inventory);
             }
@@ -261,7 +267,11 @@ impl Definitions {
         let mut workloads = objects.read();
         let (mut census, mut finished) = (self.census, self.finished);
         census.proxmox_not_given = self.proxmox.not_given();
-        let configs = self.inventories.values().flatten().filter_map(|it| it.nova_conf.as_deref());
+        let configs = self
+            .inventories
+            .values()
+            .flatten()
+            .filter_map(|it| it.nova_conf.as_deref());
         nova::lift_checks(configs, &mut finished);
         libvirt::neighbours::compare(&mut finished);
         workloads.extend(self.proxmox.into_vms(&finished)?);
@@ -269,7 +279,9 @@ impl Definitions {
         workloads.sort_by(|a, b| (&a.name, a.kind, &a.host).cmp(&(&b.name, b.kind, &b.host)));
         for vm in &workloads {
             let identity = match (vm.kind, &vm.id) {
-                (Kind::ProxmoxVm | Kind::ProxmoxContainer, Some(vmid)) => VmIdentity::Vmid(vmid.clone()),
+                (Kind::ProxmoxVm | Kind::ProxmoxContainer, Some(vmid)) => {
+                    VmIdentity::Vmid(vmid.clone())
+                }
                 (Kind::VirtualMachineInstance, _) => VmIdentity::Instance(vm.name.clone()),
                 _ => continue,
             };

@@ -18,7 +18,7 @@ mod restart;
 mod rollout;
 pub(crate) mod writer;
 
-pub use collected::paths_in;
+pub use collected::{GuestPaths, paths_in};
 pub use definitions::{Definitions, Workloads};
 pub use kinds::{ObjectKind, Role};
 pub use object::VmObject;

@@ -15,13 +15,19 @@ impl<'a> Section<'a> {
         let mut sections: Vec<Self> = Vec::new();
         for (number, line) in (1..).zip(text.lines()) {
             let content = line.trim();
-            let (key, value) = content.split_once(char::is_whitespace).unwrap_or((content, ""));
+            let (key, value) = content
+                .split_once(char::is_whitespace)
+                .unwrap_or((content, ""));
             match sections.last_mut() {
                 _ if content.is_empty() || content.starts_with('#') => {}
                 Some(section) if line.starts_with(char::is_whitespace) && !key.ends_with(':') => {
                     section.settings.push((key, value.trim()));
                 }
-                _ => sections.push(Self { line: number, heading: content, settings: Vec::new() }),
+                _ => sections.push(Self {
+                    line: number,
+                    heading: content,
+                    settings: Vec::new(),
+                }),
             }
         }
         sections
@@ -48,6 +54,7 @@ impl<'a> Section<'a> {
 
     /// A switch may stand without a value, as `disable` does.
     pub fn is_on(&self, key: &str) -> bool {
-        self.values(key).any(|value| matches!(value, "" | "1" | "on" | "yes" | "true"))
+        self.values(key)
+            .any(|value| matches!(value, "" | "1" | "on" | "yes" | "true"))
     }
 }

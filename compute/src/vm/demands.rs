@@ -1,8 +1,8 @@
 //! What a VM asks of a host, in terms that no format owns. The judge takes each part apart.
 
 use super::{
-    Attachments, Supervision, Device, Equipment, Finding, GuestDemands, Placement, Platform, Remedy, Resources, Topic,
-    Unshown, Verdict,
+    Attachments, Device, Equipment, Finding, GuestDemands, Placement, Platform, Remedy, Resources,
+    Supervision, Topic, Unshown, Verdict,
 };
 use crate::k8s::Shared;
 

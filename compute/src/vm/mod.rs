@@ -20,7 +20,9 @@ mod unshown;
 mod verdict;
 
 pub(crate) use crate::k8s::{Resource, Resources};
-pub(crate) use attachments::{Attachment, Attachments, FileRole, HostFile, HostLimit, IfLocal, Mtu, Nic, Occasion, Volume};
+pub(crate) use attachments::{
+    Attachment, Attachments, FileRole, HostFile, HostLimit, IfLocal, Mtu, Nic, Occasion, Volume,
+};
 pub use builder::VmBuilder;
 pub(crate) use control::{Manager, Unstoppable};
 pub(crate) use cpu::FeaturePolicy;

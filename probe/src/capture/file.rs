@@ -4,6 +4,7 @@ use std::io::Read;
 use std::path::Path;
 
 use hostcap_compute::host::{FailedRead, Host};
+use hostcap_compute::platform::is_proxmox_rules_file;
 
 use super::pieces::{A_HOST, A_VM, Other};
 use super::visit::Visit;
@@ -69,8 +70,9 @@ impl Visit<'_> {
         if let Err(cause) = format.and_then(|it| self.parse(path, it, stream, &mut parsed)) {
             let mut suspicion = Suspicion::of(&start);
             suspicion.hosts |= is_lookalike || !parsed.hosts.is_empty();
-            suspicion.vms |=
-                parsed.has_taken || (settings == VmSettings::Presumed && !self.is_named);
+            suspicion.vms |= parsed.has_taken
+                || (settings == VmSettings::Presumed && !self.is_named)
+                || settings == VmSettings::Certain;
             // A command that failed leaves an empty file, but YAML may well hold only comments. A
             // bundle has one wherever a command of its script printed nothing.
             suspicion.is_cut |= parsed.has_list
@@ -111,7 +113,7 @@ impl Visit<'_> {
 
     fn vm_settings(self, path: &Path) -> VmSettings {
         match self.wanted.subject {
-            _ if !self.is_named => VmSettings::by_name(path),
+            _ if !self.is_named || is_proxmox_rules_file(path) => VmSettings::by_name(path),
             Subject::Vms if self.wanted.vms == Some(VmForm::Any) => VmSettings::Presumed,
             _ => VmSettings::Possible,
         }
@@ -262,7 +264,7 @@ fn path_with_node(path: &Path) -> Option<String> {
         let mut folders = path.ancestors().skip(1).map(Path::file_name);
         matches!(
             [(); 3].map(|()| folders.next().flatten()?.to_str()),
-            [Some("qemu-server"), _, Some("nodes")]
+            [Some("qemu-server" | "lxc"), _, Some("nodes")]
         )
     };
     let real = path.canonicalize().ok()?;

@@ -4,6 +4,8 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use hostcap_compute::platform::is_proxmox_rules_file;
+
 use super::{Contents, Found, Reader, Subject, VmForm, Wanted};
 use crate::decode::format::Suspicion;
 use crate::input::entry::Entry;
@@ -111,7 +113,7 @@ impl<'v> Visit<'v> {
             None => {
                 has_extension(path, &["json", "yaml", "yml", "tar", "tgz", "zip"])
                     || (self.wanted.vms == Some(VmForm::Any)
-                        && has_extension(path, &["conf", "xml"]))
+                        && (has_extension(path, &["conf", "xml"]) || is_proxmox_rules_file(path)))
             }
         }
     }

@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use hostcap_compute::class;
-use hostcap_compute::platform::{Definitions, ObjectKind};
+use hostcap_compute::platform::{Definitions, ObjectKind, is_proxmox_rules_file};
 use hostcap_compute::text::xml;
 use serde::de::IgnoredAny;
 
@@ -28,7 +28,7 @@ pub(crate) enum Format {
     Capture(Capture),
     /// JSON, YAML or XML, which is cut into pieces that parse on their own.
     Pieces(Syntax),
-    /// A Proxmox VM's file, `cpu-models.conf` or `nova.conf`.
+    /// A file of a Proxmox guest or cluster, or `nova.conf`.
     VmSettings,
     Unknown,
 }
@@ -53,15 +53,17 @@ pub(crate) enum VmSettings {
     Possible,
     /// It has that format unless it has another.
     Presumed,
+    /// Its name is that of a file with a Proxmox cluster's rules.
+    Certain,
 }
 
 impl VmSettings {
-    /// For a file that lies in a folder. Proxmox keeps its containers under `lxc`.
+    /// For a file that lies in a folder.
     pub(crate) fn by_name(path: &Path) -> Self {
-        let is_container = path.parent().is_some_and(|folder| folder.ends_with("lxc"));
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
         match stem.parse::<u32>() {
-            _ if is_container || !has_extension(path, &["conf"]) => Self::Excluded,
+            _ if is_proxmox_rules_file(path) => Self::Certain,
+            _ if !has_extension(path, &["conf"]) => Self::Excluded,
             Ok(_vmid) => Self::Presumed,
             Err(_) => Self::Possible,
         }
@@ -154,7 +156,9 @@ const LOOKALIKES: [(&str, &str); 15] = [
 impl Format {
     /// `content` is the start of a text, past any comments and prompts.
     pub(crate) fn of(content: &[u8], settings: VmSettings) -> Result<Self, String> {
-        if content.is_empty() && settings == VmSettings::Presumed {
+        if settings == VmSettings::Certain
+            || (content.is_empty() && settings == VmSettings::Presumed)
+        {
             return Ok(Self::VmSettings);
         }
         let syntax = Syntax::of(content)?;
@@ -162,14 +166,11 @@ impl Format {
         let line = first_line(content);
         let is_like = |starts: &str| starts.split('|').any(|it| line.starts_with(it));
         let refusal = LOOKALIKES.iter().find(|(starts, _)| is_like(starts));
-        let is_container =
-            || outline::entries(&start).any(|entry| entry.key == "rootfs" && entry.is_outermost);
         let may_be_settings = || {
             let is_object_key =
                 |entry: Entry| ["kind", "apiVersion"].contains(&entry.key) || is_host_key(&entry);
             settings != VmSettings::Excluded
                 && refusal.is_none()
-                && !is_container()
                 && (!line.starts_with(['<', '{', '[']) || is_ini_section(&line))
                 && !outline::entries(&String::from_utf8_lossy(content)).any(is_object_key)
         };

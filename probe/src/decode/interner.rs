@@ -26,6 +26,7 @@ impl LockedInterner {
             interner.share(&mut host.cpu);
             interner.share(&mut host.stack);
             (host.guest.iter_mut().chain(&mut host.emulated)).for_each(|it| interner.share(it));
+            (host.networks.iter_mut()).for_each(|it| interner.share(it));
             (host.machine_types.iter_mut()).for_each(|it| interner.share(it));
         });
         host

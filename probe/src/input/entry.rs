@@ -116,7 +116,7 @@ impl Entry {
 
     /// Whether it is a dot-file, Markdown, a web page, or the folder of Proxmox's keys and passwords.
     pub(crate) fn is_never_read(&self) -> bool {
-        self.is_hidden()
+        (self.is_hidden() && !self.path.ends_with("sdn/.running-config"))
             || self.path.ends_with("pve/priv")
             || (has_extension(&self.path, &["html", "md"]) && !self.is_folder())
     }

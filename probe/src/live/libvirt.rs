@@ -73,6 +73,7 @@ pub(crate) fn add(host: &mut Host, libvirt: Host) {
         emulated: libvirt.emulated,
         tsc: libvirt.tsc,
         machine_types: libvirt.machine_types,
+        libvirt: libvirt.libvirt,
         notes: libvirt.notes,
         ..Host::default()
     };

@@ -1,6 +1,7 @@
 //! The name by which ssh reaches a host.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::str::FromStr;
 
 /// A host as `ssh` names it: `[user@]host`, or `ssh://[user@]host[:port]`.
@@ -25,6 +26,30 @@ impl Destination {
     /// The host without its user. It is safe as a file name.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Another node of a cluster, at this address, with the user and the port of `like`.
+    pub(super) fn of_member(
+        name: &str,
+        address: Option<&str>,
+        like: Option<&Self>,
+    ) -> Option<Self> {
+        let rest = like.map_or("", |it| it.text.trim_start_matches("ssh://"));
+        let user = rest.rfind('@').map_or("", |at| &rest[..=at]);
+        let port = like
+            .filter(|it| it.text.starts_with("ssh://"))
+            .and(rest.rsplit_once(':'));
+        let port = port
+            .and_then(|(_, port)| port.parse::<u16>().ok())
+            .map_or(String::new(), |it| format!(":{it}"));
+        let name = name.parse::<Self>().ok()?.name;
+        let host = match address.and_then(|it| it.parse().ok()) {
+            Some(IpAddr::V6(address)) => format!("[{address}]"),
+            Some(IpAddr::V4(address)) => address.to_string(),
+            None => name.clone(),
+        };
+        let Self { text, .. } = format!("ssh://{user}{host}{port}").parse().ok()?;
+        Some(Self { text, name })
     }
 }
 

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use hostcap_compute::cpu::catalog::Catalog;
 use hostcap_compute::host::{Host, NoteKind};
 
+use super::disks;
 use super::transcript::Transcript;
 use crate::decode::kvm::Reply;
 use crate::decode::libvirt::{apply_supported_features, parse};
 use crate::decode::system::{self, Known};
-use crate::decode::{note, stack};
+use crate::decode::{merge, note, stack};
 use crate::live::{libvirt, note_missing_libvirt};
 
 pub(super) fn read(transcript: &Transcript, catalog: &Catalog) -> Result<Host, String> {
@@ -39,8 +40,55 @@ pub(super) fn read(transcript: &Transcript, catalog: &Catalog) -> Result<Host, S
         }
         _ => {}
     }
+    add_libvirt_lists(transcript, &mut record, catalog);
+    add_paths(transcript, &mut record);
+    if let Some((links, vlans)) = record.networks.as_mut().zip(transcript.output("vlans")) {
+        system::networks::add_vlans(Arc::make_mut(links), vlans);
+    }
+    if let Some(node) = &mut record.proxmox {
+        disks::add_storage_states(transcript, node);
+    }
     note_missing_libvirt(&mut record);
     Ok(record)
+}
+
+/// Takes a host's storage from a transcript in which paths were looked for.
+pub(super) fn add_paths(transcript: &Transcript, record: &mut Host) {
+    if let Some((lines, mut storage)) = transcript
+        .output("paths")
+        .and_then(|it| Some((it, system::mounts::read(transcript)?)))
+    {
+        disks::add_paths(&mut storage, lines);
+        record.storage = Some(Arc::new(storage));
+    }
+}
+
+/// A libvirt without KVM says nothing of guests' CPUs, but has all of these.
+fn add_libvirt_lists(transcript: &Transcript, record: &mut Host, catalog: &Catalog) {
+    if transcript.output("libvirt-version").is_none() {
+        return;
+    }
+    if record.libvirt.is_none() {
+        let answers =
+            ["libvirt-capabilities", "libvirt-emulation"].map(|name| transcript.output(name));
+        for host in answers
+            .into_iter()
+            .flatten()
+            .filter_map(|xml| parse(xml, catalog).ok()?.pop())
+        {
+            merge::overlay(
+                record,
+                Host {
+                    libvirt: host.libvirt,
+                    ..Host::default()
+                },
+            );
+        }
+    }
+    super::libvirt::add_lists(
+        transcript,
+        Arc::make_mut(record.libvirt.get_or_insert_default()),
+    );
 }
 
 fn kvm_reply(state: &str, answer: Option<Result<&str, String>>) -> Reply {
@@ -101,7 +149,7 @@ fn libvirt_host(transcript: &Transcript, catalog: &Catalog) -> Option<Result<Hos
                     apply_supported_features(features, &mut host)?;
                 }
                 if let Some(xml) = transcript.output("libvirt-capabilities") {
-                    crate::decode::merge::overlay(&mut host, read(xml)?);
+                    merge::overlay(&mut host, read(xml)?);
                 }
                 Ok(host)
             }),

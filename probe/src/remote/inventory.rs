@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use hostcap_compute::host::{CollectedVm, Host, NoteKind, VmInventory, VmPlatform, VmState};
 
-use super::secrets;
 use super::transcript::Transcript;
-use crate::decode::system::proxmox::{LOCAL_NODE, VERSION_MODULE, node_name};
+use super::{cluster_rules, secrets};
+use crate::decode::system::proxmox::{LOCAL_NODE, VERSION_MODULE, node_name, property};
 use crate::decode::system::{Files, Gap, Tree};
 use crate::decode::{note, sort_notes};
 
@@ -24,7 +24,12 @@ pub(super) struct Roll {
 impl Roll {
     pub(super) fn of(transcript: &Transcript) -> Self {
         let mut proxmox = VmInventory::new("");
-        add_proxmox(&Tree::new(transcript), &Host::default(), &mut proxmox);
+        add_proxmox(
+            transcript,
+            &Tree::new(transcript),
+            &Host::default(),
+            &mut proxmox,
+        );
         let uuids = |list: &str| list.split_whitespace().map(str::to_owned).collect();
         Self {
             proxmox_vms: (proxmox.vms.into_iter().map(|vm| (vm.id, vm.state))).collect(),
@@ -42,7 +47,7 @@ pub(super) fn read(transcript: &Transcript, host: &Host) -> Option<VmInventory> 
         .iter()
         .any(|path| transcript.read(path).is_ok());
     if has_proxmox {
-        add_proxmox(&tree, host, &mut inventory);
+        add_proxmox(transcript, &tree, host, &mut inventory);
     }
     let has_libvirt = add_libvirt(transcript, &mut inventory);
     inventory.nova_conf = tree.text("etc/nova/nova.conf").ok().map(|conf| conf + "\n");
@@ -54,7 +59,7 @@ pub(super) fn read(transcript: &Transcript, host: &Host) -> Option<VmInventory> 
     inventory.notes.extend(tree.into_notes());
     sort_notes(&mut inventory.notes);
     // Shorter VMIDs come first, so that they sort as numbers.
-    let length = |vm: &CollectedVm| (vm.platform == VmPlatform::Proxmox).then_some(vm.id.len());
+    let length = |vm: &CollectedVm| (vm.platform != VmPlatform::Libvirt).then_some(vm.id.len());
     inventory
         .vms
         .sort_by_key(|vm| (vm.platform, length(vm), vm.id.clone()));
@@ -62,7 +67,7 @@ pub(super) fn read(transcript: &Transcript, host: &Host) -> Option<VmInventory> 
     (has_proxmox || has_libvirt || has_more).then_some(inventory)
 }
 
-fn add_proxmox(tree: &Tree, host: &Host, inventory: &mut VmInventory) {
+fn add_proxmox(transcript: &Transcript, tree: &Tree, host: &Host, inventory: &mut VmInventory) {
     if node_name(tree.files).is_none() {
         let message = "cannot list Proxmox's VMs: /etc/pve cannot be read";
         let fix = "start pve-cluster, and log in as root or use --sudo";
@@ -73,19 +78,62 @@ fn add_proxmox(tree: &Tree, host: &Host, inventory: &mut VmInventory) {
     let models = tree.text("etc/pve/virtual-guest/cpu-models.conf");
     inventory.proxmox_cpu_models = models.ok().map(|text| secrets::without_comments(&text));
     inventory.proxmox_cluster_vms = cluster_vms(tree).unwrap_or_default();
-    let folder = format!("{LOCAL_NODE}/qemu-server");
-    for file in tree.list(&folder).unwrap_or_default() {
-        let is_vmid = |id: &&str| id.parse::<u32>().is_ok();
-        if let Some(id) = file.strip_suffix(".conf").filter(is_vmid) {
-            let definition = tree.text(&format!("{folder}/{file}")).ok();
-            inventory
-                .vms
-                .push(proxmox_vm(tree, host, id, definition.as_deref()));
-        }
+    cluster_rules::add(tree, inventory);
+    for (id, definition) in guest_files(tree, "qemu-server") {
+        inventory
+            .vms
+            .push(proxmox_vm(tree, host, &id, definition.as_deref()));
+    }
+    let states = transcript.answer("proxmox-containers");
+    for (id, definition) in guest_files(tree, "lxc") {
+        let mut rows = states
+            .iter()
+            .flatten()
+            .flat_map(|list| list.lines())
+            .map(str::split_whitespace);
+        let state = match rows.find_map(|mut row| (row.next()? == id).then(|| row.next())?) {
+            Some("running") => VmState::Running,
+            _ if setting(definition.as_deref(), "template") == Some("1") => VmState::Template,
+            Some("stopped") => VmState::Stopped,
+            _ => VmState::Unknown,
+        };
+        let mut container = CollectedVm::new(VmPlatform::Lxc, id, state);
+        container.definition = definition.as_deref().map(secrets::container_config);
+        inventory.vms.push(container);
+    }
+    if let Some(Err(cause)) = states {
+        let message = format!("cannot tell which containers run, so all count as running: {cause}");
+        inventory
+            .notes
+            .push(note(NoteKind::Missing, message, AS_ROOT));
     }
 }
 
-/// The node of each VM, from the list that the cluster's file system keeps of all guests.
+/// The VMID and, if it can be read, the file of each guest in one of the node's folders.
+fn guest_files(tree: &Tree, folder: &str) -> Vec<(String, Option<String>)> {
+    let folder = format!("{LOCAL_NODE}/{folder}");
+    let guest = |file: String| {
+        let id = file
+            .strip_suffix(".conf")
+            .filter(|id| id.parse::<u32>().is_ok())?;
+        Some((id.to_owned(), tree.text(&format!("{folder}/{file}")).ok()))
+    };
+    tree.list(&folder)
+        .unwrap_or_default()
+        .into_iter()
+        .filter_map(guest)
+        .collect()
+}
+
+/// Snapshots and pending changes follow a guest's own settings, each under a heading.
+fn setting<'d>(definition: Option<&'d str>, key: &str) -> Option<&'d str> {
+    let mut settings = definition?
+        .lines()
+        .take_while(|line| !line.starts_with('['));
+    settings.find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim()))
+}
+
+/// The node of each guest, from the list that the cluster's file system keeps.
 fn cluster_vms(tree: &Tree) -> Option<BTreeMap<String, String>> {
     #[derive(serde::Deserialize)]
     struct List {
@@ -95,25 +143,15 @@ fn cluster_vms(tree: &Tree) -> Option<BTreeMap<String, String>> {
     #[derive(serde::Deserialize)]
     struct Guest {
         node: String,
-        r#type: String,
     }
 
     let list: List = (tree.parse("etc/pve/.vmlist", |it| serde_json::from_str(it).ok())).ok()?;
-    let vms = list.ids.into_iter().filter(|(_, it)| it.r#type == "qemu");
+    let vms = list.ids.into_iter();
     Some(vms.map(|(vmid, guest)| (vmid, guest.node)).collect())
 }
 
 fn proxmox_vm(tree: &Tree, host: &Host, id: &str, definition: Option<&str>) -> CollectedVm {
-    // Snapshots and pending changes follow the VM's own settings, each under a heading.
-    let settings = || {
-        definition
-            .unwrap_or_default()
-            .lines()
-            .take_while(|line| !line.starts_with('['))
-    };
-    let value = |key: &str| {
-        settings().find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim()))
-    };
+    let value = |key| setting(definition, key);
     let process = qemu_process(tree, id);
     let state = match &process {
         Ok(_) => VmState::Running,
@@ -127,8 +165,21 @@ fn proxmox_vm(tree: &Tree, host: &Host, id: &str, definition: Option<&str>) -> C
     if let Ok(process) = process {
         vm.running_cpu = process.values(&["-cpu"]).last().map(str::to_owned);
         vm.running_machine = process.machine_type(host);
+        vm.running_mtus = process
+            .values(&["-device"])
+            .filter_map(mtu_of_nic)
+            .collect();
     }
     vm
+}
+
+/// The ID of a virtio NIC with the MTU that its guest was told, or 0 if it was told none.
+fn mtu_of_nic(device: &str) -> Option<(String, u32)> {
+    let id = property(device, "id").filter(|_| device.starts_with("virtio-net"))?;
+    Some((
+        id.to_owned(),
+        property(device, "host_mtu").map_or(Some(0), |it| it.parse().ok())?,
+    ))
 }
 
 /// The QEMU that runs a Proxmox VM.
@@ -213,6 +264,14 @@ fn add_libvirt(transcript: &Transcript, inventory: &mut VmInventory) -> bool {
     let running = list(transcript.answer("domains-running"), "running domains");
     let saved = list(transcript.answer("domains-saved"), "saved domains");
     let transient = list(transcript.answer("domains-transient"), "transient domains");
+    let with_snapshots = list(
+        transcript.answer("domains-snapshots"),
+        "domains with snapshots",
+    );
+    let with_autostart = list(
+        transcript.answer("domains-autostart"),
+        "domains that start at boot",
+    );
     // A domain that arrives between the two lists is only in the second.
     let uuids: BTreeSet<_> = all.iter().chain(running.iter().flatten()).collect();
     for uuid in uuids {
@@ -224,6 +283,7 @@ fn add_libvirt(transcript: &Transcript, inventory: &mut VmInventory) -> bool {
             _ => VmState::Unknown,
         };
         let mut vm = CollectedVm::new(VmPlatform::Libvirt, uuid, state);
+        (vm.has_snapshots, vm.autostart) = (is_in(&with_snapshots), is_in(&with_autostart));
         let mut xml = |which: &str| {
             let domain = transcript
                 .output(&format!("domain-{which}-{uuid}"))

@@ -2,9 +2,12 @@
 //! input, over SSH or on this machine, so nothing is installed or written there.
 
 mod address;
+mod cluster_rules;
 mod destination;
+mod disks;
 mod host;
 mod inventory;
+mod libvirt;
 mod refusal;
 mod secrets;
 mod snapshot;
@@ -12,6 +15,7 @@ mod snapshot;
 mod tests;
 mod transcript;
 
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -25,6 +29,8 @@ pub use snapshot::collect_fleet;
 use transcript::Transcript;
 
 use crate::decode::kvm::ASKED_CAPABILITIES;
+use crate::decode::system::Files as _;
+use crate::decode::system::proxmox_quorum::Members;
 use crate::live::subprocess::{self, Failure};
 
 /// How to reach hosts, beyond the user's own SSH configuration, and what to read there.
@@ -45,6 +51,8 @@ pub struct Options {
     pub libvirt_uri: Option<String>,
     /// Whether to read the host's VMs.
     pub vms: bool,
+    /// Whether [`collect_fleet`] also reads the other nodes of each Proxmox node's cluster.
+    pub all_nodes: bool,
 }
 
 impl Default for Options {
@@ -57,6 +65,7 @@ impl Default for Options {
             root: "/".to_owned(),
             libvirt_uri: None,
             vms: true,
+            all_nodes: false,
         }
     }
 }
@@ -80,10 +89,10 @@ impl Error {
 
 /// What the script is asked.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Question {
+enum Question<'q> {
     Everything,
-    /// Only which VMs the host has.
-    RollCall,
+    /// Only which VMs the host has, and what lies under the paths on these lines.
+    RollCall(&'q str),
 }
 
 /// All that one run of the script found.
@@ -95,6 +104,8 @@ pub struct Collected {
     /// Its VMs; `None` if they were not asked for, or if it has neither Proxmox nor libvirt.
     pub vms: Option<VmInventory>,
     roll: Roll,
+    /// The address of each node of its Proxmox cluster.
+    members: BTreeMap<String, Option<String>>,
 }
 
 impl Collected {
@@ -145,7 +156,13 @@ impl Collected {
         let mut record = host::read(&transcript, catalog)?;
         record.name = name.map_or_else(|| plain_name(&record.name), str::to_owned);
         let (vms, roll) = (inventory::read(&transcript, &record), Roll::of(&transcript));
+        let members = transcript
+            .read("etc/pve/.members")
+            .ok()
+            .and_then(|it| serde_json::from_str::<Members>(&it).ok());
+        let members = members.into_iter().flat_map(|it| it.nodelist);
         Ok(Self {
+            members: members.map(|(name, member)| (name, member.ip)).collect(),
             host: record,
             vms,
             roll,
@@ -231,12 +248,18 @@ fn script(mark: &str, question: Question, options: &Options) -> Result<String, S
     let capabilities = ASKED_CAPABILITIES.map(|id| id.to_string()).join(" ");
     // A program that hangs must leave time for the other reads.
     let seconds = (options.timeout.as_secs() / 4).max(1).to_string();
+    let paths = match question {
+        Question::Everything => "",
+        Question::RollCall(paths) => paths,
+    };
     let variables = [
         ("mark", mark),
         ("root", &options.root),
         ("uri", options.libvirt_uri.as_deref().unwrap_or_default()),
         ("with_vms", if options.vms { "true" } else { "false" }),
-        ("roll_call", &(question == Question::RollCall).to_string()),
+        ("roll_call", &(question != Question::Everything).to_string()),
+        ("paths", paths),
+        ("paths_source", include_str!("paths.sh")),
         ("seconds", &seconds),
         ("capabilities", &capabilities),
         ("perl_source", include_str!("kvm.pl")),

@@ -1,7 +1,7 @@
 # shellcheck shell=sh disable=SC2154
 # Prints what hostcap reads of a host and its VMs, as records for transcript.rs. It writes nothing.
-# The caller sets mark, root, uri, with_vms, seconds, capabilities, perl_source and python_source.
-# With roll_call, the script says only which VMs the host has.
+# The caller sets mark, root, uri, with_vms, seconds, capabilities, paths and the three sources.
+# With roll_call, the script says only which VMs the host has, and what lies under the paths.
 
 record() { printf '\n%s %s %s\n' "$mark" "$1" "$2"; }
 
@@ -46,6 +46,22 @@ files() {
         elif [ -e "$path" ]; then
             record denied "$path"
         fi
+    done
+}
+
+# As files, for those of one line. It starts no program, since a host may have thousands.
+lines() {
+    for path; do
+        if [ -r "$path" ] && IFS= read -r line 2>/dev/null <"$path"; then
+            record file "$path"
+            printf %s "$line"
+        fi
+    done
+}
+
+names() {
+    for path; do
+        if [ -e "$path" ] || [ -h "$path" ]; then record entry "$path"; fi
     done
 }
 
@@ -101,7 +117,7 @@ kvm() {
 }
 
 system() {
-    files proc/cpuinfo proc/meminfo proc/sysinfo
+    files proc/cpuinfo proc/meminfo proc/sysinfo proc/spl/kstat/zfs/arcstats
     for name in hostname osrelease random/boot_id sched_rt_runtime_us; do
         files "proc/sys/kernel/$name"
     done
@@ -127,6 +143,30 @@ system() {
     for function in sys/bus/pci/drivers/nvidia/*:*; do
         files "$function/nvidia/creatable_vgpu_types" "$function/nvidia/current_vgpu_type"
     done
+}
+
+networks() {
+    for link in sys/class/net/*; do
+        lines "$link/mtu" "$link/bridge/vlan_filtering"
+        names "$link/bridge" "$link/device" "$link/master" "$link"/brif/*
+        if [ -e sys/class/net/ovs-system ] || [ -e sys/class/net/ovs-netdev ]; then
+            case $link in */tap* | */vnet* | */veth*) ;; *) files "$link/uevent" ;; esac
+        fi
+    done
+    # Under another root, this would show the VLANs of a container.
+    if [ "$root" = / ] && has bridge; then ask vlans bridge -json -compressvlans vlan show; fi
+}
+
+# The mount table comes last, since looking for a path can mount a file system.
+disks() {
+    if [ -n "$paths" ]; then printf %s "$paths" | ask paths sh -c "$paths_source"; fi
+    for device in sys/block/*; do
+        lines "$device/wwid" "$device/device/wwid" "$device/dm/uuid" "$device/dm/name"
+        names "$device"/slaves/* "$device/${device##*/}"*
+    done
+    set -- proc/self/mountinfo proc/mounts
+    if [ "$root" != / ] && [ -e proc/1/mountinfo ]; then set -- proc/1/mountinfo; fi
+    files "$@"
 }
 
 qemu() {
@@ -158,12 +198,35 @@ proxmox() {
     files etc/pve/.members etc/pve/storage.cfg etc/pve/corosync.conf etc/pve/ceph.conf
     entries var/lib/ceph var/lib/ceph/osd var/lib/ceph/osd/*
     files etc/pve/mapping/pci.cfg etc/pve/mapping/usb.cfg etc/pve/mapping/directory.cfg
+    if ! "$roll_call"; then proxmox_storages; fi
     if "$with_vms"; then proxmox_vms; fi
+}
+
+proxmox_storages() {
+    record file var/lib/dpkg/status
+    sed -n '/^Package: qemu-server$/,/^$/p' var/lib/dpkg/status 2>/dev/null
+    if [ -x usr/sbin/pvesm ]; then ask proxmox-storages usr/sbin/pvesm status; fi
+    # shellcheck disable=SC2016
+    list='cd ".$1" || exit
+        if [ -e snippets ]; then cd snippets && [ -r . ] || exit; else exit 0; fi
+        for file in *; do
+            if [ -f "$file" ] && [ -x "$file" ]; then echo "x $file"; elif [ -f "$file" ]; then echo "- $file"; fi
+        done'
+    own=$(awk '/^[a-z]/ { own = $1 == "dir:" || $1 == "btrfs:" } own && $1 == "path" { print $2 }' etc/pve/storage.cfg 2>/dev/null)
+    for folder in /var/lib/vz $own; do
+        ask "snippets-$folder" sh -c "$list" sh "$folder"
+    done
 }
 
 proxmox_vms() {
     entries etc/pve/virtual-guest etc/pve/local/qemu-server run/qemu-server
     files etc/pve/.vmlist etc/pve/virtual-guest/cpu-models.conf etc/pve/local/qemu-server/[0-9]*.conf
+    entries etc/pve/local/lxc etc/pve/ha etc/pve/sdn
+    files etc/pve/datacenter.cfg etc/pve/replication.cfg etc/pve/sdn/.running-config
+    files etc/pve/ha/resources.cfg etc/pve/ha/groups.cfg etc/pve/ha/rules.cfg etc/pve/ha/manager_status
+    set -- etc/pve/local/lxc/[0-9]*.conf
+    files "$@"
+    if [ -e "$1" ]; then ask proxmox-containers usr/sbin/pct list; fi
     for pid_file in run/qemu-server/[0-9]*.pid; do
         files "$pid_file"
         pid=$(cat "$pid_file" 2>/dev/null)
@@ -200,7 +263,33 @@ libvirt() {
         set -- "$@" --readonly
         ask libvirt-version "$@" version --daemon || { refuse domains-all "$complaint" && return; }
     fi
+    libvirt_pools "$@"
+    if ! "$roll_call"; then libvirt_lists "$@"; fi
     if "$with_vms"; then libvirt_domains "$@"; fi
+}
+
+# Records the active pools, and adds their folders to $paths.
+libvirt_pools() {
+    pools=$(limited "$@" pool-list --uuid 2>/dev/null) || return
+    say libvirt-pools "$pools"
+    for uuid in $pools; do
+        xml=$(limited "$@" pool-dumpxml "$uuid" 2>/dev/null) || continue
+        say "pool-$uuid" "$xml"
+        case $xml in "<pool type='dir'"* | "<pool type='fs'"*) ;; *) continue ;; esac
+        paths="$paths$(printf '%s\n' "$xml" | sed -n '/<target>/,$s:^ *<path>\(/.*\)</path>$:\1:p')/
+"
+    done
+}
+
+libvirt_lists() {
+    ask libvirt-networks "$@" net-list --name
+    ask libvirt-filters "$@" nwfilter-list
+    ask libvirt-secrets "$@" secret-list
+    conf=etc/libvirt/qemu.conf
+    case $uri in */session*) conf=${XDG_CONFIG_HOME:-$HOME/.config}/libvirt/qemu.conf ;; esac
+    # Only this setting leaves the host, since others hold passwords.
+    # shellcheck disable=SC2016
+    ask libvirt-shared awk '/^[ \t]*shared_filesystems[ \t]*=/ { on = 1 } on { print } /]/ { on = 0 }' "$conf"
 }
 
 # The arguments are virsh with its options.
@@ -213,7 +302,10 @@ libvirt_host() {
         *) return ;;
     esac
     ask libvirt-capabilities "$@" capabilities
-    ask libvirt-domain-capabilities "$@" domcapabilities --virttype kvm --machine $machine || return
+    ask libvirt-domain-capabilities "$@" domcapabilities --virttype kvm --machine $machine || {
+        ask libvirt-emulation "$@" domcapabilities --virttype qemu --machine $machine
+        return
+    }
     # libvirt's own expansion of the host model holds for models that hostcap's catalog lacks.
     limited "$@" domcapabilities --virttype kvm --machine $machine 2>/dev/null |
         ask libvirt-features "$@" hypervisor-cpu-baseline --features --virttype kvm --machine $machine /dev/stdin
@@ -260,6 +352,9 @@ libvirt_domains() {
     list_domains running '' "$@" && dump_domains live dumpxml "$@"
     list_domains saved '--inactive --with-managed-save' "$@" && dump_domains saved managedsave-dumpxml "$@"
     list_domains transient --transient "$@"
+    if "$roll_call"; then return; fi
+    list_domains snapshots '--all --with-snapshot' "$@"
+    list_domains autostart '--all --autostart' "$@"
 }
 
 nova() {
@@ -290,12 +385,14 @@ main() {
     say page-size "$(getconf PAGESIZE 2>/dev/null)"
     if ! "$roll_call"; then
         system
+        networks
         kvm
         qemu
     fi
     proxmox
     libvirt
     nova
+    disks
     record end ""
 }
 

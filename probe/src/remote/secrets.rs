@@ -12,6 +12,10 @@ use super::address::{REMOVED, names_a_secret, without_credentials, without_query
 /// Proxmox settings that hold credentials or free text. Cloud-init reads `smbios1` too.
 const SECRET_SETTINGS: [&str; 5] = ["cipassword", "ciuser", "description", "smbios1", "sshkeys"];
 
+/// The settings of a container that are stored, less their numbers.
+const CONTAINER_SETTINGS: &str = "arch cores delete dev hookscript hostname lock memory mp net onboot ostype parent \
+    rootfs snaptime swap template unprivileged unused";
+
 /// Elements of a domain that hold free text, or data that is handed to the guest or to a server.
 const SECRET_ELEMENTS: [&str; 12] = [
     "bootloader_args",
@@ -82,6 +86,23 @@ pub(super) fn proxmox_config(text: &str) -> String {
         }
     }
     kept
+}
+
+/// A container's configuration. Its environment and its raw LXC lines can hold anything, so only
+/// known settings stay.
+pub(super) fn container_config(text: &str) -> String {
+    let line = |line: &str| {
+        let key = line.split([':', '=']).next().unwrap_or_default().trim();
+        let stem = key.trim_end_matches(|c: char| c.is_ascii_digit());
+        match key {
+            "lxc.mount.entry" => Some(format!("{key}: {REMOVED}\n")),
+            _ if key.starts_with('[') || CONTAINER_SETTINGS.split(' ').any(|it| it == stem) => {
+                Some(format!("{line}\n"))
+            }
+            _ => None,
+        }
+    };
+    text.lines().filter_map(line).collect()
 }
 
 /// A password may hold a comma, so all that stands before a disk's known settings is its address.

@@ -24,6 +24,7 @@ use crate::output::{self, Format, Page, emit};
 const EXAMPLES: &str = "\
 Examples:
   hostcap collect root@pve{1..5} --out fleet/ && hostcap check fleet/
+  hostcap collect root@pve1 --all-nodes --out fleet/
   hostcap collect $(cat hosts.txt) --sudo --out fleet/
   hostcap collect ssh://admin@10.0.0.7:2222 --ssh-option ProxyJump=bastion --out fleet/
   hostcap collect --local --out fleet/
@@ -41,6 +42,10 @@ pub(crate) struct Args {
     /// Capture the host that this runs on, without ssh
     #[arg(long)]
     local: bool,
+
+    /// Also capture the other nodes of each Proxmox node's cluster, at their addresses in the cluster
+    #[arg(long)]
+    all_nodes: bool,
 
     /// The directory for each host's report, HOST.json, and its VMs, vms/HOST.json
     #[arg(long, value_name = "DIR")]
@@ -125,10 +130,16 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     options.root = args.root;
     options.libvirt_uri = args.libvirt;
     options.vms = !args.no_vms;
+    options.all_nodes = args.all_nodes;
     let folder = Folder::create(&args.out, options.config.as_deref())?;
 
     let progress = ProgressBar::new(destinations.len() as u64);
-    let threads = destinations.len().min(args.jobs.into());
+    let most = if args.all_nodes {
+        usize::MAX
+    } else {
+        destinations.len()
+    };
+    let threads = most.min(args.jobs.into());
     let pool = rayon::ThreadPoolBuilder::new()
         .num_threads(threads)
         .build()?;
@@ -159,7 +170,7 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         bail!(
             "could not capture {} of {}, so {} does not describe the whole fleet\n{}",
             failures.len(),
-            count(destinations.len(), "host"),
+            count(hosts.len() + failures.len(), "host"),
             args.out.display(),
             failures.join("\n")
         );
@@ -198,7 +209,7 @@ fn warn_of_missing_nodes(hosts: &[Captured], folder: &Folder) {
         .retain(|name| nodes().all(|node| node.name != **name) && !folder.report_of(name).exists());
     if !missing.is_empty() {
         output::warn(format_args!(
-            "the Proxmox cluster also has {}; collect every node, or its VMs go unjudged",
+            "the Proxmox cluster also has {}; collect every node, as --all-nodes does, or its VMs go unjudged",
             some_of(missing, 8)
         ));
     }

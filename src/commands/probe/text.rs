@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use hostcap_compute::cpu::catalog::is_obsolete;
 use hostcap_compute::cpu::{HypervisorCaps, Level};
 use hostcap_compute::host::{
-    ArmKvm, Fact, Host, Hugepages, Note, NoteKind, SevKinds, Source, TransparentHugepages,
+    ArmKvm, Facility, Fact, Host, Hugepages, Link, LinkKind, Note, NoteKind, ProxmoxStorage,
+    SevKinds, Source, TransparentHugepages,
 };
 use hostcap_compute::text::{count, some_of};
 
@@ -22,6 +23,8 @@ pub(super) fn write(page: &mut Page, host: &Host) {
     section(page, "Memory", memory(host));
     section(page, "System", system(host));
     section(page, "Devices", devices(host));
+    section(page, "Networks", networks(host));
+    section(page, "Storage", storage(host));
     for (kind, title) in [
         (NoteKind::Failed, "Could not be read"),
         (NoteKind::Disagreement, "Sources disagree"),
@@ -298,6 +301,11 @@ fn memory(host: &Host) -> Fields {
     let mut fields = vec![
         ("total", host.memory_bytes.map(size)),
         ("available", host.available_memory_bytes.map(size)),
+        (
+            "ZFS cache",
+            host.zfs_cache_bytes
+                .map(|it| format!("{} more on demand", size(it))),
+        ),
         ("hugepages", joined([reserved, transparent])),
         ("KSM", joined([ksm, saved])),
     ];
@@ -360,4 +368,110 @@ fn devices(host: &Host) -> Fields {
         ("VFIO", unless_empty(some_of(vfio, 12))),
         ("mediated", unless_empty(some_of(types, 12))),
     ]
+}
+
+/// One field for each text, under one label.
+fn labelled(
+    label: &'static str,
+    texts: impl Iterator<Item = Option<String>>,
+) -> impl Iterator<Item = (&'static str, Option<String>)> {
+    std::iter::once(label)
+        .chain(std::iter::repeat(""))
+        .zip(texts)
+}
+
+fn networks(host: &Host) -> Fields {
+    let links = || host.networks.iter().flat_map(|links| links.iter());
+    let bridge = |(name, link): (&String, &Link)| {
+        let range = |[first, last]: &[u16; 2]| {
+            if first == last {
+                first.to_string()
+            } else {
+                format!("{first}-{last}")
+            }
+        };
+        let vlans = link
+            .vlans
+            .as_ref()
+            .map(|all| format!("VLANs {}", some_of(all.iter().map(range), 8)));
+        joined([
+            Some(name.clone()),
+            (link.kind == LinkKind::OpenVswitch).then(|| "Open vSwitch".to_owned()),
+            link.mtu.map(|mtu| format!("MTU {mtu}")),
+            vlans.or_else(|| link.filters_vlans.then(|| "VLAN-aware".to_owned())),
+            unless_empty(some_of(&link.uplinks, 4)).map(|ports| format!("over {ports}")),
+        ])
+    };
+    let others = links().filter(|(_, link)| !link.is_bridge());
+    let others = others.map(|(name, link)| {
+        link.mtu
+            .map_or(name.clone(), |mtu| format!("{name} (MTU {mtu})"))
+    });
+    let of_libvirt = host
+        .libvirt
+        .as_ref()
+        .and_then(|it| it.facilities.get(&Facility::Network));
+    let mut fields = Fields::from_iter(labelled(
+        "bridges",
+        links().filter(|(_, link)| link.is_bridge()).map(bridge),
+    ));
+    fields.push(("other links", unless_empty(some_of(others, 12))));
+    fields.push((
+        "of libvirt",
+        of_libvirt.and_then(|names| unless_empty(some_of(names, 12))),
+    ));
+    fields
+}
+
+fn storage(host: &Host) -> Fields {
+    let named = |storage: &ProxmoxStorage| {
+        joined([
+            Some(format!("{} ({})", storage.name, storage.plugin)),
+            Some(if storage.shared { "shared" } else { "local" }.to_owned()),
+            (storage.active == Some(false)).then(|| "not active".to_owned()),
+            storage
+                .free_bytes
+                .map(|bytes| format!("{} free", size(bytes))),
+            storage
+                .content
+                .as_ref()
+                .map(|types| format!("for {}", some_of(types, 8))),
+        ])
+    };
+    let storages = host
+        .proxmox
+        .iter()
+        .flat_map(|node| node.storages.iter().flatten());
+    let mounts = host
+        .storage
+        .iter()
+        .flat_map(|it| &it.mounts)
+        .filter(|(_, it)| it.is_shared());
+    let mounts = mounts.map(|(path, it)| {
+        Some(format!(
+            "{path} is {} ({})",
+            it.source.as_deref().unwrap_or("shared"),
+            it.r#type
+        ))
+    });
+    let pools = host
+        .libvirt
+        .iter()
+        .flat_map(|it| it.pools.iter().flatten())
+        .map(|(name, _)| name);
+    let ids = BTreeSet::from_iter(host.storage.iter().flat_map(|it| it.block_devices.values()));
+    let mut fields = Fields::from_iter(
+        labelled("of Proxmox", storages.filter(|it| it.enabled).map(named))
+            .chain(labelled("shared", mounts)),
+    );
+    let has_none = fields.is_empty() && host.storage.is_some();
+    fields.extend([
+        ("shared", has_none.then(|| "no file system".to_owned())),
+        ("libvirt pools", unless_empty(some_of(pools, 12))),
+        (
+            "block devices",
+            (!ids.is_empty()).then(|| format!("{} with a worldwide ID", ids.len())),
+        ),
+    ]);
+    fields
 }

@@ -9,7 +9,7 @@ use super::{Checked, Detail, Stranded};
 use crate::analysis::Cause;
 use crate::analysis::simulation::{DrainScope, MovePolicy, Simulation, unseen};
 use crate::fleet::Fleet;
-use crate::judge::{HostId, HostList, HostSet, Judged};
+use crate::judge::{HostId, HostList, HostSet, Judged, VmId};
 use crate::vm::{Answer, Finding, Topic, Verdict, Vm};
 
 /// Corrects the verdicts on `vms`, which so far leave out the room that each takes from the others.

@@ -62,8 +62,18 @@ impl<'a> Fleet<'a> {
         let mut checked = {
             let placed = vms.iter().map(|vm| (vm, vm.runs_on(on)));
             let mut judge = Judge::with_hosts(self, HostIndex::of(self), placed);
-            judge.in_maintenance = drained.iter().filter_map(|name| judge.hosts.find(name)).collect();
-            let checker = |detail| Checker::new(&judge, HostList::of(self), judge.in_maintenance.clone(), detail);
+            judge.in_maintenance = drained
+                .iter()
+                .filter_map(|name| judge.hosts.find(name))
+                .collect();
+            let checker = |detail| {
+                Checker::new(
+                    &judge,
+                    HostList::of(self),
+                    judge.in_maintenance.clone(),
+                    detail,
+                )
+            };
             let (of_chosen, of_others) = (checker(options.detail), checker(Detail::Causes));
             let needed = vms
                 .par_iter()

@@ -12,8 +12,8 @@ use crate::analysis::simulation::{
     DrainScope, HostPhase, MovePolicy, Simulation, VmMove, WavePlan, holds, quorum_answer, unseen,
 };
 use crate::fleet::{Fleet, Quorums};
-use crate::judge::{CounterId, Dependency, HostId, HostSet, VmId, disks_to_copy};
 use crate::host::Host;
+use crate::judge::{CounterId, Dependency, HostId, HostSet, VmId, disks_to_copy};
 use crate::k8s::Interner;
 use crate::k8s::node::keys;
 use crate::text::count;
@@ -63,9 +63,12 @@ pub(super) fn report<'a>(
         ordered_counters,
         verdicts: Vec::new(),
         shared: Interner::default(),
-        with_ha: (scope.vms.iter().filter(|(vm, _)| vm.demands.supervision.is_some()))
-            .filter_map(|(_, host)| Some(scope.hosts[(*host)?].name_in_cluster()))
-            .collect(),
+        with_ha: (scope
+            .vms
+            .iter()
+            .filter(|(vm, _)| vm.demands.supervision.is_some()))
+        .filter_map(|(_, host)| Some(scope.hosts[(*host)?].name_in_cluster()))
+        .collect(),
         blocked: Vec::new(),
     };
     let plans = schedule.plans.iter().zip(1..);
@@ -98,7 +101,11 @@ pub(super) fn report<'a>(
             waves: waves.len(),
             moves: verdicts.len(),
             moved: verdicts.chunk_by(|a, b| a.0 == b.0).count(),
-            restarts: waves.iter().flat_map(|wave| &wave.moves).filter(|it| it.restart).count(),
+            restarts: waves
+                .iter()
+                .flat_map(|wave| &wave.moves)
+                .filter(|it| it.restart)
+                .count(),
             shut_down: waves.iter().map(|wave| wave.shut_down.len()).sum(),
             blocked: blocked.iter().filter(|it| !it.unjudged).count(),
         },
@@ -121,9 +128,24 @@ impl<'a> Reporter<'_, '_, 'a> {
             .flat_map(|vm_move| self.migrate(*vm_move, &mut last_step))
             .collect();
         // HA makes its own moves last, once the hosts are in maintenance.
-        let last = moves.iter().filter(|it| !it.returns).map(|it| it.step).max();
-        moves.iter_mut().filter(|it| it.returns).for_each(|it| it.step = last.unwrap_or(0) + 1);
-        moves.sort_by_key(|it| (it.step, it.from, it.to, it.along_with.unwrap_or(it.vm), it.along_with));
+        let last = moves
+            .iter()
+            .filter(|it| !it.returns)
+            .map(|it| it.step)
+            .max();
+        moves
+            .iter_mut()
+            .filter(|it| it.returns)
+            .for_each(|it| it.step = last.unwrap_or(0) + 1);
+        moves.sort_by_key(|it| {
+            (
+                it.step,
+                it.from,
+                it.to,
+                it.along_with.unwrap_or(it.vm),
+                it.along_with,
+            )
+        });
         let mut left: Vec<_> = plan
             .hosts
             .iter()
@@ -186,7 +208,10 @@ impl<'a> Reporter<'_, '_, 'a> {
     fn ha_nodes(&self, hosts: &[HostId]) -> Vec<&'a str> {
         let (scope, mut nodes) = (self.scope, Vec::new());
         for host in hosts.iter().map(|id| scope.hosts[*id]) {
-            let members = host.proxmox.as_ref().map_or(&[][..], |it| &it.cluster_nodes);
+            let members = host
+                .proxmox
+                .as_ref()
+                .map_or(&[][..], |it| &it.cluster_nodes);
             let is_peer = |other: &&str| members.is_empty() || members.iter().any(|it| it == other);
             if self.with_ha.iter().any(is_peer) {
                 nodes.push(host.name_in_cluster());
@@ -244,7 +269,9 @@ impl<'a> Reporter<'_, '_, 'a> {
         let address = of_node
             .and_then(|node| node.labels.get(keys::HOSTNAME))
             .or(of_proxmox.map(|node| &*node.name));
-        let has_conntrack = |host: &Host| host.proxmox.as_ref().and_then(|it| it.qemu_server) >= Some(CONNTRACK_SINCE);
+        let has_conntrack = |host: &Host| {
+            host.proxmox.as_ref().and_then(|it| it.qemu_server) >= Some(CONNTRACK_SINCE)
+        };
         let planned = |vm: VmId| {
             let (definition, first) = scope.vms[vm];
             let attachments = &definition.live_demands().attachments;
@@ -257,11 +284,16 @@ impl<'a> Reporter<'_, '_, 'a> {
                 restart: definition.demands.guest.is_container,
                 along_with: (vm != at).then_some(&*leader.name),
                 returns,
-                copied_disks: first.map_or(Vec::new(), |it| disks_to_copy(attachments, scope.hosts[it])),
-                keeps_connections: definition.has_firewall && has_conntrack(source) && has_conntrack(host),
+                copied_disks: first
+                    .map_or(Vec::new(), |it| disks_to_copy(attachments, scope.hosts[it])),
+                keeps_connections: definition.has_firewall
+                    && has_conntrack(source)
+                    && has_conntrack(host),
                 definition,
                 source: source.name_in_cluster(),
-                address: address.filter(|name| !name.is_empty()).unwrap_or(&host.name),
+                address: address
+                    .filter(|name| !name.is_empty())
+                    .unwrap_or(&host.name),
             }
         };
         movers.into_iter().map(planned).collect()

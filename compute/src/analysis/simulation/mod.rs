@@ -127,8 +127,13 @@ impl<'s> Simulation<'s> {
         let mut followers = HashMap::default();
         for vm in scope.vms.keys() {
             let others = Vec::from_iter(judge.companions(vm));
-            if !others.is_empty() && scope.vms[vm].1.is_some() && policies[vm] != MovePolicy::Follows {
-                others.iter().for_each(|other| policies[*other] = MovePolicy::Follows);
+            if !others.is_empty()
+                && scope.vms[vm].1.is_some()
+                && policies[vm] != MovePolicy::Follows
+            {
+                others
+                    .iter()
+                    .for_each(|other| policies[*other] = MovePolicy::Follows);
                 ledger.room.join(vm, &others);
                 followers.insert(vm, others);
             }
@@ -187,7 +192,10 @@ impl<'s> Simulation<'s> {
             let (route, home) = (self.route(vm), self.host_of(vm));
             let takes_itself = route.before.contains(home) || route.after.contains(home);
             let cannot_return = route.held_on.is_some() && !route.after.contains(home);
-            if route.breadth == usize::from(takes_itself) || !route.has_final_home() || cannot_return {
+            if route.breadth == usize::from(takes_itself)
+                || !route.has_final_home()
+                || cannot_return
+            {
                 self.policies[vm] = MovePolicy::Stays;
             }
         }
@@ -231,7 +239,10 @@ impl<'s> Simulation<'s> {
 
     /// The open hosts on a route.
     pub(crate) fn targets(&self, route: &Route) -> HostSet {
-        if route.held_on.is_some_and(|home| !self.closed.contains(home)) {
+        if route
+            .held_on
+            .is_some_and(|home| !self.closed.contains(home))
+        {
             return HostSet::default();
         }
         ((&route.before - &self.back) | &(&route.after & &self.back)) - &self.closed
@@ -271,7 +282,8 @@ impl<'s> Simulation<'s> {
     /// The VMs that have left a host, and that their manager takes back there after its maintenance.
     pub(crate) fn held_away_from(&self, host: HostId) -> Vec<VmId> {
         let held = self.routes.held.get(&host).into_iter().flatten().copied();
-        held.filter(|vm| self.is_movable(*vm) && self.host_of(*vm) != host).collect()
+        held.filter(|vm| self.is_movable(*vm) && self.host_of(*vm) != host)
+            .collect()
     }
 
     pub(crate) fn followers(&self, vm: VmId) -> &[VmId] {

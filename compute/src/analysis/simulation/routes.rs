@@ -51,7 +51,10 @@ impl<'s> Routes<'s> {
         returning: impl Iterator<Item = HostId>,
     ) -> Self {
         let mut held = HashMap::<_, Vec<_>>::default();
-        for (vm, host) in judge.running().filter(|(vm, host)| judge.is_held_on(*vm, *host)) {
+        for (vm, host) in judge
+            .running()
+            .filter(|(vm, host)| judge.is_held_on(*vm, *host))
+        {
             held.entry(host).or_default().push(vm);
         }
         Self {
@@ -147,7 +150,10 @@ impl<'s> Routes<'s> {
         }
         Route {
             breadth: (&before | &after).len(),
-            held_on: self.judge.host_of(vm).filter(|home| self.judge.is_held_on(vm, *home)),
+            held_on: self
+                .judge
+                .host_of(vm)
+                .filter(|home| self.judge.is_held_on(vm, *home)),
             has_doubt: possible != *takers,
             possible: self.hosts_of(&possible),
             before,

@@ -72,7 +72,9 @@ impl Simulation<'_> {
         }
         let stuck_on = |hosts: &Vec<HostId>| {
             let vms = hosts.iter().flat_map(|host| &self.on_host[*host]);
-            vms.copied().filter(|vm| self.policies[*vm] == MovePolicy::Stays).collect()
+            vms.copied()
+                .filter(|vm| self.policies[*vm] == MovePolicy::Stays)
+                .collect()
         };
         let start = State {
             positions: vms.iter().map(|vm| self.ledger.position(*vm)).collect(),

@@ -83,11 +83,15 @@ fn of_uncollected<'a>(fleet: &Fleet<'a>, scope: &DrainScope<'a>) -> Vec<Unseen<'
         let why = format!("the VMs of other hosts were collected, but not those of {name}");
         Unseen::on(at, name, why, "run `hostcap collect` on that host too")
     });
-    let needs_rules = drained_proxmox_nodes(fleet, scope).any(|it| !it.has_proxmox_rules) && !fleet.assumes(Assumed::Cluster);
+    let needs_rules = drained_proxmox_nodes(fleet, scope).any(|it| !it.has_proxmox_rules)
+        && !fleet.assumes(Assumed::Cluster);
     let rules = needs_rules.then(|| Unseen {
         vm: "the Proxmox cluster",
         host: None,
-        finding: proxmox_rules("the folder does not show the cluster's containers, HA rules and replication jobs".to_owned()),
+        finding: proxmox_rules(
+            "the folder does not show the cluster's containers, HA rules and replication jobs"
+                .to_owned(),
+        ),
         is_unplaced_vm: false,
     });
     lacking.chain(rules).collect()
@@ -104,7 +108,10 @@ pub(crate) fn not_checked(fleet: &Fleet, scope: &DrainScope) -> Option<Finding> 
         .then(|| proxmox_rules(format!("Proxmox's {}: none was given", open.join(", "))))
 }
 
-fn drained_proxmox_nodes<'a>(fleet: &Fleet<'a>, scope: &DrainScope) -> impl Iterator<Item = &'a CollectedHost> {
+fn drained_proxmox_nodes<'a>(
+    fleet: &Fleet<'a>,
+    scope: &DrainScope,
+) -> impl Iterator<Item = &'a CollectedHost> {
     scope.drained.iter().filter_map(|at| {
         let collected = fleet.collected()?.collected.get(scope.name(at))?;
         (scope.hosts[at].proxmox.is_some() || collected.is_of_proxmox).then_some(collected)

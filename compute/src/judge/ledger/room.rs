@@ -99,7 +99,9 @@ impl<'l> Room<'l> {
         let number_of = |resident: &Resident<'l>| {
             let (live, next) = (resident.vm.live_demands(), &*resident.vm.demands);
             let of_pod = resident.launcher.map(|pod| &*pod.requests);
-            let copies = resident.host.map(|id| copies_of(&live.attachments, hosts[id.0]));
+            let copies = resident
+                .host
+                .map(|id| copies_of(&live.attachments, hosts[id.0]));
             let copies = copies.unwrap_or_default();
             let key = (
                 copies.clone(),
@@ -124,7 +126,10 @@ impl<'l> Room<'l> {
         let columns: BTreeSet<_> = movers
             .flat_map(|(live, _, of_pod)| Column::all_of(live, &with_pod(live, *of_pod)))
             .chain([Column::Resource(Resource::Memory)])
-            .chain(Column::of_disks(all_copies.iter().flatten().map(|(space, _)| space), hosts))
+            .chain(Column::of_disks(
+                all_copies.iter().flatten().map(|(space, _)| space),
+                hosts,
+            ))
             .collect();
         let columns: TiVec<ColumnId, _> = columns.into_iter().collect();
         let load = |&(live, next, of_pod): &(&'l Demands, &Demands, Option<&Resources>)| {
@@ -151,8 +156,14 @@ impl<'l> Room<'l> {
             }
         };
         let mut loads = Vec::from_iter(sizes.iter().map(load));
-        for (load, copies) in loads.iter_mut().zip(&all_copies).filter(|(_, it)| !it.is_empty()) {
-            let taken = columns.iter_enumerated().map(|(at, column)| (at, column.taken_by(copies)));
+        for (load, copies) in loads
+            .iter_mut()
+            .zip(&all_copies)
+            .filter(|(_, it)| !it.is_empty())
+        {
+            let taken = columns
+                .iter_enumerated()
+                .map(|(at, column)| (at, column.taken_by(copies)));
             // Nothing shows how much of its size a disk takes where it was found.
             for amount in taken.filter(|(_, bytes)| *bytes > 0) {
                 for amounts in [&mut load.needs, &mut load.migrated, &mut load.restarted] {
@@ -181,7 +192,10 @@ impl<'l> Room<'l> {
     /// Gives a size class to each load that has none yet.
     fn classify_sizes(&mut self) {
         for load in &self.loads[self.class_of_load.len()..] {
-            let rounded = load.needs.iter().map(|&(column, amount)| (column, rounded_down(amount)));
+            let rounded = load
+                .needs
+                .iter()
+                .map(|&(column, amount)| (column, rounded_down(amount)));
             (self.class_of_load).push(self.size_classes.insert_full(rounded.collect()).0);
         }
     }
@@ -205,7 +219,9 @@ impl<'l> Room<'l> {
     pub(crate) fn count_stale_copies(&mut self, vm: VmId, left: Position, sign: i32) {
         let load = &self.loads[self.load_of_vm[vm]];
         for &(column, amount) in load.in_state(left.state) {
-            if matches!(self.columns[column], Column::Disks(_)) && load.demands.guest.platform.uses_libvirt {
+            if matches!(self.columns[column], Column::Disks(_))
+                && load.demands.guest.platform.uses_libvirt
+            {
                 self.cells[left.host][column].free -= i128::from(sign) * amount;
             }
         }
@@ -468,10 +484,18 @@ impl<'l> Room<'l> {
             Column::Device(Device::Mediated(Some(name))) => {
                 (Topic::Devices, format!("a mediated device of type {name}"))
             }
-            Column::Device(Device::Mapped { name, .. }) => (Topic::Devices, format!("a device of mapping {name}")),
+            Column::Device(Device::Mapped { name, .. }) => {
+                (Topic::Devices, format!("a device of mapping {name}"))
+            }
             Column::Disks(spaces) => {
-                let (size, spaces) = (Quantity::from_bytes(amount), some_of(spaces.iter().map(DiskSpace::name), 3));
-                (Topic::Storage, format!("{size} of copied disks on {spaces}"))
+                let (size, spaces) = (
+                    Quantity::from_bytes(amount),
+                    some_of(spaces.iter().map(DiskSpace::name), 3),
+                );
+                (
+                    Topic::Storage,
+                    format!("{size} of copied disks on {spaces}"),
+                )
             }
             Column::Device(_) => (Topic::Devices, "a second user of its PCI device".to_owned()),
         };
@@ -544,8 +568,17 @@ impl Column {
         let resources = requests.iter().map(|(resource, _)| resource);
         let resources = resources.filter(|resource| !(grows_pools && is_hugepages(resource)));
         let devices = demands.equipment.devices.keys();
-        let devices = devices
-            .filter(|device| matches!(device, Device::Pci { .. } | Device::Mediated(Some(_)) | Device::Mapped { kind: MappingKind::Pci, .. }));
+        let devices = devices.filter(|device| {
+            matches!(
+                device,
+                Device::Pci { .. }
+                    | Device::Mediated(Some(_))
+                    | Device::Mapped {
+                        kind: MappingKind::Pci,
+                        ..
+                    }
+            )
+        });
         resources
             .cloned()
             .map(Self::Resource)
@@ -628,7 +661,9 @@ impl Column {
     /// What was free when the host was read. A scheduler goes by requests alone.
     fn measured_free(&self, host: &Host) -> Option<i128> {
         let cache = i128::from(host.zfs_cache_bytes.unwrap_or(0));
-        let memory = host.available_memory_bytes.map(|bytes| i128::from(bytes) + cache);
+        let memory = host
+            .available_memory_bytes
+            .map(|bytes| i128::from(bytes) + cache);
         let pools = |size: Option<u64>| {
             let pools = host.hugepages.iter();
             let pools = pools.filter(move |pool| size.is_none_or(|size| size == pool.size_bytes));
@@ -641,7 +676,11 @@ impl Column {
             }
             _ if host.node.is_some() => None,
             Self::Resource(Resource::Memory) => memory,
-            Self::Disks(spaces) => spaces.iter().filter_map(|it| it.free_on(host)).min().map(i128::from),
+            Self::Disks(spaces) => spaces
+                .iter()
+                .filter_map(|it| it.free_on(host))
+                .min()
+                .map(i128::from),
             Self::Resource(Resource::Hugepages(size)) => {
                 pools(*size).try_fold(0, |most, free| Some(free?.max(most)))
             }

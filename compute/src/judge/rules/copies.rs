@@ -32,9 +32,9 @@ impl DiskSpace {
     /// Whether two are one file system of a host.
     pub(in crate::judge) fn is_one_with(&self, other: &Self, host: &Host) -> bool {
         let mount = |space: &Self| match (space, &host.storage) {
-            (Self::Folder(path), Some(storage)) => {
-                storage.mount_of(&storage.real_path(path)).map(|(it, _)| std::ptr::from_ref(it))
-            }
+            (Self::Folder(path), Some(storage)) => storage
+                .mount_of(&storage.real_path(path))
+                .map(|(it, _)| std::ptr::from_ref(it)),
             _ => None,
         };
         self == other || mount(self).is_some_and(|it| mount(other) == Some(it))
@@ -42,15 +42,26 @@ impl DiskSpace {
 }
 
 /// What a move copies of a VM that was found on `from`. A size is `None` if it is not known.
-pub(in crate::judge) fn copies_of(attachments: &Attachments, from: &Host) -> Vec<(DiskSpace, Option<u64>)> {
-    let volumes = attachments.copies.iter().filter(|(name, _)| is_local(from, name));
-    let mut copies = Vec::from_iter(volumes.map(|(name, bytes)| (DiskSpace::Storage(name.clone()), *bytes)));
+pub(in crate::judge) fn copies_of(
+    attachments: &Attachments,
+    from: &Host,
+) -> Vec<(DiskSpace, Option<u64>)> {
+    let volumes = attachments
+        .copies
+        .iter()
+        .filter(|(name, _)| is_local(from, name));
+    let mut copies =
+        Vec::from_iter(volumes.map(|(name, bytes)| (DiskSpace::Storage(name.clone()), *bytes)));
     for file in &attachments.files {
         let located = Located::on(from, file).ok();
         let (space, bytes) = match (&file.role, located.as_ref().and_then(Located::local)) {
-            (FileRole::Disk(_), Some((folder, bytes))) => (DiskSpace::Folder(folder.to_owned()), bytes),
+            (FileRole::Disk(_), Some((folder, bytes))) => {
+                (DiskSpace::Folder(folder.to_owned()), bytes)
+            }
             // Each instance has a folder of its own, which the target does not have yet.
-            (FileRole::ManagedDisk, Some((folder, bytes))) => (DiskSpace::Folder(folder_of(folder).to_owned()), bytes),
+            (FileRole::ManagedDisk, Some((folder, bytes))) => {
+                (DiskSpace::Folder(folder_of(folder).to_owned()), bytes)
+            }
             _ => continue,
         };
         match copies.iter_mut().find(|(known, _)| *known == space) {
@@ -63,17 +74,29 @@ pub(in crate::judge) fn copies_of(attachments: &Attachments, from: &Host) -> Vec
 
 /// The disks that the command for a move has to name, such as `vda`.
 pub(crate) fn disks_to_copy<'a>(attachments: &'a Attachments, from: &Host) -> Vec<&'a str> {
-    let disks = attachments.files.iter().filter_map(|file| match &file.role {
-        FileRole::Disk(name) if Located::on(from, file).is_ok_and(|it| it.local().is_some()) => Some(&**name),
-        _ => None,
-    });
+    let disks = attachments
+        .files
+        .iter()
+        .filter_map(|file| match &file.role {
+            FileRole::Disk(name)
+                if Located::on(from, file).is_ok_and(|it| it.local().is_some()) =>
+            {
+                Some(&**name)
+            }
+            _ => None,
+        });
     disks.collect()
 }
 
 impl Passage<'_> {
     /// A thin storage takes a copy of any size, and stops all of its VMs once it is full. The copy
     /// may also take less than the disk's size, so too little room is no certain no.
-    pub(in crate::judge) fn word_room(self, space: &DiskSpace, has_room: Option<bool>, verdict: &mut Verdict) {
+    pub(in crate::judge) fn word_room(
+        self,
+        space: &DiskSpace,
+        has_room: Option<bool>,
+        verdict: &mut Verdict,
+    ) {
         match has_room {
             Some(true) => {}
             Some(false) => verdict.add_unknown(
@@ -84,7 +107,11 @@ impl Passage<'_> {
                 )
                 .about(space.name()),
             ),
-            None => self.doubt_storage("the host has room for a copy of its local disks", space.name(), verdict),
+            None => self.doubt_storage(
+                "the host has room for a copy of its local disks",
+                space.name(),
+                verdict,
+            ),
         }
     }
 }

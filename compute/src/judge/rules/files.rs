@@ -47,12 +47,18 @@ impl<'l> Located<'l> {
                 storage.real_path(&path).into_owned().into()
             }
         };
-        Ok(Self { host, storage, real })
+        Ok(Self {
+            host,
+            storage,
+            real,
+        })
     }
 
     /// The folder and the size of a file that is known to lie on the host's own disk.
     pub(in crate::judge) fn local(&self) -> Option<(&str, u64)> {
-        let file = self.file().filter(|_| !self.is_mounted() && !self.is_declared_shared())?;
+        let file = self
+            .file()
+            .filter(|_| !self.is_mounted() && !self.is_declared_shared())?;
         (!self.is_device()).then_some((folder_of(&self.real), file.bytes))
     }
 
@@ -74,7 +80,8 @@ impl<'l> Located<'l> {
 
     fn is_declared_shared(&self) -> bool {
         let declared = self.host.libvirt.as_ref().map(|it| &it.shared_folders);
-        declared.is_some_and(|all| !all.is_empty() && folders_of(&self.real).any(|it| all.contains(it)))
+        declared
+            .is_some_and(|all| !all.is_empty() && folders_of(&self.real).any(|it| all.contains(it)))
     }
 
     /// The bytes of its path on a server, or of the ID of its device.
@@ -162,9 +169,13 @@ fn compare(role: &FileRole, from: &Located, to: &Located) -> Reach {
 
 impl Passage<'_> {
     pub(in crate::judge) fn word_reach(self, file: &HostFile, reach: Reach, verdict: &mut Verdict) {
-        let pool = file.pool.as_ref().map(|pool| format!("{pool}/{}", file.path));
+        let pool = file
+            .pool
+            .as_ref()
+            .map(|pool| format!("{pool}/{}", file.path));
         let name = pool.as_deref().unwrap_or(&file.path);
-        let finding = |why: &str, remedy: &'static str| Finding::new(Topic::Storage, why, remedy).about(name);
+        let finding =
+            |why: &str, remedy: &'static str| Finding::new(Topic::Storage, why, remedy).about(name);
         let share = "put it on a file system that both hosts mount";
         match (reach, &file.role) {
             (Reach::Reached, _) => {}
@@ -227,24 +238,55 @@ impl Passage<'_> {
         }
     }
 
-    pub(in crate::judge) fn check_facility(self, kind: Facility, name: &str, verdict: &mut Verdict) {
+    pub(in crate::judge) fn check_facility(
+        self,
+        kind: Facility,
+        name: &str,
+        verdict: &mut Verdict,
+    ) {
         let (topic, remedy) = match kind {
-            Facility::Network => (Topic::Network, "define it on the host, and run `virsh net-start`"),
-            Facility::NetworkFilter => (Topic::Network, "define it on the host with `virsh nwfilter-define`"),
-            Facility::Secret => (Topic::Storage, "define it on the host with `virsh secret-define`, and set its value"),
-            _ => (Topic::Devices, "install a QEMU and a libvirt on the host that have it, or take it out of the domain"),
+            Facility::Network => (
+                Topic::Network,
+                "define it on the host, and run `virsh net-start`",
+            ),
+            Facility::NetworkFilter => (
+                Topic::Network,
+                "define it on the host with `virsh nwfilter-define`",
+            ),
+            Facility::Secret => (
+                Topic::Storage,
+                "define it on the host with `virsh secret-define`, and set its value",
+            ),
+            _ => (
+                Topic::Devices,
+                "install a QEMU and a libvirt on the host that have it, or take it out of the domain",
+            ),
         };
         // A guest that runs with what its own host does not list shows that the lists lack it.
-        let is_unlisted = || self.from.is_some_and(|from| from.has_facility(kind, name) == Some(false));
+        let is_unlisted = || {
+            self.from
+                .is_some_and(|from| from.has_facility(kind, name) == Some(false))
+        };
         match (self.to.has_facility(kind, name), topic) {
             (Some(true), _) => {}
             (Some(false), Topic::Devices) if is_unlisted() => {}
-            (Some(false), _) => verdict.need(topic, Some(false), format_args!("the {kind} {name}"), remedy),
-            (None, Topic::Network) => self.doubt_network(&format!("other hosts have its {kind}s"), name, verdict),
-            (None, Topic::Storage) => self.doubt_storage(&format!("other hosts have its {kind}s"), name, verdict),
+            (Some(false), _) => verdict.need(
+                topic,
+                Some(false),
+                format_args!("the {kind} {name}"),
+                remedy,
+            ),
+            (None, Topic::Network) => {
+                self.doubt_network(&format!("other hosts have its {kind}s"), name, verdict)
+            }
+            (None, Topic::Storage) => {
+                self.doubt_storage(&format!("other hosts have its {kind}s"), name, verdict)
+            }
             (None, _) => {
                 let what = "whether the hosts have its device models and its security driver";
-                verdict.add_not_checked(Finding::new(topic, what, self.platform.gather_evidence).about(name));
+                verdict.add_not_checked(
+                    Finding::new(topic, what, self.platform.gather_evidence).about(name),
+                );
             }
         }
     }

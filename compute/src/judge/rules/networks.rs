@@ -31,7 +31,13 @@ impl Passage<'_> {
         };
         let present = self.from.and_then(|from| from.networks.as_ref()?.get(name));
         check_mtu(nic, present, link, verdict);
-        check_vlans(nic, present, link, self.platform.tags_vlans_on_uplinks, verdict);
+        check_vlans(
+            nic,
+            present,
+            link,
+            self.platform.tags_vlans_on_uplinks,
+            verdict,
+        );
         if present.is_some_and(|it| !it.uplinks.is_empty()) && is_isolated(link) {
             let why = "the guest would be cut off, as the host's bridge has no uplink";
             verdict.add_unknown(finding(why, "add the port of that network to the bridge"));
@@ -42,7 +48,8 @@ impl Passage<'_> {
 /// The address may float between hosts, or the target may bind addresses that it lacks.
 pub(in crate::judge) fn doubt_listener(address: &str) -> Finding {
     let why = "its console listens on one address, which another host may not have";
-    let remedy = "let the console listen on 127.0.0.1 or on a libvirt network, and restart the domain";
+    let remedy =
+        "let the console listen on 127.0.0.1 or on a libvirt network, and restart the domain";
     Finding::new(Topic::Network, why, remedy).about(address)
 }
 
@@ -87,12 +94,16 @@ fn check_vlans(
     let has_way_around = !nic.is_trunk && tags_uplinks && !is_isolated(link);
     if is_plain && !nic.is_direct && (nic.is_trunk || nic.vlan.is_some()) && !has_way_around {
         let why = "a NIC has VLANs, and the host's bridge does not filter them";
-        verdict.block(finding(why.into(), "make the bridge VLAN-aware on the host"));
+        verdict.block(finding(
+            why.into(),
+            "make the bridge VLAN-aware on the host",
+        ));
     }
     if let Some(vlan) = nic.vlan.filter(|it| link.carries(*it) == Some(false))
         && present.is_some_and(|it| it.carries(vlan) != Some(false))
     {
-        let why = format!("the guest would be cut off, as no uplink of the host carries VLAN {vlan}");
+        let why =
+            format!("the guest would be cut off, as no uplink of the host carries VLAN {vlan}");
         verdict.add_unknown(finding(why, "allow that VLAN on the bridge's uplink"));
     }
 }

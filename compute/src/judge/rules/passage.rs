@@ -31,7 +31,12 @@ impl Passage<'_> {
         verdict: &mut Verdict,
     ) {
         let mut unshown = Unshown::default();
-        add(&mut unshown, doubt, name, "capture the hosts with `hostcap collect`");
+        add(
+            &mut unshown,
+            doubt,
+            name,
+            "capture the hosts with `hostcap collect`",
+        );
         verdict.merge(&match self.from {
             Some(_) => unshown.on_move(self.assumed),
             None => unshown.on_start(self.assumed),

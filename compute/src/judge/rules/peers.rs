@@ -19,10 +19,19 @@ const REVISIONS: [(Release, u8, [u16; 3], Option<Release>); 6] = [
 
 /// All that these rules read of a host, but for its identity.
 pub(in crate::judge) fn peer_facts(host: &Host) -> impl Eq + std::hash::Hash {
-    let node = host.proxmox.as_ref().map(|it| (&it.cluster_nodes, it.qemu_server));
+    let node = host
+        .proxmox
+        .as_ref()
+        .map(|it| (&it.cluster_nodes, it.qemu_server));
     let patch = host.libvirt.as_ref().map(|it| it.qemu_patch);
     let silicon = host.stack.releases.libvirt.map(|_| &host.cpu.features);
-    (node, host.stack.releases, patch, host.read_at.is_some(), silicon)
+    (
+        node,
+        host.stack.releases,
+        patch,
+        host.read_at.is_some(),
+        silicon,
+    )
 }
 
 /// `from` is `None` for a start.
@@ -35,10 +44,15 @@ pub(in crate::judge) fn check(
 ) {
     check_revision(demands, from, to, verdict);
     let Some(from) = from else { return };
-    let mut refuse = |why, remedy: &'static str| verdict.block(Finding::new(Topic::Placement, why, remedy));
+    let mut refuse =
+        |why, remedy: &'static str| verdict.block(Finding::new(Topic::Placement, why, remedy));
     let [ours, theirs] = [from, to].map(|host| host.stack.releases);
     let is_known = to.read_at.is_some() || theirs.libvirt.or(theirs.proxmox).is_some();
-    let members = |host: &Host| host.proxmox.as_ref().map_or(Vec::new(), |it| it.cluster_nodes.clone());
+    let members = |host: &Host| {
+        host.proxmox
+            .as_ref()
+            .map_or(Vec::new(), |it| it.cluster_nodes.clone())
+    };
     if demands.platform.components.contains(&Component::Proxmox) {
         let remedy = "use a node of the VM's own cluster, or `qm remote-migrate`";
         match [from, to].map(members) {
@@ -46,12 +60,21 @@ pub(in crate::judge) fn check(
             [own, other] if !other.is_empty() && !own.iter().any(|node| other.contains(node)) => {
                 refuse("the host is in another Proxmox cluster", remedy);
             }
-            [own, _] if is_known && to.proxmox.is_none() && theirs.proxmox.is_none() && !to.is_among(&own.into_iter().collect()) => {
+            [own, _]
+                if is_known
+                    && to.proxmox.is_none()
+                    && theirs.proxmox.is_none()
+                    && !to.is_among(&own.iter().cloned().collect()) =>
+            {
                 refuse("the host is no node of the VM's Proxmox cluster", remedy);
             }
             _ => {}
         }
-    } else if demands.platform.uses_libvirt && ours.libvirt.is_some() && is_known && theirs.libvirt.is_none() {
+    } else if demands.platform.uses_libvirt
+        && ours.libvirt.is_some()
+        && is_known
+        && theirs.libvirt.is_none()
+    {
         refuse("the host has no libvirt", "use a host that runs libvirt");
     }
     if let Some(nova) = demands.stack.nova {
@@ -69,27 +92,45 @@ pub(in crate::judge) fn same_identity() -> Finding {
 }
 
 fn check_revision(demands: &GuestDemands, from: Option<&Host>, to: &Host, verdict: &mut Verdict) {
-    let (revision, machine) = (demands.stack.machine_revision, demands.cpu.machine_type.as_deref());
+    let (revision, machine) = (
+        demands.stack.machine_revision,
+        demands.cpu.machine_type.as_deref(),
+    );
     if revision == 0 {
         return;
     }
     let version = machine.and_then(qemu_of_machine);
     let package = |host: &Host| host.proxmox.as_ref()?.qemu_server;
-    let known = REVISIONS.iter().find(|it| Some(it.0) == version && it.1 == revision);
+    let known = REVISIONS
+        .iter()
+        .find(|it| Some(it.0) == version && it.1 == revision);
     let holds = match (known, package(to)) {
         (Some((.., since, _)), Some(has)) => Some(has >= *since),
-        (Some((.., Some(release))), None) if to.stack.releases.proxmox >= Some(*release) => Some(true),
-        (_, has) => (has.is_some() && from.and_then(package).is_some_and(|own| has >= Some(own))).then_some(true),
+        (Some((.., Some(release))), None) if to.stack.releases.proxmox >= Some(*release) => {
+            Some(true)
+        }
+        (_, has) => (has.is_some() && from.and_then(package).is_some_and(|own| has >= Some(own)))
+            .then_some(true),
     };
     let what = format!("a qemu-server with the revision +pve{revision} of its machine type");
     match holds {
         // A capture that says nothing of Proxmox is asked only about its CPU.
-        None if to.stack.releases.proxmox.is_none() || from.is_none() => verdict.add_not_checked(
-            Finding::unknown_whether_host_has(Topic::MachineType, what, demands.platform.gather_evidence),
+        None if to.stack.releases.proxmox.is_none() || from.is_none() => {
+            verdict.add_not_checked(Finding::unknown_whether_host_has(
+                Topic::MachineType,
+                what,
+                demands.platform.gather_evidence,
+            ))
+        }
+        None => verdict.need(
+            Topic::MachineType,
+            None,
+            what,
+            demands.platform.gather_evidence,
         ),
-        None => verdict.need(Topic::MachineType, None, what, demands.platform.gather_evidence),
         _ => {
-            let remedy = Remedy::from("update the node's packages").or(demands.remedy(Change::MachineType));
+            let remedy =
+                Remedy::from("update the node's packages").or(demands.remedy(Change::MachineType));
             verdict.need(Topic::MachineType, holds, what, remedy);
         }
     }
@@ -103,7 +144,13 @@ fn check_nova(nova: NovaRules, from: &Host, to: &Host, assumed: &[Assumed], verd
     let is_older = qemu(from).zip(qemu(to)).and_then(|(ours, theirs)| {
         (ours.0 != theirs.0 || ours.1.and(theirs.1).is_some()).then_some(theirs < ours)
     });
-    let older = |remedy: &'static str| Finding::new(Topic::ClusterRule, "Nova moves no instance to a host with an older QEMU", remedy);
+    let older = |remedy: &'static str| {
+        Finding::new(
+            Topic::ClusterRule,
+            "Nova moves no instance to a host with an older QEMU",
+            remedy,
+        )
+    };
     match is_older {
         Some(false) => {}
         Some(true) if !nova.may_skip_versions => verdict.block(older("update the host's QEMU")),

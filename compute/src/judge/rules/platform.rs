@@ -32,19 +32,24 @@ pub(in crate::judge) fn check_encryption(
 }
 
 /// A container runs its programs on the host's own CPU, which also runs those of its 32-bit kin.
-pub(in crate::judge) fn check_container(demands: &GuestDemands, host: &Host, verdict: &mut Verdict) {
+pub(in crate::judge) fn check_container(
+    demands: &GuestDemands,
+    host: &Host,
+    verdict: &mut Verdict,
+) {
     let arch = &demands.cpu.arch;
     let is_other = ![arch, &host.arch].contains(&&Arch::Unknown) && *arch != host.arch;
     let remedy = "use a node of the container's architecture";
-    verdict.need(Topic::Architecture, Some(!is_other), format_args!("a CPU for {arch}"), remedy);
+    verdict.need(
+        Topic::Architecture,
+        Some(!is_other),
+        format_args!("a CPU for {arch}"),
+        remedy,
+    );
 }
 
 /// Checks the platform's own conditions on a migration of a guest that runs with `cpu`.
-pub(in crate::judge) fn check_move(
-    demands: &GuestDemands,
-    cpu: &GuestCpu,
-    verdict: &mut Verdict,
-) {
+pub(in crate::judge) fn check_move(demands: &GuestDemands, cpu: &GuestCpu, verdict: &mut Verdict) {
     if let Some((oldest, finding)) = &demands.stack.migrates_from_machine {
         match cpu.machine_type.as_deref().and_then(qemu_of_machine) {
             Some(version) if version >= *oldest => {}

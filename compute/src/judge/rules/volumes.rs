@@ -24,7 +24,9 @@ impl Passage<'_> {
             Some(storage) => self.check_storage(volume, storage, verdict),
         }
         let on_source = self.from.and_then(|from| from.proxmox_storage(name));
-        if verdict.blockers.is_empty() && on_source.is_some_and(|it| !it.is_some_and(|it| it.enabled)) {
+        if verdict.blockers.is_empty()
+            && on_source.is_some_and(|it| !it.is_some_and(|it| it.enabled))
+        {
             let why = format!("it refers to storage {name}, which its own node lacks");
             let remedy = "enable the storage on that node, or remove the volume from the VM";
             verdict.block(Finding::new(Topic::Storage, why, remedy).binding());
@@ -34,11 +36,15 @@ impl Passage<'_> {
             _ if !is_local(self.to, name) => {}
             IfLocal::Copied(verdicts) if self.from.is_some() => {
                 let plugin = storage.map(|it| &*it.plugin);
-                let applies = |own: &Option<&str>| own.is_none() || plugin.is_none() || *own == plugin;
+                let applies =
+                    |own: &Option<&str>| own.is_none() || plugin.is_none() || *own == plugin;
                 let found = verdicts.iter().find(|(own, _)| applies(own));
                 found.inspect(|(_, added)| verdict.merge(added));
                 if let Some(storage) = storage.filter(|it| !it.can_send_volumes()) {
-                    let why = format!("Proxmox copies no volume of the {} storage {name}", storage.plugin);
+                    let why = format!(
+                        "Proxmox copies no volume of the {} storage {name}",
+                        storage.plugin
+                    );
                     let remedy = "move the volume to another storage with `qm disk move`";
                     verdict.block(Finding::new(Topic::Storage, why, remedy).binding());
                 }
@@ -46,27 +52,40 @@ impl Passage<'_> {
             IfLocal::Copied(_) => {}
             IfLocal::Snippet { name: file, is_run } => {
                 let volume = format!("{name}:snippets/{file}");
-                let remedy = "copy the file to the node with its mode, or move it to shared storage";
+                let remedy =
+                    "copy the file to the node with its mode, or move it to shared storage";
                 let finding = |why| Finding::new(Topic::Storage, why, remedy).about(&volume);
                 match storage.and_then(|it| Some(it.snippets.as_ref()?.get(file))) {
-                    None if *is_run => self.doubt_storage("other nodes have its hook script", &volume, verdict),
+                    None if *is_run => {
+                        self.doubt_storage("other nodes have its hook script", &volume, verdict)
+                    }
                     None => self.doubt_storage("other nodes have its snippets", &volume, verdict),
-                    Some(None) if *is_run => verdict.block(finding("the node lacks its hook script")),
+                    Some(None) if *is_run => {
+                        verdict.block(finding("the node lacks its hook script"))
+                    }
                     Some(None) => verdict.block(finding("the node lacks one of its snippets")),
-                    Some(Some(false)) if *is_run => verdict.block(finding("the node cannot run its copy of the hook script")),
+                    Some(Some(false)) if *is_run => {
+                        verdict.block(finding("the node cannot run its copy of the hook script"))
+                    }
                     Some(Some(_)) => {}
                 }
             }
         }
     }
 
-    fn check_storage(self, volume: &Volume, storage: Option<&ProxmoxStorage>, verdict: &mut Verdict) {
+    fn check_storage(
+        self,
+        volume: &Volume,
+        storage: Option<&ProxmoxStorage>,
+        verdict: &mut Verdict,
+    ) {
         let name = &volume.storage;
         let mut refuse = |why: String, remedy: &'static str| {
             verdict.block(Finding::new(Topic::Storage, why, remedy));
         };
         let Some(storage) = storage.filter(|it| it.enabled) else {
-            let remedy = "enable the storage on the node, or move the volume to one that the node has";
+            let remedy =
+                "enable the storage on the node, or move the volume to one that the node has";
             return refuse(format!("the host lacks storage {name}"), remedy);
         };
         if storage.is_dropped_on(self.to) {
@@ -75,10 +94,16 @@ impl Passage<'_> {
                 "move the volume to another storage before the upgrade; `pve8to9` lists what else changes",
             );
         } else if storage.active == Some(false) {
-            refuse(format!("storage {name} is not active on the host"), "see `pvesm status` on the node");
+            refuse(
+                format!("storage {name} is not active on the host"),
+                "see `pvesm status` on the node",
+            );
         }
         let allowed = storage.content.as_ref();
-        if let Some(content) = volume.content.filter(|it| allowed.is_some_and(|all| !all.contains(*it))) {
+        if let Some(content) = volume
+            .content
+            .filter(|it| allowed.is_some_and(|all| !all.contains(*it)))
+        {
             refuse(
                 format!("storage {name} does not allow the content type {content}"),
                 "add that type with `pvesm set STORAGE --content`, or move the volume to another storage",
@@ -86,4 +111,3 @@ impl Passage<'_> {
         }
     }
 }
-

@@ -5,18 +5,29 @@ use std::net::IpAddr;
 use super::xml::{self, Devices, Part, PciAddress, number};
 use crate::vm::{Attachment, Demands, Device, Finding, Topic};
 
-pub(super) fn read(devices: &Devices, is_of_nova: bool, demands: &mut Demands) -> Result<(), String> {
+pub(super) fn read(
+    devices: &Devices,
+    is_of_nova: bool,
+    demands: &mut Demands,
+) -> Result<(), String> {
     let of_kind = |device: &&xml::Device, kind| device.kind.as_deref() == Some(kind);
     let interfaces = devices
         .interface
         .iter()
         .filter(|device| of_kind(device, "hostdev"));
     // Nova unplugs an SR-IOV port for the move, and gives a console the target's address.
-    for device in devices.hostdev.iter().chain(interfaces.clone().filter(|_| !is_of_nova)) {
+    for device in devices
+        .hostdev
+        .iter()
+        .chain(interfaces.clone().filter(|_| !is_of_nova))
+    {
         read_host_device(device, demands)?;
     }
     if !is_of_nova {
-        devices.graphics.iter().for_each(|console| read_listeners(console, demands));
+        devices
+            .graphics
+            .iter()
+            .for_each(|console| read_listeners(console, demands));
     } else if interfaces.count() > 0 {
         demands.migration_remarks.warn(Finding::new(
             Topic::Network,
@@ -84,12 +95,20 @@ pub(super) fn read(devices: &Devices, is_of_nova: bool, demands: &mut Demands) -
 /// libvirt keeps a console's address in a move, and the target cannot bind one of the source's.
 fn read_listeners(console: &xml::Device, demands: &mut Demands) {
     let on_network = console.listen.iter().any(|it| it.network.is_some());
-    let mut addresses = (console.listen.iter().map(|it| &it.address)).chain([&console.listen_address]).flatten();
+    let mut addresses = (console.listen.iter().map(|it| &it.address))
+        .chain([&console.listen_address])
+        .flatten();
     let is_on_any_host = |address: &str| {
-        address == "localhost" || address.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback() || ip.is_unspecified())
+        address == "localhost"
+            || address
+                .parse::<IpAddr>()
+                .is_ok_and(|ip| ip.is_loopback() || ip.is_unspecified())
     };
-    if let Some(address) = addresses.find(|it| !on_network && !it.is_empty() && !is_on_any_host(it)) {
-        demands.attachments.add(Attachment::Listener(address.clone()));
+    if let Some(address) = addresses.find(|it| !on_network && !it.is_empty() && !is_on_any_host(it))
+    {
+        demands
+            .attachments
+            .add(Attachment::Listener(address.clone()));
     }
 }
 

@@ -22,9 +22,12 @@ use super::problem::Problem;
 use super::qemu_arguments::QemuArguments;
 use crate::baseline::GuestSystem;
 use crate::cpu::{Arch, Component, INVTSC, Release};
-use crate::text::xml::{AddressWidth, Cpu, Part, TRUNCATED, Value as _, first_part};
 use crate::fleet::Assumed;
-use crate::vm::{NovaRules, Resource, Resources, Clock, Demands, Encryption, FeaturePolicy, Finding, Kind, Manager, Topic, Vm};
+use crate::text::xml::{AddressWidth, Cpu, Part, TRUNCATED, Value as _, first_part};
+use crate::vm::{
+    Clock, Demands, Encryption, FeaturePolicy, Finding, Kind, Manager, NovaRules, Resource,
+    Resources, Topic, Vm,
+};
 
 const MODES: [(&str, Mode); 4] = [
     ("custom", Mode::Custom),
@@ -80,7 +83,11 @@ pub(crate) fn read(text: &str, host_runs_nova: bool) -> Result<Vec<Vm>, Problem>
 /// For a domain whose XML was given by hand. One without a UUID has not been defined yet.
 pub(crate) fn note_unseen_snapshots(vm: &mut Vm) {
     let what = "whether it has snapshots, which its XML does not show and which stop a move";
-    let gap = Finding::new(Topic::Storage, what, "see `virsh snapshot-list`, or use `hostcap collect`");
+    let gap = Finding::new(
+        Topic::Storage,
+        what,
+        "see `virsh snapshot-list`, or use `hostcap collect`",
+    );
     if vm.uuid.is_some() {
         vm.demands_mut().migration_remarks.add_not_checked(gap);
     }
@@ -140,7 +147,10 @@ fn vm_of(found: &Found, manager: Option<Manager>) -> Result<Vm, String> {
         .extend(may_have_invtsc.then_some(INVTSC));
     demands.pin_unless_tsc_is_fixed(may_have_invtsc);
     let mut vm = Vm::new(name, Kind::LibvirtDomain, demands);
-    vm.uuid = domain.uuid.as_ref().map(|uuid| uuid.trim().to_ascii_lowercase());
+    vm.uuid = domain
+        .uuid
+        .as_ref()
+        .map(|uuid| uuid.trim().to_ascii_lowercase());
     (vm.id, vm.manager) = (Some(name.to_owned()), manager);
     Ok(vm)
 }
@@ -299,7 +309,10 @@ fn read_encryption(security: &LaunchSecurity, demands: &mut Demands) -> Result<(
 /// Nova picks new CPUs and NUMA nodes on the target, and makes checks of its own.
 fn leave_to_nova(demands: &mut Demands) {
     let compares_source_cpu = demands.guest.host_cpu.is_some();
-    demands.guest.stack.nova = Some(NovaRules { compares_source_cpu, ..NovaRules::default() });
+    demands.guest.stack.nova = Some(NovaRules {
+        compares_source_cpu,
+        ..NovaRules::default()
+    });
     demands.migration_remarks.warn(Finding::new(
         Topic::Definition,
         "Nova manages it, so it overwrites any edit of the XML and must make the move itself",
@@ -313,7 +326,10 @@ fn leave_to_nova(demands: &mut Demands) {
         ));
     }
     let mut requests = Resources::default();
-    let unbound = demands.requests.iter().filter(|(it, _)| !matches!(it, Resource::NumaHugepages { .. }));
+    let unbound = demands
+        .requests
+        .iter()
+        .filter(|(it, _)| !matches!(it, Resource::NumaHugepages { .. }));
     unbound.for_each(|(resource, amount)| requests.add(resource.clone(), amount));
     demands.requests = requests;
 }

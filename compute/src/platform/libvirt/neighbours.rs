@@ -13,7 +13,11 @@ pub(crate) fn compare(vms: &mut [Vm]) {
 /// libvirt refuses a domain where another has its name or its UUID, even a stopped one.
 fn keep_from_namesakes(domains: &mut [&mut Vm]) {
     let mut alike = BTreeMap::<_, Vec<_>>::new();
-    for (at, vm) in domains.iter().enumerate().filter(|(_, vm)| vm.host.is_some()) {
+    for (at, vm) in domains
+        .iter()
+        .enumerate()
+        .filter(|(_, vm)| vm.host.is_some())
+    {
         for key in [Some(&vm.name), vm.uuid.as_ref()].into_iter().flatten() {
             alike.entry(key).or_default().push(at);
         }
@@ -23,14 +27,23 @@ fn keep_from_namesakes(domains: &mut [&mut Vm]) {
         for &at in places {
             let vm = &domains[at];
             let others = places.iter().map(|other| &domains[*other]);
-            let others = others.filter(|it| it.host != vm.host && (&it.name, &it.uuid) != (&vm.name, &vm.uuid));
-            closed.entry(at).or_default().extend(others.filter_map(|it| it.host.clone()));
+            let others = others
+                .filter(|it| it.host != vm.host && (&it.name, &it.uuid) != (&vm.name, &vm.uuid));
+            closed
+                .entry(at)
+                .or_default()
+                .extend(others.filter_map(|it| it.host.clone()));
         }
     }
     for (at, hosts) in closed.into_iter().filter(|(_, hosts)| !hosts.is_empty()) {
         let why = "the host has another domain with its name or its UUID";
         let finding = Finding::new(Topic::Placement, why, "rename or undefine one of the two");
-        let limit = HostLimit { hosts, allows_only: false, holds_for: Occasion::Both, finding };
+        let limit = HostLimit {
+            hosts,
+            allows_only: false,
+            holds_for: Occasion::Both,
+            finding,
+        };
         domains[at].edit_all_demands(|it| it.attachments.add(Attachment::Limit(limit.clone())));
     }
 }
@@ -42,17 +55,26 @@ fn copy_no_disk_that_others_name(domains: &mut [&mut Vm]) {
     for vm in domains.iter() {
         for file in &vm.live_demands().attachments.files {
             if !matches!(file.role, FileRole::Program(_)) {
-                users.entry((&file.pool, &file.path)).or_default().insert((&vm.name, &vm.uuid));
+                users
+                    .entry((&file.pool, &file.path))
+                    .or_default()
+                    .insert((&vm.name, &vm.uuid));
             }
         }
     }
     let common = users.into_iter().filter(|(_, users)| users.len() > 1);
     let common = BTreeSet::from_iter(common.map(|((pool, path), _)| (pool.clone(), path.clone())));
-    let is_common = |file: &HostFile| is_disk(file) && common.contains(&(file.pool.clone(), file.path.clone()));
-    for vm in domains.iter_mut().filter(|vm| vm.live_demands().attachments.files.iter().any(is_common)) {
+    let is_common =
+        |file: &HostFile| is_disk(file) && common.contains(&(file.pool.clone(), file.path.clone()));
+    for vm in domains
+        .iter_mut()
+        .filter(|vm| vm.live_demands().attachments.files.iter().any(is_common))
+    {
         vm.edit_all_demands(|demands| {
             let files = demands.attachments.files.iter_mut();
-            files.filter(|it| is_common(it)).for_each(|it| it.role = FileRole::Same);
+            files
+                .filter(|it| is_common(it))
+                .for_each(|it| it.role = FileRole::Same);
         });
     }
 }

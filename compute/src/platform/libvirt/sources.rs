@@ -13,9 +13,21 @@ struct Sources<'d> {
 
 pub(super) fn read(domain: &Domain, is_of_nova: bool, demands: &mut Demands) {
     let (attachments, unshown) = (&mut demands.attachments, &mut demands.unshown);
-    let mut sources = Sources { attachments, unshown, is_of_nova };
-    domain.devices.disk.iter().for_each(|disk| sources.add_disk(disk));
-    domain.devices.interface.iter().for_each(|nic| sources.add_interface(nic));
+    let mut sources = Sources {
+        attachments,
+        unshown,
+        is_of_nova,
+    };
+    domain
+        .devices
+        .disk
+        .iter()
+        .for_each(|disk| sources.add_disk(disk));
+    domain
+        .devices
+        .interface
+        .iter()
+        .for_each(|nic| sources.add_interface(nic));
     sources.add_host_files(domain);
     sources.add_models(domain);
 }
@@ -35,7 +47,8 @@ impl Sources<'_> {
         };
         // The target opens every image of the backing chain too.
         let images = std::iter::successors(Some(disk), |image| image.backing.first());
-        for (image, role) in images.zip([top].into_iter().chain(std::iter::repeat(FileRole::Same))) {
+        for (image, role) in images.zip([top].into_iter().chain(std::iter::repeat(FileRole::Same)))
+        {
             for source in &image.source {
                 self.add_source(source, role.clone());
                 self.add_secrets(&source.auth, &source.encryption);
@@ -45,10 +58,18 @@ impl Sources<'_> {
     }
 
     fn add_source(&mut self, source: &Part, role: FileRole) {
-        let role = if self.is_of_nova { FileRole::ManagedDisk } else { role };
+        let role = if self.is_of_nova {
+            FileRole::ManagedDisk
+        } else {
+            role
+        };
         if let Some(path) = stated(&source.file) {
             // libvirt drops such a medium where the target lacks it.
-            let is_optional = role == FileRole::Image && source.startup_policy.as_deref().is_some_and(|it| it != "mandatory");
+            let is_optional = role == FileRole::Image
+                && source
+                    .startup_policy
+                    .as_deref()
+                    .is_some_and(|it| it != "mandatory");
             if !is_optional {
                 self.attachments.add_file(path, role);
             }
@@ -56,17 +77,30 @@ impl Sources<'_> {
             self.attachments.add_file(path, FileRole::Same);
         } else if let Some(path) = stated(&source.dev).filter(|_| self.is_of_nova) {
             let look = "see with `openstack volume list` that Cinder serves it, and to the other hosts too";
-            self.unshown.add_storage("Nova can attach its block devices elsewhere", path, look);
+            self.unshown
+                .add_storage("Nova can attach its block devices elsewhere", path, look);
         } else if let Some(path) = stated(&source.dev) {
             self.attachments.add_file(path, FileRole::BlockDevice);
         } else if let (Some(_), Some(path)) = (&source.pool, source.volume.clone()) {
-            self.attachments.files.push(HostFile { pool: source.pool.clone(), path, role });
+            self.attachments.files.push(HostFile {
+                pool: source.pool.clone(),
+                path,
+                role,
+            });
         }
         let is_local = |name: &&String| ["localhost", "127.0.0.1", "::1"].contains(&name.as_str());
         for server in &source.host {
-            if let Some(socket) = server.socket.as_ref().or(server.name.as_ref().filter(is_local)) {
+            if let Some(socket) = server
+                .socket
+                .as_ref()
+                .or(server.name.as_ref().filter(is_local))
+            {
                 let look = "see that the same disk is served there on each host";
-                self.unshown.add_storage("other hosts have the local servers of its disks", socket, look);
+                self.unshown.add_storage(
+                    "other hosts have the local servers of its disks",
+                    socket,
+                    look,
+                );
             }
         }
         for file in source.config.iter().filter_map(|it| stated(&it.file)) {
@@ -78,7 +112,10 @@ impl Sources<'_> {
     fn add_secrets(&mut self, logins: &[Part], keys: &[Part]) {
         let keys = keys.iter().filter(|_| !self.is_of_nova);
         for holder in logins.iter().chain(keys) {
-            let names = holder.secret.iter().filter_map(|it| stated(&it.uuid).or(stated(&it.usage)));
+            let names = holder
+                .secret
+                .iter()
+                .filter_map(|it| stated(&it.uuid).or(stated(&it.usage)));
             for name in names.chain(stated(&holder.secret_uuid)) {
                 self.attachments.add_facility(Facility::Secret, name);
             }
@@ -88,15 +125,23 @@ impl Sources<'_> {
     fn add_interface(&mut self, interface: &Device) {
         let kind = interface.kind.as_deref().unwrap_or_default();
         if self.is_of_nova {
-            let look = "see with `openstack network agent list` that each host serves those networks";
-            return self.unshown.add_network("Neutron can bind its ports on other hosts", kind, look);
+            let look =
+                "see with `openstack network agent list` that each host serves those networks";
+            return self.unshown.add_network(
+                "Neutron can bind its ports on other hosts",
+                kind,
+                look,
+            );
         }
         for source in &interface.source {
             // A running domain names its network, and also the bridge that this host gave it.
             if let Some(network) = stated(&source.network) {
                 self.attachments.add_facility(Facility::Network, network);
             } else if let Some(link) = stated(&source.bridge).or(stated(&source.dev)) {
-                let size = interface.mtu.iter().find_map(|it| stated(&it.size)?.parse().ok());
+                let size = interface
+                    .mtu
+                    .iter()
+                    .find_map(|it| stated(&it.size)?.parse().ok());
                 let vlans = interface.vlan.iter().flat_map(|it| &it.tag);
                 self.attachments.add(Attachment::Nic(Nic {
                     link: link.to_owned(),
@@ -108,28 +153,48 @@ impl Sources<'_> {
                 }));
             } else if let Some(socket) = &source.path {
                 let look = "compare the ports of the hosts' switches";
-                self.unshown.add_network("other hosts have its vhost-user sockets", socket, look);
+                self.unshown
+                    .add_network("other hosts have its vhost-user sockets", socket, look);
             }
         }
-        for filter in interface.filterref.iter().filter_map(|it| stated(&it.filter)) {
-            self.attachments.add_facility(Facility::NetworkFilter, filter);
+        for filter in interface
+            .filterref
+            .iter()
+            .filter_map(|it| stated(&it.filter))
+        {
+            self.attachments
+                .add_facility(Facility::NetworkFilter, filter);
         }
-        let unmanaged = interface.target.iter().filter(|it| it.managed.as_deref() == Some("no"));
+        let unmanaged = interface
+            .target
+            .iter()
+            .filter(|it| it.managed.as_deref() == Some("no"));
         for tap in unmanaged.filter_map(|target| target.dev.as_ref()) {
             let look = "compare `ip link show NAME` on the hosts";
-            self.unshown.add_network("other hosts have its tap devices", tap, look);
+            self.unshown
+                .add_network("other hosts have its tap devices", tap, look);
         }
         for script in interface.script.iter().filter_map(|it| stated(&it.path)) {
             let look = "compare that file on the hosts";
-            self.unshown.add_network("other hosts have its network scripts", script, look);
+            self.unshown
+                .add_network("other hosts have its network scripts", script, look);
         }
     }
 
     fn add_host_files(&mut self, Domain { os, devices, .. }: &Domain) {
         let shares = devices.filesystem.iter().flat_map(|share| &share.source);
         let template = os.nvram.as_ref().map(|it| &it.template);
-        let firmware = os.loader.as_ref().map(|it| &it.path).into_iter().chain(template);
-        let image = if self.is_of_nova { FileRole::ManagedDisk } else { FileRole::Image };
+        let firmware = os
+            .loader
+            .as_ref()
+            .map(|it| &it.path)
+            .into_iter()
+            .chain(template);
+        let image = if self.is_of_nova {
+            FileRole::ManagedDisk
+        } else {
+            FileRole::Image
+        };
         let files = (shares.map(|it| (&it.dir, FileRole::Same)))
             .chain([&os.kernel, &os.initrd].map(|it| (it, image.clone())))
             .chain(firmware.map(|it| (it, FileRole::Program(Facility::Firmware))))
@@ -145,15 +210,22 @@ impl Sources<'_> {
         tpms().for_each(|backend| self.add_secrets(&[], &backend.encryption));
         let videos = devices.video.iter().flat_map(|video| &video.model);
         // libvirt lists only some of the types of channel.
-        let channels = devices.channel.iter().map(|it| &it.kind).filter(|it| it.as_deref() == Some("spicevmc"));
+        let channels = devices
+            .channel
+            .iter()
+            .map(|it| &it.kind)
+            .filter(|it| it.as_deref() == Some("spicevmc"));
         // Every host has the driver `dac`, or runs its guests as one user and needs none.
         let drivers = domain.seclabel.iter().map(|it| &it.model);
         let drivers = drivers.filter(|it| !matches!(it.as_deref(), Some("dac" | "none")));
-        let models = (devices.graphics.iter().map(|it| (Facility::Graphics, &it.kind)))
-            .chain(videos.map(|it| (Facility::Video, &it.kind)))
-            .chain(channels.map(|it| (Facility::Channel, it)))
-            .chain(tpms().map(|it| (Facility::TpmBackend, &it.kind)))
-            .chain(drivers.map(|it| (Facility::SecurityModel, it)));
+        let models = (devices
+            .graphics
+            .iter()
+            .map(|it| (Facility::Graphics, &it.kind)))
+        .chain(videos.map(|it| (Facility::Video, &it.kind)))
+        .chain(channels.map(|it| (Facility::Channel, it)))
+        .chain(tpms().map(|it| (Facility::TpmBackend, &it.kind)))
+        .chain(drivers.map(|it| (Facility::SecurityModel, it)));
         for (kind, name) in models {
             if let Some(name) = stated(name).filter(|name| *name != "none") {
                 self.attachments.add_facility(kind, name);

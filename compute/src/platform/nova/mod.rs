@@ -86,10 +86,16 @@ pub(crate) fn read(name: &str, text: &str) -> Result<Vec<Vm>, Problem> {
 /// Lifts the checks of Nova's instances that the `nova.conf` of every compute node turns off.
 pub(crate) fn lift_checks<'t>(configs: impl Iterator<Item = &'t str>, vms: &mut [Vm]) {
     let rules = configs.map(|text| Options::parse(text).ok().map(|it| it.rules()));
-    let Some(all) = rules.collect::<Option<Vec<_>>>().filter(|all| !all.is_empty()) else {
+    let Some(all) = rules
+        .collect::<Option<Vec<_>>>()
+        .filter(|all| !all.is_empty())
+    else {
         return;
     };
-    for vm in vms.iter_mut().filter(|vm| vm.demands.guest.stack.nova.is_some()) {
+    for vm in vms
+        .iter_mut()
+        .filter(|vm| vm.demands.guest.stack.nova.is_some())
+    {
         vm.edit_all_demands(|demands| {
             if let Some(own) = &mut demands.guest.stack.nova {
                 own.compares_source_cpu &= all.iter().any(|it| it.compares_source_cpu);

@@ -11,7 +11,10 @@ use super::cpu::CpuOption;
 use super::settings::{MIB, Settings};
 use super::{Cluster, PROXMOX, Unresolved};
 use crate::k8s::{Metadata, null_as_empty};
-use crate::vm::{Attachment, Attachments, Demands, Finding, HostPattern, Kind, NodeRule, Resource, Resources, Topic, Vm};
+use crate::vm::{
+    Attachment, Attachments, Demands, Finding, HostPattern, Kind, NodeRule, Resource, Resources,
+    Topic, Vm,
+};
 
 const NODE_PATTERN: &str = "node.qemu-scheduler/regex";
 const DEFAULT_CORES: u32 = 2;
@@ -228,8 +231,14 @@ impl TemplateClone {
             );
         }
         // The clone's disks lie where the machine says, not where the template's do.
-        let nics = demands.attachments.parts.extract_if(.., |it| matches!(it, Attachment::Nic(_)));
-        demands.attachments = Attachments { parts: nics.collect(), ..Attachments::default() };
+        let nics = demands
+            .attachments
+            .parts
+            .extract_if(.., |it| matches!(it, Attachment::Nic(_)));
+        demands.attachments = Attachments {
+            parts: nics.collect(),
+            ..Attachments::default()
+        };
         demands.supervision = None;
         if let Some(cores) = spec.num_cores {
             demands.vcpus = Some(cores.saturating_mul(spec.num_sockets.unwrap_or(1)));

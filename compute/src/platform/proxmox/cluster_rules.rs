@@ -1,6 +1,7 @@
 //! The files of a Proxmox cluster that say where a guest may go: HA, replication and SDN.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -52,8 +53,8 @@ struct Sdn {
 }
 
 /// Whether a file has the name of one of a Proxmox cluster's rules.
-pub fn is_proxmox_rules_file(path: &str) -> bool {
-    file_of(path).is_some()
+pub fn is_proxmox_rules_file(path: impl AsRef<Path>) -> bool {
+    path.as_ref().to_str().and_then(file_of).is_some()
 }
 
 fn file_of(path: &str) -> Option<&'static (&'static str, Reader)> {
@@ -63,11 +64,16 @@ fn file_of(path: &str) -> Option<&'static (&'static str, Reader)> {
 
 impl ClusterRules {
     pub(super) fn add_file(&mut self, path: &str, text: &str) -> Result<(), Problem> {
-        let Some((name, read)) = file_of(path) else { return Ok(()) };
+        let Some((name, read)) = file_of(path) else {
+            return Ok(());
+        };
         match self.texts.insert(name, text.to_owned()) {
             None => read(self, text),
             Some(earlier) if earlier == text => Ok(()),
-            Some(_) => Err(Problem::at_line(1, format!("an earlier {name} differs; give the files of one cluster"))),
+            Some(_) => Err(Problem::at_line(
+                1,
+                format!("an earlier {name} differs; give the files of one cluster"),
+            )),
         }
     }
 
@@ -75,11 +81,21 @@ impl ClusterRules {
     pub(super) fn not_given(&self) -> Vec<&'static str> {
         let has_guests = self.ha.resources.as_ref().map(|all| !all.is_empty());
         let kinds = [
-            ("HA rules", has_guests.is_none_or(|it| it && !self.ha.has_rules_file)),
-            ("the state of HA", has_guests == Some(true) && !self.ha.has_status()),
+            (
+                "HA rules",
+                has_guests.is_none_or(|it| it && !self.ha.has_rules_file),
+            ),
+            (
+                "the state of HA",
+                has_guests == Some(true) && !self.ha.has_status(),
+            ),
             ("replication jobs", self.replication.is_none()),
         ];
-        kinds.into_iter().filter(|(_, lacks)| *lacks).map(|(name, _)| name).collect()
+        kinds
+            .into_iter()
+            .filter(|(_, lacks)| *lacks)
+            .map(|(name, _)| name)
+            .collect()
     }
 
     /// `None` if nothing says whether the guest has a replication job.
@@ -92,7 +108,10 @@ impl ClusterRules {
         let Some(jobs) = self.replication.as_ref().and_then(|all| all.get(id)) else {
             return;
         };
-        let targets = jobs.iter().filter(|job| !job.is_being_removed).map(|job| &*job.target);
+        let targets = jobs
+            .iter()
+            .filter(|job| !job.is_being_removed)
+            .map(|job| &*job.target);
         let sources = jobs.iter().filter_map(|job| job.source.as_deref());
         demands.attachments.add(Attachment::Limit(HostLimit {
             hosts: targets.chain(sources).chain(node).map(str::to_owned).collect(),
@@ -119,7 +138,9 @@ impl ClusterRules {
     }
 
     fn read_datacenter(&mut self, text: &str) -> Result<(), Problem> {
-        let crs = text.lines().find_map(|line| line.trim().strip_prefix("crs:"));
+        let crs = text
+            .lines()
+            .find_map(|line| line.trim().strip_prefix("crs:"));
         let switch = crs.and_then(|it| super::config::property(it, "", "ha-auto-rebalance"));
         self.ha.rebalances = switch.is_some_and(super::config::is_on);
         Ok(())
@@ -129,11 +150,19 @@ impl ClusterRules {
         let jobs = self.replication.insert(BTreeMap::new());
         for (_, name, section) in named_sections(text)? {
             let value = |key| section.values(key).last().map(str::to_owned);
-            let ((guest, _), target) = name.split_once('-').zip(value("target")).ok_or_else(|| {
-                Problem::at_line(section.line, "expected a job such as `local: 100-0` with a `target`")
-            })?;
+            let ((guest, _), target) =
+                name.split_once('-').zip(value("target")).ok_or_else(|| {
+                    Problem::at_line(
+                        section.line,
+                        "expected a job such as `local: 100-0` with a `target`",
+                    )
+                })?;
             let (source, is_being_removed) = (value("source"), value("remove_job").is_some());
-            jobs.entry(guest.to_owned()).or_default().push(Job { source, target, is_being_removed });
+            jobs.entry(guest.to_owned()).or_default().push(Job {
+                source,
+                target,
+                is_being_removed,
+            });
         }
         Ok(())
     }
@@ -156,10 +185,23 @@ impl ClusterRules {
             nodes: Option<BTreeMap<String, IgnoredAny>>,
         }
 
-        let Config { vnets, zones } = if text.trim().is_empty() { Config::default() } else { from_json(text)? };
-        let vnets = vnets.ids.into_iter().filter_map(|(name, it)| Some((name, it.zone?)));
-        let zones = zones.ids.into_iter().map(|(name, it)| (name, it.nodes.map(|it| it.into_keys().collect())));
-        self.running_sdn = Some(Sdn { zone_of_vnet: vnets.collect(), nodes_of_zone: zones.collect() });
+        let Config { vnets, zones } = if text.trim().is_empty() {
+            Config::default()
+        } else {
+            from_json(text)?
+        };
+        let vnets = vnets
+            .ids
+            .into_iter()
+            .filter_map(|(name, it)| Some((name, it.zone?)));
+        let zones = zones
+            .ids
+            .into_iter()
+            .map(|(name, it)| (name, it.nodes.map(|it| it.into_keys().collect())));
+        self.running_sdn = Some(Sdn {
+            zone_of_vnet: vnets.collect(),
+            nodes_of_zone: zones.collect(),
+        });
         Ok(())
     }
 }
@@ -169,7 +211,10 @@ impl Sdn {
         for (kind, name, section) in named_sections(text)? {
             match section.values("zone").last().filter(|_| kind == "vnet") {
                 Some(zone) => drop(self.zone_of_vnet.insert(name.to_owned(), zone.to_owned())),
-                None => drop(self.nodes_of_zone.insert(name.to_owned(), nodes_of(&section))),
+                None => drop(
+                    self.nodes_of_zone
+                        .insert(name.to_owned(), nodes_of(&section)),
+                ),
             }
         }
         Ok(())
@@ -184,7 +229,9 @@ pub(super) fn nodes_of(section: &Section) -> Option<BTreeSet<String>> {
 pub(super) fn named_sections(text: &str) -> Result<Vec<(&str, &str, Section<'_>)>, Problem> {
     let named = Section::all_of(text).into_iter().map(|section| {
         let cause = "expected `kind: name`, or an indented `key value` under one";
-        let (kind, name) = section.kind_and_name().ok_or_else(|| Problem::at_line(section.line, cause))?;
+        let (kind, name) = section
+            .kind_and_name()
+            .ok_or_else(|| Problem::at_line(section.line, cause))?;
         Ok((kind, name, section))
     });
     named.collect()
@@ -192,7 +239,11 @@ pub(super) fn named_sections(text: &str) -> Result<Vec<(&str, &str, Section<'_>)
 
 pub(super) fn from_json<T: DeserializeOwned>(text: &str) -> Result<T, Problem> {
     serde_json::from_str(text).map_err(|error| {
-        let cause = if error.is_eof() { "the JSON is cut short" } else { "it is not the JSON that Proxmox writes there" };
+        let cause = if error.is_eof() {
+            "the JSON is cut short"
+        } else {
+            "it is not the JSON that Proxmox writes there"
+        };
         Problem::at_line(error.line().max(1), cause)
     })
 }

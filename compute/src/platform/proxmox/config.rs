@@ -8,7 +8,9 @@ use crate::platform::problem::Problem;
 pub(super) type Section<'t> = BTreeMap<&'t str, (usize, &'t str)>;
 
 /// At least one of these is in the file of any VM or container.
-const TELLING_KEYS: [&str; 7] = ["boot", "cores", "cpu", "memory", "ostype", "rootfs", "smbios1"];
+const TELLING_KEYS: [&str; 7] = [
+    "boot", "cores", "cpu", "memory", "ostype", "rootfs", "smbios1",
+];
 
 /// One VM's file.
 #[derive(Default)]
@@ -77,8 +79,11 @@ impl<'t> Config<'t> {
             }
             // A container's file may have LXC's own settings, each any number of times.
             if let Some(rest) = line.strip_prefix("lxc.") {
-                let key = &line[..line.len() - rest.trim_start_matches(|c| !": =".contains(c)).len()];
-                sections.last_mut().and_then(|(_, it)| it.insert(key, (number, "")));
+                let key =
+                    &line[..line.len() - rest.trim_start_matches(|c| !": =".contains(c)).len()];
+                sections
+                    .last_mut()
+                    .and_then(|(_, it)| it.insert(key, (number, "")));
                 continue;
             }
             let is_key = |key: &str| {
@@ -135,7 +140,11 @@ impl<'t> Config<'t> {
     pub(super) fn sign_of_cut(&self, text: &str) -> Option<String> {
         let (last, _) = self.current.last_key_value()?;
         let is_sorted = self.current.values().is_sorted_by_key(|(line, _)| line);
-        if !is_sorted || self.is_container() || !self.pending.is_empty() || !self.snapshots.is_empty() {
+        if !is_sorted
+            || self.is_container()
+            || !self.pending.is_empty()
+            || !self.snapshots.is_empty()
+        {
             return None;
         }
         let boot = self.current.get("boot").map(|(_, value)| *value);

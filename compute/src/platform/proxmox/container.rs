@@ -25,23 +25,36 @@ pub(super) fn read(section: &Section, settings: &mut Settings) -> Result<(), Pro
                 };
             }
             "memory" => {
-                let fault = |_| Problem::at_line(line, format!("memory is {}, not a number of MiB", quoted(value)));
+                let fault = |_| {
+                    Problem::at_line(
+                        line,
+                        format!("memory is {}, not a number of MiB", quoted(value)),
+                    )
+                };
                 memory_mib = value.parse().map_err(fault)?;
             }
             "lock" => read_lock(value, demands),
             "net" => {
                 if let Some(mut nic) = devices::nic_of(value, true) {
                     // A container takes the MTU of the bridge that it starts on.
-                    nic.mtu = if nic.mtu == Mtu::OfSource { Mtu::Told(0) } else { nic.mtu };
+                    nic.mtu = if nic.mtu == Mtu::OfSource {
+                        Mtu::Told(0)
+                    } else {
+                        nic.mtu
+                    };
                     demands.attachments.add(Attachment::Nic(nic));
                 }
             }
             "hookscript" => devices::add_snippet(value, true, demands),
-            "dev" | "lxc.mount.entry" => demands.add_device(Device::Unseen(format!("the device or folder of {key}"))),
+            "dev" | "lxc.mount.entry" => {
+                demands.add_device(Device::Unseen(format!("the device or folder of {key}")))
+            }
             _ => {}
         }
     }
-    demands.requests.add(Resource::Memory, memory_mib.saturating_mul(MIB));
+    demands
+        .requests
+        .add(Resource::Memory, memory_mib.saturating_mul(MIB));
     demands.migration_remarks.warn(Finding::new(
         Topic::Definition,
         "it is a container, so a move stops it and starts it again",

@@ -266,8 +266,14 @@ impl Settings {
 
     /// From the machine type 11.0+pve2 on, Proxmox also gives Windows 11 `hv-evmcs` on Intel.
     pub(super) fn may_get_evmcs(&self, live: &Demands) -> bool {
-        let version = live.guest.cpu.machine_type.as_deref().and_then(qemu_of_machine);
-        self.os_type == "win11" && (version, live.guest.stack.machine_revision) >= (Some(Release::new(11, 0)), 2)
+        let version = live
+            .guest
+            .cpu
+            .machine_type
+            .as_deref()
+            .and_then(qemu_of_machine);
+        self.os_type == "win11"
+            && (version, live.guest.stack.machine_revision) >= (Some(Release::new(11, 0)), 2)
     }
 
     /// The Hyper-V features that Proxmox gives a Windows guest unasked.

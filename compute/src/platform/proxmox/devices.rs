@@ -46,7 +46,9 @@ pub(super) fn read(key: &str, value: &str, demands: &mut Demands) -> bool {
             pin("a local resource", key, demands);
         }
         ("hookscript", _) => add_snippet(value, true, demands),
-        ("cicustom", _) => properties(value, "").for_each(|(_, it)| add_snippet(it, false, demands)),
+        ("cicustom", _) => {
+            properties(value, "").for_each(|(_, it)| add_snippet(it, false, demands))
+        }
         ("ivshmem", _) => pin("a local resource", key, demands),
         _ => return false,
     }
@@ -69,7 +71,9 @@ pub(super) fn read_display(value: &str, demands: &mut Demands) {
 pub(super) fn nic_of(value: &str, has_mtu: bool) -> Option<Nic> {
     let of = |name| property(value, "model", name);
     // An MTU of 1 stands for that of the bridge.
-    let mtu = of("mtu").and_then(|it| it.parse().ok()).filter(|it| has_mtu && *it > 1);
+    let mtu = of("mtu")
+        .and_then(|it| it.parse().ok())
+        .filter(|it| has_mtu && *it > 1);
     Some(Nic {
         link: of("bridge")?.to_owned(),
         mtu: mtu.map_or(Mtu::OfSource, Mtu::Enforced),
@@ -86,7 +90,11 @@ pub(super) fn add_snippet(volume: &str, is_run: bool, demands: &mut Demands) {
         demands.attachments.add(Attachment::Volume(Volume {
             storage: storage.to_owned(),
             content: None,
-            needed_for: if is_run { Occasion::Both } else { Occasion::Start },
+            needed_for: if is_run {
+                Occasion::Both
+            } else {
+                Occasion::Start
+            },
             if_local: IfLocal::Snippet { name, is_run },
         }));
     }

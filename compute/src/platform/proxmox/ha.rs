@@ -9,7 +9,9 @@ use super::cluster_rules::{from_json, named_sections, nodes_of};
 use crate::platform::problem::Problem;
 use crate::text::sections::Section;
 use crate::text::some_of;
-use crate::vm::{Attachment, Demands, Finding, HostLimit, Occasion, Preference, Supervision, Topic};
+use crate::vm::{
+    Attachment, Demands, Finding, HostLimit, Occasion, Preference, Supervision, Topic,
+};
 
 /// Guests are known by their VMIDs, which VMs and containers share.
 #[derive(Debug, Default)]
@@ -65,10 +67,12 @@ struct Service {
 impl Ha {
     pub(super) fn read_resources(&mut self, text: &str) -> Result<(), Problem> {
         let sections = named_sections(text)?.into_iter();
-        let managed = sections.filter(|(.., it)| it.values("state").all(|state| state != "ignored"));
+        let managed =
+            sections.filter(|(.., it)| it.values("state").all(|state| state != "ignored"));
         let resource = |(_, id, section): (_, &str, Section)| {
             let group = section.values("group").last().map(str::to_owned);
-            let fails_back = section.values("failback").next().is_none() || section.is_on("failback");
+            let fails_back =
+                section.values("failback").next().is_none() || section.is_on("failback");
             (id.to_owned(), Resource { group, fails_back })
         };
         self.resources = Some(managed.map(resource).collect());
@@ -90,15 +94,24 @@ impl Ha {
         for (kind, name, section) in named_sections(text)? {
             let (title, mut guests) = (format!("HA rule {name}"), guests_of(&section));
             if guests.is_empty() {
-                return Err(Problem::at_line(section.line, format!("{title} has no resources")));
+                return Err(Problem::at_line(
+                    section.line,
+                    format!("{title} has no resources"),
+                ));
             }
             match (kind, section.values("affinity").last()) {
                 _ if section.is_on("disable") => {}
-                ("node-affinity", None | Some("positive")) => self.node_rules.push(NodeRule::of(title, &section, "strict")?),
+                ("node-affinity", None | Some("positive")) => self
+                    .node_rules
+                    .push(NodeRule::of(title, &section, "strict")?),
                 ("resource-affinity", Some("negative")) => self.apart.push((title, guests)),
                 ("resource-affinity", Some("positive")) => {
                     let own = guests.clone();
-                    guests.extend(self.together.extract_if(.., |it| !it.is_disjoint(&own)).flatten());
+                    guests.extend(
+                        self.together
+                            .extract_if(.., |it| !it.is_disjoint(&own))
+                            .flatten(),
+                    );
                     self.together.push(guests);
                 }
                 _ => self.strange.push((title, guests)),
@@ -108,7 +121,9 @@ impl Ha {
     }
 
     pub(super) fn read_status(&mut self, text: &str) -> Result<(), Problem> {
-        let json = Some(text).filter(|it| !it.trim().is_empty()).unwrap_or("{}");
+        let json = Some(text)
+            .filter(|it| !it.trim().is_empty())
+            .unwrap_or("{}");
         self.status = Some(from_json(json)?);
         Ok(())
     }
@@ -119,20 +134,35 @@ impl Ha {
 
     /// Adds what HA asks of a guest, and returns the rules that keep it apart from others.
     /// `is_given` says whether the inputs have a guest, so that a plan follows its moves.
-    pub(super) fn apply(&self, id: &str, is_given: impl Fn(&str) -> bool, demands: &mut Demands) -> Vec<String> {
+    pub(super) fn apply(
+        &self,
+        id: &str,
+        is_given: impl Fn(&str) -> bool,
+        demands: &mut Demands,
+    ) -> Vec<String> {
         let Some(resources) = self.resources.as_ref().filter(|all| all.contains_key(id)) else {
             return Vec::new();
         };
-        let mut together = self.together.iter().find(|it| it.contains(id)).cloned().unwrap_or_default();
+        let mut together = self
+            .together
+            .iter()
+            .find(|it| it.contains(id))
+            .cloned()
+            .unwrap_or_default();
         together.retain(|other| resources.contains_key(other));
         // Guests that share a node also share each other's rules.
-        let applies = |guests: &BTreeSet<String>| guests.contains(id) || !guests.is_disjoint(&together);
+        let applies =
+            |guests: &BTreeSet<String>| guests.contains(id) || !guests.is_disjoint(&together);
         let group = resources[id].group.as_ref();
         let mut node_rules = (self.node_rules.iter().filter(|it| applies(&it.guests)))
             .chain(group.and_then(|name| self.groups.get(name)));
         let node_rule = node_rules.next();
         let mut doubt = |why: String| {
-            let finding = Finding::new(Topic::ClusterRule, why, "see `ha-manager status` and `ha-manager rules config`, and collect the nodes again");
+            let finding = Finding::new(
+                Topic::ClusterRule,
+                why,
+                "see `ha-manager status` and `ha-manager rules config`, and collect the nodes again",
+            );
             demands.migration_remarks.add_unknown(finding);
         };
         if node_rules.next().is_some() {
@@ -152,37 +182,65 @@ impl Ha {
         });
         let apart = Vec::from_iter(self.apart.iter().filter(|(_, guests)| applies(guests)));
         for (title, guests) in &apart {
-            let others = guests.iter().filter(|it| *it != id && resources.contains_key(*it));
-            let fixed = others.filter_map(|other| self.service(other).filter(|it| it.state != "started" || !is_given(other)));
+            let others = guests
+                .iter()
+                .filter(|it| *it != id && resources.contains_key(*it));
+            let fixed = others.filter_map(|other| {
+                self.service(other)
+                    .filter(|it| it.state != "started" || !is_given(other))
+            });
             let why = format!("{title} keeps it apart from a guest on the node");
             let remedy = "move that guest first, or disable that rule for the maintenance";
-            close(fixed.map(|it| it.node.clone()).collect(), Finding::new(Topic::ClusterRule, why, remedy), demands);
+            close(
+                fixed.map(|it| it.node.clone()).collect(),
+                Finding::new(Topic::ClusterRule, why, remedy),
+                demands,
+            );
         }
         // A rule's name is unique only within its cluster.
-        let apart = Vec::from_iter(apart.into_iter().map(|(title, guests)| {
-            format!("{title} ({})", some_of(guests, 3))
-        }));
+        let apart = Vec::from_iter(
+            apart
+                .into_iter()
+                .map(|(title, guests)| format!("{title} ({})", some_of(guests, 3))),
+        );
         if together.len() < 2 {
             together.clear();
         }
-        demands.supervision = Some(Box::new(Supervision { preference, together }));
+        demands.supervision = Some(Box::new(Supervision {
+            preference,
+            together,
+        }));
         apart
     }
 
     fn service(&self, id: &str) -> Option<&Service> {
         let services = &self.status.as_ref()?.service_status;
-        ["vm", "ct"].iter().find_map(|kind| services.get(&format!("{kind}:{id}")))
+        ["vm", "ct"]
+            .iter()
+            .find_map(|kind| services.get(&format!("{kind}:{id}")))
     }
 
     /// The nodes that are in maintenance, on their way there, or not online.
     fn unavailable(&self) -> BTreeSet<String> {
-        let down = self.status.iter().flat_map(|it| &it.node_status).filter(|(_, state)| *state != "online");
-        let asked = self.status.iter().flat_map(|it| &it.node_request).filter(|(_, it)| it.contains_key("maintenance"));
-        down.map(|(node, _)| node).chain(asked.map(|(node, _)| node)).cloned().collect()
+        let down = self
+            .status
+            .iter()
+            .flat_map(|it| &it.node_status)
+            .filter(|(_, state)| *state != "online");
+        let asked = self
+            .status
+            .iter()
+            .flat_map(|it| &it.node_request)
+            .filter(|(_, it)| it.contains_key("maintenance"));
+        down.map(|(node, _)| node)
+            .chain(asked.map(|(node, _)| node))
+            .cloned()
+            .collect()
     }
 
     fn apply_status(&self, id: &str, demands: &mut Demands) {
-        let finding = |why: &str, remedy: &'static str| Finding::new(Topic::ClusterRule, why, remedy);
+        let finding =
+            |why: &str, remedy: &'static str| Finding::new(Topic::ClusterRule, why, remedy);
         let closed = finding(
             "HA moves no guest to the node, which is in maintenance or not online",
             "run `ha-manager crm-command node-maintenance disable NODE` once the node is ready",
@@ -190,7 +248,10 @@ impl Ha {
         close(self.unavailable(), closed, demands);
         let remarks = &mut demands.migration_remarks;
         if self.status.as_ref().is_some_and(|it| it.disarm.is_some()) {
-            remarks.add_unknown(finding("HA is disarmed, so it may not make the move", "run `ha-manager crm-command arm-ha`"));
+            remarks.add_unknown(finding(
+                "HA is disarmed, so it may not make the move",
+                "run `ha-manager crm-command arm-ha`",
+            ));
         }
         if self.rebalances {
             remarks.warn(finding(
@@ -216,14 +277,21 @@ impl Ha {
 /// Keeps a running guest from some nodes.
 fn close(hosts: BTreeSet<String>, finding: Finding, demands: &mut Demands) {
     if !hosts.is_empty() {
-        let limit = HostLimit { hosts, allows_only: false, holds_for: Occasion::Move, finding };
+        let limit = HostLimit {
+            hosts,
+            allows_only: false,
+            holds_for: Occasion::Move,
+            finding,
+        };
         demands.attachments.add(Attachment::Limit(limit));
     }
 }
 
 fn guests_of(section: &Section) -> BTreeSet<String> {
     let ids = section.list("resources").into_iter().flatten();
-    ids.filter_map(|id| id.rsplit(':').next()).map(str::to_owned).collect()
+    ids.filter_map(|id| id.rsplit(':').next())
+        .map(str::to_owned)
+        .collect()
 }
 
 impl NodeRule {
@@ -232,8 +300,10 @@ impl NodeRule {
             Some((name, priority)) => Some((name.to_owned(), priority.parse().ok()?)),
             None => Some((node, 0)),
         };
-        let priorities = nodes_of(section).and_then(|nodes| nodes.into_iter().map(priority).collect());
-        let fault = || Problem::at_line(section.line, format!("{title} needs `nodes`, as in a:2,b"));
+        let priorities =
+            nodes_of(section).and_then(|nodes| nodes.into_iter().map(priority).collect());
+        let fault =
+            || Problem::at_line(section.line, format!("{title} needs `nodes`, as in a:2,b"));
         Ok(Self {
             priorities: priorities.ok_or_else(fault)?,
             is_strict: section.is_on(strict_key),
@@ -245,12 +315,19 @@ impl NodeRule {
 
     fn apply(&self, demands: &mut Demands) {
         if self.is_strict {
-            let why = format!("the node is outside {}, which it is restricted to", self.title);
+            let why = format!(
+                "the node is outside {}, which it is restricted to",
+                self.title
+            );
             demands.attachments.add(Attachment::Limit(HostLimit {
                 hosts: self.priorities.keys().cloned().collect(),
                 allows_only: true,
                 holds_for: Occasion::Both,
-                finding: Finding::new(Topic::ClusterRule, why, format!("add the node to {}", self.title)),
+                finding: Finding::new(
+                    Topic::ClusterRule,
+                    why,
+                    format!("add the node to {}", self.title),
+                ),
             }));
         }
     }

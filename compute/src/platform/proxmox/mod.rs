@@ -19,13 +19,13 @@ use std::sync::Arc;
 
 use cluster_rules::ClusterRules;
 pub use cluster_rules::is_proxmox_rules_file;
-use volumes::{Owner, Volumes};
 pub(crate) use config::has_vm_settings;
 use config::{Config, is_on};
 use models::Models;
 pub(crate) use models::is_models_file;
 pub(crate) use rules::PROXMOX;
 use settings::Settings;
+use volumes::{Owner, Volumes};
 
 use super::problem::{InvalidDefinition, Problem};
 use crate::k8s::PodProfile;
@@ -73,19 +73,33 @@ impl Cluster {
 
     /// Reads a guest's file. Its path gives its VMID and, inside `/etc/pve`, its node.
     pub(crate) fn add_file(&mut self, path: &str, text: &str) -> Result<(), Problem> {
-        self.vms.push(Unresolved::read(path, text, Running::default())?);
+        self.vms
+            .push(Unresolved::read(path, text, Running::default())?);
         Ok(())
     }
 
     /// What the files that were added leave open for a drain.
     pub(crate) fn not_given(&self) -> Vec<&'static str> {
-        let lacks_containers = !self.vms.iter().any(|it| it.vm.kind == Kind::ProxmoxContainer);
-        [lacks_containers.then_some("containers").as_slice(), &self.rules.not_given()].concat()
+        let lacks_containers = !self
+            .vms
+            .iter()
+            .any(|it| it.vm.kind == Kind::ProxmoxContainer);
+        [
+            lacks_containers.then_some("containers").as_slice(),
+            &self.rules.not_given(),
+        ]
+        .concat()
     }
 
     /// Reads one guest of a host with the models and rules that were added so far, and does not keep
     /// it. A missing custom model makes its verdict unknown.
-    pub(crate) fn read_collected(&self, host: &str, id: &str, text: &str, running: Running) -> Result<Vm, Problem> {
+    pub(crate) fn read_collected(
+        &self,
+        host: &str,
+        id: &str,
+        text: &str,
+        running: Running,
+    ) -> Result<Vm, Problem> {
         let mut unresolved = Unresolved::read(&format!("{id}.conf"), text, running)?;
         unresolved.vm.host = Some(host.to_owned());
         let resolve = |settings: &Settings| {
@@ -99,7 +113,8 @@ impl Cluster {
                 demands
             }))
         };
-        (unresolved.resolve(&self.rules, &|_| true, resolve)).map_err(|cause| Problem::at_line(1, cause))
+        (unresolved.resolve(&self.rules, &|_| true, resolve))
+            .map_err(|cause| Problem::at_line(1, cause))
     }
 
     /// The guests, each with its custom model. `others` may hold the templates that machines clone.
@@ -109,10 +124,14 @@ impl Cluster {
         let mut vms = Vec::new();
         for unresolved in &self.vms {
             let is_placed = |id: &str| placed.contains(id);
-            let resolved = unresolved.resolve(&self.rules, &is_placed, |it| it.resolve(&self.models));
+            let resolved =
+                unresolved.resolve(&self.rules, &is_placed, |it| it.resolve(&self.models));
             vms.push(resolved.map_err(|cause| InvalidDefinition::new(&unresolved.place, cause))?);
         }
-        let clones = self.clones.into_iter().map(|clone| clone.resolve(vms.iter().chain(others)));
+        let clones = self
+            .clones
+            .into_iter()
+            .map(|clone| clone.resolve(vms.iter().chain(others)));
         let clones = Vec::from_iter(clones);
         vms.extend(clones);
         Ok(vms)
@@ -135,7 +154,9 @@ impl Unresolved {
         let mut vm = Vm::new(name, kind, Demands::default());
         vm.id = id.parse::<u32>().is_ok().then(|| id.to_owned());
         // The cluster's file system keeps a guest under nodes/NODE/qemu-server/ or nodes/NODE/lxc/.
-        if let [Some("qemu-server" | "lxc"), Some(node), Some("nodes")] = [(); 3].map(|()| folders.next()) {
+        if let [Some("qemu-server" | "lxc"), Some(node), Some("nodes")] =
+            [(); 3].map(|()| folders.next())
+        {
             vm.host = Some(node.to_owned());
         }
         let is_hibernated = setting("vmstate").is_some();
@@ -144,12 +165,20 @@ impl Unresolved {
         if volumes.has_attached_disk() && kind == Kind::ProxmoxVm {
             vm.migrate_flags.push("--with-local-disks");
         }
-        let nics = config.current.iter().filter(|(key, _)| settings::stem(key) == "net");
-        vm.has_firewall = nics.filter_map(|(_, (_, nic))| config::property(nic, "", "firewall")).any(is_on);
+        let nics = config
+            .current
+            .iter()
+            .filter(|(key, _)| settings::stem(key) == "net");
+        vm.has_firewall = nics
+            .filter_map(|(_, (_, nic))| config::property(nic, "", "firewall"))
+            .any(is_on);
         let mut current = Settings::of(&config.current, volumes)?;
         if let Some(sign) = config.sign_of_cut(text) {
             let why = format!("{sign}, so it seems to be cut short");
-            (current.demands).add_unknown(why, "give the whole file, or the output of `qm config VMID`");
+            (current.demands).add_unknown(
+                why,
+                "give the whole file, or the output of `qm config VMID`",
+            );
         }
         let next = || {
             let section = config.next();
@@ -162,14 +191,23 @@ impl Unresolved {
             // Its move is a restart, which applies the pending changes.
             (next()?, None)
         } else {
-            let next = if config.pending.is_empty() { current.clone() } else { next()? };
+            let next = if config.pending.is_empty() {
+                current.clone()
+            } else {
+                next()?
+            };
             current.running_cpu = running.cpu.map(str::to_owned);
             current.running_machine = running.machine.map(str::to_owned);
             current.running_mtus = running.mtus.cloned().unwrap_or_default();
             (next, Some(current))
         };
         let place = path.to_owned();
-        Ok(Self { place, vm, next, live })
+        Ok(Self {
+            place,
+            vm,
+            next,
+            live,
+        })
     }
 
     fn resolve(
@@ -186,7 +224,9 @@ impl Unresolved {
                 format!("its CPU type custom-{name} is not defined; give /etc/pve/virtual-guest/cpu-models.conf as well")
             })?;
             let is_replicated = rules.is_replicated(id);
-            settings.volumes.apply(Owner { id, is_replicated }, &mut demands);
+            settings
+                .volumes
+                .apply(Owner { id, is_replicated }, &mut demands);
             rules.apply_sdn(&mut demands);
             if let Some(id) = id {
                 apart = rules.ha.apply(id, is_given, &mut demands);

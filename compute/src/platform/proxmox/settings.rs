@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::volumes::{Volumes, is_drive};
 use super::config::{Section, is_on, properties, property};
 use super::cpu::CpuOption;
+use super::volumes::{Volumes, is_drive};
 use super::{PROXMOX, container, devices};
 use crate::baseline::GuestSystem;
 use crate::cpu::catalog::qemu_of_machine;
@@ -12,7 +12,7 @@ use crate::cpu::{Arch, Release};
 use crate::platform::problem::Problem;
 use crate::platform::qemu_arguments::{machine_type, number_span};
 use crate::text::fault::quoted;
-use crate::vm::{Attachment, Mtu, Nic, BoundTo, Demands, Encryption, Finding, Resource, Topic};
+use crate::vm::{Attachment, BoundTo, Demands, Encryption, Finding, Mtu, Nic, Resource, Topic};
 
 pub(super) const MIB: u64 = 1 << 20;
 
@@ -91,7 +91,10 @@ impl Default for Settings {
 
 impl Settings {
     pub(super) fn of(section: &Section, volumes: Volumes) -> Result<Self, Problem> {
-        let mut settings = Self { volumes, ..Self::default() };
+        let mut settings = Self {
+            volumes,
+            ..Self::default()
+        };
         if section.contains_key("rootfs") {
             return container::read(section, &mut settings).map(|()| settings);
         }
@@ -149,14 +152,22 @@ impl Settings {
             }
             "kvm" => self.kvm = is_on(value),
             "lock" => read_lock(value, demands),
-            "machine" => property(value, "type", "type").into_iter().for_each(|name| set_machine(name, demands)),
-            "meta" => self.created_with = property(value, "", "creation-qemu").and_then(|it| it.parse().ok()),
+            "machine" => property(value, "type", "type")
+                .into_iter()
+                .for_each(|name| set_machine(name, demands)),
+            "meta" => {
+                self.created_with =
+                    property(value, "", "creation-qemu").and_then(|it| it.parse().ok())
+            }
             "net" => {
-                let is_virtio = properties(value, "model").any(|it| it.0 == "virtio" || it == ("model", "virtio"));
-                self.nics.extend(devices::nic_of(value, is_virtio).map(|nic| (key.to_owned(), nic)));
+                let is_virtio = properties(value, "model")
+                    .any(|it| it.0 == "virtio" || it == ("model", "virtio"));
+                self.nics
+                    .extend(devices::nic_of(value, is_virtio).map(|nic| (key.to_owned(), nic)));
             }
             "running-nets-host-mtu" => {
-                let mtus = properties(value, "").filter_map(|(key, mtu)| Some((key.to_owned(), mtu.parse().ok()?)));
+                let mtus = properties(value, "")
+                    .filter_map(|(key, mtu)| Some((key.to_owned(), mtu.parse().ok()?)));
                 self.running_mtus = mtus.collect();
             }
             "memory" => {
@@ -166,7 +177,8 @@ impl Settings {
             }
             "numa" if key == "numa" => self.numa = is_on(value),
             "numa" => {
-                self.numa_lines.push(property(value, "", "hostnodes").is_some());
+                self.numa_lines
+                    .push(property(value, "", "hostnodes").is_some());
                 if let Some([_, highest]) = property(value, "", "hostnodes").and_then(number_span) {
                     demands
                         .equipment
@@ -225,11 +237,16 @@ impl Settings {
             demands.refuse("Proxmox refuses hugepages without numa", "set `numa: 1`");
         }
         if pages.is_some() && self.numa_lines.contains(&false) {
-            demands.refuse("Proxmox refuses hugepages with a `numaN:` line that lacks hostnodes", "add `hostnodes=` and `policy=` to each such line");
+            demands.refuse(
+                "Proxmox refuses hugepages with a `numaN:` line that lacks hostnodes",
+                "add `hostnodes=` and `policy=` to each such line",
+            );
         }
         if pages.is_some() && self.numa && self.numa_lines.is_empty() && self.sockets > 1 {
             let last = self.sockets - 1;
-            demands.equipment.bind("`sockets:` with hugepages", BoundTo::NumaNode, [last, last]);
+            demands
+                .equipment
+                .bind("`sockets:` with hugepages", BoundTo::NumaNode, [last, last]);
         }
         if self
             .hugepage_mib
@@ -246,7 +263,9 @@ impl Settings {
         for (key, nic) in &self.nics {
             let told = self.running_mtus.get(key).filter(|mtu| **mtu > 0);
             let mtu = told.map_or(nic.mtu, |mtu| Mtu::Enforced(*mtu));
-            demands.attachments.add(Attachment::Nic(Nic { mtu, ..nic.clone() }));
+            demands
+                .attachments
+                .add(Attachment::Nic(Nic { mtu, ..nic.clone() }));
         }
     }
 
@@ -259,7 +278,10 @@ impl Settings {
             Some(_) => return,
         };
         let version = self.created_with.filter(|it| *it >= Release::new(9, 1));
-        demands.guest.cpu.machine_type = Some(format!("{family}-{}", version.unwrap_or(Release::new(5, 1))));
+        demands.guest.cpu.machine_type = Some(format!(
+            "{family}-{}",
+            version.unwrap_or(Release::new(5, 1))
+        ));
     }
 
     /// The machine type must be final by now, as the clipboard's rule depends on it.
@@ -304,7 +326,9 @@ pub(super) fn read_lock(lock: &str, demands: &mut Demands) {
 
 /// Reads a name such as `pc-q35-9.2+pve1`.
 pub(super) fn set_machine(name: &str, demands: &mut Demands) {
-    let revision = name.split_once("+pve").and_then(|(_, it)| it.trim_end_matches(".pxe").parse().ok());
+    let revision = name
+        .split_once("+pve")
+        .and_then(|(_, it)| it.trim_end_matches(".pxe").parse().ok());
     demands.guest.stack.machine_revision = revision.unwrap_or(0);
     demands.guest.cpu.machine_type = Some(machine_type(name).to_owned());
 }

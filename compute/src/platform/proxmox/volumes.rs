@@ -6,11 +6,15 @@ use std::collections::BTreeMap;
 use super::config::{Section, is_on, property};
 use super::settings::stem;
 use crate::k8s::Quantity;
-use crate::vm::{Answer, Attachment, Demands, Device, FileRole, Finding, IfLocal, Occasion, Topic, Verdict, Volume};
+use crate::vm::{
+    Answer, Attachment, Demands, Device, FileRole, Finding, IfLocal, Occasion, Topic, Verdict,
+    Volume,
+};
 
 /// The settings whose value is a volume.
 const DRIVES: [&str; 11] = [
-    "cdrom", "efidisk", "ide", "mp", "rootfs", "sata", "scsi", "tpmstate", "unused", "virtio", "vmstate",
+    "cdrom", "efidisk", "ide", "mp", "rootfs", "sata", "scsi", "tpmstate", "unused", "virtio",
+    "vmstate",
 ];
 
 /// All that a guest's file says of each of its volumes.
@@ -51,7 +55,11 @@ pub(super) fn is_drive(key: &str) -> bool {
 }
 
 impl Volumes {
-    pub(super) fn of(current: &Section, pending: Option<&Section>, snapshots: &[(&str, Section)]) -> Self {
+    pub(super) fn of(
+        current: &Section,
+        pending: Option<&Section>,
+        snapshots: &[(&str, Section)],
+    ) -> Self {
         let mut volumes = Self::default();
         volumes.add(current, Place::Attached, None);
         pending.inspect(|pending| volumes.add(pending, Place::Pending, None));
@@ -69,7 +77,11 @@ impl Volumes {
             };
             let drive = self.0.entry(volume.to_owned()).or_insert_with(|| Drive {
                 key: (*key).to_owned(),
-                place: if place == Place::Attached && stem(key) == "unused" { Place::Unused } else { place },
+                place: if place == Place::Attached && stem(key) == "unused" {
+                    Place::Unused
+                } else {
+                    place
+                },
                 is_medium: true,
                 is_declared_shared: false,
                 replicates: false,
@@ -102,15 +114,26 @@ impl Volumes {
 
 impl Drive {
     fn is_attached_disk(&self) -> bool {
-        self.place == Place::Attached && !self.is_medium && !["tpmstate", "vmstate"].contains(&stem(&self.key))
+        self.place == Place::Attached
+            && !self.is_medium
+            && !["tpmstate", "vmstate"].contains(&stem(&self.key))
     }
 
     /// The setting that has it, and how to take it out of there.
     fn reference(&self, removal: String) -> (String, String) {
         match (&self.snapshot, self.place) {
-            (Some(name), Place::Snapshot) => (format!("{} of snapshot {name}", self.key), format!("delete the snapshot {name}")),
-            (Some(name), _) => (self.key.clone(), format!("delete the snapshot {name}, and {removal}")),
-            (None, Place::Pending) => (format!("the pending {}", self.key), "revert that change".to_owned()),
+            (Some(name), Place::Snapshot) => (
+                format!("{} of snapshot {name}", self.key),
+                format!("delete the snapshot {name}"),
+            ),
+            (Some(name), _) => (
+                self.key.clone(),
+                format!("delete the snapshot {name}, and {removal}"),
+            ),
+            (None, Place::Pending) => (
+                format!("the pending {}", self.key),
+                "revert that change".to_owned(),
+            ),
             (None, _) => (self.key.clone(), removal),
         }
     }
@@ -127,9 +150,17 @@ impl Drive {
             demands.add_device(Device::Unseen(format!("the drive of {key}")));
         }
         let (setting, remedy) = self.reference(format!("remove `{key}:`"));
-        let what = if demands.guest.is_container { "a folder or a device" } else { "a drive" };
+        let what = if demands.guest.is_container {
+            "a folder or a device"
+        } else {
+            "a drive"
+        };
         let remedy = format!("{remedy}, or shut the VM down for the maintenance");
-        demands.block_migration(Topic::Devices, format!("it has {what} of its node, {setting}"), remedy);
+        demands.block_migration(
+            Topic::Devices,
+            format!("it has {what} of its node, {setting}"),
+            remedy,
+        );
     }
 
     fn apply_volume(&self, storage: &str, name: &str, owner: Owner, demands: &mut Demands) {
@@ -144,36 +175,78 @@ impl Drive {
         demands.attachments.add(Attachment::Volume(Volume {
             storage: storage.to_owned(),
             content: Some(content),
-            needed_for: if self.place == Place::Attached { Occasion::Both } else { Occasion::Move },
+            needed_for: if self.place == Place::Attached {
+                Occasion::Both
+            } else {
+                Occasion::Move
+            },
             if_local: IfLocal::Copied(verdicts),
         }));
         // A running VM goes only to a replica, which has the volume already.
         let is_there = owner.is_replicated == Some(true) && self.replicates && !is_container;
         if !self.is_medium && !is_there && (self.bytes.is_some() || self.is_attached_disk()) {
-            let sum = demands.attachments.copies.entry(storage.to_owned()).or_insert(Some(0));
-            *sum = sum.zip(self.bytes).map(|(sum, bytes)| sum.saturating_add(bytes));
+            let sum = demands
+                .attachments
+                .copies
+                .entry(storage.to_owned())
+                .or_insert(Some(0));
+            *sum = sum
+                .zip(self.bytes)
+                .map(|(sum, bytes)| sum.saturating_add(bytes));
         }
     }
 
     /// What a move makes of the volume if it lies on a local storage of this plugin.
-    fn if_local(&self, storage: &str, name: &str, owner: Owner, plugin: Option<&str>, is_container: bool) -> Verdict {
+    fn if_local(
+        &self,
+        storage: &str,
+        name: &str,
+        owner: Owner,
+        plugin: Option<&str>,
+        is_container: bool,
+    ) -> Verdict {
         let key = &self.key;
-        let verdict = |answer, why: String, remedy: String| Verdict::of(answer, Finding::new(Topic::Storage, why, remedy));
+        let verdict = |answer, why: String, remedy: String| {
+            Verdict::of(answer, Finding::new(Topic::Storage, why, remedy))
+        };
         let refuse = |what: &str, removal| {
             let (setting, remedy) = self.reference(removal);
-            verdict(Answer::No, format!("{setting} {what} local storage {storage}"), remedy)
+            verdict(
+                Answer::No,
+                format!("{setting} {what} local storage {storage}"),
+                remedy,
+            )
         };
-        let tool = if is_container { "pct move-volume" } else { "qm disk move" };
+        let tool = if is_container {
+            "pct move-volume"
+        } else {
+            "qm disk move"
+        };
         let move_it = || format!("run `{tool} VMID {key}` to a shared storage");
-        let is_generated = owner_of(name).is_some() && name.rsplit('-').next().is_some_and(|it| it.starts_with("cloudinit"));
+        let is_generated = owner_of(name).is_some()
+            && name
+                .rsplit('-')
+                .next()
+                .is_some_and(|it| it.starts_with("cloudinit"));
         if self.is_medium {
             return match is_generated {
                 true => Verdict::default(),
-                false => refuse("holds a CD image of", format!("eject it with `qm set VMID --{key} none,media=cdrom`")),
+                false => refuse(
+                    "holds a CD image of",
+                    format!("eject it with `qm set VMID --{key} none,media=cdrom`"),
+                ),
             };
         }
-        if name.split('/').rev().skip(1).any(|part| part.starts_with("base")) {
-            return refuse("is a linked clone on", format!("run `{tool} VMID {key}` to another storage, which makes it a full copy"));
+        if name
+            .split('/')
+            .rev()
+            .skip(1)
+            .any(|part| part.starts_with("base"))
+        {
+            return refuse(
+                "is a linked clone on",
+                format!("run `{tool} VMID {key}` to another storage, which makes it a full copy"),
+            );
         }
         if owner.id.is_some_and(|id| owner_of(name) != Some(id)) {
             return refuse("is not named for this VMID, and lies on", move_it());
@@ -187,29 +260,56 @@ impl Drive {
                 (false, Some(true)) if is_zfs && self.replicates => {}
                 (false, None) if is_zfs && self.replicates => {
                     let remedy = "give /etc/pve/replication.cfg too, or delete the snapshots";
-                    return verdict(Answer::Unknown, format!("{why}, {replica}"), remedy.to_owned());
+                    return verdict(
+                        Answer::Unknown,
+                        format!("{why}, {replica}"),
+                        remedy.to_owned(),
+                    );
                 }
                 (false, Some(false)) if is_zfs && self.replicates => {
                     let remedy = "delete the snapshots, or replicate the VM to the target";
                     return verdict(Answer::No, format!("{why}, {replica}"), remedy.to_owned());
                 }
-                _ => return verdict(Answer::No, format!("{why}, which this move cannot take along"), "delete the snapshots".to_owned()),
+                _ => {
+                    return verdict(
+                        Answer::No,
+                        format!("{why}, which this move cannot take along"),
+                        "delete the snapshots".to_owned(),
+                    );
+                }
             }
         }
         if owner.is_replicated == Some(true) && self.replicates && !is_zfs {
-            let why = format!("it is replicated, and {key} lies on local storage {storage}, which cannot replicate");
-            return verdict(Answer::Unknown, why, format!("add replicate=0 to `{key}:`, or {}", move_it()));
+            let why = format!(
+                "it is replicated, and {key} lies on local storage {storage}, which cannot replicate"
+            );
+            return verdict(
+                Answer::Unknown,
+                why,
+                format!("add replicate=0 to `{key}:`, or {}", move_it()),
+            );
         }
         if self.bytes.is_none() && !self.is_attached_disk() {
             let what = "the room for unused disks and saved states, whose sizes no file gives";
-            let gap = Finding::new(Topic::Storage, what, "compare `pvesm list STORAGE` with the target's `pvesm status`");
-            return Verdict { not_checked: vec![gap], ..Verdict::default() };
+            let gap = Finding::new(
+                Topic::Storage,
+                what,
+                "compare `pvesm list STORAGE` with the target's `pvesm status`",
+            );
+            return Verdict {
+                not_checked: vec![gap],
+                ..Verdict::default()
+            };
         }
         let remedy = match is_container {
             true => "move the disks to shared storage, which shortens the downtime",
             false => "pass --with-local-disks to `qm migrate`, or move the disks to shared storage",
         };
-        verdict(Answer::Yes, format!("its disks on local storage {storage} are copied in a move"), remedy.to_owned())
+        verdict(
+            Answer::Yes,
+            format!("its disks on local storage {storage} are copied in a move"),
+            remedy.to_owned(),
+        )
     }
 }
 
@@ -223,7 +323,11 @@ fn owner_of(name: &str) -> Option<&str> {
 /// Reads a size such as `32G` or `4.5T`.
 fn bytes_of(size: &str) -> Option<u64> {
     let number = size.trim_end_matches(['K', 'M', 'G', 'T']);
-    let unit = if number == size { String::new() } else { format!("{}i", &size[number.len()..]) };
+    let unit = if number == size {
+        String::new()
+    } else {
+        format!("{}i", &size[number.len()..])
+    };
     let quantity: Quantity = format!("{number}{unit}").parse().ok()?;
     u64::try_from(quantity.units()).ok()
 }

@@ -11,6 +11,7 @@ use super::xml::{self, Value as _};
 use crate::decode::cpuinfo::topology_of_places;
 
 pub(super) fn host_of(root: xml::Capabilities, expander: &Expander) -> Result<Host, String> {
+    let facilities = super::facilities::of_capabilities(&root);
     let cpu = root.host.cpu.ok_or("<capabilities> has no <host><cpu>")?;
     let mut host = host_of_cpu(
         &cpu,
@@ -39,6 +40,7 @@ pub(super) fn host_of(root: xml::Capabilities, expander: &Expander) -> Result<Ho
     }
     host.hugepages = pools.into_iter().map(hugepages).collect();
 
+    host.libvirt = Some(Arc::new(facilities));
     host.machine_types = machine_types(root.guest);
     host.devices = root.host.iommu.map(|iommu| {
         Box::new(Devices {

@@ -38,6 +38,7 @@ pub(super) fn host_of(root: &xml::DomainCapabilities, expander: &Expander) -> Re
         sev: sev_of(&root.features),
         tdx: root.features.tdx.supported.is_yes().into(),
         secure_execution: root.features.secure_execution.supported.is_yes().into(),
+        libvirt: Some(Arc::new(super::facilities::of_domain_capabilities(root))),
         notes: expansion.note.into_iter().collect(),
         ..Host::default()
     };

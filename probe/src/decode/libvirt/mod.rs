@@ -3,6 +3,7 @@
 mod capabilities;
 mod definition;
 mod domain;
+mod facilities;
 mod xml;
 
 use std::sync::Arc;

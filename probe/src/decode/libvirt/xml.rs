@@ -17,7 +17,8 @@ pub(super) struct FeatureList {
 elements! {
     /// The root of `virsh capabilities`.
     pub(super) Capabilities { ; host: Host, guest: Vec<Guest> }
-    pub(super) Host { ; cpu: Option<Cpu>, iommu: Option<Iommu>, topology: Topology }
+    pub(super) Host { uuid: "uuid"; cpu: Option<Cpu>, iommu: Option<Iommu>, topology: Topology, secmodel: Vec<SecurityModel> }
+    pub(super) SecurityModel { model: "model" }
     pub(super) Iommu { support: "@support" }
     pub(super) Topology { ; cells: Cells }
     pub(super) Cells { ; cell: Vec<Cell> }
@@ -28,17 +29,19 @@ elements! {
     pub(super) CellCpus { ; cpu: Vec<CellCpu> }
     pub(super) CellCpu { id: "@id", socket: "@socket_id", siblings: "@siblings" }
     pub(super) Guest { ; arch: Vec<GuestArch> }
-    pub(super) GuestArch { ; machine: Vec<Machine> }
+    pub(super) GuestArch { emulator: "emulator"; machine: Vec<Machine> }
     pub(super) Machine { name: "$text", canonical: "@canonical" }
 
     /// The root of `virsh domcapabilities`.
-    pub(super) DomainCapabilities { domain: "domain", machine: "machine", arch: "arch"; cpu: Modes, features: Features }
+    pub(super) DomainCapabilities { domain: "domain", machine: "machine", arch: "arch", path: "path"; cpu: Modes, features: Features, os: Os, devices: Devices }
+    pub(super) Os { ; loader: Option<Enum> }
+    pub(super) Devices { ; graphics: Option<Support>, video: Option<Support>, channel: Option<Support>, tpm: Option<Support> }
     pub(super) Modes { ; mode: Vec<Cpu> }
     pub(super) Features {
         ; sev: Sev, tdx: Support, secure_execution as "s390-pv": Support, launch_security as "launchSecurity": Support
     }
     pub(super) Support { supported: "@supported"; enums as "enum": Vec<Enum> }
-    pub(super) Enum { ; value: Vec<String> }
+    pub(super) Enum { name: "@name"; value: Vec<String> }
     pub(super) Sev {
         supported: "@supported", max_guests: "maxGuests", max_es_guests: "maxESGuests", cbit_position: "cbitpos",
         reduced_address_bits: "reducedPhysBits"

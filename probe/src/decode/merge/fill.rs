@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hostcap_compute::cpu::{Arch, Cpu, HypervisorCaps};
-use hostcap_compute::host::{Devices, Fact, Host, Kernel, Ksm, Kvm, Sev, SevKinds, Topology};
+use hostcap_compute::host::{
+    Devices, Fact, Host, Kernel, Ksm, Kvm, LibvirtHost, Sev, SevKinds, Topology,
+};
 
 /// Takes from another value what this one does not know.
 pub(super) trait Fill {
@@ -109,6 +111,16 @@ impl Fill for HypervisorCaps {
     }
 }
 
+impl Fill for LibvirtHost {
+    fn fill(&mut self, other: Self) {
+        for (kind, names) in other.facilities {
+            self.facilities.entry(kind).or_default().extend(names);
+        }
+        self.shared_folders.extend(other.shared_folders);
+        fill_fields!(self, other: identity, pools, qemu_patch);
+    }
+}
+
 impl Fill for Host {
     fn fill(&mut self, other: Self) {
         if self.name.is_empty() {
@@ -132,6 +144,11 @@ impl Fill for Host {
         fill_fields!(self, other: hugepages, kernel, kvm, sev, tdx, secure_execution, ksm, node);
         fill_fields!(self, other: cpu_manager, available_memory_bytes, numa_free_memory);
         fill_fields!(self, other: nvidia_vgpu_types, proxmox, arm_kvm);
+        fill_fields!(self, other: zfs_cache_bytes, networks, storage);
+        match (&mut self.libvirt, other.libvirt) {
+            (Some(ours), Some(theirs)) => Arc::make_mut(ours).fill(Arc::unwrap_or_clone(theirs)),
+            (ours, theirs) => ours.fill(theirs),
+        }
         if !other.stack.is_empty() {
             Arc::make_mut(&mut self.stack).fill_from(Arc::unwrap_or_clone(other.stack));
         }

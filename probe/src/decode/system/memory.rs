@@ -29,6 +29,11 @@ pub(super) fn total_bytes(meminfo: &str) -> Option<u64> {
 pub(super) fn read_free(tree: &Tree, host: &mut Host) {
     let read = |path: &str, key| bytes_of(&tree.text(path).ok()?, key);
     host.available_memory_bytes = read("proc/meminfo", "MemAvailable:");
+    host.zfs_cache_bytes = tree
+        .files
+        .read("proc/spl/kstat/zfs/arcstats")
+        .ok()
+        .and_then(|it| zfs_cache(&it));
     let free = host.numa.iter().filter_map(|node| {
         let bytes = read(
             &format!("sys/devices/system/node/node{}/meminfo", node.id),
@@ -40,6 +45,17 @@ pub(super) fn read_free(tree: &Tree, host: &mut Host) {
         })
     });
     host.numa_free_memory = free.collect();
+}
+
+/// `MemAvailable` leaves out ZFS's cache, which shrinks to `c_min` on demand.
+fn zfs_cache(statistics: &str) -> Option<u64> {
+    let value = |name| {
+        let line = statistics
+            .lines()
+            .find(|it| it.split_whitespace().next() == Some(name))?;
+        line.split_whitespace().nth(2)?.parse::<u64>().ok()
+    };
+    Some(value("size")?.saturating_sub(value("c_min")?))
 }
 
 fn bytes_of(meminfo: &str, key: &str) -> Option<u64> {

@@ -1,12 +1,17 @@
 //! All that files tell of a host, whether they are this machine's, a capture's or a remote one's.
 
+mod block_devices;
 mod devices;
 mod encryption;
 mod files;
 mod memory;
+pub(crate) mod mounts;
+pub(crate) mod networks;
 pub(crate) mod proxmox;
-mod proxmox_quorum;
+pub(crate) mod proxmox_quorum;
 mod topology;
+
+use std::sync::Arc;
 
 pub(crate) use encryption::sev_of_cpuid;
 use files::fact_of;
@@ -71,12 +76,13 @@ pub(crate) fn read(
     host.kvm.nested = nested(&tree);
     host.kvm.virtualized = virtualized(&tree, &host);
     host.cpu_manager = cpu_manager(&tree);
-    let mut record = host;
-    memory::read_free(&tree, &mut record);
-    record.nvidia_vgpu_types = devices::nvidia_vgpu_types(&tree);
-    proxmox::read(files, &mut record);
-    record.notes.extend(tree.into_notes());
-    Ok((record, layout))
+    memory::read_free(&tree, &mut host);
+    host.nvidia_vgpu_types = devices::nvidia_vgpu_types(&tree);
+    host.networks = networks::read(files).map(Arc::new);
+    host.storage = mounts::read(files).map(Arc::new);
+    proxmox::read(files, &mut host);
+    host.notes.extend(tree.into_notes());
+    Ok((host, layout))
 }
 
 fn read_kernel(tree: &Tree, host: &mut Host) {

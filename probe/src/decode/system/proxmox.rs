@@ -7,6 +7,7 @@ use hostcap_compute::cpu::{Arch, MachineType, Release};
 use hostcap_compute::host::{
     Host, MappingKind, NoteKind, ProxmoxNode, ProxmoxStorage, ResourceMapping,
 };
+use hostcap_compute::text::sections::Section;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -56,6 +57,10 @@ pub(super) fn read(files: &dyn Files, host: &mut Host) {
         }
         node.mappings = mappings(&tree, &name);
         node.storages = storages(&tree, &name);
+        node.qemu_server = files
+            .read("var/lib/dpkg/status")
+            .ok()
+            .and_then(|it| qemu_server(&it));
         node.name = name;
         Box::new(node)
     });
@@ -85,6 +90,20 @@ fn release_of_module(module: &str) -> Option<Release> {
             .split('}')
             .next()?,
     )
+}
+
+/// The version of the package in dpkg's list, as in `Version: 9.0.18~1`.
+fn qemu_server(packages: &str) -> Option<[u16; 3]> {
+    let lines = packages
+        .lines()
+        .skip_while(|line| *line != "Package: qemu-server");
+    let version = lines
+        .take_while(|line| !line.is_empty())
+        .find_map(|line| line.strip_prefix("Version: "))?;
+    let mut numbers = version
+        .split(|c: char| !c.is_ascii_digit())
+        .map(|it| it.parse().ok());
+    Some([numbers.next()??, numbers.next()??, numbers.next()??])
 }
 
 /// Reads the lists that Proxmox's QEMU package makes from its own binary.
@@ -148,7 +167,7 @@ fn mappings(tree: &Tree, node: &str) -> Option<Vec<ResourceMapping>> {
     ];
     let mut all = Vec::new();
     for (file, kind) in files {
-        for section in sections(&configuration(tree, &format!("mapping/{file}.cfg"))?) {
+        for section in Section::all_of(&configuration(tree, &format!("mapping/{file}.cfg"))?) {
             let mut mapping = ResourceMapping::default();
             mapping.kind = kind;
             mapping.name = section.heading.to_owned();
@@ -176,61 +195,22 @@ fn storages(tree: &Tree, node: &str) -> Option<Vec<ProxmoxStorage>> {
         storage.shared = section.is_on("shared") || SHARED_PLUGINS.contains(&plugin);
         let is_here = |nodes: &str| nodes.split([',', ';', ' ']).any(|name| name == node);
         storage.enabled = !section.is_on("disable") && section.values("nodes").all(is_here);
+        storage.content = section
+            .list("content")
+            .map(|it| it.map(str::to_owned).collect());
         Some(storage)
     };
-    let mut all: Vec<_> = sections(&text).iter().filter_map(storage).collect();
+    let mut all: Vec<_> = Section::all_of(&text).iter().filter_map(storage).collect();
     // Proxmox always has `local`, whether or not the file lists it.
     if !all.iter().any(|storage| storage.name == "local") {
-        all.extend(sections("dir: local").iter().filter_map(storage));
+        all.extend(Section::all_of("dir: local").iter().filter_map(storage));
     }
     all.sort_by(|a, b| a.name.cmp(&b.name));
     Some(all)
 }
 
-/// A heading at the left margin, and the indented lines of `key value` under it.
-struct Section<'a> {
-    heading: &'a str,
-    settings: Vec<(&'a str, &'a str)>,
-}
-
-impl<'a> Section<'a> {
-    fn values(&self, key: &str) -> impl Iterator<Item = &'a str> {
-        let settings = self.settings.iter().filter(move |(found, _)| *found == key);
-        settings.map(|(_, value)| *value)
-    }
-
-    /// A switch may stand without a value, as `disable` does.
-    fn is_on(&self, key: &str) -> bool {
-        self.values(key)
-            .any(|value| matches!(value, "" | "1" | "on" | "yes" | "true"))
-    }
-}
-
-fn sections(text: &str) -> Vec<Section<'_>> {
-    let mut sections: Vec<Section> = Vec::new();
-    for line in text.lines() {
-        let content = line.trim();
-        if content.is_empty() || content.starts_with('#') {
-            continue;
-        }
-        match sections.last_mut() {
-            Some(section) if line.starts_with(char::is_whitespace) => {
-                let (key, value) = content
-                    .split_once(char::is_whitespace)
-                    .unwrap_or((content, ""));
-                section.settings.push((key, value.trim()));
-            }
-            _ => sections.push(Section {
-                heading: content,
-                settings: Vec::new(),
-            }),
-        }
-    }
-    sections
-}
-
 /// One value of `key=value,key=value`.
-fn property<'a>(properties: &'a str, key: &str) -> Option<&'a str> {
+pub(crate) fn property<'a>(properties: &'a str, key: &str) -> Option<&'a str> {
     properties
         .split(',')
         .find_map(|pair| pair.strip_prefix(key)?.strip_prefix('='))

@@ -10,15 +10,15 @@ use super::files::{Gap, Tree};
 
 /// `/etc/pve/.members`. A node on its own has no list.
 #[derive(Deserialize)]
-pub(super) struct Members {
+pub(crate) struct Members {
     #[serde(default)]
-    pub(super) nodelist: BTreeMap<String, Member>,
+    pub(crate) nodelist: BTreeMap<String, Member>,
 }
 
 #[derive(Deserialize)]
-pub(super) struct Member {
+pub(crate) struct Member {
     online: Option<u8>,
-    ip: Option<String>,
+    pub(crate) ip: Option<String>,
 }
 
 /// `None` unless every file could be read, since a part would pass for the whole.

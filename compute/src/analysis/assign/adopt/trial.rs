@@ -134,7 +134,7 @@ mod tests {
             "metadata": {"name": "a"}, "spec": {"cpu": {"type": "Model", "model": "Haswell"}},
         });
         let (class, catalog) = (serde_json::from_value(class).unwrap(), Catalog::builtin());
-        let (fleet, context) = (Fleet::new(&[], catalog), ClusterContext::default());
+        let (fleet, context) = (Fleet::new([]), ClusterContext::default());
         let at_best = |judge: &ClassJudge| ClassAtBest::of(judge, &class, catalog)?.features;
         let features = ClassJudge::ask(&fleet, &context, &[], at_best).unwrap();
         assert!(features.contains("avx2") && !features.contains("avx512f"));

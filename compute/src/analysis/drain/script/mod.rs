@@ -123,7 +123,8 @@ impl Script<'_> {
         if self.is_for_kubectl() {
             self.comment(format_args!("First cordon {hosts}."));
         }
-        let (by_ha, asked): (Vec<_>, Vec<_>) = wave.moves.iter().cloned().partition(|it| it.returns);
+        let (by_ha, asked): (Vec<_>, Vec<_>) =
+            wave.moves.iter().cloned().partition(|it| it.returns);
         self.steps(&asked, number)?;
         for quorum in &wave.quorums {
             self.comment(format_args!(
@@ -162,7 +163,11 @@ impl Script<'_> {
         }
         self.set_maintenance(wave, false);
         for planned in by_ha.iter().filter(|_| !is_blocked) {
-            self.line(&proxmox::wait(planned.definition, self.id_of(planned.definition)?, planned.source)?);
+            self.line(&proxmox::wait(
+                planned.definition,
+                self.id_of(planned.definition)?,
+                planned.source,
+            )?);
         }
         self.power(wave, true)
     }
@@ -171,7 +176,9 @@ impl Script<'_> {
         for moves in moves.chunk_by(|a, b| (a.step, a.from) == (b.step, b.from)) {
             let PlannedMove { step, from, .. } = moves[0];
             self.comment(format_args!("Step {wave}-{step}, on {from}:"));
-            moves.iter().try_for_each(|planned| self.migrate(planned, wave))?;
+            moves
+                .iter()
+                .try_for_each(|planned| self.migrate(planned, wave))?;
         }
         Ok(())
     }
@@ -190,7 +197,10 @@ impl Script<'_> {
     fn migrate(&mut self, planned: &PlannedMove, wave: usize) -> Result<(), WrongTool> {
         let id = self.id_of(planned.definition)?;
         if planned.restart {
-            self.comment(format_args!("{} is a container, and is down until it has started on {}.", planned.vm, planned.to));
+            self.comment(format_args!(
+                "{} is a container, and is down until it has started on {}.",
+                planned.vm, planned.to
+            ));
         }
         let line = match self.tool {
             Tool::KubeVirt | Tool::Deckhouse => return self.object(planned, wave),
@@ -200,7 +210,10 @@ impl Script<'_> {
         self.line(&line);
         if !planned.copied_disks.is_empty() {
             let (disks, from) = (planned.copied_disks.join(", "), planned.from);
-            self.comment(format_args!("The old files of {disks} stay on {from}. Delete them once {} runs well.", planned.vm));
+            self.comment(format_args!(
+                "The old files of {disks} stay on {from}. Delete them once {} runs well.",
+                planned.vm
+            ));
         }
         Ok(())
     }
@@ -225,7 +238,9 @@ impl Script<'_> {
 
     fn line(&mut self, line: &str) {
         if self.is_commented_out {
-            return line.lines().for_each(|line| self.comment(format_args!("  {line}")));
+            return line
+                .lines()
+                .for_each(|line| self.comment(format_args!("  {line}")));
         }
         self.text += line;
         self.text.push('\n');
@@ -239,7 +254,9 @@ impl Script<'_> {
                 vm,
                 "belongs to Deckhouse, which must move it itself; use -o deckhouse".to_owned(),
             )),
-            (Tool::Proxmox, Kind::ProxmoxVm | Kind::ProxmoxContainer | Kind::Described) if id.parse::<u32>().is_err() => {
+            (Tool::Proxmox, Kind::ProxmoxVm | Kind::ProxmoxContainer | Kind::Described)
+                if id.parse::<u32>().is_err() =>
+            {
                 Err(WrongTool::of(
                     vm,
                     "has no known VMID; name its file VMID.conf".to_owned(),
