@@ -173,8 +173,10 @@ impl<'c, 'a> Checker<'c, 'a> {
         }
         let mut remarks = Verdict::default();
         outlook.add_remarks_to(&mut remarks);
+        let is_in_pod = self.judge.vm(id).demands.guest.runs_in_pod();
         let blocked = match self.detail {
             Detail::Causes => Arc::default(),
+            _ if !is_in_pod => self.refusals(&outlook, &self.judge.hosts.targets),
             // The hosts that a rule between pods closes for now are listed apart, unless none is left.
             _ if to.is_empty() && !outlook.kept_off().is_empty() => {
                 self.refusals(&outlook, &others)
@@ -189,7 +191,7 @@ impl<'c, 'a> Checker<'c, 'a> {
                 answer: answer.unwrap_or(Answer::No),
             }]),
             blocked: Some(blocked),
-            kept_off: self.kept_off(&outlook),
+            kept_off: if is_in_pod { self.kept_off(&outlook) } else { Vec::new() },
             cause,
             stranded,
             may_be_evicted: is_drained,

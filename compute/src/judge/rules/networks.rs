@@ -4,6 +4,8 @@ use super::passage::Passage;
 use crate::host::{Link, LinkKind};
 use crate::vm::{Finding, Mtu, Nic, Topic, Verdict};
 
+const ETHERNET_MTU: u32 = 1500;
+
 impl Passage<'_> {
     pub(in crate::judge) fn check_nic(self, nic: &Nic, verdict: &mut Verdict) {
         let name = &nic.link;
@@ -72,6 +74,10 @@ fn check_mtu(nic: &Nic, present: Option<&Link>, link: &Link, verdict: &mut Verdi
     match nic.mtu {
         Mtu::Enforced(_) => verdict.block(finding(format!(
             "a NIC has an MTU of {needed}, and its link on the host only {has}"
+        ))),
+        // A guest that was told no size uses Ethernet's, unless its admin has raised it.
+        Mtu::OfSource if has >= ETHERNET_MTU => verdict.warn(finding(format!(
+            "a guest that was set to send packets of {needed} bytes loses them at the host's MTU of {has}"
         ))),
         _ => verdict.add_unknown(finding(format!(
             "the guest may send packets of {needed} bytes, which the host's MTU of {has} would drop"
