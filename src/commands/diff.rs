@@ -12,8 +12,8 @@ use crate::Outcome;
 use crate::context::Context;
 use crate::input::{ClassArgs, HostArgs, Loader, Subject, VmArgs, VmChoice, VmForm};
 use crate::output::verdict::{
-    FEATURES_SHOWN, HOSTS_SHOWN, write_causes, write_class_change, write_pool_change,
-    write_unjudged,
+    FEATURES_SHOWN, HOSTS_SHOWN, write_causes, write_class_change, write_not_checked,
+    write_pool_change, write_unjudged,
 };
 use crate::output::{self, Format, Page};
 use crate::pools::{ProfileArgs, known_features};
@@ -206,6 +206,7 @@ fn describe(page: &mut Page, diff: &FleetDiff, has_vms: bool) {
         page.gap();
         page.line("No VM is harmed.");
     }
+    write_not_checked(page, &diff.not_checked);
     page.next(if !diff.unjudged.is_empty() {
         "read what is missing, and compare again"
     } else if diff.ok || has_vms && diff.vms.is_empty() {

@@ -241,7 +241,7 @@ impl Args {
 fn write_next(page: &mut Page, drain: &Drain, detail: Detail, vms: &[Vm]) {
     let format = match vms.first().map(|vm| vm.kind) {
         Some(Kind::LibvirtDomain) => "libvirt",
-        Some(Kind::ProxmoxVm) => "proxmox",
+        Some(kind) if kind.is_of_proxmox() => "proxmox",
         _ => "kubevirt",
     };
     let mut blocked = drain.blocked.iter();

@@ -33,7 +33,8 @@ pub use drain::{
     Wave, WrongTool,
 };
 pub use explain::{
-    Blame, ClassAccount, ClassChange, Difference, NodeMembership, Patch, blame, ladder, patches,
+    Blame, ClassAccount, ClassChange, Difference, Lack, NodeMembership, Patch, blame, lacks,
+    ladder, patches,
 };
 pub use migration::{Destinations, Matrix, Migration, TooManyGroups};
 pub use plan::{Plan, PlanError, PlannedPool, PoolSummary, Request, Step, plan};

@@ -3,6 +3,7 @@
 //! Every source fills in the parts that it can see. `None` and [`Fact::Unknown`] mean that
 //! nothing was learned, never that something is absent.
 
+mod amenities;
 mod arm;
 mod facts;
 mod hypothetical;
@@ -17,6 +18,7 @@ mod report;
 mod storage;
 mod support;
 
+pub(crate) use amenities::AmenityKind;
 pub use arm::{ArmKvm, RegisterValue};
 pub use facts::{Host, Note, NoteKind, Source};
 pub use inventory::{CollectedVm, VmInventory, VmPlatform, VmState};

@@ -138,7 +138,7 @@ impl ProxmoxStorage {
         self.plugin == "glusterfs" && host.stack.releases.proxmox >= Some(Release::new(9, 0))
     }
 
-    /// Whether a move can copy its volumes to another node.
+    /// Whether it is known that a move can copy its volumes to another node.
     pub(crate) fn can_send_volumes(&self) -> bool {
         ["btrfs", "dir", "lvm", "lvmthin", "zfspool"].contains(&&*self.plugin)
     }

@@ -2,42 +2,16 @@
 
 use std::sync::Arc;
 
-use super::host_set::Partition;
 use super::rules::copies::copies_of;
 use super::rules::files::{Located, reach};
 use super::rules::networks;
 use super::rules::passage::Passage;
 use super::ruling::Ruling;
-use super::{Cache, HostId, HostIndex, HostSet, Judge};
-use crate::host::{Host, ProxmoxStorage};
+use super::{Cache, HostId, HostSet, Judge};
 use crate::vm::{Attachment, Demands, Platform};
 
 /// The rulings on parts, by the part, its platform and the class of the source.
 pub(super) type PartRulings = Cache<(Attachment, &'static Platform, Option<usize>), Ruling>;
-
-/// All that the rules read of a host for a part, and its shared file systems.
-pub(super) fn classes(hosts: &HostIndex) -> Partition {
-    let storages = |host: &Host| {
-        let all = host.proxmox.as_ref()?.storages.as_ref()?.iter();
-        let without_room = all.map(|it| {
-            (
-                it.is_dropped_on(host),
-                ProxmoxStorage {
-                    free_bytes: None,
-                    ..it.clone()
-                },
-            )
-        });
-        Some(Vec::from_iter(without_room))
-    };
-    Partition::by(hosts.hosts().map(|host| {
-        let mounts = host.storage.iter().flat_map(|it| &it.mounts);
-        let shared =
-            Vec::from_iter(mounts.filter_map(|(path, it)| Some((path, it.source.as_ref()?))));
-        let facilities = host.libvirt.as_ref().map(|it| &it.facilities);
-        (&host.networks, storages(host), facilities, shared)
-    }))
-}
 
 impl Judge<'_> {
     /// Adds the rulings for a start, or for a move of a VM that was found on `first`. What is the

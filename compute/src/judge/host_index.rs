@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use foldhash::HashMap;
 
 use super::host_set::Partition;
-use super::rules::{capacity, devices, peers};
+use super::rules::{capacity, devices, passage, peers};
 use super::{ByHost, Cache, HostId, HostSet};
 use crate::cpu::Level;
 use crate::fleet::Fleet;
@@ -186,7 +186,7 @@ impl<'j> HostIndex<'j> {
     /// Like in their storages and networks, and in what their libvirt has by name.
     pub(super) fn attachments(&self) -> &Partition {
         self.attachments
-            .get_or_init(|| super::attached::classes(self))
+            .get_or_init(|| Partition::by(self.hosts().map(passage::attachment_facts)))
     }
 
     /// Like in what a platform's own tools compare between a source and a target.

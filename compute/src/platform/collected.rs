@@ -135,7 +135,7 @@ pub(super) fn vms(
     let is_collected = inventory.read_at.is_some() || place.contains(&format!("vms/{host}.json"));
     let collected = CollectedHost {
         read_at: inventory.read_at,
-        is_of_proxmox: is_collected && vms.iter().any(|vm| vm.kind == Kind::ProxmoxVm),
+        is_of_proxmox: is_collected && vms.iter().any(|vm| vm.kind.is_of_proxmox()),
         has_proxmox_rules: VmInventory::PROXMOX_RULES
             .iter()
             .all(|it| inventory.proxmox_rules.contains_key(*it)),

@@ -198,6 +198,7 @@ fn kind_in_words(kind: Kind) -> String {
     match kind {
         Kind::LibvirtDomain => "libvirt domain".to_owned(),
         Kind::ProxmoxVm => "Proxmox VM".to_owned(),
+        Kind::ProxmoxContainer => "Proxmox container".to_owned(),
         Kind::NovaConfig => "nova.conf".to_owned(),
         Kind::Described => "VM".to_owned(),
         _ => kind.to_string(),

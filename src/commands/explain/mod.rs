@@ -6,7 +6,7 @@ mod what_if;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use hostcap_compute::analysis::{Blame, ClassAccount, DiffOptions, Patch};
+use hostcap_compute::analysis::{Blame, ClassAccount, DiffOptions, Lack, Patch};
 use hostcap_compute::baseline::{Options, Pool, Skipped, Split};
 use hostcap_compute::class::status::EvalContext;
 use hostcap_compute::cpu::catalog::Catalog;
@@ -67,6 +67,8 @@ pub(super) struct Explanation<'a> {
     pools: Vec<ExplainedPool<'a>>,
     blame: Vec<Blame<'a>>,
     patches: Vec<Patch<'a>>,
+    /// The networks, storage and device models that some hosts lack, and most have.
+    lacks: Vec<Lack<'a>>,
     skipped: Vec<Skipped>,
     classes: Vec<ClassAccount>,
     what_if: Option<WhatIf<'a>>,
@@ -127,6 +129,7 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         baseline::split(after.hosts())
     };
     let mut explanation = Explanation::of(after.catalog(), split, &options.baseline);
+    explanation.lacks = analysis::lacks(after.hosts());
     if is_what_if {
         let what_if = WhatIf::of([&before, &after], &added, &args.remove, &options);
         explanation.what_if = Some(what_if);

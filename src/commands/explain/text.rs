@@ -43,6 +43,14 @@ impl Explanation<'_> {
                 page.wrapped("  Needs a patch: ", patch.sentence());
             }
         }
+        if !self.lacks.is_empty() {
+            page.section("What some hosts lack, and most have");
+        }
+        for lack in self.lacks.iter().take(top) {
+            let hosts = some_of(&lack.hosts, HOSTS_SHOWN);
+            page.bullet(format_args!("{hosts}: {}", lack.lacking.join("; ")));
+        }
+        write_more(page, self.lacks.len(), top);
     }
 }
 
@@ -63,10 +71,13 @@ fn write_blame(page: &mut Page, blame: &[&Blame], top: usize) {
             );
         }
     }
-    if blame.len() > top {
+    write_more(page, blame.len(), top);
+}
+
+fn write_more(page: &mut Page, entries: usize, top: usize) {
+    if entries > top {
         page.gap();
-        let more = blame.len() - top;
-        page.line(format_args!("  {more} more; --top shows them."));
+        page.line(format_args!("  {} more; --top shows them.", entries - top));
     }
 }
 

@@ -31,7 +31,7 @@ fn inventory(host: &str, domains: &[&str]) -> Value {
         let xml = format!(
             "<domain type='kvm'><name>{name}</name><cpu><model>EPYC</model></cpu></domain>"
         );
-        json!({"platform": "libvirt", "id": name, "state": "running", "liveDefinition": xml})
+        json!({"platform": "libvirt", "id": name, "state": "running", "liveDefinition": xml, "hasSnapshots": false})
     });
     json!({"apiVersion": "hostcap.io/v1", "kind": "VmInventory", "host": host, "vms": Vec::from_iter(vms)})
 }

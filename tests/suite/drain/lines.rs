@@ -33,7 +33,7 @@ fn collected(domains: &[(&str, &str, bool)]) -> [Value; 2] {
         let xml = format!(
             "<domain type='kvm'><name>{name}</name><uuid>{uuid}</uuid><cpu><model>EPYC</model></cpu>{body}</domain>"
         );
-        json!({"platform": "libvirt", "id": name, "state": "running", "liveDefinition": xml,
+        json!({"platform": "libvirt", "id": name, "state": "running", "liveDefinition": xml, "hasSnapshots": false,
                "definition": is_defined.then_some(&xml)})
     });
     [("milan-1", vms.collect()), ("milan-2", Vec::new())].map(|(host, vms)| {

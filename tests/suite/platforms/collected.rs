@@ -95,7 +95,7 @@ fn a_domain_moves_with_its_live_xml_and_resumes_with_its_saved_one() {
     };
     let vm = |name: &str, state, defined: &str, live: String| {
         let xml = |body| domain(body).replace(">vm<", &format!(">{name}<"));
-        json!({"platform": "libvirt", "id": name, "state": state, "definition": xml(defined), "liveDefinition": xml(&live)})
+        json!({"platform": "libvirt", "id": name, "state": state, "definition": xml(defined), "liveDefinition": xml(&live), "hasSnapshots": false})
     };
     let westmere = "<cpu><model>Westmere</model></cpu>";
     let vms = fleet(

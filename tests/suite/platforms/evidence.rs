@@ -85,8 +85,8 @@ fn a_disk_or_a_network_that_nothing_shows_leaves_a_move_unknown_until_it_is_assu
         (disk("<source dev='/dev/vg/a'/>"), "/dev/vg/a", "storage"),
         (disk("<source pool='p' volume='v'/>"), "p/v", "storage"),
         (
-            disk("<auth/><source protocol='rbd' name='p/v'/>"),
-            "vda",
+            disk("<auth><secret usage='ceph'/></auth><source protocol='rbd' name='p/v'/>"),
+            "ceph",
             "storage",
         ),
         (
@@ -117,8 +117,10 @@ fn a_disk_or_a_network_that_nothing_shows_leaves_a_move_unknown_until_it_is_assu
             "storage",
         ),
         (
-            disk("<source protocol='rbd'><encryption format='luks'/></source>"),
-            "vda",
+            disk(
+                "<source protocol='rbd'><encryption format='luks'><secret uuid='1a2b'/></encryption></source>",
+            ),
+            "1a2b",
             "storage",
         ),
         (

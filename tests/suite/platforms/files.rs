@@ -29,7 +29,10 @@ fn etc_pve_is_read_whole_as_a_folder_or_an_archive() {
             "pve/corosync.conf",
             "nodelist {\n  node {\n    name: a\n  }\n}\n",
         ),
-        ("pve/nodes/a/lxc/200.conf", "cores: 1\nrootfs: local:200\n"),
+        (
+            "pve/nodes/a/lxc/200.conf",
+            "cores: 1\nrootfs: ceph:vm-200-disk-0\n",
+        ),
         ("pve/nodes/a/qemu-server/100.conf", "cpu: custom-own\n"),
         ("pve/nodes/b/qemu-server/101.conf", "cores: 2\n"),
         ("pve/priv/ceph/pool.conf", "memory: secret\n"),
@@ -49,10 +52,12 @@ fn etc_pve_is_read_whole_as_a_folder_or_an_archive() {
     .exits(0);
     for input in ["pve", "pve.tgz"] {
         let run = folder
-            .run(&format!("check {input} --nodes hosts -o json"))
+            .run(&format!(
+                "check {input} --nodes hosts --assume storage -o json"
+            ))
             .exits(0);
-        assert_eq!(names_and_hosts(&run), ["100 a", "101 b"]);
-        assert!(run.stderr.contains("skipped 4 files"), "{}", run.stderr);
+        assert_eq!(names_and_hosts(&run), ["100 a", "101 b", "200 a"]);
+        assert!(run.stderr.contains("skipped 3 files"), "{}", run.stderr);
     }
     let linked = folder.run("check pve/qemu-server pve/virtual-guest --nodes hosts -o json");
     assert_eq!(names_and_hosts(&linked), ["100 a"]);

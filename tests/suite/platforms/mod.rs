@@ -8,6 +8,9 @@ mod libvirt;
 mod mixed;
 mod nova;
 mod proxmox;
+mod proxmox_ha;
+mod proxmox_moves;
+mod proxmox_nodes;
 mod reads;
 mod referees;
 mod refusals;
@@ -203,7 +206,8 @@ fn assert_rows(rows: &[(impl AsRef<str>, &str, &str)], hosts: &[Value], flags: &
             let (vm, model) = text.split_once("\n\n").unwrap_or((text, ""));
             folder.write(
                 &format!("vms/{number}.conf"),
-                vm.replace("custom-own", &format!("custom-m{number}")),
+                vm.replace("custom-own", &format!("custom-m{number}"))
+                    .replace("-VMID-", &format!("-{number}-")),
             );
             folder.write(
                 &format!("vms/models-{number}.conf"),

@@ -78,12 +78,12 @@ fn a_custom_model_on_snowridge_is_judged_as_the_kvm64_that_it_becomes() {
 fn hyperv_follows_the_operating_system() {
     let rows = [
         (
-            "cpu: x86-64-v2-AES,flags=+hv-evmcs\nostype: win11",
+            "cpu: x86-64-v2-AES,flags=+hv-evmcs\nostype: win11\nmachine: pc-q35-9.2",
             "no: hv-evmcs",
             "",
         ),
         (
-            "cpu: x86-64-v2-AES,flags=+hv-tlbflush\nostype: win10",
+            "cpu: x86-64-v2-AES,flags=+hv-tlbflush\nostype: win10\nmachine: pc-q35-9.2",
             "yes",
             "no: hv-stimer",
         ),
@@ -188,8 +188,7 @@ fn the_vnc_clipboard_migrates_from_machine_version_10_1() {
 #[test]
 fn mappings_and_storages_are_those_of_each_node() {
     let mapping = |name, paths: &[&str], capable| json!({"kind": "pci", "name": name, "paths": paths, "liveMigrationCapable": capable});
-    let storage =
-        |name, shared, enabled| json!({"name": name, "shared": shared, "enabled": enabled});
+    let storage = |name, shared, enabled| json!({"name": name, "plugin": "zfspool", "shared": shared, "enabled": enabled});
     let of_node = |has_all: bool| {
         let paths: &[&str] = if has_all { &["0000:01:00.0"] } else { &[] };
         json!({"proxmox": {
@@ -215,12 +214,12 @@ fn mappings_and_storages_are_those_of_each_node() {
             "no: mapping rare",
         ),
         (
-            "cores: 1\nscsi0: ceph:vm-1-disk-0\nide2: ceph:iso/a.iso,media=cdrom",
+            "cores: 1\nscsi0: ceph:vm-VMID-disk-0\nide2: ceph:iso/a.iso,media=cdrom",
             "yes",
             "yes",
         ),
         (
-            "cores: 1\nscsi0: fast:vm-1-disk-0\nide2: fast:vm-1-cloudinit,media=cdrom",
+            "cores: 1\nscsi0: fast:vm-VMID-disk-0\nide2: fast:vm-VMID-cloudinit,media=cdrom",
             "yes",
             "yes",
         ),
@@ -230,17 +229,17 @@ fn mappings_and_storages_are_those_of_each_node() {
             "no: CD image",
         ),
         (
-            "cores: 1\nscsi0: fast:base-9-disk-0/vm-1-disk-0",
+            "cores: 1\nscsi0: fast:base-9-disk-0/vm-VMID-disk-0",
             "yes",
             "no: linked clone",
         ),
         (
-            "cores: 1\nscsi0: fast:vm-1-disk-0\n[old]\nscsi0: fast:vm-1-disk-0",
+            "cores: 1\nscsi0: fast:vm-VMID-disk-0\n[old]\nscsi0: fast:vm-VMID-disk-0",
             "yes",
             "unknown: snapshot",
         ),
         (
-            "cores: 1\nunused0: rare:vm-1-disk-0",
+            "cores: 1\nunused0: rare:vm-VMID-disk-0",
             "yes",
             "no: storage rare",
         ),

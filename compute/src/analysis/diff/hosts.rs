@@ -233,6 +233,7 @@ impl Delta {
             let scales = new.tsc.map(|after| after.scalable);
             delta.compare(|| "TSC scaling".to_owned(), Some(before.scalable), scales);
         }
+        delta.compare_amenities(old, new);
         if let (Some(was), Some(is)) = (&old.kernel.release, &new.kernel.release)
             && was != is
         {
@@ -244,6 +245,27 @@ impl Delta {
             delta.updates.push(format!("microcode {was:#x} → {is:#x}"));
         }
         delta
+    }
+
+    fn compare_amenities(&mut self, old: &Host, new: &Host) {
+        let now = new.amenities();
+        for (kind, before) in old.amenities() {
+            let Some(after) = now.get(&kind) else {
+                self.compare(|| format!("its {kind}"), Some(!before.is_empty()), None);
+                continue;
+            };
+            for name in before.keys().chain(after.keys()) {
+                let [was, is] = [&before, after].map(|all| all.get(name));
+                self.compare(|| name.clone(), Some(was.is_some()), Some(is.is_some()));
+                if let (Some(Some(was)), Some(Some(is))) = (was, is) {
+                    self.compare(
+                        || format!("MTU of {name} ({was} → {is})"),
+                        Some(was >= is),
+                        Some(is >= was),
+                    );
+                }
+            }
+        }
     }
 
     fn compare(&mut self, name: impl FnOnce() -> String, was: Option<bool>, is: Option<bool>) {

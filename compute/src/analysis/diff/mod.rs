@@ -2,6 +2,7 @@
 
 mod hosts;
 mod pools;
+mod unchecked;
 mod update;
 mod vms;
 
@@ -21,7 +22,7 @@ use crate::baseline::Options;
 use crate::class::VirtualMachineClass;
 use crate::class::status::EvalContext;
 use crate::fleet::{Flaw, Fleet};
-use crate::vm::Vm;
+use crate::vm::{Finding, Vm};
 
 /// What [`Fleet::diff`] looks at besides the hosts.
 #[derive(Clone, Debug, Default)]
@@ -55,6 +56,9 @@ pub struct FleetDiff<'a> {
     pub causes: Vec<Cause<'a>>,
     /// Why some VMs may be missing from the inputs.
     pub unjudged: Vec<Cause<'a>>,
+    /// What the snapshots gave no way to compare.
+    #[serde(rename = "notChecked")]
+    pub not_checked: Vec<Finding>,
 }
 
 impl<'a> Fleet<'a> {
@@ -93,6 +97,7 @@ impl<'a> Fleet<'a> {
                     .flat_map(|vm| vm.reasons.iter().map(|finding| (vm.name, finding))),
             ),
             unjudged,
+            not_checked: unchecked::not_checked(&old, &new, options.vms),
             hosts,
             pools,
             classes,

@@ -2,6 +2,8 @@
 
 mod blame;
 mod class;
+mod lacks;
 
 pub use blame::{Blame, Patch, blame, ladder, patches};
 pub use class::{ClassAccount, ClassChange, Difference, NodeMembership};
+pub use lacks::{Lack, lacks};

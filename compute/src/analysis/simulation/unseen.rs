@@ -100,7 +100,7 @@ fn of_uncollected<'a>(fleet: &Fleet<'a>, scope: &DrainScope<'a>) -> Vec<Unseen<'
 /// Among files that were given by hand, Proxmox's own rules only go unchecked.
 pub(crate) fn not_checked(fleet: &Fleet, scope: &DrainScope) -> Option<Finding> {
     let drains_proxmox = scope.vms.iter().any(|(vm, host)| {
-        vm.kind == Kind::ProxmoxVm && host.is_some_and(|host| scope.drained.contains(host))
+        vm.kind.is_of_proxmox() && host.is_some_and(|host| scope.drained.contains(host))
     });
     let is_by_hand = drained_proxmox_nodes(fleet, scope).next().is_none();
     let open = fleet.proxmox_not_given();

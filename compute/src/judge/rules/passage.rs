@@ -1,7 +1,7 @@
 //! One host before a start or a move, for the rules about what a VM is attached to.
 
 use crate::fleet::Assumed;
-use crate::host::Host;
+use crate::host::{Host, ProxmoxStorage};
 use crate::vm::{Platform, Unshown, Verdict};
 
 #[derive(Clone, Copy)]
@@ -11,6 +11,28 @@ pub(in crate::judge) struct Passage<'p> {
     pub(in crate::judge) to: &'p Host,
     pub(in crate::judge) platform: &'p Platform,
     pub(in crate::judge) assumed: &'p [Assumed],
+}
+
+/// All that the rules read of a host for a volume, a NIC or a facility, and its shared file systems.
+pub(in crate::judge) fn attachment_facts(host: &Host) -> impl Eq + std::hash::Hash {
+    let without_room = |it: &ProxmoxStorage| {
+        (
+            it.is_dropped_on(host),
+            ProxmoxStorage {
+                free_bytes: None,
+                ..it.clone()
+            },
+        )
+    };
+    let storages = host
+        .proxmox
+        .as_ref()
+        .and_then(|node| node.storages.as_ref());
+    let storages = storages.map(|all| Vec::from_iter(all.iter().map(without_room)));
+    let mounts = host.storage.iter().flat_map(|it| &it.mounts);
+    let shared = Vec::from_iter(mounts.filter_map(|(path, it)| Some((path, it.source.as_ref()?))));
+    let facilities = host.libvirt.as_ref().map(|it| &it.facilities);
+    (&host.networks, storages, facilities, shared)
 }
 
 impl Passage<'_> {

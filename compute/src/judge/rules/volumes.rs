@@ -42,11 +42,11 @@ impl Passage<'_> {
                 found.inspect(|(_, added)| verdict.merge(added));
                 if let Some(storage) = storage.filter(|it| !it.can_send_volumes()) {
                     let why = format!(
-                        "Proxmox copies no volume of the {} storage {name}",
+                        "hostcap does not know whether the plugin {} can copy a volume of storage {name}",
                         storage.plugin
                     );
                     let remedy = "move the volume to another storage with `qm disk move`";
-                    verdict.block(Finding::new(Topic::Storage, why, remedy).binding());
+                    verdict.add_unknown(Finding::new(Topic::Storage, why, remedy));
                 }
             }
             IfLocal::Copied(_) => {}

@@ -74,7 +74,7 @@ fn hugepages_need_numa_and_local_resources_pin() {
     let hosts = [with_gib_pages(kvm("a", "EPYC", ""), 4)];
     assert_eq!(
         starts(
-            &vm("memory: current=4096\nhugepages: 1024\nnuma: 1\nnuma0: cpus=0"),
+            &vm("memory: current=4096\nhugepages: 1024\nnuma: 1\nnuma0: cpus=0,hostnodes=0"),
             &hosts
         ),
         "a"
@@ -102,10 +102,6 @@ fn what_proxmox_would_misread_is_an_error() {
             "f, line 2: \"aes\" is not a flag",
         ),
         ("memory: 4G", "f, line 1: memory is \"4G\""),
-        (
-            "cores: 1\nrootfs: local:1",
-            "f, line 2: this is a container",
-        ),
         ("just words", "f, line 1: expected `key: value`"),
         ("", "f, line 1: it holds no manifest"),
         (

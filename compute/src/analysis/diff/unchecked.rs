@@ -1,0 +1,60 @@
+//! What a comparison of two snapshots did not look at.
+
+use std::collections::BTreeMap;
+
+use crate::host::{AmenityKind, Host};
+use crate::vm::{Finding, Topic, Vm};
+
+pub(super) fn not_checked(old: &[&Host], new: &[&Host], vms: &[Vm]) -> Vec<Finding> {
+    let later = BTreeMap::from_iter(new.iter().map(|host| (&host.name, *host)));
+    let pairs = || {
+        old.iter()
+            .filter_map(|host| Some((*host, *later.get(&host.name)?)))
+    };
+    let mut gaps = Vec::new();
+    let mut add =
+        |topic, what: &str, remedy: &'static str, holds: &dyn Fn(&Host, &Host) -> bool| {
+            let hosts = pairs()
+                .filter(|(old, new)| holds(old, new))
+                .map(|(old, _)| &*old.name);
+            let mut hosts = hosts.peekable();
+            if hosts.peek().is_some() {
+                gaps.push(hosts.fold(Finding::new(topic, what, remedy), Finding::about));
+            }
+        };
+    let collect = "capture both snapshots with `hostcap collect`";
+    let unread = |kind: AmenityKind| {
+        format!("the {kind} of the hosts whose earlier snapshot does not show them")
+    };
+    add(
+        Topic::Network,
+        &unread(AmenityKind::Bridges),
+        collect,
+        &|old, _| old.networks.is_none(),
+    );
+    add(
+        Topic::Storage,
+        &unread(AmenityKind::SharedMounts),
+        collect,
+        &|old, _| old.storage.is_none(),
+    );
+    let major = |host: &Host| Some(host.stack.releases.proxmox?.major);
+    add(
+        Topic::Evidence,
+        "what else a new release of Proxmox changes, which its own checker such as `pve8to9` lists",
+        "run that checker on each node",
+        &|old, new| {
+            major(old)
+                .zip(major(new))
+                .is_some_and(|(was, is)| was != is)
+        },
+    );
+    if vms.is_empty() {
+        gaps.push(Finding::new(
+            Topic::Evidence,
+            "the VMs: none was given",
+            "add --vms with their definitions",
+        ));
+    }
+    gaps
+}
