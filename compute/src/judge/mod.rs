@@ -11,6 +11,8 @@
 //! | Devices; a node's state | Distinct value, and kind of host | `guest` |
 //! | Storages, networks and what libvirt has by name | Distinct part, and kind of host | `attached` |
 //! | Files and copied disks; what HA does | VM and host | `attached`, `supervised` |
+//! | Volumes, NICs and a cluster's limits | Distinct value, and kind of host | `attached` |
+//! | Files; room for copies; what HA adds | VM | `attached`, `supervised` |
 //! | Selectors and affinity; size | VM, from indexes of labels and amounts | `entry`, `host_index` |
 //! | Rules between pods; free room | VM, from running counts | `ledger` |
 

@@ -223,7 +223,12 @@ fn a_proxmox_node_comes_with_its_vms_and_the_cpu_that_each_runs_with() {
             .unwrap()
             .starts_with("cpu-model: fleet")
     );
-    hostcap(["baseline", text_of(&server.path("out"))]).exits(0);
+    let baseline = hostcap(["baseline", text_of(&server.path("out"))]).exits(1);
+    assert!(
+        baseline
+            .stdout
+            .contains("the Proxmox cluster also has pve2")
+    );
 
     server
         .collect(&["full", "--root", root.text(), "--no-vms"])

@@ -124,8 +124,8 @@ fn a_disk_or_a_network_that_nothing_shows_leaves_a_move_unknown_until_it_is_assu
             "storage",
         ),
         (
-            devices("<tpm><backend type='emulator'><encryption/></backend></tpm>"),
-            "its TPM",
+            devices("<tpm><backend type='emulator'><encryption secret='3c4d'/></backend></tpm>"),
+            "3c4d",
             "storage",
         ),
         (

@@ -182,14 +182,14 @@ fn guests_that_belong_together_move_as_one() {
 }
 
 /// Runs a script against a stand-in for HA, which shows a move only after two looks, and makes it
-/// only if `obeys`. Maintenance sends the guest to node `c`.
+/// only if `obeys`. Maintenance sends the guest to node `c`, and its end brings it back.
 fn run_against_ha(nodes: &Nodes, script: &str, obeys: bool) -> (Run, String) {
     let manager = format!(
         r#"case "$*" in
         status) cat lrm; if [ -s looks ]; then sed -i 1d looks; echo 'service vm:100 (a, migrate)'; else echo "service vm:100 ($(cat node), started)"; fi; exit ;;
         migrate*) if {obeys}; then echo $3 >node; seq 2 >looks; fi ;;
-        *enable*) echo 'lrm a (maintenance mode, watchdog active)' >lrm; echo c >node; seq 2 >looks ;;
-        *disable*) : >lrm ;;
+        *enable*) echo 'lrm a (maintenance mode, watchdog active)' >lrm; if grep -q a node; then : >held; echo c >node; seq 2 >looks; fi ;;
+        *disable*) : >lrm; if [ -e held ]; then echo a >node; fi ;;
         esac; echo "$*" >>log"#
     );
     nodes
@@ -255,7 +255,12 @@ fn a_guest_that_ha_would_bring_back_leaves_by_maintenance_mode() {
         .json();
     assert_eq!(plan["waves"][0]["moves"][0]["returns"], true);
     let (run, log) = run_against_ha(&nodes, &nodes.drain("a -o proxmox").stdout, true);
-    run.exits(0);
+    assert_eq!(
+        run.code,
+        Some(0),
+        "{log}{}",
+        nodes.drain("a -o proxmox").stdout
+    );
     let calls = [
         "crm-command node-maintenance enable a",
         "migrate vm:100 b",

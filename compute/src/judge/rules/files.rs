@@ -127,7 +127,7 @@ pub(in crate::judge) fn reach(
     };
     // The owner's word stands where the host's disks were read, and do not speak against it.
     match found {
-        Reach::Unshown if is_declared && host.storage.is_some() => Reach::Reached,
+        Reach::Unshown | Reach::Local if is_declared && host.storage.is_some() => Reach::Reached,
         found => found,
     }
 }
