@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import cluster
+import collected
 import drain
 import offline
 import size
@@ -27,6 +28,7 @@ GROUPS: dict[str, Callable[[Setup], Iterable[Row]]] = {
     "varied": varied.against_like_vms,
     "varied-scaling": varied.scaling,
     "many-cpus": varied.many_cpus,
+    "collected": collected.rows,
     "cluster": cluster.rows,
     "drain": drain.against_scheduler,
     "drain-scaling": drain.scaling,
