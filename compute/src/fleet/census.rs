@@ -12,8 +12,8 @@ pub(crate) struct Census {
     /// The hosts that each VM was seen on.
     pub(crate) sightings: BTreeMap<VmIdentity, Vec<Sighting>>,
     pub(crate) failed_reads: Vec<FailedRead>,
-    /// What Proxmox's files leave open, where they were given by hand.
-    pub(crate) proxmox_not_given: Vec<&'static str>,
+    /// The file of a Proxmox container was given by hand.
+    pub(crate) has_container_files: bool,
 }
 
 /// What a host's inventory says beside its VMs.

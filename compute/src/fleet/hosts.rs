@@ -213,8 +213,8 @@ impl<'a> Fleet<'a> {
         self.reads.collected()
     }
 
-    pub(crate) fn proxmox_not_given(&self) -> &'a [&'static str] {
-        self.reads.proxmox_not_given()
+    pub(crate) fn has_container_files(&self) -> bool {
+        self.reads.has_container_files()
     }
 
     /// What keeps the reads of the hosts from showing one state of the fleet.

@@ -63,12 +63,8 @@ impl<'a> Reads<'a> {
         self.flaw_of.get(host).copied()
     }
 
-    /// What Proxmox's files leave open, where they were given by hand.
-    pub(super) fn proxmox_not_given(&self) -> &'a [&'static str] {
-        const ALL: &[&str] = &["containers", "HA rules", "replication jobs"];
-        self.sources
-            .census
-            .map_or(ALL, |census| &census.proxmox_not_given)
+    pub(super) fn has_container_files(&self) -> bool {
+        self.sources.census.is_some_and(|it| it.has_container_files)
     }
 
     /// `None` unless the VMs come from `hostcap collect`.

@@ -41,6 +41,9 @@ pub struct ProxmoxQuorum {
     /// corosync's `expected_votes`, where it is set.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expected_votes: Option<u32>,
+    /// The node was cut off from the quorum.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub lost: bool,
     /// The nodes that were not online, sorted.
     pub offline: Vec<String>,
     /// The Ceph that runs on the cluster's own nodes, if there is one.
@@ -124,10 +127,16 @@ pub struct ProxmoxStorage {
     /// Whether the node reached it; `None` if that was not asked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub active: Option<bool>,
+    /// The node was asked whether it reaches it, and gave no answer.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub unanswered: bool,
+    /// The ZFS pool, volume group or thin pool whose room it shares with other storages.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool: Option<String>,
     /// What was free on it; `None` if that was not asked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub free_bytes: Option<u64>,
-    /// The files in `snippets/` of a local storage, each with whether it can be run.
+    /// The files in its `snippets/`, each with whether it can be run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub snippets: Option<BTreeMap<String, bool>>,
 }

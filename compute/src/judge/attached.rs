@@ -49,14 +49,18 @@ impl Judge<'_> {
                 });
             }
         }
-        for (space, bytes) in from
-            .map(|from| copies_of(attachments, from))
-            .unwrap_or_default()
-        {
-            let has_room = |id| Some(space.free_on(hosts.host(id))? >= bytes?);
+        let copies = from.map_or(Vec::new(), |from| copies_of(attachments, from));
+        for (space, _) in &copies {
+            let has_room = |id| {
+                let beside = copies
+                    .iter()
+                    .filter(|(other, _)| space.is_one_with(other, hosts.host(id)));
+                let bytes: Option<u128> = beside.map(|(_, bytes)| bytes.map(u128::from)).sum();
+                Some(u128::from(space.free_on(hosts.host(id))?) >= bytes?)
+            };
             for (has_room, alike) in hosts.targets.divide_by(has_room) {
                 own.add(&alike, |id, verdict| {
-                    passage(id).word_room(&space, has_room, verdict)
+                    passage(id).word_room(space, has_room, verdict)
                 });
             }
         }

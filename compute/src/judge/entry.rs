@@ -293,6 +293,12 @@ impl<'j> Judge<'j> {
                 it.block(peers::same_identity())
             });
         }
+        if !demands.guest.platform.uses_libvirt {
+            let is_cut_off = |id| peers::is_cut_off(hosts.host(source.now), hosts.host(id));
+            own.add(&hosts.targets.filter(is_cut_off), |_, it| {
+                it.block(peers::cut_off())
+            });
+        }
         rulings.extend([Arc::new(own), self.flaws.clone()]);
         Outlook::new(
             self,

@@ -60,15 +60,16 @@ impl Judge<'_> {
         alone: Outlook<'o>,
         moves_of: impl Fn(VmId) -> Outlook<'o>,
     ) -> Outlook<'o> {
-        if demands.supervision.is_none() {
+        let Some(supervision) = &demands.supervision else {
             return alone;
-        }
+        };
         let mut ruling = self.ruling();
         self.rule_on_companions(vm, &mut ruling, moves_of);
         let outlook = alone.with(ruling.into());
-        match preference(demands) {
+        match &supervision.preference {
             Some(preference) => {
-                let ruling = self.rule_on_preference(preference, now, &outlook);
+                let ruling =
+                    self.rule_on_preference(preference, &supervision.unavailable, now, &outlook);
                 outlook.with(ruling.into())
             }
             None => outlook,
@@ -112,6 +113,7 @@ impl Judge<'_> {
     fn rule_on_preference(
         &self,
         preference: &Preference,
+        unavailable: &BTreeSet<String>,
         now: HostId,
         outlook: &Outlook,
     ) -> Ruling {
@@ -122,7 +124,7 @@ impl Judge<'_> {
         let is_kept = |id| {
             let name = hosts.host(id).name_in_cluster();
             match best.is_empty() {
-                true => !preference.is_strict && !preference.unavailable.contains(name),
+                true => !preference.is_strict && !unavailable.contains(name),
                 false => best.contains(name),
             }
         };
@@ -130,14 +132,17 @@ impl Judge<'_> {
         let own = hosts
             .targets
             .filter(|id| hosts.host(id).name_in_cluster() == home);
-        ruling.add(&(&hosts.targets - &kept - &own), |_, verdict| {
-            let why = format!("HA would move it on, to a node that {rule} prefers");
-            verdict.block(Finding::new(
-                Topic::ClusterRule,
-                why,
-                preference.remedy.clone(),
-            ));
-        });
+        ruling.add(
+            &(&hosts.targets - &kept - &own).filter(|id| !hosts.host(id).is_among(unavailable)),
+            |_, verdict| {
+                let why = format!("HA would move it on, to a node that {rule} prefers");
+                verdict.block(Finding::new(
+                    Topic::ClusterRule,
+                    why,
+                    preference.remedy.clone(),
+                ));
+            },
+        );
         let unfit = kept - &own - outlook.takers();
         if is_released && !unfit.is_empty() {
             let names = hosts.some_names(&unfit, 3);

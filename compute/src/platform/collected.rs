@@ -37,6 +37,11 @@ impl LatestCluster {
         if let Some(Err(problem)) = models.as_ref().map(|it| self.cluster.add_models(it)) {
             self.failures.push(describe("cpu-models.conf", &problem));
         }
+        let lacking = VmInventory::PROXMOX_RULES
+            .iter()
+            .filter(|path| !rules.is_empty() && !rules.contains_key(**path));
+        self.failures
+            .extend(lacking.map(|path| format!("/etc/pve/{path} was not read")));
         for (path, text) in rules {
             if let Err(problem) = self.cluster.add_rules(path, text) {
                 self.failures.push(describe(path, &problem));

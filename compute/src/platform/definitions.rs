@@ -266,7 +266,7 @@ impl Definitions {
         };
         let mut workloads = objects.read();
         let (mut census, mut finished) = (self.census, self.finished);
-        census.proxmox_not_given = self.proxmox.not_given();
+        census.has_container_files = self.proxmox.has_containers();
         let configs = self
             .inventories
             .values()

@@ -9,18 +9,18 @@ pub(crate) struct Supervision {
     pub(crate) preference: Option<Preference>,
     /// The IDs of the VMs that go wherever this one goes, with its own. Empty if it goes alone.
     pub(crate) together: BTreeSet<String>,
+    /// The hosts that the manager does not use now.
+    pub(crate) unavailable: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Preference {
     /// What the cluster calls the rule, as in `HA group web`.
     pub(crate) rule: String,
-    /// By the names that the cluster has for its hosts. Any other host comes last.
+    /// Of the hosts that are up, by the names that the cluster has for them. Any other comes last.
     pub(crate) priorities: BTreeMap<String, u32>,
     /// No other host is allowed at all.
     pub(crate) is_strict: bool,
-    /// The hosts that the manager does not use now.
-    pub(crate) unavailable: BTreeSet<String>,
     /// How to lift the preference.
     pub(crate) remedy: String,
 }
@@ -29,8 +29,11 @@ impl Preference {
     /// The hosts that the manager leaves the VM on while `closed` is in maintenance. It is empty
     /// where none of the preferred ones is up.
     pub(crate) fn best(&self, closed: Option<&str>) -> BTreeSet<&str> {
-        let is_up = |name: &str| Some(name) != closed && !self.unavailable.contains(name);
-        let up = || self.priorities.iter().filter(|(name, _)| is_up(name));
+        let up = || {
+            self.priorities
+                .iter()
+                .filter(|(name, _)| Some(name.as_str()) != closed)
+        };
         let highest = up().map(|(_, priority)| priority).max();
         let best = up().filter(|(_, priority)| Some(*priority) == highest);
         best.map(|(name, _)| name.as_str()).collect()

@@ -38,7 +38,13 @@ impl Unshown {
     pub(crate) fn on_move(&self, assumed: &[Assumed]) -> Verdict {
         let mut verdict = Verdict::default();
         let open = self.0.iter().filter(|(kind, _)| !assumed.contains(kind));
-        open.for_each(|(_, finding)| verdict.add_unknown(finding.clone()));
+        for (kind, finding) in open {
+            match kind {
+                // The definition does not name what is missing, so only a drain is unknown for it.
+                Assumed::Cluster => verdict.add_not_checked(finding.clone()),
+                _ => verdict.add_unknown(finding.clone()),
+            }
+        }
         verdict
     }
 

@@ -82,7 +82,10 @@ pub(super) fn add_storage_states(transcript: &Transcript, node: &mut ProxmoxNode
                     .and_then(|it| it.checked_mul(1024));
             }
             Some([_, _, "inactive", ..]) => storage.active = Some(false),
-            _ => {}
+            _ => {
+                storage.unanswered =
+                    storage.enabled && transcript.answer("proxmox-storages").is_some()
+            }
         }
         let section = sections.iter().find(|it| {
             it.kind_and_name()
@@ -90,7 +93,7 @@ pub(super) fn add_storage_states(transcript: &Transcript, node: &mut ProxmoxNode
         });
         let value = |key| section.and_then(|it| it.values(key).last());
         let folder = value("path").or((storage.name == "local").then_some("/var/lib/vz"));
-        if !storage.shared && !value("content-dirs").is_some_and(|it| it.contains("snippets")) {
+        if !value("content-dirs").is_some_and(|it| it.contains("snippets")) {
             storage.snippets = folder
                 .and_then(|it| transcript.output(&format!("snippets-{it}")))
                 .map(snippets);

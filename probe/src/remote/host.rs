@@ -48,6 +48,14 @@ pub(super) fn read(transcript: &Transcript, catalog: &Catalog) -> Result<Host, S
     if let Some(node) = &mut record.proxmox {
         disks::add_storage_states(transcript, node);
     }
+    if let Some(Err(cause)) = transcript.answer("proxmox-storages") {
+        let message = format!("`pvesm status` did not say which storages work: {cause}");
+        record.notes.push(note(
+            NoteKind::Missing,
+            message,
+            Some("see whether a storage hangs"),
+        ));
+    }
     note_missing_libvirt(&mut record);
     Ok(record)
 }

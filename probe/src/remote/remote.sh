@@ -212,7 +212,8 @@ proxmox_storages() {
         for file in *; do
             if [ -f "$file" ] && [ -x "$file" ]; then echo "x $file"; elif [ -f "$file" ]; then echo "- $file"; fi
         done'
-    own=$(awk '/^[a-z]/ { own = $1 == "dir:" || $1 == "btrfs:" } own && $1 == "path" { print $2 }' etc/pve/storage.cfg 2>/dev/null)
+    own=$(awk '/^[a-z]/ { path = has = "" } $1 == "path" { path = $2 } $1 == "content" { has = $2 ~ /snippets/ }
+        path && has { print path; has = "" }' etc/pve/storage.cfg 2>/dev/null)
     for folder in /var/lib/vz $own; do
         ask "snippets-$folder" sh -c "$list" sh "$folder"
     done

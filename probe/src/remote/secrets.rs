@@ -95,7 +95,7 @@ pub(super) fn container_config(text: &str) -> String {
         let key = line.split([':', '=']).next().unwrap_or_default().trim();
         let stem = key.trim_end_matches(|c: char| c.is_ascii_digit());
         match key {
-            "lxc.mount.entry" => Some(format!("{key}: {REMOVED}\n")),
+            _ if key.starts_with("lxc.") && is_word(key) => Some(format!("{key}: {REMOVED}\n")),
             _ if key.starts_with('[') || CONTAINER_SETTINGS.split(' ').any(|it| it == stem) => {
                 Some(format!("{line}\n"))
             }

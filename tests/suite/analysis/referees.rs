@@ -11,6 +11,11 @@ use crate::support::qemu::Qemu;
 fn a_domain_means_the_same_once_libvirt_has_rewritten_it() {
     let scratch = tempfile::tempdir().unwrap();
     let ours = std::fs::read_to_string(repository().join("fixtures/vms/db.xml")).unwrap();
+    let ours = ours.replace(
+        "</name>",
+        "</name><uuid>6d1c3f0e-0000-4000-8000-000000000001</uuid>",
+    );
+    let own = save(scratch.path(), "own.xml", ours.clone());
     // The test driver has only its own domain type, and only i686.
     let written = save(
         scratch.path(),
@@ -27,7 +32,7 @@ fn a_domain_means_the_same_once_libvirt_has_rewritten_it() {
             .exits(0)
             .json()
     };
-    assert_eq!(check(&dumped), check(Path::new("fixtures/vms/db.xml")));
+    assert_eq!(check(&dumped), check(&own));
 }
 
 #[test]

@@ -298,3 +298,83 @@ fn a_copy_of_etc_pve_gives_the_rules_too() {
         .run("check a/etc/pve --nodes hosts")
         .fails_with("rules.cfg, line 1");
 }
+
+#[test]
+fn a_container_does_not_stop_the_vms_that_it_takes_along() {
+    let nodes = under_ha(
+        &[(101, "a", "")],
+        "resource-affinity: pair\n\taffinity positive\n\tresources ct:100,vm:101\n",
+    );
+    nodes
+        .container("a", 100, "")
+        .shared("ha/resources.cfg", "ct: 100\n\nvm: 101\n");
+    let script = nodes.drain("a -o proxmox").exits(0).stdout;
+    assert!(
+        script.contains("ha-manager migrate ct:100") && !script.contains("ha-manager relocate"),
+        "{script}"
+    );
+}
+
+#[test]
+fn every_node_that_ha_may_choose_needs_room() {
+    let nodes = under_ha(
+        &[(100, "a", "")],
+        "node-affinity: home\n\tnodes a:2,b:1,c:1\n\tresources vm:100\n",
+    );
+    let script = nodes
+        .available_gib("c", 1)
+        .drain("a -o proxmox")
+        .exits(1)
+        .stdout;
+    assert!(
+        script.contains("may choose c, which has no room"),
+        "{script}"
+    );
+    assert!(!script.contains("\nha-manager crm-command"), "{script}");
+}
+
+#[test]
+fn a_node_that_was_in_maintenance_stays_so() {
+    let nodes = under_ha(&[(100, "b", "")], "");
+    nodes
+        .shared(
+            "ha/manager_status",
+            r#"{"node_status": {"a": "maintenance"}}"#,
+        )
+        .vm("a", 101, "");
+    let script = nodes.drain("a -o proxmox").exits(0).stdout;
+    assert!(
+        script.contains("qm migrate 101") && !script.contains("node-maintenance"),
+        "{script}"
+    );
+}
+
+#[test]
+fn nothing_is_proven_of_a_guest_whose_companion_may_be_shut_down() {
+    let nodes = under_ha(
+        &[(100, "a", ""), (101, "a", "")],
+        "resource-affinity: pair\n\taffinity positive\n\tresources vm:100,vm:101\n",
+    );
+    nodes.vm("a", 101, "ivshmem: size=1");
+    assert_eq!(nodes.drain("a -o json").json()["answer"], "no");
+    assert_eq!(
+        nodes.drain("a --shut-down 101 -o json").json()["answer"],
+        "unknown"
+    );
+}
+
+#[test]
+fn rules_that_were_not_read_are_named() {
+    let nodes = under_ha(&[(100, "a", "")], "");
+    let by_hand = "a/etc/pve/local/qemu-server/100.conf --nodes hosts";
+    let gaps = |flags| nodes.0.check(&format!("{by_hand} {flags}"))[0].list("notChecked");
+    nodes.collect("hosts --no-vms");
+    assert!(gaps("").contains("HA rules, replication jobs: none was given"));
+    assert!(!gaps("--assume cluster").contains("HA rules"));
+    let checked = nodes.shared("ha/manager_status", "{").check();
+    assert_verdict(
+        &checked(100).move_to("b"),
+        "unknown: ha/manager_status was not read",
+        "a damaged file",
+    );
+}

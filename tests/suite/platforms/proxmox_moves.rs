@@ -492,3 +492,87 @@ fn given_one_node_collect_can_find_the_others() {
         (&json!("c"), &json!(["a", "b"]))
     );
 }
+
+#[test]
+fn a_node_that_is_cut_off_or_silent_on_its_storages_takes_no_vm() {
+    let nodes = Nodes::new();
+    nodes.program("b", "usr/sbin/pvesm", "exit 1");
+    nodes.on(
+        "a",
+        "etc/pve/.members",
+        r#"{"nodelist": {"a": {"online": 1}, "b": {"online": 1}, "c": {"online": 0}}}"#,
+    );
+    assert_moves(
+        &nodes,
+        &[
+            (
+                "scsi0: ceph:vm-ID-disk-0",
+                "unknown: `pvesm status` failed",
+                "no: offline",
+            ),
+            ("", "yes", "no"),
+        ],
+    );
+    nodes.on(
+        "a",
+        "etc/pve/.members",
+        r#"{"cluster": {"quorate": 0}, "nodelist": {"a": {}, "b": {}, "c": {}}}"#,
+    );
+    assert_verdict(
+        &nodes.check()(101).move_to("b"),
+        "no: no quorum",
+        "a node on its own",
+    );
+}
+
+#[test]
+fn storages_on_one_pool_share_its_room_and_a_disabled_job_keeps_no_replica() {
+    let nodes = Nodes::new();
+    let storages = "zfspool: tank\n\tpool rpool/a\n\nzfspool: thin\n\tpool rpool/b\n\nnfs: isos\n\tcontent snippets\n\tpath /mnt/isos\n";
+    nodes
+        .shared("storage.cfg", storages)
+        .program("b", "mnt/isos/snippets/here.sh", "");
+    nodes.shared("replication.cfg", "local: 101-0\n\ttarget b\n\tdisable 1\n\nlocal: 102-0\n\ttarget b\n\tsource c\n\nlocal: 103-0\n\ttarget a\n\tsource c\n");
+    assert_moves(
+        &nodes,
+        &[
+            (
+                "scsi0: tank:vm-ID-disk-0,size=80G\nscsi1: thin:vm-ID-disk-1,size=80G",
+                "unknown: less free space",
+                "unknown",
+            ),
+            (
+                "scsi0: tank:vm-ID-disk-0,size=900G",
+                "unknown: less free space",
+                "no",
+            ),
+            ("scsi0: tank:vm-ID-disk-0,size=1G", "yes", "no: replicated"),
+            ("scsi0: tank:vm-ID-disk-0,size=1G", "no: replicated", "yes"),
+            ("hookscript: isos:snippets/here.sh", "yes", "yes"),
+            (
+                "hookscript: isos:snippets/gone.sh",
+                "no: lacks its hook script",
+                "yes",
+            ),
+        ],
+    );
+}
+
+#[test]
+fn a_container_moves_by_its_present_mounts_and_its_raw_settings() {
+    let nodes = Nodes::new();
+    let rows = [
+        ("mp0: /srv,mp=/srv\n[pve:pending]\ndelete: mp0", "no: mp0"),
+        ("[old]\nmp0: /srv,mp=/srv", "yes"),
+        ("[pve:pending]\nmp1: thin:8,mp=/new", "yes"),
+        ("lxc.idmap: u 0 100000 65536", "unknown: lxc.idmap"),
+        ("lxc.cap.drop:\nlxc.cgroup2.devices.allow: a", "yes"),
+    ];
+    for (id, (settings, _)) in (200..).zip(rows) {
+        nodes.container("a", id, settings);
+    }
+    let checked = nodes.check();
+    for (id, (settings, expected)) in (200..).zip(rows) {
+        assert_verdict(&checked(id).move_to("b"), expected, settings);
+    }
+}

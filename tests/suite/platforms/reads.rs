@@ -130,7 +130,7 @@ fn proxmoxs_own_rules_need_an_assumption_unless_files_are_given_by_hand() {
     assert!(
         plan["notChecked"]
             .to_string()
-            .contains("containers, HA rules")
+            .contains("containers: none was given")
     );
 }
 

@@ -203,7 +203,13 @@ impl ClassJudge<'_> {
         let after = self.judge.moves_as(id, placed, source);
         let told = |lead| {
             let lead = format!("{lead}: of the other nodes");
-            self.nearest_refusal(&after, &after.others(), &lead)
+            let allowed = after.others() & &self.judge.placed_on(placed);
+            let hosts = if allowed.is_empty() {
+                after.others()
+            } else {
+                allowed
+            };
+            self.nearest_refusal(&after, &hosts, &lead)
         };
         match after.answer() {
             Answer::Yes => PlacementEffect::KeepsTarget,

@@ -16,7 +16,7 @@ use crate::host::Host;
 use crate::judge::{CounterId, Dependency, HostId, HostSet, VmId, disks_to_copy};
 use crate::k8s::Interner;
 use crate::k8s::node::keys;
-use crate::text::count;
+use crate::text::{count, some_of};
 use crate::vm::{Answer, Finding, Topic, Verdict};
 
 const EXAMPLES: usize = 4;
@@ -36,6 +36,8 @@ struct Reporter<'r, 's, 'a> {
     with_ha: BTreeSet<&'a str>,
     /// Each with the VM's number.
     blocked: Vec<(VmId, Blocked<'a>)>,
+    /// The VMs whose moves are not up to the plan.
+    doubted: Vec<Blocked<'a>>,
 }
 
 /// Something that a move changes, and a later move may rely on.
@@ -70,6 +72,7 @@ pub(super) fn report<'a>(
         .filter_map(|(_, host)| Some(scope.hosts[(*host)?].name_in_cluster()))
         .collect(),
         blocked: Vec::new(),
+        doubted: Vec::new(),
     };
     let plans = schedule.plans.iter().zip(1..);
     let waves: Vec<_> = plans
@@ -146,6 +149,9 @@ impl<'a> Reporter<'_, '_, 'a> {
                 it.along_with,
             )
         });
+        plan.hosts
+            .iter()
+            .for_each(|host| self.doubt_choices_of_ha(*host, number));
         let mut left: Vec<_> = plan
             .hosts
             .iter()
@@ -205,6 +211,31 @@ impl<'a> Reporter<'_, '_, 'a> {
         }
     }
 
+    /// HA picks the first target of a guest that it holds on a host, and does not look at free room.
+    fn doubt_choices_of_ha(&mut self, host: HostId, wave: usize) {
+        for vm in self.simulation.held_away_from(host) {
+            let full = self.simulation.full_choices(vm, host);
+            if !full.is_empty() {
+                let names = some_of(full.iter().map(|it| self.scope.name(it)), EXAMPLES);
+                let why = format!(
+                    "HA chooses its target, and may choose {names}, which has no room for it"
+                );
+                let remedy =
+                    "make room there, or turn the guest's failback off for the maintenance";
+                self.doubted.push(Blocked {
+                    vm: &self.scope.vms[vm].0.name,
+                    host: Some(self.scope.name(host)),
+                    wave: Some(wave),
+                    answer: Answer::Unknown,
+                    cause: Finding::new(Topic::ClusterRule, why, remedy),
+                    unjudged: false,
+                    refused: Vec::new(),
+                });
+            }
+        }
+    }
+
+    /// A node that its admin has put into maintenance stays so.
     fn ha_nodes(&self, hosts: &[HostId]) -> Vec<&'a str> {
         let (scope, mut nodes) = (self.scope, Vec::new());
         for host in hosts.iter().map(|id| scope.hosts[*id]) {
@@ -213,7 +244,13 @@ impl<'a> Reporter<'_, '_, 'a> {
                 .as_ref()
                 .map_or(&[][..], |it| &it.cluster_nodes);
             let is_peer = |other: &&str| members.is_empty() || members.iter().any(|it| it == other);
-            if self.with_ha.iter().any(is_peer) {
+            let mut managers = scope
+                .vms
+                .iter()
+                .filter_map(|(vm, _)| vm.demands.supervision.as_ref());
+            if self.with_ha.iter().any(is_peer)
+                && !managers.any(|it| host.is_among(&it.unavailable))
+            {
                 nodes.push(host.name_in_cluster());
             }
         }
@@ -339,7 +376,7 @@ impl<'a> Reporter<'_, '_, 'a> {
         let is_dead = |host: HostId| scope.hosts[host].node.as_ref().is_some_and(|it| !it.ready);
         let may_gain_hosts = self.quorums.have_absent_host()
             || scope.drained.len() > 1 && scope.drained.iter().any(is_dead);
-        let mut all = Vec::new();
+        let mut all = std::mem::take(&mut self.doubted);
         for (vm, mut blocked) in std::mem::take(&mut self.blocked) {
             if simulation.policies[vm] == MovePolicy::Moves
                 && simulation.is_bound(vm)

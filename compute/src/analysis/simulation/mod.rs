@@ -31,8 +31,8 @@ use typed_index_collections::ti_vec;
 use crate::fleet::{Fleet, QuorumEffect, QuorumFinding};
 use crate::host::Host;
 use crate::judge::{
-    ByHost, ByVm, HostId, HostIndex, HostSet, Judge, Ledger, PodState, Position, Refusals, Role,
-    VmId,
+    ByHost, ByVm, ClosedHosts, HostId, HostIndex, HostSet, Judge, Ledger, PodState, Position,
+    Refusals, Role, VmId,
 };
 use crate::k8s::Pod;
 use crate::vm::{Answer, Finding, Topic, Verdict};
@@ -206,6 +206,7 @@ impl<'s> Simulation<'s> {
         let is_pinned = !self.scope.vms[vm].0.live_demands().can_migrate();
         self.policies[vm] == MovePolicy::Stays
             && self.is_bound(vm)
+            && (is_pinned || self.followers(vm).iter().all(|other| self.is_bound(*other)))
             && (is_pinned || !self.route(vm).has_doubt)
     }
 
@@ -284,6 +285,13 @@ impl<'s> Simulation<'s> {
         let held = self.routes.held.get(&host).into_iter().flatten().copied();
         held.filter(|vm| self.is_movable(*vm) && self.host_of(*vm) != host)
             .collect()
+    }
+
+    /// The hosts without room for a VM that its manager may send it to, once `home` is in maintenance.
+    pub(crate) fn full_choices(&mut self, vm: VmId, home: HostId) -> HostSet {
+        let (route, planned) = (self.routes.of(vm, self.as_now(home)), self.host_of(vm));
+        let others = self.targets(&route).without(planned);
+        others.filter(|host| !self.ledger.admits(vm, &ClosedHosts::default(), host))
     }
 
     pub(crate) fn followers(&self, vm: VmId) -> &[VmId] {

@@ -97,15 +97,17 @@ fn of_uncollected<'a>(fleet: &Fleet<'a>, scope: &DrainScope<'a>) -> Vec<Unseen<'
     lacking.chain(rules).collect()
 }
 
-/// Among files that were given by hand, Proxmox's own rules only go unchecked.
+/// Among files that were given by hand, Proxmox's containers only go unchecked.
 pub(crate) fn not_checked(fleet: &Fleet, scope: &DrainScope) -> Option<Finding> {
     let drains_proxmox = scope.vms.iter().any(|(vm, host)| {
         vm.kind.is_of_proxmox() && host.is_some_and(|host| scope.drained.contains(host))
     });
     let is_by_hand = drained_proxmox_nodes(fleet, scope).next().is_none();
-    let open = fleet.proxmox_not_given();
-    (drains_proxmox && is_by_hand && !open.is_empty() && !fleet.assumes(Assumed::Cluster))
-        .then(|| proxmox_rules(format!("Proxmox's {}: none was given", open.join(", "))))
+    (drains_proxmox
+        && is_by_hand
+        && !fleet.has_container_files()
+        && !fleet.assumes(Assumed::Cluster))
+    .then(|| proxmox_rules("Proxmox's containers: none was given".to_owned()))
 }
 
 fn drained_proxmox_nodes<'a>(

@@ -37,7 +37,13 @@ impl DiskSpace {
                 .map(|(it, _)| std::ptr::from_ref(it)),
             _ => None,
         };
-        self == other || mount(self).is_some_and(|it| mount(other) == Some(it))
+        let pool = |space: &Self| match space {
+            Self::Storage(name) => host.proxmox_storage(name)??.pool.as_ref(),
+            Self::Folder(_) => None,
+        };
+        self == other
+            || pool(self).is_some_and(|it| pool(other) == Some(it))
+            || mount(self).is_some_and(|it| mount(other) == Some(it))
     }
 }
 

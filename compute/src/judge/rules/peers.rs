@@ -82,6 +82,30 @@ pub(in crate::judge) fn check(
     }
 }
 
+/// Whether a Proxmox node could not move a guest to another, as one of the two was cut off.
+pub(in crate::judge) fn is_cut_off(from: &Host, to: &Host) -> bool {
+    let doubts = |viewer: &Host, other: &Host| {
+        let quorum = viewer.proxmox.as_ref().and_then(|it| it.quorum.as_ref());
+        quorum.is_some_and(|it| {
+            it.lost
+                || it
+                    .offline
+                    .iter()
+                    .any(|name| name == other.name_in_cluster())
+        })
+    };
+    doubts(from, to) || doubts(to, from)
+}
+
+pub(in crate::judge) fn cut_off() -> Finding {
+    let why = "the node or the guest's own was offline, or had no quorum";
+    Finding::new(
+        Topic::ClusterRule,
+        why,
+        "see `pvecm status`, and collect the nodes again once all are in the quorum",
+    )
+}
+
 /// libvirt takes a host with the source's UUID for the source itself.
 pub(in crate::judge) fn same_identity() -> Finding {
     Finding::new(

@@ -32,8 +32,15 @@ impl Passage<'_> {
             verdict.block(Finding::new(Topic::Storage, why, remedy).binding());
         }
         let storage = storage.flatten();
+        if storage.is_some_and(|it| it.unanswered) {
+            self.doubt_storage(
+                "the host reaches its storages, as `pvesm status` failed there",
+                name,
+                verdict,
+            );
+        }
         match &volume.if_local {
-            _ if !is_local(self.to, name) => {}
+            IfLocal::Copied(_) if !is_local(self.to, name) => {}
             IfLocal::Copied(verdicts) if self.from.is_some() => {
                 let plugin = storage.map(|it| &*it.plugin);
                 let applies =
@@ -56,6 +63,8 @@ impl Passage<'_> {
                     "copy the file to the node with its mode, or move it to shared storage";
                 let finding = |why| Finding::new(Topic::Storage, why, remedy).about(&volume);
                 match storage.and_then(|it| Some(it.snippets.as_ref()?.get(file))) {
+                    // The source runs the very same file.
+                    None if !is_local(self.to, name) => {}
                     None if *is_run => {
                         self.doubt_storage("other nodes have its hook script", &volume, verdict)
                     }

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::ha::Ha;
+use crate::fleet::Assumed;
 use crate::platform::problem::Problem;
 use crate::text::sections::Section;
 use crate::vm::{Attachment, Demands, Finding, HostLimit, Occasion, Topic};
@@ -43,6 +44,7 @@ struct Job {
     source: Option<String>,
     target: String,
     is_being_removed: bool,
+    is_disabled: bool,
 }
 
 #[derive(Debug, Default)]
@@ -77,8 +79,8 @@ impl ClusterRules {
         }
     }
 
-    /// The rules that no file has shown, as a drain names them.
-    pub(super) fn not_given(&self) -> Vec<&'static str> {
+    /// Tells a guest of the rules that no file has shown.
+    pub(super) fn apply_gaps(&self, demands: &mut Demands) {
         let has_guests = self.ha.resources.as_ref().map(|all| !all.is_empty());
         let kinds = [
             (
@@ -91,16 +93,36 @@ impl ClusterRules {
             ),
             ("replication jobs", self.replication.is_none()),
         ];
-        kinds
-            .into_iter()
-            .filter(|(_, lacks)| *lacks)
-            .map(|(name, _)| name)
-            .collect()
+        let open = Vec::from_iter(
+            kinds
+                .into_iter()
+                .filter(|(_, lacks)| *lacks)
+                .map(|(name, _)| name),
+        );
+        if !open.is_empty() {
+            let what = format!("Proxmox's {}: none was given", open.join(", "));
+            let remedy =
+                "give all of /etc/pve or a folder from `hostcap collect`, or add --assume cluster";
+            demands.unshown.push(
+                Assumed::Cluster,
+                Finding::new(Topic::ClusterRule, what, remedy),
+            );
+        }
     }
 
     /// `None` if nothing says whether the guest has a replication job.
     pub(super) fn is_replicated(&self, id: Option<&str>) -> Option<bool> {
         Some(self.replication.as_ref()?.contains_key(id?))
+    }
+
+    /// Whether a guest has jobs, and all of them keep its replicas current.
+    pub(super) fn keeps_replicas(&self, id: Option<&str>) -> bool {
+        let jobs = self
+            .replication
+            .as_ref()
+            .zip(id)
+            .and_then(|(all, id)| all.get(id));
+        jobs.is_some_and(|jobs| jobs.iter().all(|job| !job.is_disabled))
     }
 
     /// A running VM goes only to a replica. Its jobs then turn around, so its node becomes one.
@@ -112,7 +134,16 @@ impl ClusterRules {
             .iter()
             .filter(|job| !job.is_being_removed)
             .map(|job| &*job.target);
-        let sources = jobs.iter().filter_map(|job| job.source.as_deref());
+        // After a failover, a job still names the guest's node as its target, and is about to turn around.
+        let turning = jobs
+            .iter()
+            .filter(|job| node.is_none_or(|it| it == job.target));
+        let sources = turning.filter_map(|job| job.source.as_deref());
+        demands.migration_remarks.add_not_checked(Finding::new(
+            Topic::Storage,
+            "whether its replicas exist yet: a first copy takes room",
+            "see `pvesr status`",
+        ));
         demands.attachments.add(Attachment::Limit(HostLimit {
             hosts: targets.chain(sources).chain(node).map(str::to_owned).collect(),
             allows_only: true,
@@ -162,6 +193,7 @@ impl ClusterRules {
                 source,
                 target,
                 is_being_removed,
+                is_disabled: section.is_on("disable"),
             });
         }
         Ok(())

@@ -11,6 +11,26 @@ use crate::vm::{Attachment, Device, Finding, Mtu, Resource, Topic};
 /// What Proxmox gives a container whose file names no memory.
 const DEFAULT_MEMORY_MIB: u64 = 512;
 
+/// The starts of LXC's own settings that name nothing of a host.
+const SELF_CONTAINED: [&str; 9] = [
+    "apparmor.profile",
+    "cap.",
+    "cgroup",
+    "environment",
+    "init.",
+    "mount.auto",
+    "prlimit.",
+    "signal.",
+    "sysctl.",
+];
+
+/// Others may name a folder, a link, a script or a range of user IDs.
+fn may_need_its_host(setting: &str) -> bool {
+    !SELF_CONTAINED
+        .iter()
+        .any(|start| setting.starts_with(start))
+}
+
 pub(super) fn read(section: &Section, settings: &mut Settings) -> Result<(), Problem> {
     let demands = &mut settings.demands;
     (demands.guest.is_container, demands.guest.cpu.arch) = (true, Arch::Unknown);
@@ -46,8 +66,9 @@ pub(super) fn read(section: &Section, settings: &mut Settings) -> Result<(), Pro
                 }
             }
             "hookscript" => devices::add_snippet(value, true, demands),
-            "dev" | "lxc.mount.entry" => {
-                demands.add_device(Device::Unseen(format!("the device or folder of {key}")))
+            "dev" => demands.add_device(Device::Unseen(format!("the device of {key}"))),
+            _ if key.strip_prefix("lxc.").is_some_and(may_need_its_host) => {
+                demands.add_device(Device::Unseen(format!("what {key} names")));
             }
             _ => {}
         }

@@ -178,7 +178,7 @@ impl Ha {
         let preference = node_rule.and_then(|rule| {
             rule.apply(demands);
             let fails_back = rule.fails_back.unwrap_or(resources[id].fails_back);
-            fails_back.then(|| rule.preference(self.unavailable()))
+            fails_back.then(|| rule.preference(&self.unavailable()))
         });
         let apart = Vec::from_iter(self.apart.iter().filter(|(_, guests)| applies(guests)));
         for (title, guests) in &apart {
@@ -209,6 +209,7 @@ impl Ha {
         demands.supervision = Some(Box::new(Supervision {
             preference,
             together,
+            unavailable: self.unavailable(),
         }));
         apart
     }
@@ -332,16 +333,17 @@ impl NodeRule {
         }
     }
 
-    fn preference(&self, unavailable: BTreeSet<String>) -> Preference {
+    fn preference(&self, unavailable: &BTreeSet<String>) -> Preference {
         let remedy = match self.fails_back {
             Some(_) => format!("set nofailback on {}", self.title),
             None => "run `ha-manager set SID --failback 0` for the guest".to_owned(),
         };
+        let mut priorities = self.priorities.clone();
+        priorities.retain(|node, _| !unavailable.contains(node));
         Preference {
             rule: self.title.clone(),
-            priorities: self.priorities.clone(),
+            priorities,
             is_strict: self.is_strict,
-            unavailable,
             remedy,
         }
     }

@@ -78,17 +78,10 @@ impl Cluster {
         Ok(())
     }
 
-    /// What the files that were added leave open for a drain.
-    pub(crate) fn not_given(&self) -> Vec<&'static str> {
-        let lacks_containers = !self
-            .vms
+    pub(crate) fn has_containers(&self) -> bool {
+        self.vms
             .iter()
-            .any(|it| it.vm.kind == Kind::ProxmoxContainer);
-        [
-            lacks_containers.then_some("containers").as_slice(),
-            &self.rules.not_given(),
-        ]
-        .concat()
+            .any(|it| it.vm.kind == Kind::ProxmoxContainer)
     }
 
     /// Reads one guest of a host with the models and rules that were added so far, and does not keep
@@ -188,8 +181,8 @@ impl Unresolved {
         let (next, live) = if is_hibernated || (config.pending.is_empty() && !is_shown_running) {
             (current, None)
         } else if kind == Kind::ProxmoxContainer {
-            // Its move is a restart, which applies the pending changes.
-            (next()?, None)
+            // Its move looks at its present volumes, and then restarts it with the pending changes.
+            (Settings::of(&config.next(), current.volumes)?, None)
         } else {
             let next = if config.pending.is_empty() {
                 current.clone()
@@ -224,10 +217,16 @@ impl Unresolved {
                 format!("its CPU type custom-{name} is not defined; give /etc/pve/virtual-guest/cpu-models.conf as well")
             })?;
             let is_replicated = rules.is_replicated(id);
-            settings
-                .volumes
-                .apply(Owner { id, is_replicated }, &mut demands);
+            settings.volumes.apply(
+                Owner {
+                    id,
+                    is_replicated,
+                    has_replicas: rules.keeps_replicas(id),
+                },
+                &mut demands,
+            );
             rules.apply_sdn(&mut demands);
+            rules.apply_gaps(&mut demands);
             if let Some(id) = id {
                 apart = rules.ha.apply(id, is_given, &mut demands);
                 if !demands.guest.is_container {

@@ -48,6 +48,7 @@ pub(super) struct Owner<'o> {
     pub(super) id: Option<&'o str>,
     /// `None` if nothing says whether it has a replication job.
     pub(super) is_replicated: Option<bool>,
+    pub(super) has_replicas: bool,
 }
 
 pub(super) fn is_drive(key: &str) -> bool {
@@ -140,6 +141,9 @@ impl Drive {
 
     fn apply_path(&self, path: &str, demands: &mut Demands) {
         let (key, is_attached) = (&self.key, self.place == Place::Attached);
+        if demands.guest.is_container && self.place == Place::Snapshot {
+            return;
+        }
         if self.is_declared_shared && path != "cdrom" {
             if is_attached {
                 demands.attachments.add_file(path, FileRole::DeclaredShared);
@@ -183,7 +187,7 @@ impl Drive {
             if_local: IfLocal::Copied(verdicts),
         }));
         // A running VM goes only to a replica, which has the volume already.
-        let is_there = owner.is_replicated == Some(true) && self.replicates && !is_container;
+        let is_there = owner.has_replicas && self.replicates && !is_container;
         if !self.is_medium && !is_there && (self.bytes.is_some() || self.is_attached_disk()) {
             let sum = demands
                 .attachments
@@ -228,6 +232,10 @@ impl Drive {
                 .rsplit('-')
                 .next()
                 .is_some_and(|it| it.starts_with("cloudinit"));
+        // A pending `local-lvm:8` is only the size of a volume that the next start makes.
+        if self.place == Place::Pending && name.parse::<f64>().is_ok() {
+            return Verdict::default();
+        }
         if self.is_medium {
             return match is_generated {
                 true => Verdict::default(),

@@ -198,6 +198,17 @@ fn storages(tree: &Tree, node: &str) -> Option<Vec<ProxmoxStorage>> {
         storage.content = section
             .list("content")
             .map(|it| it.map(str::to_owned).collect());
+        let value = |key| section.values(key).last();
+        storage.pool = match plugin {
+            "zfspool" => value("pool")
+                .and_then(|it| it.split('/').next())
+                .map(|it| format!("zfs:{it}")),
+            "lvm" => value("vgname").map(|it| format!("lvm:{it}")),
+            "lvmthin" => value("vgname")
+                .zip(value("thinpool"))
+                .map(|(group, pool)| format!("lvm:{group}/{pool}")),
+            _ => None,
+        };
         Some(storage)
     };
     let mut all: Vec<_> = Section::all_of(&text).iter().filter_map(storage).collect();

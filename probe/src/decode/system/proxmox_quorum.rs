@@ -13,6 +13,12 @@ use super::files::{Gap, Tree};
 pub(crate) struct Members {
     #[serde(default)]
     pub(crate) nodelist: BTreeMap<String, Member>,
+    cluster: Option<Cluster>,
+}
+
+#[derive(Deserialize)]
+struct Cluster {
+    quorate: Option<u8>,
 }
 
 #[derive(Deserialize)]
@@ -27,6 +33,10 @@ pub(super) fn read(tree: &Tree, members: &Members) -> Option<ProxmoxQuorum> {
         return Some(ProxmoxQuorum::default());
     }
     let mut quorum = tree.parse("etc/pve/corosync.conf", votes).ok()?;
+    quorum.lost = members
+        .cluster
+        .as_ref()
+        .is_some_and(|it| it.quorate == Some(0));
     let nodes = members.nodelist.iter();
     let offline = nodes.filter(|(_, member)| member.online == Some(0));
     quorum.offline = offline.map(|(name, _)| name.clone()).collect();

@@ -161,7 +161,9 @@ impl Script<'_> {
                 "Now maintain {hosts}, and go on when all is up again."
             ));
         }
+        self.is_commented_out = is_blocked;
         self.set_maintenance(wave, false);
+        self.is_commented_out = false;
         for planned in by_ha.iter().filter(|_| !is_blocked) {
             self.line(&proxmox::wait(
                 planned.definition,

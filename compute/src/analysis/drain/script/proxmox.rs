@@ -26,15 +26,9 @@ pub(super) fn migrate(planned: &PlannedMove, id: &str) -> Result<String, WrongTo
             &[&start, &vm.migrate_flags[..], connections.as_slice()].concat(),
         );
     }
-    let (verb, arrival) = (
-        if planned.restart {
-            "relocate"
-        } else {
-            "migrate"
-        },
-        wait(vm, id, target)?,
-    );
-    let request = quoted(vm, &["ha-manager", verb, &service(vm, id), target])?;
+    // `relocate` would also stop the VMs that HA takes along. HA restarts a container either way.
+    let arrival = wait(vm, id, target)?;
+    let request = quoted(vm, &["ha-manager", "migrate", &service(vm, id), target])?;
     Ok(match (planned.along_with, planned.returns) {
         (Some(_), _) => arrival,
         (None, false) => format!("{request} &&\n  {arrival}"),
