@@ -105,6 +105,7 @@ fn files_beside_a_cluster_are_judged_with_its_instancetypes_and_settings() {
     };
     for (model, code) in [("Icelake-Server-noTSX", 0), ("EPYC-Rome", 1)] {
         cluster.apply(settings(model));
+        kubevirt::mark_as_deployed(&cluster);
         live("check").exits(code);
         live("can-migrate icelake-1 icelake-2 --vm").exits(code);
         let diff = live("diff --lose avx512f -o json --vms").json();

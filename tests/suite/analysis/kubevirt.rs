@@ -64,17 +64,7 @@ fn a_clusters_vms_are_read_with_their_context_or_name_the_missing_permission() {
         starts_on(),
         json!(["broadwell-1", "icelake-1", "icelake-2"])
     );
-    let (kubevirts, deployed) = (
-        "/apis/kubevirt.io/v1/namespaces/default/kubevirts",
-        json!({"status": {"phase": "Deployed"}}),
-    );
-    // The real CRD has a status subresource, and a stand-in may not.
-    if cluster
-        .try_patch(kubevirts, "kubevirt/status", deployed.clone())
-        .is_err()
-    {
-        cluster.patch(kubevirts, "kubevirt", deployed);
-    }
+    kubevirt::mark_as_deployed(&cluster);
     assert_eq!(starts_on(), json!(["icelake-1", "icelake-2"]));
 
     // Deckhouse's and Multus's kinds are absent, and so are not denied although the role lacks them.

@@ -135,3 +135,18 @@ pub(crate) fn instancetype(name: &str, cpus: u32, memory: &str) -> Value {
         "spec": {"cpu": {"guest": cpus}, "memory": {"guest": memory}},
     })
 }
+
+/// KubeVirt ignores its own object until its operator has taken that up.
+pub(crate) fn mark_as_deployed(cluster: &Cluster) {
+    let (kubevirts, deployed) = (
+        "/apis/kubevirt.io/v1/namespaces/default/kubevirts",
+        json!({"status": {"phase": "Deployed"}}),
+    );
+    // The real CRD has a status subresource, and a stand-in may not.
+    if cluster
+        .try_patch(kubevirts, "kubevirt/status", deployed.clone())
+        .is_err()
+    {
+        cluster.patch(kubevirts, "kubevirt", deployed);
+    }
+}
