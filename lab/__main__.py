@@ -14,6 +14,7 @@ import arm64
 import build
 import chart
 import migration
+import nova_moves
 from qemu import Exited
 from shell import REPOSITORY, LabError, log, run
 from tally import Tally
@@ -36,6 +37,8 @@ def parse_arguments() -> argparse.Namespace:
     lab.add_argument("--released", type=existing, metavar="FILE", help="the binary to upgrade from (default: build it)")
     lab = labs.add_parser("arm64", parents=[common], help="the probe and live migrations on arm64")
     lab.add_argument("--hostcap-arm64", type=existing, metavar="FILE", help="a static arm64 binary (default: build it)")
+    lab = labs.add_parser("nova", parents=[common], help="Nova's own checks of a move, and its client")
+    lab.add_argument("--seed", type=int, default=1, help="chooses the questions (default: %(default)s)")
     return parser.parse_args()
 
 
@@ -56,6 +59,8 @@ def run_lab(arguments: argparse.Namespace, work: Path, tally: Tally) -> None:
     binary = Path(shutil.copy(arguments.hostcap or build.native(profile), work / "hostcap"))
     if arguments.lab == "arm64":
         arm64.run_lab(binary, arguments.hostcap_arm64 or build.arm64(profile), work, tally)
+    elif arguments.lab == "nova":
+        nova_moves.run_lab(binary, arguments.seed, work, tally)
     else:
         moves = (3 if arguments.short else 40) if arguments.moves is None else arguments.moves
         migration.run_lab(

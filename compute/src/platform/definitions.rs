@@ -271,7 +271,7 @@ impl Definitions {
             .inventories
             .values()
             .flatten()
-            .filter_map(|it| it.nova_conf.as_deref());
+            .map(|it| it.nova_conf.as_deref());
         nova::lift_checks(configs, &mut finished);
         libvirt::neighbours::compare(&mut finished);
         workloads.extend(self.proxmox.into_vms(&finished)?);

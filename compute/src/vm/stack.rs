@@ -23,12 +23,30 @@ pub(crate) struct StackDemands {
 }
 
 /// The checks that Nova makes before a move.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct NovaRules {
-    /// The target is compared with the source's own CPU, as for a guest without a named model.
-    pub(crate) compares_source_cpu: bool,
-    /// The compute node's `nova.conf` turns off the comparison of QEMU's versions.
+    pub(crate) source_cpu: SourceCpuCheck,
+    /// A compute node's `nova.conf` turns off the comparison of QEMU's versions.
     pub(crate) may_skip_versions: bool,
+    /// The guest exists, and does not just stand for what a `nova.conf` would make.
+    pub(crate) is_instance: bool,
+}
+
+impl NovaRules {
+    /// The last release that compares a CPU with the silicon, and not with the hypervisor.
+    pub(crate) const COMPARES_SILICON_UNTIL: Release = Release::new(26, 0);
+}
+
+/// Whether a target compares itself with the source's own CPU. Its `nova.conf` can turn that off.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum SourceCpuCheck {
+    Made,
+    /// The compute nodes differ.
+    MadeBySome,
+    /// No `nova.conf` that was read makes it, but not every host's was read.
+    Unread,
+    /// Every host turns it off, or the guest has a named model.
+    Skipped,
 }
 
 /// How a stack compares a guest's CPU with its host's. By default the host must have every feature.

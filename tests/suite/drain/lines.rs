@@ -50,7 +50,7 @@ fn a_managed_domain_moves_and_stops_only_through_its_manager() {
             .exits(0)
             .stdout;
         assert!(
-            script.contains(&format!("--host milan-2 {UUID}\n")) && !acts(&script),
+            script.contains(&format!("--host milan-2 {UUID} &&")) && !acts(&script),
             "{script}"
         );
         let pinned = collected(&[(name, &format!("{body}{PIN}"), true)]);

@@ -7,6 +7,7 @@ mod files;
 mod libvirt;
 mod mixed;
 mod nova;
+mod nova_moves;
 mod proxmox;
 mod reads;
 mod referees;

@@ -7,7 +7,7 @@
 //! | `networks`, `volumes`, `files`, `copies` | Does the host have what the VM is attached to? |
 //! | `placement` | Will the scheduler put the VM there? |
 //! | `capacity` | Would the empty host have room? |
-//! | `migration`, `arm`, `peers` | Do the source and the target have enough in common? |
+//! | `migration`, `arm`, `peers`, `nova` | Do the source and the target have enough in common? |
 //! | `review` | Does the CPU that runs serve its guest well? |
 
 pub(super) mod address_space;
@@ -24,6 +24,7 @@ pub(super) mod hyperv;
 mod migration;
 pub(super) mod names;
 pub(super) mod networks;
+mod nova;
 pub(super) mod passage;
 pub(super) mod peers;
 pub(super) mod placement;

@@ -1,10 +1,11 @@
 //! What a platform's own tools ask of a source and a target, whatever the guest's CPU.
 
+use super::nova;
 use crate::cpu::catalog::qemu_of_machine;
 use crate::cpu::{Component, Release};
 use crate::fleet::Assumed;
 use crate::host::Host;
-use crate::vm::{Change, Finding, GuestDemands, NovaRules, Remedy, Topic, Verdict};
+use crate::vm::{Change, Finding, GuestDemands, Remedy, Topic, Verdict};
 
 /// Each revision of a machine type, with the first qemu-server that has it, and the first release
 /// of Proxmox that is sure to have that package.
@@ -23,14 +24,11 @@ pub(in crate::judge) fn peer_facts(host: &Host) -> impl Eq + std::hash::Hash {
         .proxmox
         .as_ref()
         .map(|it| (&it.cluster_nodes, it.qemu_server));
-    let patch = host.libvirt.as_ref().map(|it| it.qemu_patch);
-    let silicon = host.stack.releases.libvirt.map(|_| &host.cpu.features);
     (
         node,
         host.stack.releases,
-        patch,
         host.read_at.is_some(),
-        silicon,
+        nova::facts(host),
     )
 }
 
@@ -77,8 +75,8 @@ pub(in crate::judge) fn check(
     {
         refuse("the host has no libvirt", "use a host that runs libvirt");
     }
-    if let Some(nova) = demands.stack.nova {
-        check_nova(nova, from, to, assumed, verdict);
+    if let Some(rules) = demands.stack.nova {
+        nova::check_nova(rules, [from, to], assumed, verdict);
     }
 }
 
@@ -133,47 +131,5 @@ fn check_revision(demands: &GuestDemands, from: Option<&Host>, to: &Host, verdic
                 Remedy::from("update the node's packages").or(demands.remedy(Change::MachineType));
             verdict.need(Topic::MachineType, holds, what, remedy);
         }
-    }
-}
-
-fn check_nova(nova: NovaRules, from: &Host, to: &Host, assumed: &[Assumed], verdict: &mut Verdict) {
-    let qemu = |host: &Host| {
-        let patch = host.libvirt.as_ref().and_then(|it| it.qemu_patch);
-        Some((host.releases().release(Component::Qemu)?, patch))
-    };
-    let is_older = qemu(from).zip(qemu(to)).and_then(|(ours, theirs)| {
-        (ours.0 != theirs.0 || ours.1.and(theirs.1).is_some()).then_some(theirs < ours)
-    });
-    let older = |remedy: &'static str| {
-        Finding::new(
-            Topic::ClusterRule,
-            "Nova moves no instance to a host with an older QEMU",
-            remedy,
-        )
-    };
-    match is_older {
-        Some(false) => {}
-        Some(true) if !nova.may_skip_versions => verdict.block(older("update the host's QEMU")),
-        Some(true) if assumed.contains(&Assumed::Cluster) => {}
-        Some(true) => verdict.add_unknown(older(
-            "update the host's QEMU; or see that the conductor's nova.conf sets skip_hypervisor_version_check_on_lm too, and add --assume cluster",
-        )),
-        None => verdict.add_not_checked(Finding::new(
-            Topic::ClusterRule,
-            "whether the host has an older QEMU, which Nova refuses",
-            "capture the hosts with `hostcap collect`",
-        )),
-    }
-    if !nova.compares_source_cpu {
-        return;
-    }
-    let skip = "set `skip_cpu_compare_on_dest = true` under [workarounds] in each compute node's nova.conf";
-    let lacking = &from.cpu.features - &to.cpu.features - &to.cpu.unknown;
-    if lacking.is_empty() || to.cpu.features.is_empty() {
-        let why = "for a guest without a named model, Nova compares the source's own CPU with what the target gives guests, and can refuse even a like host";
-        verdict.warn(Finding::new(Topic::ClusterRule, why, skip));
-    } else {
-        let why = "for a guest without a named model, Nova refuses a host that lacks features of the source's own CPU";
-        verdict.block(Finding::new(Topic::ClusterRule, why, skip).naming(lacking));
     }
 }

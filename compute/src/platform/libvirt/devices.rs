@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use super::nova_instance::is_chosen_by_nova;
 use super::xml::{self, Devices, Part, PciAddress, number};
 use crate::vm::{Attachment, Demands, Device, Finding, Topic};
 
@@ -19,7 +20,8 @@ pub(super) fn read(
     for device in devices
         .hostdev
         .iter()
-        .chain(interfaces.clone().filter(|_| !is_of_nova))
+        .filter(|device| !(is_of_nova && is_chosen_by_nova(device)))
+        .chain(interfaces.filter(|_| !is_of_nova))
     {
         read_host_device(device, demands)?;
     }
@@ -28,17 +30,11 @@ pub(super) fn read(
             .graphics
             .iter()
             .for_each(|console| read_listeners(console, demands));
-    } else if interfaces.count() > 0 {
-        demands.migration_remarks.warn(Finding::new(
-            Topic::Network,
-            "Nova unplugs its SR-IOV ports for the move, so they are down meanwhile",
-            "bond each with an ordinary port in the guest",
-        ));
     }
     if devices
         .interface
         .iter()
-        .any(|device| of_kind(&device, "vdpa"))
+        .any(|device| !is_of_nova && of_kind(&device, "vdpa"))
     {
         need_unseen("the vDPA device of an <interface>", demands);
         doubt_migration(
@@ -50,7 +46,7 @@ pub(super) fn read(
         .disk
         .iter()
         .for_each(|disk| read_disk(disk, demands));
-    for share in &devices.filesystem {
+    for share in devices.filesystem.iter().filter(|_| !is_of_nova) {
         if has(&share.driver, |driver| &driver.kind, "virtiofs") {
             doubt_migration(
                 "a virtiofs <filesystem>, which migrates only with a virtiofsd that supports it",

@@ -6,6 +6,7 @@ pub(crate) mod export;
 mod memory;
 pub(super) mod neighbours;
 pub(crate) mod nova_export;
+mod nova_instance;
 mod owner;
 mod rules;
 mod sources;
@@ -22,12 +23,8 @@ use super::problem::Problem;
 use super::qemu_arguments::QemuArguments;
 use crate::baseline::GuestSystem;
 use crate::cpu::{Arch, Component, INVTSC, Release};
-use crate::fleet::Assumed;
 use crate::text::xml::{AddressWidth, Cpu, Part, TRUNCATED, Value as _, first_part};
-use crate::vm::{
-    Clock, Demands, Encryption, FeaturePolicy, Finding, Kind, Manager, NovaRules, Resource,
-    Resources, Topic, Vm,
-};
+use crate::vm::{Clock, Demands, Encryption, FeaturePolicy, Finding, Kind, Manager, Topic, Vm};
 
 const MODES: [(&str, Mode); 4] = [
     ("custom", Mode::Custom),
@@ -128,7 +125,7 @@ fn vm_of(found: &Found, manager: Option<Manager>) -> Result<Vm, String> {
     devices::read(&domain.devices, is_of_nova, &mut demands)?;
     sources::read(domain, is_of_nova, &mut demands);
     if is_of_nova {
-        leave_to_nova(&mut demands);
+        nova_instance::leave_to_nova(domain, &mut demands);
     }
     if let Some(security) = &domain.launch_security {
         read_encryption(security, &mut demands)?;
@@ -304,34 +301,6 @@ fn read_encryption(security: &LaunchSecurity, demands: &mut Demands) -> Result<(
         "shut the domain down for the maintenance",
     );
     Ok(())
-}
-
-/// Nova picks new CPUs and NUMA nodes on the target, and makes checks of its own.
-fn leave_to_nova(demands: &mut Demands) {
-    let compares_source_cpu = demands.guest.host_cpu.is_some();
-    demands.guest.stack.nova = Some(NovaRules {
-        compares_source_cpu,
-        ..NovaRules::default()
-    });
-    demands.migration_remarks.warn(Finding::new(
-        Topic::Definition,
-        "Nova manages it, so it overwrites any edit of the XML and must make the move itself",
-        "change the CPU in nova.conf, and move it with `openstack server migrate --live-migration`",
-    ));
-    if !std::mem::take(&mut demands.equipment.bindings).is_empty() {
-        demands.unshown.push(Assumed::Cluster, Finding::new(
-            Topic::Capacity,
-            "nothing shows that other hosts have free CPUs and NUMA nodes to which Nova can pin it",
-            "see `openstack resource provider usage show` for them; or vouch for it with --assume cluster",
-        ));
-    }
-    let mut requests = Resources::default();
-    let unbound = demands
-        .requests
-        .iter()
-        .filter(|(it, _)| !matches!(it, Resource::NumaHugepages { .. }));
-    unbound.for_each(|(resource, amount)| requests.add(resource.clone(), amount));
-    demands.requests = requests;
 }
 
 fn read_command_line(domain: &Domain, demands: &mut Demands) {

@@ -7,12 +7,11 @@ use std::collections::BTreeMap;
 use super::libvirt_cpu::{LibvirtCpu, Mode};
 use super::problem::Problem;
 use crate::cpu::catalog::Catalog;
-use crate::cpu::{Arch, Component, Release};
+use crate::cpu::{Arch, Component};
 use crate::text::fault::quoted;
-use crate::vm::{Demands, FeaturePolicy, Finding, Kind, NovaRules, SiliconRule, Topic, Vm};
-
-/// The last release that compares the configured CPU with the silicon, and not with the hypervisor.
-const COMPARES_SILICON_UNTIL: Release = Release::new(26, 0);
+use crate::vm::{
+    Demands, FeaturePolicy, Finding, Kind, NovaRules, SiliconRule, SourceCpuCheck, Topic, Vm,
+};
 
 /// Each option by its section and name, with its line. The last value of an option wins.
 struct Options(BTreeMap<(String, String), (usize, String)>);
@@ -83,23 +82,29 @@ pub(crate) fn read(name: &str, text: &str) -> Result<Vec<Vm>, Problem> {
     Ok(models.iter().map(|model| vm(Some(model))).collect())
 }
 
-/// Lifts the checks of Nova's instances that the `nova.conf` of every compute node turns off.
-pub(crate) fn lift_checks<'t>(configs: impl Iterator<Item = &'t str>, vms: &mut [Vm]) {
-    let rules = configs.map(|text| Options::parse(text).ok().map(|it| it.rules()));
-    let Some(all) = rules
-        .collect::<Option<Vec<_>>>()
-        .filter(|all| !all.is_empty())
-    else {
-        return;
+/// Tells Nova's instances which checks the hosts turn off. A host whose `nova.conf` was not read
+/// has `None`.
+pub(crate) fn lift_checks<'t>(configs: impl Iterator<Item = Option<&'t str>>, vms: &mut [Vm]) {
+    let hosts: Vec<_> = configs
+        .map(|text| Some(Options::parse(text?).ok()?.rules()))
+        .collect();
+    let read = || hosts.iter().flatten();
+    let any = |check| read().any(|it| it.source_cpu == check);
+    let source_cpu = match (any(SourceCpuCheck::Made), any(SourceCpuCheck::Skipped)) {
+        (true, true) => SourceCpuCheck::MadeBySome,
+        (true, false) => SourceCpuCheck::Made,
+        (false, true) if hosts.iter().all(Option::is_some) => SourceCpuCheck::Skipped,
+        (false, _) => SourceCpuCheck::Unread,
     };
-    for vm in vms
-        .iter_mut()
-        .filter(|vm| vm.demands.guest.stack.nova.is_some())
-    {
+    let may_skip_versions = read().any(|it| it.may_skip_versions);
+    let is_instance = |vm: &&mut Vm| vm.demands.guest.stack.nova.is_some_and(|it| it.is_instance);
+    for vm in vms.iter_mut().filter(is_instance) {
         vm.edit_all_demands(|demands| {
             if let Some(own) = &mut demands.guest.stack.nova {
-                own.compares_source_cpu &= all.iter().any(|it| it.compares_source_cpu);
-                own.may_skip_versions = all.iter().all(|it| it.may_skip_versions);
+                own.may_skip_versions = may_skip_versions;
+                if own.source_cpu == SourceCpuCheck::Unread {
+                    own.source_cpu = source_cpu;
+                }
             }
         });
     }
@@ -180,7 +185,11 @@ impl Options {
 
     fn rules(&self) -> NovaRules {
         NovaRules {
-            compares_source_cpu: !self.has_workaround("skip_cpu_compare_on_dest"),
+            source_cpu: match self.has_workaround("skip_cpu_compare_on_dest") {
+                true => SourceCpuCheck::Skipped,
+                false => SourceCpuCheck::Made,
+            },
+            is_instance: false,
             may_skip_versions: self.has_workaround("skip_hypervisor_version_check_on_lm"),
         }
     }
@@ -229,7 +238,9 @@ impl Options {
         };
         cpu.apply(&mut demands);
         let mut rules = self.rules();
-        rules.compares_source_cpu &= model.is_none();
+        if model.is_some() {
+            rules.source_cpu = SourceCpuCheck::Skipped;
+        }
         demands.guest.stack.nova = Some(rules);
         if let Some(model) = model
             .filter(|_| !self.skips_comparison())
@@ -239,7 +250,7 @@ impl Options {
                 (&model.libvirt - &demands.guest.cpu.disable) | &demands.guest.cpu.require;
             demands.guest.stack.comparison.silicon.push(SiliconRule {
                 component: Component::Nova,
-                until: Some(COMPARES_SILICON_UNTIL),
+                until: Some(NovaRules::COMPARES_SILICON_UNTIL),
                 features,
                 workaround: Some("set `skip_cpu_compare_at_startup = True` under [workarounds]; or, if Nova is newer than 26, say so with --stack"),
             });

@@ -2,7 +2,7 @@
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::{PlannedMove, WrongTool, quoted};
+use super::{PlannedMove, WrongTool, nova, quoted};
 use crate::vm::{Manager, Unstoppable, Vm};
 
 /// What a host's name must not bring into a URI, where `/`, `?` and `@` mean something else.
@@ -25,11 +25,7 @@ pub(super) const NOTES: [&str; 2] = [
 pub(super) fn migrate(planned: &PlannedMove, id: &str, uri: &str) -> Result<String, WrongTool> {
     let (vm, target) = (planned.definition, planned.address);
     if let Some(server) = nova_server(vm)? {
-        let (host, server) = (quoted(vm, &[target])?, quoted(vm, &[server])?);
-        // Naming the host of a live migration without forcing it needs this version of the API.
-        return Ok(format!(
-            "openstack --os-compute-api-version 2.30 server migrate --live-migration --wait --host {host} {server}"
-        ));
+        return nova::migrate(vm, server, target);
     }
     let uri = uri.replace("{host}", &utf8_percent_encode(target, RESERVED).to_string());
     // Without the list, libvirt would also copy each shared disk onto itself.
@@ -51,8 +47,7 @@ pub(super) fn migrate(planned: &PlannedMove, id: &str, uri: &str) -> Result<Stri
 
 pub(super) fn power(vm: &Vm, id: &str, is_on: bool) -> Result<String, WrongTool> {
     if let Some(server) = nova_server(vm)? {
-        let verb = if is_on { "start" } else { "stop" };
-        return quoted(vm, &["openstack", "server", verb, server]);
+        return nova::power(vm, server, is_on);
     }
     let id = quoted(vm, &[id])?;
     if is_on {

@@ -2,6 +2,7 @@
 
 mod kubernetes;
 mod libvirt;
+mod nova;
 mod proxmox;
 
 use std::collections::BTreeMap;
