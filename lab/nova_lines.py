@@ -106,7 +106,7 @@ def check(binary: Path, report: Json, programs: Path, work: Path, tally: Tally) 
         ("a move that is refused", move, moving, Cloud("ACTIVE", "source", refuses=True), False),
         ("a stop", stop, stopping, Cloud("SHUTOFF", "source"), True),
         ("a start", start, starting, Cloud("ACTIVE", "source"), True),
-        ("a start that fails", start, starting, Cloud("SHUTOFF", "source"), False),
+        ("a start without effect", start, starting, Cloud("SHUTOFF", "source"), False),
     ]:
         seen = {"succeeds": succeeds(line, cloud, programs, work), "actions": cloud.actions}
         seen["waits"] = cloud.refuses or cloud.reads > BUSY_READS

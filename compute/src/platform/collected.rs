@@ -244,7 +244,7 @@ fn read_domain(collected: &CollectedVm, host_runs_nova: bool) -> Result<Vm, Stri
                 .retain(|it| !matches!(it, Attachment::Listener(_)) || defined.contains(it));
             // A running host-model guest shows a named model.
             if vm.demands.guest.stack.nova.is_some() {
-                live.guest.stack.nova = vm.demands.guest.stack.nova;
+                live.guest.stack.nova = vm.demands.guest.stack.nova.clone();
             }
             vm.manager = running.manager.or(vm.manager);
             vm.run_with(live, None);

@@ -36,7 +36,9 @@ pub(crate) use placement::{HostPattern, LabelRules, NodeRule, Placement, Schedul
 pub(crate) use platform::Platform;
 pub use remedy::Remedy;
 pub(crate) use remedy::{Action, Change, Edit, Origin};
-pub(crate) use stack::{CpuComparison, NovaRules, SiliconRule, SourceCpuCheck, StackDemands};
+pub(crate) use stack::{
+    CpuComparison, NovaCpuCheck, NovaModel, NovaRules, SiliconRule, StackDemands,
+};
 pub(crate) use supervision::{Preference, Supervision};
 pub(crate) use unshown::Unshown;
 pub use verdict::{Answer, Finding, Topic, Verdict};

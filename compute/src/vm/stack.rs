@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::Finding;
+use super::{Finding, GuestDemands};
 use crate::cpu::{Component, FeatureSet, Release};
 
 /// What a definition asks of a host's stack, beyond its CPU and its devices.
@@ -23,9 +23,11 @@ pub(crate) struct StackDemands {
 }
 
 /// The checks that Nova makes before a move.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct NovaRules {
-    pub(crate) source_cpu: SourceCpuCheck,
+    /// What the target is compared with. Without a named model, that is the source's own CPU.
+    pub(crate) model: Option<NovaModel>,
+    pub(crate) cpu_check: NovaCpuCheck,
     /// A compute node's `nova.conf` turns off the comparison of QEMU's versions.
     pub(crate) may_skip_versions: bool,
     /// The guest exists, and does not just stand for what a `nova.conf` would make.
@@ -37,15 +39,34 @@ impl NovaRules {
     pub(crate) const COMPARES_SILICON_UNTIL: Release = Release::new(26, 0);
 }
 
-/// Whether a target compares itself with the source's own CPU. Its `nova.conf` can turn that off.
+/// A named model as Nova recorded it, whatever the running guest got of it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct NovaModel {
+    /// libvirt's definition with the extra flags; empty if only the guest's own CPU decides.
+    pub(crate) features: FeatureSet,
+    /// Its name if no flag adds to it, since libvirt then takes QEMU's word that it is usable.
+    pub(crate) plain_name: Option<String>,
+}
+
+impl NovaModel {
+    pub(crate) fn of(guest: &GuestDemands) -> Self {
+        let is_plain = guest.cpu.require.is_empty();
+        Self {
+            features: guest.stack.comparison.enforced.clone().unwrap_or_default(),
+            plain_name: guest.cpu.model.clone().filter(|_| is_plain),
+        }
+    }
+}
+
+/// Whether a target compares CPUs before a move. Its `nova.conf` can turn that off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum SourceCpuCheck {
+pub(crate) enum NovaCpuCheck {
     Made,
     /// The compute nodes differ.
     MadeBySome,
     /// No `nova.conf` that was read makes it, but not every host's was read.
     Unread,
-    /// Every host turns it off, or the guest has a named model.
+    /// Every host turns it off.
     Skipped,
 }
 

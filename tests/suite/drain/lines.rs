@@ -46,9 +46,12 @@ fn a_managed_domain_moves_and_stops_only_through_its_manager() {
     let acts = |script: &str| script.contains("--domain");
     let mark = "<metadata><nova:instance xmlns:nova='http://openstack.org/xmlns/libvirt/nova/1.1'/></metadata>";
     for (name, body) in [("db", mark), ("instance-00000001", "")] {
-        let script = drain(&collected(&[(name, body, true)]), "-o libvirt")
-            .exits(0)
-            .stdout;
+        let script = drain(
+            &collected(&[(name, body, true)]),
+            "--assume storage,cluster -o libvirt",
+        )
+        .exits(0)
+        .stdout;
         assert!(
             script.contains(&format!("--host milan-2 {UUID} &&")) && !acts(&script),
             "{script}"

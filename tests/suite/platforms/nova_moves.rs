@@ -118,7 +118,9 @@ fn the_cpu_check_is_lifted_only_if_every_host_skips_it() {
 
 #[test]
 fn the_release_decides_what_the_source_is_compared_with() {
-    let given = report_of("icelake-1")["guest"]["features"].take();
+    let mut given = report_of("icelake-1")["cpu"]["features"].take();
+    let is_given = |it: &Value| !["ht", "monitor", "osxsave"].contains(&it.as_str().unwrap());
+    given.as_array_mut().unwrap().retain(is_given);
     let mut richer = report_of("icelake-1")["cpu"]["features"].take();
     richer.as_array_mut().unwrap().push(json!("smx"));
     let (old, new) = (json!("26.2"), json!("27.0"));
@@ -156,6 +158,36 @@ fn targets_that_differ_only_in_what_they_give_guests_are_judged_apart() {
     let vm = instance(HOST_MODEL, &hosts, "");
     assert_verdict(&vm.move_to("b"), "yes", "b");
     assert_verdict(&vm.move_to("c"), "no: monitor", "c");
+}
+
+#[test]
+fn a_named_model_is_compared_as_libvirt_defines_it() {
+    // The guest gets no `vme` on these hosts, and libvirt's IvyBridge has it.
+    let mut given = report_of("icelake-1")["guest"]["features"].take();
+    given.as_array_mut().unwrap().retain(|it| it != "vme");
+    let cpu = |flags: &str| format!("<cpu check='partial'><model>IvyBridge</model>{flags}</cpu>");
+    let (adding, dropping) = (
+        "<feature name='pcid'/>",
+        "<feature policy='disable' name='vme'/>",
+    );
+    for (flags, config, release, expected) in [
+        (
+            adding.to_owned(),
+            PLAIN,
+            Some("34.0"),
+            "no: without them: vme",
+        ),
+        (adding.to_owned(), PLAIN, Some("26.0"), "yes"),
+        (adding.to_owned(), PLAIN, None, "unknown: without them"),
+        (adding.to_owned(), SKIPS_CPU, Some("34.0"), "yes"),
+        (format!("{adding}{dropping}"), PLAIN, Some("34.0"), "yes"),
+        (String::new(), PLAIN, Some("34.0"), "yes"),
+    ] {
+        let patch = json!({"guest": {"features": given, "models": ["IvyBridge"]}, "stack": {"nova": release}});
+        let hosts = ["a", "b"].map(|name| (node(name, patch.clone()), config));
+        let found = instance(&cpu(&flags), &hosts, "").move_to("b");
+        assert_verdict(&found, expected, &format!("{flags} {config:?} {release:?}"));
+    }
 }
 
 #[test]

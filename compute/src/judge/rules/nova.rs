@@ -4,22 +4,26 @@ use crate::cpu::catalog::Catalog;
 use crate::cpu::{Arch, Cpu, Evidence, FeatureSet, Offer, Release};
 use crate::fleet::Assumed;
 use crate::host::Host;
-use crate::vm::{Finding, NovaRules, SourceCpuCheck, Topic, Verdict};
+use crate::vm::{Finding, NovaCpuCheck, NovaModel, NovaRules, Topic, Verdict};
 
 const SKIP_CPU_CHECK: &str =
     "set `skip_cpu_compare_on_dest = true` under [workarounds] in each compute node's nova.conf";
 
+/// What the target lacks under the oldest and the newest Nova that it may run; `None` where the
+/// evidence leaves open whether it lacks anything.
+type Shortfalls = [Option<FeatureSet>; 2];
+
 /// All that these rules read of a host, beyond its releases and whether it was collected.
 pub(super) fn facts(host: &Host) -> impl Eq + std::hash::Hash {
     let cpus = cpus_of(host).map(|(own, offer)| {
-        let offer = offer.map(|it| (it.evidence, it.features, it.unknown));
+        let offer = offer.map(|it| (it.evidence, it.features, it.unknown, it.models));
         (&host.arch, &own.features, &own.unknown, offer)
     });
     (qemu_of(host), cpus)
 }
 
 pub(super) fn check_nova(
-    rules: NovaRules,
+    rules: &NovaRules,
     [from, to]: [&Host; 2],
     assumed: &[Assumed],
     verdict: &mut Verdict,
@@ -33,11 +37,17 @@ pub(super) fn check_nova(
     };
     check.service();
     check.qemu_version();
-    check.source_cpu();
+    match &rules.model {
+        _ if rules.cpu_check == NovaCpuCheck::Skipped => {}
+        // On arm64, Nova compares the target with itself.
+        _ if cpus_of(to).is_some() && to.arch == Arch::Aarch64 => {}
+        Some(model) => check.named_model(model),
+        None => check.source_cpu(),
+    }
 }
 
 struct Check<'c> {
-    rules: NovaRules,
+    rules: &'c NovaRules,
     from: &'c Host,
     to: &'c Host,
     is_vouched_for: bool,
@@ -77,52 +87,78 @@ impl Check<'_> {
         }
     }
 
-    fn source_cpu(&mut self) {
-        const LACKS: &str = "for a guest without a named model, Nova refuses a host that cannot give guests every feature of the source's own CPU";
-        const MAY_LACK: &str = "for a guest without a named model, Nova compares the source's own CPU with what the target gives guests, and can refuse even a like host";
-        let check = self.rules.source_cpu;
-        if check == SourceCpuCheck::Skipped {
+    /// The other rules judge what the guest got. This adds what it runs without.
+    fn named_model(&mut self, model: &NovaModel) {
+        const LACKS: &str = "Nova refuses a host that lacks features of the guest's model as libvirt defines it, even if the guest runs without them";
+        let usable = cpus_of(self.to).and_then(|(_, offer)| offer?.models);
+        if usable
+            .zip(model.plain_name.as_ref())
+            .is_some_and(|(usable, name)| usable.contains(name))
+        {
             return;
         }
-        match (self.lacking_features(), check) {
-            (Some(lacking), _) if lacking.is_empty() => {}
-            (Some(lacking), SourceCpuCheck::Made) => self
-                .verdict
-                .block(finding(LACKS, SKIP_CPU_CHECK).naming(lacking)),
-            // Some host is known to refuse, so no assumption can lift this.
-            (Some(lacking), SourceCpuCheck::MadeBySome) => self.verdict.add_unknown(
-                finding(
-                    "only some compute nodes skip Nova's comparison with the source's own CPU, which the host would fail",
-                    SKIP_CPU_CHECK,
-                )
-                .naming(lacking),
-            ),
-            _ => self.doubt(MAY_LACK, SKIP_CPU_CHECK),
+        let results = self.shortfalls(&model.features, &FeatureSet::new());
+        let is_lacking = |it: &Option<FeatureSet>| it.as_ref().is_some_and(|it| !it.is_empty());
+        if results.iter().any(is_lacking) {
+            self.conclude(results, LACKS, LACKS);
         }
     }
 
-    /// The features of the source's silicon over which the target surely refuses. It is empty if
-    /// the target surely accepts, and `None` if the evidence shows neither.
-    fn lacking_features(&self) -> Option<FeatureSet> {
-        let ((source, _), (silicon, offer)) = cpus_of(self.from).zip(cpus_of(self.to))?;
-        // On arm64, Nova compares the target with itself.
-        if self.to.arch == Arch::Aarch64 {
-            return Some(FeatureSet::default());
+    fn source_cpu(&mut self) {
+        let own = cpus_of(self.from).map(|(own, _)| own);
+        let results = own
+            .filter(|own| !own.features.is_empty())
+            .map_or([None, None], |own| {
+                self.shortfalls(&own.features, &own.unknown)
+            });
+        self.conclude(
+            results,
+            "for a guest without a named model, Nova refuses a host that cannot give guests every feature of the source's own CPU",
+            "for a guest without a named model, Nova compares the source's own CPU with what the target gives guests, and can refuse even a like host",
+        );
+    }
+
+    fn conclude(&mut self, results: Shortfalls, lacks: &'static str, may_lack: &'static str) {
+        let [oldest, newest] = results;
+        let agreed = oldest
+            .zip(newest)
+            .filter(|(old, new)| old.is_empty() == new.is_empty());
+        match (agreed.map(|(_, new)| new), self.rules.cpu_check) {
+            (Some(lacking), _) if lacking.is_empty() => {}
+            (Some(lacking), NovaCpuCheck::Made) => self
+                .verdict
+                .block(finding(lacks, SKIP_CPU_CHECK).naming(lacking)),
+            // Some host is known to refuse, so no assumption can lift this.
+            (Some(lacking), NovaCpuCheck::MadeBySome) => {
+                let why = "only some compute nodes skip Nova's comparison of CPUs, which the host would fail";
+                self.verdict
+                    .add_unknown(finding(why, SKIP_CPU_CHECK).naming(lacking));
+            }
+            _ => self.doubt(may_lack, SKIP_CPU_CHECK),
         }
-        let by_silicon = (!silicon.features.is_empty())
-            .then(|| shortfall(source, &silicon.features, &silicon.unknown))
-            .flatten();
+    }
+
+    /// Compares the target with a CPU that has `features`, and may have `unknown`.
+    fn shortfalls(&self, features: &FeatureSet, unknown: &FeatureSet) -> Shortfalls {
+        let Some((silicon, offer)) = cpus_of(self.to) else {
+            return [None, None];
+        };
+        let shortfall = |shown: &FeatureSet, possible: &FeatureSet| {
+            let lacking = features - shown - possible;
+            let is_covered = ((features | unknown) - shown).is_empty();
+            (!shown.is_empty() && (is_covered || !lacking.is_empty())).then_some(lacking)
+        };
+        let by_silicon = shortfall(&silicon.features, &silicon.unknown);
         let by_hypervisor = offer.and_then(|offer| {
-            let lacking = shortfall(source, offer.features, &offer.possible(Catalog::builtin()))?;
+            let lacking = shortfall(offer.features, &offer.possible(Catalog::builtin()))?;
             (offer.evidence == Evidence::Hypervisor || !lacking.is_empty()).then_some(lacking)
         });
         match self.to.stack.releases.nova {
-            Some(release) if release.major <= NovaRules::COMPARES_SILICON_UNTIL.major => by_silicon,
-            Some(_) => by_hypervisor,
-            None => by_silicon
-                .zip(by_hypervisor)
-                .filter(|(old, new)| old.is_empty() == new.is_empty())
-                .map(|(_, new)| new),
+            Some(it) if it.major <= NovaRules::COMPARES_SILICON_UNTIL.major => {
+                [by_silicon.clone(), by_silicon]
+            }
+            Some(_) => [by_hypervisor.clone(), by_hypervisor],
+            None => [by_silicon, by_hypervisor],
         }
     }
 
@@ -138,15 +174,6 @@ impl Check<'_> {
             self.verdict.add_not_checked(finding(why, look));
         }
     }
-}
-
-/// What a target that has `shown`, and may have `possible`, lacks of `source`; `None` if it is open
-/// whether it lacks anything.
-fn shortfall(source: &Cpu, shown: &FeatureSet, possible: &FeatureSet) -> Option<FeatureSet> {
-    let lacking = &source.features - shown - possible;
-    let is_covered =
-        !source.features.is_empty() && ((&source.features | &source.unknown) - shown).is_empty();
-    (is_covered || !lacking.is_empty()).then_some(lacking)
 }
 
 /// A machine type shows only a lower bound of QEMU's version, which decides nothing here.

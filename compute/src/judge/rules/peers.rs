@@ -75,7 +75,7 @@ pub(in crate::judge) fn check(
     {
         refuse("the host has no libvirt", "use a host that runs libvirt");
     }
-    if let Some(rules) = demands.stack.nova {
+    if let Some(rules) = &demands.stack.nova {
         nova::check_nova(rules, [from, to], assumed, verdict);
     }
 }

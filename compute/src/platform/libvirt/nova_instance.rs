@@ -4,15 +4,15 @@ use super::xml::{self, Domain};
 use crate::baseline::GENERIC_MODEL;
 use crate::fleet::Assumed;
 use crate::text::xml::{Cpu, Value as _};
-use crate::vm::{Demands, Device, Finding, NovaRules, Resource, Resources, SourceCpuCheck, Topic};
+use crate::vm::{
+    Demands, Device, Finding, NovaCpuCheck, NovaModel, NovaRules, Resource, Resources, Topic,
+};
 
 pub(super) fn leave_to_nova(domain: &Domain, demands: &mut Demands) {
     let has_named_model = demands.guest.host_cpu.is_none() && is_named_by_nova(&domain.cpu);
     demands.guest.stack.nova = Some(NovaRules {
-        source_cpu: match has_named_model {
-            true => SourceCpuCheck::Skipped,
-            false => SourceCpuCheck::Unread,
-        },
+        model: has_named_model.then(|| NovaModel::of(&demands.guest)),
+        cpu_check: NovaCpuCheck::Unread,
         may_skip_versions: false,
         is_instance: true,
     });

@@ -10,7 +10,8 @@ use crate::cpu::catalog::Catalog;
 use crate::cpu::{Arch, Component};
 use crate::text::fault::quoted;
 use crate::vm::{
-    Demands, FeaturePolicy, Finding, Kind, NovaRules, SiliconRule, SourceCpuCheck, Topic, Vm,
+    Demands, FeaturePolicy, Finding, Kind, NovaCpuCheck, NovaModel, NovaRules, SiliconRule, Topic,
+    Vm,
 };
 
 /// Each option by its section and name, with its line. The last value of an option wins.
@@ -89,22 +90,26 @@ pub(crate) fn lift_checks<'t>(configs: impl Iterator<Item = Option<&'t str>>, vm
         .map(|text| Some(Options::parse(text?).ok()?.rules()))
         .collect();
     let read = || hosts.iter().flatten();
-    let any = |check| read().any(|it| it.source_cpu == check);
-    let source_cpu = match (any(SourceCpuCheck::Made), any(SourceCpuCheck::Skipped)) {
-        (true, true) => SourceCpuCheck::MadeBySome,
-        (true, false) => SourceCpuCheck::Made,
-        (false, true) if hosts.iter().all(Option::is_some) => SourceCpuCheck::Skipped,
-        (false, _) => SourceCpuCheck::Unread,
+    let any = |check| read().any(|it| it.cpu_check == check);
+    let cpu_check = match (any(NovaCpuCheck::Made), any(NovaCpuCheck::Skipped)) {
+        (true, true) => NovaCpuCheck::MadeBySome,
+        (true, false) => NovaCpuCheck::Made,
+        (false, true) if hosts.iter().all(Option::is_some) => NovaCpuCheck::Skipped,
+        (false, _) => NovaCpuCheck::Unread,
     };
     let may_skip_versions = read().any(|it| it.may_skip_versions);
-    let is_instance = |vm: &&mut Vm| vm.demands.guest.stack.nova.is_some_and(|it| it.is_instance);
+    let is_instance = |vm: &&mut Vm| {
+        vm.demands
+            .guest
+            .stack
+            .nova
+            .as_ref()
+            .is_some_and(|it| it.is_instance)
+    };
     for vm in vms.iter_mut().filter(is_instance) {
         vm.edit_all_demands(|demands| {
             if let Some(own) = &mut demands.guest.stack.nova {
-                own.may_skip_versions = may_skip_versions;
-                if own.source_cpu == SourceCpuCheck::Unread {
-                    own.source_cpu = source_cpu;
-                }
+                (own.cpu_check, own.may_skip_versions) = (cpu_check, may_skip_versions);
             }
         });
     }
@@ -185,11 +190,12 @@ impl Options {
 
     fn rules(&self) -> NovaRules {
         NovaRules {
-            source_cpu: match self.has_workaround("skip_cpu_compare_on_dest") {
-                true => SourceCpuCheck::Skipped,
-                false => SourceCpuCheck::Made,
+            cpu_check: match self.has_workaround("skip_cpu_compare_on_dest") {
+                true => NovaCpuCheck::Skipped,
+                false => NovaCpuCheck::Made,
             },
             is_instance: false,
+            model: None,
             may_skip_versions: self.has_workaround("skip_hypervisor_version_check_on_lm"),
         }
     }
@@ -238,9 +244,7 @@ impl Options {
         };
         cpu.apply(&mut demands);
         let mut rules = self.rules();
-        if model.is_some() {
-            rules.source_cpu = SourceCpuCheck::Skipped;
-        }
+        rules.model = model.map(|_| NovaModel::of(&demands.guest));
         demands.guest.stack.nova = Some(rules);
         if let Some(model) = model
             .filter(|_| !self.skips_comparison())
