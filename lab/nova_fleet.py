@@ -11,6 +11,8 @@ NAMED_CPU = "<cpu mode='custom' match='exact'><model>Nehalem</model></cpu>"
 
 def write(folder: Path, source: Json, target: Json, body: str, workaround: str = "") -> Path:
     mark = "<metadata><nova:instance xmlns:nova='http://openstack.org/xmlns/libvirt/nova/1.1'/></metadata>"
+    # Every QEMU of the questions has this machine type, so that only Nova can refuse an older one.
+    body += "<os><type arch='x86_64' machine='pc-i440fx-8.2'>hvm</type></os>"
     xml = f"<domain type='kvm'><name>vm</name><uuid>{SERVER}</uuid>{mark}<memory unit='GiB'>1</memory>{body}</domain>"
     vm = {"platform": "libvirt", "id": "vm", "state": "running", "hasSnapshots": False}
     config = "[workarounds]\n" + (f"{workaround} = true\n" if workaround else "")
