@@ -202,7 +202,8 @@ fn a_gap_leaves_a_configuration_unchecked_and_not_undecided() {
     let files = [("nova.conf", "[libvirt]\ncpu_mode = host-model\n")];
     let vm = check(&files, &pair("icelake-1", json!({})), "");
     assert_eq!(vm.move_to("b"), "yes");
-    assert!(vm.list("notChecked").contains("like host"), "{vm:?}");
+    assert!(vm.list("notChecked").contains("as new"), "{vm:?}");
+    assert!(vm.list("warnings").contains("like host"), "{vm:?}");
     let hosts = ["a", "b"].map(|name| node(name, json!({})));
     let found = check(&files, &hosts, "").move_to("b");
     assert_verdict(&found, "no: monitor", "collected hosts");

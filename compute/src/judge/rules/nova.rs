@@ -134,6 +134,8 @@ impl Check<'_> {
                 self.verdict
                     .add_unknown(finding(why, SKIP_CPU_CHECK).naming(lacking));
             }
+            // Whoever checks a `nova.conf` can set the switch before any instance is stuck.
+            _ if !self.rules.is_instance => self.verdict.warn(finding(may_lack, SKIP_CPU_CHECK)),
             _ => self.doubt(may_lack, SKIP_CPU_CHECK),
         }
     }
