@@ -1,4 +1,4 @@
-"""Holds hostcap's answers against emulated hosts that have a real KVM. docs/lab.md describes each lab.
+"""Holds hostcap's answers against hosts that it sets up on this machine. docs/lab.md describes each lab.
 
 Exits 0 if all agrees, 1 on a disagreement, and 2 if the lab itself could not run.
 """
@@ -13,6 +13,7 @@ from pathlib import Path
 import arm64
 import build
 import chart
+import disks
 import migration
 from qemu import Exited
 from shell import REPOSITORY, LabError, log, run
@@ -32,6 +33,9 @@ def parse_arguments() -> argparse.Namespace:
     lab.add_argument("--seed", type=int, default=1, help="chooses the VMs (default: %(default)s)")
     lab.add_argument("--moves", type=int, metavar="N", help="how many seeded moves (default: 40, or 3 with --short)")
     lab.add_argument("--wrong-verdict", action="store_true", help="give hostcap a false report; the lab must fail")
+    lab = labs.add_parser("disks", parents=[common], help="drains with disks and networks between two libvirt hosts")
+    lab.add_argument("--short", action="store_true", help="each kind of move once, instead of three times")
+    lab.add_argument("--seed", type=int, default=1, help="chooses the domains (default: %(default)s)")
     lab = labs.add_parser("chart", parents=[common], help="the image and the chart under a kubelet")
     lab.add_argument("--released", type=existing, metavar="FILE", help="the binary to upgrade from (default: build it)")
     lab = labs.add_parser("arm64", parents=[common], help="the probe and live migrations on arm64")
@@ -56,6 +60,8 @@ def run_lab(arguments: argparse.Namespace, work: Path, tally: Tally) -> None:
     binary = Path(shutil.copy(arguments.hostcap or build.native(profile), work / "hostcap"))
     if arguments.lab == "arm64":
         arm64.run_lab(binary, arguments.hostcap_arm64 or build.arm64(profile), work, tally)
+    elif arguments.lab == "disks":
+        disks.run_lab(binary, arguments.seed, 1 if arguments.short else 3, work, tally)
     else:
         moves = (3 if arguments.short else 40) if arguments.moves is None else arguments.moves
         migration.run_lab(

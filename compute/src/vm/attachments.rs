@@ -98,8 +98,12 @@ pub(crate) enum FileRole {
     Disk(String),
     /// A disk that the VM's manager copies by itself.
     ManagedDisk,
-    /// The target needs these very bytes: a backing image, a shared disk or a folder.
+    /// The target needs these very bytes: a shared disk or a folder.
     Same,
+    /// An image below this writable disk. A copy of that disk takes in its content.
+    Backing(Box<HostFile>),
+    /// A folder in which each host makes a file of its own, such as a console's log.
+    OutputFolder,
     /// A read-only image or a kernel, of which the target may have its own copy.
     Image,
     BlockDevice,

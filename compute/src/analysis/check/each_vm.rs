@@ -191,7 +191,11 @@ impl<'c, 'a> Checker<'c, 'a> {
                 answer: answer.unwrap_or(Answer::No),
             }]),
             blocked: Some(blocked),
-            kept_off: if is_in_pod { self.kept_off(&outlook) } else { Vec::new() },
+            kept_off: if is_in_pod {
+                self.kept_off(&outlook)
+            } else {
+                Vec::new()
+            },
             cause,
             stranded,
             may_be_evicted: is_drained,

@@ -3,40 +3,47 @@
 use super::files::Located;
 use super::passage::Passage;
 use super::volumes::is_local;
-use crate::host::{Host, folder_of};
-use crate::vm::{Attachments, FileRole, Finding, Topic, Verdict};
+use crate::host::{Host, Mount, folder_of};
+use crate::vm::{Attachments, FileRole, Finding, HostFile, Topic, Verdict};
 
 /// Where a copy of a disk goes.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(in crate::judge) enum DiskSpace {
     Storage(String),
+    /// As a domain names it, since it may be a link that leads elsewhere on each host.
     Folder(String),
+    /// A libvirt pool, for which each host may have another folder.
+    Pool(String),
 }
 
 impl DiskSpace {
     pub(in crate::judge) fn name(&self) -> &str {
-        let (Self::Storage(name) | Self::Folder(name)) = self;
+        let (Self::Storage(name) | Self::Folder(name) | Self::Pool(name)) = self;
         name
     }
 
     pub(in crate::judge) fn free_on(&self, host: &Host) -> Option<u64> {
         match self {
             Self::Storage(name) => host.proxmox_storage(name)??.free_bytes,
-            Self::Folder(path) => {
-                let storage = host.storage.as_ref()?;
-                storage.mount_of(&storage.real_path(path))?.0.free_bytes
-            }
+            _ => self.mount_on(host)?.free_bytes,
         }
+    }
+
+    fn mount_on<'h>(&self, host: &'h Host) -> Option<&'h Mount> {
+        let folder = match self {
+            Self::Storage(_) => return None,
+            Self::Folder(path) => path,
+            Self::Pool(name) => {
+                (host.libvirt.as_ref()?.pools.as_ref()?.get(name)).filter(|it| !it.is_empty())?
+            }
+        };
+        let storage = host.storage.as_ref()?;
+        Some(storage.mount_of(&storage.real_path(folder))?.0)
     }
 
     /// Whether two are one file system of a host.
     pub(in crate::judge) fn is_one_with(&self, other: &Self, host: &Host) -> bool {
-        let mount = |space: &Self| match (space, &host.storage) {
-            (Self::Folder(path), Some(storage)) => storage
-                .mount_of(&storage.real_path(path))
-                .map(|(it, _)| std::ptr::from_ref(it)),
-            _ => None,
-        };
+        let mount = |space: &Self| space.mount_on(host).map(std::ptr::from_ref);
         self == other || mount(self).is_some_and(|it| mount(other) == Some(it))
     }
 }
@@ -53,23 +60,32 @@ pub(in crate::judge) fn copies_of(
     let mut copies =
         Vec::from_iter(volumes.map(|(name, bytes)| (DiskSpace::Storage(name.clone()), *bytes)));
     for file in &attachments.files {
-        let located = Located::on(from, file).ok();
-        let (space, bytes) = match (&file.role, located.as_ref().and_then(Located::local)) {
-            (FileRole::Disk(_), Some((folder, bytes))) => {
-                (DiskSpace::Folder(folder.to_owned()), bytes)
-            }
-            // Each instance has a folder of its own, which the target does not have yet.
-            (FileRole::ManagedDisk, Some((folder, bytes))) => {
-                (DiskSpace::Folder(folder_of(folder).to_owned()), bytes)
-            }
+        let disk = match &file.role {
+            FileRole::Disk(_) | FileRole::ManagedDisk => file,
+            FileRole::Backing(disk) => disk,
             _ => continue,
         };
+        if !is_on_own_disk(disk, from) {
+            continue;
+        }
+        let folder = folder_of(&disk.path);
+        let space = match (&disk.pool, &disk.role) {
+            (Some(pool), _) => DiskSpace::Pool(pool.clone()),
+            // Each instance has a folder of its own, which the target does not have yet.
+            (None, FileRole::ManagedDisk) => DiskSpace::Folder(folder_of(folder).to_owned()),
+            (None, _) => DiskSpace::Folder(folder.to_owned()),
+        };
+        let bytes = Located::on(from, file).ok().and_then(|it| it.bytes());
         match copies.iter_mut().find(|(known, _)| *known == space) {
-            Some((_, sum)) => *sum = sum.map(|sum| sum.saturating_add(bytes)),
-            None => copies.push((space, Some(bytes))),
+            Some((_, sum)) => *sum = sum.zip(bytes).map(|(a, b)| a.saturating_add(b)),
+            None => copies.push((space, bytes)),
         }
     }
     copies
+}
+
+fn is_on_own_disk(file: &HostFile, host: &Host) -> bool {
+    Located::on(host, file).is_ok_and(|it| it.is_local())
 }
 
 /// The disks that the command for a move has to name, such as `vda`.
@@ -78,11 +94,7 @@ pub(crate) fn disks_to_copy<'a>(attachments: &'a Attachments, from: &Host) -> Ve
         .files
         .iter()
         .filter_map(|file| match &file.role {
-            FileRole::Disk(name)
-                if Located::on(from, file).is_ok_and(|it| it.local().is_some()) =>
-            {
-                Some(&**name)
-            }
+            FileRole::Disk(name) if is_on_own_disk(file, from) => Some(&**name),
             _ => None,
         });
     disks.collect()

@@ -25,12 +25,15 @@ pub(in crate::judge) enum Reach {
     Taken,
     /// libvirt makes the file for a copy only in a pool.
     OutsidePools,
+    /// The host lacks an image below a disk that is copied.
+    MissingBelowCopy,
 }
 
 /// One of a VM's files on one host.
 pub(in crate::judge) struct Located<'l> {
     host: &'l Host,
     storage: &'l Storage,
+    file: &'l HostFile,
     real: Cow<'l, str>,
 }
 
@@ -50,19 +53,21 @@ impl<'l> Located<'l> {
         Ok(Self {
             host,
             storage,
+            file,
             real,
         })
     }
 
-    /// The folder and the size of a file that is known to lie on the host's own disk.
-    pub(in crate::judge) fn local(&self) -> Option<(&str, u64)> {
-        let file = self
-            .file()
-            .filter(|_| !self.is_mounted() && !self.is_declared_shared())?;
-        (!self.is_device()).then_some((folder_of(&self.real), file.bytes))
+    /// Whether it is a file that was found on the host's own disk.
+    pub(in crate::judge) fn is_local(&self) -> bool {
+        self.found().is_some() && !self.is_shared() && !self.is_device()
     }
 
-    fn file(&self) -> Option<&File> {
+    pub(in crate::judge) fn bytes(&self) -> Option<u64> {
+        Some(self.found().filter(|_| !self.is_device())?.bytes)
+    }
+
+    fn found(&self) -> Option<&File> {
         self.storage.files.get(&*self.real)
     }
 
@@ -72,6 +77,10 @@ impl<'l> Located<'l> {
 
     fn is_device(&self) -> bool {
         self.real.starts_with("/dev/")
+    }
+
+    fn is_shared(&self) -> bool {
+        self.is_mounted() || self.is_declared_shared()
     }
 
     fn is_mounted(&self) -> bool {
@@ -96,9 +105,14 @@ impl<'l> Located<'l> {
         Some(whole.bytes().chain(rest.bytes()))
     }
 
+    /// libvirt looks the pool up by the folder as it is written, and follows no link.
     fn is_in_pool(&self) -> Option<bool> {
+        let steps = |path: &'l str| path.split('/').filter(|it| !it.is_empty());
+        let own = steps(folder_of(&self.file.path));
         let mut pools = self.host.libvirt.as_ref()?.pools.as_ref()?.values();
-        Some(pools.any(|folder| self.storage.real_path(folder) == folder_of(&self.real)))
+        Some(
+            self.file.pool.is_some() || pools.any(|it| !it.is_empty() && steps(it).eq(own.clone())),
+        )
     }
 }
 
@@ -116,6 +130,12 @@ pub(in crate::judge) fn reach(
     }
     let is_declared = file.role == FileRole::DeclaredShared;
     let found = match (Located::on(host, file), source) {
+        // No assumption may lift this, since the printed line would copy over whatever is there.
+        (Err(Reach::Unshown), Some(Ok(from)))
+            if matches!(file.role, FileRole::Disk(_)) && from.is_local() =>
+        {
+            Reach::Local
+        }
         (Err(reach), _) => reach,
         (Ok(to), Some(Ok(from))) if !is_program => compare(&file.role, from, &to),
         (Ok(to), _) => match to.exists() {
@@ -134,35 +154,46 @@ pub(in crate::judge) fn reach(
 
 fn compare(role: &FileRole, from: &Located, to: &Located) -> Reach {
     let is_same = from.identity().zip(to.identity()).map(|(a, b)| a.eq(b));
-    let is_shared = |it: &Located| it.is_mounted() || it.is_declared_shared();
+    let is_copied = |disk| Located::on(from.host, disk).is_ok_and(|it| it.is_local());
+    // A mount shows what is below it. A declared folder shows nothing unless the file was found.
+    let is_seen = |it: &Located| it.is_mounted() || it.found().is_some();
     match (role, to.exists()) {
         (FileRole::ManagedDisk, _) if is_same == Some(true) => Reach::Reached,
         (FileRole::ManagedDisk, _) if from.is_mounted() => Reach::Unshown,
         (FileRole::ManagedDisk, _) => Reach::Copied,
         // A source that lacks the path itself shows that the reads did not see what the guest does.
         _ if from.exists() == Some(false) && *role == FileRole::DeclaredShared => Reach::Unshown,
-        (FileRole::Disk(_), exists) if from.local().is_some() => match (exists, to.is_in_pool()) {
+        (FileRole::Disk(_), exists) if from.is_local() => match (exists, to.is_in_pool()) {
             _ if from.host.name == to.host.name => Reach::Copied,
-            (Some(false), Some(true)) if !is_shared(to) => Reach::Copied,
+            (Some(false), Some(true)) if !to.is_shared() => Reach::Copied,
             (Some(false), Some(false)) => Reach::OutsidePools,
             (Some(true), _) => Reach::Taken,
             _ => Reach::Local,
         },
+        // The disk may be a local one, in a folder that the account could not read.
+        (FileRole::Disk(_), Some(false))
+            if from.exists().is_none() && !from.is_shared() && !from.is_device() =>
+        {
+            Reach::Local
+        }
+        (FileRole::Backing(disk), Some(false)) if is_copied(disk) => Reach::MissingBelowCopy,
         (_, Some(false)) => Reach::Missing,
         _ if is_same == Some(true) || from.host.name == to.host.name => Reach::Reached,
+        (FileRole::OutputFolder, exists) => exists.map_or(Reach::Unshown, |_| Reach::Reached),
         _ if from.is_device() => is_same.map_or(Reach::Unshown, |_| Reach::Other),
-        (FileRole::Image, _) => match from.file().zip(to.file()) {
+        (FileRole::Image, _) => match from.found().zip(to.found()) {
             Some((a, b)) if a.bytes == b.bytes => Reach::Reached,
             Some(_) => Reach::Other,
             None => Reach::Unshown,
         },
         // Two mounts may name one server in two ways.
         _ if from.is_mounted() && to.is_mounted() => Reach::Unshown,
-        _ if is_shared(from) && is_shared(to) => match from.file().zip(to.file()) {
+        _ if from.is_shared() && to.is_shared() => match from.found().zip(to.found()) {
             Some((a, b)) if a.inode != b.inode => Reach::Other,
-            _ => Reach::Reached,
+            _ if is_seen(from) && is_seen(to) => Reach::Reached,
+            _ => Reach::Unshown,
         },
-        _ if is_shared(from) => Reach::Unmounted,
+        _ if from.is_shared() => Reach::Unmounted,
         _ => Reach::Local,
     }
 }
@@ -190,6 +221,9 @@ impl Passage<'_> {
             (Reach::Unshown, FileRole::BlockDevice | FileRole::DeclaredShared) => {
                 self.doubt_storage("other hosts reach its block devices", name, verdict);
             }
+            (Reach::Unshown, FileRole::OutputFolder) => {
+                self.doubt_storage("other hosts have the folders that it writes to", name, verdict);
+            }
             (Reach::Unshown, _) => self.doubt_storage("other hosts share its files", name, verdict),
             (Reach::Missing, FileRole::Program(kind)) => verdict.block(finding(
                 &format!("the host lacks its {kind}"),
@@ -198,6 +232,14 @@ impl Passage<'_> {
             (Reach::Missing, FileRole::Image) => verdict.block(finding(
                 "the host lacks one of its read-only files",
                 "copy the file to that path on the host, or eject the medium",
+            )),
+            (Reach::Missing, FileRole::OutputFolder) => verdict.block(finding(
+                "the host lacks the folder of a log, a socket or the firmware's variables",
+                "make the folder on the host",
+            )),
+            (Reach::MissingBelowCopy, _) => verdict.add_unknown(finding(
+                "the host lacks a backing image of a copied disk, which it needs if the domain was started with that <backingStore> or got it from a snapshot",
+                "merge the image into the disk with `virsh blockpull`, or put it on a file system that both hosts mount",
             )),
             (Reach::Missing, _) => verdict.block(finding(
                 "the host lacks one of its disks or folders",

@@ -1,8 +1,15 @@
 //! The files, block devices, networks and named objects of its host that a domain uses.
 
+use std::collections::BTreeSet;
+
 use super::xml::{Device, Domain, Part};
-use crate::host::Facility;
+use crate::host::{Facility, folder_of};
 use crate::vm::{Attachment, Attachments, Demands, FileRole, HostFile, Mtu, Nic, Unshown};
+
+/// Every host has these.
+const STANDARD_FOLDERS: [&str; 7] = [
+    "", "/dev", "/run", "/tmp", "/var/log", "/var/run", "/var/tmp",
+];
 
 struct Sources<'d> {
     attachments: &'d mut Attachments,
@@ -30,6 +37,9 @@ pub(super) fn read(domain: &Domain, is_of_nova: bool, demands: &mut Demands) {
         .for_each(|nic| sources.add_interface(nic));
     sources.add_host_files(domain);
     sources.add_models(domain);
+    if !is_of_nova {
+        sources.add_outputs(domain);
+    }
 }
 
 fn stated(text: &Option<String>) -> Option<&str> {
@@ -40,20 +50,33 @@ impl Sources<'_> {
     fn add_disk(&mut self, disk: &Device) {
         let name = disk.target.iter().find_map(|target| target.dev.clone());
         let is_medium = matches!(disk.device.as_deref(), Some("cdrom" | "floppy"));
-        let top = match name {
+        // The empty image that libvirt makes for a copy has neither a key nor a data file.
+        let is_plain = |it: &Part| it.encryption.is_empty() && it.data_store.is_empty();
+        let can_be_copied = disk.shareable.is_empty()
+            && disk.encryption.is_empty()
+            && disk.source.iter().all(is_plain);
+        let mut role = match name {
             _ if is_medium || !disk.readonly.is_empty() => FileRole::Image,
-            Some(name) if disk.shareable.is_empty() => FileRole::Disk(name),
+            Some(name) if can_be_copied => FileRole::Disk(name),
             _ => FileRole::Same,
         };
         // The target opens every image of the backing chain too.
-        let images = std::iter::successors(Some(disk), |image| image.backing.first());
-        for (image, role) in images.zip([top].into_iter().chain(std::iter::repeat(FileRole::Same)))
-        {
+        let top = self.attachments.files.len();
+        for image in std::iter::successors(Some(disk), |image| image.backing.first()) {
             for source in &image.source {
                 self.add_source(source, role.clone());
                 self.add_secrets(&source.auth, &source.encryption);
+                for data in source.data_store.iter().flat_map(|it| &it.source) {
+                    self.add_source(data, FileRole::Same);
+                }
             }
             self.add_secrets(&image.auth, &image.encryption);
+            role = match self.attachments.files.get(top) {
+                Some(top) if matches!(top.role, FileRole::Disk(_)) => {
+                    FileRole::Backing(top.clone().into())
+                }
+                _ => FileRole::Same,
+            };
         }
     }
 
@@ -201,6 +224,45 @@ impl Sources<'_> {
             .chain([(&devices.emulator, FileRole::Program(Facility::Emulator))]);
         for (path, role) in files {
             stated(path).inspect(|path| self.attachments.add_file(path, role));
+        }
+    }
+
+    /// The files and sockets of consoles and the like, and the firmware's variables.
+    fn add_outputs(&mut self, Domain { os, devices, .. }: &Domain) {
+        let mut made = Vec::from_iter(os.nvram.iter().map(|it| &it.path));
+        let ports = [
+            &devices.serial,
+            &devices.parallel,
+            &devices.console,
+            &devices.channel,
+        ];
+        for port in ports.into_iter().flatten() {
+            made.extend(port.log.iter().map(|it| &it.file));
+            for source in &port.source {
+                match (
+                    port.kind.as_deref(),
+                    source.mode.as_deref(),
+                    stated(&source.path),
+                ) {
+                    (Some("file"), ..) | (Some("unix"), Some("bind"), _) => made.push(&source.path),
+                    (Some("unix" | "pipe"), _, Some(path)) => self.unshown.add_storage(
+                        "other hosts have the sockets and pipes that its ports connect to",
+                        path,
+                        "see that the same program listens there on each host",
+                    ),
+                    _ => {}
+                }
+            }
+        }
+        // libvirt makes its own folders, and names some after a number that each host gives anew.
+        let paths = made
+            .into_iter()
+            .filter_map(stated)
+            .filter(|it| !it.contains("/libvirt/qemu/"));
+        for folder in BTreeSet::from_iter(paths.map(folder_of)) {
+            if !STANDARD_FOLDERS.contains(&folder) {
+                self.attachments.add_file(folder, FileRole::OutputFolder);
+            }
         }
     }
 

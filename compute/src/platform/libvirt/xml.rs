@@ -59,7 +59,7 @@ elements! {
         emulator: "emulator"; channel: Vec<Device>, hostdev: Vec<Device>, interface: Vec<Device>, disk: Vec<Device>, filesystem: Vec<Device>,
         shmem: Vec<Device>, input: Vec<Device>, tpm: Vec<Device>, memory: Vec<Device>, serial: Vec<Device>,
         parallel: Vec<Device>, smartcard: Vec<Device>, video: Vec<Device>, graphics: Vec<Device>,
-        crypto: Vec<Device>, iommu: Vec<Device>
+        console: Vec<Device>, crypto: Vec<Device>, iommu: Vec<Device>
     }
     pub(super) Device {
         kind: "@type", name: "@name", mode: "@mode", managed: "@managed", role: "@role", model_name: "@model",
@@ -67,7 +67,7 @@ elements! {
         source: Vec<Part>, target: Vec<Part>, driver: Vec<Part>, backend: Vec<Part>, model: Vec<Part>,
         teaming: Vec<Part>, gl: Vec<Part>, transient: Vec<IgnoredAny>, auth: Vec<Part>,
         readonly: Vec<IgnoredAny>, shareable: Vec<IgnoredAny>, listen: Vec<Listen>, mtu: Vec<Part>, vlan: Vec<Part>,
-        filterref: Vec<Part>, encryption: Vec<Part>, mirror: Vec<IgnoredAny>, script: Vec<Part>,
+        filterref: Vec<Part>, encryption: Vec<Part>, mirror: Vec<IgnoredAny>, script: Vec<Part>, log: Vec<Part>,
         backing as "backingStore": Vec<Device>
     }
     pub(super) Part {
@@ -75,9 +75,9 @@ elements! {
         eim: "@eim", file: "@file", dir: "@dir", pool: "@pool", volume: "@volume", name: "@name",
         bridge: "@bridge", network: "@network", path: "@path", socket: "@socket", managed: "@managed",
         uuid: "@uuid", usage: "@usage", secret_uuid: "@secret", size: "@size", id: "@id", filter: "@filter",
-        startup_policy: "@startupPolicy";
+        startup_policy: "@startupPolicy", mode: "@mode";
         secret: Vec<Part>, tag: Vec<Part>, auth: Vec<Part>, encryption: Vec<Part>, host: Vec<Part>, config: Vec<Part>,
-        address: Vec<PciAddress>, acceleration: Vec<Part>
+        address: Vec<PciAddress>, acceleration: Vec<Part>, data_store as "dataStore": Vec<Device>
     }
     pub(super) Listen { address: "@address", network: "@network" }
     pub(super) PciAddress { domain: "@domain", bus: "@bus", slot: "@slot", function: "@function" }

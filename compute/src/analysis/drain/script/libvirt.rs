@@ -3,7 +3,7 @@
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::{PlannedMove, WrongTool, quoted};
-use crate::vm::{Manager, Unstoppable, Vm};
+use crate::vm::{FileRole, Manager, Unstoppable, Vm};
 
 /// What a host's name must not bring into a URI, where `/`, `?` and `@` mean something else.
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
@@ -37,16 +37,54 @@ pub(super) fn migrate(planned: &PlannedMove, id: &str, uri: &str) -> Result<Stri
     let copy = ["--copy-storage-all", "--migrate-disks", &disks];
     let copy = if disks.is_empty() { &[][..] } else { &copy };
     let rest = quoted(vm, &[copy, &["--domain", id, "--desturi", &uri]].concat())?;
+    let (id, uri) = (quoted(vm, &[id])?, quoted(vm, &[&uri])?);
+    let (refresh, guards) = (
+        pool_refresh(planned, &uri),
+        overwrite_guards(planned, &uri)?,
+    );
     // With --persistent, the target would keep a definition that nobody asked for.
     if vm.unstoppable == Some(Unstoppable::TransientDomain) {
-        return Ok(format!("virsh migrate --live {rest}"));
+        return Ok(format!("{refresh}{guards}virsh migrate --live {rest}"));
     }
-    let (id, uri) = (quoted(vm, &[id])?, quoted(vm, &[&uri])?);
     Ok(format!(
-        "autostart=$(LC_ALL=C virsh dominfo --domain {id} | sed -n 's/^Autostart: *//p')\n\
-         virsh migrate --live --persistent --undefinesource {rest} &&\n  \
+        "{refresh}autostart=$(LC_ALL=C virsh dominfo --domain {id} | sed -n 's/^Autostart: *//p')\n\
+         {guards}virsh migrate --live --persistent --undefinesource {rest} &&\n  \
          if [ \"$autostart\" = enable ]; then virsh --connect {uri} autostart --domain {id}; fi"
     ))
+}
+
+/// The target goes by the volumes that its pools saw last. It would not find a new one on shared
+/// storage, and would not make the file for a copy where one has been deleted since.
+fn pool_refresh(planned: &PlannedMove, uri: &str) -> String {
+    let files = &planned.definition.live_demands().attachments.files;
+    if planned.copied_disks.is_empty() && files.iter().all(|it| it.pool.is_none()) {
+        return String::new();
+    }
+    format!(
+        "for pool in $(virsh --connect {uri} pool-list --uuid --type dir,fs,netfs,logical); do\n  \
+         virsh --quiet --connect {uri} pool-refresh \"$pool\"\n\
+         done\n"
+    )
+}
+
+/// A copy overwrites without a word, and the target may have got such a file since it was read.
+fn overwrite_guards(planned: &PlannedMove, uri: &str) -> Result<String, WrongTool> {
+    let vm = planned.definition;
+    let mut guards = String::new();
+    for file in &vm.live_demands().attachments.files {
+        if matches!(&file.role, FileRole::Disk(name) if planned.copied_disks.contains(&&**name)) {
+            let pool = file.pool.iter().flat_map(|it| ["--pool", it]);
+            let volume = quoted(vm, &Vec::from_iter(pool.chain(["--vol", &file.path])))?;
+            guards += &format!("! virsh --connect {uri} vol-path {volume} 2>/dev/null &&\n  ");
+        }
+    }
+    if !guards.is_empty() {
+        guards.insert_str(
+            0,
+            "# If this prints a path, the target has that file already, and the domain stays.\n",
+        );
+    }
+    Ok(guards)
 }
 
 pub(super) fn power(vm: &Vm, id: &str, is_on: bool) -> Result<String, WrongTool> {
