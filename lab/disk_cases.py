@@ -19,6 +19,7 @@ _BOTH_HOSTS = f"""
     ip link add both0 up type bridge
     echo '<network><name>both</name></network>' | virsh net-create /dev/stdin
     echo '<network><name>stopped</name></network>' | virsh net-define /dev/stdin
+    echo '<network><name>lan</name><forward mode="bridge"/><bridge name="own0"/></network>' >/run/lan.xml
 """
 SOURCE_SETUP = f"""{_BOTH_HOSTS}
     mkdir /srv/own {MOUNTED}/half
@@ -27,12 +28,17 @@ SOURCE_SETUP = f"""{_BOTH_HOSTS}
     virsh pool-create-as unlike dir --target /srv/here --build
     ip link add own0 up type bridge
     virsh net-start stopped
+    virsh net-create /run/lan.xml
+    virsh net-update both add portgroup '<portgroup name="own"/>'
     ln -s {EMULATOR} /srv/own/qemu-kvm
     qemu-img create -q -f luks --object secret,id=key,data=lab -o key-secret=key,iter-time=10 {ENCRYPTED} 1M
     cp {FIRMWARE} /srv/own/bios.bin
 """
 TARGET_SETUP = f"""{_BOTH_HOSTS}
     virsh pool-create-as unlike dir --target /srv/there --build
+    ip link add own0 type bridge
+    virsh net-create /run/lan.xml
+    ip link delete own0
 """
 # Distributions ship some of QEMU's devices as modules, in packages that a host may lack.
 TARGET_LACKS_MODULES = "mount -t tmpfs tmpfs /usr/lib/x86_64-linux-gnu/qemu"
@@ -210,6 +216,16 @@ def bridge_missing(it: Domain) -> None:
 @kind("no", "libvirt network stopped", "network 'stopped' is not active")
 def network_stopped(it: Domain) -> None:
     it.add_nic("network", "stopped")
+
+
+@kind("no", "libvirt network lan", "own0.*No such device")
+def network_without_its_bridge(it: Domain) -> None:
+    it.add_nic("network", "lan")
+
+
+@kind("no", "libvirt network both/own", "portgroup")
+def port_group_missing(it: Domain) -> None:
+    it.add_nic("network", "both", "portgroup='own'")
 
 
 @kind("no", "has snapshots", "domain with 1 snapshots")

@@ -84,9 +84,10 @@ class Domain:
         )
         return make
 
-    def add_nic(self, kind: str, name: str) -> None:
+    def add_nic(self, kind: str, name: str, more: str = "") -> None:
         self.devices.append(
-            f"<interface type='{kind}'><source {kind}='{name}'/><model type='virtio'/><rom enabled='no'/></interface>"
+            f"<interface type='{kind}'><source {kind}='{name}' {more}/>"
+            "<model type='virtio'/><rom enabled='no'/></interface>"
         )
 
     def xml(self) -> str:

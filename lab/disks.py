@@ -124,7 +124,10 @@ def _referee_yes(site: Site, domain: Domain, errors: str) -> None:
     tally.moves["yes, and it runs on the target" if has_moved else "yes, and it did not move"] += 1
     if not tally.check(f"{name}: it runs on the target, and has left the source", has_moved, errors):
         return
-    kept = {"Autostart": "enable" if domain.autostarts else "disable", "Persistent": "no" if domain.is_transient else "yes"}
+    kept = {
+        "Autostart": "enable" if domain.autostarts else "disable",
+        "Persistent": "no" if domain.is_transient else "yes",
+    }
     tally.same(f"{name}: autostart and persistence stay", kept, {key: info.get(key) for key in kept})
     # QEMU may hold a part of an image in memory until it ends.
     site.target.run(f"virsh destroy {name}")

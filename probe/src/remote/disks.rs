@@ -105,3 +105,125 @@ fn snippets(lines: &str) -> BTreeMap<String, bool> {
         .map(|(mode, name)| (name.to_owned(), mode == "x"))
         .collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+    use std::os::unix::process::CommandExt;
+    use std::process::Command;
+    use std::time::Duration;
+
+    use hostcap_compute::host::Mount;
+    use tempfile::TempDir;
+
+    use super::*;
+    use crate::live::subprocess;
+
+    /// A host's tree below another root, in which each file holds its own path.
+    fn tree(files: &[&str], links: &[(&str, &str)]) -> TempDir {
+        let root = tempfile::tempdir().unwrap();
+        fs::set_permissions(&root, fs::Permissions::from_mode(0o755)).unwrap();
+        for file in files {
+            let path = root.path().join(file);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, file).unwrap();
+        }
+        for (link, target) in links {
+            symlink(target, root.path().join(link)).unwrap();
+        }
+        root
+    }
+
+    fn look_for(root: &TempDir, paths: &[&str]) -> Storage {
+        let mut shell = Command::new("sh");
+        shell
+            .args(["-c", include_str!("paths.sh")])
+            .current_dir(root);
+        // No folder is closed to root.
+        if root.path().metadata().unwrap().uid() == 0 {
+            const NOBODY: u32 = 65534;
+            shell.uid(NOBODY).gid(NOBODY);
+        }
+        let lines = subprocess::run(
+            &mut shell,
+            &(paths.join("\n") + "\n"),
+            Duration::from_secs(60),
+        );
+        let mut storage = Storage::default();
+        for (point, kind) in [("/", "ext4"), ("/nfs", "nfs4")] {
+            let mount = Mount {
+                r#type: kind.to_owned(),
+                ..Mount::default()
+            };
+            storage.mounts.insert(point.to_owned(), mount);
+        }
+        add_paths(&mut storage, &lines.map_err(|it| it.to_string()).unwrap());
+        storage
+    }
+
+    #[test]
+    fn a_file_is_found_through_links_and_under_any_name() {
+        let name = "my vms/-a *'b\\.img";
+        let root = tree(&[name], &[("vms", "my vms"), ("disk", name)]);
+        let storage = look_for(&root, &["/vms/-a *'b\\.img", "/disk"]);
+        let real = format!("/{name}");
+        assert_eq!(Vec::from_iter(storage.links.values()), [&real, &real]);
+        let inode = root.path().join(name).metadata().unwrap().ino();
+        let bytes = name.len() as u64;
+        assert_eq!(storage.files, [(real, File { bytes, inode })].into());
+        assert!(storage.mounts["/"].free_bytes.is_some());
+    }
+
+    #[test]
+    fn a_missing_path_is_named_by_where_it_would_be() {
+        let root = tree(&["real/a"], &[("link", "real")]);
+        let storage = look_for(&root, &["/link/b", "/no/such/c"]);
+        assert_eq!(Vec::from_iter(&storage.missing), ["/no/such/c", "/real/b"]);
+        assert!(storage.files.is_empty());
+    }
+
+    #[test]
+    fn what_cannot_be_seen_is_neither_found_nor_missing() {
+        let links = [("out", "/etc"), ("dangling", "gone"), ("loop", "loop")];
+        let root = tree(&["closed/a"], &links);
+        let set_mode = |mode| {
+            fs::set_permissions(root.path().join("closed"), fs::Permissions::from_mode(mode))
+        };
+        set_mode(0o000).unwrap();
+        let paths = [
+            "/closed/a",
+            "/closed/b",
+            "/closed/",
+            "/out/passwd",
+            "/out/b",
+            "/dangling",
+            "/loop",
+        ];
+        let storage = look_for(&root, &paths);
+        set_mode(0o755).unwrap();
+        assert!(
+            storage.files.is_empty() && storage.missing.is_empty() && storage.listed.is_empty(),
+            "{storage:?}"
+        );
+    }
+
+    #[test]
+    fn a_pool_is_listed_whole_and_its_links_are_followed() {
+        let files = ["pool/a", "pool/.b", "pool/..c", "nfs/d"];
+        let root = tree(&files, &[("pool/d", "../nfs/d"), ("pool/e", "gone")]);
+        let storage = look_for(&root, &["/pool/", "/nfs/"]);
+        assert_eq!(Vec::from_iter(&storage.listed), ["/pool"]);
+        let found = [
+            "/pool",
+            "/pool/..c",
+            "/pool/.b",
+            "/pool/a",
+            "/pool/d",
+            "/pool/e",
+        ];
+        assert_eq!(Vec::from_iter(storage.files.keys()), found);
+        assert_eq!(storage.real_path("/pool/d"), "/nfs/d");
+        assert_eq!(storage.mounts["/nfs"].free_bytes, None);
+    }
+}

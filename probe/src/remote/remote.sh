@@ -281,8 +281,20 @@ libvirt_pools() {
     done
 }
 
+# Records the active networks, each with the links that it needs and its port groups.
+libvirt_networks() {
+    active=$(limited "$@" net-list --name 2>/dev/null) || return
+    say libvirt-networks "$active"
+    printf '%s\n' "$active" | while read -r network; do
+        [ -n "$network" ] || continue
+        xml=$(limited "$@" net-dumpxml --network "$network" 2>/dev/null </dev/null) || continue
+        record answer "network-$network"
+        printf '%s\n' "$xml" | sed -En "s/^ *<(bridge name|interface dev|portgroup name)='([^']*)'.*/\1 \2/p"
+    done
+}
+
 libvirt_lists() {
-    ask libvirt-networks "$@" net-list --name
+    libvirt_networks "$@"
     ask libvirt-filters "$@" nwfilter-list
     ask libvirt-secrets "$@" secret-list
     conf=etc/libvirt/qemu.conf

@@ -5,6 +5,7 @@ mod damaged;
 mod evidence;
 mod files;
 mod libvirt;
+mod libvirt_disks;
 mod mixed;
 mod nova;
 mod proxmox;

@@ -289,7 +289,7 @@ impl Passage<'_> {
         let (topic, remedy) = match kind {
             Facility::Network => (
                 Topic::Network,
-                "define it on the host, and run `virsh net-start`",
+                "define it on the host with its port groups, make the bridge or links that it names, and run `virsh net-start`",
             ),
             Facility::NetworkFilter => (
                 Topic::Network,

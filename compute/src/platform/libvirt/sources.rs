@@ -160,6 +160,10 @@ impl Sources<'_> {
             // A running domain names its network, and also the bridge that this host gave it.
             if let Some(network) = stated(&source.network) {
                 self.attachments.add_facility(Facility::Network, network);
+                if let Some(group) = stated(&source.portgroup) {
+                    self.attachments
+                        .add_facility(Facility::Network, &format!("{network}/{group}"));
+                }
             } else if let Some(link) = stated(&source.bridge).or(stated(&source.dev)) {
                 let size = interface
                     .mtu
