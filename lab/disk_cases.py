@@ -223,11 +223,6 @@ def network_without_its_bridge(it: Domain) -> None:
     it.add_nic("network", "lan")
 
 
-@kind("no", "libvirt network both/own", "portgroup")
-def port_group_missing(it: Domain) -> None:
-    it.add_nic("network", "both", "portgroup='own'")
-
-
 @kind("no", "has snapshots", "domain with 1 snapshots")
 def snapshot(it: Domain) -> None:
     it.add_disk(it.path(DECLARED), is_local=False)
@@ -282,6 +277,12 @@ def backing_image_of_each_host(it: Domain) -> None:
     it.on_source.append(it.fill(base, "qcow2"))
     it.on_target.append(it.fill(base, "qcow2"))
     it.add_disk(it.path(MOUNTED), is_local=False, backing=base)
+
+
+@kind("unknown", "port group")
+def port_group_missing(it: Domain) -> None:
+    """libvirt would make this move, and drop the group's settings."""
+    it.add_nic("network", "both", "portgroup='own'")
 
 
 SAME_UUID = Kind("same-host-uuid", lambda _: None, "no", "same UUID", "same host")

@@ -49,6 +49,8 @@ class Hostcap:
 
     def can_migrate(self, domain: Path, started_on: str, source: str, target: str) -> Json:
         options = ["--vm", str(domain), "--started-on", started_on, "--nodes", str(self.fleet)]
+        # Each host has the guest's firmware, but was collected before a domain named that path.
+        options += ["--assume", "storage"]
         return self.json("can-migrate", source, target, *options)["targets"][0]
 
 

@@ -370,7 +370,8 @@ fn the_target_must_list_what_a_domain_names() {
         "",
         &[
             (&[], &[&networks(json!(["n", "n/g"]))], "yes"),
-            (&[], &[&networks(json!(["n"]))], "no: network n/g"),
+            (&[], &[&networks(json!(["n"]))], "unknown: port group"),
+            (&[], &[&networks(json!([]))], "no: libvirt network n"),
             (&[], &[], "unknown: libvirt networks"),
         ],
     );

@@ -289,7 +289,7 @@ impl Passage<'_> {
         let (topic, remedy) = match kind {
             Facility::Network => (
                 Topic::Network,
-                "define it on the host with its port groups, make the bridge or links that it names, and run `virsh net-start`",
+                "define it on the host, make the bridge or links that it names, and run `virsh net-start`",
             ),
             Facility::NetworkFilter => (
                 Topic::Network,
@@ -312,6 +312,12 @@ impl Passage<'_> {
         match (self.to.has_facility(kind, name), topic) {
             (Some(true), _) => {}
             (Some(false), Topic::Devices) if is_unlisted() => {}
+            // libvirt makes this move without a word.
+            (Some(false), _) if kind == Facility::Network && name.contains('/') => {
+                let why = "a NIC would lose the VLAN and the limits of its port group, which the host lacks";
+                let remedy = "add it on the host with `virsh net-update NETWORK add portgroup`";
+                verdict.add_unknown(Finding::new(topic, why, remedy).about(name));
+            }
             (Some(false), _) => verdict.need(
                 topic,
                 Some(false),
