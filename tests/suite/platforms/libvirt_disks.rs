@@ -385,6 +385,12 @@ fn the_target_must_list_what_a_domain_names() {
             (&[], &[], "unknown: libvirt secrets"),
         ],
     );
+    let unnamed = "<tpm><backend type='emulator'><encryption/></backend></tpm>";
+    assert_moves(
+        unnamed,
+        "",
+        &[(&[], &[&secrets(json!(["s"]))], "unknown: libvirt secrets")],
+    );
     let [with_qxl, without] = [["qxl"], ["vga"]].map(|it| facilities(json!({"video": it})));
     assert_moves(
         "<video><model type='qxl'/></video>",

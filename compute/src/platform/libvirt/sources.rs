@@ -139,7 +139,17 @@ impl Sources<'_> {
                 .secret
                 .iter()
                 .filter_map(|it| stated(&it.uuid).or(stated(&it.usage)));
-            for name in names.chain(stated(&holder.secret_uuid)) {
+            let names = Vec::from_iter(names.chain(stated(&holder.secret_uuid)));
+            // The name may have been taken out of the XML along with the real secrets.
+            if names.is_empty() {
+                let look = "compare `virsh secret-list` on the hosts";
+                self.unshown.add_storage(
+                    "other hosts have its libvirt secrets",
+                    "one without a name",
+                    look,
+                );
+            }
+            for name in names {
                 self.attachments.add_facility(Facility::Secret, name);
             }
         }
