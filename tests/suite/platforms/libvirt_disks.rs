@@ -198,9 +198,10 @@ fn a_disk_that_no_copy_can_stand_for_must_be_shared() {
     let data_file = "<disk><source file='/pool/d'><dataStore><source file='/pool/e'/></dataStore></source><target dev='vda'/></disk>";
     let plain = |more| disk("file='/pool/d'", more);
     let (source, shared) = ([&has("/pool/d"), &has("/pool/e")], nfs("/pool", "filer:/x"));
+    let key = facilities(json!({"secret": ["s"]}));
     for devices in [
         &plain("<shareable/>"),
-        &plain("<encryption format='luks'/>"),
+        &plain("<encryption><secret uuid='s'/></encryption>"),
         data_file,
     ] {
         assert_moves(
@@ -208,8 +209,12 @@ fn a_disk_that_no_copy_can_stand_for_must_be_shared() {
             "",
             &[
                 (&source, &[&lacks("/pool/d")], "no: lacks one of its disks"),
-                (&source, &source, "unknown: does not copy"),
-                (&[&shared], &[&shared], "yes"),
+                (
+                    &source,
+                    &[source[0], source[1], &key],
+                    "unknown: does not copy",
+                ),
+                (&[&shared], &[&shared, &key], "yes"),
             ],
         );
     }
