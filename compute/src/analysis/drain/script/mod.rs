@@ -214,8 +214,8 @@ impl Script<'_> {
         if !planned.copied_disks.is_empty() {
             let (disks, from) = (planned.copied_disks.join(", "), planned.from);
             self.comment(format_args!(
-                "The old files of {disks} stay on {from}. Delete them once {} runs well.",
-                planned.vm
+                "The old files of {disks} stay on {from}. Delete them once {} runs well on {}.",
+                planned.vm, planned.to
             ));
         }
         Ok(())
