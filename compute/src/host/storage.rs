@@ -57,6 +57,9 @@ pub struct Mount {
     /// What a shared one is to every host, as in `filer:/export/vm`. `None` if nothing says that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
+    /// It is a shared one that the host cannot write to.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub read_only: bool,
     /// What was free on a local one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub free_bytes: Option<u64>,

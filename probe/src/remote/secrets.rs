@@ -197,6 +197,10 @@ fn stays(key: &str, value: &str) -> bool {
         || (DEVICE_PROPERTIES.contains(&key) && !value.contains(['@', '\0']))
 }
 
+fn is_uuid(text: &str) -> bool {
+    text.len() == 36 && text.chars().all(|c| c.is_ascii_hexdigit() || c == '-')
+}
+
 fn is_word(text: &str) -> bool {
     text.chars()
         .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
@@ -319,6 +323,8 @@ fn without_secret_attributes(
         );
         let value = match (tag.local_name().as_ref(), key) {
             _ if attribute.key.as_namespace_binding().is_some() => without_credentials(&value),
+            // This is only the name under which libvirt keeps a TPM's key.
+            ("encryption", "secret") if is_uuid(&value) => value.to_string(),
             _ if names_a_secret(key) || key == "query" => continue,
             ("arg", "value") => arguments.keep(&value),
             ("property", "value") if !stays("", &value) => REMOVED.to_owned(),
@@ -431,6 +437,13 @@ mod tests {
             "ide2: https://web/a.iso,media=cdrom,size=1G\nscsi0: rbd:pool/a,iops_rd=5\n\
              scsi1: secrets:vm-1-disk-0,size=1G\n"
         );
+    }
+
+    #[test]
+    fn a_tpm_keeps_the_name_of_its_key() {
+        let named = "<encryption secret='6d1c3f0e-0000-4000-8000-000000000001'/>";
+        assert_eq!(kept_of(named), named);
+        assert_eq!(kept_of("<encryption secret='hunter2'/>"), "<encryption/>");
     }
 
     #[test]

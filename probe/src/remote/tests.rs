@@ -128,7 +128,7 @@ fn the_xsave_layout_comes_from_kvms_table() {
 #[test]
 fn a_shared_mount_is_known_by_its_server_and_its_path_there() {
     let lines = [
-        ("/ /a rw - nfs4 filer:/vm/ rw", Some("filer:/vm")),
+        ("/ /a ro - nfs4 filer:/vm/ rw", Some("filer:/vm")),
         (
             "/sub /a rw - cifs //filer/my\\040vms rw,username=me",
             Some("//filer/my vms/sub"),
@@ -155,6 +155,7 @@ fn a_shared_mount_is_known_by_its_server_and_its_path_there() {
         );
         let storage = read(&records).host.storage.unwrap();
         assert_eq!(Vec::from_iter(storage.mounts.keys()), ["/", "/a"]);
+        assert_eq!(storage.mounts["/a"].read_only, line.contains(" ro "));
         assert_eq!(storage.mounts["/a"].source.as_deref(), source, "{line}");
     }
     assert_eq!(

@@ -472,3 +472,17 @@ fn the_lines_refresh_the_pools_and_copy_over_nothing() {
         );
     }
 }
+
+#[test]
+fn a_disk_needs_a_writable_mount() {
+    let shared = nfs("/nfs", "filer:/vm");
+    let read_only = json!({"storage": {"mounts": {"/nfs": {"readOnly": true}}}});
+    for (more, expected) in [("", "no: read-only"), ("<readonly/>", "yes")] {
+        let folder = fleet(
+            &disk("file='/nfs/a'", more),
+            &[&shared],
+            &[&shared, &read_only],
+        );
+        assert_verdict(&folder.check("hosts")[0].move_to("b"), expected, more);
+    }
+}

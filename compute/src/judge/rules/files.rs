@@ -25,6 +25,8 @@ pub(in crate::judge) enum Reach {
     Taken,
     /// libvirt makes the file for a copy only in a pool.
     OutsidePools,
+    /// The host cannot write to the shared file system of a disk.
+    ReadOnly,
     /// The host lacks an image below a disk that is copied.
     MissingBelowCopy,
 }
@@ -157,7 +159,14 @@ fn compare(role: &FileRole, from: &Located, to: &Located) -> Reach {
     let is_copied = |disk| Located::on(from.host, disk).is_ok_and(|it| it.is_local());
     // A mount shows what is below it. A declared folder shows nothing unless the file was found.
     let is_seen = |it: &Located| it.is_mounted() || it.found().is_some();
+    let is_read_only = |it: &Located| {
+        it.storage
+            .mount_of(&it.real)
+            .is_some_and(|(mount, _)| mount.read_only)
+    };
+    let may_write = !matches!(role, FileRole::Image | FileRole::Backing(_));
     match (role, to.exists()) {
+        _ if may_write && is_read_only(to) && !is_read_only(from) => Reach::ReadOnly,
         (FileRole::ManagedDisk, _) if is_same == Some(true) => Reach::Reached,
         (FileRole::ManagedDisk, _) if from.is_mounted() => Reach::Unshown,
         (FileRole::ManagedDisk, _) => Reach::Copied,
@@ -244,6 +253,10 @@ impl Passage<'_> {
             (Reach::Missing, _) => verdict.block(finding(
                 "the host lacks one of its disks or folders",
                 "mount or attach the storage on the host under that path",
+            )),
+            (Reach::ReadOnly, _) => verdict.block(finding(
+                "the host has mounted the file system of one of its disks read-only",
+                "mount it writable there",
             )),
             (Reach::PoolMissing, _) => verdict.block(finding(
                 "the host lacks the active storage pool of a volume",

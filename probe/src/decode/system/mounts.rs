@@ -31,6 +31,8 @@ struct Line<'t> {
     r#type: &'t str,
     device: &'t str,
     options: &'t str,
+    /// The options of this mount alone, where the table has them apart.
+    flags: &'t str,
 }
 
 pub(crate) fn read(files: &dyn Files) -> Option<Storage> {
@@ -52,6 +54,9 @@ pub(crate) fn read(files: &dyn Files) -> Option<Storage> {
                 ..Mount::default()
             };
             mount.source = line.source(&block_devices).filter(|_| mount.is_shared());
+            let is_read_only = |options: &&str| options.split(',').any(|it| it == "ro");
+            mount.read_only =
+                mount.is_shared() && [line.flags, line.options].iter().any(is_read_only);
             // A later mount on the same folder hides an earlier one.
             mounts.insert(point, mount);
         }
@@ -71,13 +76,16 @@ impl<'t> Line<'t> {
             .map(|(own, rest)| (words(own), words(rest)))
         {
             Some((own, rest)) => match (&own[..], &rest[..]) {
-                (&[_, _, _, root, point, ..], &[r#type, device, options, ..]) => Some(Self {
-                    root,
-                    point,
-                    r#type,
-                    device,
-                    options,
-                }),
+                (&[_, _, _, root, point, flags, ..], &[r#type, device, options, ..]) => {
+                    Some(Self {
+                        root,
+                        point,
+                        r#type,
+                        device,
+                        options,
+                        flags,
+                    })
+                }
                 _ => None,
             },
             None => match words(line)[..] {
@@ -87,6 +95,7 @@ impl<'t> Line<'t> {
                     r#type,
                     device,
                     options,
+                    flags: options,
                 }),
                 _ => None,
             },
