@@ -5,8 +5,7 @@ use hostcap_compute::analysis::NodeRoom;
 use hostcap_compute::class::sizing::{Rule, Size, Violation};
 use hostcap_compute::class::{CoreFraction, VirtualMachineClass, sizing};
 use hostcap_compute::k8s::{Pod, Quantity};
-use hostcap_compute::platform::ObjectKind;
-use hostcap_compute::platform::kubevirt::ClusterContext;
+use hostcap_compute::platform::{Definitions, ObjectKind};
 use hostcap_compute::text::{count, some_of};
 use hostcap_compute::vm::Answer;
 use hostcap_controller::read;
@@ -84,6 +83,7 @@ pub(super) struct Fit<'a> {
 pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     let mut input = Loader::new(Subject::Classes, &args.inputs, &args.hosts)
         .classes(&args.classes.class)
+        .surroundings()
         .load(context)?;
     let class = args.choose(input.classes()?)?;
     let name = class.name();
@@ -96,7 +96,8 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         dedicated_cores: args.dedicated_cores,
     };
     let (size, nodes) = if let Some(hosts) = input.hosts_if_any()? {
-        let (size, nodes) = args.room(&hosts, class.clone(), asked, context)?;
+        let (size, nodes) =
+            args.room(&hosts, input.surroundings(), class.clone(), asked, context)?;
         (size, Some(nodes))
     } else {
         (asked.defaulted(policies), None)
@@ -151,6 +152,7 @@ impl Args {
     fn room(
         &self,
         hosts: &Hosts,
+        given: Definitions,
         mut class: VirtualMachineClass,
         asked: Size,
         context: &Context,
@@ -161,9 +163,12 @@ impl Args {
                 Ok((pods, read::kubevirt::configuration(client).await?))
             })?
         } else {
-            (Vec::new(), ClusterContext::default())
+            (given.pods, given.context)
         };
-        let fleet = hosts.quiet_fleet(context)?.with_pods(&pods);
+        let fleet = hosts
+            .quiet_fleet(context)?
+            .with_pods(&pods)
+            .with_namespaces(&given.namespaces);
         class.status = Some(fleet.class_status(&class, ""));
         let size = fleet.defaulted_size(asked, &class.spec()?.sizing_policies);
         Ok((size, fleet.room(&cluster, &class, size)?))

@@ -2,7 +2,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use hostcap_compute::analysis::VmSet;
 use hostcap_compute::class::status::status_of;
 use hostcap_compute::class::{FROZEN_ANNOTATION, VirtualMachineClass};
 use hostcap_compute::platform::kubevirt::{
@@ -83,8 +82,7 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         let json = value.json;
         documents.push(Document { json, edit: None });
     }
-    let mut definitions = input.kubevirt_vms()?;
-    (definitions.instances, definitions.pods) = Default::default();
+    let definitions = input.kubevirt_vms()?;
     let hosts = input.hosts_if_any()?;
     let fleet = match &hosts {
         Some(hosts) => hosts.fleet(context)?,
@@ -99,7 +97,7 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         unfrozen.extend((!was_frozen && has_model(class)).then(|| class.name().to_owned()));
     }
 
-    let vms = VmSet::new(&definitions.context, &definitions.vms, [], []);
+    let vms = definitions.kubevirt_vms();
     let rendered = fleet.render(&vms, |vm| class_for(vm, &classes, are_given));
     let [mut notes, mut warnings, mut errors] = <[Remarks; 3]>::default();
     for alike in &rendered {

@@ -140,6 +140,11 @@ impl<'a> Input<'a> {
         Ok(definitions)
     }
 
+    /// The pods and the settings that lie in the inputs of a command without VMs.
+    pub(crate) fn surroundings(&mut self) -> Definitions {
+        take(&mut self.contents.definitions)
+    }
+
     pub(crate) fn documents(&mut self) -> Vec<Manifest<Document>> {
         take(&mut self.contents.documents)
     }

@@ -26,6 +26,7 @@ pub(crate) struct Loader<'a> {
     vms: Option<&'a [PathBuf]>,
     pub(super) vm_form: VmForm,
     classes: Option<&'a [PathBuf]>,
+    needs_surroundings: bool,
     pub(super) is_one_host: bool,
 }
 
@@ -38,6 +39,7 @@ impl<'a> Loader<'a> {
             vms: None,
             vm_form: VmForm::Any,
             classes: None,
+            needs_surroundings: false,
             is_one_host: false,
         }
     }
@@ -45,6 +47,12 @@ impl<'a> Loader<'a> {
     /// Also reads VMs, unless `flag` is `None`.
     pub(crate) fn vms(mut self, flag: impl Into<Option<&'a Vec<PathBuf>>>, form: VmForm) -> Self {
         (self.vms, self.vm_form) = (flag.into().map(Vec::as_slice), form);
+        self
+    }
+
+    /// Also reads pods and the cluster's settings, as any command does that reads VMs.
+    pub(crate) fn surroundings(mut self) -> Self {
+        self.needs_surroundings = true;
         self
     }
 
@@ -168,6 +176,12 @@ impl<'a> Loader<'a> {
         for (kind, paths) in flags {
             add(paths.unwrap_or_default(), kind, &open, true);
         }
+        // What lies beside the hosts runs on them, whichever VMs are asked about.
+        for (_, wanted) in &mut plan {
+            let is_needed = self.needs_surroundings || (self.vms.is_some() && wanted.hosts);
+            wanted.surroundings = is_needed && wanted.vms.is_none();
+        }
+        plan.sort_by_key(|(_, wanted)| !wanted.surroundings);
         plan
     }
 }

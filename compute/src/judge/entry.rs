@@ -175,6 +175,17 @@ impl<'j> Judge<'j> {
         }
     }
 
+    /// Narrows the `starts` of a running VM by the pods that stay when it is stopped.
+    pub(crate) fn restarts<'o>(&self, vm: VmId, starts: Outlook<'o>) -> Outlook<'o> {
+        let rules = self.inter_pod.as_ref().filter(|it| it.has_rules(vm));
+        let Some((rules, home)) = rules.zip(self.host_of(vm)) else {
+            return starts;
+        };
+        let mut ruling = self.ruling();
+        rules.rule_on(vm, &rules.closed_to_restart(vm, home), &mut ruling);
+        starts.with_pod_rules(ruling)
+    }
+
     /// Where a VM that does not run could start now, beside all that does. Also gives the room.
     pub(crate) fn starts_now(&self, vm: VmId) -> (Outlook<'_>, Ledger<'j>) {
         let (demands, ledger) = (&self.vms[vm].0.demands, Ledger::new(self, 100));
@@ -440,7 +451,7 @@ impl<'j> Judge<'j> {
     /// The hosts that the rules between pods close to a VM's next pod.
     fn pod_rules(&self, vm: VmId, demands: &Demands, source: Option<HostId>) -> Ruling {
         let mut ruling = self.ruling();
-        // A VM that runs can start again in its own place.
+        // A running VM's own pod would count against it; `restarts` leaves that out.
         let applies = self.knows_what_runs && (source.is_some() || self.vms[vm].1.is_none());
         if let Some(rules) = self.inter_pod.as_ref().filter(|_| applies) {
             let scope = |constraint: &_| ledger::spread_scope(self, demands, source, constraint);

@@ -1,6 +1,7 @@
 //! Gathers VM definitions from files and objects, some of which complete others.
 
 use std::collections::{BTreeSet, HashMap};
+use std::hash::BuildHasher;
 
 use super::kubevirt::{
     self, ClusterContext, ContextObject, VirtualMachine, VirtualMachineInstance,
@@ -41,6 +42,8 @@ pub struct Definitions {
     /// A manifest gave the KubeVirt object. One manifest may replace a cluster's own.
     has_config_manifest: bool,
     interner: Interner,
+    /// The place of each pod by the hash of its name, since two inputs may both have it.
+    pod_places: HashMap<u64, usize>,
     deckhouse_vms: Vec<kubevirt::DeckhouseVm>,
     wrapped_vms: Vec<kubevirt::WrappedVm>,
     /// The VMs that no other file completes.
@@ -197,7 +200,20 @@ impl Definitions {
             }
             Object::Pod(mut pod) => {
                 pod.intern(&mut self.interner);
-                self.pods.push(*pod);
+                let key = self.pod_places.hasher().hash_one(pod.key());
+                match self
+                    .pod_places
+                    .get(&key)
+                    .and_then(|at| self.pods.get_mut(*at))
+                {
+                    Some(earlier) if earlier.key() == pod.key() && !pod.name.is_empty() => {
+                        *earlier = *pod
+                    }
+                    _ => {
+                        self.pod_places.insert(key, self.pods.len());
+                        self.pods.push(*pod);
+                    }
+                }
             }
             Object::Namespace(namespace) => self.namespaces.push(namespace),
             Object::ProxmoxMachine(machine) => self
@@ -236,6 +252,18 @@ impl Definitions {
             Object::Other => return Ok(false),
         }
         Ok(true)
+    }
+
+    /// Adds an object that came with the hosts. One that comes later with the VMs takes its place.
+    pub fn add_surrounding(
+        &mut self,
+        place: &str,
+        manifest: VmObject,
+    ) -> Result<(), InvalidDefinition> {
+        let had_config = self.has_config_manifest;
+        self.add_manifest(place, manifest)?;
+        self.has_config_manifest = had_config;
+        Ok(())
     }
 
     /// Adds a cluster's own pods and Namespaces, in place of any of the same names.

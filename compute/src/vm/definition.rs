@@ -40,6 +40,8 @@ pub struct Vm {
     pub eviction: Eviction,
     /// Its platform says that it runs, even if nothing says where.
     pub(crate) is_reported_running: bool,
+    /// That rests on its status, and not only on what it is told to do.
+    pub(crate) has_running_status: bool,
     /// The host that it is on its way to.
     pub(crate) migrating_to: Option<String>,
     /// A migration of it was asked for and has not ended, whether or not it has a target.
@@ -140,6 +142,7 @@ impl Vm {
             restart_pending: false,
             eviction: Eviction::default(),
             is_reported_running: false,
+            has_running_status: false,
             migrating_to: None,
             awaits_migration: false,
             id: None,

@@ -19,6 +19,8 @@ pub(crate) struct Demands {
     pub(crate) unshown: Unshown,
     /// Why it cannot be live-migrated, whatever the hosts.
     pub(crate) migration_blockers: Vec<Finding>,
+    /// One of those comes from its status alone.
+    pub(crate) has_reported_blocker: bool,
     /// What the definition itself adds to every verdict.
     pub(crate) remarks: Verdict,
     /// What the definition adds to the verdict on every migration.

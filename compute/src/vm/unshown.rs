@@ -6,7 +6,11 @@ use crate::fleet::Assumed;
 /// Things that a VM's definition names, and that a target must have as well. They leave a move
 /// unknown and a start unchecked, unless the user vouches for them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Unshown(Vec<(Assumed, Finding)>);
+pub(crate) struct Unshown {
+    named: Vec<(Assumed, Finding)>,
+    /// The rules of its cluster that were not given. No definition names these, so they only go unchecked.
+    pub(crate) cluster_rules: Option<Finding>,
+}
 
 impl Unshown {
     /// Records a disk. `doubt` completes "nothing shows that", and `look` says what would show it.
@@ -27,23 +31,23 @@ impl Unshown {
 
     /// Records any finding that an assumption of this kind lifts.
     pub(crate) fn push(&mut self, kind: Assumed, finding: Finding) {
-        let mut known = self.0.iter_mut().map(|(_, known)| known);
+        let mut known = self.named.iter_mut().map(|(_, known)| known);
         match known.find(|known| known.message == finding.message) {
             Some(known) => known.absorb(&finding),
-            None => self.0.push((kind, finding)),
+            None => self.named.push((kind, finding)),
         }
     }
 
     /// What they add to the verdict on a move.
     pub(crate) fn on_move(&self, assumed: &[Assumed]) -> Verdict {
         let mut verdict = Verdict::default();
-        let open = self.0.iter().filter(|(kind, _)| !assumed.contains(kind));
-        for (kind, finding) in open {
-            match kind {
-                // The definition does not name what is missing, so only a drain is unknown for it.
-                Assumed::Cluster => verdict.add_not_checked(finding.clone()),
-                _ => verdict.add_unknown(finding.clone()),
-            }
+        let open = self
+            .named
+            .iter()
+            .filter(|(kind, _)| !assumed.contains(kind));
+        open.for_each(|(_, finding)| verdict.add_unknown(finding.clone()));
+        if !assumed.contains(&Assumed::Cluster) {
+            verdict.not_checked.extend(self.cluster_rules.clone());
         }
         verdict
     }

@@ -43,6 +43,8 @@ pub struct Wanted {
     pub hosts: bool,
     /// Which of its VMs to take.
     pub vms: Option<VmForm>,
+    /// Whether to take what runs beside VMs and decides how they run, although not its VMs.
+    pub surroundings: bool,
     /// Whether to take its classes.
     pub classes: bool,
     /// Whether an input of hosts or of classes is faulty if nothing is taken from it.
@@ -57,6 +59,7 @@ impl Wanted {
         subject: Subject::Hosts,
         hosts: true,
         vms: None,
+        surroundings: false,
         classes: false,
         is_required: true,
         is_one_host: false,

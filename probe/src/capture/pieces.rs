@@ -131,6 +131,9 @@ impl Visit<'_> {
             Some(_) => is_kubevirt_vm || completes_kubevirt_vm(kind),
             None => false,
         });
+        let is_beside_vms =
+            |kind: ObjectKind| matches!(kind.role(), Role::Context | Role::Surroundings);
+        let is_of_vms = is_of_vms || (wanted.surroundings && kind.is_some_and(is_beside_vms));
         let is_kept_whole = wanted.vms == Some(VmForm::Documents);
         if is_class || is_of_vms || is_kept_whole {
             let document = piece.document()?;
@@ -258,6 +261,10 @@ impl Visit<'_> {
         let (contents, place) = (&mut sink.contents, format!("{file}, line {line}"));
         let mut ignored = None;
         match item {
+            Other::Object(object, _) if self.wanted.vms.is_none() => {
+                contents.definitions.add_surrounding(&place, object)?;
+                return Ok(false);
+            }
             Other::Object(object, kind) => {
                 ignored = (!contents.definitions.add_manifest(&place, object)?).then_some(kind);
             }

@@ -122,6 +122,14 @@ fn write_what_if(page: &mut Page, what_if: &WhatIf) {
     for change in &what_if.classes {
         write_class_change(page, change);
     }
+    if let Some(first) = what_if.harmed.first() {
+        page.section("VMs that no host is known to take afterwards");
+        page.names("VMs", what_if.harmed.iter().map(|vm| vm.name), HOSTS_SHOWN);
+        page.list(
+            "such as for",
+            first.reasons.iter().map(|it| it.naming_up_to(3)).take(1),
+        );
+    }
     for uptake in &what_if.uptake {
         let worded = |tally: Tally| {
             let unknown = (tally.unknown > 0).then(|| format!("; {} unknown", tally.unknown));

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use hostcap_compute::Fleet;
-use hostcap_compute::analysis::{ClassChange, DiffOptions, PoolChange, Uptake};
+use hostcap_compute::analysis::{ClassChange, DiffOptions, HarmedVm, PoolChange, Uptake};
 use hostcap_compute::host::Host;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -13,6 +13,8 @@ pub(super) struct WhatIf<'a> {
     pub(super) removed: Vec<&'a str>,
     pub(super) pools: Vec<PoolChange>,
     pub(super) classes: Vec<ClassChange>,
+    /// The VMs that no host is known to take any more, where VMs are given.
+    pub(super) harmed: Vec<HarmedVm<'a>>,
     /// For each added host, where VMs are given.
     pub(super) uptake: Vec<Uptake<'a>>,
 }
@@ -47,14 +49,14 @@ impl<'a> WhatIf<'a> {
             names.dedup();
             names
         };
-        let mut of_hosts = options.clone();
-        of_hosts.vms = &[];
-        let diff = before.diff(after, &of_hosts);
+        let mut diff = before.diff(after, options);
+        diff.vms.retain(|vm| vm.broken || vm.unknown);
         Self {
             added: sorted(added.iter().map(|host| host.name.as_str()).collect()),
             removed: sorted(removed.iter().map(String::as_str).collect()),
             pools: diff.pools,
             classes: diff.classes,
+            harmed: diff.vms,
             uptake: if options.vms.is_empty() {
                 Vec::new()
             } else {

@@ -337,15 +337,27 @@ fn the_webhook_and_adopt_agree_with_check(cluster: &Cluster, rng: &mut Rng, seen
             );
             continue;
         };
-        let (starts, _) = cluster
-            .with(std::slice::from_ref(&created.manifest))
-            .answers(&name);
+        let mut changed = cluster.with(std::slice::from_ref(&created.manifest));
+        let (starts, _) = changed.answers(&name);
+        let is_own = |it: &Value| {
+            it["metadata"]["name"]
+                .as_str()
+                .unwrap()
+                .contains(&plan.name)
+        };
+        changed
+            .objects
+            .retain(|it| it["kind"] == "VirtualMachine" || !is_own(it));
+        let (restarts, _) = changed.answers(&name);
         let is_admitted = world.admit(old, Some(old), Some(&classes[0])).is_ok();
-        assert_eq!(
-            plan.state == NextStep::Movable,
-            starts == Answer::Yes && is_admitted,
-            "{plan:?}"
-        );
+        // Only a stopped VM is held to its topology spread, and only `adopt` holds a running one to its affinity.
+        match plan.state {
+            NextStep::Movable => assert!(is_admitted && starts == Answer::Yes, "{plan:?}"),
+            _ => assert!(
+                !is_admitted || starts != Answer::Yes || restarts != Answer::Yes,
+                "{plan:?}"
+            ),
+        }
         plan.cause
             .iter()
             .for_each(|it| seen.add(("not adopted", it.topic)));

@@ -421,7 +421,11 @@ fn nova_copies_its_own_disks_unless_they_are_mounted() {
         (&ours, &lacks("/nova/1"), "unknown: share its files"),
         (&local, &lacks("/nova/1"), "yes"),
     ] {
-        let vm = check(&[("vm.xml", &xml)], &[with("a", &[a]), with("b", &[b])], "");
+        let vm = check(
+            &[("vm.xml", &xml)],
+            &[with("a", &[a]), with("b", &[b])],
+            "--assume cluster",
+        );
         assert_verdict(&vm.move_to("b"), expected, &format!("{a} to {b}"));
     }
 }

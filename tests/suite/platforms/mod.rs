@@ -18,6 +18,7 @@ mod referees;
 mod refusals;
 mod remedies;
 mod stacks;
+mod surroundings;
 
 use std::path::Path;
 

@@ -105,6 +105,17 @@ impl<'c, 'a> Checker<'c, 'a> {
             });
             moving.cause = Some(starts.cause_among(&HostSet::default()).into());
         }
+        if host.is_none() && !vm.stopped && moving.answer == Some(Answer::Yes) {
+            // It needs one host to run on and one to move to, among those that pods leave it.
+            let kept_off = starts.kept_off();
+            let left = kept_off
+                .iter()
+                .fold(starts.takers().clone(), |left, (hosts, _)| left - hosts);
+            if let Some((_, verdict)) = kept_off.first().filter(|_| left.len() < 2) {
+                (moving.answer, moving.cause) =
+                    (Some(Answer::Unknown), verdict.main_obstacle().map(Arc::new));
+            }
+        }
         // A capture may be named otherwise than its host, and so be this VM's after all.
         let is_spared = vm.stopped || elsewhere.is_some() && self.has_true_names;
         let can_start = starts.answer();
@@ -206,7 +217,9 @@ impl<'c, 'a> Checker<'c, 'a> {
     fn is_freed_by_restart(&self, id: VmId, source: HostId) -> bool {
         let vm = self.judge.vm(id);
         let takers = || self.judge.moves_as(id, &vm.demands, source).other_takers();
-        vm.live.is_some() && !takers().is_subset(&self.drained)
+        // Only the status shows such an obstacle, so the definition may well have it too.
+        let is_reported = vm.live_demands().has_reported_blocker;
+        vm.live.is_some() && !is_reported && !takers().is_subset(&self.drained)
     }
 
     /// For a VM that may be on any host where it can start, or could before a cordon or a taint.

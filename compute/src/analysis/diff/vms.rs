@@ -88,7 +88,16 @@ impl<'a> Fleet<'a> {
             let lost_starts = compare(before.starts(id).takers().clone(), &starts);
             let (mut left, mut lost_moves) = (starts.answer(), HostSet::default());
             if let Some(source) = before.host_of(id) {
-                let moves = after.moves(id, self.as_it_was(source));
+                let mut moves = after.moves(id, self.as_it_was(source));
+                if after
+                    .hosts
+                    .host(source)
+                    .node
+                    .as_ref()
+                    .is_some_and(|it| !it.ready)
+                {
+                    moves = after.moves(id, source);
+                }
                 lost_moves = compare(before.moves(id, source).other_takers(), &moves);
                 if !lost_moves.is_empty() {
                     let best = moves.best_of(&moves.others().without(source));

@@ -16,7 +16,7 @@ pub(crate) struct Unseen<'a> {
     /// `None` if it may be on any host.
     pub(crate) host: Option<HostId>,
     pub(crate) finding: Finding,
-    /// It is one of the given VMs, of which nothing names a host.
+    /// It is one of the given VMs, of which nothing names a host or says that it runs.
     pub(crate) is_unplaced_vm: bool,
 }
 
@@ -251,7 +251,7 @@ fn without_host<'a>(scope: &DrainScope<'a>) -> Vec<Unseen<'a>> {
             vm: &vm.name,
             host: None,
             finding: Finding::new(Topic::Evidence, why, remedy),
-            is_unplaced_vm: vm.host.is_none(),
+            is_unplaced_vm: vm.host.is_none() && !vm.has_running_status,
         });
     }
     found

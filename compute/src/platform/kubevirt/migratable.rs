@@ -202,5 +202,6 @@ pub(super) fn block_as_reported(demands: &mut Demands, reason: &str, found: &[St
         let remedy =
             format!("see the message of that condition in `kubectl describe`, or {SHUT_DOWN}");
         demands.block_migration(Topic::Definition, why, remedy);
+        demands.has_reported_blocker = true;
     }
 }

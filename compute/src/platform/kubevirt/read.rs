@@ -43,6 +43,7 @@ impl ClusterContext {
         Vm {
             stopped: vm.is_stopped(),
             is_reported_running: vm.is_reported_running(),
+            has_running_status: vm.has_running_status(),
             unstoppable: unstoppable(&vm.metadata, Some(vm)),
             labels: vm.metadata.labels.iter().collect(),
             eviction: launch.eviction(),

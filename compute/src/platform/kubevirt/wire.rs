@@ -227,12 +227,14 @@ impl VirtualMachine {
     /// Whether KubeVirt reports an instance of it on a node. Without a status, whether it is told to
     /// keep one.
     pub(super) fn is_reported_running(&self) -> bool {
-        let status = self.status.printable_status.as_deref();
         let is_told_to_run =
             self.spec.running == Some(true) || self.spec.run_strategy.as_deref() == Some("Always");
-        status.map_or(is_told_to_run, |it| {
-            matches!(it, "Running" | "Paused" | "Migrating")
-        })
+        self.has_running_status() || (is_told_to_run && self.status.printable_status.is_none())
+    }
+
+    pub(super) fn has_running_status(&self) -> bool {
+        let status = self.status.printable_status.as_deref();
+        matches!(status, Some("Running" | "Paused" | "Migrating"))
     }
 
     /// Whether KubeVirt says that a change has not reached the running instance.

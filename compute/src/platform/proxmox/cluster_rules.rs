@@ -7,7 +7,6 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::ha::Ha;
-use crate::fleet::Assumed;
 use crate::platform::problem::Problem;
 use crate::text::sections::Section;
 use crate::vm::{Attachment, Demands, Finding, HostLimit, Occasion, Topic};
@@ -103,10 +102,7 @@ impl ClusterRules {
             let what = format!("Proxmox's {}: none was given", open.join(", "));
             let remedy =
                 "give all of /etc/pve or a folder from `hostcap collect`, or add --assume cluster";
-            demands.unshown.push(
-                Assumed::Cluster,
-                Finding::new(Topic::ClusterRule, what, remedy),
-            );
+            demands.unshown.cluster_rules = Some(Finding::new(Topic::ClusterRule, what, remedy));
         }
     }
 

@@ -239,6 +239,7 @@ impl<'o> Candidate<'o> {
             .starts
             .get_or_insert_with(|| judge.judge.starts_as(member.id, &applied.demands))
             .clone();
+        let starts = judge.judge.restarts(member.id, starts);
         if let Some(finding) = judge.why_no_start(&starts, Some(self.trial.class)) {
             if !is_chosen {
                 return Err((starts.answer(), finding));

@@ -167,6 +167,29 @@ impl InterPod<'_> {
         ClosedHosts(rules.iter().map(closed_by).enumerate().collect())
     }
 
+    /// Where affinity keeps a VM from starting again, once its pod on `home` has gone.
+    pub(in crate::judge) fn closed_to_restart(&self, vm: VmId, home: HostId) -> ClosedHosts {
+        let own = &self.vms[vm];
+        let closed_by = |rule: &Rule| {
+            let counter = &self.counters[rule.counter];
+            let own_domain = self
+                .domain_of(rule.counter, home)
+                .filter(|_| own.as_found.contains(&rule.counter));
+            let others = counter
+                .in_domain
+                .iter()
+                .filter(|(domain, pods)| **pods > i32::from(own_domain == Some(**domain)));
+            let occupied = counter.nodes_of(others.map(|(domain, _)| *domain));
+            match rule.kind {
+                RuleKind::Avoids | RuleKind::IsShunned => occupied,
+                RuleKind::Seeks { may_be_first: true } if occupied.is_empty() => HostSet::default(),
+                RuleKind::Seeks { .. } => &self.nodes - &occupied,
+                RuleKind::Spreads { .. } => counter.domains.unlabelled.clone(),
+            }
+        };
+        ClosedHosts(own.rules.iter().map(closed_by).enumerate().collect())
+    }
+
     /// Closes the domains that have over `most` pods more than the emptiest.
     fn closed_by_spread(
         &self,
@@ -221,7 +244,18 @@ impl InterPod<'_> {
             } else {
                 nodes.clone()
             };
-            ruling.add(&worded, |_, verdict| self.word(&rules[*at], verdict));
+            let (rule, key) = (&rules[*at], &rules[*at].term.topology_key);
+            let keyless = &worded & &self.counters[rule.counter].domains.unlabelled;
+            ruling.add(&keyless, |_, verdict| {
+                let why =
+                    format!("the node lacks the label {key}, which a rule about other pods needs");
+                verdict.block(Finding::new(
+                    Topic::PodAffinity,
+                    why,
+                    "take that rule out, or give it a topologyKey that all nodes have",
+                ));
+            });
+            ruling.add(&(worded - &keyless), |_, verdict| self.word(rule, verdict));
             if self.counters[rules[*at].counter].doubt.is_none() {
                 certain |= nodes;
             }
@@ -367,14 +401,14 @@ impl InterPod<'_> {
             ),
             RuleKind::Seeks { .. } => (
                 format!("the VM's pod affinity needs a pod with {term} {place}"),
-                "move that pod first, or make the podAffinity term a preferred one",
+                "run another such pod there, or make the podAffinity term a preferred one",
             ),
             RuleKind::Spreads { constraint, .. } => (
                 format!(
                     "the VM's topology spread of pods with {term} over {key} allows a skew of only {}",
                     constraint.max_skew
                 ),
-                "raise maxSkew, or set nodeTaintsPolicy: Honor or whenUnsatisfiable: ScheduleAnyway",
+                "raise maxSkew, or set whenUnsatisfiable: ScheduleAnyway; if a cordoned node leaves a domain empty, nodeTaintsPolicy: Honor helps too",
             ),
         };
         if let Some(doubt) = self.counters[*counter].doubt {
