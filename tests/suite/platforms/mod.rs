@@ -13,6 +13,8 @@ mod proxmox;
 mod proxmox_ha;
 mod proxmox_moves;
 mod proxmox_nodes;
+mod rare_plans;
+mod rare_verdicts;
 mod reads;
 mod referees;
 mod refusals;
