@@ -3,6 +3,7 @@
 use super::proxmox_nodes::Nodes;
 use super::*;
 use crate::support::instances::{instance, node_labels};
+use crate::support::list;
 
 const EPYC: &str = "<cpu><model>EPYC</model></cpu>";
 
@@ -25,12 +26,16 @@ fn proxmox_node(name: &str, patch: Value) -> Value {
     report
 }
 
-/// Where a KubeVirt VM with these settings starts.
-fn start_of(settings: Value, on: Value) -> Checked {
+fn kubevirt_vm(settings: Value) -> Value {
     let mut spec = instance("vm", "a", "aes")["spec"].take();
     merge(&mut spec, settings);
-    let vm = json!({"apiVersion": "kubevirt.io/v1", "kind": "VirtualMachine",
-                    "metadata": {"name": "vm"}, "spec": {"template": {"spec": spec}}});
+    json!({"apiVersion": "kubevirt.io/v1", "kind": "VirtualMachine",
+            "metadata": {"name": "vm"}, "spec": {"template": {"spec": spec}}})
+}
+
+/// Checks a KubeVirt VM with these settings against one host or Node.
+fn start_of(settings: Value, on: Value) -> Checked {
+    let vm = kubevirt_vm(settings);
     let folder = Folder::with(&[("vm.json", &vm.to_string()), ("a.json", &on.to_string())]);
     folder.check("vm.json --nodes a.json").remove(0)
 }
@@ -414,5 +419,44 @@ fn arm_hosts_with_different_kernels_leave_the_saved_registers_unchecked() {
         let folder = Folder::with(&[]).with_hosts(&[arm("a", "6.8.0"), arm("b", kernel)]);
         let text = folder.run("can-migrate a b --nodes hosts").exits(0).stdout;
         assert_eq!(text.contains("every register"), is_open, "{text}");
+    }
+}
+
+#[test]
+fn a_capture_decides_a_strict_hyper_v_check_if_it_lists_the_enlightenments() {
+    let gates = json!({"developerConfiguration": {"featureGates": ["HypervStrictCheck"]}});
+    let settings = json!({"apiVersion": "kubevirt.io/v1", "kind": "KubeVirt",
+                          "metadata": {"name": "kubevirt"}, "spec": {"configuration": gates}});
+    let vm = kubevirt_vm(json!({"domain": {"features": {"hyperv": {"vpindex": {}}}}}));
+    for (listed, start) in [
+        (json!(["base", "vpindex"]), "yes"),
+        (json!(["base"]), "no: vpindex"),
+        (Value::Null, "unknown: vpindex"),
+    ] {
+        let folder = Folder::with(&[]).with_hosts(&[host(
+            "a",
+            "milan-1",
+            json!({"guest": {"hyperv": listed}}),
+        )]);
+        folder.write("vm.json", list([vm.clone(), settings.clone()]));
+        let checked = folder.check("vm.json --nodes hosts");
+        assert_verdict(&checked[0].start_on("a"), start, &listed.to_string());
+    }
+}
+
+#[test]
+fn copies_into_two_folders_of_one_file_system_share_its_room() {
+    let disk = |path, name| format!("<disk><source file='{path}'/><target dev='{name}'/></disk>");
+    let vm = with_devices(&(disk("/x/d", "vda") + &disk("/y/d", "vdb")));
+    let root = |gib: u64| json!({"/": {"type": "ext4", "freeBytes": gib << 30}});
+    let file = |inode| json!({"bytes": 6u64 << 30, "inode": inode});
+    let source =
+        json!({"storage": {"mounts": root(1), "files": {"/x/d": file(1), "/y/d": file(2)}}});
+    for (gib, moving) in [(20, "yes"), (10, "unknown: less free space")] {
+        let target = json!({"storage": {"mounts": root(gib), "missing": ["/x/d", "/y/d"]}});
+        let libvirt = json!({"libvirt": {"pools": {"x": "/x", "y": "/y"}, "facilities": {}}});
+        let mut hosts = milan(source.clone(), target);
+        hosts.iter_mut().for_each(|it| merge(it, libvirt.clone()));
+        assert_rows(&[(&vm, "yes", moving)], &hosts, "");
     }
 }
