@@ -434,10 +434,10 @@ fn a_returning_node_is_replaced_by_a_node_but_keeps_machine_types_that_a_capture
 
 #[test]
 fn a_host_is_drainable_if_only_one_packing_fits_its_vms() {
-    // Only 10 + 10 and 8 + 6 + 6 fit into twice 21 GiB.
-    for (available, code) in [(21, 0), (19, 1)] {
+    // Only 16 + 6 + 6 and 10 + 10 + 4 + 4 fit into twice 29 GiB, and no greedy order finds that.
+    for (available, code) in [(29, 0), (27, 1)] {
         let nodes = Nodes::new();
-        for (id, gib) in (100..).zip([10, 10, 8, 6, 6]) {
+        for (id, gib) in (100..).zip([16, 10, 10, 6, 6, 4, 4]) {
             nodes.vm("a", id, &format!("memory: {}", gib << 10));
         }
         nodes
@@ -510,4 +510,33 @@ fn a_vm_on_a_node_that_was_not_given_has_no_bearing_on_a_drain() {
     ];
     let run = Cluster::of(&[node("a", "x"), node("b", "x")], &objects).drain("a -o json");
     assert_eq!(run.exits(0).json()["summary"]["moves"], 1);
+}
+
+#[test]
+fn a_vm_whose_next_start_differs_and_is_in_doubt_is_not_shut_down() {
+    for (pending, shut_down) in [("", 1), ("\n[PENDING]\ncpu: qemu64", 0)] {
+        let nodes = Nodes::new();
+        nodes.vm("a", 100, &format!("usb0: host=1-2\n{pending}"));
+        let plan = nodes.drain("a --shut-down-stuck -o json").json();
+        assert_eq!(plan["summary"]["shutDown"], shut_down, "{plan:#}");
+    }
+}
+
+#[test]
+fn a_target_needs_room_for_a_disk_that_only_a_companion_has() {
+    for (free_gib, is_ok) in [(100, true), (4, false)] {
+        let nodes = Nodes::new();
+        let rule = "resource-affinity: pair\n\taffinity positive\n\tresources vm:100,vm:101\n";
+        nodes
+            .shared("ha/resources.cfg", "vm: 100\n\nvm: 101\n")
+            .shared("ha/rules.cfg", rule);
+        nodes
+            .vm("a", 100, "")
+            .vm("a", 101, "scsi0: thin:vm-ID-disk-0,size=8G");
+        for node in ["b", "c"] {
+            nodes.storage_states(node, &[("thin", "active", free_gib)]);
+        }
+        let plan = nodes.drain("a -o json").json();
+        assert_eq!(plan["ok"], is_ok, "{plan:#}");
+    }
 }
