@@ -169,7 +169,8 @@ impl<'a> Fleet<'a> {
             .possible();
         let row = |from: &HostSet| {
             let mut row = vec![Verdict::default(); groups.len()];
-            for (source, _) in judge.like_sources(vm.live_demands()).divide(from) {
+            let sources = judge.worst_sources(from);
+            for (source, _) in judge.like_sources(vm.live_demands()).divide(&sources) {
                 let outlook = judge.moves(VmId::FIRST, source);
                 for (cell, to) in row.iter_mut().zip(&members) {
                     outlook

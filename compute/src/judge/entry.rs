@@ -401,6 +401,20 @@ impl<'j> Judge<'j> {
         &self.cpu_index(self.guest(demands).minds_clocks()).sources
     }
 
+    /// The few of these hosts from which a VM gets its worst verdicts. A target keeps one range of
+    /// TSC frequencies, so the slowest and the fastest clock of like hosts stand for all between.
+    pub(crate) fn worst_sources(&self, hosts: &HostSet) -> HostSet {
+        let frequency = |id: &HostId| self.hosts.host(*id).tsc.map(|it| it.frequency_hz);
+        let extremes = |(_, alike): (_, HostSet)| {
+            [
+                alike.iter().min_by_key(frequency),
+                alike.iter().max_by_key(frequency),
+            ]
+        };
+        let kinds = self.cpu_index(false).sources.divide(hosts);
+        kinds.flat_map(extremes).flatten().collect()
+    }
+
     /// Checks the parts in which VMs differ too much to be worth keeping: size and placement.
     fn check_own_parts<'r>(
         &self,

@@ -362,6 +362,13 @@ fn a_spread_constraint_counts_the_pods_and_nodes_that_the_scheduler_counts() {
         let objects = [vm, web_pod("a"), patched(web_pod("b"), pod_of_b)];
         let plan = Cluster::of(&nodes, &objects).drain("a -o json").json();
         assert_eq!(plan["ok"], is_ok, "{spec}: {plan:#}");
+        let no_arch = json!({"metadata": {"labels": {"kubernetes.io/arch": null}}});
+        let nodes = nodes.map(|node| patched(node, no_arch.clone()));
+        let plan = Cluster::of(&nodes, &objects).drain("a -o json").json();
+        assert_eq!(
+            plan["ok"], is_ok,
+            "without the arch label, {spec}: {plan:#}"
+        );
     }
 }
 

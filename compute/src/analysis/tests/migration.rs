@@ -271,3 +271,24 @@ fn arm_guests_move_only_between_equal_parts() {
         [Topic::Architecture]
     );
 }
+
+#[test]
+fn a_matrix_is_decided_by_the_slowest_and_the_fastest_clock_of_a_group() {
+    let options = Options {
+        keep: set("invtsc"),
+        ..Options::default()
+    };
+    // The first host is within 250 ppm of each of the others.
+    for (offsets, answer) in [
+        ([0, -200, 100, 200], Answer::Yes),
+        ([0, -300, 100, 300], Answer::No),
+    ] {
+        let hosts = offsets.map(|khz: i64| {
+            let host = kvm(&format!("at{khz}"), "Skylake-Server", "+invtsc");
+            with_clock(host, (2_000_000 + khz).unsigned_abs() * 1000, false)
+        });
+        let matrix = Fleet::new(&hosts).matrix_of(&Vm::like_its_host(&options), &groups(&hosts));
+        let answers = Vec::from_iter(matrix.verdicts.concat().iter().map(|it| it.answer));
+        assert_eq!(answers, [answer], "{offsets:?}");
+    }
+}

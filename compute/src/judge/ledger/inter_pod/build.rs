@@ -11,7 +11,7 @@ use crate::judge::ledger::{Occupancy, PodState, Resident};
 use crate::judge::rules::placement::rules_from_source;
 use crate::judge::{ByVm, CounterId, HostId, HostIndex, HostSet, Judge};
 use crate::k8s::{PodProfile, PodTerm, SpreadConstraint};
-use crate::vm::Demands;
+use crate::vm::{Demands, NodeRule};
 
 struct Builder<'b, 'l> {
     hosts: &'b HostIndex<'l>,
@@ -233,8 +233,12 @@ pub(in crate::judge) fn spread_scope(
         };
         // Every launcher selects virt-handler's label, which the Nodes without VMs lack.
         let rules = rules.into_iter().flatten();
-        scope = rules.fold(hosts.vm_hosts.clone(), |left, rule| {
-            hosts.admitted(rule, &left)
+        scope = rules.fold(hosts.vm_hosts.clone(), |left, rule| match rule {
+            // A Node that was saved without this label still shows its architecture in its CPU.
+            NodeRule::Arch(arch) => (hosts.makes.divide(&left))
+                .filter(|(first, _)| hosts.host(*first).arch == *arch)
+                .fold(hosts.none(), |all, (_, alike)| all | &alike),
+            _ => hosts.admitted(rule, &left),
         });
     }
     if constraint.honors_taints() {
