@@ -109,7 +109,17 @@ rules:
       - internalvirtualizationkubevirts
     verbs: [list, watch]
   - apiGroups: [""]
-    resources: [pods, namespaces, persistentvolumeclaims, persistentvolumes, resourcequotas]
+    resources: [pods, namespaces, persistentvolumeclaims, persistentvolumes, resourcequotas, limitranges]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses, csinodes]
+    verbs: [list, watch]
+  # Only Deckhouse's own VM says whether a migration copies its local disks.
+  - apiGroups: [virtualization.deckhouse.io]
+    resources: [virtualmachines]
     verbs: [list, watch]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]

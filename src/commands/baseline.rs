@@ -8,7 +8,9 @@ use hostcap_compute::baseline::{Baseline, BaselinePool, Floor, GuestSystem};
 use hostcap_compute::cpu::catalog::Catalog;
 use hostcap_compute::cpu::{Arch, Level, Vendor};
 use hostcap_compute::platform::export::{Subject, Target, pool_names};
+use hostcap_compute::platform::kubevirt::Installation;
 use hostcap_compute::text::some_of;
+use hostcap_controller::read;
 
 use crate::context::Context;
 use crate::input::VmForm;
@@ -111,8 +113,23 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
              its nodes, or pass --skip-invalid for a model of these alone"
         ));
     }
-    let definitions = args.vms.is_some().then(|| input.kubevirt_vms());
-    let levelling = definitions.transpose()?.map(|definitions| {
+    let definitions = args
+        .vms
+        .is_some()
+        .then(|| input.kubevirt_vms())
+        .transpose()?;
+    let needs_config = definitions.is_none()
+        && args.fleet.hosts.cluster
+        && args.output == PoolFormat::KubevirtConfig;
+    let config = needs_config
+        .then(|| context.cluster.read(read::kubevirt::configuration))
+        .transpose()?;
+    let cluster = definitions
+        .as_ref()
+        .map(|it| &it.context)
+        .or(config.as_ref());
+    let installation = Installation::of(cluster, fleet.hosts());
+    let levelling = definitions.as_ref().map(|definitions| {
         let rank = || fleet.levelling(&definitions.kubevirt_vms(), &request.options);
         output::working("Ranking the models", rank)
     });
@@ -120,7 +137,7 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     match args.output.target() {
         Some(_) if !failures.is_empty() => failures.iter().for_each(output::error),
         Some(target) => {
-            args.export(catalog, target, &baseline)?;
+            args.export(catalog, (target, installation), &baseline)?;
             levelling.into_iter().for_each(note_levelling);
         }
         None => {
@@ -134,7 +151,7 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
                     pools::write_pool(page, &judged.pool);
                 }
                 match levelling {
-                    Some(levelling) => write_levelling(page, levelling),
+                    Some(levelling) => write_levelling(page, levelling, installation),
                     None => page.next(NEXT),
                 }
             })?;
@@ -144,7 +161,12 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
 }
 
 impl Args {
-    fn export(&self, catalog: &Catalog, target: Target, baseline: &Baseline) -> Result<()> {
+    fn export(
+        &self,
+        catalog: &Catalog,
+        (target, installation): (Target, Installation),
+        baseline: &Baseline,
+    ) -> Result<()> {
         let pools = || baseline.pools.iter().map(|judged| &judged.pool);
         if pools().len() > 1 && target.separator().is_none() {
             bail!(
@@ -163,9 +185,12 @@ impl Args {
             name,
             selector: None,
         });
-        pools::write_exports(catalog, target, &Vec::from_iter(subjects), |_| {
-            String::new()
-        })
+        pools::write_exports(
+            catalog,
+            (target, installation),
+            &Vec::from_iter(subjects),
+            |_| String::new(),
+        )
     }
 
     fn floor(&self, fleet: &Fleet) -> Result<Floor> {

@@ -53,7 +53,7 @@ pub(crate) struct Args {
     #[arg(long, alias = "loses", value_name = "FEATURE", value_delimiter = ',')]
     lose: Vec<String>,
 
-    /// Suppose that every host gets this stack, such as qemu-11.1, pve-9 or debian-13
+    /// Suppose that every host gets this stack, such as qemu-11.1, pve-9, debian-13 or kubevirt-1.9
     #[arg(long, value_name = "NAME[,NAME…]")]
     stack: Option<Stack>,
 
@@ -99,6 +99,7 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     for (is_new, loader) in loaders.into_iter().flatten() {
         let mut input = loader
             .vms(workloads.is_none().then_some(&args.vms.vms), VmForm::Any)
+            .upgrade(args.stack.and_then(|stack| stack.kubevirt))
             .classes(classes.is_empty().then_some(&args.classes.class))
             .load(context)?;
         *(if is_new { &mut new } else { &mut old }) = Some(input.hosts()?);
@@ -145,6 +146,7 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     let every_host = before.hosts().chain(after.hosts());
     options.baseline = args.profile.options(catalog, every_host)?;
     (options.classes, options.vms) = (&classes, vms);
+    options.upgraded_vms = workloads.upgraded_vms.as_deref();
     let diff = output::working("Comparing", || before.diff(after, &options));
     output::emit(args.output, &diff, |page| {
         describe(page, &diff, !vms.is_empty())

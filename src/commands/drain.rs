@@ -2,10 +2,11 @@
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use hostcap_compute::Fleet;
-use hostcap_compute::analysis::{Drain, DrainOptions, Tool};
+use hostcap_compute::analysis::{Drain, DrainOptions, ScriptOptions, Tool};
 use hostcap_compute::judge::NEVER_CHECKED;
 use hostcap_compute::k8s::Selector;
 use hostcap_compute::text::count;
@@ -84,6 +85,9 @@ pub(crate) struct Args {
     #[arg(long)]
     strict: bool,
 
+    /// Leave the targets of migrations to Kubernetes' scheduler, as Deckhouse's Community Edition must
+    #[arg(long)]
+    any_target: bool,
     /// List every move in the text, however many there are
     #[arg(long, conflicts_with = "wave")]
     moves: bool,
@@ -195,6 +199,7 @@ impl Args {
         (options.shut_down, options.shut_down_stuck) =
             (self.shut_down.clone(), self.shut_down_stuck);
         options.on.clone_from(&self.on);
+        options.any_target = self.any_target;
         Ok(options)
     }
 
@@ -230,7 +235,17 @@ impl Args {
             PlanFormat::Proxmox => Tool::Proxmox,
             PlanFormat::Libvirt => Tool::Libvirt { uri: &self.uri },
         };
-        output::print(&drain.script(tool, wave.is_some())?)?;
+        let plan = &format!(
+            "p{:x}",
+            SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis()
+        );
+        output::print(&drain.script(
+            tool,
+            ScriptOptions {
+                first_only: wave.is_some(),
+                plan,
+            },
+        )?)?;
         if !drain.ok {
             output::warn(format_args!("{} Leave -o out to see why.", headline(drain)));
         }
@@ -242,6 +257,7 @@ fn write_next(page: &mut Page, drain: &Drain, detail: Detail, vms: &[Vm]) {
     let format = match vms.first().map(|vm| vm.kind) {
         Some(Kind::LibvirtDomain) => "libvirt",
         Some(kind) if kind.is_of_proxmox() => "proxmox",
+        _ if drain.is_of_deckhouse() => "deckhouse",
         _ => "kubevirt",
     };
     let mut blocked = drain.blocked.iter();

@@ -168,7 +168,7 @@ impl Args {
         let fleet = hosts
             .quiet_fleet(context)?
             .with_pods(&pods)
-            .with_namespaces(&given.namespaces);
+            .with_policies(&cluster.policies);
         class.status = Some(fleet.class_status(&class, ""));
         let size = fleet.defaulted_size(asked, &class.spec()?.sizing_policies);
         Ok((size, fleet.room(&cluster, &class, size)?))

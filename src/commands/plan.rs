@@ -3,6 +3,7 @@ use hostcap_compute::analysis::{Plan, PlannedPool, PoolSummary, Request};
 use hostcap_compute::cpu::Vendor;
 use hostcap_compute::k8s::{Selector, check_key};
 use hostcap_compute::platform::export::{Subject, Target};
+use hostcap_compute::platform::kubevirt::Installation;
 use hostcap_compute::text::{count, some_of};
 
 use crate::Outcome;
@@ -102,7 +103,12 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
                 selector: Some(&planned.selector),
             });
             let heading = |subject: &Subject| args.heading(target, subject, plan.pools.len());
-            pools::write_exports(catalog, target, &Vec::from_iter(subjects), heading)?;
+            pools::write_exports(
+                catalog,
+                (target, Installation::of(None, fleet.hosts())),
+                &Vec::from_iter(subjects),
+                heading,
+            )?;
             if let Some(hosts) = unplaced {
                 output::warn(format_args!("in no pool: {hosts}"));
             }

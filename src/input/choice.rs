@@ -17,7 +17,7 @@ pub(crate) struct VmChoice {
 
     /// Only the VMs of this namespace
     #[arg(short, long, value_name = "NAME")]
-    namespace: Option<String>,
+    pub(crate) namespace: Option<String>,
 
     /// Only the VMs whose labels match, as in `app=db`; -l chooses among hosts
     #[arg(long, value_name = "SELECTOR")]

@@ -156,9 +156,22 @@ impl<'a> Input<'a> {
 
     /// `None` if no input is for VMs, or the cluster has neither KubeVirt nor Deckhouse's VMs.
     fn definitions(&mut self) -> Result<Option<Definitions>> {
+        let mut definitions = self.read_definitions()?;
+        if let Some(definitions) = &mut definitions {
+            definitions.upgrade = self.loader.upgrade;
+            if let Some(release) = self.context.catalog().stack().kubevirt {
+                definitions.context.allow_for(release);
+            }
+        }
+        Ok(definitions)
+    }
+
+    fn read_definitions(&mut self) -> Result<Option<Definitions>> {
         let cluster = &self.context.cluster;
         if self.has_live_vms() {
-            return cluster.read(read::kubevirt::definitions);
+            let namespace = self.loader.enough_namespace;
+            return cluster
+                .read(async |client| read::kubevirt::definitions(client, namespace).await);
         }
         let mut definitions = take(&mut self.contents.definitions);
         // What is only written out again meets no pod, quota or budget.

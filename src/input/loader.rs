@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail, ensure};
+use hostcap_compute::cpu::KubeVirtRelease;
 use hostcap_compute::host::Host;
 use hostcap_compute::platform::Definitions;
 use hostcap_compute::text::{count, some_of};
@@ -28,6 +29,8 @@ pub(crate) struct Loader<'a> {
     classes: Option<&'a [PathBuf]>,
     needs_surroundings: bool,
     pub(super) is_one_host: bool,
+    pub(super) upgrade: Option<KubeVirtRelease>,
+    pub(super) enough_namespace: Option<&'a str>,
 }
 
 impl<'a> Loader<'a> {
@@ -41,6 +44,8 @@ impl<'a> Loader<'a> {
             classes: None,
             needs_surroundings: false,
             is_one_host: false,
+            upgrade: None,
+            enough_namespace: None,
         }
     }
 
@@ -48,6 +53,19 @@ impl<'a> Loader<'a> {
     pub(crate) fn vms(mut self, flag: impl Into<Option<&'a Vec<PathBuf>>>, form: VmForm) -> Self {
         (self.vms, self.vm_form) = (flag.into().map(Vec::as_slice), form);
         self
+    }
+
+    /// Also reads the VMs as they would be under another release.
+    pub(crate) fn upgrade(self, upgrade: Option<KubeVirtRelease>) -> Self {
+        Self { upgrade, ..self }
+    }
+
+    /// Makes do with one namespace of a cluster, if the user may read no more.
+    pub(crate) fn enough_namespace(self, enough_namespace: Option<&'a str>) -> Self {
+        Self {
+            enough_namespace,
+            ..self
+        }
     }
 
     /// Also reads pods and the cluster's settings, as any command does that reads VMs.

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use hostcap_compute::cpu::catalog::Catalog;
 use hostcap_compute::platform::export::{Subject, Target};
+use hostcap_compute::platform::kubevirt::Installation;
 
 use crate::output::{self, Format};
 
@@ -59,11 +60,13 @@ impl PoolFormat {
 /// Each export stands under its `heading`.
 pub(crate) fn write_exports(
     catalog: &Catalog,
-    target: Target,
+    (target, installation): (Target, Installation),
     subjects: &[Subject],
     heading: impl Fn(&Subject) -> String,
 ) -> Result<()> {
-    let exports = subjects.iter().map(|it| target.export(catalog, *it));
+    let exports = subjects
+        .iter()
+        .map(|it| target.export_to(installation, catalog, *it));
     let exports = exports.collect::<Result<Vec<_>, _>>()?;
     let pairs = || subjects.iter().zip(&exports);
     let headed = Vec::from_iter(pairs().map(|(subject, export)| heading(subject) + &export.text));

@@ -2,6 +2,7 @@
 
 use hostcap_compute::analysis::{Levelling, ModelCandidate};
 use hostcap_compute::platform::Rollout;
+use hostcap_compute::platform::kubevirt::Installation;
 use hostcap_compute::text::{count, some_of};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -28,7 +29,7 @@ pub(crate) fn note_levelling(levelling: &Levelling) {
     output::note(rollout_headline(&levelling.rollout));
 }
 
-pub(crate) fn write_levelling(page: &mut Page, levelling: &Levelling) {
+pub(crate) fn write_levelling(page: &mut Page, levelling: &Levelling, installation: Installation) {
     let (following, vms) = (levelling.following, count(levelling.vms, "VM"));
     page.section(format_args!(
         "KubeVirt's cpuModel, the default for {following} of {vms}"
@@ -63,10 +64,13 @@ pub(crate) fn write_levelling(page: &mut Page, levelling: &Levelling) {
         page.bullet(format_args!("Not counted: {vms} whose instancetype or preference is missing or conflicts; `hostcap check` names them."));
     }
     write_rollout(page, &levelling.rollout);
-    page.next("set the model that you choose, and then restart the VMs that follow it");
-    page.line(
-        r#"  kubectl patch kubevirt kubevirt -n kubevirt --type merge -p '{"spec":{"configuration":{"cpuModel":"MODEL"}}}'"#,
-    );
+    match installation.default_model_patch("MODEL") {
+        Ok((command, patch)) => {
+            page.next("set the model that you choose, and then restart the VMs that follow it");
+            page.line(format_args!("  {command} -p '{patch}'"));
+        }
+        Err(why) => page.next(why),
+    }
 }
 
 /// What even the best named model takes from guests, and the way to keep it.

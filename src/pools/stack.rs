@@ -10,7 +10,8 @@ pub(crate) struct StackArgs {
     /// The oldest releases that the result must work on, such as debian-12 or qemu-7.2,libvirt-9.0
     ///
     /// A name is qemu-X.Y, libvirt-X.Y, pve-X[.Y], nova-X, debian-12, debian-13, debian-sid,
-    /// ubuntu-22.04 or ubuntu-24.04. A host's own releases and lists of names count as well.
+    /// ubuntu-22.04, ubuntu-24.04, kubevirt-X.Y, openshift-X.Y, harvester-X.Y or deckhouse-X.Y.
+    /// A host's own releases and lists of names count as well.
     #[arg(long, value_name = "NAME[,NAME...]", value_parser = catalogued_stack)]
     stack: Vec<Stack>,
 }

@@ -13,6 +13,7 @@ mod deploy;
 mod doubtful_input;
 mod drain;
 mod faults;
+mod kubernetes;
 mod layers;
 mod live;
 mod platforms;

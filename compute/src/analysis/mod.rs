@@ -29,8 +29,8 @@ pub use diff::{
     Tally, Update, UpdateError, Uptake,
 };
 pub use drain::{
-    Blocked, Drain, DrainError, DrainOptions, DrainSummary, PlannedMove, Refusers, Shutdown, Tool,
-    Wave, WrongTool,
+    Blocked, Drain, DrainError, DrainOptions, DrainSummary, PlannedMove, Refusers, ScriptOptions,
+    Shutdown, Tool, Wave, WrongTool,
 };
 pub use explain::{
     Blame, ClassAccount, ClassChange, Difference, Lack, NodeMembership, Patch, blame, lacks,

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::FeatureSet;
+use super::{FeatureSet, KubeVirtRelease};
 
 /// One program of a [`Stack`].
 #[derive(
@@ -62,6 +62,9 @@ pub struct Stack {
     /// Nova's own version, such as 26, not OpenStack's year.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub nova: Option<Release>,
+    /// The release of KubeVirt, or of a distribution of it. It belongs to a cluster, and no host has one.
+    #[serde(skip)]
+    pub kubevirt: Option<KubeVirtRelease>,
 }
 
 /// What a host says of its own stack. Distributions backport names, so the lists win over the
@@ -145,6 +148,7 @@ impl Stack {
         libvirt: Some(Release::new(11, 3)),
         proxmox: Some(Release::new(8, 4)),
         nova: None,
+        kubevirt: None,
     };
 
     /// Whether no release is known.
@@ -196,11 +200,18 @@ impl Stack {
     /// The older release of each component that either stack has.
     #[must_use]
     pub fn oldest(&self, other: &Self) -> Self {
-        Component::ALL.into_iter().fold(*self, |stack, component| {
-            let known = [self, other].map(|stack| stack.release(component));
-            let oldest = known.into_iter().flatten().min();
-            oldest.map_or(stack, |release| stack.with(component, release))
-        })
+        let kubevirt = self
+            .kubevirt
+            .into_iter()
+            .chain(other.kubevirt)
+            .reduce(KubeVirtRelease::oldest);
+        Component::ALL
+            .into_iter()
+            .fold(Self { kubevirt, ..*self }, |stack, component| {
+                let known = [self, other].map(|stack| stack.release(component));
+                let oldest = known.into_iter().flatten().min();
+                oldest.map_or(stack, |release| stack.with(component, release))
+            })
     }
 
     /// Each component that has a release of its own.
@@ -221,6 +232,12 @@ impl Stack {
     fn named(name: &str) -> Option<Self> {
         if let Some((_, stack)) = DISTRIBUTIONS.iter().find(|it| it.0.contains(&name)) {
             return stack.parse().ok();
+        }
+        if let Some((release, programs)) = KubeVirtRelease::named(name) {
+            return Some(Self {
+                kubevirt: Some(release),
+                ..programs.parse().unwrap_or_default()
+            });
         }
         let (program, version) = name.split_once('-')?;
         let mut release: Release = version.parse().ok()?;
@@ -267,7 +284,11 @@ impl FromStr for Stack {
     fn from_str(text: &str) -> Result<Self, InvalidStack> {
         text.split(',').try_fold(Self::default(), |stack, name| {
             let named = Self::named(&name.trim().to_ascii_lowercase()).ok_or_else(|| {
-                let distributions = DISTRIBUTIONS.map(|([name, _], ..)| name).join(", ");
+                let distributions = DISTRIBUTIONS.map(|([name, _], ..)| name.to_owned());
+                let distributions = distributions
+                    .into_iter()
+                    .chain(KubeVirtRelease::names())
+                    .join(", ");
                 InvalidStack(format!(
                     "{name:?} is not a stack; name a release such as qemu-7.2, libvirt-9.0, pve-8 \
                      or nova-26, or one of {distributions}"
@@ -328,8 +349,15 @@ impl fmt::Display for Component {
 /// The releases, separated by commas: `QEMU 7.2, libvirt 9.0`.
 impl fmt::Display for Stack {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut titles = self.releases().map(|(it, release)| it.titled(release));
-        f.pad(&titles.join(", "))
+        let titles = self.releases().map(|(it, release)| it.titled(release));
+        f.pad(
+            &self
+                .kubevirt
+                .iter()
+                .map(ToString::to_string)
+                .chain(titles)
+                .join(", "),
+        )
     }
 }
 

@@ -10,7 +10,7 @@ use crate::cpu::Stack;
 use crate::cpu::catalog::Catalog;
 use crate::host::{FailedRead, Host};
 use crate::k8s::node::Node;
-use crate::k8s::{Namespace, Pod, Policies, Selector};
+use crate::k8s::{Pod, Policies, Selector};
 use crate::text::nearest;
 
 /// The hosts that VMs can run on. Every question about them is a method of this type; the
@@ -34,7 +34,6 @@ pub struct Fleet<'a> {
     assumed: BTreeSet<Assumed>,
     gaps: &'a [Gap],
     pods: Vec<&'a Pod>,
-    namespaces: Vec<&'a Namespace>,
     policies: &'a Policies,
     reads: Arc<Reads<'a>>,
 }
@@ -82,7 +81,6 @@ impl<'a> Fleet<'a> {
             assumed: BTreeSet::new(),
             gaps: &[],
             pods: Vec::new(),
-            namespaces: Vec::new(),
             policies: Policies::none(),
             reads: Arc::new(reads),
         }
@@ -103,14 +101,7 @@ impl<'a> Fleet<'a> {
         self
     }
 
-    /// Gives the cluster's Namespaces, for pod affinity that selects them by label.
-    #[must_use]
-    pub fn with_namespaces(mut self, namespaces: impl IntoIterator<Item = &'a Namespace>) -> Self {
-        self.namespaces = namespaces.into_iter().collect();
-        self
-    }
-
-    /// Gives the cluster's quotas and disruption budgets, which can hold a drain up.
+    /// Gives the cluster's own rules, such as its Namespaces, disruption budgets and limits on volumes.
     #[must_use]
     pub fn with_policies(mut self, policies: &'a Policies) -> Self {
         self.policies = policies;
@@ -314,10 +305,6 @@ impl<'a> Fleet<'a> {
 
     pub(crate) fn policies(&self) -> &'a Policies {
         self.policies
-    }
-
-    pub(crate) fn namespaces(&self) -> &[&'a Namespace] {
-        &self.namespaces
     }
 
     pub(crate) fn is_strict(&self) -> bool {

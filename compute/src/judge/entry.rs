@@ -15,7 +15,7 @@ use super::{ByVm, Cache, HostId, HostIndex, HostSet, Ledger, Outlook, VmId};
 use crate::cpu::catalog::Catalog;
 use crate::cpu::{FeatureSet, Tsc};
 use crate::fleet::{Assumed, Fleet};
-use crate::k8s::{Namespace, Pod, Shared};
+use crate::k8s::{Pod, Policies, Resource, Shared};
 use crate::vm::{Answer, Demands, Finding, GuestDemands, NodeRule, Topic, Verdict, Vm};
 
 /// Judges a cluster's VMs on its hosts. Threads can share one.
@@ -24,7 +24,7 @@ pub(crate) struct Judge<'j> {
     /// Each with the host that it runs on.
     pub(super) vms: ByVm<(&'j Vm, Option<HostId>)>,
     pub(super) pods: &'j [&'j Pod],
-    pub(super) namespaces: &'j [&'j Namespace],
+    pub(super) policies: &'j Policies,
     pub(super) catalog: &'j Catalog,
     pub(super) assumed: Vec<Assumed>,
     pub(super) is_strict: bool,
@@ -145,7 +145,7 @@ impl<'j> Judge<'j> {
             hosts,
             vms,
             pods: fleet.pods(),
-            namespaces: fleet.namespaces(),
+            policies: fleet.policies(),
             catalog: fleet.catalog(),
             assumed: fleet.assumed(),
             is_strict: fleet.is_strict(),
@@ -425,6 +425,18 @@ impl<'j> Judge<'j> {
     ) {
         let (hosts, guest) = (&self.hosts, &guest.demands);
         for (resource, amount) in demands.requests.iter() {
+            if let Resource::Volumes(driver) = resource {
+                let limit = |id| self.policies.storage.limit(driver, &hosts.host(id).name);
+                if amount > self.policies.storage.least_limit(driver) {
+                    let short = hosts
+                        .targets
+                        .filter(|id| limit(id).is_some_and(|it| it < amount));
+                    ruling.add(&short, |_, it| {
+                        capacity::block_for_volumes(guest, resource, amount, it)
+                    });
+                }
+                continue;
+            }
             let amounts = hosts.amounts(Some(resource));
             let check = |id, verdict: &mut _| {
                 capacity::check_resource(guest, hosts.host(id), resource, amount, verdict);

@@ -191,7 +191,7 @@ impl<'g> GuestJudge<'g> {
         names.check_stated_model(verdict);
         comparison::warn_of_dropped(&names, dropped, verdict);
         self.explain_clock(verdict);
-        if unchecked.is_some() {
+        if unchecked.is_some() && !demands.stack.brings_machine_types {
             verdict.add_not_checked(platform::unchecked_machine_type(demands));
         }
         let is_unfit = verdict.answer == Answer::No;
@@ -524,6 +524,12 @@ impl<'g> GuestJudge<'g> {
         {
             if let Some(origin) = &self.guest.demands.clock_origin {
                 finding.message += &format!("; {origin}");
+            } else if let Some((hz, host)) = self.judge.lowest_tsc
+                && self.guest.demands.runs_in_pod()
+                && self.guest.demands.cpu.clock == Clock::FixedHz(hz)
+            {
+                finding.message +=
+                    &format!("; that is the lowest frequency in the cluster, that of {host}");
             }
             self.offer_frequency(finding);
         }

@@ -10,7 +10,7 @@ use super::{ByHost, Cache, HostId, HostSet};
 use crate::cpu::Level;
 use crate::fleet::Fleet;
 use crate::host::Host;
-use crate::k8s::node::Node;
+use crate::k8s::node::{Node, keys};
 use crate::k8s::{NodeSelectorTerm, Operator, Requirement, Resource};
 use crate::text::first_of;
 use crate::vm::NodeRule;
@@ -246,7 +246,7 @@ impl<'j> HostIndex<'j> {
 
     pub(super) fn label(&self, key: &str) -> Arc<LabelValues> {
         self.labels.get(key, || {
-            let value = |id| self.node(id).labels.get(key);
+            let value = |id| keys::selected(&self.node(id).labels, key);
             let all = HostSet::all_of(self.hosts.len());
             let hosts = Partition::by(all.iter().map(value));
             let classes = all
@@ -294,7 +294,7 @@ impl<'j> HostIndex<'j> {
                 Operator::NotIn if !values.is_empty() => hosts - &label.with_any_of(values),
                 Operator::Exists if values.is_empty() => hosts - &label.unlabelled,
                 Operator::DoesNotExist if values.is_empty() => hosts & &label.unlabelled,
-                _ => hosts.filter(|id| requirement.matches(&self.node(id).labels)),
+                _ => hosts.filter(|id| requirement.matches_node(&self.node(id).labels)),
             };
         }
         let is_named = |field: &Requirement, id| field.matches_node_name(&self.host(id).name);

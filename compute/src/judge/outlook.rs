@@ -340,7 +340,7 @@ impl<'o> Outlook<'o> {
     }
 
     /// The hosts that nothing which the scheduler sees rules out, and that cannot run the guest.
-    fn traps(&self) -> HostSet {
+    pub(crate) fn traps(&self) -> HostSet {
         let entries = self.rulings.iter().flat_map(|ruling| &ruling.entries);
         let blocking = entries.filter(|(_, verdict)| verdict.answer == Answer::No);
         blocking.fold(self.cpu.traps.clone(), |traps, (hosts, _)| traps - hosts)

@@ -17,6 +17,14 @@ pub(crate) struct NodeSelectorTerm {
     pub match_fields: Vec<Requirement>,
 }
 
+/// A node has to meet any one of the terms.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct NodeTerms {
+    #[serde(default, deserialize_with = "null_as_empty")]
+    pub(crate) node_selector_terms: Vec<NodeSelectorTerm>,
+}
+
 impl NodeSelectorTerm {
     pub(crate) fn is_empty(&self) -> bool {
         self.match_expressions.is_empty() && self.match_fields.is_empty()
@@ -25,7 +33,10 @@ impl NodeSelectorTerm {
     /// Whether the node of this name and these labels meets the term.
     pub(crate) fn matches(&self, name: &str, labels: &Labels) -> bool {
         !self.is_empty()
-            && self.match_expressions.iter().all(|r| r.matches(labels))
+            && self
+                .match_expressions
+                .iter()
+                .all(|r| r.matches_node(labels))
             && self.match_fields.iter().all(|r| r.matches_node_name(name))
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
+use super::node::keys;
 use super::{Interner, Labels, Operator, Requirement, Selector, null_as_empty};
 
 /// What the scheduler compares between pods: what a pod is, and what it asks of the others.
@@ -110,7 +111,7 @@ impl PodProfile {
                 ..Selector::default()
             }),
             namespaces: vec![String::new()],
-            topology_key: super::node::keys::HOSTNAME.to_owned(),
+            topology_key: keys::HOSTNAME.to_owned(),
             rule: Some(rule.clone()),
             ..PodTerm::default()
         };
@@ -119,6 +120,24 @@ impl PodProfile {
             anti_affinity: rules.iter().map(term).collect(),
             ..Self::default()
         }
+    }
+
+    /// Takes on the labels and the rules that admission gave an earlier pod of the same VM.
+    pub(crate) fn inherit_from(&mut self, earlier: &Self) {
+        // KubeVirt's own labels name one pod, and so does the rule that a migration adds.
+        let is_of_one_pod = |key: &str| keys::KUBEVIRT.strip(key).is_some();
+        let mut added = earlier.labels.to_map();
+        added.retain(|key, _| !is_of_one_pod(key) && self.labels.get(key).is_none());
+        if !added.is_empty() {
+            self.labels = added.into_iter().chain(self.labels.to_map()).collect();
+        }
+        let lasts = |term: &PodTerm| {
+            let mut required = term.label_selector.iter().flat_map(Selector::requirements);
+            !required.any(|it| is_of_one_pod(&it.key))
+        };
+        add_missing(&mut self.affinity, &earlier.affinity, lasts);
+        add_missing(&mut self.anti_affinity, &earlier.anti_affinity, lasts);
+        add_missing(&mut self.spread, &earlier.spread, |it| lasts(&it.term));
     }
 
     /// Shares its rules with the other pods of its app.
@@ -134,7 +153,31 @@ impl PodProfile {
     }
 }
 
+fn add_missing<T: Clone + PartialEq>(own: &mut Arc<[T]>, others: &[T], keep: impl Fn(&T) -> bool) {
+    let missing = Vec::from_iter(others.iter().filter(|it| !own.contains(it) && keep(it)));
+    if !missing.is_empty() {
+        *own = own.iter().chain(missing).cloned().collect();
+    }
+}
+
 impl PodTerm {
+    /// The pods that have a label, on the same node.
+    pub(crate) fn on_node_with(key: String) -> Self {
+        let has_label = Requirement {
+            key,
+            operator: Operator::Exists,
+            values: Vec::new(),
+        };
+        Self {
+            label_selector: Some(Selector {
+                match_expressions: vec![has_label],
+                ..Selector::default()
+            }),
+            topology_key: keys::HOSTNAME.to_owned(),
+            ..Self::default()
+        }
+    }
+
     fn completed(&self, namespace: &str, labels: &Labels) -> Self {
         let mut term = self.clone();
         if term.namespaces.is_empty() && term.namespace_selector.is_none() {

@@ -1,5 +1,5 @@
-//! Kubernetes' own small languages: quantities, labels, selectors, taints, pods, quotas,
-//! disruption budgets and object metadata.
+//! Kubernetes' own small languages: quantities, labels, selectors, taints, pods, what
+//! admission does to them, storage, disruption budgets and object metadata.
 
 mod affinity;
 mod budget;
@@ -8,18 +8,24 @@ mod interner;
 mod label_set;
 mod label_syntax;
 mod launchers;
+mod limit_range;
 mod longhorn;
 mod metadata;
+mod namespace;
+mod new_pod;
 pub mod node;
+mod object_name;
 mod pod;
 mod policies;
+mod priority;
 mod quantity;
 mod quota;
 mod resources;
 mod selector;
+mod storage;
 mod taint;
 
-pub(crate) use affinity::NodeSelectorTerm;
+pub(crate) use affinity::{NodeSelectorTerm, NodeTerms};
 pub use budget::DisruptionBudget;
 pub(crate) use budget::Keeper;
 pub(crate) use inter_pod::{PodProfile, PodTerm, PodTerms, SpreadConstraint};
@@ -29,16 +35,24 @@ pub use label_set::Labels;
 pub(crate) use label_set::{LabelMeaning, LazyMeaning};
 pub use label_syntax::{InvalidLabel, check_key, check_value};
 pub(crate) use launchers::Launchers;
+pub use limit_range::LimitRange;
 pub use longhorn::LonghornReplica;
 pub use metadata::Metadata;
 pub(crate) use metadata::null_as_empty;
-pub(crate) use pod::CephRole;
-pub use pod::{Namespace, Pod};
-pub(crate) use policies::ObjectName;
+pub use namespace::Namespace;
+pub(crate) use namespace::SecurityLevel;
+pub(crate) use new_pod::{Bound, NewContainer, NewPod};
+pub(crate) use object_name::{ByName, ObjectName};
+pub use pod::Pod;
+pub(crate) use pod::{CephRole, Launcher};
 pub use policies::Policies;
+pub use priority::PriorityClass;
+pub(crate) use priority::{Priorities, Priority};
 pub use quantity::{InvalidQuantity, Quantity};
-pub(crate) use quota::QuotaDoubt;
+pub(crate) use quota::QuotaDraw;
 pub use quota::ResourceQuota;
 pub(crate) use resources::{Resource, Resources};
 pub use selector::{InvalidSelector, Operator, Requirement, Selector, SelectorKind};
+pub(crate) use storage::{ClaimSpec, Storage};
+pub use storage::{CsiNode, PersistentVolume, StorageClass, VolumeClaim};
 pub use taint::{Effect, Taint, Toleration, TolerationOperator};

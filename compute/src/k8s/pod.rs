@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
+use super::priority::PreemptionPolicy;
 use super::{
-    Interner, Labels, PodProfile, PodTerms, Quantity, Resource, Resources, SpreadConstraint,
-    null_as_empty,
+    Interner, Labels, PodProfile, PodTerms, Priority, Quantity, Resource, Resources,
+    SpreadConstraint, Toleration, null_as_empty,
 };
 
 /// Deserializes from a whole Pod. Two are equal unless something changed that a scheduler reads.
@@ -22,10 +24,14 @@ pub struct Pod {
     pub(crate) profile: PodProfile,
     /// It is being deleted. It still holds its room, but topology spread no longer counts it.
     pub(crate) is_terminating: bool,
-    /// It belongs to a DaemonSet or is a static pod, so a drain does not send it elsewhere.
+    /// It belongs to a DaemonSet, to its node or to a VM's pod, so a drain does not send it elsewhere.
     pub(crate) stays_on_node: bool,
     /// The scheduler may delete it for a pod of a higher priority.
-    pub(crate) priority: i32,
+    pub(crate) priority: Priority,
+    /// The names of the claims that it mounts.
+    pub(crate) claims: Box<[String]>,
+    /// For a pod that holds a VM's hotplugged volumes: the name of that VM's pod.
+    pub(crate) attached_to: Option<String>,
     /// Present for a pod that runs a VM.
     pub(crate) launcher: Option<Box<Launcher>>,
     /// Present for a pod in which Rook runs a monitor or an OSD.
@@ -56,20 +62,10 @@ pub(crate) struct Launcher {
     /// What a quota counts as its limits. CPU and memory are left out unless every container has one.
     pub(crate) limits: Arc<Resources>,
     pub(crate) priority_class: Option<String>,
+    /// Admission may have added to those of its instance.
+    pub(crate) tolerations: Arc<[Toleration]>,
+    pub(crate) has_seccomp_profile: bool,
     pub(crate) has_ended: bool,
-}
-
-/// Deserializes from a whole Namespace. Pod affinity can select namespaces by their labels.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-pub struct Namespace {
-    metadata: NamespaceMetadata,
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-struct NamespaceMetadata {
-    name: String,
-    #[serde(default, deserialize_with = "null_as_empty")]
-    labels: Labels,
 }
 
 impl Pod {
@@ -80,22 +76,13 @@ impl Pod {
         if let Some(launcher) = &mut self.launcher {
             interner.share(&mut launcher.node_selector);
             interner.share(&mut launcher.limits);
+            interner.share(&mut launcher.tolerations);
         }
     }
 
     /// Its namespace and its name.
     pub(crate) fn key(&self) -> (&str, &str) {
         (&self.profile.namespace, &self.name)
-    }
-}
-
-impl Namespace {
-    pub(crate) fn name(&self) -> &str {
-        &self.metadata.name
-    }
-
-    pub(crate) fn labels(&self) -> &Labels {
-        &self.metadata.labels
     }
 }
 
@@ -133,6 +120,8 @@ struct Annotations {
 
 #[derive(Deserialize)]
 struct Owner {
+    #[serde(default)]
+    name: String,
     kind: OwnerKind,
 }
 
@@ -140,6 +129,7 @@ struct Owner {
 enum OwnerKind {
     DaemonSet,
     Node,
+    Pod,
     #[serde(other)]
     Other,
 }
@@ -150,6 +140,12 @@ struct PodSpec {
     node_name: Option<String>,
     priority_class_name: Option<String>,
     priority: Option<i32>,
+    preemption_policy: Option<PreemptionPolicy>,
+    security_context: Option<SecurityContext>,
+    #[serde(deserialize_with = "null_as_empty")]
+    tolerations: Vec<Toleration>,
+    #[serde(deserialize_with = "null_as_empty")]
+    volumes: Vec<Volume>,
     #[serde(deserialize_with = "null_as_empty")]
     node_selector: BTreeMap<String, String>,
     #[serde(deserialize_with = "null_as_empty")]
@@ -164,6 +160,27 @@ struct PodSpec {
     affinity: Affinity,
     #[serde(deserialize_with = "null_as_empty")]
     topology_spread_constraints: Vec<SpreadConstraint>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct SecurityContext {
+    seccomp_profile: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Volume {
+    name: String,
+    persistent_volume_claim: Option<ClaimReference>,
+    /// Kubernetes makes a claim for it, named after the pod and the volume.
+    ephemeral: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ClaimReference {
+    claim_name: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -292,12 +309,32 @@ impl PodSpec {
 
 impl From<WirePod> for Pod {
     fn from(wire: WirePod) -> Self {
-        let (metadata, spec, status) = (wire.metadata, wire.spec, wire.status);
+        let (metadata, mut spec, status) = (wire.metadata, wire.spec, wire.status);
         let has_ended = matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"));
         let namespace = metadata.namespace.as_deref();
         let annotations = metadata.annotations;
         let domain = annotations.kubevirt_domain.or(annotations.deckhouse_domain);
-        let mut owners = metadata.owner_references.iter();
+        let owners = || metadata.owner_references.iter();
+        let role = [
+            "kubevirt.io",
+            "kubevirt.internal.virtualization.deckhouse.io",
+        ]
+        .map(|key| metadata.labels.get(key));
+        let is_attachment = role.contains(&Some("hotplug-disk"));
+        let holder = owners().find(|owner| is_attachment && owner.kind == OwnerKind::Pod);
+        let claim = |volume: Volume| {
+            let made = volume
+                .ephemeral
+                .map(|_| format!("{}-{}", metadata.name, volume.name));
+            volume
+                .persistent_volume_claim
+                .map(|it| it.claim_name)
+                .or(made)
+        };
+        let claims = std::mem::take(&mut spec.volumes)
+            .into_iter()
+            .filter_map(claim)
+            .collect();
         let limits = domain.as_ref().map(|_| Arc::new(spec.limits()));
         let ceph_role = match metadata.labels.get("app") {
             // A canary only tries out where a monitor could run.
@@ -313,7 +350,9 @@ impl From<WirePod> for Pod {
                 role,
                 is_ready: !status.conditions.iter().any(is_failing),
             }),
-            priority: spec.priority.unwrap_or(0),
+            priority: Priority::new(spec.priority, spec.preemption_policy),
+            claims,
+            attached_to: holder.map(|owner| owner.name.clone()),
             name: metadata.name,
             requests: Arc::new(spec.requests(&status)),
             node: spec.node_name.filter(|name| !has_ended && !name.is_empty()),
@@ -325,7 +364,9 @@ impl From<WirePod> for Pod {
                 &spec.topology_spread_constraints,
             ),
             is_terminating: metadata.deletion_timestamp.is_some(),
-            stays_on_node: owners.any(|owner| owner.kind != OwnerKind::Other),
+            stays_on_node: is_attachment
+                || owners()
+                    .any(|owner| matches!(owner.kind, OwnerKind::DaemonSet | OwnerKind::Node)),
             launcher: domain.zip(limits).map(|(name, limits)| {
                 Box::new(Launcher {
                     instance: match namespace {
@@ -334,6 +375,10 @@ impl From<WirePod> for Pod {
                     },
                     node_selector: Arc::new(spec.node_selector),
                     limits,
+                    tolerations: spec.tolerations.into(),
+                    has_seccomp_profile: spec
+                        .security_context
+                        .is_some_and(|it| it.seccomp_profile.is_some()),
                     priority_class: spec.priority_class_name.filter(|name| !name.is_empty()),
                     has_ended,
                 })

@@ -21,6 +21,8 @@ pub(crate) enum Resource {
     EphemeralStorage,
     /// The units of a device plugin's resource.
     Extended(String),
+    /// The volumes that this CSI driver has attached.
+    Volumes(String),
 }
 
 /// An amount of each of some resources, sorted. Every pod and VM has one, and a list takes far less
@@ -116,9 +118,15 @@ impl Resource {
                 let pages = Self::Hugepages(Some(*page_bytes)).describe(amount);
                 format!("{pages} on NUMA node {}", nodes.iter().join(" or "))
             }
+            Self::Pods if amount > 1 => {
+                "two pod slots, one of them for its hotplugged volumes".to_owned()
+            }
             Self::Pods => "a pod slot".to_owned(),
             Self::EphemeralStorage => format!("{bytes} of ephemeral storage"),
             Self::Extended(name) => format!("{amount} of {name}"),
+            Self::Volumes(driver) => {
+                format!("{amount} more of the volumes that {driver} can attach")
+            }
         }
     }
 }

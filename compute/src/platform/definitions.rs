@@ -9,9 +9,10 @@ use super::kubevirt::{
 use super::object::{Object, VmObject};
 use super::problem::{InvalidDefinition, Problem};
 use super::{ObjectKind, Role, collected, libvirt, nova, proxmox};
+use crate::cpu::KubeVirtRelease;
 use crate::fleet::{Census, Fleet, Gap, VmIdentity};
 use crate::host::VmInventory;
-use crate::k8s::{Interner, Namespace, Pod, Policies};
+use crate::k8s::{Interner, Pod, Policies};
 use crate::vm::{Kind, Vm};
 
 /// ```
@@ -31,8 +32,8 @@ pub struct Definitions {
     pub instances: Vec<VirtualMachineInstance>,
     /// Every pod, whether it runs a VM or not.
     pub pods: Vec<Pod>,
-    /// Pod affinity can select these by their labels.
-    pub namespaces: Vec<Namespace>,
+    /// A release under which to read the VMs a second time, as [`Workloads::upgraded_vms`].
+    pub upgrade: Option<KubeVirtRelease>,
     /// The KubeVirt object, instancetypes, preferences, volumes and the like.
     pub context: ClusterContext,
     /// Every instance of the cluster is here, so a VirtualMachine without one does not run.
@@ -45,6 +46,7 @@ pub struct Definitions {
     /// The place of each pod by the hash of its name, since two inputs may both have it.
     pod_places: HashMap<u64, usize>,
     deckhouse_vms: Vec<kubevirt::DeckhouseVm>,
+    deckhouse_pools: Vec<kubevirt::DeckhousePool>,
     wrapped_vms: Vec<kubevirt::WrappedVm>,
     /// The VMs that no other file completes.
     finished: Vec<Vm>,
@@ -64,8 +66,8 @@ pub struct Workloads {
     pub vms: Vec<Vm>,
     /// For [`Fleet::with_pods`](crate::Fleet::with_pods).
     pub pods: Vec<Pod>,
-    /// For [`Fleet::with_namespaces`](crate::Fleet::with_namespaces).
-    pub namespaces: Vec<Namespace>,
+    /// The same VMs in the same order, under the release in [`Definitions::upgrade`].
+    pub upgraded_vms: Option<Vec<Vm>>,
     /// By a VM's name, where its VirtualMachine or libvirt domain is written.
     pub places: HashMap<String, String>,
     /// What the readers could not see.
@@ -75,13 +77,12 @@ pub struct Workloads {
 }
 
 impl<'a> Fleet<'a> {
-    /// Gives all that was read beside the VMs: the pods, the Namespaces, and which hosts' VMs were
+    /// Gives all that was read beside the VMs: the pods, the cluster's rules, and which hosts' VMs were
     /// collected.
     #[must_use]
     pub fn with_workloads(self, workloads: &'a Workloads) -> Self {
         self.with_census(&workloads.census)
             .with_pods(&workloads.pods)
-            .with_namespaces(&workloads.namespaces)
             .with_policies(&workloads.policies)
             .with_gaps(&workloads.gaps)
     }
@@ -168,7 +169,11 @@ impl Definitions {
                     .insert(vm.metadata.qualified_name(), place.to_owned());
                 self.vms.push(*vm);
             }
-            Object::DeckhouseVm(vm) => self.deckhouse_vms.push(*vm),
+            Object::DeckhouseVm(vm) => {
+                context.add(ContextObject::DeckhouseState(vm.state()));
+                self.deckhouse_vms.push(*vm);
+            }
+            Object::DeckhousePool(pool) => self.deckhouse_pools.push(*pool),
             Object::Pool(pool) => self.wrapped_vms.push((*pool).into()),
             Object::ReplicaSet(set) => self.wrapped_vms.push((*set).into()),
             Object::Template(template) => {
@@ -215,7 +220,6 @@ impl Definitions {
                     }
                 }
             }
-            Object::Namespace(namespace) => self.namespaces.push(namespace),
             Object::ProxmoxMachine(machine) => self
                 .proxmox
                 .add_machine(place, *machine)
@@ -266,14 +270,11 @@ impl Definitions {
         Ok(())
     }
 
-    /// Adds a cluster's own pods and Namespaces, in place of any of the same names.
-    pub fn add_pods_and_namespaces(&mut self, pods: Vec<Pod>, namespaces: Vec<Namespace>) {
+    /// Adds a cluster's own pods, in place of any of the same names.
+    pub fn add_pods(&mut self, pods: Vec<Pod>) {
         let names: BTreeSet<_> = pods.iter().map(Pod::key).collect();
         self.pods.retain(|pod| !names.contains(&pod.key()));
         self.pods.extend(pods);
-        let names: BTreeSet<_> = namespaces.iter().map(Namespace::name).collect();
-        self.namespaces.retain(|it| !names.contains(it.name()));
-        self.namespaces.extend(namespaces);
     }
 
     /// Sorted by name. A VirtualMachine and its instance are one VM.
@@ -282,17 +283,13 @@ impl Definitions {
     }
 
     /// As [`into_workloads`](Self::into_workloads), with the pods that take room beside the VMs.
-    pub fn into_workloads_and_pods(self) -> Result<Workloads, InvalidDefinition> {
-        let objects = kubevirt::Objects {
-            context: &self.context,
-            vms: &self.vms,
-            instances: &self.instances,
-            pods: &self.pods,
-            deckhouse_vms: &self.deckhouse_vms,
-            wrapped_vms: &self.wrapped_vms,
-            has_all_instances: self.has_all_instances,
-        };
-        let mut workloads = objects.read();
+    pub fn into_workloads_and_pods(mut self) -> Result<Workloads, InvalidDefinition> {
+        let mut workloads = self.read_kubevirt_vms();
+        let mut upgraded_vms = self.upgrade.map(|release| {
+            self.context.suppose(release);
+            self.read_kubevirt_vms()
+        });
+        let of_kubevirt = workloads.len();
         let (mut census, mut finished) = (self.census, self.finished);
         census.has_container_files = self.proxmox.has_containers();
         let configs = self
@@ -304,7 +301,12 @@ impl Definitions {
         libvirt::neighbours::compare(&mut finished);
         workloads.extend(self.proxmox.into_vms(&finished)?);
         workloads.extend(finished);
-        workloads.sort_by(|a, b| (&a.name, a.kind, &a.host).cmp(&(&b.name, b.kind, &b.host)));
+        if let Some(vms) = &mut upgraded_vms {
+            vms.extend_from_slice(&workloads[of_kubevirt..]);
+        }
+        for vms in [&mut workloads].into_iter().chain(&mut upgraded_vms) {
+            vms.sort_by(|a, b| (&a.name, a.kind, &a.host).cmp(&(&b.name, b.kind, &b.host)));
+        }
         for vm in &workloads {
             let identity = match (vm.kind, &vm.id) {
                 (Kind::ProxmoxVm | Kind::ProxmoxContainer, Some(vmid)) => {
@@ -320,11 +322,30 @@ impl Definitions {
         Ok(Workloads {
             vms: workloads,
             pods: self.pods,
-            namespaces: self.namespaces,
+            upgraded_vms,
             places: self.places,
             gaps: [self.gaps, self.context.gaps()].concat(),
             policies: self.context.policies,
             census,
         })
+    }
+
+    fn read_kubevirt_vms(&self) -> Vec<Vm> {
+        let objects = kubevirt::Objects {
+            context: &self.context,
+            vms: &self.vms,
+            instances: &self.instances,
+            pods: &self.pods,
+            deckhouse_vms: &self.deckhouse_vms,
+            wrapped_vms: &self.wrapped_vms,
+            has_all_instances: self.has_all_instances,
+        };
+        let mut vms = objects.read();
+        vms.extend(
+            self.deckhouse_pools
+                .iter()
+                .map(|pool| pool.read(&self.context)),
+        );
+        vms
     }
 }

@@ -59,6 +59,8 @@ kinds! {
     ReplicaSet: Vm, "VirtualMachineInstanceReplicaSet", "";
     /// Deckhouse's own
     DeckhouseVm: Vm, "VirtualMachine", "/apis/virtualization.deckhouse.io/v1alpha2/virtualmachines";
+    /// Deckhouse's own
+    DeckhousePool: Vm, "VirtualMachinePool", "";
     /// What Deckhouse makes of its own VM:
     DeckhouseInnerVm: Vm, "InternalVirtualizationVirtualMachine", "";
     DeckhouseInstance: Vm, "InternalVirtualizationVirtualMachineInstance",
@@ -87,6 +89,8 @@ kinds! {
     DataSource: Context, "DataSource", "";
     Class: Context, class::KIND, "/apis/virtualization.deckhouse.io/v1alpha3/virtualmachineclasses";
 
+    /// As Deckhouse serves it before its release 1.2:
+    OlderClass: Context, class::KIND, "/apis/virtualization.deckhouse.io/v1alpha2/virtualmachineclasses";
     Pod: Surroundings, "Pod", "/api/v1/pods";
     Namespace: Surroundings, "Namespace", "/api/v1/namespaces";
     Migration: Surroundings, "VirtualMachineInstanceMigration",
@@ -94,6 +98,10 @@ kinds! {
     DeckhouseMigration: Surroundings, "InternalVirtualizationVirtualMachineInstanceMigration",
         "/apis/internal.virtualization.deckhouse.io/v1/internalvirtualizationvirtualmachineinstancemigrations";
     Quota: Surroundings, "ResourceQuota", "/api/v1/resourcequotas";
+    LimitRange: Surroundings, "LimitRange", "/api/v1/limitranges";
+    PriorityClass: Surroundings, "PriorityClass", "/apis/scheduling.k8s.io/v1/priorityclasses";
+    StorageClass: Surroundings, "StorageClass", "/apis/storage.k8s.io/v1/storageclasses";
+    CsiNode: Surroundings, "CSINode", "/apis/storage.k8s.io/v1/csinodes";
     Budget: Surroundings, "PodDisruptionBudget", "/apis/policy/v1/poddisruptionbudgets";
     /// Longhorn's
     Replica: Surroundings, "Replica", "/apis/longhorn.io/v1beta2/replicas";
@@ -104,12 +112,12 @@ kinds! {
 
 impl ObjectKind {
     /// The kind of an object. `api_version`, which may be empty, only tells Deckhouse's
-    /// `VirtualMachine` from KubeVirt's.
+    /// VMs and pools from KubeVirt's.
     pub fn of(api_version: &str, name: &str) -> Option<Self> {
+        let is_of_deckhouse = api_version.split('/').next() == Some(class::GROUP);
         match Self::ALL.iter().find(|kind| kind.name() == name)? {
-            Self::Vm if api_version.split('/').next() == Some(class::GROUP) => {
-                Some(Self::DeckhouseVm)
-            }
+            Self::Vm if is_of_deckhouse => Some(Self::DeckhouseVm),
+            Self::Pool if is_of_deckhouse => Some(Self::DeckhousePool),
             kind => Some(*kind),
         }
     }
@@ -166,20 +174,29 @@ impl ObjectKind {
 
     /// Whether each object belongs to a namespace.
     pub fn is_namespaced(self) -> bool {
-        use ObjectKind::{Class, ClusterInstancetype, ClusterPreference, Namespace, Node, Volume};
         !matches!(
-            self,
-            Node | Namespace | Class | Volume | ClusterInstancetype | ClusterPreference
+            self.upstream(),
+            Self::Node
+                | Self::Namespace
+                | Self::Class
+                | Self::Volume
+                | Self::ClusterInstancetype
+                | Self::ClusterPreference
+                | Self::PriorityClass
+                | Self::StorageClass
+                | Self::CsiNode
         )
     }
 
-    /// KubeVirt's kind for one that Deckhouse has renamed, and otherwise the kind itself.
+    /// KubeVirt's kind for one that Deckhouse has renamed, the newest for an older version, and
+    /// otherwise the kind itself.
     pub fn upstream(self) -> Self {
         match self {
             Self::DeckhouseInnerVm => Self::Vm,
             Self::DeckhouseInstance => Self::Instance,
             Self::DeckhouseConfig => Self::Config,
             Self::DeckhouseMigration => Self::Migration,
+            Self::OlderClass => Self::Class,
             other => other,
         }
     }
@@ -199,7 +216,12 @@ mod tests {
     #[test]
     fn each_kind_is_found_by_what_its_objects_say() {
         for &kind in ObjectKind::ALL {
-            assert_eq!(ObjectKind::of(kind.api_version(), kind.name()), Some(kind));
+            let (version, meant) = match kind {
+                ObjectKind::DeckhousePool => (ObjectKind::DeckhouseVm.api_version(), kind),
+                ObjectKind::OlderClass => (kind.api_version(), ObjectKind::Class),
+                _ => (kind.api_version(), kind),
+            };
+            assert_eq!(ObjectKind::of(version, kind.name()), Some(meant));
         }
         assert_eq!(ObjectKind::of("v1", "Secret"), None);
     }

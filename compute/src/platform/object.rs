@@ -7,7 +7,7 @@ use super::proxmox::capi;
 use super::{ObjectKind, Role};
 use crate::class::VirtualMachineClass;
 use crate::host::{FailedRead, VmInventory};
-use crate::k8s::{Namespace, Pod};
+use crate::k8s::Pod;
 use crate::text::document::{Decode, Document, Part};
 use crate::text::fault::Fault;
 
@@ -25,7 +25,7 @@ pub(super) enum Object {
     Template(Box<kubevirt::OpenShiftTemplate>),
     Context(ContextObject),
     Pod(Box<Pod>),
-    Namespace(Namespace),
+    DeckhousePool(Box<kubevirt::DeckhousePool>),
     ProxmoxMachine(Box<capi::Machine>),
     ProxmoxMachineTemplate(Box<capi::Template>),
     VmInventory(Box<VmInventory>),
@@ -45,7 +45,7 @@ impl VmObject {
             Kind::ReplicaSet => Object::ReplicaSet(Box::deserialize(object)?),
             Kind::Template => Object::Template(Box::deserialize(object)?),
             Kind::Pod => Object::Pod(Box::deserialize(object)?),
-            Kind::Namespace => Object::Namespace(Namespace::deserialize(object)?),
+            Kind::DeckhousePool => Object::DeckhousePool(Box::deserialize(object)?),
             Kind::ProxmoxMachine => Object::ProxmoxMachine(Box::deserialize(object)?),
             Kind::ProxmoxMachineTemplate => {
                 Object::ProxmoxMachineTemplate(Box::deserialize(object)?)
@@ -88,6 +88,5 @@ decode!(
     VirtualMachine,
     VirtualMachineInstance,
     VirtualMachineClass,
-    Pod,
-    Namespace
+    Pod
 );

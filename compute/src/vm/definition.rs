@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Demands, Eviction, Manager, Unstoppable};
-use crate::k8s::{Labels, PodProfile};
+use crate::k8s::{Labels, PodProfile, Priority, QuotaDraw};
 use crate::text::nearest;
 
 /// A name that no VM has.
@@ -60,6 +60,10 @@ pub struct Vm {
     /// The labels and the inter-pod rules of the pod that it runs in. They differ between VMs that
     /// are otherwise alike, so they are no part of its demands.
     pub(crate) pod: Option<Arc<PodProfile>>,
+    /// That of its next pod.
+    pub(crate) priority: Priority,
+    /// What a migration takes of the quotas of its namespace.
+    pub(crate) quota_draws: Box<[QuotaDraw]>,
     /// What its next start asks of a host.
     pub(crate) demands: Arc<Demands>,
     /// What it runs with, where a source shows that apart from its definition.
@@ -152,6 +156,8 @@ impl Vm {
             manager: None,
             unstoppable: None,
             pod: None,
+            priority: Priority::default(),
+            quota_draws: Box::default(),
             demands: Arc::new(demands),
             live: None,
         }

@@ -32,6 +32,8 @@ pub enum EvictionEffect {
     MayHang,
     /// The drain waits for another controller.
     External,
+    /// The VM moves once the scheduler has deleted pods of a lower priority.
+    Preempts,
 }
 
 /// An eviction that does not end in a migration, with its cause and remedy.
@@ -49,7 +51,7 @@ impl EvictionEffect {
     pub(crate) fn answer(self) -> Answer {
         match self {
             Self::ShutsDown | Self::Hangs => Answer::No,
-            Self::MayHang | Self::External => Answer::Unknown,
+            Self::MayHang | Self::External | Self::Preempts => Answer::Unknown,
         }
     }
 }

@@ -32,7 +32,7 @@ pub(crate) use demands::Demands;
 pub(crate) use equipment::{BoundTo, Device, Equipment};
 pub use eviction::{Evicted, Eviction, EvictionEffect};
 pub(crate) use guest::{Encryption, GuestDemands};
-pub(crate) use placement::{HostPattern, LabelRules, NodeRule, Placement, Scheduler};
+pub(crate) use placement::{HostPattern, Imposer, LabelRules, NodeRule, Placement, Scheduler};
 pub(crate) use platform::Platform;
 pub use remedy::Remedy;
 pub(crate) use remedy::{Action, Change, Edit, Origin};

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use regex_lite::Regex;
 
+use super::Finding;
 use crate::cpu::Arch;
 use crate::k8s::node::Node;
 use crate::k8s::node::keys::{self, Prefix};
@@ -41,6 +42,8 @@ pub(crate) struct LabelRules {
     pub(crate) copied_from_source: Vec<(Prefix, Prefix)>,
     /// The models that the cluster's labeller is told to treat as obsolete, in place of its own list.
     pub(crate) obsolete_models: Vec<String>,
+    /// Warnings for a guest that runs on a node which meets their rule.
+    pub(crate) source_warnings: Vec<(NodeRule, Finding)>,
 }
 
 /// One condition on a node. Labels are looked up in KubeVirt's and in Deckhouse's spelling.
@@ -55,12 +58,34 @@ pub(crate) enum NodeRule {
     NoLabel(Prefix, String),
     /// A key and a value of the VM's `nodeSelector`.
     Selector(String, String),
+    /// A label that admission makes the VM's pod select, or may.
+    Imposed {
+        key: String,
+        value: String,
+        by: Imposer,
+    },
+    /// The kubelet pins CPUs, by the label of any release of KubeVirt.
+    CpuManager,
+    /// The pod that attaches hotplugged volumes finds its node by the label `kubernetes.io/hostname`.
+    HostnameIsName,
     /// Any one term of a required node affinity.
     Affinity(Arc<[NodeSelectorTerm]>),
     /// Any one term of the node affinity of a volume that the VM uses.
     VolumeAffinity(Arc<[NodeSelectorTerm]>),
     /// The host's name must match the setting that the text names.
     Name(&'static str, HostPattern),
+}
+
+/// What adds to the node selector of a VM's pod.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Imposer {
+    Namespace,
+    /// The Namespace asks for it, and nothing shows that the plugin which adds it is on.
+    IdleNamespace,
+    /// KubeVirt selects it from 1.8 on, and the release is not known.
+    NewerRelease,
+    /// The present pod has it, and nothing shows why.
+    Unknown,
 }
 
 /// An unanchored regular expression over host names.
@@ -85,7 +110,11 @@ impl NodeRule {
     pub(crate) fn is_of_platform(&self) -> bool {
         matches!(
             self,
-            Self::Schedulable | Self::Arch(_) | Self::Label(..) | Self::NoLabel(..)
+            Self::Schedulable
+                | Self::Arch(_)
+                | Self::Label(..)
+                | Self::NoLabel(..)
+                | Self::CpuManager
         )
     }
 
@@ -96,7 +125,10 @@ impl NodeRule {
             Self::Arch(arch) => node.arch() == *arch,
             Self::Label(prefix, name) => prefix.get(labels, name) == Some("true"),
             Self::NoLabel(prefix, name) => prefix.get(labels, name).is_none(),
-            Self::Selector(key, value) => labels.get(key) == Some(value),
+            Self::Selector(key, value) => keys::selected(labels, key) == Some(value),
+            Self::Imposed { key, value, .. } => labels.get(key) == Some(value),
+            Self::CpuManager => keys::cpu_manager(labels) == Some("true"),
+            Self::HostnameIsName => labels.get(keys::HOSTNAME) == Some(&node.name),
             Self::Affinity(terms) | Self::VolumeAffinity(terms) => {
                 terms.iter().any(|term| term.matches(&node.name, labels))
             }
@@ -119,6 +151,23 @@ impl fmt::Display for NodeRule {
             Self::Label(prefix, name) => write!(f, "{}=true", prefix.key(name)),
             Self::NoLabel(prefix, name) => write!(f, "!{}", prefix.key(name)),
             Self::Selector(key, value) => write!(f, "{key}={value}"),
+            Self::Imposed { key, value, by } => write!(
+                f,
+                "{key}={value}, which {}",
+                match by {
+                    Imposer::Namespace => "its Namespace adds to every pod",
+                    Imposer::IdleNamespace =>
+                        "its Namespace adds to every pod if the admission plugin PodNodeSelector is on",
+                    Imposer::NewerRelease => "KubeVirt selects from 1.8 on",
+                    Imposer::Unknown => "its present pod selects, so that its next one may too",
+                }
+            ),
+            Self::CpuManager => write!(f, "{}=true", keys::CPU_MANAGER),
+            Self::HostnameIsName => write!(
+                f,
+                "its own name as {}, by which the pod for hotplugged volumes selects it",
+                keys::HOSTNAME
+            ),
             Self::Affinity(terms) => {
                 let terms: Vec<_> = terms.iter().map(ToString::to_string).collect();
                 f.write_str(&terms.join(" or "))

@@ -16,6 +16,8 @@ pub(crate) struct StackDemands {
     pub(crate) releases: Vec<ReleaseNeed>,
     /// With a machine type older than this release, the finding blocks every migration.
     pub(crate) migrates_from_machine: Option<(Release, Finding)>,
+    /// Its QEMU comes in an image that all hosts run, and no label says which machine types that has.
+    pub(crate) brings_machine_types: bool,
     /// The N of `+pveN`, by which Proxmox revises a machine type.
     pub(crate) machine_revision: u8,
     /// `None` unless Nova makes the guest's moves.

@@ -92,6 +92,10 @@ pub enum Topic {
     Network,
     /// A rule of the cluster's own manager, such as Proxmox's HA and its replication.
     ClusterRule,
+    /// Kubernetes' admission of the VM's pod: quotas, LimitRanges, pod security and priority classes.
+    Admission,
+    /// The scheduler deletes pods of a lower priority to make room for the VM.
+    Preemption,
 }
 
 impl Topic {

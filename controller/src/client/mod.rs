@@ -31,6 +31,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Client {
     transport: Transport,
     kube: kube::Client,
+    /// Lists of namespaced kinds keep to this namespace.
+    only_namespace: Option<String>,
 }
 
 /// Connects as the kubeconfig's context says, or else as this pod's service account. The arguments
@@ -41,7 +43,7 @@ pub async fn connect_to(kubeconfig: Option<&Path>, context: Option<&str>) -> Res
         context: context.map(str::to_owned),
         ..KubeConfigOptions::default()
     };
-    let loaded = match kubeconfig.map_or_else(Kubeconfig::read, Kubeconfig::read_from) {
+    let loaded = match read_kubeconfig(kubeconfig) {
         Ok(file) => Config::from_custom_kubeconfig(file, &options).await,
         Err(cause) => Err(cause),
     };
@@ -67,8 +69,23 @@ pub async fn connect_to(kubeconfig: Option<&Path>, context: Option<&str>) -> Res
 
 /// The current context of this kubeconfig, or of the usual one.
 pub fn current_context(kubeconfig: Option<&Path>) -> Option<String> {
-    let file = kubeconfig.map_or_else(Kubeconfig::read, Kubeconfig::read_from);
+    let file = read_kubeconfig(kubeconfig);
     file.ok()?.current_context
+}
+
+/// kubectl passes over the missing files in `KUBECONFIG`, and kube does not.
+fn read_kubeconfig(named: Option<&Path>) -> Result<Kubeconfig, KubeconfigError> {
+    let listed = std::env::var_os("KUBECONFIG").unwrap_or_default();
+    let mut present = std::env::split_paths(&listed)
+        .filter(|path| path.exists())
+        .peekable();
+    match named {
+        Some(path) => Kubeconfig::read_from(path),
+        None if present.peek().is_none() => Kubeconfig::read(),
+        None => present.try_fold(Kubeconfig::default(), |all, path| {
+            all.merge(Kubeconfig::read_from(path)?)
+        }),
+    }
 }
 
 fn in_cluster(kubeconfig: &str) -> Result<Config, Error> {
@@ -97,12 +114,28 @@ impl Client {
 
     fn over(transport: Transport) -> Self {
         let kube = transport.clone().into_client();
-        Self { transport, kube }
+        Self {
+            transport,
+            kube,
+            only_namespace: None,
+        }
     }
 
     /// The client to build an `Api` on. Its errors convert to [`Error`] with `?`.
     pub(crate) fn kube(&self) -> kube::Client {
         self.kube.clone()
+    }
+
+    /// The same connection, for a user who may list only the objects of one namespace.
+    pub(crate) fn within(&self, namespace: &str) -> Self {
+        Self {
+            only_namespace: Some(namespace.to_owned()),
+            ..self.clone()
+        }
+    }
+
+    pub(crate) fn only_namespace(&self) -> Option<&str> {
+        self.only_namespace.as_deref()
     }
 
     /// The context's namespace, or the pod's.

@@ -24,8 +24,8 @@ pub(super) async fn is_absent(client: &Client, kind: ObjectKind) -> bool {
     else {
         return false;
     };
-    // The group of a CRD must have a dot, and those that hostcap reads of Kubernetes' own have none.
-    if !group.contains('.') {
+    // Kubernetes' own groups have no dot, or end in `k8s.io`.
+    if !group.contains('.') || group.ends_with(".k8s.io") {
         return false;
     }
     match get_json(client, group, version).await {

@@ -10,8 +10,24 @@ use super::{add_surroundings, collect, decode_context, get, is_name, list};
 use crate::client::{Client, Error, if_found};
 
 /// The VMs of KubeVirt and of Deckhouse, with their instances, their context and their surroundings;
-/// `None` if the cluster serves no kind of VM or instance. It is an error if the VMs are denied.
-pub async fn definitions(client: &Client) -> Result<Option<Definitions>, Error> {
+/// `None` if the cluster serves no kind of VM or instance. It is an error if the VMs are denied,
+/// unless those of the `enough_namespace` may be read.
+pub async fn definitions(
+    client: &Client,
+    enough_namespace: Option<&str>,
+) -> Result<Option<Definitions>, Error> {
+    match (
+        all_definitions(client).await,
+        enough_namespace.filter(|it| is_name(it)),
+    ) {
+        (Err(Error::Forbidden(_)), Some(namespace)) => {
+            all_definitions(&client.within(namespace)).await
+        }
+        (read, _) => read,
+    }
+}
+
+async fn all_definitions(client: &Client) -> Result<Option<Definitions>, Error> {
     let vms = if_found(list(client, ObjectKind::Vm).await)?;
     let deckhouse_vms = collect(client, ObjectKind::DeckhouseVm, "", |json| {
         let document = Document::of_json(json.get())?;
@@ -32,7 +48,7 @@ pub async fn definitions(client: &Client) -> Result<Option<Definitions>, Error> 
     all.context = context(client).await?;
     let context = &mut all.context;
     if deckhouse_vms.is_some() {
-        add_all(client, ObjectKind::Class, context).await?;
+        add_classes(client, context).await?;
         if vms.is_none() {
             add_all(client, ObjectKind::DeckhouseConfig, context).await?;
         }
@@ -77,7 +93,7 @@ pub async fn context(client: &Client) -> Result<ClusterContext, Error> {
 /// As [`context`], with what Deckhouse's VMs need too, since files may hold either kind.
 pub async fn context_for_files(client: &Client) -> Result<ClusterContext, Error> {
     let mut context = context(client).await?;
-    add_all(client, ObjectKind::Class, &mut context).await?;
+    add_classes(client, &mut context).await?;
     if !context.has_config() && !context.is_denied(ObjectKind::Config) {
         add_all(client, ObjectKind::DeckhouseConfig, &mut context).await?;
     }
@@ -102,6 +118,17 @@ pub async fn context_of(client: &Client, vm: &VirtualMachine) -> Result<ClusterC
         }
     }
     Ok(context)
+}
+
+async fn add_classes(client: &Client, context: &mut ClusterContext) -> Result<(), Error> {
+    let classes = match super::classes(client).await {
+        Err(Error::MissingCrd(_)) => Ok(None),
+        classes => classes.map(Some),
+    };
+    for class in or_denied(classes, ObjectKind::Class, context)? {
+        context.add(ContextObject::Class(Box::new(class)));
+    }
+    Ok(())
 }
 
 async fn add_all(

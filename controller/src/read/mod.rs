@@ -30,6 +30,8 @@ pub use surroundings::add_surroundings;
 use crate::client::{Client, Error, if_found};
 use crate::crd;
 
+const LIST_ATTEMPTS: u32 = 3;
+
 /// Every Node, sorted by name. Like nodes share their labels.
 pub async fn nodes(client: &Client) -> Result<Vec<Node>, Error> {
     let mut interner = Interner::default();
@@ -57,7 +59,10 @@ pub async fn class(client: &Client, name: &str) -> Result<VirtualMachineClass, E
 }
 
 async fn classes_where(client: &Client, fields: &str) -> Result<Vec<VirtualMachineClass>, Error> {
-    let listed = collect(client, ObjectKind::Class, fields, decode).await;
+    let mut listed = collect(client, ObjectKind::Class, fields, decode).await;
+    if listed.as_ref().is_err_and(Error::is_not_found) {
+        listed = collect(client, ObjectKind::OlderClass, fields, decode).await;
+    }
     let mut classes: Vec<VirtualMachineClass> = listed.map_err(|e| e.or_missing_crd(crd::NAME))?;
     classes.sort_by(|a, b| a.name().cmp(b.name()));
     Ok(classes)
@@ -76,15 +81,19 @@ pub(crate) async fn get<T>(
     (namespace, name): (&str, &str),
     decode: impl FnOnce(&RawValue) -> Result<T, Fault>,
 ) -> Result<Option<T>, Error> {
-    let path = match kind.path().rsplit_once('/') {
-        Some((group, plural)) if kind.is_namespaced() => {
+    let found = get_json(client, &path_in(kind, Some(namespace)), name).await?;
+    let decoded = found.map(|json| decode(&json).map_err(|cause| unreadable(kind, &json, &cause)));
+    decoded.transpose()
+}
+
+/// A kind's collection in one namespace, or in all. A cluster-wide kind ignores the namespace.
+fn path_in(kind: ObjectKind, namespace: Option<&str>) -> String {
+    match kind.path().rsplit_once('/').zip(namespace) {
+        Some(((group, plural), namespace)) if kind.is_namespaced() => {
             format!("{group}/namespaces/{namespace}/{plural}")
         }
         _ => kind.path().to_owned(),
-    };
-    let found = get_json(client, &path, name).await?;
-    let decoded = found.map(|json| decode(&json).map_err(|cause| unreadable(kind, &json, &cause)));
-    decoded.transpose()
+    }
 }
 
 async fn get_json(client: &Client, path: &str, name: &str) -> Result<Option<Box<RawValue>>, Error> {
@@ -100,13 +109,19 @@ pub(crate) async fn collect<T: Send>(
     fields: &str,
     mut decode: impl FnMut(&RawValue) -> Result<T, Fault> + Send,
 ) -> Result<Vec<T>, Error> {
-    let mut objects = Vec::new();
-    let mut keep = |object: &RawValue| {
-        objects.push(decode(object).map_err(|cause| unreadable(kind, object, &cause))?);
-        Ok(())
-    };
-    pages::read(client, kind, fields, &mut keep).await?;
-    Ok(objects)
+    let mut attempts = 1..;
+    loop {
+        let mut objects = Vec::new();
+        let mut keep = |object: &RawValue| {
+            objects.push(decode(object).map_err(|cause| unreadable(kind, object, &cause))?);
+            Ok(())
+        };
+        match pages::read(client, kind, fields, &mut keep).await {
+            // The version that the list began at has been compacted away.
+            Err(error) if error.code() == Some(410) && attempts.next() < Some(LIST_ATTEMPTS) => {}
+            listed => return listed.map(|_| objects),
+        }
+    }
 }
 
 pub(crate) fn decode<T: Decode>(object: &RawValue) -> Result<T, Fault> {

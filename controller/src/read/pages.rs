@@ -7,7 +7,7 @@ use kube::core::params::ListParams;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{default_fields, discovery};
+use super::{default_fields, discovery, path_in};
 use crate::client::{Client, Error};
 
 #[derive(Deserialize)]
@@ -74,7 +74,11 @@ async fn fetch(
     params: &ListParams,
     body: &mut Vec<u8>,
 ) -> Result<(), Error> {
-    let request = Request::new(kind.path()).list(params);
+    // The KubeVirt object is in a namespace of its own, and every user may list it.
+    let namespace = client
+        .only_namespace()
+        .filter(|_| kind.upstream() != ObjectKind::Config);
+    let request = Request::new(path_in(kind, namespace)).list(params);
     let request = request.map_err(kube::Error::BuildRequest)?;
     let answer = client.kube().request_stream(request).await?;
     body.clear();

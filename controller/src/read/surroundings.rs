@@ -1,29 +1,36 @@
-//! What belongs to the whole cluster and can stand in a drain's way: pods, Namespaces, quotas,
-//! disruption budgets and migrations. A kind that cannot be read is recorded as a gap.
+//! What belongs to the whole cluster and can refuse a VM's pod or stand in a drain's way, such as
+//! pods, quotas and disruption budgets. A kind that cannot be read is recorded as a gap.
 
 use hostcap_compute::platform::kubevirt::{ClusterContext, Unread};
 use hostcap_compute::platform::{Definitions, ObjectKind, Role};
 
-use super::{collect, decode_context, list};
+use super::{collect, decode_context, get, list};
 use crate::client::{Client, Error};
 
-/// Adds the cluster's own objects of these kinds. They replace pods and Namespaces of the same name.
+/// Adds the cluster's own objects of these kinds, in place of any of the same names.
 pub async fn add_surroundings(client: &Client, all: &mut Definitions) {
-    let (mut pods, mut namespaces, context) = (Vec::new(), Vec::new(), &mut all.context);
+    let (mut pods, context) = (Vec::new(), &mut all.context);
     for kind in ObjectKind::with_role(Role::Surroundings) {
-        match kind {
-            ObjectKind::Pod => pods = or_gap(list(client, kind).await, kind, context),
-            ObjectKind::Namespace => namespaces = or_gap(list(client, kind).await, kind, context),
-            _ => {
-                let listed = collect(client, kind, "", |json| decode_context(kind, json)).await;
-                for object in or_gap(listed, kind, context) {
-                    context.add(object);
-                }
+        let decode = |json: &_| decode_context(kind, json);
+        let listed = match (kind, client.only_namespace()) {
+            (ObjectKind::Pod, _) => {
+                pods = or_gap(list(client, kind).await, kind, context);
+                continue;
             }
+            (ObjectKind::Namespace, Some(name)) => get(client, kind, ("", name), decode)
+                .await
+                .map(Vec::from_iter),
+            _ => collect(client, kind, "", decode).await,
+        };
+        for object in or_gap(listed, kind, context) {
+            context.add(object);
         }
     }
-    context.mark_policies_listed();
-    all.add_pods_and_namespaces(pods, namespaces);
+    match client.only_namespace() {
+        Some(namespace) => context.mark_only_namespace(namespace),
+        None => context.mark_policies_listed(),
+    }
+    all.add_pods(pods);
 }
 
 /// The listed objects, or none after noting why they could not be read.

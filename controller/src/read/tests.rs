@@ -25,7 +25,7 @@ fn cluster(
     FakeServer::new(move |sent| {
         let is_served = match sent.path.strip_prefix(KUBEVIRT) {
             Some(plural) => plurals.contains(&plural.trim_start_matches('/')),
-            None => !sent.path.contains('.'),
+            None => !sent.path.replace(".k8s.io", "").contains('.'),
         };
         fault(sent).unwrap_or_else(|| {
             if sent.path == KUBEVIRT {
@@ -55,7 +55,9 @@ const FAULTS: [fn(&Sent) -> Reply; 6] = [
 
 /// For each gap, what fills it.
 async fn gaps(server: &FakeServer) -> Result<Vec<Option<Assumed>>, Error> {
-    let definitions = kubevirt::definitions(&server.client()).await?.unwrap();
+    let definitions = kubevirt::definitions(&server.client(), None)
+        .await?
+        .unwrap();
     let gaps = definitions.context.gaps().into_iter();
     Ok(gaps.map(|gap| gap.filled_by).collect())
 }
@@ -73,6 +75,8 @@ async fn a_rule_of_the_cluster_that_cannot_be_read_is_a_gap() {
         ObjectKind::Pod,
         ObjectKind::Namespace,
         ObjectKind::Quota,
+        ObjectKind::LimitRange,
+        ObjectKind::CsiNode,
         ObjectKind::Budget,
         ObjectKind::Migration,
     ] {
@@ -104,7 +108,7 @@ async fn any_other_list_that_fails_is_an_error() {
             ObjectKind::Volume,
         ] {
             let server = failing(kind, *fault);
-            let read = kubevirt::definitions(&server.client()).await;
+            let read = kubevirt::definitions(&server.client(), None).await;
             assert!(read.is_err_and(|error| !error.is_not_found()), "{kind:?}");
         }
         let nodes = super::nodes(&failing(ObjectKind::Node, *fault).client()).await;
@@ -123,4 +127,37 @@ async fn a_kind_is_absent_only_where_discovery_says_so() {
     assert!(!is_absent(cluster(&PLURALS, denied)).await);
     let no_discovery = |sent: &Sent| (sent.path == KUBEVIRT).then_some(Err((403, "denied")));
     assert!(!is_absent(cluster(&PLURALS[..2], no_discovery)).await);
+}
+
+#[tokio::test]
+async fn a_list_whose_version_has_expired_begins_again_a_few_times() {
+    for (expiries, is_whole) in [(2, true), (3, false)] {
+        let mut left = expiries;
+        let namespace = |name| json!({"metadata": {"name": name}, "spec": {}});
+        let server = FakeServer::new(move |sent| match sent.query.contains("continue=") {
+            false => Ok(json!({"metadata": {"continue": "more"}, "items": [namespace("a")]})),
+            true if left == 0 => Ok(fake::list([namespace("b")])),
+            true => {
+                left -= 1;
+                Err((410, "too old"))
+            }
+        });
+        let listed = list::<VirtualMachineInstance>(&server.client(), ObjectKind::Instance).await;
+        assert_eq!(listed.ok().map(|it| it.len()), is_whole.then_some(2));
+    }
+}
+
+#[tokio::test]
+async fn classes_are_read_from_a_deckhouse_that_serves_only_their_older_version() {
+    let class = json!({
+        "apiVersion": "virtualization.deckhouse.io/v1alpha2", "kind": "VirtualMachineClass",
+        "metadata": {"name": "generic"}, "spec": {"cpu": {"type": "Host"}},
+    });
+    let server = cluster(&[], move |sent| {
+        (sent.path == ObjectKind::OlderClass.path()).then(|| Ok(fake::list([class.clone()])))
+    });
+    assert_eq!(
+        super::classes(&server.client()).await.unwrap()[0].name(),
+        "generic"
+    );
 }

@@ -46,8 +46,7 @@ impl Report {
             .with_gaps(&gaps)
             .with_policies(&snapshot.context.policies)
             .with_catalog(catalog)
-            .with_pods(pods())
-            .with_namespaces(snapshot.namespaces.readable.values().map(Arc::as_ref));
+            .with_pods(pods());
 
         let judged = fleet.migration_targets(&vms);
         let mut report = Self {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::select_all;
+use hostcap_compute::k8s::Pod;
 use hostcap_compute::k8s::node::Node;
-use hostcap_compute::k8s::{Namespace, Pod};
 use hostcap_compute::platform::ObjectKind;
 use hostcap_compute::platform::kubevirt::{ClusterContext, ContextObject, PackedInstance, Unread};
 use tokio::sync::watch;
@@ -18,12 +18,18 @@ use crate::read::{self, Access, Change, Objects, Store};
 use crate::runtime::{ErrorLog, metrics::count_error};
 
 /// The kinds of the context that bear on an instance, which holds its instancetype already.
-const CONTEXT: [ObjectKind; 10] = [
+const CONTEXT: [ObjectKind; 16] = [
     ObjectKind::Config,
     ObjectKind::DeckhouseConfig,
     ObjectKind::Migration,
     ObjectKind::DeckhouseMigration,
+    ObjectKind::DeckhouseVm,
+    ObjectKind::Namespace,
     ObjectKind::Quota,
+    ObjectKind::LimitRange,
+    ObjectKind::PriorityClass,
+    ObjectKind::StorageClass,
+    ObjectKind::CsiNode,
     ObjectKind::Budget,
     ObjectKind::Replica,
     ObjectKind::Claim,
@@ -35,7 +41,6 @@ pub(super) struct Stores {
     /// KubeVirt's, then Deckhouse's.
     pub(super) instances: [Store<PackedInstance>; 2],
     pub(super) pods: Store<Pod>,
-    pub(super) namespaces: Store<Namespace>,
     pub(super) context: [Store<ContextObject>; CONTEXT.len()],
     /// Signalled by a change to anything but a pod or a quota, whose usage changes with the pods.
     pub(super) changed: watch::Sender<()>,
@@ -48,7 +53,6 @@ pub(super) struct Snapshot {
     pub(super) nodes: Vec<Arc<Node>>,
     pub(super) instances: Vec<(ObjectKind, Objects<PackedInstance>)>,
     pub(super) pods: Objects<Pod>,
-    pub(super) namespaces: Objects<Namespace>,
     pub(super) context: ClusterContext,
 }
 
@@ -75,7 +79,6 @@ impl Stores {
                 pod.intern(interner);
                 Ok(pod)
             }),
-            namespaces: Store::new(ObjectKind::Namespace, |_, json, _| read::decode(json)),
             context: CONTEXT
                 .map(|kind| Store::new(kind, |kind, json, _| read::decode_context(kind, json))),
             changed: watch::Sender::new(()),
@@ -92,8 +95,7 @@ impl Stores {
             let context = self.context.iter();
             let context = context.map(|store| self.follow(store, client, metrics).boxed());
             let pods = self.follow(&self.pods, client, metrics).boxed();
-            let namespaces = self.follow(&self.namespaces, client, metrics).boxed();
-            select_all(context.chain([pods, namespaces])).await.0
+            select_all(context.chain([pods])).await.0
         };
         tokio::select! {
             never = self.follow(&self.instances[0], client, metrics) => never,
@@ -143,7 +145,7 @@ impl Stores {
             return Sight::Blind;
         }
         let mut all = (instances.into_iter())
-            .chain([self.pods.access(), self.namespaces.access()])
+            .chain([self.pods.access()])
             .chain(self.context.iter().map(Store::access));
         if all.any(|access| access == Access::Interrupted) {
             Sight::Interrupted
@@ -160,7 +162,6 @@ impl Stores {
         let mut snapshot = Snapshot::default();
         let context = &mut snapshot.context;
         snapshot.pods = copy(context, &self.pods);
-        snapshot.namespaces = copy(context, &self.namespaces);
         for store in &self.instances {
             snapshot.instances.push((store.kind, copy(context, store)));
         }

@@ -80,7 +80,6 @@ fn cluster(instances: &[Value]) -> (Stores, Cache) {
     send(&stores.instances[0], WatchEvent::Watching);
     fail(&stores.instances[1], 404);
     send(&stores.pods, WatchEvent::Watching);
-    send(&stores.namespaces, WatchEvent::Watching);
     for store in &stores.context {
         use ObjectKind::{DeckhouseConfig, DeckhouseMigration, Network, Replica};
         match store.kind {
@@ -247,9 +246,10 @@ fn instances_that_are_denied_or_gone_withdraw_the_gauges() {
 
 #[test]
 fn a_denied_rule_of_the_cluster_is_unknown_unless_it_is_vouched_for() {
-    let denials: [fn(&Stores); 5] = [
+    let denials: [fn(&Stores); 6] = [
         |stores| fail(&stores.pods, 403),
-        |stores| fail(&stores.namespaces, 403),
+        |stores| fail(store_of(stores, ObjectKind::Namespace), 403),
+        |stores| fail(store_of(stores, ObjectKind::LimitRange), 403),
         |stores| fail(store_of(stores, ObjectKind::Quota), 403),
         |stores| fail(store_of(stores, ObjectKind::Budget), 403),
         |stores| fail(store_of(stores, ObjectKind::Migration), 403),

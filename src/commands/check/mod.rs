@@ -121,6 +121,13 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     let context = &args.stack.apply(context);
     let mut input = Loader::new(Subject::Vms, &args.inputs, &args.hosts)
         .vms(&args.vms.vms, VmForm::Any)
+        // A drain concerns the VMs of every namespace.
+        .enough_namespace(
+            args.choice
+                .namespace
+                .as_deref()
+                .filter(|_| args.drain.is_empty()),
+        )
         .load(context)?;
     let (workloads, hosts) = (input.workloads()?, input.hosts_for_moves()?);
     // Whoever names a VM's file needs no word of where it is.

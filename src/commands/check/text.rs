@@ -136,6 +136,10 @@ fn write_drain(page: &mut Page, check: &Check) {
         (EvictionEffect::ShutsDown, "shut down"),
         (EvictionEffect::Hangs, "hang on"),
         (
+            EvictionEffect::Preempts,
+            "have pods of a lower priority deleted for",
+        ),
+        (
             EvictionEffect::External,
             "wait for another controller to move",
         ),

@@ -79,7 +79,13 @@ fn a_nodes_gauge_says_what_a_check_of_its_drain_says() {
         let served = || nodes.map(|node| drainable(&controller, node));
         eventually_eq(served, gauges.map(|gauge| Some(f64::from(gauge))));
         for (node, gauge) in nodes.into_iter().zip(gauges) {
-            let check = cluster.hostcap(["check", "--cluster", "--drain", node]);
+            let check = cluster.hostcap([
+                "check",
+                "--cluster",
+                "--fail-on=cannot-start",
+                "--drain",
+                node,
+            ]);
             let text = check.exits(1 - i32::from(gauge)).stdout;
             let text = Vec::from_iter(text.split_whitespace()).join(" ");
             assert!(gauge == 1 || text.contains(words), "{text}");

@@ -7,9 +7,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::cluster::Cluster;
 use crate::support::instances::instance;
-use crate::support::kubevirt::install_stand_ins;
 use crate::support::process::Process;
 use crate::support::wait::eventually;
 use crate::support::{FLEET, Run, hostcap, list};
@@ -131,33 +129,8 @@ fn a_vm_that_may_be_on_any_host_holds_up_every_wave() {
     assert!(!script.contains("Do not go on"), "{script}");
     unplaced["status"] = json!({"phase": "Running"});
     let script = drain(&[unplaced], "-o kubevirt").exits(1).stdout;
-    let (before, _) = script.split_once("Now drain").unwrap();
+    let (before, _) = script.split_once("kubectl drain").unwrap();
     assert!(before.contains("Do not go on"), "{script}");
-}
-
-#[test]
-#[ignore = "needs kube-apiserver, etcd and kubectl"]
-fn the_printed_wait_sees_only_the_migrations_that_it_created() {
-    let cluster = Cluster::start();
-    install_stand_ins(
-        &cluster,
-        "kubevirt.io",
-        "v1",
-        &["VirtualMachineInstanceMigration"],
-    );
-    let vms = ["db", "web"].map(|name| instance(name, "milan-1", "aes"));
-    let script = drain(&vms, "-o kubevirt").exits(0).stdout;
-    let command = script.lines().filter_map(|line| line.strip_prefix("#   "));
-    let command = String::from_iter(command).replace("1h", "5s");
-    // No KubeVirt runs here, so each migration is created with its end.
-    for (phase, code) in [("Failed", 1), ("Succeeded", 0)] {
-        let ended = script.replace("\nspec:", &format!("\nstatus: {{phase: {phase}}}\nspec:"));
-        fs::write(cluster.scratch().join("FILE"), ended).unwrap();
-        let mut shell = cluster.tool("sh");
-        let run = Run::of(shell.current_dir(cluster.scratch()).args(["-c", &command]));
-        let met = run.exits(code).stdout.matches("condition met").count();
-        assert_eq!(met, if code == 0 { 2 } else { 0 });
-    }
 }
 
 /// A session daemon of libvirt that keeps all its state in a folder, and runs guests under TCG.

@@ -406,12 +406,12 @@ fn a_vm_of_deckhouse_is_moved_and_stopped_by_deckhouse_alone() {
     assert_in_order(
         &drain("deckhouse").exits(0).stdout,
         &[
-            "=Completed ",
+            "=Completed$",
             "apiVersion: virtualization.deckhouse.io/v1alpha2\nkind: VirtualMachineOperation\n",
             "  namespace: shop\n",
             "spec:\n  virtualMachineName: db\n  type: Migrate\n  migrate:\n    nodeSelector:\n      kubernetes.io/hostname: b\n",
             "d8 v stop pinned -n shop\n",
-            "Now drain",
+            "kubectl drain a ",
             "d8 v start pinned -n shop\n",
         ],
     );

@@ -10,7 +10,7 @@ use super::review::ClassJudge;
 use crate::cpu::FeatureSet;
 use crate::fleet::Fleet;
 use crate::judge::{Judge, Outlook, VmId};
-use crate::k8s::{Namespace, Pod, Quantity};
+use crate::k8s::{Pod, Quantity};
 use crate::platform::Definitions;
 use crate::platform::kubevirt::{
     ClusterContext, CpuFeature, InstanceSpec, Pairing, Running, VirtualMachine,
@@ -30,7 +30,6 @@ pub struct VmSet<'v> {
     /// The instances of no member. Like the pods, they can keep a member off a node.
     neighbours: Vec<Running<'v>>,
     pods: Vec<&'v Pod>,
-    namespaces: &'v [Namespace],
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -67,7 +66,6 @@ impl Definitions {
     /// KubeVirt's VirtualMachines with their instances, for classes and for levelling.
     pub fn kubevirt_vms(&self) -> VmSet<'_> {
         VmSet::new(&self.context, &self.vms, &self.instances, &self.pods)
-            .with_namespaces(&self.namespaces)
     }
 }
 
@@ -97,14 +95,7 @@ impl<'v> VmSet<'v> {
             members,
             neighbours,
             pods,
-            namespaces: &[],
         }
-    }
-
-    /// Gives the cluster's Namespaces, for pod affinity that selects them by label.
-    #[must_use]
-    pub fn with_namespaces(self, namespaces: &'v [Namespace]) -> Self {
-        Self { namespaces, ..self }
     }
 
     /// Asks a judge that knows each member as it runs, or else as it is defined.
@@ -119,7 +110,7 @@ impl<'v> VmSet<'v> {
         let fleet = fleet
             .clone()
             .with_pods(self.pods.iter().copied())
-            .with_namespaces(self.namespaces);
+            .with_policies(&context.policies);
         ClassJudge::ask(&fleet, context, &vms, ask)
     }
 

@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::analysis::Cause;
 use crate::fleet::{Assumed, QuorumFinding};
 use crate::judge::{HostList, Judged};
-use crate::vm::{Answer, Evicted, Eviction, Finding, Kind, Verdict};
+use crate::vm::{Answer, Evicted, Eviction, EvictionEffect, Finding, Kind, Topic, Verdict};
 
 /// The result of [`Fleet::check`](crate::Fleet::check).
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
@@ -211,6 +211,21 @@ impl Checked<'_> {
         self.eviction = self
             .strategy
             .and_then(|strategy| strategy.outcome(is_pinned, leaves.unwrap_or(Answer::Yes)));
+        let preemption = self
+            .stranded
+            .as_ref()
+            .filter(|it| it.cause.topic == Topic::Preemption);
+        if let Some((evicted, stranded)) = self.eviction.as_mut().zip(preemption)
+            && matches!(
+                evicted.effect,
+                EvictionEffect::Hangs | EvictionEffect::MayHang
+            )
+        {
+            *evicted = Evicted {
+                effect: EvictionEffect::Preempts,
+                finding: Finding::clone(&stranded.cause),
+            };
+        }
         self.outcome = match (self.can_start, moves) {
             (Answer::No, _) => Outcome::CannotStart,
             (_, Answer::No) => Outcome::CannotMove,

@@ -34,6 +34,8 @@ pub struct DiffOptions<'a> {
     pub classes: &'a [VirtualMachineClass],
     /// A VM that runs keeps the CPU that it got on the earlier hosts.
     pub vms: &'a [Vm],
+    /// The same VMs in the same order, where a new release of their platform changes what they ask.
+    pub upgraded_vms: Option<&'a [Vm]>,
     /// The places of the VMs to tell of; `None` for all. The others still keep them off hosts.
     pub chosen: Option<BTreeSet<usize>>,
 }
@@ -87,7 +89,14 @@ impl<'a> Fleet<'a> {
         let vms = if options.vms.is_empty() {
             Vec::new()
         } else {
-            self.harmed_vms(after, options.vms, options.chosen.as_ref())
+            let later = options
+                .upgraded_vms
+                .filter(|it| it.len() == options.vms.len());
+            self.harmed_vms(
+                after,
+                [options.vms, later.unwrap_or(options.vms)],
+                options.chosen.as_ref(),
+            )
         };
         let unjudged = unseen::causes(unseen::in_inputs(after, Flaw::hides_vms));
         let mut diff = FleetDiff {
@@ -97,7 +106,7 @@ impl<'a> Fleet<'a> {
                     .flat_map(|vm| vm.reasons.iter().map(|finding| (vm.name, finding))),
             ),
             unjudged,
-            not_checked: unchecked::not_checked(&old, &new, options.vms),
+            not_checked: unchecked::not_checked(&old, &new, options),
             hosts,
             pools,
             classes,

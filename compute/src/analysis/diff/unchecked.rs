@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use super::DiffOptions;
 use crate::host::{AmenityKind, Host};
-use crate::vm::{Finding, Topic, Vm};
+use crate::vm::{Finding, Topic};
 
-pub(super) fn not_checked(old: &[&Host], new: &[&Host], vms: &[Vm]) -> Vec<Finding> {
+pub(super) fn not_checked(old: &[&Host], new: &[&Host], options: &DiffOptions) -> Vec<Finding> {
     let later = BTreeMap::from_iter(new.iter().map(|host| (&host.name, *host)));
     let pairs = || {
         old.iter()
@@ -49,7 +50,14 @@ pub(super) fn not_checked(old: &[&Host], new: &[&Host], vms: &[Vm]) -> Vec<Findi
                 .is_some_and(|(was, is)| was != is)
         },
     );
-    if vms.is_empty() {
+    if options.upgraded_vms.is_some() {
+        gaps.push(Finding::new(
+            Topic::Evidence,
+            "what the release's own build of QEMU and libvirt drops, and what its upgrade does to running VMs",
+            "read its release notes, and the warnings of `hostcap check`",
+        ));
+    }
+    if options.vms.is_empty() {
         gaps.push(Finding::new(
             Topic::Evidence,
             "the VMs: none was given",

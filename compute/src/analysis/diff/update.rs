@@ -62,7 +62,7 @@ impl Fleet<'_> {
             for host in group.hosts() {
                 let mut host = (*host).clone();
                 host.take_cpu_of(&poorer, &losses);
-                if !update.stack.is_empty() {
+                if update.stack.releases().next().is_some() {
                     let releases = host.stack.releases.with_all(&update.stack);
                     host.stack = Arc::new(HostStack {
                         releases,

@@ -62,15 +62,17 @@ pub struct Tally {
 }
 
 impl<'a> Fleet<'a> {
-    /// The chosen VMs that can use fewer hosts of `after` than of this fleet.
+    /// The chosen VMs that can use fewer hosts of `after` than of this fleet. Each is given as it is
+    /// now, and as it is then.
     pub(crate) fn harmed_vms(
         &self,
         after: &Self,
-        vms: &'a [Vm],
+        [vms, later_vms]: [&'a [Vm]; 2],
         chosen: Option<&BTreeSet<usize>>,
     ) -> Vec<HarmedVm<'a>> {
         let [was, is] = [self, after].map(Fleet::for_comparison);
-        let (before, after) = rayon::join(|| Judge::new(&was, vms), || was.judge_later(&is, vms));
+        let (before, after) =
+            rayon::join(|| Judge::new(&was, vms), || was.judge_later(&is, later_vms));
         let (hosts, shared) = (HostList::of(self), Mutex::new(Interner::default()));
         let harm = |&id: &VmId| {
             let (vm, mut reasons) = (&vms[id.0], BTreeSet::new());

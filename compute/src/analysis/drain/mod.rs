@@ -14,7 +14,7 @@ use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 
 pub use result::{Blocked, Drain, DrainSummary, PlannedMove, Refusers, Shutdown, Wave};
-pub use script::{Tool, WrongTool};
+pub use script::{ScriptOptions, Tool, WrongTool};
 use waves::WaveLimit;
 
 use super::simulation::{DrainScope, Simulation};
@@ -46,6 +46,8 @@ pub struct DrainOptions {
     /// How much of a host's memory its VMs may add up to. A Node is never overcommitted, since its
     /// scheduler would refuse that.
     pub memory_percent: u32,
+    /// Kubernetes' scheduler chooses the targets, even on a release that lets a migration name one.
+    pub any_target: bool,
 }
 
 impl Default for DrainOptions {
@@ -59,6 +61,7 @@ impl Default for DrainOptions {
             loses: FeatureSet::new(),
             returns_as: Vec::new(),
             memory_percent: 100,
+            any_target: false,
         }
     }
 }
@@ -116,8 +119,14 @@ impl<'a> Fleet<'a> {
             at_once: options.at_once.get(),
             quorums: &quorums,
         });
+        let names_targets = !options.any_target && self.policies().release.names_targets();
         Ok(report::report(
-            self, &scope, simulation, &schedule, &quorums,
+            self,
+            &scope,
+            simulation,
+            &schedule,
+            &quorums,
+            names_targets,
         ))
     }
 }

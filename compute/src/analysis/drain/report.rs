@@ -38,6 +38,8 @@ struct Reporter<'r, 's, 'a> {
     blocked: Vec<(VmId, Blocked<'a>)>,
     /// The VMs whose moves are not up to the plan.
     doubted: Vec<Blocked<'a>>,
+    /// A migration of a VM in a pod can be given its target.
+    names_targets: bool,
 }
 
 /// Something that a move changes, and a later move may rely on.
@@ -54,6 +56,7 @@ pub(super) fn report<'a>(
     mut simulation: Simulation,
     schedule: &Schedule,
     quorums: &Quorums<'a>,
+    names_targets: bool,
 ) -> Drain<'a> {
     simulation.reset();
     let ordered_counters = simulation.ledger.inter_pod.ordered_counters();
@@ -73,14 +76,26 @@ pub(super) fn report<'a>(
         .collect(),
         blocked: Vec::new(),
         doubted: Vec::new(),
+        names_targets,
     };
     let plans = schedule.plans.iter().zip(1..);
     let waves: Vec<_> = plans
         .map(|(plan, number)| reporter.play(plan, number))
         .collect();
     let blocked = reporter.all_blocked(schedule);
-    let not_checked = reporter.not_checked(&waves);
-    let has_gaps = fleet.is_strict() && !reporter.simulation.ledger.gaps.is_empty();
+    let mut not_checked = reporter.not_checked(&waves);
+    let mut moves = waves.iter().flat_map(|wave| &wave.moves);
+    let is_scheduled = !names_targets && moves.any(|it| it.definition.demands.guest.runs_in_pod());
+    let unnamed_targets = is_scheduled.then(|| match fleet.policies().release {
+        release if release.names_targets() => "the migrations name no target".to_owned(),
+        release => format!("a migration of {release} cannot name its target"),
+    });
+    not_checked.extend(unnamed_targets.iter().map(|why| {
+        let what = format!("which nodes the scheduler chooses, as {why}");
+        Finding::new(Topic::Scheduler, what, "plan again after each step")
+    }));
+    let has_gaps =
+        fleet.is_strict() && (is_scheduled || !reporter.simulation.ledger.gaps.is_empty());
     let answers = blocked.iter().map(|blocked| blocked.answer);
     let answer = answers
         .chain([quorum_answer(waves.iter().flat_map(|wave| &wave.quorums))])
@@ -116,6 +131,7 @@ pub(super) fn report<'a>(
         waves,
         blocked,
         not_checked,
+        unnamed_targets,
     }
 }
 
@@ -128,7 +144,7 @@ impl<'a> Reporter<'_, '_, 'a> {
         let mut moves: Vec<_> = plan
             .moves
             .iter()
-            .flat_map(|vm_move| self.migrate(*vm_move, &mut last_step))
+            .flat_map(|vm_move| self.migrate(*vm_move, number, &mut last_step))
             .collect();
         // HA makes its own moves last, once the hosts are in maintenance.
         let last = moves
@@ -235,6 +251,28 @@ impl<'a> Reporter<'_, '_, 'a> {
         }
     }
 
+    /// Says whether the scheduler may send a VM to a node that has its labels and cannot run it.
+    fn doubt_choice_of_scheduler(&mut self, vm: VmId, wave: usize) -> bool {
+        let traps = self.simulation.traps(vm);
+        if !traps.is_empty() {
+            let names = some_of(traps.iter().map(|it| self.scope.name(it)), EXAMPLES);
+            self.doubted.push(Blocked {
+                vm: &self.scope.vms[vm].0.name,
+                host: Some(self.scope.name(self.simulation.host_of(vm))),
+                wave: Some(wave),
+                answer: Answer::Unknown,
+                cause: Finding::new(
+                    Topic::Scheduler,
+                    format!("its migration names no target, and the scheduler may choose {names}, where the guest cannot run"),
+                    "cordon those nodes while it moves, and plan again",
+                ),
+                unjudged: false,
+                refused: Vec::new(),
+            });
+        }
+        !traps.is_empty()
+    }
+
     /// A node that its admin has put into maintenance stays so.
     fn ha_nodes(&self, hosts: &[HostId]) -> Vec<&'a str> {
         let (scope, mut nodes) = (self.scope, Vec::new());
@@ -263,8 +301,10 @@ impl<'a> Reporter<'_, '_, 'a> {
     fn migrate(
         &mut self,
         vm_move @ (at, target): VmMove,
+        wave: usize,
         last_step: &mut HashMap<Effect, usize>,
     ) -> Vec<PlannedMove<'a>> {
+        let may_go_astray = !self.names_targets && self.doubt_choice_of_scheduler(at, wave);
         let simulation = &mut self.simulation;
         debug_assert!(
             simulation.allows(vm_move),
@@ -326,6 +366,7 @@ impl<'a> Reporter<'_, '_, 'a> {
                 keeps_connections: definition.has_firewall
                     && has_conntrack(source)
                     && has_conntrack(host),
+                may_go_astray,
                 definition,
                 source: source.name_in_cluster(),
                 address: address

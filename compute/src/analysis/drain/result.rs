@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::analysis::Cause;
 use crate::fleet::{Assumed, QuorumFinding};
-use crate::vm::{Answer, Finding, Vm};
+use crate::vm::{Answer, Finding, Manager, Vm};
 
 /// The result of [`Fleet::drain`](crate::Fleet::drain).
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
@@ -31,6 +31,9 @@ pub struct Drain<'a> {
     pub warnings: Vec<Cause<'a>>,
     /// What the evidence gave no way to compare or to count.
     pub not_checked: Vec<Finding>,
+    /// Why its migrations leave their targets to the scheduler, if they do.
+    #[serde(skip)]
+    pub(super) unnamed_targets: Option<String>,
 }
 
 /// The counts of a [`Drain`].
@@ -99,6 +102,9 @@ pub struct PlannedMove<'a> {
     /// Both hosts can hand over the connections that Proxmox's firewall tracks.
     #[serde(skip)]
     pub(super) keeps_connections: bool,
+    /// It names no target, and the scheduler may choose one on which the guest cannot run.
+    #[serde(skip)]
+    pub(super) may_go_astray: bool,
     #[serde(skip)]
     pub(super) definition: &'a Vm,
     /// The target as the VM's platform knows it.
@@ -169,6 +175,12 @@ impl Wave<'_> {
 }
 
 impl<'a> Drain<'a> {
+    /// Whether it moves a VM that belongs to Deckhouse.
+    pub fn is_of_deckhouse(&self) -> bool {
+        let mut moves = self.waves.iter().flat_map(|wave| &wave.moves);
+        moves.any(|it| it.definition.manager == Some(Manager::Deckhouse))
+    }
+
     /// The findings about quorums, the worst first. Like ones of several waves are given as one.
     pub fn quorums(&self) -> Vec<QuorumFinding<'a>> {
         let mut hosts = BTreeMap::<_, QuorumFinding>::new();

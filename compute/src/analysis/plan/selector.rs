@@ -9,7 +9,6 @@ use crate::cpu::{FeatureSet, Hazard, INVTSC, is_mitigation};
 use crate::fleet::Group;
 use crate::host::Host;
 use crate::k8s::node::keys;
-use crate::k8s::node::keys::Prefix;
 use crate::k8s::{Operator, Requirement, Selector};
 
 /// For each of `pools`, a selector that leaves a class with the pool's features exactly the pool's
@@ -48,8 +47,10 @@ fn by_cpu(pool: &Pool, members: &[&Group], mut rivals: Vec<&Group>) -> Option<Se
     let ours: Option<Vec<_>> = members.iter().map(|group| labelled(group)).collect();
     let ours = FeatureSet::union(ours?);
     let host = members.first()?.first();
-    let spelling = spelling_on(host, keys::CPU_VENDOR, vendor.as_str())?;
-    let key = |family: Prefix, name: &str| format!("{}{name}", family.spellings()[spelling]);
+    if !is_labelled(host, vendor.as_str()) {
+        return None;
+    }
+
     // The class itself turns away those that lack one of its features.
     let mut demanded = pool.features.clone();
     demanded.remove(INVTSC);
@@ -63,7 +64,7 @@ fn by_cpu(pool: &Pool, members: &[&Group], mut rivals: Vec<&Group>) -> Option<Se
     let mut selector = Selector::default();
     selector
         .match_labels
-        .insert(key(keys::CPU_VENDOR, vendor.as_str()), "true".to_owned());
+        .insert(keys::CPU_VENDOR.key(vendor.as_str()), "true".to_owned());
     while !rivals.is_empty() {
         // An update can bring a mitigation flag or take a hazard away, and would then move the node.
         let is_lasting = |name: &&str| {
@@ -79,7 +80,7 @@ fn by_cpu(pool: &Pool, members: &[&Group], mut rivals: Vec<&Group>) -> Option<Se
             .min_by_key(|name| std::cmp::Reverse(excludes(name)))?;
         rivals.retain(|extra| !extra.contains(feature));
         selector.match_expressions.push(Requirement {
-            key: key(keys::CPU_FEATURE, feature),
+            key: keys::CPU_FEATURE.key(feature),
             operator: Operator::DoesNotExist,
             values: Vec::new(),
         });
@@ -87,13 +88,12 @@ fn by_cpu(pool: &Pool, members: &[&Group], mut rivals: Vec<&Group>) -> Option<Se
     Some(selector)
 }
 
-/// Which of the family's spellings the host's label has, or would have; `None` without the label.
-fn spelling_on(host: &Host, family: Prefix, name: &str) -> Option<usize> {
-    let Some(node) = &host.node else {
-        return host.guest.as_ref()?.vendor.as_ref().map(|_| 0);
-    };
-    let mut spellings = family.spellings().into_iter();
-    spellings.position(|prefix| node.labels.get_under(prefix, name).is_some())
+/// Whether the host has the label of this vendor, or would have it as a Node.
+fn is_labelled(host: &Host, vendor: &str) -> bool {
+    match &host.node {
+        Some(node) => keys::CPU_VENDOR.get(&node.labels, vendor).is_some(),
+        None => host.guest.as_ref().is_some_and(|it| it.vendor.is_some()),
+    }
 }
 
 fn by_name(members: &[&Group]) -> Selector {

@@ -6,11 +6,13 @@
 //! | `evacuate`, `eviction` | Empty hosts quickly, in time that follows the number of moves |
 //! | `restart` | Decide which VMs may be shut down, and where they start again |
 //! | `search`, `proof` | Where a VM is left behind: find moves after all, or prove that there are none |
+//! | `preemption` | Where a VM finds no room: which pods the scheduler would delete for it |
 //! | `unseen`, `holds` | What else keeps a drain from a yes: gaps, migrations, quotas and budgets |
 
 mod evacuate;
 mod eviction;
 pub(crate) mod holds;
+mod preemption;
 mod proof;
 mod restart;
 mod routes;
@@ -57,6 +59,10 @@ pub(crate) struct Simulation<'s> {
     /// For each size class of VM, the hosts that were found too full and have gained no room since.
     pub(crate) too_full: Vec<HostSet>,
     journal: Vec<Step>,
+    /// By host, the pods without a VM that the scheduler may delete for some VM.
+    preemptible: HashMap<HostId, Vec<&'s Pod>>,
+    /// Some VM may preempt another.
+    has_ranked_vms: bool,
 }
 
 /// What becomes of a VM when its host is emptied.
@@ -138,6 +144,11 @@ impl<'s> Simulation<'s> {
                 followers.insert(vm, others);
             }
         }
+        // The scheduler makes room for a VM by deleting pods of a lower priority.
+        let priorities = scope.vms.iter().map(|(vm, _)| vm.priority);
+        let highest = priorities
+            .max_by_key(|it| (!it.never_preempts, it.value))
+            .unwrap_or_default();
         let mut simulation = Self {
             followers,
             shutdowns: ti_vec![ShutdownPolicy::Forbidden; scope.vms.len()],
@@ -157,13 +168,19 @@ impl<'s> Simulation<'s> {
             closed: HostSet::default(),
             back: HostSet::default(),
             journal: Vec::new(),
+            preemptible: HashMap::default(),
+            has_ranked_vms: scope
+                .vms
+                .iter()
+                .any(|(vm, _)| highest.preempts(vm.priority)),
         };
-        // The scheduler makes room for a VM by deleting pods of a lower priority.
-        let launchers = fleet.pods().iter().filter(|pod| pod.launcher.is_some());
-        let priority = launchers.map(|pod| pod.priority).max().unwrap_or(0);
         for (pod, host) in simulation.other_pods(fleet) {
-            if pod.is_terminating || pod.launcher.is_some() || pod.priority < priority {
+            let is_preemptible = highest.preempts(pod.priority);
+            if pod.is_terminating || pod.launcher.is_some() || is_preemptible {
                 simulation.ledger.doubt(pod, host);
+            }
+            if is_preemptible {
+                simulation.preemptible.entry(host).or_default().push(pod);
             }
         }
         simulation
@@ -380,8 +397,17 @@ impl<'s> Simulation<'s> {
             .verdict_on(self.as_now(host))
     }
 
+    /// The open hosts that a scheduler may choose for a VM, although the guest cannot run there.
+    pub(crate) fn traps(&self, vm: VmId) -> HostSet {
+        let (routes, home) = (&self.routes, self.host_of(vm));
+        let outlook = routes.judge.moves(vm, routes.source(vm, self.as_now(home)));
+        let open = (HostSet::all_of(self.scope.hosts.len()) - &self.closed).without(home);
+        routes.hosts_of(&(routes.all_at_phase(&open, &self.back) & &outlook.traps()))
+    }
+
     /// The main reason why a VM has no target now, and the reasons of each open host but its own.
     pub(crate) fn explain(&mut self, vm: VmId) -> (Finding, Refusals) {
+        let preemption = self.preemption(vm);
         let (route, routes, home) = (self.route(vm), &self.routes, self.host_of(vm));
         let all = HostSet::all_of(self.scope.hosts.len());
         // A host that takes the VM only until its own maintenance is no way out.
@@ -439,7 +465,10 @@ impl<'s> Simulation<'s> {
             }
             (routes.hosts_of(&hosts), verdict)
         };
-        (cause, refusals.map(in_roster).collect())
+        (
+            preemption.unwrap_or(cause),
+            refusals.map(in_roster).collect(),
+        )
     }
 
     /// A key that two VMs share if [`explain`](Self::explain) says the same of both now.
@@ -447,7 +476,7 @@ impl<'s> Simulation<'s> {
         (
             std::ptr::from_ref(self.scope.vms[vm].0.live_demands()),
             [self.scope.vms[vm].1, Some(self.host_of(vm))],
-            self.ledger.room.size_of(vm),
+            (self.ledger.room.size_of(vm), self.scope.vms[vm].0.priority),
             self.ledger.inter_pod.has_rules(vm).then_some(vm),
         )
     }

@@ -110,7 +110,7 @@ impl Membership {
             MembershipVerdict::TakesNoPart
         } else if demands.admits(node) {
             MembershipVerdict::In
-        } else if !demands.selector.matches(&node.labels) {
+        } else if !demands.selector.matches_node(&node.labels) {
             MembershipVerdict::Selector(self.unmet_selectors(node))
         } else {
             let cpu = cpu_of(node);
@@ -125,7 +125,7 @@ impl Membership {
     pub(crate) fn unmet_selectors(&self, node: &Node) -> Vec<Requirement> {
         let requirements = self.0.iter().flat_map(|it| it.selector.requirements());
         requirements
-            .filter(|it| !it.matches(&node.labels))
+            .filter(|it| !it.matches_node(&node.labels))
             .collect()
     }
 
@@ -168,7 +168,7 @@ impl Membership {
 
 impl Demands {
     fn admits(&self, node: &Node) -> bool {
-        self.admits_cpu(cpu_of(node)) && self.selector.matches(&node.labels)
+        self.admits_cpu(cpu_of(node)) && self.selector.matches_node(&node.labels)
     }
 
     fn admits_cpu(&self, cpu: Option<&HypervisorCaps>) -> bool {
@@ -184,9 +184,9 @@ impl Demands {
 
     fn part_of(&self, entry: &Entry) -> Part {
         let (node, size) = (&entry.node, &entry.node.allocatable);
-        let is_selected = self.selector.matches(&node.labels);
+        let is_selected = self.selector.matches_node(&node.labels);
         let is_pooled =
-            !entry.is_arm64 && (self.pool.as_ref()).is_some_and(|p| p.matches(&node.labels));
+            !entry.is_arm64 && (self.pool.as_ref()).is_some_and(|p| p.matches_node(&node.labels));
         Part {
             as_member: (is_selected && self.admits_cpu(cpu_of(node)))
                 .then(|| (size.cpu, size.memory, entry.obstacle(&self.tolerations))),

@@ -37,7 +37,7 @@ impl<'a> NodeSet<'a> {
     }
 
     pub(super) fn matching(&self, selector: &Selector) -> Self {
-        self.that(|entry| selector.matches(&entry.node.labels))
+        self.that(|entry| selector.matches_node(&entry.node.labels))
     }
 
     /// `test` is asked once for each CPU, however many nodes have it.

@@ -61,7 +61,7 @@ impl Host {
         host.sev.es = labelled("sev-es");
         host.sev.snp = labelled("sev-snp");
         host.ksm.available = own("ksm");
-        host.cpu_manager = match KUBEVIRT.get(labels, "cpumanager") {
+        host.cpu_manager = match crate::k8s::node::keys::cpu_manager(labels) {
             Some(value) => (value == "true").into(),
             None => Fact::Unknown,
         };

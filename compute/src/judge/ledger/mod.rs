@@ -15,7 +15,7 @@ use room::{Purpose, Room};
 
 use super::ruling::Ruling;
 use super::{ByVm, HostId, HostSet, Judge, Role, VmId};
-use crate::k8s::{Interner, Launchers, Pod};
+use crate::k8s::{Interner, Launchers, Pod, Resource, Resources};
 use crate::text::count;
 use crate::vm::{Finding, Topic, Vm};
 
@@ -72,21 +72,70 @@ struct Resident<'l> {
     /// `None` for a VM that is only asked about.
     host: Option<HostId>,
     launcher: Option<&'l Pod>,
+    /// What its present pods take together, where that is more than its launcher's requests.
+    with_attachments: Option<Resources>,
+}
+
+impl Resident<'_> {
+    /// What its present pods take, if they are known.
+    fn held(&self) -> Option<&Resources> {
+        self.with_attachments
+            .as_ref()
+            .or(self.launcher.map(|pod| &*pod.requests))
+    }
 }
 
 impl<'l> Occupancy<'l> {
     pub(super) fn of(judge: &Judge<'l>) -> Self {
         let launchers = Launchers::among(judge.pods.iter().copied());
-        let resident = |&(vm, host): &(&'l Vm, Option<HostId>)| Resident {
-            vm,
-            host,
-            launcher: host.and_then(|host| launchers.of(&vm.name, &judge.hosts.host(host).name)),
+        let mut attachments = foldhash::HashMap::<_, Vec<&Pod>>::default();
+        for pod in judge
+            .pods
+            .iter()
+            .filter(|pod| pod.node.is_some() && !pod.is_terminating)
+        {
+            if let Some(launcher) = &pod.attached_to {
+                attachments
+                    .entry((pod.key().0, launcher.as_str()))
+                    .or_default()
+                    .push(pod);
+            }
+        }
+        let mut of_vms = foldhash::HashSet::default();
+        let resident = |&(vm, host): &(&'l Vm, Option<HostId>)| {
+            let launcher =
+                host.and_then(|host| launchers.of(&vm.name, &judge.hosts.host(host).name));
+            let attached = launcher
+                .and_then(|pod| attachments.get(&pod.key()))
+                .map_or(&[][..], |it| it);
+            of_vms.extend(
+                launcher
+                    .iter()
+                    .chain(attached)
+                    .map(|pod| std::ptr::from_ref(*pod)),
+            );
+            // No pod's requests show its volumes.
+            let mut more = Resources::default();
+            for (resource, amount) in vm.live_demands().requests.iter() {
+                if matches!(resource, Resource::Volumes(_)) {
+                    more.add(resource.clone(), amount);
+                }
+            }
+            attached.iter().for_each(|pod| more.add_all(&pod.requests));
+            let with_attachments = launcher
+                .filter(|_| more != Resources::default())
+                .map(|pod| {
+                    more.add_all(&pod.requests);
+                    more
+                });
+            Resident {
+                vm,
+                host,
+                launcher,
+                with_attachments,
+            }
         };
         let residents = ByVm::from_iter(judge.vms.iter().map(resident));
-        let of_vms = residents
-            .iter()
-            .filter_map(|it| it.launcher.map(std::ptr::from_ref));
-        let of_vms = foldhash::HashSet::from_iter(of_vms);
         let (mut other_pods, mut unplaced_pods) = (Vec::new(), Vec::new());
         for (at, &pod) in judge.pods.iter().enumerate() {
             match pod.node.as_deref().map(|name| judge.hosts.find(name)) {
@@ -130,7 +179,12 @@ impl<'l> Ledger<'l> {
             resident.host = resident.host.filter(|host| targets.contains(*host));
         }
         let hosts = Vec::from_iter(targets.iter().map(|id| judge.hosts.host(id)));
-        let room = Room::new(judge.pods, &hosts, &occupancy, memory_percent, &mut gaps);
+        let mut room = Room::new(judge.pods, &hosts, &occupancy, memory_percent, &mut gaps);
+        let other_pods = occupancy
+            .other_pods
+            .iter()
+            .map(|&(pod, host)| (judge.pods[pod], host));
+        room.limit_volumes(&judge.policies.storage, &hosts, other_pods);
         let position = |resident: &Resident| Position {
             host: resident.host.unwrap_or_default(),
             state: resident

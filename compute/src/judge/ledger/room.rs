@@ -12,7 +12,7 @@ use crate::judge::rules::capacity::{capacity, numa_hugepages, topic_of};
 use crate::judge::rules::copies::{DiskSpace, copies_of};
 use crate::judge::rules::devices::mapping;
 use crate::judge::{ByHost, ByVm, ColumnId, HostId, VmId};
-use crate::k8s::{Pod, Quantity};
+use crate::k8s::{Pod, Quantity, Storage};
 use crate::text::some_of;
 use crate::vm::{Demands, Device, Finding, Resource, Resources, Topic};
 
@@ -96,9 +96,10 @@ impl<'l> Room<'l> {
         let residents = &occupancy.residents;
         let mut numbers = HashMap::default();
         let (mut sizes, mut all_copies) = (Vec::new(), Vec::new());
-        let number_of = |resident: &Resident<'l>| {
+        let number_of = |vm: VmId| {
+            let resident = &residents[vm];
             let (live, next) = (resident.vm.live_demands(), &*resident.vm.demands);
-            let of_pod = resident.launcher.map(|pod| &*pod.requests);
+            let of_pod = resident.held();
             let copies = resident
                 .host
                 .map(|id| copies_of(&live.attachments, hosts[id.0]));
@@ -118,7 +119,7 @@ impl<'l> Room<'l> {
                 sizes.len() - 1
             })
         };
-        let load_of_vm = residents.iter().map(number_of).collect();
+        let load_of_vm = residents.keys().map(number_of).collect();
         // A scheduler may restart a VM that cannot migrate on another host.
         let movers = sizes
             .iter()
@@ -318,6 +319,41 @@ impl<'l> Room<'l> {
         }
     }
 
+    /// Gives each node the limits that its CSINode states, less the volumes of its other pods.
+    pub(super) fn limit_volumes<'p>(
+        &mut self,
+        storage: &Storage,
+        hosts: &[&Host],
+        other_pods: impl Iterator<Item = (&'p Pod, HostId)> + Clone,
+    ) {
+        for (at, column) in self.columns.iter_enumerated() {
+            let Column::Resource(Resource::Volumes(driver)) = column else {
+                continue;
+            };
+            for (row, host) in self.cells.iter_mut().zip(hosts) {
+                if let Some(limit) = storage.limit(driver, &host.name) {
+                    row[at].free += i128::from(limit) - row[at].size;
+                    row[at].size = limit.into();
+                }
+            }
+            // Pods of one node share the attachment of a claim.
+            let claims = other_pods
+                .clone()
+                .flat_map(|(pod, host)| pod.claims.iter().map(move |it| (host, pod.key().0, it)));
+            let attached = claims.filter(|(_, namespace, claim)| {
+                storage.limited_driver(Some(namespace), claim) == Some(driver)
+            });
+            for (host, ..) in BTreeSet::from_iter(attached) {
+                self.cells[host][at].free -= 1;
+            }
+        }
+    }
+
+    /// How much of a column a pod without a VM takes.
+    pub(crate) fn taken_by_pod(&self, pod: &Pod, column: ColumnId) -> i128 {
+        self.columns[column].drawn_by(None, &pod.requests, Share::Possible)
+    }
+
     /// The page sizes of the VMs whose platform grows a pool for them. `None` is any size.
     fn grown_page_sizes(&self) -> BTreeSet<Option<u64>> {
         let demands = self.loads.iter().map(|load| load.demands);
@@ -333,7 +369,10 @@ impl<'l> Room<'l> {
     /// Records that a pod's room may become free, although no plan counts on that.
     pub(super) fn doubt(&mut self, pod: &Pod, host: HostId) {
         for (at, column) in self.columns.iter_enumerated() {
-            self.cells[host][at].uncounted += column.drawn_by(None, &pod.requests, Share::Possible);
+            self.cells[host][at].uncounted += match column {
+                Column::Resource(Resource::Volumes(_)) => pod.claims.len() as i128,
+                _ => column.drawn_by(None, &pod.requests, Share::Possible),
+            };
         }
     }
 

@@ -51,6 +51,8 @@ pub(in crate::judge) fn capacity(host: &Host, resource: &Resource) -> Option<u64
             .and_then(|has| has.pods)
             .or(Some(DEFAULT_MAX_PODS)),
         Resource::EphemeralStorage => allocatable?.ephemeral_storage,
+        // A CSINode states that, and no Node does.
+        Resource::Volumes(_) => None,
         Resource::Extended(name) => match keys::DEVICES.strip(name) {
             Some(device) => virt_handler_device(host, device),
             None => u64::try_from(allocatable?.get(name).units()).ok(),
@@ -125,6 +127,21 @@ pub(in crate::judge) fn check_resource(
         ),
         None => note_unknown(demands, resource, amount, verdict),
     }
+}
+
+pub(in crate::judge) fn block_for_volumes(
+    demands: &GuestDemands,
+    resource: &Resource,
+    amount: u64,
+    verdict: &mut Verdict,
+) {
+    let what = format!("room for {}", resource.describe(amount));
+    verdict.need(
+        topic_of(resource),
+        Some(false),
+        what,
+        remedy_for(demands, resource),
+    );
 }
 
 /// Whether the hosts that have too little of a resource can still differ in their verdicts.
@@ -224,6 +241,7 @@ pub(in crate::judge) fn topic_of(resource: &Resource) -> Topic {
     match resource {
         Resource::Hugepages(_) | Resource::NumaHugepages { .. } => Topic::Hugepages,
         Resource::Extended(_) => Topic::Devices,
+        Resource::Volumes(_) => Topic::Storage,
         _ => Topic::Capacity,
     }
 }
@@ -235,6 +253,7 @@ fn remedy_for(demands: &GuestDemands, resource: &Resource) -> Remedy {
             "reserve more with hugepagesz= and hugepages= on the host's kernel command line"
                 .into()
         }
+        Resource::Volumes(_) => "give the VM fewer disks, or raise the limit of the CSI driver on the node".into(),
         Resource::Pods => "raise the kubelet's maxPods".into(),
         Resource::EphemeralStorage => "give the kubelet a larger disk".into(),
         Resource::Extended(name) if keys::DEVICES.strip(name).is_some() => {

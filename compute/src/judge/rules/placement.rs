@@ -7,8 +7,12 @@ use crate::k8s::Toleration;
 use crate::k8s::node::Obstacle;
 use crate::k8s::node::keys::{self, Prefix};
 use crate::text::some_of;
-use crate::vm::{Answer, Change, Clock, Finding, GuestDemands, NodeRule, Remedy, Topic, Verdict};
+use crate::vm::{
+    Answer, Change, Clock, Finding, GuestDemands, Imposer, NodeRule, Remedy, Topic, Verdict,
+};
 
+const PIN_CPUS: &str =
+    "set the kubelet's cpuManagerPolicy to static, or remove dedicatedCpuPlacement";
 const DESCRIBE_NODE: &str = "see `kubectl describe node` for the cause";
 
 /// Whether a rule gets a finding of its own. The checks of the CPU and of the node's state word the
@@ -25,11 +29,16 @@ pub(in crate::judge) fn word_unmet(
     verdict: &mut Verdict,
 ) {
     if is_decided(rule, host) {
+        let is_doubtful = matches!(rule, NodeRule::Imposed { by, .. } if *by != Imposer::Namespace);
         let message = format!("the node does not match {rule}");
-        verdict.block(Finding::new(
-            Topic::Placement,
-            message,
-            remedy_for(demands, rule),
+        let finding = Finding::new(Topic::Placement, message, remedy_for(demands, rule));
+        verdict.merge(&Verdict::of(
+            if is_doubtful {
+                Answer::Unknown
+            } else {
+                Answer::No
+            },
+            finding,
         ));
     } else {
         verdict.add_unknown(Finding::new(
@@ -205,6 +214,15 @@ pub(in crate::judge) fn check_source(
         )),
         _ => {}
     }
+    for (rule, warning) in &demands.labels.source_warnings {
+        if source
+            .node
+            .as_ref()
+            .is_some_and(|node| rule.is_met_by(node))
+        {
+            verdict.warn(warning.clone());
+        }
+    }
     verdict
 }
 
@@ -262,9 +280,16 @@ fn remedy_for(demands: &GuestDemands, rule: &NodeRule) -> Remedy {
         NodeRule::Affinity(_) => demands.remedy(Change::WidenAffinity),
         NodeRule::VolumeAffinity(_) => "move the disk to storage that the node reaches".into(),
         NodeRule::Name(setting, _) => format!("change {setting}").into(),
-        NodeRule::Label(_, name) if name == "cpumanager" => {
-            "set the kubelet's cpuManagerPolicy to static, or remove dedicatedCpuPlacement".into()
+        NodeRule::Imposed { key, by: Imposer::Unknown, .. } => {
+            format!("give the VM's Namespace and the KubeVirt object, which may add {key}; if nothing does any more, migrate the VM once with `virtctl migrate`").into()
         }
+        NodeRule::Imposed { by: Imposer::NewerRelease, .. } => {
+            "give the KubeVirt object with its status, or name the release with --stack".into()
+        }
+        NodeRule::Imposed { key, .. } => format!("take {key} out of the node selector in the annotations of the Namespace").into(),
+        NodeRule::HostnameIsName => "make the VM's volumes not hotpluggable".into(),
+        NodeRule::CpuManager => PIN_CPUS.into(),
+        NodeRule::Label(_, name) if name == keys::CPU_MANAGER => PIN_CPUS.into(),
         NodeRule::NoLabel(keys::LABELLER, _) => demands.common_model_remedy(),
         _ => "use a node that KubeVirt labels so, or remove the setting that asks for it".into(),
     }
@@ -295,7 +320,8 @@ fn is_decided(rule: &NodeRule, host: &Host) -> bool {
     match rule {
         _ if host.node.is_some() => true,
         NodeRule::Name(..) | NodeRule::NoLabel(..) => true,
-        NodeRule::Selector(key, _) => shows_key(key),
+        NodeRule::Selector(key, _) | NodeRule::Imposed { key, .. } => shows_key(key),
+        NodeRule::CpuManager => host.cpu_manager.known() == Some(false),
         NodeRule::Affinity(terms) | NodeRule::VolumeAffinity(terms) => terms
             .iter()
             .flat_map(|term| term.match_expressions.iter().chain(&term.match_fields))
@@ -303,10 +329,10 @@ fn is_decided(rule: &NodeRule, host: &Host) -> bool {
         NodeRule::Label(keys::CPU_MODEL, name) if is_obsolete(name) => true,
         NodeRule::Label(keys::KUBEVIRT, name) => match name.as_str() {
             "realtime" => host.kernel.realtime.known().is_some(),
-            "cpumanager" => host.cpu_manager.known() == Some(false),
+            keys::CPU_MANAGER => host.cpu_manager.known() == Some(false),
             _ => false,
         },
         NodeRule::Label(family, _) => shows(*family),
-        NodeRule::Schedulable | NodeRule::Arch(_) => false,
+        NodeRule::Schedulable | NodeRule::Arch(_) | NodeRule::HostnameIsName => false,
     }
 }

@@ -67,6 +67,9 @@ impl CpuCheck<'_> {
         host: &Host,
         verdict: &mut Verdict,
     ) {
+        if self.demands.stack.brings_machine_types && host.machine_types.is_none() {
+            return;
+        }
         let by_release =
             || Some(Component::Qemu.support(qemu_of(self.catalog, host)?, Name::Machine(name)));
         let own = host

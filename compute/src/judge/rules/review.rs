@@ -42,6 +42,7 @@ pub(in crate::judge) fn review(
     findings.extend(family_15(demands, sources.iter().map(|(host, _)| *host)));
     let mut by_hazard = BTreeMap::<Hazard, FeatureSet>::new();
     for ((source, _), features) in sources.iter().zip(&features) {
+        let features = &(features - &left_off_by_qemu(catalog, demands, source, features));
         for (name, hazard) in hazards(features, source.vendor()) {
             by_hazard.entry(hazard).or_default().insert(name);
         }
@@ -56,6 +57,27 @@ pub(in crate::judge) fn review(
         .naming(names)
     }));
     findings
+}
+
+/// libvirt's host-model leaves `svm` to the base model, and QEMU turns it off in a named model. A
+/// move is still judged as if the guest had it, since that was seen with one libvirt alone.
+fn left_off_by_qemu(
+    catalog: &Catalog,
+    demands: &GuestDemands,
+    source: &Host,
+    features: &FeatureSet,
+) -> FeatureSet {
+    let host_model = source.guest.as_ref().and_then(|it| it.host_model.as_ref());
+    let is_left_to_base = host_model.is_some_and(|it| !it.require.contains("svm"))
+        && !(&demands.cpu.require | &demands.optional).contains("svm");
+    let is_host_model =
+        demands.platform.uses_libvirt && demands.host_cpu.is_some() && !demands.cpu.passthrough;
+    let others = features.filtered(|name| name != "svm");
+    features.filtered(|name| {
+        is_host_model
+            && is_left_to_base
+            && (name == "svm" || catalog.missing_prerequisites(name, &others).contains("svm"))
+    })
 }
 
 fn level_too_low(

@@ -46,6 +46,25 @@ pub(crate) const LABELLER: Prefix = Prefix {
     deckhouse: "node-labeller.internal.virtualization.deckhouse.io/",
 };
 
+/// The labels that Deckhouse stores under other keys than KubeVirt gives them.
+const RENAMED: [Prefix; 12] = [
+    CPU_FEATURE,
+    CPU_MODEL,
+    CPU_MODEL_MIGRATION,
+    CPU_TIMER,
+    CPU_VENDOR,
+    HOST_MODEL,
+    HOST_MODEL_FEATURE,
+    HYPERV,
+    MACHINE_TYPE,
+    node_prefix!("scheduling"),
+    KUBEVIRT,
+    LABELLER,
+];
+
+/// Label: the kubelet pins CPUs. KubeVirt 1.8 and later also write it under [`KUBEVIRT`].
+pub(crate) const CPU_MANAGER: &str = "cpumanager";
+
 /// The prefix of hostcap's own labels and annotations.
 pub(crate) const HOSTCAP: &str = "hostcap.io/";
 /// Under [`HOSTCAP`], and followed by a model's name: libvirt calls it `usable='unknown'`.
@@ -61,6 +80,40 @@ pub(crate) const PROBED_BOOT_ID: &str = "hostcap.io/boot-id";
 pub(crate) const TAKEN_OVER: &str = "hostcap.io/taken-over";
 /// Annotation: KubeVirt's labeller leaves this node alone.
 pub(crate) const SKIP_NODE: &str = "node-labeller.kubevirt.io/skip-node";
+
+/// Whether KubeVirt itself writes the label with this key, in either spelling.
+pub(crate) fn is_of_kubevirt(key: &str) -> bool {
+    key == CPU_MANAGER || RENAMED.iter().any(|family| family.strip(key).is_some())
+}
+
+/// The value of a node's label, as the selector of a class or a VM sees it. Deckhouse's proxy
+/// translates KubeVirt's spelling into the stored one, so a key in the stored spelling finds nothing.
+pub(crate) fn selected<'a>(labels: &'a Labels, key: &str) -> Option<&'a str> {
+    match RENAMED
+        .iter()
+        .find_map(|family| Some((family, family.strip(key)?)))
+    {
+        Some((family, name)) if key.starts_with(family.kubevirt) => family.get(labels, name),
+        Some(_) => None,
+        None => labels.get(key),
+    }
+}
+
+/// The key under which Deckhouse stores a label.
+pub(crate) fn as_deckhouse_stores(key: &str) -> String {
+    let renamed = |it: &Prefix| Some(format!("{}{}", it.deckhouse, it.strip(key)?));
+    RENAMED
+        .iter()
+        .find_map(renamed)
+        .unwrap_or_else(|| key.to_owned())
+}
+
+/// Whether the kubelet pins CPUs, by the label of any release.
+pub(crate) fn cpu_manager(labels: &Labels) -> Option<&str> {
+    KUBEVIRT
+        .get(labels, CPU_MANAGER)
+        .or_else(|| labels.get(CPU_MANAGER))
+}
 
 impl Prefix {
     /// The whole key, in KubeVirt's spelling.

@@ -9,6 +9,7 @@ use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::k8s::node::keys;
 use crate::k8s::{Labels, check_key, check_value};
 
 /// All of its labels and expressions must hold; an empty selector matches everything.
@@ -87,6 +88,16 @@ impl Selector {
             && self.match_expressions.iter().all(|e| e.matches(labels))
     }
 
+    /// As [`matches`](Self::matches), for a node as [classes and VMs see it](keys::selected).
+    pub(crate) fn matches_node(&self, labels: &Labels) -> bool {
+        let mut wanted = self.match_labels.iter();
+        wanted.all(|(key, value)| keys::selected(labels, key) == Some(value))
+            && self
+                .match_expressions
+                .iter()
+                .all(|it| it.matches_node(labels))
+    }
+
     /// The labels and the expressions alike, as requirements.
     pub fn requirements(&self) -> impl Iterator<Item = Requirement> {
         let labels = self.match_labels.iter().map(|(key, value)| Requirement {
@@ -120,6 +131,11 @@ impl Requirement {
     /// Whether the labels meet it. An unknown operator or a wrong number of values matches nothing.
     pub fn matches(&self, labels: &Labels) -> bool {
         self.matches_value(labels.get(&self.key))
+    }
+
+    /// As [`matches`](Self::matches), for a node as [classes and VMs see it](keys::selected).
+    pub(crate) fn matches_node(&self, labels: &Labels) -> bool {
+        self.matches_value(keys::selected(labels, &self.key))
     }
 
     /// Whether a node of this name meets it, as one of a term's `matchFields`.

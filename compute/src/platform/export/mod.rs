@@ -10,6 +10,7 @@ use serde::Serialize;
 use crate::baseline::Pool;
 use crate::cpu::Stack;
 use crate::cpu::catalog::Catalog;
+use crate::platform::kubevirt::Installation;
 pub use crate::platform::writer::Subject;
 use crate::platform::writer::{Writer, Written};
 use crate::platform::{kubevirt, libvirt, proxmox, qemu};
@@ -84,6 +85,16 @@ impl Target {
 
     /// Writes the model of `subject`, which must have been computed with `catalog`.
     pub fn export(self, catalog: &Catalog, subject: Subject) -> Result<Export, ExportError> {
+        self.export_to(Installation::default(), catalog, subject)
+    }
+
+    /// As [`export`](Self::export), for a cluster with this installation of KubeVirt.
+    pub fn export_to(
+        self,
+        installation: Installation,
+        catalog: &Catalog,
+        subject: Subject,
+    ) -> Result<Export, ExportError> {
         let mut writer = Writer {
             catalog,
             subject,
@@ -93,9 +104,9 @@ impl Target {
         let written = writer.check_names().and_then(|()| match self {
             Self::Libvirt => libvirt::export::write(&mut writer),
             Self::Qemu => qemu::write(&mut writer),
-            Self::Kubevirt => kubevirt::export::write_vm(&mut writer),
-            Self::KubevirtConfig => kubevirt::config_export::write(&mut writer),
-            Self::Vmclass => kubevirt::export::write_class(&mut writer),
+            Self::Kubevirt => kubevirt::export::write_vm(&mut writer, installation),
+            Self::KubevirtConfig => kubevirt::config_export::write(&mut writer, installation),
+            Self::Vmclass => kubevirt::export::write_class(&mut writer, installation),
             Self::Proxmox => proxmox::export::write(&mut writer),
             Self::CapiProxmox => proxmox::capi_export::write(&mut writer),
             Self::Nova => libvirt::nova_export::write(&mut writer),

@@ -1,59 +1,8 @@
-//! The objects that a VM attaches: claims, volumes, their sources and networks.
+//! The objects that a VM attaches: networks, and the sources of its disks.
 
 use serde::Deserialize;
 
-use super::spec::NodeTerms;
-use crate::k8s::{NodeSelectorTerm, ObjectName, null_as_empty};
-
-/// A PersistentVolumeClaim.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-pub struct VolumeClaim {
-    pub(super) metadata: ObjectName,
-    #[serde(default, deserialize_with = "null_as_empty")]
-    pub(super) spec: ClaimSpec,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct ClaimSpec {
-    #[serde(flatten)]
-    pub(super) modes: AccessModes,
-    pub(super) volume_name: Option<String>,
-}
-
-/// The `accessModes` of an object.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
-#[serde(from = "WireAccessModes")]
-pub(super) struct AccessModes {
-    /// Whether they include ReadWriteMany; `None` if none is stated.
-    pub(super) is_shared: Option<bool>,
-    pub(super) is_readable_by_many: bool,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct WireAccessModes {
-    #[serde(default, deserialize_with = "null_as_empty")]
-    access_modes: Vec<String>,
-}
-
-/// A PersistentVolume.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-pub struct PersistentVolume {
-    pub(super) metadata: ObjectName,
-    spec: Option<VolumeSpec>,
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct VolumeSpec {
-    node_affinity: Option<VolumeAffinity>,
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-struct VolumeAffinity {
-    required: Option<NodeTerms>,
-}
+use crate::k8s::ObjectName;
 
 /// Multus's NetworkAttachmentDefinition.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -130,24 +79,6 @@ impl DataSource {
         let architecture = labels.and_then(|labels| labels.architecture);
         let is_taken = |name: &String| ["amd64", "arm64", "s390x"].contains(&name.as_str());
         (name, architecture.filter(is_taken))
-    }
-}
-
-impl From<WireAccessModes> for AccessModes {
-    fn from(wire: WireAccessModes) -> Self {
-        let shared = wire.access_modes.iter().map(|mode| mode == "ReadWriteMany");
-        Self {
-            is_shared: shared.max(),
-            is_readable_by_many: wire.access_modes.iter().any(|mode| mode.ends_with("Many")),
-        }
-    }
-}
-
-impl PersistentVolume {
-    /// The terms of its node affinity, of which there are none if every node reaches it.
-    pub(super) fn into_terms(self) -> Vec<NodeSelectorTerm> {
-        let required = self.spec.and_then(|spec| spec.node_affinity?.required);
-        required.unwrap_or_default().node_selector_terms
     }
 }
 

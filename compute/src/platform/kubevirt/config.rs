@@ -7,15 +7,18 @@ use serde::Deserialize;
 use super::devices::Binding;
 use super::fields::{Present, stated};
 use super::spec::{EvictionStrategy, Requirements};
-use crate::cpu::Arch;
-use crate::k8s::{Quantity, null_as_empty};
+use super::wire::Dialect;
+use crate::cpu::{Arch, Distribution, KubeVirtRelease};
+use crate::k8s::{Labels, Quantity, Selector, null_as_empty};
 
 /// The object of kind `KubeVirt`, which configures a cluster. The default is one that sets nothing.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct KubeVirt {
+    #[serde(rename = "apiVersion")]
+    dialect: Dialect,
     #[serde(deserialize_with = "null_as_empty")]
-    metadata: ConfigMetadata,
+    pub(super) metadata: ConfigMetadata,
     #[serde(deserialize_with = "null_as_empty")]
     spec: Spec,
     #[serde(deserialize_with = "null_as_empty")]
@@ -23,7 +26,10 @@ pub struct KubeVirt {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-struct ConfigMetadata {
+pub(super) struct ConfigMetadata {
+    pub(super) name: Option<String>,
+    pub(super) namespace: Option<String>,
+    labels: Option<Labels>,
     annotations: Option<Annotations>,
 }
 
@@ -44,6 +50,7 @@ struct Spec {
 #[serde(rename_all = "camelCase")]
 struct Status {
     phase: Option<String>,
+    observed_kube_virt_version: Option<String>,
     default_architecture: Option<String>,
 }
 
@@ -73,6 +80,40 @@ pub(super) struct Configuration {
     #[serde(deserialize_with = "null_as_empty")]
     virtual_machine_options: Option<VmOptions>,
     pub(super) default_runtime_class: Option<String>,
+    #[serde(deserialize_with = "null_as_empty")]
+    migrations: MigrationLimits,
+    pub(super) vm_state_storage_class: Option<String>,
+    seccomp_configuration: Option<Seccomp>,
+    pub(super) selinux_launcher_type: Option<String>,
+    /// The namespaces in which every launcher gets a CPU limit.
+    #[serde(rename = "autoCPULimitNamespaceLabelSelector")]
+    pub(super) limits_cpu_in: Option<Selector>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct MigrationLimits {
+    parallel_migrations_per_cluster: Option<u32>,
+    parallel_outbound_migrations_per_node: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Seccomp {
+    virtual_machine_instance_profile: Option<InstanceProfile>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct InstanceProfile {
+    custom_profile: Option<CustomProfile>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct CustomProfile {
+    localhost_profile: Option<Present>,
+    runtime_default_profile: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -163,6 +204,22 @@ impl KubeVirt {
         stated(&self.status.phase).is_some()
     }
 
+    /// The release that its status reports, and the distribution that its metadata gives away.
+    pub(super) fn release(&self) -> KubeVirtRelease {
+        let manager =
+            (self.metadata.labels.as_ref()).and_then(|it| it.get("app.kubernetes.io/managed-by"));
+        let distribution = match (self.dialect, manager, self.metadata.namespace.as_deref()) {
+            (Dialect::Deckhouse, ..) => Distribution::Deckhouse,
+            (_, Some("hco-operator"), _) => Distribution::OpenShift,
+            (_, _, Some("harvester-system")) => Distribution::Harvester,
+            _ => Distribution::KubeVirt,
+        };
+        KubeVirtRelease::observed(
+            distribution,
+            self.status.observed_kube_virt_version.as_deref(),
+        )
+    }
+
     pub(crate) fn set_cpu_model(&mut self, model: &str) {
         self.spec.configuration.cpu_model = Some(model.to_owned());
     }
@@ -195,6 +252,30 @@ impl Configuration {
     pub(super) fn disables(&self, gate: &str) -> bool {
         let mut disabled = self.developer.disabled_feature_gates.iter();
         disabled.any(|name| name == gate) && !self.enables(gate)
+    }
+
+    /// Each limit on parallel migrations, by its field's name.
+    pub(super) fn parallel_limits(&self) -> [(&'static str, u32); 2] {
+        let limits = &self.migrations;
+        [
+            (
+                "parallelMigrationsPerCluster",
+                limits.parallel_migrations_per_cluster.unwrap_or(5),
+            ),
+            (
+                "parallelOutboundMigrationsPerNode",
+                limits.parallel_outbound_migrations_per_node.unwrap_or(2),
+            ),
+        ]
+    }
+
+    pub(super) fn gives_seccomp_profile(&self) -> bool {
+        let of_instances = (self.seccomp_configuration.as_ref())
+            .and_then(|it| it.virtual_machine_instance_profile.as_ref());
+        let custom = of_instances.and_then(|it| it.custom_profile.as_ref());
+        custom.is_some_and(|it| {
+            it.localhost_profile.is_some() || it.runtime_default_profile == Some(true)
+        })
     }
 
     pub(super) fn machine_type(&self, arch: &Arch) -> &str {

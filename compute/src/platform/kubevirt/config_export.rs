@@ -3,8 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use serde_json::json;
-
+use super::Installation;
 use crate::cpu::catalog::{Catalog, Model};
 use crate::cpu::{FeatureSet, defences, protects_against};
 use crate::k8s::node::keys;
@@ -35,7 +34,7 @@ pub(crate) fn best_default<'a>(
     })
 }
 
-pub(crate) fn write(writer: &mut Writer) -> Result<Written, String> {
+pub(crate) fn write(writer: &mut Writer, installation: Installation) -> Result<Written, String> {
     let name = if writer.is_passthrough() {
         return Err("KubeVirt ignores cpuModel on arm64, and always passes the CPU through".into());
     } else if writer.pool().is_x86() {
@@ -48,11 +47,10 @@ pub(crate) fn write(writer: &mut Writer) -> Result<Written, String> {
          that have {name}, and a running one keeps its CPU until a cold restart"
     ));
     let label = keys::CPU_MODEL.key(&name);
-    let patch = yaml(&json!({"spec": {"configuration": {"cpuModel": name}}}))?;
+    let (command, patch) = installation.default_model_patch(&name)?;
+    let patch = yaml(&patch)?;
     Ok(Written {
-        text: format!(
-            "# kubectl patch kubevirt kubevirt -n kubevirt --type merge --patch-file FILE\n{patch}"
-        ),
+        text: format!("# {command} --patch-file FILE\n{patch}"),
         verify: format!("kubectl get nodes -o name -l '{label}=true' | grep ."),
     })
 }

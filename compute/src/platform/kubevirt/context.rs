@@ -1,11 +1,10 @@
 //! The objects of a cluster that KubeVirt reads beside a VM.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
-use super::attachments::{
-    ClaimSpec, DataSource, NetworkAttachment, NetworkNeeds, PersistentVolume, VolumeClaim,
-};
+use super::attachments::{DataSource, NetworkAttachment, NetworkNeeds};
 use super::config::{Configuration, KubeVirt};
+use super::deckhouse::{DeckhouseState, DeckhouseStatus};
 use super::fields::stated;
 use super::gaps::Unread;
 use super::instancetype::{Instancetype, InstancetypeSpec};
@@ -13,8 +12,10 @@ use super::migration::{Migration, UnfinishedMigration};
 use super::preference::{Preference, PreferenceSpec};
 use super::revision::{Revision, RevisionData};
 use crate::class::VirtualMachineClass;
+use crate::cpu::KubeVirtRelease;
 use crate::k8s::{
-    DisruptionBudget, LonghornReplica, NodeSelectorTerm, ObjectName, Policies, ResourceQuota,
+    ByName, CsiNode, DisruptionBudget, LimitRange, LonghornReplica, Namespace, PersistentVolume,
+    Policies, PriorityClass, ResourceQuota, Storage, StorageClass, VolumeClaim,
 };
 use crate::platform::ObjectKind;
 use crate::text::document::Part;
@@ -27,21 +28,26 @@ use crate::vm::{Finding, Verdict};
 pub struct ClusterContext {
     pub(crate) kubevirt: KubeVirt,
     has_config: bool,
+    /// The release that runs now, and so has labelled the nodes.
+    pub(super) observed: KubeVirtRelease,
     pub(super) cluster_instancetypes: ByName<Box<InstancetypeSpec>>,
     pub(super) instancetypes: ByName<Box<InstancetypeSpec>>,
     pub(super) cluster_preferences: ByName<Box<PreferenceSpec>>,
     pub(super) preferences: ByName<Box<PreferenceSpec>>,
     pub(super) revisions: ByName<RevisionData>,
-    pub(super) claims: ByName<ClaimSpec>,
-    /// The node affinity of each PersistentVolume.
-    pub(super) volumes: ByName<Vec<NodeSelectorTerm>>,
     pub(super) networks: ByName<NetworkNeeds>,
     /// The architecture that each DataSource is labelled with, if any.
     pub(super) data_sources: ByName<Option<String>>,
     /// By the name of the instance that each moves.
     pub(super) migrations: ByName<UnfinishedMigration>,
+    /// By the name of an instance, the keys that its migrations have added to its pods' selectors.
+    pub(super) added_keys: ByName<Vec<String>>,
+    /// What Deckhouse says of each of its own VMs.
+    pub(super) deckhouse_states: ByName<DeckhouseStatus>,
+    /// It holds the objects of this namespace alone, as its reader may see no others.
+    pub(super) only_namespace: Option<String>,
     pub(super) classes: BTreeMap<String, VirtualMachineClass>,
-    /// The quotas and the disruption budgets.
+    /// Kubernetes' own objects, such as Namespaces, quotas, claims and disruption budgets.
     pub policies: Policies,
     /// By the [upstream](ObjectKind::upstream) kind, each with the kind that was asked for.
     pub(super) unread: BTreeMap<ObjectKind, (ObjectKind, Unread)>,
@@ -80,37 +86,18 @@ pub enum ContextObject {
     Budget(DisruptionBudget),
     /// A replica of one of Longhorn's volumes.
     Replica(LonghornReplica),
-}
-
-/// The objects of one kind, by their namespace and name.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct ByName<T>(HashMap<String, HashMap<String, T>>);
-
-impl<T> Default for ByName<T> {
-    fn default() -> Self {
-        Self(HashMap::new())
-    }
-}
-
-impl<T> ByName<T> {
-    fn insert(&mut self, key: ObjectName, value: T) {
-        let namespace = self.0.entry(key.namespace.unwrap_or_default()).or_default();
-        namespace.insert(key.name, value);
-    }
-
-    /// The API server drops the namespace of a cluster-wide object.
-    fn insert_cluster_wide(&mut self, key: ObjectName, value: T) {
-        self.0
-            .entry(String::new())
-            .or_default()
-            .insert(key.name, value);
-    }
-
-    /// An object without a namespace serves every one, as it would be applied beside the VM.
-    pub(super) fn get(&self, namespace: Option<&str>, name: &str) -> Option<&T> {
-        let find = |namespace| self.0.get(namespace)?.get(name);
-        find(namespace.unwrap_or("default")).or_else(|| find(""))
-    }
+    /// A Namespace.
+    Namespace(Namespace),
+    /// A LimitRange.
+    LimitRange(LimitRange),
+    /// A PriorityClass.
+    PriorityClass(PriorityClass),
+    /// A StorageClass.
+    StorageClass(StorageClass),
+    /// A CSINode.
+    CsiNode(CsiNode),
+    /// The status of one of Deckhouse's own VMs, which overrules that of its instance.
+    DeckhouseState(DeckhouseState),
 }
 
 impl ContextObject {
@@ -133,6 +120,12 @@ impl ContextObject {
             Kind::Quota => object.decode().map(Self::Quota),
             Kind::Budget => object.decode().map(Self::Budget),
             Kind::Replica => object.decode().map(Self::Replica),
+            Kind::Namespace => object.decode().map(Self::Namespace),
+            Kind::LimitRange => object.decode().map(Self::LimitRange),
+            Kind::PriorityClass => object.decode().map(Self::PriorityClass),
+            Kind::StorageClass => object.decode().map(Self::StorageClass),
+            Kind::CsiNode => object.decode().map(Self::CsiNode),
+            Kind::DeckhouseVm => object.decode().map(Self::DeckhouseState),
             _ => Err(serde::de::Error::custom("the object completes no VM")),
         }
     }
@@ -142,7 +135,14 @@ impl ClusterContext {
     /// Adds an object, in place of an earlier one of its kind and name.
     pub fn add(&mut self, object: ContextObject) {
         match object {
-            ContextObject::Config(kubevirt) => (self.kubevirt, self.has_config) = (*kubevirt, true),
+            ContextObject::Config(kubevirt) => {
+                // A file that tries a setting out has no status, and leaves the cluster's release.
+                if kubevirt.release().is_known() || !self.has_config {
+                    self.observed = kubevirt.release();
+                }
+                self.policies.release = self.observed;
+                (self.kubevirt, self.has_config) = (*kubevirt, true);
+            }
             ContextObject::ClusterInstancetype(it) => self
                 .cluster_instancetypes
                 .insert_cluster_wide(it.metadata, it.spec),
@@ -156,10 +156,19 @@ impl ClusterContext {
                     self.revisions.insert(metadata, data);
                 }
             }
-            ContextObject::Claim(it) => self.claims.insert(it.metadata, it.spec),
-            ContextObject::Volume(volume) => {
-                self.volumes
-                    .insert_cluster_wide(volume.metadata.clone(), volume.into_terms());
+            ContextObject::Claim(claim) => self.policies.storage.add_claim(claim),
+            ContextObject::Volume(volume) => self.policies.storage.add_volume(volume),
+            ContextObject::StorageClass(class) => self.policies.storage.add_class(class),
+            ContextObject::CsiNode(node) => self.policies.storage.add_node(node),
+            ContextObject::PriorityClass(class) => self.policies.priorities.add(class),
+            ContextObject::LimitRange(it) => {
+                self.policies.limit_ranges.insert(it.metadata.clone(), it)
+            }
+            ContextObject::Namespace(it) => {
+                drop(self.policies.namespaces.insert(it.name.clone(), it))
+            }
+            ContextObject::DeckhouseState(it) => {
+                self.deckhouse_states.insert(it.metadata, it.status)
             }
             ContextObject::Network(network) => {
                 let (name, needs) = network.into_parts();
@@ -171,17 +180,38 @@ impl ClusterContext {
             }
             ContextObject::Migration(migration) => {
                 self.policies.has_migrations = true;
-                if let Some((instance, migration)) = migration.into_unfinished() {
+                let (instance, mut keys) = migration.instance_and_keys();
+                let earlier = self
+                    .added_keys
+                    .get(instance.namespace.as_deref(), &instance.name);
+                keys.extend(earlier.into_iter().flatten().cloned());
+                self.added_keys.insert(instance.clone(), keys);
+                if let Some(migration) = migration.into_unfinished() {
                     self.migrations.insert(instance, migration);
                 }
             }
-            ContextObject::Quota(quota) => self.policies.add_quota(quota),
+            ContextObject::Quota(quota) => self.policies.quotas.insert(quota.name().clone(), quota),
             ContextObject::Budget(budget) => self.policies.add_budget(budget),
             ContextObject::Replica(replica) => self.policies.add_replica(replica),
             ContextObject::Class(class) => {
                 self.classes.insert(class.name().to_owned(), *class);
             }
         }
+    }
+
+    /// Makes verdicts hold for this release too, if it is older than the cluster's. It comes after
+    /// the KubeVirt object is added.
+    pub fn allow_for(&mut self, release: KubeVirtRelease) {
+        self.policies.release = self.observed.oldest(release);
+    }
+
+    /// Judges VMs as they would be once the cluster has this release.
+    pub(crate) fn suppose(&mut self, release: KubeVirtRelease) {
+        self.policies.release = self.observed.replaced_by(release);
+    }
+
+    pub(super) fn storage(&self) -> &Storage {
+        &self.policies.storage
     }
 
     /// Whether it has a KubeVirt object. Without one, KubeVirt's defaults are assumed.

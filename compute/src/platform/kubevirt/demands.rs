@@ -7,7 +7,7 @@ use super::requests::HOOK_SIDECARS;
 use super::rules::KUBEVIRT;
 use super::selectors::{copied_from_source, node_rules};
 use super::wire::Dialect;
-use crate::cpu::INVTSC;
+use crate::cpu::{Behaviour, INVTSC};
 use crate::k8s::node::keys;
 use crate::platform::ObjectKind;
 use crate::text::some_of;
@@ -16,18 +16,17 @@ use crate::vm::{
     Topic,
 };
 
-/// The model under the features of Deckhouse's classes. Its build of KubeVirt does not select it.
-pub(super) const DECKHOUSE_BASE_MODEL: &str = "qemu64";
-
 impl Launch<'_> {
-    /// All demands but the devices of secondary networks and the reasons against a migration, which
-    /// a running instance shows better than its spec does.
+    /// All demands but those of its pods and the reasons against a migration, which a running
+    /// instance shows better than its spec does.
     pub(super) fn demands(&self, machine_type: Option<&str>) -> Demands {
         let mut demands = Demands::on(&KUBEVIRT);
         demands.guest.cpu.machine_type = machine_type.map(str::to_owned);
+        demands.guest.stack.brings_machine_types =
+            !self.has_label_of(Behaviour::SelectsMachineType);
+        let machine_type = machine_type.filter(|_| !demands.guest.stack.brings_machine_types);
         self.read_cpu(&mut demands);
         self.read_clock(&mut demands);
-        demands.requests = self.requests();
         demands
             .guest
             .encryption
@@ -41,6 +40,7 @@ impl Launch<'_> {
         }
         self.add_volume_affinity(&mut demands);
         self.add_remarks(&mut demands);
+        self.check_parallel_limits(&mut demands);
         demands
     }
 
@@ -93,7 +93,8 @@ impl Launch<'_> {
             NodeRule::Label(keys::CPU_MODEL, _) => !self.has_deckhouse_base(),
             _ => true,
         });
-        let copied_from_source = copied_from_source(&start, spec.is_host_model());
+        self.choose_cpu_manager_label(&mut start);
+        let copied_from_source = copied_from_source(&start, self);
         let (start, own): (Vec<_>, Vec<_>) = start.into_iter().partition(NodeRule::is_of_platform);
         // A target pod selects the versioned type that the guest got, which the judge works out.
         let mut target = start.clone();
@@ -104,16 +105,13 @@ impl Launch<'_> {
             target,
             copied_from_source,
             obsolete_models: config.obsolete_models.keys().cloned().collect(),
+            source_warnings: Vec::from_iter(self.harvester_upgrade_warning()),
         };
         demands.placement = Placement {
             tolerations: spec.tolerations.clone(),
             start: own.clone(),
             target: own,
         };
-    }
-
-    fn has_deckhouse_base(&self) -> bool {
-        self.dialect == Dialect::Deckhouse && self.spec.named_model() == Some(DECKHOUSE_BASE_MODEL)
     }
 
     /// Records what KubeVirt refuses, and what hostcap cannot see or does not follow.
@@ -186,6 +184,13 @@ impl Launch<'_> {
                 Topic::Architecture,
                 "nodes of another architecture, on which CrossArchitectureVirtualization may emulate the guest",
                 "add kubernetes.io/arch to the VM's nodeSelector to keep it off them",
+            ));
+        }
+        if let Some(namespace) = &self.context.only_namespace {
+            demands.remarks.add_not_checked(Finding::new(
+                Topic::Evidence,
+                format!("the pods, volumes and rules of the cluster outside the namespace {namespace}, which may not be read"),
+                "ask an administrator to run the check for the whole cluster",
             ));
         }
         if !self.context.has_config() {

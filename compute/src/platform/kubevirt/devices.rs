@@ -37,7 +37,16 @@ pub(super) struct HostDevice {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[serde(from = "WireDisk")]
 struct Disk {
+    /// Its name, if it is a LUN with SCSI persistent reservations.
+    reserved: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct WireDisk {
+    #[serde(default)]
+    name: String,
     lun: Option<Lun>,
 }
 
@@ -107,6 +116,8 @@ struct Multus {
 pub(super) struct Volume {
     pub(super) name: String,
     pub(super) source: VolumeSource,
+    /// A pod of its own attaches it.
+    pub(super) is_hotplugged: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -130,7 +141,7 @@ struct WireVolume {
     #[serde(default)]
     name: String,
     persistent_volume_claim: Option<ClaimSource>,
-    data_volume: Option<Named>,
+    data_volume: Option<ClaimSource>,
     ephemeral: Option<Ephemeral>,
     host_disk: Option<HostDisk>,
     container_disk: Option<Present>,
@@ -140,7 +151,10 @@ struct WireVolume {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct ClaimSource {
+    /// A DataVolume's field is `name`.
+    #[serde(alias = "name")]
     claim_name: String,
+    hotpluggable: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -180,10 +194,21 @@ impl Devices {
         interfaces.any(|interface| interface.binding == *binding)
     }
 
-    /// Whether a disk uses SCSI persistent reservations.
-    pub(super) fn reserves_lun(&self) -> bool {
-        let mut luns = self.disks.iter().filter_map(|disk| disk.lun.as_ref());
-        luns.any(|lun| lun.reservation == Some(true))
+    /// The names of the disks that use SCSI persistent reservations.
+    pub(super) fn reserved_luns(&self) -> impl Iterator<Item = &str> {
+        self.disks
+            .iter()
+            .filter_map(|disk| disk.reserved.as_deref())
+    }
+}
+
+impl From<WireDisk> for Disk {
+    fn from(WireDisk { name, lun }: WireDisk) -> Self {
+        Self {
+            reserved: lun
+                .is_some_and(|lun| lun.reservation == Some(true))
+                .then_some(name),
+        }
     }
 }
 
@@ -241,11 +266,13 @@ impl From<WireInterface> for Interface {
 
 impl From<WireVolume> for Volume {
     fn from(wire: WireVolume) -> Self {
-        let claim = wire.persistent_volume_claim.map(|claim| claim.claim_name);
-        let claim = claim.or(wire.data_volume.map(|volume| volume.name));
+        let claim = wire.persistent_volume_claim.or(wire.data_volume);
+        let is_hotplugged = claim
+            .as_ref()
+            .is_some_and(|it| it.hotpluggable == Some(true));
         let backing = wire.ephemeral.and_then(|base| base.persistent_volume_claim);
         let sources = [
-            claim.map(VolumeSource::Claim),
+            claim.map(|claim| VolumeSource::Claim(claim.claim_name)),
             backing.map(|claim| VolumeSource::EphemeralClaim(claim.claim_name)),
             wire.host_disk.map(|disk| match disk.shared {
                 Some(true) => VolumeSource::SharedHostDisk(disk.path),
@@ -258,6 +285,7 @@ impl From<WireVolume> for Volume {
         Self {
             name: wire.name,
             source: source.unwrap_or(VolumeSource::Other),
+            is_hotplugged,
         }
     }
 }

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::Installation;
 use crate::baseline::BaseUse;
 use crate::class::status::pinned;
 use crate::class::{ClassSpec, CpuModel, CpuSpec, CpuType, FROZEN_ANNOTATION, VirtualMachineClass};
-use crate::cpu::Arch;
+use crate::cpu::{Arch, Distribution};
 use crate::k8s::node::keys;
-use crate::k8s::{Selector, SelectorKind, check_key};
+use crate::k8s::{Requirement, Selector, SelectorKind, check_key};
 use crate::platform::writer::{Definition, Spec, Template, Writer, Written, yaml};
 
 #[derive(Serialize)]
@@ -38,7 +39,7 @@ struct Feature<'a> {
     policy: &'a str,
 }
 
-pub(crate) fn write_vm(writer: &mut Writer) -> Result<Written, String> {
+pub(crate) fn write_vm(writer: &mut Writer, installation: Installation) -> Result<Written, String> {
     let definition = definition(writer)?;
     let selector = selector(writer)?;
     if !selector.match_expressions.is_empty() {
@@ -60,11 +61,14 @@ pub(crate) fn write_vm(writer: &mut Writer) -> Result<Written, String> {
     });
     Ok(Written {
         text: yaml(&Spec { spec })?,
-        verify: verify(writer, &definition, selector),
+        verify: verify(writer, &definition, selector, installation),
     })
 }
 
-pub(crate) fn write_class(writer: &mut Writer) -> Result<Written, String> {
+pub(crate) fn write_class(
+    writer: &mut Writer,
+    installation: Installation,
+) -> Result<Written, String> {
     let definition = definition(writer)?;
     let selector = selector(writer)?;
     let features = &definition.features;
@@ -97,7 +101,7 @@ pub(crate) fn write_class(writer: &mut Writer) -> Result<Written, String> {
     }
     Ok(Written {
         text: yaml(&class)?,
-        verify: verify(writer, &definition, selector),
+        verify: verify(writer, &definition, selector, installation),
     })
 }
 
@@ -157,7 +161,12 @@ fn selector(writer: &Writer) -> Result<Selector, String> {
 }
 
 /// Lists the nodes that KubeVirt would consider, and fails if there is none.
-fn verify(writer: &Writer, definition: &Definition, mut selector: Selector) -> String {
+fn verify(
+    writer: &Writer,
+    definition: &Definition,
+    mut selector: Selector,
+    installation: Installation,
+) -> String {
     if !writer.is_passthrough() {
         let features = definition
             .require
@@ -167,6 +176,17 @@ fn verify(writer: &Writer, definition: &Definition, mut selector: Selector) -> S
         selector
             .match_labels
             .extend(keys.map(|key| (key, "true".to_owned())));
+    }
+    // kubectl sees the labels as they are stored.
+    if installation.distribution == Distribution::Deckhouse {
+        let stored = |it: Requirement| Requirement {
+            key: keys::as_deckhouse_stores(&it.key),
+            ..it
+        };
+        selector = Selector {
+            match_expressions: selector.requirements().map(stored).collect(),
+            ..Selector::default()
+        };
     }
     format!("kubectl get nodes -o name -l '{selector}' | grep .")
 }

@@ -18,6 +18,14 @@ impl From<IgnoredAny> for Present {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 pub(super) struct Switch {
     enabled: Option<bool>,
+    /// Only a TPM has this.
+    persistent: Option<bool>,
+}
+
+impl Switch {
+    pub(super) fn is_persistent(self) -> bool {
+        is_on(Some(self)) && self.persistent == Some(true)
+    }
 }
 
 /// Go's types do not tell an empty string from an absent one.

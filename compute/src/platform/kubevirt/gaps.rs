@@ -6,11 +6,13 @@ use crate::platform::ObjectKind;
 use crate::vm::{Finding, Topic};
 
 /// The kinds on which a drain of any node depends, as results name them.
-const DRAINS_NEED: [(ObjectKind, &str); 6] = [
+const DRAINS_NEED: [(ObjectKind, &str); 8] = [
     (ObjectKind::Instance, "the running VMs"),
     (ObjectKind::Pod, "the cluster's pods"),
     (ObjectKind::Namespace, "the cluster's Namespaces"),
     (ObjectKind::Quota, "the cluster's ResourceQuotas"),
+    (ObjectKind::LimitRange, "the cluster's LimitRanges"),
+    (ObjectKind::CsiNode, "the cluster's CSINodes"),
     (ObjectKind::Budget, "the cluster's PodDisruptionBudgets"),
     (ObjectKind::Migration, "the queued migrations"),
 ];
@@ -52,6 +54,18 @@ impl ClusterContext {
         } else {
             self.policies.replicas.get_or_insert_default();
         }
+    }
+
+    /// Records that only one namespace could be read. What was denied beside it goes unchecked.
+    pub fn mark_only_namespace(&mut self, namespace: &str) {
+        self.only_namespace = Some(namespace.to_owned());
+        self.unread
+            .retain(|kind, (_, why)| *why != Unread::Denied || *kind == ObjectKind::Instance);
+    }
+
+    /// Whether an object of this kind that is not here does not exist.
+    pub(super) fn has_all(&self, kind: ObjectKind) -> bool {
+        self.policies.are_of_cluster && !self.is_denied(kind)
     }
 
     /// The finding that says why a kind was not read, if it was not.

@@ -13,7 +13,7 @@ use super::matcher::ExpandError;
 use super::spec::{HOST_MODEL, HOST_PASSTHROUGH, Machine};
 use super::wire::Dialect;
 use super::{CpuFeature, InstanceSpec, PreferenceSpec, VirtualMachine, VirtualMachineInstance};
-use crate::cpu::Arch;
+use crate::cpu::{Arch, Behaviour, KubeVirtRelease};
 use crate::k8s::Metadata;
 use crate::k8s::node::keys;
 use crate::platform::ObjectKind;
@@ -33,7 +33,10 @@ const HYPERV_NEEDS: [(&str, &str); 5] = [
 pub(super) struct Launch<'c> {
     pub(super) context: &'c ClusterContext,
     pub(super) namespace: Option<&'c str>,
+    pub(super) name: &'c str,
     pub(super) dialect: Dialect,
+    /// Deckhouse gives each disk that is not shared a new claim when the VM moves.
+    pub(super) copies_local_disks: bool,
     pub(super) spec: InstanceSpec,
     pub(super) annotations: BTreeMap<String, String>,
     /// Neither the VM nor the cluster's configuration names its architecture.
@@ -66,7 +69,9 @@ impl<'c> Launch<'c> {
         Self {
             context,
             namespace: metadata.namespace.as_deref(),
+            name: &metadata.name,
             dialect,
+            copies_local_disks: false,
             spec: spec.clone(),
             annotations: BTreeMap::new(),
             assumes_arch: false,
@@ -136,6 +141,7 @@ impl<'c> Launch<'c> {
             launch.spec.architecture = sources
                 .find_map(|(namespace, name)| context.data_sources.get(namespace, name)?.clone());
         }
+        launch.overcommit_as_harvester();
         launch.add_defaults();
         if is_complete && let Some(required) = preference.unmet_requirement(&launch.spec) {
             launch.refuse(
@@ -159,6 +165,7 @@ impl<'c> Launch<'c> {
         );
         launch.annotations = instance.metadata.annotations.clone();
         launch.is_stored = instance.is_admitted();
+        launch.copies_local_disks = launch.deckhouse_copies_disks_of(instance);
         launch.add_defaults();
         if !instance.is_admitted() {
             launch.add_default_network(None);
@@ -171,6 +178,29 @@ impl<'c> Launch<'c> {
 
     pub(super) fn config(&self) -> &'c Configuration {
         self.context.config()
+    }
+
+    /// The release whose rules apply.
+    pub(super) fn release(&self) -> KubeVirtRelease {
+        match (self.context.policies.release, self.dialect) {
+            (release, Dialect::Deckhouse) if !release.is_known() => {
+                super::deckhouse::usual_release()
+            }
+            (release, _) => release,
+        }
+    }
+
+    /// Whether a pod selects a label that only some releases write. An upgrade that is only
+    /// supposed has not written it yet.
+    pub(super) fn has_label_of(&self, behaviour: Behaviour) -> bool {
+        self.release().has(behaviour) && self.context.observed.has(behaviour)
+    }
+
+    pub(super) fn has_beta_gate(&self, gate: &str) -> bool {
+        match self.release().has(Behaviour::EnablesBetaGates) {
+            true => !self.config().disables(gate),
+            false => self.config().enables(gate),
+        }
     }
 
     pub(super) fn arch(&self) -> Arch {
@@ -242,7 +272,11 @@ impl<'c> Launch<'c> {
             };
             self.spec.domain.cpu.model = Some(model.to_owned());
         }
-        let stated = self.spec.cpu_request();
+        let stated = self
+            .spec
+            .cpu_request()
+            .or_else(|| self.request_by_core_fraction());
+        self.spec.domain.resources.requests.cpu = stated;
         if stated.is_none_or(|request| request.is_zero()) {
             let is_shared = self.spec.dedicated_cores() != Some(true);
             let written = config.written_cpu_request().filter(|_| is_shared);
@@ -309,7 +343,11 @@ impl<'c> Launch<'c> {
             && ["virt", "s390", "pseries"]
                 .iter()
                 .any(|family| machine.starts_with(family));
-        if !is_of_other_arch && !patterns.iter().any(|it| matches_glob(it, machine)) {
+        // Deckhouse admits the machine types that it gives its VMs.
+        if !is_of_other_arch
+            && self.dialect != Dialect::Deckhouse
+            && !patterns.iter().any(|it| matches_glob(it, machine))
+        {
             self.refuse(
                 format!("the machine type {machine} is not among the emulatedMachines ({})", patterns.join(", ")),
                 "change domain.machine.type, or add it to emulatedMachines under architectureConfiguration in the KubeVirt object",

@@ -1,10 +1,11 @@
 //! Finds the instancetype and the preference that a VM names, through their ControllerRevisions.
 
-use super::context::{ByName, ClusterContext};
+use super::context::ClusterContext;
 use super::fields::stated;
 use super::revision::RevisionData;
 use super::wire::{Matcher, Snapshot};
 use super::{InstancetypeSpec, PreferenceSpec, VirtualMachine};
+use crate::k8s::ByName;
 use crate::platform::ObjectKind;
 use crate::vm::{Finding, Remedy, Topic};
 

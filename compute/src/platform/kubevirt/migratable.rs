@@ -1,11 +1,13 @@
 //! What makes an instance not live-migratable, under the reasons of KubeVirt's own condition, and
 //! what a requested migration adds.
 
+use super::VirtualMachineInstance;
 use super::devices::{Binding, VolumeSource};
 use super::launch::Launch;
 use super::spec::EvictionStrategy;
 use super::volumes::GIVE_VOLUMES;
 use super::wire::Dialect;
+use crate::cpu::Behaviour;
 use crate::k8s::node::keys;
 use crate::platform::ObjectKind;
 use crate::vm::{Demands, Encryption, Eviction, Finding, NodeRule, Remedy, Topic};
@@ -38,7 +40,7 @@ impl Launch<'_> {
         let migration = self.context.migrations.get(self.namespace, instance);
         for (key, value) in migration.iter().flat_map(|it| &it.selector) {
             let has_key = |rule: &NodeRule| match rule {
-                NodeRule::Selector(own, _) => own == key,
+                NodeRule::Selector(own, _) | NodeRule::Imposed { key: own, .. } => own == key,
                 NodeRule::Label(prefix, name) => prefix.key(name) == *key,
                 NodeRule::Schedulable => keys::KUBEVIRT.key("schedulable") == *key,
                 NodeRule::Arch(_) => keys::ARCH == key,
@@ -79,8 +81,33 @@ impl Launch<'_> {
                 "list the features under domain.features.hyperv in place of hypervPassthrough",
             );
         }
+        let (release, devices) = (self.release(), &self.spec.domain.devices);
+        if devices.reserved_luns().next().is_some() && !release.has(Behaviour::MigratesReservations)
+        {
+            let why = format!("it reserves a LUN, which {release} does not migrate");
+            blockers.add("PersistentReservation", Topic::Storage, &why, SHUT_DOWN);
+        }
+        if !devices.filesystems.is_empty() && !release.has(Behaviour::MigratesVirtiofs) {
+            let why = format!("it has a virtiofs file system, which {release} does not migrate");
+            blockers.add("VirtIOFS", Topic::Storage, &why, SHUT_DOWN);
+        }
         self.block_by_disks(&mut blockers, can_move);
         blockers.reasons
+    }
+
+    pub(super) fn check_parallel_limits(&self, demands: &mut Demands) {
+        for (name, _) in self
+            .config()
+            .parallel_limits()
+            .into_iter()
+            .filter(|(_, most)| *most == 0)
+        {
+            let why = format!("the cluster starts no migration, as its {name} is 0");
+            let remedy = format!("raise migrations.{name} in the KubeVirt object");
+            demands
+                .migration_remarks
+                .block(Finding::new(Topic::ClusterRule, why, remedy).binding());
+        }
     }
 
     pub(super) fn eviction(&self) -> Eviction {
@@ -163,6 +190,7 @@ impl Launch<'_> {
                 VolumeSource::Claim(claim) => {
                     let of_claim = || {
                         self.context
+                            .storage()
                             .claims
                             .get(self.namespace, claim)?
                             .modes
@@ -170,6 +198,7 @@ impl Launch<'_> {
                     };
                     match can_move(name, claim).or_else(of_claim) {
                         Some(true) => continue,
+                        Some(false) if self.copies_local_disks => continue,
                         Some(false) => (
                             "a claim without ReadWriteMany",
                             "move the disk to a ReadWriteMany claim, for a running VM with `updateVolumesStrategy: Migration`",
@@ -187,6 +216,17 @@ impl Launch<'_> {
             let why = format!("its volume {name} is {what}");
             blockers.add("Disks", Topic::Definition, &why, remedy);
         }
+    }
+}
+
+/// A migration waits for a backup, and fails after 150 s if a utility volume stays attached.
+pub(super) fn check_backup(instance: &VirtualMachineInstance, demands: &mut Demands) {
+    if instance.is_being_backed_up() || !instance.spec.utility_volumes.is_empty() {
+        demands.migration_remarks.add_unknown(Finding::new(
+            Topic::Storage,
+            "a backup or another utility volume is attached to it, for which a migration waits and may fail",
+            "wait until that has ended, and ask again",
+        ));
     }
 }
 

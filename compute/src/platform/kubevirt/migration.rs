@@ -42,18 +42,26 @@ pub(super) struct UnfinishedMigration {
 }
 
 impl Migration {
-    /// Its instance and where that is to go, unless it has ended.
-    pub(super) fn into_unfinished(self) -> Option<(ObjectName, UnfinishedMigration)> {
-        let status = self.status.unwrap_or_default();
+    /// Its instance, and the keys of its `addedNodeSelector`, which its pod keeps.
+    pub(super) fn instance_and_keys(&self) -> (ObjectName, Vec<String>) {
         let instance = ObjectName {
-            name: self.spec.vmi_name,
-            ..self.metadata
+            name: self.spec.vmi_name.clone(),
+            namespace: self.metadata.namespace.clone(),
         };
+        (
+            instance,
+            self.spec.added_node_selector.keys().cloned().collect(),
+        )
+    }
+
+    /// Where its instance is to go, unless it has ended.
+    pub(super) fn into_unfinished(self) -> Option<UnfinishedMigration> {
+        let status = self.status.unwrap_or_default();
         let selector = self.spec.added_node_selector;
         let chosen = status.migration_state.and_then(|state| state.target_node);
         let target = chosen.filter(|name| !name.is_empty());
         let target = target.or_else(|| selector.get(keys::HOSTNAME).cloned());
         let has_ended = matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"));
-        (!has_ended).then_some((instance, UnfinishedMigration { selector, target }))
+        (!has_ended).then_some(UnfinishedMigration { selector, target })
     }
 }

@@ -1,5 +1,6 @@
 //! KubeVirt's virtual machines: what they need of a node, and how a class is put on them.
 
+mod admission;
 mod attachments;
 mod class;
 mod config;
@@ -11,6 +12,8 @@ mod devices;
 pub(crate) mod export;
 mod fields;
 mod gaps;
+mod harvester;
+mod installation;
 mod instancetype;
 mod launch;
 mod matcher;
@@ -26,6 +29,7 @@ mod revision;
 mod rules;
 mod selectors;
 mod spec;
+mod state_claim;
 mod strange_fields;
 #[cfg(test)]
 mod tests;
@@ -38,8 +42,10 @@ pub(crate) use class::{Additions, ClassCpu, Conflicts, read_vm};
 pub use class::{Assignment, CLASS_LABEL, Edit, Refusal, RequestChange, VmManifest, default_class};
 pub use config::KubeVirt;
 pub use context::{ClusterContext, ContextObject};
-pub(crate) use deckhouse::DeckhouseVm;
+pub use deckhouse::DeckhouseState;
+pub(crate) use deckhouse::{DeckhousePool, DeckhouseVm};
 pub use gaps::Unread;
+pub use installation::Installation;
 pub use instancetype::InstancetypeSpec;
 pub use matcher::ExpandError;
 pub use packed::PackedInstance;

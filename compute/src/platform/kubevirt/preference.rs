@@ -31,6 +31,8 @@ pub struct PreferenceSpec {
     features: Features,
     #[serde(deserialize_with = "null_as_empty")]
     machine: PreferredMachine,
+    #[serde(deserialize_with = "null_as_empty")]
+    firmware: PreferredFirmware,
     preferred_architecture: Option<String>,
     preferred_launch_security: Option<LaunchSecurity>,
     prefer_spread_socket_to_core_ratio: Option<u32>,
@@ -82,6 +84,13 @@ enum Across {
     #[default]
     #[serde(other)]
     SocketsCores,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PreferredFirmware {
+    preferred_use_bios: Option<bool>,
+    preferred_efi: Option<super::spec::Efi>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -171,6 +180,10 @@ impl PreferenceSpec {
         }
         let domain = &mut spec.domain;
         domain.launch_security = domain.launch_security.or(self.preferred_launch_security);
+        let efi = self.firmware.preferred_efi;
+        domain
+            .firmware
+            .prefer(efi.filter(|_| self.firmware.preferred_use_bios != Some(true)));
         let own = &mut domain.cpu.features;
         for feature in &self.cpu.features {
             if own.iter().all(|it| it.name != feature.name) {

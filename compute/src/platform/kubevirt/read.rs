@@ -1,27 +1,29 @@
 //! KubeVirt's VMs and instances as platform-neutral VMs.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use itertools::Itertools;
 
 use super::context::ClusterContext;
+use super::devices::VolumeSource;
+use super::harvester::warn_of_maintenance_mode;
 use super::launch::Launch;
 use super::matcher::ExpandError;
-use super::migratable::block_as_reported;
+use super::migratable::{block_as_reported, check_backup};
 use super::restart::NextSpec;
 use super::selectors::copied_from_source;
 use super::spec::Affinity;
 use super::wire::Dialect;
 use super::{APPLIED_ANNOTATION, InstanceSpec, VirtualMachine, VirtualMachineInstance};
 use crate::baseline::GuestSystem;
+use crate::cpu::Behaviour;
 use crate::fleet::Assumed;
 use crate::k8s::node::keys::{self, Prefix};
-use crate::k8s::{Metadata, Pod, PodProfile};
+use crate::k8s::{Metadata, Pod, PodProfile, PodTerm, QuotaDraw};
 use crate::platform::ObjectKind;
-use crate::vm::{
-    Clock, Demands, Finding, Kind, Manager, NodeRule, Origin, Resource, Topic, Unstoppable, Vm,
-};
+use crate::vm::{Clock, Demands, Finding, Kind, Manager, NodeRule, Origin, Topic, Unstoppable, Vm};
 
 /// The annotations and labels whose values can name a guest's system, the most specific first.
 const SYSTEM_KEYS: [&str; 4] = [
@@ -47,9 +49,8 @@ impl ClusterContext {
             unstoppable: unstoppable(&vm.metadata, Some(vm)),
             labels: vm.metadata.labels.iter().collect(),
             eviction: launch.eviction(),
-            pod: Some(
-                launch.pod_profile(&vm.metadata.name, vm.spec.template.metadata.labels.to_map()),
-            ),
+            pod: Some(launch.pod_profile(vm.spec.template.metadata.labels.to_map(), None)),
+            priority: launch.priority(None),
             ..Vm::new(vm.metadata.qualified_name(), Kind::VirtualMachine, demands)
         }
     }
@@ -64,12 +65,13 @@ impl ClusterContext {
     ) -> Vm {
         let launch = Launch::of_instance(self, instance);
         let metadata = &instance.metadata;
-        let mut demands = launch.demands_of_instance(instance, pod);
+        let (mut demands, quota_draws) = launch.demands_of_instance(instance, pod);
         launch.add_migration_selector(&metadata.name, &mut demands);
         let system = &mut demands.guest.guest_system;
         *system = system.or_else(|| launch.guest_system(owner?));
         let mut labels = metadata.labels.clone();
         labels.extend(owner.into_iter().flat_map(|vm| vm.metadata.labels.clone()));
+        warn_of_maintenance_mode(&labels, &mut demands);
         let migration = self.migrations.get(launch.namespace, &metadata.name);
         let migration = migration.filter(|_| !instance.has_ended());
         let target = || migration?.target.as_deref();
@@ -83,7 +85,9 @@ impl ClusterContext {
             manager: (launch.dialect == Dialect::Deckhouse).then_some(Manager::Deckhouse),
             unstoppable: unstoppable(metadata, owner),
             eviction: launch.eviction(),
-            pod: Some(launch.pod_profile(&metadata.name, metadata.labels.clone())),
+            pod: Some(launch.pod_profile(metadata.labels.clone(), pod)),
+            priority: launch.priority(pod),
+            quota_draws: quota_draws.into(),
             ..Vm::new(
                 metadata.qualified_name(),
                 Kind::VirtualMachineInstance,
@@ -158,12 +162,24 @@ impl Launch<'_> {
         demands.guest.origins.cpu = origin(instancetype.is_some_and(|it| it.model().is_some()));
         demands.guest.origins.placement =
             origin(instancetype.is_some_and(|it| it.has_node_selector()));
-        let same_networks =
-            running.filter(|(instance, _)| instance.spec.networks == self.spec.networks);
-        self.add_network_devices(&mut demands, same_networks.and_then(|(_, pod)| pod));
+        let (instance, pod) = running.unzip();
+        let has_same_networks = instance.is_some_and(|it| it.spec.networks == self.spec.networks);
+        self.add_pods(&mut demands, pod.flatten(), has_same_networks);
+        self.add_state_claim(
+            &mut demands,
+            instance.and_then(VirtualMachineInstance::shares_state),
+        );
+        if running.is_none() {
+            self.check_claims_exist(vm, &mut demands);
+        }
         self.add_migration_blockers(&mut demands, |volume, claim| {
             let reported = running.and_then(|(instance, _)| instance.volume_can_move(volume));
-            let is_made_later = self.context.claims.get(self.namespace, claim).is_none();
+            let is_made_later = self
+                .context
+                .storage()
+                .claims
+                .get(self.namespace, claim)
+                .is_none();
             reported.or_else(|| vm.makes_shared_claim(claim).filter(|_| is_made_later))
         });
         if vm.class_name().is_some() && vm.metadata.annotation(APPLIED_ANNOTATION).is_none() {
@@ -175,13 +191,21 @@ impl Launch<'_> {
         demands
     }
 
-    fn demands_of_instance(&self, instance: &VirtualMachineInstance, pod: Option<&Pod>) -> Demands {
+    /// Also gives what a migration takes of the namespace's quotas.
+    fn demands_of_instance(
+        &self,
+        instance: &VirtualMachineInstance,
+        pod: Option<&Pod>,
+    ) -> (Demands, Vec<QuotaDraw>) {
         let mut demands = self.demands(instance.machine_type().or(self.spec.machine_type()));
         let reported = instance
             .reported_system()
             .and_then(|name| GuestSystem::named(&name));
         demands.guest.guest_system = reported.or_else(|| system_named_in(&instance.metadata));
-        self.add_network_devices(&mut demands, pod);
+        let pods = self.add_pods(&mut demands, pod, true);
+        let of_claim = self.add_state_claim(&mut demands, instance.shares_state());
+        let draws = self.check_quotas(&mut demands, pods, pod, of_claim);
+        check_backup(instance, &mut demands);
         if let Some(hz) = instance.tsc_frequency() {
             demands.guest.cpu.clock = Clock::FixedHz(hz);
             (demands.guest.takes_lowest_tsc, demands.guest.clock_origin) = (false, None);
@@ -196,7 +220,10 @@ impl Launch<'_> {
         if instance.status.conditions.migratable != Some(Ok(())) {
             let found = self
                 .add_migration_blockers(&mut demands, |volume, _| instance.volume_can_move(volume));
-            if let Some(reason) = instance.not_migratable() {
+            if let Some(reason) = instance
+                .not_migratable()
+                .filter(|_| !self.copies_local_disks)
+            {
                 block_as_reported(&mut demands, reason, &found);
             }
         }
@@ -206,7 +233,8 @@ impl Launch<'_> {
         if let Some(denial) = self.context.denial(ObjectKind::Pod) {
             demands.unshown.push(Assumed::Cluster, denial);
         }
-        demands
+        self.add_deckhouse_state(&mut demands);
+        (demands, draws)
     }
 
     /// A `host-model` guest keeps the CPU of its first node, and each pod hands that node's
@@ -242,28 +270,10 @@ impl Launch<'_> {
             }
         }
         let rules = [&labels.target[..], &demands.placement.target].concat();
-        labels.copied_from_source = copied_from_source(&rules, true);
+        labels.copied_from_source = copied_from_source(&rules, self);
         let model = selected(keys::CPU_MODEL_MIGRATION).next();
         demands.guest.first_cpu =
             model.map(|model| (model.to_owned(), selected(keys::CPU_FEATURE).collect()));
-    }
-
-    /// A running pod shows the devices of its networks even where their definitions are not given.
-    fn add_network_devices(&self, demands: &mut Demands, pod: Option<&Pod>) {
-        self.add_unshown_networks(demands);
-        let Some(pod) = pod else {
-            return self.add_network_resources(demands);
-        };
-        if self.attachments().next().is_none() {
-            return;
-        }
-        for (resource, amount) in pod.requests.iter() {
-            if demands.requests.get(resource) == 0
-                && matches!(resource, Resource::Extended(name) if keys::DEVICES.strip(name).is_none())
-            {
-                demands.requests.add(resource.clone(), amount);
-            }
-        }
     }
 
     fn guest_system(&self, vm: &VirtualMachine) -> Option<GuestSystem> {
@@ -272,22 +282,56 @@ impl Launch<'_> {
         system_named_in(&vm.metadata).or_else(|| names.find_map(GuestSystem::named))
     }
 
-    /// The launcher pod as other pods' rules see it, with its own rules about them.
-    fn pod_profile(&self, name: &str, mut labels: BTreeMap<String, String>) -> Arc<PodProfile> {
+    /// The next launcher pod as other pods' rules see it, with its own rules about them.
+    fn pod_profile(
+        &self,
+        mut labels: BTreeMap<String, String>,
+        present: Option<&Pod>,
+    ) -> Arc<PodProfile> {
         labels.insert("kubevirt.io".to_owned(), "virt-launcher".to_owned());
         labels
             .entry("vm.kubevirt.io/name".to_owned())
-            .or_insert_with(|| name.to_owned());
-        labels.insert("vmi.kubevirt.io/id".to_owned(), name.to_owned());
+            .or_insert_with(|| self.name.to_owned());
+        labels.insert("vmi.kubevirt.io/id".to_owned(), self.name.to_owned());
         let none = Affinity::default();
         let affinity = self.spec.affinity.as_deref().unwrap_or(&none);
-        Arc::new(PodProfile::new(
-            self.namespace,
+        let mut avoided = Cow::Borrowed(&affinity.pod_anti_affinity);
+        for key in self.reservation_labels() {
+            labels.insert(key.clone(), String::new());
+            avoided.to_mut().required.push(PodTerm::on_node_with(key));
+        }
+        let (labels, spread) = (
             labels.into_iter().collect(),
-            &affinity.pod_affinity,
-            &affinity.pod_anti_affinity,
             &self.spec.topology_spread_constraints,
-        ))
+        );
+        let mut profile = PodProfile::new(
+            self.namespace,
+            labels,
+            &affinity.pod_affinity,
+            &avoided,
+            spread,
+        );
+        present.inspect(|pod| profile.inherit_from(&pod.profile));
+        Arc::new(profile)
+    }
+
+    /// The label that a pod gets for each LUN that it reserves. No node takes two pods with one.
+    fn reservation_labels(&self) -> impl Iterator<Item = String> {
+        let reserved = self.spec.domain.devices.reserved_luns();
+        reserved
+            .filter(|_| self.release().has(Behaviour::MigratesReservations))
+            .filter_map(|disk| {
+                let VolumeSource::Claim(name) =
+                    &self.spec.volumes.iter().find(|it| it.name == disk)?.source
+                else {
+                    return None;
+                };
+                let claim = self.context.storage().claims.get(self.namespace, name);
+                Some(format!(
+                    "pr.kubevirt.io/{}",
+                    claim.and_then(|it| it.uid.as_ref()).unwrap_or(name)
+                ))
+            })
     }
 }
 

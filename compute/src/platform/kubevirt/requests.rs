@@ -1,4 +1,4 @@
-//! What a launcher pod requests, as the scheduler counts it. The figures are KubeVirt 1.9's.
+//! The pods that KubeVirt renders for an instance, with the requests and limits of each container.
 
 use itertools::Itertools;
 
@@ -8,9 +8,9 @@ use super::fields::{Present, is_on, stated};
 use super::launch::Launch;
 use super::spec::Amounts;
 use super::{ClusterContext, InstanceSpec};
-use crate::cpu::Arch;
-use crate::k8s::Quantity;
+use crate::cpu::{Arch, Behaviour};
 use crate::k8s::node::keys;
+use crate::k8s::{NewContainer, NewPod, Quantity};
 use crate::vm::{Resource, Resources};
 
 const MIB: u64 = 1 << 20;
@@ -48,6 +48,20 @@ const SIDECAR: Helper = Helper {
     limits: [200, 64 * MB],
 };
 
+/// The init container that brings the program of the container disks.
+const DISK_PROGRAM: Helper = Helper {
+    r#type: "container-disk",
+    requests: [10, MB],
+    limits: [100, 40 * MB],
+};
+const HOTPLUG_DISK: Helper = Helper {
+    r#type: "hotplug-disk",
+    requests: [10, 2 * MB],
+    limits: [100, 80 * MB],
+};
+/// The label of a Namespace that replaces the 2 by which an automatic memory limit exceeds the request.
+const MEMORY_LIMIT_RATIO: &str = "alpha.kubevirt.io/auto-memory-limits-ratio";
+
 impl ClusterContext {
     /// The CPU that the `compute` container of an [expanded](Self::expand) spec requests.
     pub fn cpu_request(&self, spec: &InstanceSpec) -> Quantity {
@@ -57,18 +71,40 @@ impl ClusterContext {
 }
 
 impl Launch<'_> {
-    /// The requests of the whole pod, but for the devices of its secondary networks.
-    pub(super) fn requests(&self) -> Resources {
+    /// The launcher pod without the devices of its secondary networks. `compute` is its first container.
+    pub(super) fn launcher_pod(&self) -> NewPod {
+        let requests = self.compute_requests();
+        let compute = NewContainer {
+            name: "compute",
+            limits: self.compute_limits(&requests),
+            requests,
+            is_init: false,
+        };
+        let mut containers = vec![compute];
+        self.add_helpers(&mut containers);
+        NewPod {
+            containers,
+            ..NewPod::default()
+        }
+    }
+
+    /// The pod that holds the hotplugged volumes, if there are any.
+    pub(super) fn attachment_pod(&self) -> Option<NewPod> {
+        self.has_hotplugged_volumes().then(|| NewPod {
+            containers: vec![HOTPLUG_DISK.container(self.config(), false)],
+            ..NewPod::default()
+        })
+    }
+
+    fn compute_requests(&self) -> Resources {
         let mut requests = Resources::default();
         let wants_even =
             self.annotations.contains_key(EVEN_PARITY) || self.context.kubevirt.aligns_cpus();
-        requests.add(Resource::Pods, 1);
         let millis = compute_millis(&self.spec, self.config(), wants_even);
         requests.add(Resource::Cpu, millis);
         requests.add(Resource::EphemeralStorage, 50 * MB);
         self.add_memory(&mut requests);
         self.add_devices(&mut requests);
-        self.add_helpers(&mut requests);
         // Kubernetes takes a limit as the request where there is none.
         let resources = &self.spec.domain.resources;
         let mut others = resources.limits.others.clone();
@@ -80,6 +116,56 @@ impl Launch<'_> {
         requests
     }
 
+    /// The VM's own limits with the overhead, or those that KubeVirt sets where a quota needs some.
+    fn compute_limits(&self, requests: &Resources) -> Resources {
+        let (spec, mut limits) = (&self.spec, Resources::default());
+        let (stated, is_dedicated) = (
+            &spec.domain.resources.limits,
+            spec.dedicated_cores() == Some(true),
+        );
+        let sets_limits = self.release().has(Behaviour::LimitsUnderQuota)
+            || self.config().enables("AutoResourceLimitsGate");
+        let is_counted = |entry| sets_limits && self.quotas().any(|quota| quota.has_entry(entry));
+        let labels = self.namespace_object().map(|it| &it.labels);
+        let is_selected = (self.config().limits_cpu_in.as_ref().zip(labels))
+            .is_some_and(|(it, labels)| it.matches(labels));
+        let cpu = match spec.cpu_limit() {
+            _ if is_dedicated => requests.get(&Resource::Cpu),
+            Some(limit) => limit.millis(),
+            None if is_selected || is_counted("limits.cpu") => threads(spec) * 1000,
+            None => 0,
+        };
+        let own = if is_dedicated {
+            self.stated_memory()
+        } else {
+            bytes(stated.memory)
+        };
+        let memory = if own > 0 {
+            let in_hugepages = self
+                .hugepage_bytes()
+                .map_or(0, |_| spec.domain.memory.guest.map_or(own, Quantity::bytes));
+            own.saturating_sub(in_hugepages)
+                .saturating_add(self.memory_overhead())
+        } else if is_counted("limits.memory") {
+            let ratio = labels.and_then(|it| it.get(MEMORY_LIMIT_RATIO)?.parse().ok());
+            multiplied(
+                requests.get(&Resource::Memory),
+                ratio.filter(|it| *it >= 1.0).unwrap_or(2.0),
+            )
+        } else {
+            0
+        };
+        limits.add(Resource::Cpu, cpu);
+        limits.add(Resource::Memory, memory);
+        if let Some(limit) = stated.others.get("ephemeral-storage") {
+            limits.add(
+                Resource::EphemeralStorage,
+                limit.bytes().saturating_add(50 * MB),
+            );
+        }
+        limits
+    }
+
     /// The memory that QEMU and the launcher's own processes need beside the guest's.
     pub(super) fn memory_overhead(&self) -> u64 {
         let (spec, config) = (&self.spec, self.config());
@@ -88,11 +174,12 @@ impl Launch<'_> {
         let exec_probes = probes.iter().flatten().filter_map(|it| it.exec).count() as u64;
         let uses_vfio =
             devices.passed_through().next().is_some() || devices.has_binding(&Binding::Sriov);
+        let [processes, graphics] = self.release().overheads();
         let mebibytes = [
             // The launcher, its monitor, virtlogd, virtqemud and QEMU, and one IO thread.
-            (true, 220 + 8),
+            (true, processes + 8),
             (true, 8 * u64::from(spec.cores())),
-            (devices.autoattach_graphics_device != Some(false), 32),
+            (devices.autoattach_graphics_device != Some(false), graphics),
             (self.arch() == Arch::Aarch64, 128),
             (uses_vfio, 1024),
             (spec.has_confidential_label("sev"), 256),
@@ -124,17 +211,29 @@ impl Launch<'_> {
         Some(bytes(self.spec.hugepage_size()?.parse().ok())).filter(|&size| size > 0)
     }
 
-    fn add_memory(&self, requests: &mut Resources) {
+    fn guest_memory(&self) -> u64 {
+        bytes(
+            self.spec
+                .memory()
+                .or(self.hugepage_bytes().map(Quantity::from_bytes)),
+        )
+    }
+
+    /// The request before hugepages are taken out of it, and before the overhead is added.
+    fn stated_memory(&self) -> u64 {
         let resources = &self.spec.domain.resources;
-        let page_bytes = self.hugepage_bytes();
-        let one_page = page_bytes.map(Quantity::from_bytes);
-        let guest = bytes(self.spec.memory().or(one_page));
-        let overcommitted =
-            guest.saturating_mul(100) / u64::from(self.config().memory_overcommit());
-        let mut request = match [resources.requests.memory, resources.limits.memory].map(bytes) {
-            [0, 0] => overcommitted,
+        match [resources.requests.memory, resources.limits.memory].map(bytes) {
+            [0, 0] => {
+                self.guest_memory().saturating_mul(100)
+                    / u64::from(self.config().memory_overcommit())
+            }
             [0, stated] | [stated, _] => stated,
-        };
+        }
+    }
+
+    fn add_memory(&self, requests: &mut Resources) {
+        let (resources, page_bytes) = (&self.spec.domain.resources, self.hugepage_bytes());
+        let (guest, mut request) = (self.guest_memory(), self.stated_memory());
         if page_bytes.is_some() {
             requests.add(Resource::Hugepages(page_bytes), request.min(guest));
             request = request.saturating_sub(guest);
@@ -156,7 +255,7 @@ impl Launch<'_> {
             ("sev", self.spec.has_confidential_label("sev")),
             ("tdx", self.spec.has_confidential_label("tdx")),
             ("vhost-vsock", devices.autoattach_vsock == Some(true)),
-            ("pr-helper", devices.reserves_lun()),
+            ("pr-helper", devices.reserved_luns().next().is_some()),
             ("iommufd", config.enables("IOMMUFD")),
         ];
         for (name, is_needed) in of_virt_handler {
@@ -170,14 +269,14 @@ impl Launch<'_> {
         }
     }
 
-    fn add_helpers(&self, requests: &mut Resources) {
+    fn add_helpers(&self, containers: &mut Vec<NewContainer>) {
         let (config, devices) = (self.config(), &self.spec.domain.devices);
         let logs_console = devices.autoattach_serial_console != Some(false)
             && devices
                 .log_serial_console
                 .unwrap_or(config.logs_serial_console());
         // With the feature gate ImageVolume, the kubelet mounts container disks itself.
-        let container_disks = if config.disables("ImageVolume") {
+        let container_disks = if !self.has_beta_gate("ImageVolume") {
             self.volumes_from(&VolumeSource::ContainerDisk)
         } else {
             0
@@ -194,10 +293,20 @@ impl Launch<'_> {
             (VIRTIOFS, devices.filesystems.len()),
             (SIDECAR, sidecars),
         ];
-        for (helper, count) in helpers {
-            let [millis, bytes] = helper.size(config, self.has_guaranteed_qos());
-            requests.add(Resource::Cpu, millis.saturating_mul(count as u64));
-            requests.add(Resource::Memory, bytes.saturating_mul(count as u64));
+        let container = |helper: &Helper| helper.container(config, self.has_guaranteed_qos());
+        for (helper, count) in &helpers {
+            containers.extend((0..*count).map(|_| container(helper)));
+        }
+        if container_disks > 0 {
+            let helper = if self.has_guaranteed_qos() {
+                &CONTAINER_DISK
+            } else {
+                &DISK_PROGRAM
+            };
+            containers.push(NewContainer {
+                is_init: true,
+                ..container(helper)
+            });
         }
     }
 
@@ -232,25 +341,57 @@ impl Launch<'_> {
 }
 
 impl Helper {
-    fn size(&self, config: &Configuration, is_guaranteed: bool) -> [u64; 2] {
+    fn container(&self, config: &Configuration, is_guaranteed: bool) -> NewContainer {
         let configured = config.support_container(self.r#type);
-        let (amounts, [cpu, memory]) = match is_guaranteed {
-            true => (configured.map(|it| &it.limits), self.limits),
-            false => (configured.map(|it| &it.requests), self.requests),
+        let size = |amounts: Option<&Amounts>, [cpu, memory]: [u64; 2]| {
+            let cpu = amounts.and_then(|it| it.cpu).map_or(cpu, Quantity::millis);
+            [
+                cpu,
+                amounts
+                    .and_then(|it| it.memory)
+                    .map_or(memory, Quantity::bytes),
+            ]
         };
-        [
-            amounts.and_then(|it| it.cpu).map_or(cpu, Quantity::millis),
+        // A sidecar has no size of its own, unless the pod's QoS needs one.
+        let is_unsized = self.requests == [0, 0] && !is_guaranteed;
+        let limits = size(
+            configured.map(|it| &it.limits),
+            if is_unsized { [0, 0] } else { self.limits },
+        );
+        let requests = match is_guaranteed {
+            true => limits,
+            false => size(
+                configured.map(|it| &it.requests),
+                if is_unsized { limits } else { self.requests },
+            ),
+        };
+        let [requests, limits] = [requests, limits].map(|[cpu, memory]| {
+            let mut amounts = Resources::default();
+            amounts.add(Resource::Cpu, cpu);
+            amounts.add(Resource::Memory, memory);
             amounts
-                .and_then(|it| it.memory)
-                .map_or(memory, Quantity::bytes),
-        ]
+        });
+        NewContainer {
+            name: self.r#type,
+            requests,
+            limits,
+            is_init: false,
+        }
     }
+}
+
+/// The vCPUs and the supplemental IO threads.
+fn threads(spec: &InstanceSpec) -> u64 {
+    let io_threads = spec
+        .domain
+        .io_threads
+        .and_then(|it| it.supplemental_pool_thread_count);
+    u64::from(spec.cores()) + u64::from(io_threads.unwrap_or(0))
 }
 
 /// The CPU request of the `compute` container, in thousandths.
 fn compute_millis(spec: &InstanceSpec, config: &Configuration, wants_even: bool) -> u64 {
-    let io_threads = || spec.domain.io_threads?.supplemental_pool_thread_count;
-    let threads = u64::from(spec.cores()) + u64::from(io_threads().unwrap_or(0));
+    let threads = threads(spec);
     if spec.dedicated_cores() == Some(true) {
         let cpus = match spec.domain.cpu.isolate_emulator_thread {
             Some(true) if wants_even => (threads + 1).next_multiple_of(2),
@@ -269,10 +410,15 @@ fn compute_millis(spec: &InstanceSpec, config: &Configuration, wants_even: bool)
     clippy::cast_possible_truncation,
     clippy::cast_precision_loss,
     clippy::cast_sign_loss,
-    reason = "KubeVirt scales whole kilobytes in float64, and the result must equal its own"
+    reason = "KubeVirt multiplies in float64, and the result must equal its own"
 )]
+fn multiplied(amount: u64, ratio: f64) -> u64 {
+    (amount as f64 * ratio) as u64
+}
+
+/// KubeVirt scales the overhead in whole kilobytes.
 fn scaled(overhead: u64, ratio: f64) -> u64 {
-    let added_kilobytes = (overhead.div_ceil(1000) as f64 * (ratio - 1.0)) as u64;
+    let added_kilobytes = multiplied(overhead.div_ceil(1000), ratio - 1.0);
     overhead.saturating_add(added_kilobytes.saturating_mul(1000))
 }
 

@@ -2,8 +2,10 @@
 
 use super::InstanceSpec;
 use super::config::Configuration;
+use super::launch::Launch;
+use crate::cpu::Behaviour;
 use crate::k8s::node::keys::{self, Prefix};
-use crate::vm::{FeaturePolicy, NodeRule};
+use crate::vm::{FeaturePolicy, Imposer, NodeRule};
 
 /// The enlightenments whose labels a pod selects under the feature gate `HypervStrictCheck`.
 const CHECKED_HYPERV: [&str; 9] = [
@@ -63,6 +65,28 @@ pub(super) fn node_rules(
     rules
 }
 
+impl Launch<'_> {
+    /// Releases before 1.8 select `cpumanager` without a prefix. Where the release is not known, a
+    /// node with that label alone may or may not do.
+    pub(super) fn choose_cpu_manager_label(&self, rules: &mut Vec<NodeRule>) {
+        let prefixed = NodeRule::Label(keys::KUBEVIRT, keys::CPU_MANAGER.to_owned());
+        let Some(rule) = rules.iter_mut().find(|it| **it == prefixed) else {
+            return;
+        };
+        if !self.release().is_known() {
+            *rule = NodeRule::CpuManager;
+            let (key, value) = (keys::KUBEVIRT.key(keys::CPU_MANAGER), "true".to_owned());
+            rules.push(NodeRule::Imposed {
+                key,
+                value,
+                by: Imposer::NewerRelease,
+            });
+        } else if !self.has_label_of(Behaviour::PrefixesCpuManager) {
+            *rule = NodeRule::CpuManager;
+        }
+    }
+}
+
 /// KubeVirt's own labels that must be `true`.
 fn required_labels<'s>(
     spec: &'s InstanceSpec,
@@ -73,7 +97,7 @@ fn required_labels<'s>(
     let required = spec.cpu_features().iter().filter(|it| it.policy.requires());
     labels.extend(required.map(|feature| (keys::CPU_FEATURE, feature.name.as_str())));
     labels.extend(machine_type.map(|name| (keys::MACHINE_TYPE, name)));
-    let dedicated = (spec.dedicated_cores() == Some(true)).then_some("cpumanager");
+    let dedicated = (spec.dedicated_cores() == Some(true)).then_some(keys::CPU_MANAGER);
     let realtime = spec.domain.cpu.realtime.map(|_| "realtime");
     let confidential = spec.confidential().map(|(_, label)| label);
     let others = itertools::chain!(dedicated, realtime, confidential);
@@ -93,7 +117,7 @@ fn required_labels<'s>(
 
 /// The label families that KubeVirt copies from the node that a VM migrates from, each with the
 /// family that the target pod selects them in.
-pub(super) fn copied_from_source(rules: &[NodeRule], is_host_model: bool) -> Vec<(Prefix, Prefix)> {
+pub(super) fn copied_from_source(rules: &[NodeRule], launch: &Launch) -> Vec<(Prefix, Prefix)> {
     let selects = |family: Prefix| {
         rules.iter().any(|rule| match rule {
             NodeRule::Label(prefix, _) => *prefix == family,
@@ -103,11 +127,14 @@ pub(super) fn copied_from_source(rules: &[NodeRule], is_host_model: bool) -> Vec
     };
     let mut copied = Vec::new();
     // KubeVirt takes any such selector as a sign that an earlier migration has copied them all.
-    if is_host_model && !selects(keys::CPU_FEATURE) && !selects(keys::CPU_MODEL_MIGRATION) {
+    if launch.spec.is_host_model()
+        && !selects(keys::CPU_FEATURE)
+        && !selects(keys::CPU_MODEL_MIGRATION)
+    {
         copied.push((keys::HOST_MODEL, keys::CPU_MODEL_MIGRATION));
         copied.push((keys::HOST_MODEL_FEATURE, keys::CPU_FEATURE));
     }
-    if !selects(keys::CPU_VENDOR) {
+    if !selects(keys::CPU_VENDOR) && launch.release().has(Behaviour::SelectsVendor) {
         copied.push((keys::CPU_VENDOR, keys::CPU_VENDOR));
     }
     copied

@@ -9,7 +9,8 @@ use super::fields::{Present, Switch, is_on, stated};
 use super::strange_fields;
 use crate::cpu::{Arch, INVTSC};
 use crate::k8s::{
-    NodeSelectorTerm, PodTerm, PodTerms, Quantity, SpreadConstraint, Toleration, null_as_empty,
+    NodeSelectorTerm, NodeTerms, PodTerm, PodTerms, Quantity, SpreadConstraint, Toleration,
+    null_as_empty,
 };
 use crate::vm::{Encryption, FeaturePolicy};
 
@@ -33,6 +34,7 @@ pub struct InstanceSpec {
     #[serde(deserialize_with = "null_as_empty")]
     pub(super) topology_spread_constraints: Vec<SpreadConstraint>,
     pub(super) scheduler_name: Option<String>,
+    pub(super) priority_class_name: Option<String>,
     pub(super) eviction_strategy: Option<EvictionStrategy>,
     #[serde(deserialize_with = "null_as_empty")]
     pub(super) networks: Box<[Network]>,
@@ -40,6 +42,9 @@ pub struct InstanceSpec {
     pub(super) volumes: Box<[Volume]>,
     #[serde(deserialize_with = "null_as_empty")]
     pub(super) resource_claims: Vec<Present>,
+    /// Those that a backup or a memory dump has attached for a while.
+    #[serde(deserialize_with = "null_as_empty")]
+    pub(super) utility_volumes: Vec<Present>,
     pub(super) liveness_probe: Option<Probe>,
     pub(super) readiness_probe: Option<Probe>,
     #[serde(flatten, deserialize_with = "strange_fields::of_spec")]
@@ -57,7 +62,7 @@ pub(super) struct Domain {
     pub(super) resources: Requirements,
     pub(super) machine: Option<Machine>,
     #[serde(deserialize_with = "null_as_empty")]
-    firmware: Firmware,
+    pub(super) firmware: Firmware,
     #[serde(deserialize_with = "null_as_empty")]
     pub(super) features: DomainFeatures,
     pub(super) launch_security: Option<LaunchSecurity>,
@@ -143,19 +148,21 @@ pub(super) struct Machine {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
-struct Firmware {
+pub(super) struct Firmware {
     bootloader: Option<Bootloader>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
 struct Bootloader {
     efi: Option<Efi>,
+    bios: Option<Present>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Efi {
+pub(super) struct Efi {
     secure_boot: Option<bool>,
+    persistent: Option<bool>,
 }
 
 /// The enlightenments, by their names in a VM.
@@ -233,14 +240,6 @@ pub(super) struct Affinity {
 struct NodeAffinity {
     #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
     required: Option<NodeTerms>,
-}
-
-/// A node has to meet any one of the terms.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct NodeTerms {
-    #[serde(default, deserialize_with = "null_as_empty")]
-    pub(super) node_selector_terms: Vec<NodeSelectorTerm>,
 }
 
 impl InstanceSpec {
@@ -358,6 +357,13 @@ impl InstanceSpec {
         efi.is_some_and(|efi| efi.secure_boot != Some(false))
     }
 
+    /// Whether its TPM or its EFI variables are kept in a claim that KubeVirt makes.
+    pub(super) fn keeps_state(&self) -> bool {
+        let efi = self.domain.firmware.bootloader.and_then(|it| it.efi);
+        efi.is_some_and(|efi| efi.persistent == Some(true))
+            || self.domain.devices.tpm.is_some_and(Switch::is_persistent)
+    }
+
     /// Whether KubeVirt fixes the TSC frequency when the VM starts.
     pub(crate) fn needs_fixed_tsc(&self) -> bool {
         use FeaturePolicy::{Force, Require};
@@ -431,6 +437,19 @@ impl InstanceSpec {
 
     pub(crate) fn has_cpu_of(&self, other: &Self) -> bool {
         self.cpu_model() == other.cpu_model() && self.cpu_features() == other.cpu_features()
+    }
+}
+
+impl Firmware {
+    /// Takes a preference's EFI, unless the VM has chosen its firmware.
+    pub(super) fn prefer(&mut self, efi: Option<Efi>) {
+        if efi.is_some()
+            && self
+                .bootloader
+                .is_none_or(|own| own.efi.is_none() && own.bios.is_none())
+        {
+            self.bootloader = Some(Bootloader { efi, bios: None });
+        }
     }
 }
 

@@ -17,8 +17,8 @@ macro_rules! all_but {
     };
 }
 
-all_but!(of_spec: "accessCredentials dnsConfig dnsPolicy hostname priorityClassName \
-    serviceAccountName startStrategy subdomain terminationGracePeriodSeconds utilityVolumes");
+all_but!(of_spec: "accessCredentials dnsConfig dnsPolicy hostname serviceAccountName \
+    startStrategy subdomain terminationGracePeriodSeconds");
 all_but!(of_domain: "chassis clock rebootPolicy");
 all_but!(of_devices: "autoattachInputDevice autoattachMemBalloon blockMultiQueue clientPassthrough \
     disableHotplug downwardMetrics inputs networkInterfaceMultiqueue panicDevices rng sound \

@@ -1,11 +1,15 @@
 //! How a VM's volumes and networks tie it to some nodes.
 
+use std::collections::BTreeSet;
+
+use super::VirtualMachine;
 use super::attachments::NetworkNeeds;
 use super::devices::{Binding, VolumeSource};
-use super::fields::stated;
 use super::launch::Launch;
+use crate::k8s::Pod;
+use crate::k8s::node::keys;
 use crate::platform::ObjectKind;
-use crate::vm::{Demands, Finding, NodeRule, Resource, Topic};
+use crate::vm::{Demands, Finding, NodeRule, Resource, Resources, Topic};
 
 pub(super) const GIVE_VOLUMES: &str = "also give the output of `kubectl get pvc,pv -A -o yaml`";
 const GIVE_NETWORKS: &str =
@@ -14,8 +18,9 @@ const GIVE_NETWORKS: &str =
 impl Launch<'_> {
     /// Keeps the VM to the nodes that reach its volumes.
     pub(super) fn add_volume_affinity(&self, demands: &mut Demands) {
-        let (context, unshown) = (self.context, &mut demands.unshown);
+        let (context, mut seen) = (self.context, BTreeSet::new());
         for volume in &self.spec.volumes {
+            let unshown = &mut demands.unshown;
             let (name, is_only_read) = match &volume.source {
                 VolumeSource::Claim(name) => (name, false),
                 VolumeSource::EphemeralClaim(name) => (name, true),
@@ -26,7 +31,7 @@ impl Launch<'_> {
                 }
                 _ => continue,
             };
-            let claim = context.claims.get(self.namespace, name);
+            let claim = context.storage().claims.get(self.namespace, name);
             // KubeVirt's own condition passes over such a claim, although both pods mount it.
             if is_only_read && !claim.is_some_and(|claim| claim.modes.is_readable_by_many) {
                 let look = match claim {
@@ -35,82 +40,160 @@ impl Launch<'_> {
                 };
                 unshown.add_storage("other nodes can mount its claims", name, &look);
             }
-            let bound = claim.and_then(|claim| stated(&claim.volume_name));
-            match bound.and_then(|name| context.volumes.get(None, name)) {
-                Some(terms) if terms.is_empty() => {}
-                Some(terms) => {
-                    let rule = NodeRule::VolumeAffinity(terms[..].into());
-                    if !demands.placement.start.contains(&rule) {
-                        demands.placement.start.push(rule.clone());
-                        demands.placement.target.push(rule);
-                    }
+            let is_copied =
+                self.copies_local_disks && claim.is_none_or(|it| it.modes.is_shared != Some(true));
+            if seen.insert(name) {
+                self.bind_to_claim(demands, name, !is_copied);
+            }
+        }
+        if self.has_hotplugged_volumes() {
+            demands.placement.start.push(NodeRule::HostnameIsName);
+            demands.placement.target.push(NodeRule::HostnameIsName);
+        }
+    }
+
+    /// Keeps the VM to the nodes that reach a claim's volume and can attach one more. With
+    /// `is_kept`, the target of a migration must reach that same volume.
+    pub(super) fn bind_to_claim(&self, demands: &mut Demands, name: &str, is_kept: bool) {
+        let storage = self.context.storage();
+        let Some(volume) = storage.volume_of(self.namespace, name) else {
+            let is_bound = storage
+                .claims
+                .get(self.namespace, name)
+                .is_some_and(|it| it.volume_name.is_some());
+            let kind = if is_bound {
+                ObjectKind::Volume
+            } else {
+                ObjectKind::Claim
+            };
+            let what =
+                "the node affinity of its volumes: no bound PersistentVolume is known for a claim";
+            let gap = Finding::new(Topic::Placement, what, GIVE_VOLUMES);
+            return self.context.add_gap(kind, gap, &mut demands.remarks);
+        };
+        if let Some(driver) = storage.limited_driver(self.namespace, name) {
+            demands
+                .requests
+                .add(Resource::Volumes(driver.to_owned()), 1);
+        }
+        if volume.terms.is_empty() {
+            return;
+        }
+        let (rule, placement) = (
+            NodeRule::VolumeAffinity(volume.terms[..].into()),
+            &mut demands.placement,
+        );
+        if is_kept && !placement.target.contains(&rule) {
+            placement.target.push(rule.clone());
+        }
+        if !placement.start.contains(&rule) {
+            placement.start.push(rule);
+        }
+    }
+
+    pub(super) fn has_hotplugged_volumes(&self) -> bool {
+        self.spec.volumes.iter().any(|volume| volume.is_hotplugged)
+    }
+
+    /// A stored VM waits for ever for a claim that does not exist. A manifest may come with its claims.
+    pub(super) fn check_claims_exist(&self, vm: &VirtualMachine, demands: &mut Demands) {
+        let is_certain = self.is_stored && self.context.has_all(ObjectKind::Claim);
+        let claims = self
+            .spec
+            .volumes
+            .iter()
+            .filter_map(|volume| match &volume.source {
+                VolumeSource::Claim(name) | VolumeSource::EphemeralClaim(name) => Some(name),
+                _ => None,
+            });
+        let is_missing = |name: &&String| {
+            self.context
+                .storage()
+                .claims
+                .get(self.namespace, name)
+                .is_none()
+                && !vm.makes_claim(name)
+        };
+        let mut missing = claims.filter(is_missing).peekable();
+        if (is_certain || vm.reports_missing_claim()) && missing.peek().is_some() {
+            let finding = Finding::new(
+                Topic::Storage,
+                "a claim that it needs does not exist",
+                "create the claim, or take the volume out of the VM",
+            );
+            let named = missing.filter(|_| is_certain).fold(finding, Finding::about);
+            demands.remarks.block(named);
+        }
+    }
+
+    /// Adds the device that each secondary network asks of a node, such as a virtual function, to
+    /// `requests`. A running `pod` shows those even where the networks' definitions are not given.
+    pub(super) fn add_network_devices(
+        &self,
+        requests: &mut Resources,
+        demands: &mut Demands,
+        pod: Option<&Pod>,
+    ) {
+        for (reference, needs, is_sriov) in self.attachments() {
+            match needs {
+                Some(NetworkNeeds::Resource(name)) if pod.is_none() => {
+                    requests.add(Resource::Extended(name.clone()), 1)
                 }
-                None => {
-                    let kind = if bound.is_some() {
-                        ObjectKind::Volume
-                    } else {
-                        ObjectKind::Claim
-                    };
-                    let gap = Finding::new(
-                        Topic::Placement,
-                        "the node affinity of its volumes: no bound PersistentVolume is known for a claim",
-                        GIVE_VOLUMES,
-                    );
-                    context.add_gap(kind, gap, &mut demands.remarks);
-                }
+                Some(needs) => add_unshown_network(reference, needs, demands),
+                None => self.add_missing_network(reference, is_sriov, pod.is_some(), demands),
+            }
+        }
+        let shown = pod.filter(|_| self.attachments().next().is_some());
+        for (resource, amount) in shown.into_iter().flat_map(|pod| pod.requests.iter()) {
+            if requests.get(resource) == 0
+                && matches!(resource, Resource::Extended(name) if keys::DEVICES.strip(name).is_none())
+            {
+                requests.add(resource.clone(), amount);
             }
         }
     }
 
-    /// Adds the device that each secondary network asks of a node, such as a virtual function.
-    pub(super) fn add_network_resources(&self, demands: &mut Demands) {
-        for (reference, needs, is_sriov) in self.attachments() {
-            match needs {
-                Some(NetworkNeeds::Resource(resource)) => {
-                    demands
-                        .requests
-                        .add(Resource::Extended(resource.clone()), 1);
-                }
-                None if is_sriov => {
-                    let message = format!(
-                        "the devices that its network needs: the NetworkAttachmentDefinition {reference} is not known"
-                    );
-                    let remedy = self.context.how_to_show(ObjectKind::Network, GIVE_NETWORKS);
-                    demands
-                        .remarks
-                        .add_unknown(Finding::new(Topic::Devices, message, remedy));
-                }
-                _ => {}
-            }
+    /// Every new pod is made from the definition. The device of an SR-IOV interface stands for its network.
+    fn add_missing_network(
+        &self,
+        reference: &str,
+        is_sriov: bool,
+        has_pod: bool,
+        demands: &mut Demands,
+    ) {
+        let (context, remedy) = (
+            self.context,
+            "create the NetworkAttachmentDefinition, or take the network out of the VM",
+        );
+        let missing =
+            |message: &str| Finding::new(Topic::Network, message, remedy).about(reference);
+        if context.has_all(ObjectKind::Network) {
+            return demands.remarks.block(
+                missing("no pod can be made, as the definition of its network does not exist")
+                    .binding(),
+            );
         }
-    }
-
-    /// Records the secondary networks of which nothing shows that other nodes have them. The
-    /// device of an SR-IOV interface stands for its network.
-    pub(super) fn add_unshown_networks(&self, demands: &mut Demands) {
-        let (unshown, doubt) = (&mut demands.unshown, "other nodes have its networks");
-        for (reference, needs, is_sriov) in self.attachments() {
-            match needs {
-                None if !is_sriov => {
-                    let look = self.context.how_to_show(ObjectKind::Network, GIVE_NETWORKS);
-                    unshown.add_network(doubt, reference, &look);
-                }
-                Some(NetworkNeeds::Link(link)) => {
-                    let look = "compare `ip link show NAME` on the nodes";
-                    unshown.add_network("other nodes have its bridges", link, look);
-                }
-                Some(NetworkNeeds::Unknown) => {
-                    let doubt = "other nodes have the CNI configuration of its networks";
-                    unshown.add_network(doubt, reference, "compare Multus's files on the nodes");
-                }
-                _ => {}
-            }
+        if !context.networks.is_empty() {
+            demands.remarks.warn(missing("the definition of its network is not among those given, and no pod can be made without it"));
+        }
+        let look = context.how_to_show(ObjectKind::Network, GIVE_NETWORKS);
+        if !is_sriov {
+            demands
+                .unshown
+                .add_network("other nodes have its networks", reference, &look);
+        } else if !has_pod {
+            let message = format!(
+                "the devices that its network needs: the NetworkAttachmentDefinition {reference} is not known"
+            );
+            demands
+                .remarks
+                .add_unknown(Finding::new(Topic::Devices, message, look));
         }
     }
 
     /// Each secondary network's name, its needs if its definition is known, and whether its
     /// interface is an SR-IOV one.
-    pub(super) fn attachments(&self) -> impl Iterator<Item = (&str, Option<&NetworkNeeds>, bool)> {
+    fn attachments(&self) -> impl Iterator<Item = (&str, Option<&NetworkNeeds>, bool)> {
         self.spec.networks.iter().filter_map(|network| {
             let reference = network.attachment()?;
             let (namespace, name) = match reference.split_once('/') {
@@ -123,5 +206,24 @@ impl Launch<'_> {
             let needs = self.context.networks.get(namespace, name);
             Some((reference, needs, is_sriov))
         })
+    }
+}
+
+/// Records a network of which nothing shows that other nodes have it.
+fn add_unshown_network(reference: &str, needs: &NetworkNeeds, demands: &mut Demands) {
+    match needs {
+        NetworkNeeds::Link(link) => {
+            let look = "compare `ip link show NAME` on the nodes";
+            demands
+                .unshown
+                .add_network("other nodes have its bridges", link, look);
+        }
+        NetworkNeeds::Unknown => {
+            let doubt = "other nodes have the CNI configuration of its networks";
+            demands
+                .unshown
+                .add_network(doubt, reference, "compare Multus's files on the nodes");
+        }
+        NetworkNeeds::Resource(_) | NetworkNeeds::Nothing => {}
     }
 }

@@ -5,12 +5,11 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::InstanceSpec;
-use super::attachments::AccessModes;
 use super::devices::Named;
 use super::fields::stated;
 use super::spec::Machine;
 use crate::class::ConditionStatus;
-use crate::k8s::{Labels, Metadata, ObjectName, null_as_empty};
+use crate::k8s::{ClaimSpec, Labels, Metadata, ObjectName, null_as_empty};
 
 /// Label: the class of a VM.
 pub const CLASS_LABEL: &str = "hostcap.io/class";
@@ -91,8 +90,8 @@ pub(super) struct DataVolumeTemplate {
 struct DataVolumeSpec {
     /// It can refer only to a DataSource.
     source_ref: Option<ObjectName>,
-    pvc: Option<AccessModes>,
-    storage: Option<AccessModes>,
+    pvc: Option<ClaimSpec>,
+    storage: Option<ClaimSpec>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -121,6 +120,10 @@ pub(super) struct Conditions {
     /// The platform's own word, with its reason against a migration.
     pub(super) migratable: Option<Result<(), String>>,
     pub(super) needs_restart: bool,
+    /// Deckhouse says of its own VM that a migration copies the local disks.
+    pub(super) copies_disks: bool,
+    /// KubeVirt says of an instance that only its disks would need a copy.
+    pub(super) could_copy_disks: bool,
 }
 
 #[derive(Deserialize)]
@@ -161,6 +164,20 @@ pub(super) struct InstanceStatus {
     migrated_volumes: Box<[MigratedVolume]>,
     #[serde(rename = "guestOSInfo", deserialize_with = "null_as_empty")]
     guest_os: GuestOs,
+    changed_block_tracking: Option<Box<BlockTracking>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct BlockTracking {
+    backup_status: Option<BackupStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct BackupStatus {
+    backup_name: Option<String>,
+    completed: Option<bool>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -182,7 +199,7 @@ struct TopologyHints {
 #[serde(default, rename_all = "camelCase")]
 struct VolumeStatus {
     name: String,
-    persistent_volume_claim_info: Option<AccessModes>,
+    persistent_volume_claim_info: Option<ClaimSpec>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -237,6 +254,19 @@ impl VirtualMachine {
         matches!(status, Some("Running" | "Paused" | "Migrating"))
     }
 
+    /// Whether KubeVirt reports that it waits for a claim which does not exist.
+    pub(super) fn reports_missing_claim(&self) -> bool {
+        let status = self.status.printable_status.as_deref();
+        matches!(status, Some("ErrorPvcNotFound" | "ErrorDataVolumeNotFound"))
+    }
+
+    pub(super) fn makes_claim(&self, claim: &str) -> bool {
+        self.spec
+            .data_volume_templates
+            .iter()
+            .any(|it| it.metadata.name == claim)
+    }
+
     /// Whether KubeVirt says that a change has not reached the running instance.
     pub(super) fn needs_restart(&self) -> bool {
         self.status.conditions.needs_restart
@@ -256,7 +286,11 @@ impl VirtualMachine {
     pub(super) fn makes_shared_claim(&self, claim: &str) -> Option<bool> {
         let mut templates = self.spec.data_volume_templates.iter();
         let spec = &templates.find(|it| it.metadata.name == claim)?.spec;
-        spec.pvc.or(spec.storage)?.is_shared
+        spec.pvc
+            .as_ref()
+            .or(spec.storage.as_ref())?
+            .access_modes
+            .is_shared
     }
 }
 
@@ -339,13 +373,36 @@ impl VirtualMachineInstance {
             .volume_status
             .iter()
             .find(|it| it.name == volume)?;
-        reported.persistent_volume_claim_info?.is_shared
+        reported.is_shared()
+    }
+
+    /// Whether the claim with its TPM and its EFI variables is ReadWriteMany, if its status says.
+    pub(super) fn shares_state(&self) -> Option<bool> {
+        let mut volumes = self.status.volume_status.iter();
+        volumes
+            .find(|it| it.name.starts_with("persistent-state-for-"))?
+            .is_shared()
+    }
+
+    pub(super) fn is_being_backed_up(&self) -> bool {
+        let backup =
+            (self.status.changed_block_tracking.as_ref()).and_then(|it| it.backup_status.as_ref());
+        backup.is_some_and(|it| stated(&it.backup_name).is_some() && it.completed != Some(true))
     }
 
     /// The system that the guest agent reports, as in `rhel 9.4`.
     pub(super) fn reported_system(&self) -> Option<String> {
         let GuestOs { id, version_id } = &self.status.guest_os;
         Some(format!("{} {}", stated(id)?, stated(version_id)?))
+    }
+}
+
+impl VolumeStatus {
+    fn is_shared(&self) -> Option<bool> {
+        self.persistent_volume_claim_info
+            .as_ref()?
+            .access_modes
+            .is_shared
     }
 }
 
@@ -367,7 +424,10 @@ impl From<Vec<Condition>> for Conditions {
             match (condition.r#type.as_str(), condition.status) {
                 ("LiveMigratable" | "Migratable", True) => {
                     read.migratable = Some(Ok(()));
+                    read.copies_disks =
+                        condition.reason.as_deref() == Some("VirtualMachineDisksShouldBeMigrating");
                 }
+                ("StorageLiveMigratable", True) => read.could_copy_disks = true,
                 ("LiveMigratable" | "Migratable", False) => {
                     let reason = stated(&condition.reason).unwrap_or("NotMigratable");
                     read.migratable = Some(Err(reason.to_owned()));

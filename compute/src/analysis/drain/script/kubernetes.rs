@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{PlannedMove, Script, Tool, WrongTool, quoted};
+use super::{PlannedMove, Script, Tool, Wave, WrongTool, quoted};
 use crate::k8s::node::keys;
 use crate::vm::Vm;
 
 /// The label by which `kubectl` picks the objects of one step, as in `3-1` for wave 3, step 1.
 const STEP_LABEL: &str = "hostcap.io/step";
+/// Migrations stay once they have ended, so a wait must pick those of its own plan.
+const PLAN_LABEL: &str = "hostcap.io/plan";
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -35,12 +37,14 @@ struct Metadata<'o> {
 enum Spec<'o> {
     Migration {
         vmi_name: &'o str,
-        added_node_selector: BTreeMap<&'o str, &'o str>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        added_node_selector: Option<BTreeMap<&'o str, &'o str>>,
     },
     Operation {
         virtual_machine_name: &'o str,
         r#type: &'o str,
-        migrate: Target<'o>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        migrate: Option<Target<'o>>,
     },
 }
 
@@ -51,25 +55,65 @@ struct Target<'o> {
 }
 
 impl Script<'_> {
-    /// The wait names the new objects, since those of an earlier plan have the same label.
-    pub(super) fn explain_objects(&mut self) {
-        let phase = if self.tool == Tool::KubeVirt {
-            "Succeeded"
-        } else {
-            "Completed"
+    /// `kubectl wait` could not end at a failure, so the wait is a loop.
+    pub(super) fn explain_objects(&mut self, unnamed_targets: Option<&str>) {
+        let (resource, success) = match self.tool {
+            Tool::KubeVirt => ("virtualmachineinstancemigrations", "Succeeded"),
+            _ => ("virtualmachineoperations", "Completed"),
         };
-        self.comment("Create one step at a time, and wait for it to end before the next:");
+        match unnamed_targets {
+            Some(why) => self.comment(format_args!("The scheduler chooses the targets, as {why}. Plan again after each step.")),
+            None if self.tool == Tool::Deckhouse => self.comment(
+                "Naming a target needs a paid edition of Deckhouse Virtualization 1.5 or later. Otherwise add --any-target.",
+            ),
+            None => {}
+        }
+        let (plan, phases) = (
+            self.plan,
+            r#"{range .items[*]}{.metadata.name}={.status.phase}{"\n"}{end}"#,
+        );
+        self.comment("Run these lines for one step at a time. They end once its moves have, and fail if one has failed:");
         self.comment(format_args!(
-            "  kubectl create -f FILE -l {STEP_LABEL}=1-1 -o json |"
+            "  kubectl create -f FILE -l {STEP_LABEL}=1-1 &&"
+        ));
+        self.comment(format_args!("    until moves=$(kubectl get {resource} -A -l {PLAN_LABEL}={plan} -o jsonpath='{phases}') &&"));
+        self.comment(format_args!(
+            r#"      ! echo "$moves" | grep -Eqv '=({success}|Failed)$'; do sleep 2; done &&"#
         ));
         self.comment(format_args!(
-            "    kubectl wait -f - --for=jsonpath='{{.status.phase}}'={phase} --timeout=1h"
+            r#"    ! echo "$moves" | grep -v '={success}$'"#
+        ));
+    }
+
+    /// A VM's old pods outlive its migration by some seconds, and `kubectl drain` stops at them.
+    pub(super) fn explain_drain(&mut self, wave: &Wave) {
+        let role = match self.tool {
+            Tool::KubeVirt => keys::KUBEVIRT.kubevirt,
+            _ => keys::KUBEVIRT.deckhouse,
+        };
+        let role = role.trim_end_matches('/');
+        self.comment("Wait until the VMs' old pods have ended, and drain the other pods:");
+        for host in &wave.hosts {
+            let host = shlex::try_quote(host).unwrap_or_default();
+            self.comment(format_args!("  until pods=$(kubectl get pods -A -o name -l '{role} in (virt-launcher,hotplug-disk)' \\"));
+            self.comment(format_args!(r#"    --field-selector status.phase=Running,spec.nodeName={host}) && [ -z "$pods" ]; do sleep 2; done &&"#));
+            self.comment(format_args!("    kubectl drain {host} --ignore-daemonsets"));
+        }
+        self.comment(format_args!(
+            "Now maintain and uncordon {}.",
+            wave.hosts.join(", ")
         ));
     }
 
     pub(super) fn object(&mut self, planned: &PlannedMove, wave: usize) -> Result<(), WrongTool> {
+        if planned.may_go_astray {
+            self.comment(format_args!("Left out, as it is BLOCKED: {}", planned.vm));
+            return Ok(());
+        }
         let (namespace, name) = split_name(planned.vm);
-        let node_selector = BTreeMap::from([(keys::HOSTNAME, planned.address)]);
+        let node_selector = self
+            .names_targets
+            .then(|| BTreeMap::from([(keys::HOSTNAME, planned.address)]));
         let (api_version, kind, spec) = if self.tool == Tool::KubeVirt {
             let spec = Spec::Migration {
                 vmi_name: name,
@@ -80,7 +124,7 @@ impl Script<'_> {
             let spec = Spec::Operation {
                 virtual_machine_name: name,
                 r#type: "Migrate",
-                migrate: Target { node_selector },
+                migrate: node_selector.map(|node_selector| Target { node_selector }),
             };
             (
                 "virtualization.deckhouse.io/v1alpha2",
@@ -91,7 +135,11 @@ impl Script<'_> {
         let metadata = Metadata {
             generate_name: "hostcap-drain-".to_owned(),
             namespace,
-            labels: [(STEP_LABEL, format!("{wave}-{}", planned.step))].into(),
+            labels: [
+                (PLAN_LABEL, self.plan.to_owned()),
+                (STEP_LABEL, format!("{wave}-{}", planned.step)),
+            ]
+            .into(),
         };
         let yaml = serde_saphyr::to_string(&Object {
             api_version,

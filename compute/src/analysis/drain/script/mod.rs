@@ -29,6 +29,16 @@ pub enum Tool<'t> {
     },
 }
 
+/// How to print a plan.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ScriptOptions<'t> {
+    /// Only the first wave, and then the hosts to plan next. No later wave can be had alone, since
+    /// it holds only after the earlier waves of this very plan.
+    pub first_only: bool,
+    /// The value of a label that tells this plan's Kubernetes objects from those of any other.
+    pub plan: &'t str,
+}
+
 /// A plan has a VM that the tool does not manage, or whose name the tool cannot take.
 #[derive(Debug, thiserror::Error)]
 #[error("{vm} {problem}")]
@@ -39,23 +49,28 @@ pub struct WrongTool {
 
 struct Script<'t> {
     tool: Tool<'t>,
+    plan: &'t str,
+    names_targets: bool,
     text: String,
     /// The lines that follow must not run as long as something is blocked.
     is_commented_out: bool,
 }
 
 impl Drain<'_> {
-    /// The plan as a file for `tool`, with comments for what a person does in between. With
-    /// `first_only` it has just the first wave, and ends with the hosts to plan next. No later wave
-    /// can be had alone, since it holds only after the earlier waves of this very plan.
-    pub fn script(&self, tool: Tool, first_only: bool) -> Result<String, WrongTool> {
+    /// The plan as a file for `tool`, with comments for what a person does in between.
+    pub fn script(&self, tool: Tool, options: ScriptOptions) -> Result<String, WrongTool> {
+        let ScriptOptions { first_only, plan } = options;
         let mut script = Script {
             tool,
+            plan,
+            names_targets: self.unnamed_targets.is_none(),
             text: String::new(),
             is_commented_out: false,
         };
         match tool {
-            Tool::KubeVirt | Tool::Deckhouse => script.explain_objects(),
+            Tool::KubeVirt | Tool::Deckhouse => {
+                script.explain_objects(self.unnamed_targets.as_deref())
+            }
             Tool::Proxmox => {}
             Tool::Libvirt { .. } => libvirt::NOTES.iter().for_each(|it| script.comment(it)),
         }
@@ -149,7 +164,7 @@ impl Script<'_> {
         self.steps(&by_ha, number)?;
         self.is_commented_out = false;
         if self.is_for_kubectl() {
-            self.comment(format_args!("Now drain, maintain and uncordon {hosts}."));
+            self.explain_drain(wave);
         } else {
             self.comment(format_args!(
                 "On {hosts}, go on only once this prints nothing:"

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, from_value, json};
 
 use super::world::{GIB, GROWS_POOLS, Guest, Inputs, Machine, Rule, RuleKind, World, pod};
-use crate::analysis::{Drain, DrainOptions, Tool};
+use crate::analysis::{Drain, DrainOptions, ScriptOptions, Tool};
 use crate::baseline::tests::kvm;
 use crate::host::{Host, Hugepages, NumaNode};
 use crate::vm::{Answer, Kind, Resource, Topic, Vm};
@@ -412,12 +412,14 @@ fn answer_with(spec: Value, namespace: Option<Value>) -> Answer {
     let mut inputs = world([machine(8, true), machine(8, false)], [guest(0, 1)]).inputs();
     inputs.vms[0].pod = Some(Arc::new(pod("", Some(1), 0, spec).profile));
     inputs.pods.push(pod("h01", Some(1), 0, json!({})));
-    let namespaces = Vec::from_iter(namespace.map(|labels| {
-        from_value(json!({"metadata": {"name": "default", "labels": labels}})).unwrap()
+    let mut policies = crate::k8s::Policies::default();
+    policies.namespaces.extend(namespace.map(|labels| {
+        let metadata = json!({"metadata": {"name": "default", "labels": labels}});
+        ("default".to_owned(), from_value(metadata).unwrap())
     }));
     inputs
         .fleet()
-        .with_namespaces(&namespaces)
+        .with_policies(&policies)
         .drain(&inputs.vms, &inputs.options)
         .unwrap()
         .answer
@@ -524,7 +526,7 @@ fn names_stay_text_in_what_to_apply() {
             Tool::Libvirt {
                 uri: "qemu+ssh://{host}/system",
             },
-            false,
+            ScriptOptions::default(),
         )
         .unwrap();
     // A `virsh` of the shell's own prints its arguments, and says that the domain has autostart.
@@ -543,8 +545,13 @@ fn names_stay_text_in_what_to_apply() {
         )
     );
 
-    let object: Value =
-        serde_saphyr::from_str(&inputs.drain().script(Tool::KubeVirt, false).unwrap()).unwrap();
+    let object: Value = serde_saphyr::from_str(
+        &inputs
+            .drain()
+            .script(Tool::KubeVirt, ScriptOptions::default())
+            .unwrap(),
+    )
+    .unwrap();
     assert_eq!(
         object["spec"],
         json!({"vmiName": name, "addedNodeSelector": {"kubernetes.io/hostname": host}})
@@ -552,7 +559,10 @@ fn names_stay_text_in_what_to_apply() {
 
     (inputs.vms[0].id, inputs.vms[0].kind) = (Some("100".to_owned()), Kind::ProxmoxVm);
     inputs.vms[0].migrate_flags = vec!["--with-local-disks"];
-    let script = inputs.drain().script(Tool::Proxmox, false).unwrap();
+    let script = inputs
+        .drain()
+        .script(Tool::Proxmox, ScriptOptions::default())
+        .unwrap();
     assert_eq!(
         shlex::split(&script).unwrap()[..6],
         [
@@ -564,5 +574,10 @@ fn names_stay_text_in_what_to_apply() {
             "--with-local-disks"
         ]
     );
-    assert!(inputs.drain().script(Tool::KubeVirt, false).is_err());
+    assert!(
+        inputs
+            .drain()
+            .script(Tool::KubeVirt, ScriptOptions::default())
+            .is_err()
+    );
 }

@@ -22,9 +22,15 @@ fn hold(objects: &[Value], host: &str, assumed: &[Assumed]) -> String {
         .collect();
     let check = fleet.check(vms, &check_of(&[host])).unwrap();
     let room = fleet.drainable(vms).into_iter().find(|it| it.host == host);
-    let yeses = [drain.ok, check.ok, room.unwrap().drainable == Answer::Yes];
+    let answers = [
+        drain.answer,
+        check.drainable.unwrap(),
+        room.unwrap().drainable,
+    ];
+    let yeses = answers.map(|answer| answer == Answer::Yes);
     assert_eq!(yeses, [told.is_empty(); 3], "{told}");
-    assert_ne!(drain.answer, Answer::No, "{told}");
+    let is_refused = told.contains("has too little");
+    assert_eq!(drain.answer == Answer::No, is_refused, "{told}");
     told
 }
 
@@ -104,11 +110,7 @@ fn a_quota_must_have_room_for_a_second_pod() {
     ] {
         let with = |hard| [web(), limited.clone(), quota(entry, used, hard)];
         assert_free(&with(enough), "a");
-        assert_held(
-            &with(too_little),
-            "a",
-            &format!("shop/team has too little of {entry}"),
-        );
+        assert_held(&with(too_little), "a", &format!("too little of {entry}"));
         assert_free(&with(too_little), "b");
     }
     for entry in [
@@ -129,8 +131,6 @@ fn a_quota_that_does_not_show_its_room_can_be_vouched_for() {
     let mut unstored = quota("pods", "1", "9");
     unstored["status"].take();
     assert_held_unless_assumed(&[web(), unstored], "a", "has no status");
-    let unlimited = [web(), launcher("a"), quota("limits.memory", "0", "9Gi")];
-    assert_held_unless_assumed(&unlimited, "a", "no pod shows the limit");
 }
 
 #[test]
@@ -255,8 +255,8 @@ fn kinds_that_were_not_given_are_listed_by_name() {
         let mut messages = gaps.map(|gap| gap.message);
         messages.find(|message| message.contains("ResourceQuotas"))
     };
-    let all =
-        "the cluster's ResourceQuotas, PodDisruptionBudgets, queued migrations: none was given";
+    let all = "the cluster's Namespaces, ResourceQuotas, LimitRanges, CSINodes, \
+               PodDisruptionBudgets, queued migrations: none was given";
     assert_eq!(unchecked(&[web()], None).unwrap(), all);
     assert_eq!(unchecked(&[web()], Some(Assumed::Cluster)), None);
     let some = unchecked(&[web(), budget("queue", 1)], None).unwrap();

@@ -20,7 +20,7 @@ pub(super) fn refusing<'a>(
     wave_of: impl Fn(HostId) -> Option<usize>,
 ) -> Vec<Unseen<'a>> {
     let policies = fleet.policies();
-    if !policies.has_budgets() {
+    if !policies.has_budgets {
         return Vec::new();
     }
     let drained: BTreeMap<_, _> = (scope.drained.iter())

@@ -5,6 +5,8 @@ mod budgets;
 mod migrations;
 mod quotas;
 
+use std::collections::BTreeSet;
+
 use foldhash::HashMap;
 
 pub(crate) use self::migrations::WAIT;
@@ -30,12 +32,13 @@ impl<'a> Launchers<'a> {
         Self(by_instance)
     }
 
-    /// The pod that a VM runs in, and any other that it has.
-    fn of_vm(&self, vm: &Vm, host: &str) -> (Option<&'a Pod>, Option<&'a Pod>) {
-        let pods = self.0.get(&*vm.name).map_or(&[][..], Vec::as_slice);
+    /// Any pod of a VM beside the one that it runs in.
+    fn second_of(&self, vm: &Vm, host: &str) -> Option<&'a Pod> {
+        let pods = self.0.get(&*vm.name)?;
         let own = pods.iter().position(|it| it.node.as_deref() == Some(host));
-        let other = (0..pods.len()).find(|at| Some(*at) != own);
-        (own.map(|at| pods[at]), other.map(|at| pods[at]))
+        (0..pods.len())
+            .find(|at| Some(*at) != own)
+            .map(|at| pods[at])
     }
 }
 
@@ -50,12 +53,24 @@ pub(crate) fn find<'a>(
             .1
             .is_some_and(|it| scope.drained.contains(it))
     };
-    let mut found = of_vms(
-        fleet,
-        scope,
-        simulation,
-        scope.vms.keys().filter(is_drained),
-    );
+    let leaving = || scope.vms.keys().filter(is_drained);
+    let mut found = of_vms(fleet, scope, leaving());
+    // A host that is not closed is asked about alone.
+    let movers = leaving()
+        .filter(|vm| simulation.is_movable(*vm))
+        .filter_map(|vm| {
+            let (vm, host) = (scope.vms[vm].0, scope.vms[vm].1?);
+            Some((
+                vm,
+                host,
+                if simulation.closed.contains(host) {
+                    usize::MAX
+                } else {
+                    host.0
+                },
+            ))
+        });
+    found.extend(quotas::used_up(Vec::from_iter(movers).into_iter()));
     found.extend(migrations::arriving(scope));
     let wave_of = |host| simulation.closed.contains(host).then_some(1);
     found.extend(budgets::refusing(fleet, scope, wave_of));
@@ -73,8 +88,17 @@ pub(crate) fn in_plan<'a>(
 ) -> Vec<Unseen<'a>> {
     let moves = plans.iter().flat_map(|plan| &plan.moves);
     let moved = moves.map(|(vm, _)| *vm);
-    let aside = moved.filter(|vm| !scope.drained.contains(simulation.host_of(*vm)));
-    let mut found = of_vms(fleet, scope, simulation, aside);
+    let moved = BTreeSet::from_iter(moved);
+    let aside = moved
+        .iter()
+        .copied()
+        .filter(|vm| !scope.drained.contains(simulation.host_of(*vm)));
+    let mut found = of_vms(fleet, scope, aside);
+    found.extend(quotas::used_up(
+        moved
+            .iter()
+            .map(|vm| (scope.vms[*vm].0, simulation.host_of(*vm), 0)),
+    ));
     found.extend(budgets::refusing(fleet, scope, wave_of));
     found
 }
@@ -83,17 +107,12 @@ pub(crate) fn in_plan<'a>(
 fn of_vms<'a>(
     fleet: &Fleet<'a>,
     scope: &DrainScope<'a>,
-    simulation: &Simulation,
     vms: impl Iterator<Item = VmId>,
 ) -> Vec<Unseen<'a>> {
     let launchers = Launchers::of(fleet);
     let held = vms.filter_map(|at| {
         let (vm, host) = (scope.vms[at].0, scope.vms[at].1?);
-        let (own, other) = launchers.of_vm(vm, scope.name(host));
-        // A VM that never moves gets no second pod.
-        let of_quota =
-            || quotas::without_room(fleet, vm, own).filter(|_| simulation.is_movable(at));
-        let finding = migrations::unfinished(vm, other).or_else(of_quota)?;
+        let finding = migrations::unfinished(vm, launchers.second_of(vm, scope.name(host)))?;
         Some(held(&vm.name, host, finding))
     });
     held.collect()
@@ -116,8 +135,15 @@ pub(crate) fn not_checked(fleet: &Fleet, scope: &DrainScope) -> Option<Finding> 
         return None;
     }
     let kinds = [
-        (policies.has_quotas(), "ResourceQuotas", "quota"),
-        (policies.has_budgets(), "PodDisruptionBudgets", "pdb"),
+        (!policies.namespaces.is_empty(), "Namespaces", "namespaces"),
+        (!policies.quotas.is_empty(), "ResourceQuotas", "quota"),
+        (
+            !policies.limit_ranges.is_empty(),
+            "LimitRanges",
+            "limitranges",
+        ),
+        (policies.storage.has_csi_nodes, "CSINodes", "csinodes"),
+        (policies.has_budgets, "PodDisruptionBudgets", "pdb"),
         (policies.has_migrations, "queued migrations", "vmim"),
     ];
     let missing = kinds.into_iter().filter(|(is_given, ..)| !is_given);

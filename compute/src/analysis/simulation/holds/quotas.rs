@@ -1,41 +1,35 @@
-//! Quotas, which must hold a VM's source pod and its target pod at once.
+//! Quotas that hold each migration alone, and not all of them one after the other.
 
-use crate::fleet::{Assumed, Fleet};
-use crate::k8s::{Pod, QuotaDoubt};
+use std::collections::BTreeMap;
+
+use super::super::unseen::Unseen;
+use super::held;
+use crate::judge::HostId;
+use crate::k8s::QuotaDraw;
 use crate::vm::{Finding, Topic, Vm};
 
-/// Names a quota that does not plainly have room for a second pod like the VM's own.
-pub(super) fn without_room(fleet: &Fleet, vm: &Vm, pod: Option<&Pod>) -> Option<Finding> {
-    let (demands, profile) = (vm.live_demands(), vm.pod.as_ref()?);
-    let doubts = fleet.policies().quotas_in(&profile.namespace);
-    let doubts = doubts.filter_map(|quota| {
-        let mut requests = demands.requests.clone();
-        pod.inspect(|pod| requests.raise_to(&pod.requests));
-        let launcher = pod.and_then(|pod| pod.launcher.as_deref());
-        Some((quota.doubt(&requests, launcher)?, quota.name()))
+/// The VMs that may find a quota used up, since the new pods of others take more of it than their
+/// old ones did. Those with one number move in the same maintenance.
+pub(super) fn used_up<'a>(
+    movers: impl Iterator<Item = (&'a Vm, HostId, usize)> + Clone,
+) -> Vec<Unseen<'a>> {
+    let mut growth = BTreeMap::<_, u64>::new();
+    for (vm, _, number) in movers.clone() {
+        for draw in vm.quota_draws.iter().filter(|it| it.growth > 0) {
+            let sum = growth
+                .entry((number, &draw.quota, &draw.entry))
+                .or_default();
+            *sum = sum.saturating_add(draw.growth);
+        }
+    }
+    let found = movers.filter_map(|(vm, host, number)| {
+        let is_used_up = |it: &&QuotaDraw| {
+            let of_others = growth.get(&(number, &it.quota, &it.entry)).map_or(0, |all| all - it.growth);
+            it.left.is_some_and(|left| it.needed.saturating_add(of_others) > left)
+        };
+        let QuotaDraw { quota, entry, .. } = vm.quota_draws.iter().find(is_used_up)?;
+        let why = format!("the ResourceQuota {quota} may run out of {entry}, as the new pods of its VMs take more than their present ones");
+        Some(held(&vm.name, host, Finding::new(Topic::Admission, why, format!("raise {entry} in that quota"))))
     });
-    let (why, remedy) = match doubts.min()? {
-        (QuotaDoubt::Full(entry), quota) => (
-            format!(
-                "the ResourceQuota {quota} has too little of {entry} left for the second pod that a migration needs"
-            ),
-            format!(
-                "raise {entry} in that quota by what the VM's pod takes, until the VM has moved"
-            ),
-        ),
-        _ if fleet.assumes(Assumed::Cluster) => return None,
-        (QuotaDoubt::UsageUnknown(entry), quota) => (
-            format!(
-                "the ResourceQuota {quota} has no status that says how much of {entry} is left for the second pod that a migration needs"
-            ),
-            "give the output of `kubectl get quota -A -o json`, or use --assume cluster".to_owned(),
-        ),
-        (QuotaDoubt::LimitUnknown(entry), quota) => (
-            format!(
-                "the ResourceQuota {quota} counts {entry}, and no pod shows the limit that a migration's pod would get"
-            ),
-            "see that the quota has room for that limit, and use --assume cluster".to_owned(),
-        ),
-    };
-    Some(Finding::new(Topic::Capacity, why, remedy))
+    found.collect()
 }

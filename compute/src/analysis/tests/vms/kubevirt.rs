@@ -239,7 +239,8 @@ fn a_label_that_disappears_shows_the_vms_that_select_it() {
         node("old", "Haswell", ""),
     ];
     let vms = moved_to_new();
-    let [harmed] = &Fleet::new(&before).harmed_vms(&Fleet::new(&after), &vms, None)[..] else {
+    let [harmed] = &Fleet::new(&before).harmed_vms(&Fleet::new(&after), [&vms, &vms], None)[..]
+    else {
         panic!("one VM")
     };
     assert_eq!(
@@ -251,7 +252,7 @@ fn a_label_that_disappears_shows_the_vms_that_select_it() {
         (true, &vec!["old"], &set("ss"))
     );
     assert_eq!(
-        Fleet::new(&before).harmed_vms(&Fleet::new(&before), &vms, None),
+        Fleet::new(&before).harmed_vms(&Fleet::new(&before), [&vms, &vms], None),
         []
     );
 }

@@ -66,7 +66,7 @@ impl<'l> InterPod<'l> {
             built: Self {
                 nodes: hosts.present.clone(),
                 counters: TiVec::new(),
-                matcher: Matcher::new(judge.namespaces),
+                matcher: Matcher::new(judge.policies.namespaces.values()),
                 vms: ByVm::new(),
                 cordoned: hosts.present.filter(is_cordoned),
                 names_targets: false,

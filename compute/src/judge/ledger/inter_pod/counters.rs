@@ -72,15 +72,12 @@ pub(super) struct Matcher<'l, T> {
 }
 
 impl<'l, T: Copy> Matcher<'l, T> {
-    pub(super) fn new(namespaces: &[&'l Namespace]) -> Self {
+    pub(super) fn new(namespaces: impl Iterator<Item = &'l Namespace>) -> Self {
         Self {
             entries: Vec::new(),
             by_label: HashMap::default(),
             unindexed: Vec::new(),
-            namespaces: namespaces
-                .iter()
-                .map(|it| (it.name(), it.labels()))
-                .collect(),
+            namespaces: namespaces.map(|it| (&*it.name, &it.labels)).collect(),
         }
     }
 

@@ -5,21 +5,21 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::context::ClusterContext;
-use super::demands::DECKHOUSE_BASE_MODEL;
-use super::devices::{Binding, Interface, Named, Network};
-use super::fields::{Present, Switch, stated};
-use super::migratable::block_as_reported;
-use super::spec::{Affinity, HOST_MODEL, HOST_PASSTHROUGH, Machine};
-use super::wire::{Conditions, Dialect, Template, TemplateMetadata, VirtualMachineSpec};
-use super::{CpuFeature, InstanceSpec, VirtualMachine};
-use crate::class::{CoreFraction, CpuType, VirtualMachineClass};
-use crate::cpu::{FeatureSet, INVTSC};
-use crate::k8s::{
-    Metadata, NodeSelectorTerm, Quantity, SpreadConstraint, Toleration, null_as_empty,
-};
+use super::super::context::ClusterContext;
+use super::super::devices::{Binding, Interface, Named, Network, Volume, VolumeSource};
+use super::super::fields::{Present, Switch, stated};
+use super::super::spec::{Affinity, Machine};
+use super::super::wire::{Dialect, Template, TemplateMetadata, VirtualMachineSpec};
+use super::super::{InstanceSpec, VirtualMachine};
+use super::class::apply_class;
+use super::{DeckhouseState, DeckhouseStatus};
+use crate::class::sizing::Size;
+use crate::class::{CoreFraction, Percent, SizingPolicy, VirtualMachineClass};
+use crate::k8s::{Metadata, ObjectName, Quantity, SpreadConstraint, Toleration, null_as_empty};
 use crate::platform::ObjectKind;
-use crate::vm::{Device, FeaturePolicy, Finding, Manager, Topic, Unstoppable, Vm};
+use crate::vm::{Demands, Device, Finding, Kind, Manager, Topic, Unstoppable, Vm};
+
+const MOST_CORES: u32 = 248;
 
 /// The enlightenments of `osType: Windows`. Re-enlightenment fixes the guest's TSC frequency.
 const WINDOWS_HYPERV: [&str; 12] = [
@@ -40,13 +40,31 @@ const WINDOWS_HYPERV: [&str; 12] = [
 /// `virtualization.deckhouse.io`'s VirtualMachine.
 #[derive(Debug, Deserialize)]
 pub(crate) struct DeckhouseVm {
-    pub(super) metadata: Metadata,
+    pub(in crate::platform::kubevirt) metadata: Metadata,
     spec: Spec,
     #[serde(default, deserialize_with = "null_as_empty")]
-    status: Status,
+    status: DeckhouseStatus,
 }
 
-#[derive(Debug, Default, Deserialize)]
+/// `virtualization.deckhouse.io`'s VirtualMachinePool.
+#[derive(Debug, Deserialize)]
+pub(crate) struct DeckhousePool {
+    metadata: Metadata,
+    spec: PoolSpec,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PoolSpec {
+    virtual_machine_template: PoolTemplate,
+}
+
+#[derive(Debug, Deserialize)]
+struct PoolTemplate {
+    spec: Spec,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
     virtual_machine_class_name: Option<String>,
@@ -70,30 +88,54 @@ struct Spec {
     gpus: Vec<Present>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Cpu {
     cores: u32,
     core_fraction: Option<CoreFraction>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 struct Memory {
     size: Quantity,
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Status {
-    phase: Option<String>,
-    node_name: Option<String>,
-    #[serde(deserialize_with = "null_as_empty")]
-    conditions: Conditions,
+impl DeckhousePool {
+    /// The VM of its template, under the pool's name.
+    pub(crate) fn read(&self, context: &ClusterContext) -> Vm {
+        let (metadata, spec) = (
+            self.metadata.clone(),
+            self.spec.virtual_machine_template.spec.clone(),
+        );
+        let vm = DeckhouseVm {
+            metadata,
+            spec,
+            status: DeckhouseStatus::default(),
+        };
+        Vm {
+            kind: Kind::VirtualMachinePool,
+            ..vm.read(context, None)
+        }
+    }
 }
 
 impl DeckhouseVm {
+    pub(crate) fn state(&self) -> DeckhouseState {
+        let Metadata {
+            name, namespace, ..
+        } = self.metadata.clone();
+        DeckhouseState {
+            metadata: ObjectName { name, namespace },
+            status: self.status.clone(),
+        }
+    }
+
     /// `running` was read from the instance that Deckhouse made for it, where that is given.
-    pub(super) fn read(&self, context: &ClusterContext, running: Option<Vm>) -> Vm {
+    pub(in crate::platform::kubevirt) fn read(
+        &self,
+        context: &ClusterContext,
+        running: Option<Vm>,
+    ) -> Vm {
         let needs_restart = self.status.conditions.needs_restart;
         let vm = match running {
             Some(running) if needs_restart => Vm {
@@ -114,10 +156,22 @@ impl DeckhouseVm {
     }
 
     fn read_alone(&self, context: &ClusterContext) -> Vm {
-        let mut spec = self.instance_spec();
-        let applied = self
-            .class(context)
-            .and_then(|class| apply_class(class, &mut spec));
+        let class = self.class(context);
+        let given = class.as_ref().ok().and_then(|class| class.spec().ok());
+        let policies = given.map_or(&[][..], |it| &it.sizing_policies);
+        let mut spec = self.instance_spec(policies);
+        if !self.spec.block_device_refs.is_empty()
+            && self.spec.enable_paravirtualization != Some(false)
+        {
+            let is_hotplugged = context.policies.release.hotplugs_every_disk();
+            spec.volumes = [Volume {
+                name: String::new(),
+                source: VolumeSource::Other,
+                is_hotplugged,
+            }]
+            .into();
+        }
+        let applied = class.and_then(|class| apply_class(class, &mut spec));
         let allow_bridge = "kubevirt.io/allow-pod-bridge-network-live-migration";
         let metadata = TemplateMetadata {
             labels: self.metadata.labels.iter().collect(),
@@ -144,8 +198,10 @@ impl DeckhouseVm {
         if let Err(finding) = applied {
             demands.remarks.add_unknown(finding);
         }
-        if let Some(Err(reason)) = &self.status.conditions.migratable {
-            block_as_reported(demands, reason, &[]);
+        self.status.add_to(demands);
+        // The webhook judges only what is new or changed.
+        if self.metadata.uid.is_none() && self.status.phase.is_none() {
+            self.check_size(policies, demands);
         }
         if !self.spec.usb_devices.is_empty() || !self.spec.gpus.is_empty() {
             demands.add_device(Device::Unseen("its USB devices and GPUs".to_owned()));
@@ -186,8 +242,57 @@ impl DeckhouseVm {
         })
     }
 
-    /// All of the instance that does not come from the class.
-    fn instance_spec(&self) -> InstanceSpec {
+    /// A VM that states no fraction gets that of its policy, and else whole cores.
+    fn size(&self, policies: &[SizingPolicy]) -> Option<Size> {
+        let cpu = self.spec.cpu.as_ref()?;
+        let of_policy = crate::class::sizing::policy_for(policies, cpu.cores)
+            .and_then(|it| it.default_core_fraction);
+        Some(Size {
+            cores: cpu.cores,
+            memory: self.spec.memory.as_ref().map(|memory| memory.size),
+            core_fraction: cpu
+                .core_fraction
+                .or(of_policy)
+                .or(Some(CoreFraction::Fixed(Percent::FULL))),
+            dedicated_cores: None,
+        })
+    }
+
+    fn check_size(&self, policies: &[SizingPolicy], demands: &mut Demands) {
+        let Some(size) = self.size(policies) else {
+            return;
+        };
+        let sockets = match size.cores {
+            ..=16 => 1,
+            17..=32 => 2,
+            33..=64 => 4,
+            _ => 8,
+        };
+        if size.cores > MOST_CORES {
+            demands.refuse(
+                format!("Deckhouse allows at most {MOST_CORES} cores"),
+                "lower spec.cpu.cores",
+            );
+        } else if size.cores % sockets != 0 {
+            let why = format!(
+                "Deckhouse spreads its cores over {sockets} sockets, and they do not divide evenly"
+            );
+            demands.refuse(why, format!("make spec.cpu.cores a multiple of {sockets}"));
+        }
+        for violation in size.violations(policies) {
+            let why = format!(
+                "the sizing policies of its class refuse it: {}",
+                violation.message
+            );
+            demands.refuse(
+                why,
+                "give it a size that `hostcap fit` finds, or another class",
+            );
+        }
+    }
+
+    /// All of the instance that does not come from the class's CPU and placement.
+    fn instance_spec(&self, policies: &[SizingPolicy]) -> InstanceSpec {
         let own = &self.spec;
         let mut spec = InstanceSpec {
             architecture: Some("amd64".to_owned()),
@@ -200,7 +305,14 @@ impl DeckhouseVm {
         };
         let domain = &mut spec.domain;
         domain.machine = Some(Machine {
-            r#type: Some("q35".to_owned()),
+            r#type: Some(
+                if own.os_type.as_deref() == Some("Legacy") {
+                    "pc"
+                } else {
+                    "q35"
+                }
+                .to_owned(),
+            ),
         });
         domain.devices.interfaces.push(Interface {
             name: spec.networks[0].name.clone(),
@@ -208,12 +320,11 @@ impl DeckhouseVm {
             binding: Binding::Bridge,
         });
         let resources = &mut domain.resources;
-        if let Some(cpu) = &own.cpu {
+        if let Some(cpu) = self.size(policies) {
             let percent = match cpu.core_fraction {
                 Some(CoreFraction::Fixed(percent)) => percent.get(),
                 // An autoscaler chooses, and may choose the least.
-                Some(CoreFraction::Auto) => 1,
-                None => 100,
+                _ => 1,
             };
             let millis =
                 |percent: u8| Quantity::from_millis(i64::from(cpu.cores) * 10 * i64::from(percent));
@@ -231,67 +342,4 @@ impl DeckhouseVm {
         }
         spec
     }
-}
-
-/// Gives the instance its class's CPU and placement, as Deckhouse does.
-fn apply_class(class: &VirtualMachineClass, spec: &mut InstanceSpec) -> Result<(), Finding> {
-    let unusable = |why: String| {
-        let remedy = "give the class as the cluster stores it, with its status";
-        Finding::new(
-            Topic::Definition,
-            format!("its class {} {why}", class.name()),
-            remedy,
-        )
-    };
-    let given = class
-        .spec()
-        .map_err(|cause| unusable(format!("is invalid: {cause}")))?;
-    spec.node_selector
-        .extend(given.node_selector.match_labels.clone());
-    spec.tolerations.extend(given.tolerations.iter().cloned());
-    let expressions = &given.node_selector.match_expressions;
-    if !expressions.is_empty() {
-        let terms = spec.affinity_terms_mut();
-        if terms.is_empty() {
-            terms.push(NodeSelectorTerm::default());
-        }
-        for term in terms {
-            term.match_expressions.extend(expressions.iter().cloned());
-        }
-    }
-    let cpu = &mut spec.domain.cpu;
-    let model = match given.cpu.r#type {
-        CpuType::Host => HOST_MODEL,
-        CpuType::HostPassthrough => HOST_PASSTHROUGH,
-        CpuType::Model => given.cpu.model.as_deref().unwrap_or_default(),
-        CpuType::Discovery | CpuType::Features => {
-            let mut enabled: FeatureSet = given.cpu.features.iter().collect();
-            if let Some(status) = &class.status {
-                enabled |= &status.cpu_features.enabled;
-            }
-            if enabled.is_empty() {
-                return Err(unusable("has discovered no features yet".to_owned()));
-            }
-            cpu.features = features_over_base(&enabled);
-            DECKHOUSE_BASE_MODEL
-        }
-    };
-    cpu.model = Some(model.to_owned());
-    Ok(())
-}
-
-/// The base model has `svm`, which Intel's CPUs lack, so that is optional unless it is enabled.
-fn features_over_base(enabled: &FeatureSet) -> Vec<CpuFeature> {
-    let names = enabled
-        .iter()
-        .chain((!enabled.contains("svm")).then_some("svm"));
-    let feature = |name: &str| CpuFeature {
-        name: name.to_owned(),
-        policy: if name != INVTSC && enabled.contains(name) {
-            FeaturePolicy::Require
-        } else {
-            FeaturePolicy::Optional
-        },
-    };
-    names.map(feature).collect()
 }
