@@ -216,6 +216,14 @@ impl KubeVirtRelease {
         self.has(Behaviour::AddsNodeSelector) && !is_too_old
     }
 
+    /// Deckhouse serves classes as v1alpha3 from its release 1.2 on.
+    pub(crate) fn serves_newer_classes(self) -> bool {
+        self.distribution != Distribution::Deckhouse
+            || self
+                .of_distribution
+                .is_none_or(|own| own >= Release::new(1, 2))
+    }
+
     /// Whether Deckhouse attaches a new VM's disks by hotplug.
     pub(crate) fn hotplugs_every_disk(self) -> bool {
         self.of_distribution

@@ -18,6 +18,8 @@ const DEFAULT_TOLERATIONS: &str = "scheduler.alpha.kubernetes.io/defaultTolerati
 pub struct Namespace {
     pub(crate) name: String,
     pub(crate) labels: Labels,
+    /// It is being deleted, and admits no new pod.
+    pub(crate) is_terminating: bool,
     pub(crate) selectors: Vec<NamespaceSelector>,
     pub(crate) default_tolerations: Vec<Toleration>,
 }
@@ -47,6 +49,8 @@ struct WireNamespace {
 #[derive(Deserialize)]
 struct NamespaceMetadata {
     name: String,
+    #[serde(rename = "deletionTimestamp")]
+    deleted_at: Option<String>,
     #[serde(default, deserialize_with = "null_as_empty")]
     labels: Labels,
     #[serde(default, deserialize_with = "null_as_empty")]
@@ -92,6 +96,7 @@ impl From<WireNamespace> for Namespace {
             selectors: selectors.collect(),
             default_tolerations: serde_json::from_str(annotation(DEFAULT_TOLERATIONS))
                 .unwrap_or_default(),
+            is_terminating: metadata.deleted_at.is_some(),
             name: metadata.name,
             labels: metadata.labels,
         }

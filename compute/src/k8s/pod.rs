@@ -8,8 +8,8 @@ use serde::de::IgnoredAny;
 
 use super::priority::PreemptionPolicy;
 use super::{
-    Interner, Labels, PodProfile, PodTerms, Priority, Quantity, Resource, Resources,
-    SpreadConstraint, Toleration, null_as_empty,
+    Interner, Labels, NodeSelectorTerm, NodeTerms, PodProfile, PodTerms, Priority, Quantity,
+    Resource, Resources, SpreadConstraint, Toleration, null_as_empty,
 };
 
 /// Deserializes from a whole Pod. Two are equal unless something changed that a scheduler reads.
@@ -59,6 +59,7 @@ pub(crate) struct Launcher {
     pub(crate) instance: String,
     /// Once a `host-model` guest has moved, only this remembers the CPU that it started with.
     pub(crate) node_selector: Arc<BTreeMap<String, String>>,
+    pub(crate) node_affinity: Arc<[NodeSelectorTerm]>,
     /// What a quota counts as its limits. CPU and memory are left out unless every container has one.
     pub(crate) limits: Arc<Resources>,
     pub(crate) priority_class: Option<String>,
@@ -75,6 +76,7 @@ impl Pod {
         interner.share(&mut self.requests);
         if let Some(launcher) = &mut self.launcher {
             interner.share(&mut launcher.node_selector);
+            interner.share(&mut launcher.node_affinity);
             interner.share(&mut launcher.limits);
             interner.share(&mut launcher.tolerations);
         }
@@ -187,9 +189,21 @@ struct ClaimReference {
 #[serde(default, rename_all = "camelCase")]
 struct Affinity {
     #[serde(deserialize_with = "null_as_empty")]
+    node_affinity: NodeAffinity,
+    #[serde(deserialize_with = "null_as_empty")]
     pod_affinity: PodTerms,
     #[serde(deserialize_with = "null_as_empty")]
     pod_anti_affinity: PodTerms,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeAffinity {
+    #[serde(
+        rename = "requiredDuringSchedulingIgnoredDuringExecution",
+        deserialize_with = "null_as_empty"
+    )]
+    required: NodeTerms,
 }
 
 #[derive(Default, Deserialize)]
@@ -374,6 +388,12 @@ impl From<WirePod> for Pod {
                         None => name,
                     },
                     node_selector: Arc::new(spec.node_selector),
+                    node_affinity: spec
+                        .affinity
+                        .node_affinity
+                        .required
+                        .node_selector_terms
+                        .into(),
                     limits,
                     tolerations: spec.tolerations.into(),
                     has_seccomp_profile: spec

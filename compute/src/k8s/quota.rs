@@ -81,6 +81,8 @@ pub(crate) struct QuotaDraw {
     pub(crate) needed: u64,
     /// `None` if the quota has no status that says how much is used.
     pub(crate) left: Option<u64>,
+    /// What is used beyond the limit, which has then been lowered.
+    pub(crate) overdrawn: u64,
     /// What stays taken once the pod that the new ones replace has ended.
     pub(crate) growth: u64,
 }
@@ -146,6 +148,14 @@ impl ResourceQuota {
         })
     }
 
+    /// What the object of a migration takes. That stays once the migration has ended.
+    pub(crate) fn draws_of_migration(&self) -> Vec<QuotaDraw> {
+        self.draws(|entry| {
+            let is_counted = entry == "count/virtualmachineinstancemigrations.kubevirt.io";
+            is_counted.then_some((1, 1, Resource::Pods))
+        })
+    }
+
     /// What one more claim takes. A quota with scopes counts only pods.
     pub(crate) fn draws_of_claim(&self, class: &str, size: Quantity) -> Vec<QuotaDraw> {
         let of_class = format!("{class}.storageclass.storage.k8s.io/");
@@ -173,6 +183,7 @@ impl ResourceQuota {
                 entry: entry.to_owned(),
                 needed,
                 left: used.or(least).map(|used| hard.saturating_sub(used)),
+                overdrawn: used.unwrap_or(0).saturating_sub(hard),
                 growth,
             })
         });

@@ -183,15 +183,15 @@ impl Definitions {
                 }
                 self.wrapped_vms.extend(vms);
             }
-            Object::Context(ContextObject::Config(it))
-                if self.has_config_manifest && context.contradicts(&it) =>
-            {
-                let cause = "an earlier KubeVirt object has another configuration; give only the cluster's own";
-                return Err(at_place(cause.to_owned()));
-            }
             Object::Context(object) => {
-                self.has_config_manifest |= matches!(object, ContextObject::Config(_));
-                context.add(object);
+                if let ContextObject::Config(config) = &*object {
+                    if self.has_config_manifest && context.contradicts(config) {
+                        let cause = "an earlier KubeVirt object has another configuration; give only the cluster's own";
+                        return Err(at_place(cause.to_owned()));
+                    }
+                    self.has_config_manifest = true;
+                }
+                context.add(*object);
             }
             Object::Instance(instance) => {
                 self.gaps.extend(instance.is_cut_short().then(|| Gap {

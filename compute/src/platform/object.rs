@@ -23,7 +23,7 @@ pub(super) enum Object {
     Pool(Box<kubevirt::Pool>),
     ReplicaSet(Box<kubevirt::ReplicaSet>),
     Template(Box<kubevirt::OpenShiftTemplate>),
-    Context(ContextObject),
+    Context(Box<ContextObject>),
     Pod(Box<Pod>),
     DeckhousePool(Box<kubevirt::DeckhousePool>),
     ProxmoxMachine(Box<capi::Machine>),
@@ -53,7 +53,7 @@ impl VmObject {
             Kind::VmInventory => Object::VmInventory(Box::deserialize(object)?),
             Kind::FailedRead => Object::FailedRead(Box::deserialize(object)?),
             _ if kind.role() == Role::Host => Object::Other,
-            _ => Object::Context(ContextObject::decode_as(kind, object)?),
+            _ => Object::Context(ContextObject::decode_as(kind, object)?.into()),
         }))
     }
 }

@@ -64,6 +64,8 @@ pub struct Vm {
     pub(crate) priority: Priority,
     /// What a migration takes of the quotas of its namespace.
     pub(crate) quota_draws: Box<[QuotaDraw]>,
+    /// What its next start takes of them.
+    pub(crate) start_draws: Box<[QuotaDraw]>,
     /// What its next start asks of a host.
     pub(crate) demands: Arc<Demands>,
     /// What it runs with, where a source shows that apart from its definition.
@@ -158,6 +160,7 @@ impl Vm {
             pod: None,
             priority: Priority::default(),
             quota_draws: Box::default(),
+            start_draws: Box::default(),
             demands: Arc::new(demands),
             live: None,
         }

@@ -72,6 +72,8 @@ pub(crate) enum NodeRule {
     Affinity(Arc<[NodeSelectorTerm]>),
     /// Any one term of the node affinity of a volume that the VM uses.
     VolumeAffinity(Arc<[NodeSelectorTerm]>),
+    /// Any one term of an affinity that the present pod has, and nothing shows why.
+    PodsAffinity(Arc<[NodeSelectorTerm]>),
     /// The host's name must match the setting that the text names.
     Name(&'static str, HostPattern),
 }
@@ -129,7 +131,7 @@ impl NodeRule {
             Self::Imposed { key, value, .. } => labels.get(key) == Some(value),
             Self::CpuManager => keys::cpu_manager(labels) == Some("true"),
             Self::HostnameIsName => labels.get(keys::HOSTNAME) == Some(&node.name),
-            Self::Affinity(terms) | Self::VolumeAffinity(terms) => {
+            Self::Affinity(terms) | Self::VolumeAffinity(terms) | Self::PodsAffinity(terms) => {
                 terms.iter().any(|term| term.matches(&node.name, labels))
             }
             Self::Name(_, pattern) => pattern.0.is_match(&node.name),
@@ -177,6 +179,13 @@ impl fmt::Display for NodeRule {
                     f,
                     "a volume's node affinity, {}",
                     Self::Affinity(terms.clone())
+                )
+            }
+            Self::PodsAffinity(terms) => {
+                let terms = Self::Affinity(terms.clone());
+                write!(
+                    f,
+                    "{terms}, which its present pod requires, so that its next one may too"
                 )
             }
             Self::Name(setting, pattern) => write!(f, "{setting} ({})", pattern.0),

@@ -276,3 +276,125 @@ fn a_vm_of_a_higher_priority_preempts_where_no_node_has_room() {
     );
     assert_eq!(eviction(&ranked.with(node("c"))), Value::Null);
 }
+
+fn full_quota(entry: &str, amount: &str) -> Value {
+    let amounts = json!({entry: amount});
+    object(
+        "ResourceQuota",
+        "team",
+        json!({"spec": {"hard": amounts}, "status": {"hard": amounts, "used": amounts}}),
+    )
+}
+
+#[test]
+fn no_restart_is_advised_for_a_full_quota() {
+    let world = World::new()
+        .owned(json!({}))
+        .with(full_quota("requests.memory", "9Gi"));
+    let text = world.run("check FILE").exits(1).stdout;
+    assert!(
+        text.contains("raise requests.memory") && !text.contains("virtctl restart"),
+        "{text}"
+    );
+}
+
+#[test]
+fn a_quota_on_migrations_or_a_namespace_that_ends_stops_a_move() {
+    let entry = "count/virtualmachineinstancemigrations.kubevirt.io";
+    World::new()
+        .with(full_quota(entry, "5"))
+        .drains("no", entry);
+    let ending = namespace(json!({"deletionTimestamp": "2026-01-01T00:00:00Z"}));
+    World::new().with(ending).drains("no", "is being deleted");
+}
+
+#[test]
+fn an_affinity_that_only_the_present_pod_has_is_doubtful() {
+    let requiring = |key: &str, operator: &str| {
+        let terms = json!({"nodeSelectorTerms": [{"matchExpressions": [{"key": key, "operator": operator}]}]});
+        let affinity =
+            json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}});
+        World::new().pod(json!({"spec": {"affinity": affinity}}))
+    };
+    requiring("pool", "Exists").drains("unknown", "its present pod requires");
+    requiring("pool", "Exists")
+        .labelled("b", json!({"pool": "x"}))
+        .drains("yes", "");
+    requiring("node-labeller.kubevirt.io/obsolete-host-model", "Exists").drains("yes", "");
+}
+
+#[test]
+fn the_next_start_loses_the_rules_that_the_template_has_lost() {
+    let own = json!({"nodeSelector": {"pool": "x"}, "tolerations": [{"key": "gpu", "operator": "Exists"}]});
+    let world = World::new().spec(own.clone()).pod(json!({"spec": own}));
+    let world = world.edit(
+        "a",
+        json!({"spec": {"taints": [{"key": "gpu", "effect": "NoSchedule"}]}}),
+    );
+    let world = world.owned(json!({"nodeSelector": null, "tolerations": null}));
+    assert_eq!(world.checked("")["startsOn"], json!(["b"]));
+}
+
+#[test]
+fn a_limit_range_counts_what_was_added_to_the_present_pod() {
+    let limited = |most: &str| {
+        let limits = json!({"domain": {"resources": {"limits": {"memory": "8Gi"}}}});
+        let container = |name: &str, memory: &str| json!({"name": name, "resources": {"limits": {"memory": memory}}});
+        let containers = json!([container("compute", "8460Mi"), container("proxy", "2Gi")]);
+        let range = limit_range("pods", json!({"type": "Pod", "max": {"memory": most}}));
+        World::new()
+            .spec(limits)
+            .pod(json!({"spec": {"containers": containers}}))
+            .with(range)
+    };
+    limited("9Gi").drains("unknown", "all that its present pod has");
+    limited("11Gi").drains("yes", "");
+}
+
+#[test]
+fn a_vm_is_not_shut_down_where_a_taint_or_a_lost_network_would_keep_it_off() {
+    let stuck = World::new().offering("b", json!({"memory": "4Gi"}));
+    let stops = |world: World| {
+        let run = world
+            .owned(json!({}))
+            .run("drain a --nodes FILE --shut-down-stuck --assume networks -o json");
+        run.json()["summary"]["shutDown"] == 1
+    };
+    let tainted = |key: &str| {
+        stuck.clone().edit(
+            "a",
+            json!({"spec": {"taints": [{"key": key, "effect": "NoSchedule"}]}}),
+        )
+    };
+    assert!(stops(tainted("node.kubernetes.io/unschedulable")));
+    assert!(!stops(tainted("gpu")));
+    let networks = json!({
+        "networks": [{"name": "default", "multus": {"networkName": "vlan-20"}}],
+        "domain": {"devices": {"interfaces": [{"name": "default", "bridge": {}}]}},
+    });
+    let defining = |name: &str| {
+        let definition = object(
+            "NetworkAttachmentDefinition",
+            name,
+            json!({"apiVersion": "k8s.cni.cncf.io/v1"}),
+        );
+        stuck.clone().spec(networks.clone()).with(definition)
+    };
+    assert!(stops(defining("vlan-20")));
+    assert!(!stops(defining("vlan-30")));
+}
+
+#[test]
+fn a_vm_that_could_preempt_moves_alone_where_the_scheduler_chooses() {
+    let world = World::new()
+        .with_vm("low", "a")
+        .with(priority_class("high", 1000));
+    let world = world.spec(json!({"priorityClassName": "high"}));
+    let steps = |flags: &str| {
+        let plan = world
+            .run(&format!("drain a --nodes FILE -o json{flags}"))
+            .json();
+        [0, 1].map(|at| plan["waves"][0]["moves"][at]["step"].clone())
+    };
+    assert_eq!([steps(""), steps(" --any-target")], [[1, 1], [1, 2]]);
+}

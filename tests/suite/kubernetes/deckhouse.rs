@@ -115,7 +115,13 @@ fn the_vms_own_condition_says_whether_local_disks_move() {
 
 #[test]
 fn only_a_vm_in_the_phase_running_migrates() {
-    for (phase, answer) in [("Running", "yes"), ("Pause", "no"), ("Degraded", "no")] {
+    for (phase, answer) in [
+        ("Running", "yes"),
+        ("Pause", "no"),
+        ("Degraded", "no"),
+        ("Migrating", "unknown"),
+        ("Stopping", "unknown"),
+    ] {
         deckhouse()
             .with(reporting(phase, "True", ""))
             .drains(answer, "");
@@ -284,4 +290,50 @@ fn an_operation_names_its_target_only_where_that_is_allowed() {
             .stdout
             .contains("-o deckhouse")
     );
+}
+
+#[test]
+fn a_running_vm_restarts_only_where_its_class_now_selects() {
+    let selecting = |pool: &str| {
+        let cpu = json!({"type": "Model", "model": "Nehalem"});
+        let class = class(
+            "generic",
+            json!({"cpu": cpu, "nodeSelector": {"matchLabels": {"pool": pool}}}),
+        );
+        let world = deckhouse()
+            .labelled("a", json!({"pool": "old"}))
+            .with(class);
+        world
+            .with(own("VirtualMachine", json!({"spec": sized(1)})))
+            .checked("")["startsOn"]
+            .take()
+    };
+    assert_eq!(
+        [selecting("old"), selecting("new")],
+        [json!(["a"]), json!([])]
+    );
+}
+
+#[test]
+fn a_vms_priority_class_must_exist() {
+    let mut spec = sized(1);
+    spec["priorityClassName"] = "gone".into();
+    let world = empty(json!([])).with(own("VirtualMachine", json!({"spec": spec})));
+    assert_eq!(world.checked("")["canStart"], "yes");
+    let listed = world.with(object("PriorityClass", "system-node-critical", json!({})));
+    assert_eq!(listed.checked("")["canStart"], "no");
+}
+
+#[test]
+fn a_class_is_printed_in_a_version_that_the_release_serves() {
+    for (release, version) in [("1.1", "v1alpha2"), ("1.2", "v1alpha3")] {
+        let run = deckhouse().run(&format!(
+            "baseline FILE -o vmclass --stack deckhouse-{release}"
+        ));
+        assert!(
+            run.stdout.contains(&format!("deckhouse.io/{version}")),
+            "{}",
+            run.stdout
+        );
+    }
 }

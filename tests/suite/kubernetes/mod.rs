@@ -105,6 +105,16 @@ impl World {
             .with(vm)
     }
 
+    /// Gives `web` a VirtualMachine, whose template differs from the instance by `changes`.
+    fn owned(self, changes: Value) -> Self {
+        let mut vm = self.clone().stopped().objects.pop().unwrap();
+        merge(
+            &mut vm,
+            json!({"spec": {"runStrategy": "Always", "template": {"spec": changes}}}),
+        );
+        self.with(vm)
+    }
+
     /// `FILE` in the line stands for the cluster's objects.
     fn run(&self, line: &str) -> Run {
         let file = tempfile::Builder::new().suffix(".json").tempfile().unwrap();

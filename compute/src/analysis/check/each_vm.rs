@@ -82,7 +82,7 @@ impl<'c, 'a> Checker<'c, 'a> {
         if vm.restart_pending {
             remarks.warn(Finding::new(
                 Topic::Definition,
-                "restart pending: it runs with another CPU than its definition gives",
+                "restart pending: it does not run as its definition now says",
                 vm.demands.guest.platform.cold_start,
             ));
         }

@@ -106,7 +106,7 @@ pub struct Checked<'a> {
     /// The best answer of any other host to a move; `None` for a VM that does not run, or that
     /// was judged on a single host and is not known to run.
     pub can_move: Option<Answer>,
-    /// It runs with another CPU than its next start would give it.
+    /// Its next start would give it another CPU, or apply another change to its definition.
     pub restart_pending: bool,
     /// The hosts on which it would start if they were empty.
     pub starts_on: HostList<'a>,

@@ -48,6 +48,10 @@ enum Effect {
     Vm(VmId),
     RoomOn(HostId),
     Rule(Dependency),
+    /// Every move has this one.
+    AnyMove,
+    /// The move of a VM for which the scheduler would delete another, were its room taken.
+    PreemptingMove,
 }
 
 pub(super) fn report<'a>(
@@ -322,7 +326,14 @@ impl<'a> Reporter<'_, '_, 'a> {
             .dependencies_awaited(at, from, target, &self.ordered_counters)
             .into_iter()
             .map(Effect::Rule);
-        let awaited = awaited.chain([Effect::Vm(at), Effect::RoomOn(target)]);
+        // Only a step of its own keeps the scheduler from giving such a VM's room to another.
+        let preempts = !self.names_targets && simulation.may_preempt(at);
+        let others = if preempts {
+            Effect::AnyMove
+        } else {
+            Effect::PreemptingMove
+        };
+        let awaited = awaited.chain([Effect::Vm(at), Effect::RoomOn(target), others]);
         let step = 1 + awaited
             .filter_map(|effect| last_step.get(&effect))
             .max()
@@ -331,7 +342,8 @@ impl<'a> Reporter<'_, '_, 'a> {
             .dependencies_released(at, from)
             .into_iter()
             .map(Effect::Rule);
-        for effect in effects.chain([Effect::Vm(at), Effect::RoomOn(from.host)]) {
+        let effects = effects.chain(preempts.then_some(Effect::PreemptingMove));
+        for effect in effects.chain([Effect::Vm(at), Effect::RoomOn(from.host), Effect::AnyMove]) {
             let last = last_step.entry(effect).or_default();
             *last = step.max(*last);
         }

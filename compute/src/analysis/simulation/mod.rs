@@ -36,7 +36,7 @@ use crate::judge::{
     ByHost, ByVm, ClosedHosts, HostId, HostIndex, HostSet, Judge, Ledger, PodState, Position,
     Refusals, Role, VmId,
 };
-use crate::k8s::Pod;
+use crate::k8s::{Pod, Priority};
 use crate::vm::{Answer, Finding, Topic, Verdict};
 
 /// The state that the planner changes as it tries moves, and can roll back.
@@ -61,8 +61,8 @@ pub(crate) struct Simulation<'s> {
     journal: Vec<Step>,
     /// By host, the pods without a VM that the scheduler may delete for some VM.
     preemptible: HashMap<HostId, Vec<&'s Pod>>,
-    /// Some VM may preempt another.
-    has_ranked_vms: bool,
+    /// The lowest priority of any VM.
+    lowest_priority: Priority,
 }
 
 /// What becomes of a VM when its host is emptied.
@@ -147,6 +147,7 @@ impl<'s> Simulation<'s> {
         // The scheduler makes room for a VM by deleting pods of a lower priority.
         let priorities = scope.vms.iter().map(|(vm, _)| vm.priority);
         let highest = priorities
+            .clone()
             .max_by_key(|it| (!it.never_preempts, it.value))
             .unwrap_or_default();
         let mut simulation = Self {
@@ -169,10 +170,7 @@ impl<'s> Simulation<'s> {
             back: HostSet::default(),
             journal: Vec::new(),
             preemptible: HashMap::default(),
-            has_ranked_vms: scope
-                .vms
-                .iter()
-                .any(|(vm, _)| highest.preempts(vm.priority)),
+            lowest_priority: priorities.min_by_key(|it| it.value).unwrap_or_default(),
         };
         for (pod, host) in simulation.other_pods(fleet) {
             let is_preemptible = highest.preempts(pod.priority);

@@ -17,9 +17,14 @@ struct Victim {
 }
 
 impl Simulation<'_> {
+    /// Whether the scheduler would delete another VM, if this one found no room.
+    pub(crate) fn may_preempt(&self, vm: VmId) -> bool {
+        self.scope.vms[vm].0.priority.preempts(self.lowest_priority)
+    }
+
     /// Names the pods that would be deleted for a VM, if that alone lets a host take it.
     pub(super) fn preemption(&mut self, vm: VmId) -> Option<Finding> {
-        if !self.has_ranked_vms && self.preemptible.is_empty() || !self.is_movable(vm) {
+        if !self.may_preempt(vm) && self.preemptible.is_empty() || !self.is_movable(vm) {
             return None;
         }
         let (route, closed) = (self.route(vm), self.ledger.closed_hosts(vm));

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{MovePolicy, Simulation};
 use crate::judge::{HostId, PodState, VmId};
-use crate::vm::{Answer, Finding, Topic, Verdict};
+use crate::vm::{Action, Answer, Finding, Topic, Verdict};
 
 /// Whether a plan may shut a VM down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,6 +92,9 @@ impl Simulation<'_> {
         };
         let premise = "if it were shut down, it might not start again on its host: ";
         finding.message.insert_str(0, premise);
+        if finding.binds_vm {
+            return Err(finding);
+        }
         self.start_elsewhere(vm).ok_or(finding)
     }
 
@@ -127,7 +130,10 @@ impl Simulation<'_> {
         let [before, after] =
             [false, true].map(|is_back| starts.verdict_on(self.routes.at_phase(host, is_back)));
         let mut obstacles = Verdict::default();
-        let lasts = |finding: &Finding| finding.topic != Topic::NodeState;
+        for warning in after.warnings.into_iter().filter(|it| it.binds_vm) {
+            obstacles.add_unknown(warning);
+        }
+        let lasts = outlasts_maintenance;
         for blocker in after.blockers.into_iter().filter(lasts) {
             obstacles.block(blocker);
         }
@@ -149,6 +155,12 @@ impl Simulation<'_> {
         let starts = self.routes.judge.starts(vm);
         starts
             .others()
-            .is_subset(&starts.blocked_by(|finding| finding.topic != Topic::NodeState))
+            .is_subset(&starts.blocked_by(outlasts_maintenance))
     }
+}
+
+/// A cordon or a node's bad state ends with the maintenance. A taint that the VM would have to
+/// tolerate stays.
+fn outlasts_maintenance(finding: &Finding) -> bool {
+    finding.topic != Topic::NodeState || matches!(finding.remedy.0, Action::Edit(_))
 }

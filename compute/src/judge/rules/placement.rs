@@ -29,7 +29,8 @@ pub(in crate::judge) fn word_unmet(
     verdict: &mut Verdict,
 ) {
     if is_decided(rule, host) {
-        let is_doubtful = matches!(rule, NodeRule::Imposed { by, .. } if *by != Imposer::Namespace);
+        let is_doubtful = matches!(rule, NodeRule::PodsAffinity(_))
+            || matches!(rule, NodeRule::Imposed { by, .. } if *by != Imposer::Namespace);
         let message = format!("the node does not match {rule}");
         let finding = Finding::new(Topic::Placement, message, remedy_for(demands, rule));
         verdict.merge(&Verdict::of(
@@ -279,6 +280,9 @@ fn remedy_for(demands: &GuestDemands, rule: &NodeRule) -> Remedy {
         NodeRule::Selector(key, _) => demands.remedy(Change::RemoveSelector(key.clone())),
         NodeRule::Affinity(_) => demands.remedy(Change::WidenAffinity),
         NodeRule::VolumeAffinity(_) => "move the disk to storage that the node reaches".into(),
+        NodeRule::PodsAffinity(_) => {
+            "see whether a webhook adds that affinity; if none does any more, migrate the VM once with `virtctl migrate`".into()
+        }
         NodeRule::Name(setting, _) => format!("change {setting}").into(),
         NodeRule::Imposed { key, by: Imposer::Unknown, .. } => {
             format!("give the VM's Namespace and the KubeVirt object, which may add {key}; if nothing does any more, migrate the VM once with `virtctl migrate`").into()
@@ -322,7 +326,9 @@ fn is_decided(rule: &NodeRule, host: &Host) -> bool {
         NodeRule::Name(..) | NodeRule::NoLabel(..) => true,
         NodeRule::Selector(key, _) | NodeRule::Imposed { key, .. } => shows_key(key),
         NodeRule::CpuManager => host.cpu_manager.known() == Some(false),
-        NodeRule::Affinity(terms) | NodeRule::VolumeAffinity(terms) => terms
+        NodeRule::Affinity(terms)
+        | NodeRule::VolumeAffinity(terms)
+        | NodeRule::PodsAffinity(terms) => terms
             .iter()
             .flat_map(|term| term.match_expressions.iter().chain(&term.match_fields))
             .all(|requirement| shows_key(&requirement.key)),

@@ -7,7 +7,9 @@ use serde::Serialize;
 use super::Installation;
 use crate::baseline::BaseUse;
 use crate::class::status::pinned;
-use crate::class::{ClassSpec, CpuModel, CpuSpec, CpuType, FROZEN_ANNOTATION, VirtualMachineClass};
+use crate::class::{
+    ClassSpec, CpuModel, CpuSpec, CpuType, FROZEN_ANNOTATION, Version, VirtualMachineClass,
+};
 use crate::cpu::{Arch, Distribution};
 use crate::k8s::node::keys;
 use crate::k8s::{Requirement, Selector, SelectorKind, check_key};
@@ -99,8 +101,19 @@ pub(crate) fn write_class(
         let annotations = &mut class.metadata.annotations;
         annotations.insert(FROZEN_ANNOTATION.into(), pinned(features.clone(), model));
     }
+    let mut text = yaml(&class)?;
+    // Without sizing policies, a class reads the same in both versions.
+    if writer
+        .catalog
+        .stack()
+        .kubevirt
+        .is_some_and(|it| !it.serves_newer_classes())
+    {
+        let [newer, older] = [Version::V1alpha3, Version::V1alpha2].map(Version::api_version);
+        text = text.replacen(&newer, &older, 1);
+    }
     Ok(Written {
-        text: yaml(&class)?,
+        text,
         verify: verify(writer, &definition, selector, installation),
     })
 }

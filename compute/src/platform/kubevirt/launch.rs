@@ -38,6 +38,8 @@ pub(super) struct Launch<'c> {
     /// Deckhouse gives each disk that is not shared a new claim when the VM moves.
     pub(super) copies_local_disks: bool,
     pub(super) spec: InstanceSpec,
+    /// For the next start of a running VM: the spec that its present pod was made from.
+    pub(super) running: Option<&'c InstanceSpec>,
     pub(super) annotations: BTreeMap<String, String>,
     /// Neither the VM nor the cluster's configuration names its architecture.
     pub(super) assumes_arch: bool,
@@ -73,6 +75,7 @@ impl<'c> Launch<'c> {
             dialect,
             copies_local_disks: false,
             spec: spec.clone(),
+            running: None,
             annotations: BTreeMap::new(),
             assumes_arch: false,
             is_stored: metadata.uid.is_some(),
@@ -85,7 +88,7 @@ impl<'c> Launch<'c> {
     pub(super) fn of_vm(
         context: &'c ClusterContext,
         vm: &'c VirtualMachine,
-        running: Option<&InstanceSpec>,
+        running: Option<&'c InstanceSpec>,
     ) -> Self {
         let mut launch = Self::expanded(context, vm, running);
         launch.admit();
@@ -96,10 +99,11 @@ impl<'c> Launch<'c> {
     fn expanded(
         context: &'c ClusterContext,
         vm: &'c VirtualMachine,
-        running: Option<&InstanceSpec>,
+        running: Option<&'c InstanceSpec>,
     ) -> Self {
         let mut launch = Self::new(context, vm.dialect, &vm.metadata, vm.template());
         launch.annotations = vm.spec.template.metadata.annotations.clone();
+        launch.running = running;
         let no_preference = PreferenceSpec::default();
         let instancetype = context.instancetype_of(vm);
         let preference = context.find_preference(vm);

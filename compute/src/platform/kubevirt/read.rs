@@ -37,7 +37,7 @@ impl ClusterContext {
     /// A VirtualMachine as its next start would make it.
     pub fn vm(&self, vm: &VirtualMachine) -> Vm {
         let launch = Launch::of_vm(self, vm, None);
-        let mut demands = launch.demands_of_vm(vm, None);
+        let (mut demands, start_draws) = launch.demands_of_vm(vm, None);
         // Without the instances, nothing says whether it runs, or with which CPU.
         if let Some(denial) = self.denial(ObjectKind::Instance) {
             demands.migration_remarks.add_unknown(denial);
@@ -51,6 +51,7 @@ impl ClusterContext {
             eviction: launch.eviction(),
             pod: Some(launch.pod_profile(vm.spec.template.metadata.labels.to_map(), None)),
             priority: launch.priority(None),
+            start_draws,
             ..Vm::new(vm.metadata.qualified_name(), Kind::VirtualMachine, demands)
         }
     }
@@ -65,7 +66,9 @@ impl ClusterContext {
     ) -> Vm {
         let launch = Launch::of_instance(self, instance);
         let metadata = &instance.metadata;
-        let (mut demands, quota_draws) = launch.demands_of_instance(instance, pod);
+        let (mut demands, [quota_draws, mut start_draws]) =
+            launch.demands_of_instance(instance, pod);
+        start_draws.iter_mut().for_each(|it| it.growth = 0);
         launch.add_migration_selector(&metadata.name, &mut demands);
         let system = &mut demands.guest.guest_system;
         *system = system.or_else(|| launch.guest_system(owner?));
@@ -87,7 +90,8 @@ impl ClusterContext {
             eviction: launch.eviction(),
             pod: Some(launch.pod_profile(metadata.labels.clone(), pod)),
             priority: launch.priority(pod),
-            quota_draws: quota_draws.into(),
+            quota_draws,
+            start_draws,
             ..Vm::new(
                 metadata.qualified_name(),
                 Kind::VirtualMachineInstance,
@@ -135,7 +139,17 @@ impl ClusterContext {
             ));
             return;
         }
-        let mut demands = next.demands_of_vm(owner, Some((instance, pod)));
+        let (mut demands, mut draws) = next.demands_of_vm(owner, Some((instance, pod)));
+        for draw in &mut draws {
+            let is_same = |it: &&QuotaDraw| it.quota == draw.quota && it.entry == draw.entry;
+            let freed = vm
+                .start_draws
+                .iter()
+                .find(is_same)
+                .map_or(0, |it| it.needed);
+            draw.growth = draw.needed.saturating_sub(freed);
+        }
+        vm.start_draws = draws;
         demands.guest.guest_system = vm.demands.guest.guest_system.or(demands.guest.guest_system);
         vm.demands_mut().guest.origins = demands.guest.origins.clone();
         if demands != *vm.demands {
@@ -145,12 +159,13 @@ impl ClusterContext {
 }
 
 impl Launch<'_> {
-    /// `running` is the VM's present instance with its pod. Those then decide on migrations.
+    /// `running` is the VM's present instance with its pod. Those then decide on migrations. Also
+    /// gives what the start takes of the namespace's quotas.
     fn demands_of_vm(
         &self,
         vm: &VirtualMachine,
         running: Option<(&VirtualMachineInstance, Option<&Pod>)>,
-    ) -> Demands {
+    ) -> (Demands, Box<[QuotaDraw]>) {
         let mut demands = self.demands(self.spec.machine_type());
         demands.guest.guest_system = self.guest_system(vm);
         let instancetype = self.context.instancetype_of(vm).ok().flatten();
@@ -164,11 +179,13 @@ impl Launch<'_> {
             origin(instancetype.is_some_and(|it| it.has_node_selector()));
         let (instance, pod) = running.unzip();
         let has_same_networks = instance.is_some_and(|it| it.spec.networks == self.spec.networks);
-        self.add_pods(&mut demands, pod.flatten(), has_same_networks);
-        self.add_state_claim(
-            &mut demands,
-            instance.and_then(VirtualMachineInstance::shares_state),
-        );
+        let pods = self.add_pods(&mut demands, pod.flatten(), has_same_networks);
+        let shares_state = instance.and_then(VirtualMachineInstance::shares_state);
+        let of_claim = self.add_state_claim(&mut demands, shares_state);
+        let draws = self.start_draws(&pods);
+        if running.is_some() || vm.has_running_status() {
+            self.check_quotas(&mut demands, pods, pod.flatten(), of_claim);
+        }
         if running.is_none() {
             self.check_claims_exist(vm, &mut demands);
         }
@@ -188,15 +205,15 @@ impl Launch<'_> {
                 "give the output of `hostcap render`",
             );
         }
-        demands
+        (demands, draws)
     }
 
-    /// Also gives what a migration takes of the namespace's quotas.
+    /// Also gives what a migration takes of the namespace's quotas, and what a start does.
     fn demands_of_instance(
         &self,
         instance: &VirtualMachineInstance,
         pod: Option<&Pod>,
-    ) -> (Demands, Vec<QuotaDraw>) {
+    ) -> (Demands, [Box<[QuotaDraw]>; 2]) {
         let mut demands = self.demands(instance.machine_type().or(self.spec.machine_type()));
         let reported = instance
             .reported_system()
@@ -204,7 +221,8 @@ impl Launch<'_> {
         demands.guest.guest_system = reported.or_else(|| system_named_in(&instance.metadata));
         let pods = self.add_pods(&mut demands, pod, true);
         let of_claim = self.add_state_claim(&mut demands, instance.shares_state());
-        let draws = self.check_quotas(&mut demands, pods, pod, of_claim);
+        let of_start = self.start_draws(&pods);
+        let of_move = self.check_quotas(&mut demands, pods, pod, of_claim);
         check_backup(instance, &mut demands);
         if let Some(hz) = instance.tsc_frequency() {
             demands.guest.cpu.clock = Clock::FixedHz(hz);
@@ -234,7 +252,7 @@ impl Launch<'_> {
             demands.unshown.push(Assumed::Cluster, denial);
         }
         self.add_deckhouse_state(&mut demands);
-        (demands, draws)
+        (demands, [of_move.into(), of_start])
     }
 
     /// A `host-model` guest keeps the CPU of its first node, and each pod hands that node's

@@ -174,7 +174,7 @@ impl Launch<'_> {
             );
         }
         if !context.networks.is_empty() {
-            demands.remarks.warn(missing("the definition of its network is not among those given, and no pod can be made without it"));
+            demands.remarks.warn(missing("the definition of its network is not among those given, and no pod can be made without it").binding());
         }
         let look = context.how_to_show(ObjectKind::Network, GIVE_NETWORKS);
         if !is_sriov {

@@ -66,7 +66,7 @@ impl Script<'_> {
             None if self.tool == Tool::Deckhouse => self.comment(
                 "Naming a target needs a paid edition of Deckhouse Virtualization 1.5 or later. Otherwise add --any-target.",
             ),
-            None => {}
+            None => self.comment("Naming a target needs KubeVirt 1.6 or later. Otherwise add --any-target."),
         }
         let (plan, phases) = (
             self.plan,

@@ -9,7 +9,7 @@ mod quotas;
 use super::fields::stated;
 use super::launch::Launch;
 use super::wire::Dialect;
-use crate::k8s::{Bound, LimitRange, Namespace, NewPod, Pod, Priority};
+use crate::k8s::{Bound, LimitRange, Namespace, NewPod, Pod, Priority, Resources};
 use crate::platform::ObjectKind;
 use crate::vm::{Demands, Finding, Topic, Verdict};
 
@@ -49,7 +49,34 @@ impl<'c> Launch<'c> {
         self.add_imposed_tolerations(demands, launcher);
         self.check_pod_security(launcher, &mut demands.remarks);
         self.check_priority_class(&mut demands.remarks);
+        if let Some(present) = present.filter(|_| demands.remarks.is_yes()) {
+            self.check_present_size(&pods[0], present, &mut demands.remarks);
+        }
+        if self.namespace_object().is_some_and(|it| it.is_terminating) {
+            let why = "its Namespace is being deleted, and admits no new pod".to_owned();
+            let remedy = "wait until the Namespace has gone, with the VM".to_owned();
+            demands.remarks.block(refusal(why, remedy));
+        }
         pods
+    }
+
+    /// Webhooks may have added containers to the present pod, and would then add them to the next.
+    fn check_present_size(&self, next: &NewPod, present: &Pod, verdict: &mut Verdict) {
+        let ranges = self.context.policies.limit_ranges.within(self.namespace);
+        let is_resized = self
+            .running
+            .is_some_and(|it| it.memory() != self.spec.memory());
+        let (Some(launcher), Some(_), false) =
+            (&present.launcher, ranges.clone().next(), is_resized)
+        else {
+            return;
+        };
+        let mut pod = next.clone();
+        pod.floors = [&present.requests, &launcher.limits].map(|it| Resources::clone(it));
+        if let Some(mut finding) = limit_range_refusal(&mut pod, ranges) {
+            finding.message += ", if that gets all that its present pod has";
+            verdict.add_unknown(finding);
+        }
     }
 
     pub(super) fn namespace_object(&self) -> Option<&'c Namespace> {

@@ -24,13 +24,13 @@ impl<'c> Launch<'c> {
         }
     }
 
-    /// Checks that there is room for a migration's `pods` and its `claims`, and returns what they take.
+    /// Checks that there is room for a migration's `pods` and its other `objects`, and returns what they take.
     pub(in crate::platform::kubevirt) fn check_quotas(
         &self,
         demands: &mut Demands,
         mut pods: Vec<NewPod>,
         present: Option<&Pod>,
-        claims: Vec<QuotaDraw>,
+        mut objects: Vec<QuotaDraw>,
     ) -> Vec<QuotaDraw> {
         if self.quotas().next().is_none() {
             return Vec::new();
@@ -44,13 +44,14 @@ impl<'c> Launch<'c> {
                 floors: [&pod.requests, &launcher.limits].map(|it| Resources::clone(it)),
             })
         });
+        objects.extend(self.quotas().flat_map(ResourceQuota::draws_of_migration));
         let least = self.draws(&pods, None);
         // Webhooks may have added to the present pod, and would then add to the next.
         pods[0].floors = earlier
             .as_ref()
             .map(|it| it.floors.clone())
             .unwrap_or_default();
-        let most = [self.draws(&pods, earlier.as_ref()), claims.clone()].concat();
+        let most = [self.draws(&pods, earlier.as_ref()), objects.clone()].concat();
         let is_busy = self
             .context
             .migrations
@@ -58,7 +59,7 @@ impl<'c> Launch<'c> {
             .next()
             .is_some();
         let verdict = &mut demands.migration_remarks;
-        let certain = least.iter().chain(&claims).find(|it| it.is_too_much());
+        let certain = least.iter().chain(&objects).find(|it| it.is_too_much());
         match (
             certain.filter(|_| !is_busy),
             most.iter().find(|it| it.is_too_much()),
@@ -79,6 +80,17 @@ impl<'c> Launch<'c> {
             );
         }
         most
+    }
+
+    /// What a start takes, all of which is new.
+    pub(in crate::platform::kubevirt) fn start_draws(&self, pods: &[NewPod]) -> Box<[QuotaDraw]> {
+        let draws = self.quotas().flat_map(|it| it.draws_of_pods(pods, None));
+        draws
+            .map(|it| QuotaDraw {
+                growth: it.needed,
+                ..it
+            })
+            .collect()
     }
 
     fn draws(&self, pods: &[NewPod], earlier: Option<&NewPod>) -> Vec<QuotaDraw> {

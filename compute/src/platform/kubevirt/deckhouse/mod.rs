@@ -8,6 +8,7 @@ use serde::Deserialize;
 pub(crate) use vm::{DeckhousePool, DeckhouseVm};
 
 use super::VirtualMachineInstance;
+use super::fields::stated;
 use super::launch::Launch;
 use super::migratable::block_as_reported;
 use super::wire::{Conditions, Dialect};
@@ -50,14 +51,22 @@ impl DeckhouseStatus {
         if let (Some(Err(reason)), true) = (&self.conditions.migratable, demands.can_migrate()) {
             block_as_reported(demands, reason, &[]);
         }
-        if let Some(phase @ ("Pause" | "Degraded")) = self.phase.as_deref() {
+        let is_placed = stated(&self.node_name).is_some();
+        let phase = self
+            .phase
+            .as_deref()
+            .filter(|it| !["Running", "Stopped"].contains(it));
+        if let Some(phase) = phase {
             let why = format!(
                 "Deckhouse migrates only a VM in the phase Running, and its phase is {phase}"
             );
-            let remedy = "see the VM's conditions for why it is not running";
-            demands
-                .migration_remarks
-                .block(Finding::new(Topic::Definition, why, remedy).binding());
+            let finding = |remedy| Finding::new(Topic::Definition, why, remedy).binding();
+            let remarks = &mut demands.migration_remarks;
+            if ["Pause", "Degraded"].contains(&phase) {
+                remarks.block(finding("see the VM's conditions for why it is not running"));
+            } else if is_placed {
+                remarks.add_unknown(finding("wait until the VM has left that phase"));
+            }
         }
         if self.conditions.copies_disks {
             let doubt = "other nodes have room for copies of its local disks";

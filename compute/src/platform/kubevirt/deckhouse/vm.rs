@@ -17,7 +17,7 @@ use crate::class::sizing::Size;
 use crate::class::{CoreFraction, Percent, SizingPolicy, VirtualMachineClass};
 use crate::k8s::{Metadata, ObjectName, Quantity, SpreadConstraint, Toleration, null_as_empty};
 use crate::platform::ObjectKind;
-use crate::vm::{Demands, Device, Finding, Kind, Manager, Topic, Unstoppable, Vm};
+use crate::vm::{Demands, Device, Finding, Kind, Manager, NodeRule, Topic, Unstoppable, Vm};
 
 const MOST_CORES: u32 = 248;
 
@@ -70,6 +70,7 @@ struct Spec {
     virtual_machine_class_name: Option<String>,
     os_type: Option<String>,
     run_policy: Option<String>,
+    priority_class_name: Option<String>,
     enable_paravirtualization: Option<bool>,
     cpu: Option<Cpu>,
     memory: Option<Memory>,
@@ -144,7 +145,7 @@ impl DeckhouseVm {
                 demands: self.read_alone(context).demands,
                 ..running
             },
-            Some(running) => running,
+            Some(running) => self.placed_by_class(context, running),
             None => self.read_alone(context),
         };
         let is_always_on = self.spec.run_policy.as_deref() == Some("AlwaysOn");
@@ -153,6 +154,23 @@ impl DeckhouseVm {
             unstoppable: is_always_on.then_some(Unstoppable::AlwaysOn),
             ..vm
         }
+    }
+
+    /// A class's selector may have changed since the instance was made, and binds the next start.
+    fn placed_by_class(&self, context: &ClusterContext, mut running: Vm) -> Vm {
+        if self.class(context).is_err() {
+            return running;
+        }
+        let mut rules = self.read_alone(context).demands.placement.start.clone();
+        rules.retain(|rule| {
+            matches!(rule, NodeRule::Selector(..) | NodeRule::Affinity(_))
+                && !running.demands.placement.start.contains(rule)
+        });
+        if !rules.is_empty() {
+            running.live.get_or_insert(running.demands.clone());
+            running.demands_mut().placement.start.extend(rules);
+        }
+        running
     }
 
     fn read_alone(&self, context: &ClusterContext) -> Vm {
@@ -296,6 +314,7 @@ impl DeckhouseVm {
         let own = &self.spec;
         let mut spec = InstanceSpec {
             architecture: Some("amd64".to_owned()),
+            priority_class_name: own.priority_class_name.clone(),
             node_selector: own.node_selector.clone(),
             affinity: own.affinity.clone(),
             tolerations: own.tolerations.clone(),
