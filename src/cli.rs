@@ -18,6 +18,7 @@ Examples:
   hostcap check fleet/                whether each VM of a folder can start and move
   hostcap check --cluster             the same in a KubeVirt cluster
   hostcap drain node-3 --cluster      where its VMs go during a maintenance
+  hostcap capacity --cluster          whether every VM survives a failed host
   hostcap baseline --cluster          the CPU model that runs on every node
   hostcap report fleet/ --out r.html  all of it on one page
 
@@ -28,7 +29,7 @@ const JOBS: [(&str, &str); 6] = [
     ("Look at hosts", "demo probe collect"),
     (
         "Judge VMs and changes",
-        "check can-migrate drain diff report",
+        "check can-migrate drain capacity diff report",
     ),
     ("Choose a CPU model", "baseline explain plan models"),
     ("Put VMs on classes", "class fit render adopt"),
@@ -96,6 +97,8 @@ enum Command {
     Check(Box<commands::check::Args>),
     /// Plan a maintenance: which hosts go down together, and where each of their VMs goes
     Drain(Box<commands::drain::Args>),
+    /// Say whether every VM starts again after hosts fail, and how many more VMs fit
+    Capacity(Box<commands::capacity::Args>),
     /// Compare two snapshots of a host or a fleet: what was lost, and what that breaks
     Diff(Box<commands::diff::Args>),
     /// Write one self-contained HTML page about hosts and their VMs
@@ -105,7 +108,7 @@ enum Command {
     /// Say whether a VM size meets a class's sizing policy, and fits one of its nodes
     ///
     /// The verdict is the admission webhook's. The VM asks a node for all that its launcher pod
-    /// would. Nodes from files count as empty; with --cluster, what their pods request is taken off.
+    /// would. What the given VMs and pods take, or with --cluster the cluster's pods, is taken off.
     Fit(Box<commands::fit::Args>),
     /// Put a class on KubeVirt VM manifests, as the webhook would
     ///
@@ -198,6 +201,7 @@ impl Cli {
             Command::CanMigrate(args) => commands::can_migrate::run(*args, &context),
             Command::Check(args) => commands::check::run(*args, &context),
             Command::Drain(args) => commands::drain::run(*args, &context),
+            Command::Capacity(args) => commands::capacity::run(*args, &context),
             Command::Diff(args) => commands::diff::run(*args, &context),
             Command::Report(args) => commands::report::run(*args, &context),
             Command::Class(args) => commands::class::run(*args, &context),

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use hostcap_compute::class::VirtualMachineClass;
 use hostcap_compute::class::status::{Membership, NodeChange, NodeIndex};
+use hostcap_compute::class::{ClassCapacity, Phase, VirtualMachineClass};
 use hostcap_compute::k8s::Interner;
 use hostcap_compute::platform::kubevirt::default_class;
 use tokio::sync::watch;
@@ -16,6 +16,23 @@ pub(crate) struct Cache {
     contents: Arc<RwLock<CacheContents>>,
     /// Signalled by each change to the Nodes. It holds whether their watch works.
     node_changes: watch::Sender<bool>,
+    /// Signalled when a class becomes ready, or a ready one changes its CPU or its spec.
+    class_changes: watch::Sender<()>,
+    capacities: watch::Sender<Capacities>,
+}
+
+/// What the VM watch has found for each class, by its name.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Capacities(
+    /// `None` until it has had time to judge the cluster.
+    pub(crate) Option<BTreeMap<String, ClassCapacity>>,
+);
+
+/// Without a VM watch no class has a capacity.
+impl Default for Capacities {
+    fn default() -> Self {
+        Self(Some(BTreeMap::new()))
+    }
 }
 
 #[derive(Debug, Default)]
@@ -77,6 +94,28 @@ impl Cache {
         self.read().classes.get(name).map(|it| it.compact.whole())
     }
 
+    pub(crate) fn ready_classes(&self) -> Vec<VirtualMachineClass> {
+        self.read().ready_classes().cloned().collect()
+    }
+
+    pub(crate) fn class_changes(&self) -> watch::Receiver<()> {
+        self.class_changes.subscribe()
+    }
+
+    pub(crate) fn announce_class_change(&self) {
+        self.class_changes.send_replace(());
+    }
+
+    pub(crate) fn capacities(&self) -> watch::Receiver<Capacities> {
+        self.capacities.subscribe()
+    }
+
+    pub(crate) fn set_capacities(&self, found: Option<BTreeMap<String, ClassCapacity>>) {
+        let found = Capacities(found);
+        self.capacities
+            .send_if_modified(|known| std::mem::replace(known, found.clone()) != found);
+    }
+
     /// `None` unless exactly one class is the default.
     pub(crate) fn default_class_name(&self) -> Option<String> {
         let view = self.read();
@@ -129,6 +168,25 @@ impl CacheContents {
 
     fn all_classes(&self) -> impl Iterator<Item = &VirtualMachineClass> {
         self.classes.values().map(|cached| &cached.compact.class)
+    }
+
+    fn ready_classes(&self) -> impl Iterator<Item = &VirtualMachineClass> {
+        self.all_classes().filter(|it| {
+            it.status
+                .as_ref()
+                .is_some_and(|it| it.phase == Phase::Ready)
+        })
+    }
+
+    /// Differs whenever the VM watch would see other classes.
+    pub(crate) fn ready_versions(&self) -> Vec<(Option<String>, Instant)> {
+        let edited = |class: &VirtualMachineClass| {
+            Some((
+                class.metadata.uid.clone(),
+                self.classes.get(class.name())?.edited,
+            ))
+        };
+        self.ready_classes().filter_map(edited).collect()
     }
 
     pub(crate) fn affected_by<'a>(

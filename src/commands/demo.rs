@@ -6,9 +6,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail};
 use hostcap_compute::Fleet;
-use hostcap_compute::analysis::{self, Blame, Check, CheckOptions, Drain, DrainOptions, Outcome};
+use hostcap_compute::analysis::{
+    self, Blame, Capacity, CapacityOptions, Check, CheckOptions, Drain, DrainOptions, More,
+    Outcome, Shape,
+};
 use hostcap_compute::baseline::{self, Options, Pool};
 use hostcap_compute::class::VirtualMachineClass;
+use hostcap_compute::k8s::Quantity;
 use hostcap_compute::platform::Definitions;
 use hostcap_compute::text::count;
 use hostcap_compute::vm::{Answer, Vm};
@@ -69,6 +73,8 @@ pub(super) struct Demo<'a> {
     check: Check<'a>,
     /// The plan for the stuck VM's host, once that VM has its pool's model.
     drain: Drain<'a>,
+    /// The reserve for a failed host, and the room for more VMs of 4 cores and 16 GiB.
+    capacity: Capacity<'a>,
 }
 
 pub(crate) fn run(args: Args, context: &Context) -> Result<crate::Outcome> {
@@ -97,7 +103,13 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<crate::Outcome> {
     let restarted = read_vms(&manifests.replace("host-model", &model))?;
     let mut maintenance = DrainOptions::default();
     maintenance.hosts = vec![host.to_owned()];
+    let mut growth = CapacityOptions::default();
+    growth.shape = Some(Shape::Size {
+        cores: 4,
+        memory: Quantity::from_bytes(16 << 30),
+    });
     let demo = Demo {
+        capacity: fleet.capacity(&restarted, &growth)?,
         blame: split.pools.iter().filter_map(greatest_blame).collect(),
         classes: classes.iter().map(|evaluated| &evaluated.class).collect(),
         drain: fleet.drain(&restarted, &maintenance)?,
@@ -186,7 +198,24 @@ impl Demo<'_> {
             drain::write_moves(page, &wave.moves);
         }
 
-        page.section("4. On Kubernetes, `hostcap controller` keeps such models as classes");
+        page.section(
+            "4. `hostcap capacity` says what a failed host would cost, and how much more fits",
+        );
+        page.wrapped("  ", super::capacity::headline(&self.capacity));
+        if let Some(More {
+            now,
+            with_reserve: Some(kept),
+            ..
+        }) = &self.capacity.more
+        {
+            page.wrapped(
+                "  ",
+                format_args!(
+                    "{now} more VMs of 4 cores and 16Gi fit, or {kept} with that reserve kept."
+                ),
+            );
+        }
+        page.section("5. On Kubernetes, `hostcap controller` keeps such models as classes");
         classes::write_table(page, classes);
     }
 }

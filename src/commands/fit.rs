@@ -4,7 +4,7 @@ use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use hostcap_compute::analysis::NodeRoom;
 use hostcap_compute::class::sizing::{Rule, Size, Violation};
 use hostcap_compute::class::{CoreFraction, VirtualMachineClass, sizing};
-use hostcap_compute::k8s::{Pod, Quantity};
+use hostcap_compute::k8s::Quantity;
 use hostcap_compute::platform::{Definitions, ObjectKind};
 use hostcap_compute::text::{count, some_of};
 use hostcap_compute::vm::Answer;
@@ -14,7 +14,7 @@ use serde::Serialize;
 
 use crate::Outcome;
 use crate::context::Context;
-use crate::input::{ClassArgs, HostArgs, Hosts, Loader, Subject};
+use crate::input::{ClassArgs, HostArgs, Hosts, Loader, Subject, VmArgs, VmForm};
 use crate::output::{self, Format, Page};
 
 const EXAMPLES: &str = "\
@@ -35,6 +35,9 @@ pub(crate) struct Args {
 
     #[command(flatten)]
     classes: ClassArgs,
+
+    #[command(flatten)]
+    vms: VmArgs,
 
     /// Which class, if there are several
     #[arg(long, value_name = "NAME")]
@@ -82,6 +85,7 @@ pub(super) struct Fit<'a> {
 
 pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     let mut input = Loader::new(Subject::Classes, &args.inputs, &args.hosts)
+        .vms(&args.vms.vms, VmForm::Any)
         .classes(&args.classes.class)
         .surroundings()
         .load(context)?;
@@ -157,21 +161,20 @@ impl Args {
         asked: Size,
         context: &Context,
     ) -> Result<(Size, Vec<NodeRoom>)> {
-        let (pods, cluster): (Vec<Pod>, _) = if self.hosts.cluster {
-            context.cluster.read(async |client| {
+        let mut workloads = given.into_workloads_and_pods()?;
+        if self.hosts.cluster {
+            (workloads.pods, workloads.context) = context.cluster.read(async |client| {
                 let pods = read::list(client, ObjectKind::Pod).await?;
                 Ok((pods, read::kubevirt::configuration(client).await?))
-            })?
-        } else {
-            (given.pods, given.context)
-        };
-        let fleet = hosts
-            .quiet_fleet(context)?
-            .with_pods(&pods)
-            .with_policies(&cluster.policies);
+            })?;
+        }
+        let fleet = hosts.quiet_fleet(context)?.with_workloads(&workloads);
         class.status = Some(fleet.class_status(&class, ""));
         let size = fleet.defaulted_size(asked, &class.spec()?.sizing_policies);
-        Ok((size, fleet.room(&cluster, &class, size)?))
+        Ok((
+            size,
+            fleet.room(&workloads.context, &class, size, &workloads.vms)?,
+        ))
     }
 }
 
@@ -217,12 +220,12 @@ impl Fit<'_> {
 }
 
 /// Rounded down to a tenth.
-fn gibibytes(amount: Quantity) -> String {
+pub(super) fn gibibytes(amount: Quantity) -> String {
     let tenths = (i128::from(amount.units()) * 10) >> 30;
     format!("{}.{}Gi", tenths / 10, tenths % 10)
 }
 
-fn memory(text: &str) -> Result<Quantity> {
+pub(super) fn memory(text: &str) -> Result<Quantity> {
     let amount: Quantity = text.parse()?;
     let byte = Quantity::from_bytes(1);
     ensure!(amount >= byte, "it is less than a byte; mebibytes are Mi");

@@ -4,6 +4,7 @@ pub(crate) mod adopt;
 pub(crate) mod agent;
 pub(crate) mod baseline;
 pub(crate) mod can_migrate;
+pub(crate) mod capacity;
 pub(crate) mod check;
 pub(crate) mod class;
 pub(crate) mod collect;

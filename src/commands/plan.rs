@@ -1,13 +1,16 @@
 use anyhow::{Context as _, Result, bail, ensure};
-use hostcap_compute::analysis::{Plan, PlannedPool, PoolSummary, Request};
+use hostcap_compute::analysis::{Plan, PlannedPool, PoolRoom, PoolSummary, Request};
 use hostcap_compute::cpu::Vendor;
 use hostcap_compute::k8s::{Selector, check_key};
 use hostcap_compute::platform::export::{Subject, Target};
 use hostcap_compute::platform::kubevirt::Installation;
 use hostcap_compute::text::{count, some_of};
 
+use hostcap_compute::vm::Answer;
+
 use crate::Outcome;
 use crate::context::Context;
+use crate::input::{VmArgs, VmForm};
 use crate::output::{self, Page, shown_or};
 use crate::pools::{self, PoolArgs, PoolFormat};
 
@@ -27,6 +30,9 @@ const DEFAULT_POOLS: usize = 3;
 pub(crate) struct Args {
     #[command(flatten)]
     fleet: PoolArgs,
+
+    #[command(flatten)]
+    vms: VmArgs,
 
     /// The most pools, over all vendors [default: 3, or one for each vendor if that is more]
     #[arg(long, value_name = "K", value_parser = clap::value_parser!(u16).range(1..=256))]
@@ -64,8 +70,16 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     if let Some(key) = &args.pool_label {
         check_key(key).context("--pool-label")?;
     }
-    let hosts = args.fleet.loader().load(context)?.hosts()?;
-    let fleet = hosts.fleet(context)?;
+    let mut input = args
+        .fleet
+        .loader()
+        .vms(&args.vms.vms, VmForm::Any)
+        .load(context)?;
+    let (hosts, workloads) = (
+        input.hosts()?,
+        input.workloads_if_any()?.unwrap_or_default(),
+    );
+    let fleet = hosts.fleet(context)?.with_workloads(&workloads);
     let mut request = args.fleet.request(catalog, fleet.hosts())?;
     request.vendor = args.vendor.as_deref().map(Vendor::from);
     let families = pools::split(fleet.pools(&request))?.pools;
@@ -81,6 +95,7 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     };
     for planned in &mut plan.pools {
         args.adjust_selector(planned);
+        planned.judge_room(&fleet, &workloads.vms);
     }
     let pool_count = plan.pools.len();
     if let Some(name) = &args.pool {
@@ -109,6 +124,15 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
                 &Vec::from_iter(subjects),
                 heading,
             )?;
+            for (name, room) in plan
+                .pools
+                .iter()
+                .filter_map(|it| Some((&it.name, it.room?)))
+            {
+                if room.keeps_reserve != Answer::Yes {
+                    output::warn(format_args!("{name}: {}", reserve_in_words(room)));
+                }
+            }
             if let Some(hosts) = unplaced {
                 output::warn(format_args!("in no pool: {hosts}"));
             }
@@ -206,11 +230,27 @@ fn describe(page: &mut Page, plan: &Plan, pool_count: usize, unplaced: Option<&s
     });
     page.gap();
     page.table(["POOLS", "KEPT", "GAIN", "NEW POOLS"], rows);
-    for PlannedPool { name, pool, .. } in &plan.pools {
+    for PlannedPool {
+        name, pool, room, ..
+    } in &plan.pools
+    {
         page.gap();
         page.line(format_args!("{name}, {}", pools::headline(pool)));
         page.field("hosts", some_of(&pool.hosts, 12));
         page.field("features", pool.features.len());
+        page.list("room", room.map(reserve_in_words));
         page.list("warning", pool.warnings.iter().map(|it| &it.message));
     }
+}
+
+fn reserve_in_words(room: PoolRoom) -> String {
+    let verb = match room.keeps_reserve {
+        Answer::Yes => "can",
+        Answer::Unknown => "are not known to",
+        Answer::No => "cannot",
+    };
+    format!(
+        "the VMs on its hosts ({}) {verb} all start again within the pool after one host fails",
+        room.vms
+    )
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context as _, Result};
 use clap::ValueEnum;
-use hostcap_compute::analysis::{AdoptionPlan, FleetDiff, Plan};
+use hostcap_compute::analysis::{AdoptionPlan, Capacity, FleetDiff, Plan};
 use hostcap_compute::baseline::Baseline;
 use hostcap_compute::host::HostReport;
 use hostcap_controller::{agent, storage};
@@ -35,6 +35,7 @@ enum Command {
     Agent,
     Baseline,
     CanMigrate,
+    Capacity,
     Check,
     Class,
     Collect,
@@ -75,6 +76,7 @@ impl Command {
             Self::Agent => of!(agent::Pass),
             Self::Baseline => of!(WithLevelling<Baseline>),
             Self::CanMigrate => of!(can_migrate::OneMove, can_migrate::AllPairs),
+            Self::Capacity => of!(Capacity),
             Self::Check => of!(check::Full, check::Brief),
             Self::Class => of!(class::List),
             Self::Collect => of!(collect::Summary),

@@ -8,6 +8,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 use hostcap_compute::class::VirtualMachineClass;
 use hostcap_compute::fleet::Gap;
 use hostcap_compute::k8s::node::Node;
+use hostcap_compute::platform::kubevirt::VirtualMachine;
 use hostcap_compute::platform::{Definitions, Workloads};
 use hostcap_compute::text::some_of;
 use hostcap_controller::{client, read};
@@ -99,11 +100,30 @@ impl<'a> Input<'a> {
         self.workloads_if_any()?.context(self.why_no_vms())
     }
 
+    /// Also gives KubeVirt's VirtualMachines as they are written, if `wants_manifests`.
+    pub(crate) fn workloads_and_manifests(
+        &mut self,
+        wants_manifests: bool,
+    ) -> Result<(Workloads, Vec<VirtualMachine>)> {
+        let definitions = self.definitions()?.context(self.why_no_vms())?;
+        let manifests = if wants_manifests {
+            definitions.vms.clone()
+        } else {
+            Vec::new()
+        };
+        Ok((
+            self.workloads_of(definitions)?.context(self.why_no_vms())?,
+            manifests,
+        ))
+    }
+
     /// For a command that also works without VMs.
     pub(crate) fn workloads_if_any(&mut self) -> Result<Option<Workloads>> {
-        let Some(definitions) = self.definitions()? else {
-            return Ok(None);
-        };
+        self.definitions()?
+            .map_or(Ok(None), |it| self.workloads_of(it))
+    }
+
+    fn workloads_of(&self, definitions: Definitions) -> Result<Option<Workloads>> {
         // Only a cluster and collected hosts show that there is no VM.
         let may_be_empty = definitions.has_inventory() || self.has_live_vms();
         let workloads = definitions.into_workloads_and_pods()?;

@@ -28,6 +28,28 @@ pub(crate) enum Format {
     Yaml,
 }
 
+/// For a result that the VM watch has gauges of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum GaugedFormat {
+    Text,
+    Json,
+    Yaml,
+    /// The VM watch's gauges, for node_exporter's textfile collector
+    Prometheus,
+}
+
+impl GaugedFormat {
+    /// `None` for the gauges.
+    pub(crate) fn format(self) -> Option<Format> {
+        match self {
+            Self::Text => Some(Format::Text),
+            Self::Json => Some(Format::Json),
+            Self::Yaml => Some(Format::Yaml),
+            Self::Prometheus => None,
+        }
+    }
+}
+
 /// Prints a result; `text` writes its form for people.
 pub(crate) fn emit(
     format: Format,

@@ -3,6 +3,7 @@
 //! No result depends on the order of hosts or on the thread count.
 
 mod assign;
+mod capacity;
 mod cause;
 mod check;
 mod diff;
@@ -18,6 +19,10 @@ pub(crate) mod tests;
 pub use assign::{
     AdoptOptions, AdoptionPlan, AdoptionSummary, Levelling, ModelCandidate, NextStep, NodeRoom,
     Rendered, VmAdoption, VmSet,
+};
+pub use capacity::{
+    Capacity, CapacityError, CapacityOptions, CapacitySummary, Cure, CureKind, CureMove, DownVm,
+    Failure, More, NewVms, RoomChange, Shape,
 };
 pub use cause::Cause;
 pub use check::{
@@ -37,5 +42,5 @@ pub use explain::{
     ladder, patches,
 };
 pub use migration::{Destinations, Matrix, Migration, TooManyGroups};
-pub use plan::{Plan, PlanError, PlannedPool, PoolSummary, Request, Step, plan};
+pub use plan::{Plan, PlanError, PlannedPool, PoolRoom, PoolSummary, Request, Step, plan};
 pub use targets::{MigrationTargets, TargetCount};

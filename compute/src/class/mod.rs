@@ -21,8 +21,8 @@ pub use spec::{
     ClassSpec, CoreRange, CpuSpec, CpuType, Discovery, MemoryPolicy, PerCoreMemory, SizingPolicy,
 };
 pub use status_fields::{
-    ClassStatus, Condition, ConditionReason, ConditionStatus, ConditionType, CpuFeatures, CpuModel,
-    Phase,
+    ClassCapacity, ClassStatus, Condition, ConditionReason, ConditionStatus, ConditionType,
+    CpuFeatures, CpuModel, LargestVm, Phase,
 };
 
 use crate::k8s;

@@ -34,6 +34,10 @@ pub struct ClassStatus {
     #[serde(default, deserialize_with = "odd_as_empty")]
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub max_allocatable_resources: BTreeMap<String, Quantity>,
+    /// The room that the class's nodes have now. It is there only while the VM watch runs.
+    #[serde(default, deserialize_with = "odd_as_empty")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub capacity: Option<ClassCapacity>,
     /// What is in order and what is not.
     #[serde(default, deserialize_with = "odd_as_empty")]
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -41,6 +45,27 @@ pub struct ClassStatus {
     /// The generation of the spec that this status describes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
+}
+
+/// The room that the class's nodes have now. It is there only while the VM watch runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClassCapacity {
+    /// The largest VM that one node has room for. Omitted if there is room for none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub largest_vm: Option<LargestVm>,
+    /// Whether the VMs on the class's nodes can start again after any one node fails. Omitted if that is not known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub survives_node_failure: Option<bool>,
+}
+
+/// The largest VM that one node has room for. Omitted if there is room for none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct LargestVm {
+    /// Its cores.
+    pub cpu: Quantity,
+    /// Its guest's memory.
+    pub memory: Quantity,
 }
 
 /// Whether a class can be used.

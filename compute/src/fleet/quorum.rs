@@ -9,6 +9,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::fmt;
 
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -125,6 +126,22 @@ impl<'a> Quorums<'a> {
     pub(crate) fn findings(&self, hosts: &[&'a str]) -> Vec<QuorumFinding<'a>> {
         let of_quorum = |quorum| self.finding(quorum, hosts);
         self.all.iter().filter_map(of_quorum).collect()
+    }
+
+    /// The votes that some hosts have in each quorum.
+    pub(crate) fn votes_of(&self, hosts: &[&str]) -> Vec<u64> {
+        self.all
+            .iter()
+            .map(|it| it.votes_of(hosts.iter().copied()))
+            .collect()
+    }
+
+    /// Whether every quorum holds without any `number` of these [votes](Self::votes_of).
+    pub(crate) fn hold_without_any(&self, number: usize, votes: &[Vec<u64>]) -> bool {
+        self.all.iter().enumerate().all(|(at, quorum)| {
+            let leaving: u64 = votes.iter().map(|it| it[at]).k_largest(number).sum();
+            leaving == 0 || quorum.left(leaving) >= quorum.needed
+        })
     }
 
     /// Whether a Proxmox cluster has a node that was not given, and that might take VMs.
@@ -313,7 +330,7 @@ impl QuorumKind {
         }
     }
 
-    fn cure(self) -> &'static str {
+    pub(crate) fn cure(self) -> &'static str {
         match self {
             Self::Proxmox => "add a node, or a QDevice with `pvecm qdevice setup ADDRESS`",
             Self::Etcd | Self::ControlPlane => "run the control plane and etcd on three nodes",

@@ -7,8 +7,8 @@ use super::rules::files::{Located, reach};
 use super::rules::networks;
 use super::rules::passage::Passage;
 use super::ruling::Ruling;
-use super::{Cache, HostId, HostSet, Judge};
-use crate::vm::{Attachment, Demands, Platform};
+use super::{Cache, HostId, HostSet, Judge, VmId};
+use crate::vm::{Attachment, Demands, HostLimit, Platform};
 
 /// The rulings on parts, by the part, its platform and the class of the source.
 pub(super) type PartRulings = Cache<(Attachment, &'static Platform, Option<usize>), Ruling>;
@@ -66,6 +66,22 @@ impl Judge<'_> {
         }
     }
 
+    /// Whether a move from this host copies some of a VM's disks.
+    pub(crate) fn copies_disks(&self, vm: VmId, from: HostId) -> bool {
+        !copies_of(
+            &self.vm(vm).live_demands().attachments,
+            self.hosts.host(from),
+        )
+        .is_empty()
+    }
+
+    pub(super) fn rule_on_limit(&self, limit: &HostLimit, ruling: &mut Ruling) {
+        let is_closed = |id| self.hosts.host(id).is_among(&limit.hosts) != limit.allows_only;
+        ruling.add(&self.hosts.targets.filter(is_closed), |_, it| {
+            it.block(limit.finding.clone())
+        });
+    }
+
     fn rule_on_part<'p>(
         &self,
         part: &Attachment,
@@ -99,13 +115,7 @@ impl Judge<'_> {
                 });
             }
             Attachment::Limit(limit) if limit.holds_for.includes(is_move) => {
-                let named = among(&limit.hosts);
-                let closed = if limit.allows_only {
-                    targets - &named
-                } else {
-                    named
-                };
-                ruling.add(&closed, |_, it| it.block(limit.finding.clone()));
+                self.rule_on_limit(limit, &mut ruling);
             }
             Attachment::Listener(address) if is_move => {
                 ruling.add(targets, |_, it| {

@@ -11,7 +11,7 @@ use super::rules::address_space::AddressNeed;
 use super::rules::{capacity, peers, placement};
 use super::ruling::Ruling;
 use super::supervised::{self, Groups};
-use super::{ByVm, Cache, HostId, HostIndex, HostSet, Ledger, Outlook, VmId};
+use super::{ByVm, Cache, HostId, HostIndex, HostSet, Journey, Ledger, Outlook, VmId};
 use crate::cpu::catalog::Catalog;
 use crate::cpu::{FeatureSet, Tsc};
 use crate::fleet::{Assumed, Fleet};
@@ -33,7 +33,7 @@ pub(crate) struct Judge<'j> {
     /// The distinct clocks of the targets.
     pub(super) clocks: Vec<Option<Tsc>>,
     /// The hosts whose files may be wrong.
-    flaws: Arc<Ruling>,
+    pub(super) flaws: Arc<Ruling>,
     /// `None` if no pod has a rule about others, or if a [`Ledger`] applies those rules.
     inter_pod: Option<InterPod<'j>>,
     /// Whether the inputs show any VM or pod that runs.
@@ -92,10 +92,11 @@ impl<'j> Judge<'j> {
         hosts: HostIndex<'j>,
         vms: impl IntoIterator<Item = (&'j Vm, Option<&'n str>)>,
         memory_percent: u32,
+        journey: Journey,
     ) -> (Self, Ledger<'j>) {
         let mut judge = Self::without_ledger(fleet, hosts, vms);
         judge.in_maintenance = judge.hosts.targets.clone();
-        let ledger = Ledger::new(&judge, memory_percent);
+        let ledger = Ledger::new(&judge, memory_percent, journey);
         (judge, ledger)
     }
 
@@ -188,7 +189,7 @@ impl<'j> Judge<'j> {
 
     /// Where a VM that does not run could start now, beside all that does. Also gives the room.
     pub(crate) fn starts_now(&self, vm: VmId) -> (Outlook<'_>, Ledger<'j>) {
-        let (demands, ledger) = (&self.vms[vm].0.demands, Ledger::new(self, 100));
+        let (demands, ledger) = (&self.vms[vm].0.demands, self.ledger_for_restarts());
         let alone = self.starts_alone(vm, demands, ledger.lack_of_room(vm, &self.hosts.targets));
         (
             alone.with_pod_rules(self.pod_rules(vm, demands, None)),
@@ -196,7 +197,12 @@ impl<'j> Judge<'j> {
         )
     }
 
-    fn starts_alone(&self, vm: VmId, demands: &Demands, mut own: Ruling) -> Outlook<'_> {
+    /// The room beside what runs now, for VMs that start.
+    pub(crate) fn ledger_for_restarts(&self) -> Ledger<'j> {
+        Ledger::new(self, 100, Journey::Restart)
+    }
+
+    pub(super) fn starts_alone(&self, vm: VmId, demands: &Demands, mut own: Ruling) -> Outlook<'_> {
         let guest = self.guest(demands);
         let judge = self.about(&guest);
         let labels = guest.demands.labels.start.iter();

@@ -167,7 +167,7 @@ impl Partition {
     }
 
     /// The hosts that agree with this one.
-    pub(super) fn like(&self, host: HostId) -> &HostSet {
+    pub(crate) fn like(&self, host: HostId) -> &HostSet {
         self.class(self.class_of(host))
     }
 

@@ -1,7 +1,7 @@
 //! The judge: whether a VM can start on a host, and move to it.
 //!
 //! Every command, webhook and condition that asks this makes a `Judge`, and gets an `Outlook` from
-//! its `starts` or `moves`. The rules are private, so that no caller can apply only some of them.
+//! its `starts`, `moves` or `recovers`. The rules are private, so that no caller can apply only some of them.
 //!
 //! A VM's parts are judged apart. Each gives a `Ruling`: sets of hosts, each with a verdict.
 //!
@@ -11,8 +11,7 @@
 //! | Devices; a node's state | Distinct value, and kind of host | `guest` |
 //! | Storages, networks and what libvirt has by name | Distinct part, and kind of host | `attached` |
 //! | Files and copied disks; what HA does | VM and host | `attached`, `supervised` |
-//! | Volumes, NICs and a cluster's limits | Distinct value, and kind of host | `attached` |
-//! | Files; room for copies; what HA adds | VM | `attached`, `supervised` |
+//! | What is lost with a failed host | VM | `failover` |
 //! | Selectors and affinity; size | VM, from indexes of labels and amounts | `entry`, `host_index` |
 //! | Rules between pods; free room | VM, from running counts | `ledger` |
 
@@ -20,6 +19,7 @@ mod attached;
 mod cache;
 mod cpu_index;
 mod entry;
+mod failover;
 mod guest;
 mod host_index;
 mod host_list;
@@ -39,7 +39,7 @@ pub(crate) use host_index::{HostIndex, Role};
 pub use host_list::{HostList, Judged};
 pub(crate) use host_set::HostSet;
 pub(crate) use ids::{ByHost, ByVm, ColumnId, CounterId, HostId, VmId};
-pub(crate) use ledger::{ClosedHosts, Dependency, Ledger, PodState, Position};
+pub(crate) use ledger::{ClosedHosts, Dependency, Journey, Ledger, PodState, Position};
 pub(crate) use outlook::{Outlook, Refusals};
 pub(crate) use rules::copies::disks_to_copy;
 

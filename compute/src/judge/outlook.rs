@@ -74,6 +74,17 @@ impl<'o> Outlook<'o> {
         self.with(ruling)
     }
 
+    /// Makes the hosts unknown that have one of some gaps.
+    pub(super) fn doubting(self, is_doubt: impl Fn(&Finding) -> bool) -> Self {
+        let mut ruling = Ruling::default();
+        for (hosts, verdict) in self.entries() {
+            for gap in verdict.not_checked.iter().filter(|it| is_doubt(it)) {
+                ruling.add(hosts, |_, it| it.add_unknown(gap.clone()));
+            }
+        }
+        self.with(ruling.into())
+    }
+
     pub(super) fn noting_pod_rules_of(self, other: Self) -> Self {
         Self {
             pod_rules: other.pod_rules,

@@ -76,7 +76,7 @@ impl Judge<'_> {
         }
     }
 
-    fn rule_on_companions<'o>(
+    pub(super) fn rule_on_companions<'o>(
         &self,
         vm: VmId,
         ruling: &mut Ruling,

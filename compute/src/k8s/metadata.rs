@@ -62,7 +62,7 @@ fn kinds<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<String
 
 impl Metadata {
     /// As in `namespace/name`.
-    pub(crate) fn qualified_name(&self) -> String {
+    pub fn qualified_name(&self) -> String {
         match &self.namespace {
             Some(namespace) => format!("{namespace}/{}", self.name),
             None => self.name.clone(),

@@ -82,6 +82,11 @@ impl Pod {
         }
     }
 
+    /// Whether it may be gone in time for a VM of this priority, although no plan counts on that.
+    pub(crate) fn may_give_way_to(&self, priority: Priority) -> bool {
+        self.is_terminating || self.launcher.is_some() || priority.preempts(self.priority)
+    }
+
     /// Its namespace and its name.
     pub(crate) fn key(&self) -> (&str, &str) {
         (&self.profile.namespace, &self.name)

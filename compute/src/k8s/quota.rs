@@ -88,6 +88,11 @@ pub(crate) struct QuotaDraw {
 }
 
 impl QuotaDraw {
+    /// Whether the quota could refuse a pod even once the one that it replaces has gone.
+    pub(crate) fn may_refuse_restart(&self) -> bool {
+        self.growth > 0 || self.overdrawn > 0
+    }
+
     pub(crate) fn is_too_much(&self) -> bool {
         self.left.is_some_and(|left| self.needed > left)
     }

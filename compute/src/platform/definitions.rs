@@ -12,7 +12,7 @@ use super::{ObjectKind, Role, collected, libvirt, nova, proxmox};
 use crate::cpu::KubeVirtRelease;
 use crate::fleet::{Census, Fleet, Gap, VmIdentity};
 use crate::host::VmInventory;
-use crate::k8s::{Interner, Pod, Policies};
+use crate::k8s::{Interner, Pod};
 use crate::vm::{Kind, Vm};
 
 /// ```
@@ -72,7 +72,8 @@ pub struct Workloads {
     pub places: HashMap<String, String>,
     /// What the readers could not see.
     pub gaps: Vec<Gap>,
-    policies: Policies,
+    /// The objects that complete a KubeVirt VM, and the cluster's rules.
+    pub context: ClusterContext,
     census: Census,
 }
 
@@ -83,7 +84,7 @@ impl<'a> Fleet<'a> {
     pub fn with_workloads(self, workloads: &'a Workloads) -> Self {
         self.with_census(&workloads.census)
             .with_pods(&workloads.pods)
-            .with_policies(&workloads.policies)
+            .with_policies(&workloads.context.policies)
             .with_gaps(&workloads.gaps)
     }
 }
@@ -325,7 +326,7 @@ impl Definitions {
             upgraded_vms,
             places: self.places,
             gaps: [self.gaps, self.context.gaps()].concat(),
-            policies: self.context.policies,
+            context: self.context,
             census,
         })
     }

@@ -35,6 +35,17 @@ pub(crate) struct Volume {
     pub(crate) needed_for: Occasion,
     /// What a move does with it, if each host has its own content there.
     pub(crate) if_local: IfLocal,
+    pub(crate) if_host_fails: IfHostFails,
+}
+
+/// What becomes of a volume on a storage of its host alone, when that host fails.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum IfHostFails {
+    Lost,
+    /// Other hosts have a replica of it, or make it anew at a start.
+    Replaced,
+    /// Other hosts may have a replica or a copy of it.
+    Unknown,
 }
 
 /// When something is needed.
@@ -43,6 +54,8 @@ pub(crate) enum Occasion {
     Start,
     Move,
     Both,
+    /// Only for a start after the VM's host has failed.
+    Failover,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -142,6 +155,6 @@ impl Attachments {
 
 impl Occasion {
     pub(crate) fn includes(self, is_move: bool) -> bool {
-        self != if is_move { Self::Start } else { Self::Move }
+        self == Self::Both || self == if is_move { Self::Move } else { Self::Start }
     }
 }

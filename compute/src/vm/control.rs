@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Finding, Topic};
+use super::{Finding, Kind, Topic, Vm};
 
 /// A program above the VM's platform. It loses track of a VM that is moved behind its back.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,5 +66,43 @@ impl Unstoppable {
         };
         let why = format!("it does not move, and cannot be shut down: {why}");
         Finding::new(Topic::Definition, why, remedy)
+    }
+}
+
+impl Vm {
+    /// Why nothing starts it again by itself after its host has failed.
+    pub(crate) fn lack_of_restart(&self) -> Option<Finding> {
+        let (why, remedy) = match (self.unstoppable, &self.manager, self.kind) {
+            (Some(Unstoppable::BareInstance), ..) => (
+                "it is an instance without a VirtualMachine, so it is gone unless a replica set owns it",
+                "make it a VirtualMachine, or keep its manifest",
+            ),
+            (Some(Unstoppable::RunsOnce), ..) => (
+                "its runStrategy is Once",
+                "set `runStrategy: RerunOnFailure`",
+            ),
+            _ if self.is_run_by_hand => (
+                "its runStrategy or runPolicy is Manual",
+                "set `runStrategy: RerunOnFailure`, or on Deckhouse `runPolicy: AlwaysOnUnlessStoppedManually`",
+            ),
+            (_, Some(Manager::Nova { .. }), _) => (
+                "Nova does not restart instances",
+                "run `openstack server evacuate`, or Masakari",
+            ),
+            (_, None, Kind::LibvirtDomain) => (
+                "it is a plain libvirt domain, whose definition is on its host",
+                "keep its XML elsewhere, and define and start it on another host once its own is off",
+            ),
+            (_, Some(_), Kind::LibvirtDomain) => (
+                "only its manager knows whether it is restarted",
+                "turn on high availability for it there",
+            ),
+            (.., kind) if kind.is_of_proxmox() && self.demands.supervision.is_none() => (
+                "it is not among the given guests of HA",
+                "run `ha-manager add SID`",
+            ),
+            _ => return None,
+        };
+        Some(Finding::new(Topic::ClusterRule, why, remedy))
     }
 }

@@ -57,6 +57,8 @@ pub struct Vm {
     /// What owns it, if that is not the platform whose definition it has.
     pub(crate) manager: Option<Manager>,
     pub(crate) unstoppable: Option<Unstoppable>,
+    /// Its platform is told not to start it again by itself.
+    pub(crate) is_run_by_hand: bool,
     /// The labels and the inter-pod rules of the pod that it runs in. They differ between VMs that
     /// are otherwise alike, so they are no part of its demands.
     pub(crate) pod: Option<Arc<PodProfile>>,
@@ -157,6 +159,7 @@ impl Vm {
             has_firewall: false,
             manager: None,
             unstoppable: None,
+            is_run_by_hand: false,
             pod: None,
             priority: Priority::default(),
             quota_draws: Box::default(),

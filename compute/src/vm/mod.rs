@@ -21,7 +21,8 @@ mod verdict;
 
 pub(crate) use crate::k8s::{Resource, Resources};
 pub(crate) use attachments::{
-    Attachment, Attachments, FileRole, HostFile, HostLimit, IfLocal, Mtu, Nic, Occasion, Volume,
+    Attachment, Attachments, FileRole, HostFile, HostLimit, IfHostFails, IfLocal, Mtu, Nic,
+    Occasion, Volume,
 };
 pub use builder::VmBuilder;
 pub(crate) use control::{Manager, Unstoppable};

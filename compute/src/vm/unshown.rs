@@ -54,8 +54,16 @@ impl Unshown {
 
     /// What they add to the verdict on a start.
     pub(crate) fn on_start(&self, assumed: &[Assumed]) -> Verdict {
+        let open = self
+            .named
+            .iter()
+            .filter(|(kind, _)| !assumed.contains(kind));
+        let gaps = open.map(|(kind, finding)| Finding {
+            doubts_unless: Some(*kind),
+            ..finding.clone()
+        });
         Verdict {
-            not_checked: self.on_move(assumed).undecided,
+            not_checked: gaps.collect(),
             ..Verdict::default()
         }
     }

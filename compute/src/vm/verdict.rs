@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::{Action, Remedy};
 use crate::cpu::FeatureSet;
+use crate::fleet::Assumed;
 use crate::text::some_of;
 
 /// Whether a VM can start or move. The answers are ordered from best to worst.
@@ -139,6 +140,9 @@ pub struct Finding {
     /// The host's evidence does not say whether it has what the VM needs.
     #[serde(skip)]
     pub(crate) wants_host_evidence: bool,
+    /// For a gap in a start: it leaves a restart on another host unknown, unless this is assumed.
+    #[serde(skip)]
+    pub(crate) doubts_unless: Option<Assumed>,
 }
 
 impl Finding {
@@ -151,6 +155,7 @@ impl Finding {
             remedy: remedy.into(),
             binds_vm: false,
             wants_host_evidence: false,
+            doubts_unless: None,
         }
     }
 

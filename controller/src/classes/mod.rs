@@ -9,6 +9,7 @@
 //!
 //! Every replica runs the watches. Only the leader runs the worker.
 
+mod capacity;
 mod freeze;
 mod metrics;
 mod patches;
@@ -78,6 +79,7 @@ impl Controller {
             tokio::select! {
                 () = leadership.lost() => {}
                 () = worker::run(self, &client, shutdown) => return,
+                never = capacity::follow(self) => match never {},
                 never = users::follow_during_deletions(self) => match never {},
             }
         }

@@ -9,7 +9,7 @@ use hostcap_compute::class::status::{
     EvalContext, Evaluation, NAME_BUDGET, Settled, Transition, evaluate, transitions,
 };
 use hostcap_compute::class::{
-    ClassStatus, FINALIZER, KIND, SizingPolicy, Version, VirtualMachineClass,
+    ClassStatus, FINALIZER, KIND, Phase, SizingPolicy, Version, VirtualMachineClass,
 };
 use hostcap_compute::cpu::FeatureSet;
 use tokio::time::Instant;
@@ -44,6 +44,8 @@ pub(super) struct Progress {
     /// The generation for which the server refused a status as too large, and the bytes of names
     /// to try instead.
     cut: Option<(Option<i64>, usize)>,
+    /// When its status last got another capacity.
+    capacity_written: Option<Instant>,
     pub(super) freezer: Freezer,
     retries: Retries,
 }
@@ -56,6 +58,7 @@ impl Progress {
             settling: None,
             sizing_policies: None,
             cut: None,
+            capacity_written: None,
             freezer: Freezer::new(),
             retries: Retries::new("cannot update the class", Backoff::default()),
         }
@@ -194,7 +197,13 @@ impl Reconciler<'_> {
             Some((held, since)) if since.elapsed() >= settings.settle => Settled::Only(held),
             _ => Settled::None,
         };
-        let evaluation = evaluate(class, &cached.nodes, &context);
+        let mut evaluation = evaluate(class, &cached.nodes, &context);
+        let is_ready = evaluation.status.phase == Phase::Ready;
+        let capacity = || {
+            self.controller
+                .capacity_for(class, progress.capacity_written)
+        };
+        evaluation.status.capacity = is_ready.then(capacity).flatten();
         let unset = ClassStatus::default();
         let stored = class.status.as_ref().unwrap_or(&unset);
         let metrics = &self.controller.metrics;
@@ -261,6 +270,9 @@ impl Reconciler<'_> {
         }
         if written? == Written::Changed {
             progress.remember_write(class);
+            if status.capacity != class.status.as_ref().and_then(|it| it.capacity) {
+                progress.capacity_written = Some(Instant::now());
+            }
             let metrics = &self.controller.metrics;
             metrics.status_writes.inc();
             metrics.set_class(class.name(), status, evaluation.available);

@@ -154,7 +154,11 @@ async fn classes(controller: &Controller, listed: &Notify) -> Infallible {
 fn change_classes(controller: &Controller, change: impl FnOnce(&mut CacheContents)) {
     let mut view = controller.cache.write();
     let defaults: Vec<_> = view.defaults().map(str::to_owned).collect();
+    let ready = view.ready_versions();
     change(&mut view);
+    if view.ready_versions() != ready {
+        controller.cache.announce_class_change();
+    }
     if !view.defaults().eq(&defaults) {
         controller.queue.add(view.defaults());
     }

@@ -1,4 +1,5 @@
-//! The VM watch, which keeps saying whether each running VM can migrate and each node be drained.
+//! The VM watch, which keeps saying whether each running VM can migrate, each node be drained,
+//! and the VMs of a failed node start again.
 //!
 //! ```text
 //! instances, pods, volumes… ─▶ Stores ─┐                         ┌─▶ gauges
@@ -8,13 +9,14 @@
 //!
 //! Only the leader runs it, so a follower spends no memory on it.
 
+pub mod gauges;
 mod metrics;
 mod report;
 mod snapshot;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -83,6 +85,7 @@ impl Watcher {
         instance: &str,
         metrics: &Metrics,
     ) -> Self {
+        cache.set_capacities(None);
         Self {
             client,
             cache,
@@ -102,7 +105,11 @@ impl Watcher {
             let backlog = watch::Sender::default();
             let fenced = self.client.fenced(leadership.clone());
             tokio::select! {
-                () = leadership.lost() => self.metrics.show(Shown::Nothing),
+                () = leadership.lost() => {
+                    self.metrics.show(Shown::Nothing);
+                    self.cache.set_capacities(None);
+                }
+                never = self.withdraw_capacities() => return never,
                 never = stores.keep(&self.client, &self.metrics) => return never,
                 never = self.note_changes(&stores, &backlog) => return never,
                 never = self.keep_report(&stores, &backlog, &events) => return never,
@@ -111,11 +118,23 @@ impl Watcher {
         }
     }
 
+    /// Takes the capacities out of the classes' statuses when the gauges have been withdrawn.
+    async fn withdraw_capacities(&self) -> Infallible {
+        // The first report takes a while, and the last leader's stands until then.
+        sleep(LONGEST_LAG).await;
+        loop {
+            if !self.metrics.has_report() {
+                self.cache.set_capacities(Some(BTreeMap::new()));
+            }
+            sleep(INTENDED_LAG).await;
+        }
+    }
+
     /// Gives the shown report an end at each change, however long the passes take.
     async fn note_changes(&self, stores: &Stores, backlog: &watch::Sender<Backlog>) -> Infallible {
         let mut nodes = self.cache.node_changes();
         let (mut objects, mut pods) = (stores.changed.subscribe(), stores.pods_changed.subscribe());
-        let mut is_urgent = true;
+        let (mut classes, mut is_urgent) = (self.cache.class_changes(), true);
         loop {
             let patience = match stores.sight() {
                 Sight::Blind => Duration::ZERO,
@@ -132,6 +151,7 @@ impl Watcher {
             is_urgent = tokio::select! {
                 _ = nodes.changed() => true,
                 _ = objects.changed() => true,
+                _ = classes.changed() => true,
                 _ = pods.changed() => false,
             };
         }
@@ -163,6 +183,7 @@ impl Watcher {
                 continue;
             };
             report.changes_since(&last).for_each(|e| events.record(e));
+            self.cache.set_capacities(Some(report.classes.clone()));
             last = Arc::new(report);
             let due = backlog.borrow().due;
             self.metrics.show(Shown::Report(last.clone(), due));

@@ -3,14 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use hostcap_compute::analysis::TargetCount;
+use hostcap_compute::analysis::{CapacityOptions, NewVms, TargetCount};
+use hostcap_compute::class::ClassCapacity;
 use hostcap_compute::cpu::catalog::Catalog;
 use hostcap_compute::fleet::{Assumed, Fleet};
 use hostcap_compute::host::Host;
 use hostcap_compute::platform::ObjectKind;
 use hostcap_compute::text::count;
-use hostcap_compute::vm::Answer;
+use hostcap_compute::vm::{Answer, Vm};
 
+use super::gauges::Reserve;
 use super::snapshot::Snapshot;
 use crate::events::{Notice, Subject};
 
@@ -20,6 +22,9 @@ pub(super) struct Report {
     pub(super) vms: BTreeMap<Arc<str>, VmReport>,
     /// Whether each virtualization host can be drained.
     pub(super) nodes: Vec<(String, Answer)>,
+    pub(super) reserve: Option<Reserve>,
+    /// For each class that is ready, by its name.
+    pub(super) classes: BTreeMap<String, ClassCapacity>,
     /// How many shapes of VM the pass judged.
     pub(super) shapes: usize,
 }
@@ -48,21 +53,12 @@ impl Report {
             .with_catalog(catalog)
             .with_pods(pods());
 
-        let judged = fleet.migration_targets(&vms);
-        let mut report = Self {
-            shapes: judged.shapes,
-            ..Self::default()
-        };
-        for (vm, targets) in vms.iter().zip(judged.vms) {
-            let stored = kinds().find_map(|(kind, objects)| {
-                let (key, instance) = objects.readable.get_key_value(vm.name.as_str())?;
-                let instance = Some((*kind, instance.uid().map(str::to_owned)));
-                Some((key.clone(), instance))
+        let mut report = Self::of_moves(&fleet, &vms);
+        for (name, vm) in &mut report.vms {
+            vm.instance = kinds().find_map(|(kind, objects)| {
+                Some((*kind, objects.readable.get(name)?.uid().map(str::to_owned)))
             });
-            let entry = stored.map(|(key, instance)| (key, VmReport { instance, targets }));
-            report.vms.extend(entry);
         }
-
         for key in kinds().flat_map(|(_, objects)| &objects.unreadable) {
             let (why, remedy) = ("its instance cannot be decoded", "see the controller's log");
             let targets = TargetCount::unjudged(fleet.hosts().len().saturating_sub(1), why, remedy);
@@ -71,11 +67,47 @@ impl Report {
                 .vms
                 .insert(key.clone(), VmReport { instance, targets });
         }
-        let rooms = fleet.drainable(&vms).into_iter();
-        report.nodes = rooms
-            .map(|room| (room.host.to_owned(), room.drainable))
-            .collect();
+        let mut options = CapacityOptions::default();
+        options.new_vms = Some(NewVms {
+            context: &snapshot.context,
+            class: None,
+        });
+        (options.classes, options.explains) = (&snapshot.classes, false);
+        match fleet.capacity(&vms, &options) {
+            Ok(capacity) => {
+                (report.reserve, report.classes) = (Some(Reserve::of(&capacity)), capacity.classes)
+            }
+            Err(cause) => tracing::error!(%cause, "cannot work out the capacity"),
+        }
         report
+    }
+
+    /// The targets of the VMs that may run, and the drains.
+    pub(super) fn of_moves<'a>(fleet: &Fleet<'a>, vms: &'a [Vm]) -> Self {
+        let judged = fleet.migration_targets(vms);
+        let running = vms
+            .iter()
+            .zip(judged.vms)
+            .filter(|(vm, _)| !vm.stopped && vm.host.is_some());
+        let entry = |(vm, targets): (&Vm, _)| {
+            (
+                vm.name.as_str().into(),
+                VmReport {
+                    instance: None,
+                    targets,
+                },
+            )
+        };
+        Self {
+            shapes: judged.shapes,
+            vms: running.map(entry).collect(),
+            nodes: fleet
+                .drainable(vms)
+                .iter()
+                .map(|it| (it.host.to_owned(), it.drainable))
+                .collect(),
+            ..Self::default()
+        }
     }
 
     /// The Events for the VMs whose answer has changed. A first verdict is no news.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::select_all;
+use hostcap_compute::class::VirtualMachineClass;
 use hostcap_compute::k8s::Pod;
 use hostcap_compute::k8s::node::Node;
 use hostcap_compute::platform::ObjectKind;
@@ -54,6 +55,8 @@ pub(super) struct Snapshot {
     pub(super) instances: Vec<(ObjectKind, Objects<PackedInstance>)>,
     pub(super) pods: Objects<Pod>,
     pub(super) context: ClusterContext,
+    /// Those that are ready.
+    pub(super) classes: Vec<VirtualMachineClass>,
 }
 
 /// How well the stores show the cluster.
@@ -179,6 +182,7 @@ impl Stores {
         }
         context.mark_policies_listed();
         snapshot.nodes = cache.read().nodes.nodes().cloned().collect();
+        snapshot.classes = cache.ready_classes();
         Some(snapshot)
     }
 }

@@ -4,11 +4,12 @@ mod text;
 
 use std::path::PathBuf;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use hostcap_compute::analysis::{Cause, Check, CheckOptions, Detail, FailOn, Problem, Summary};
 use hostcap_compute::fleet::{Assumed, QuorumFinding};
 use hostcap_compute::judge::NEVER_CHECKED;
 use hostcap_compute::vm::Answer;
+use hostcap_controller::vms::gauges;
 use schemars::JsonSchema;
 use serde::Serialize;
 use text::write_check;
@@ -16,7 +17,7 @@ use text::write_check;
 use crate::Outcome;
 use crate::context::Context;
 use crate::input::{HostArgs, Loader, Subject, VmArgs, VmChoice, VmForm};
-use crate::output::{self, Format};
+use crate::output::{self, GaugedFormat};
 use crate::pools::StackArgs;
 
 const EXAMPLES: &str = "\
@@ -77,7 +78,7 @@ pub(crate) struct Args {
 
     /// How to print the result
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
-    output: Format,
+    output: GaugedFormat,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -148,18 +149,30 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         LeastFailure::CannotMove => FailOn::CannotMove,
         LeastFailure::Unknown => FailOn::Unknown,
     };
+    ensure!(
+        args.output != GaugedFormat::Prometheus
+            || !args.choice.is_given() && options.on.is_none() && options.drain.is_empty(),
+        "-o prometheus gives the gauges of all VMs and hosts, so it takes no choice of VMs, --on or --drain"
+    );
     let chosen = args.choice.among(vms)?;
     let detail = match (args.summary, args.all) {
         (true, _) => text::Detail::Causes,
         (_, true) => text::Detail::EveryVm,
         _ => text::Detail::for_vms(chosen.len()),
     };
-    let is_text = matches!(args.output, Format::Text);
-    if args.summary || is_text && detail == text::Detail::Causes {
+    let is_text = args.output == GaugedFormat::Text;
+    if args.summary
+        || args.output == GaugedFormat::Prometheus
+        || is_text && detail == text::Detail::Causes
+    {
         options.detail = Detail::Causes;
     }
     options.chosen = Some(chosen);
     let check = output::working("Judging the VMs", || fleet.check(vms, &options))?;
+    let Some(format) = args.output.format() else {
+        output::print(&gauges::of_moves(&fleet, vms))?;
+        return Ok(check.ok.into());
+    };
     let places = has_folder.then_some(&workloads.places);
     let describe = |page: &mut _| write_check(page, &check, detail, places);
     if args.summary {
@@ -180,14 +193,14 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
             not_checked: check.not_checked(),
             never_checked: &NEVER_CHECKED,
         };
-        output::emit(args.output, &brief, describe)?;
+        output::emit(format, &brief, describe)?;
     } else {
         let full = Full {
             check: &check,
             problems: check.problems(),
             never_checked: &NEVER_CHECKED,
         };
-        output::emit(args.output, &full, describe)?;
+        output::emit(format, &full, describe)?;
     }
     Ok(check.ok.into())
 }

@@ -32,7 +32,8 @@ Examples:
   hostcap explain fleet/ --add model:EPYC-Turin --vms vms/  how many VMs a purchase would take";
 
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES, mut_arg("vms", |flag| flag.requires("add")))]
+#[command(after_help = EXAMPLES, mut_arg("vms", |flag| flag.requires("change")))]
+#[command(group = clap::ArgGroup::new("change").args(["add", "remove"]).multiple(true))]
 pub(crate) struct Args {
     #[command(flatten)]
     fleet: PoolArgs,
@@ -47,7 +48,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "INPUT")]
     add: Vec<PathBuf>,
 
-    /// Suppose that these hosts leave
+    /// Suppose that these hosts leave, and find the VMs that then have no place
     #[arg(long, value_name = "HOST", value_delimiter = ',')]
     remove: Vec<String>,
 
@@ -88,7 +89,7 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     let is_about_classes = !args.classes.class.is_empty();
     let needs_classes = is_about_classes || is_what_if;
     let mut input = (args.fleet.loader())
-        .vms((!args.add.is_empty()).then_some(&args.vms.vms), VmForm::Any)
+        .vms(is_what_if.then_some(&args.vms.vms), VmForm::Any)
         .classes(needs_classes.then_some(&args.classes.class))
         .load(context)?;
     let classes = match needs_classes {
@@ -107,7 +108,7 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         added.extend(input::hosts(std::slice::from_ref(path), context)?);
     }
     let added = what_if::newcomers(&before, added, &args.remove)?;
-    let workloads = (!added.is_empty()).then(|| input.workloads_if_any());
+    let workloads = is_what_if.then(|| input.workloads_if_any());
     let workloads = workloads.transpose()?.flatten().unwrap_or_default();
     let before = before.with_workloads(&workloads);
     let after = before

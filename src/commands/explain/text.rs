@@ -130,6 +130,18 @@ fn write_what_if(page: &mut Page, what_if: &WhatIf) {
             first.reasons.iter().map(|it| it.naming_up_to(3)).take(1),
         );
     }
+    if let Some(room) = &what_if.room {
+        write_causes(
+            page,
+            "VMs that cannot move off the removed hosts",
+            &room.stranded,
+            4,
+        );
+        page.section("Room");
+        let (before, after) = (room.reserve_before.as_str(), room.reserve_after.as_str());
+        page.field("reserve", format_args!("whether every VM starts again after one failed host: {before} today, {after} afterwards"));
+        page.names("drainable now", &room.become_drainable, HOSTS_SHOWN);
+    }
     for uptake in &what_if.uptake {
         let worded = |tally: Tally| {
             let unknown = (tally.unknown > 0).then(|| format!("; {} unknown", tally.unknown));

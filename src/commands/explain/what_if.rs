@@ -2,7 +2,9 @@
 
 use anyhow::{Context, Result};
 use hostcap_compute::Fleet;
-use hostcap_compute::analysis::{ClassChange, DiffOptions, HarmedVm, PoolChange, Uptake};
+use hostcap_compute::analysis::{
+    ClassChange, DiffOptions, HarmedVm, PoolChange, RoomChange, Uptake,
+};
 use hostcap_compute::host::Host;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -17,6 +19,8 @@ pub(super) struct WhatIf<'a> {
     pub(super) harmed: Vec<HarmedVm<'a>>,
     /// For each added host, where VMs are given.
     pub(super) uptake: Vec<Uptake<'a>>,
+    /// Where VMs are given, and some of them run.
+    pub(super) room: Option<RoomChange<'a>>,
 }
 
 /// The added hosts as they would join what stays of the fleet.
@@ -57,6 +61,11 @@ impl<'a> WhatIf<'a> {
             pools: diff.pools,
             classes: diff.classes,
             harmed: diff.vms,
+            room: (options
+                .vms
+                .iter()
+                .any(|vm| vm.host.is_some() && !vm.stopped))
+            .then(|| before.room_change(options.vms, added, removed)),
             uptake: if options.vms.is_empty() {
                 Vec::new()
             } else {

@@ -54,25 +54,60 @@ impl Fleet<'_> {
     }
 
     /// Says for each node of a class, which must have its status, whether a VM of this size could
-    /// start there beside the [fleet's pods](Self::with_pods). The VM asks for all that its
-    /// launcher pod would, with KubeVirt's memory overhead.
+    /// start there beside the `running` VMs and the [fleet's pods](Self::with_pods).
     pub fn room(
         &self,
         context: &ClusterContext,
         class: &VirtualMachineClass,
         size: Size,
+        running: &[Vm],
     ) -> Result<Vec<NodeRoom>, Refusal> {
-        let spec = class.spec().map_err(|cause| Refusal(cause.to_string()))?;
-        let membership = Membership::of(class);
+        let (membership, vm) = (
+            Membership::of(class),
+            self.sized_vm(context, Some(class), size)?,
+        );
         let is_member = |host: &Host| membership.admits(&Node::of_host(host));
-        let mut arches = self.hosts().filter(|it| is_member(it)).map(|it| &it.arch);
+        let judge = Judge::new(self, [&vm].into_iter().chain(running));
+        let (outlook, ledger) = judge.starts_now(VmId::FIRST);
+        let index = &judge.hosts;
+        let members = index.targets.filter(|id| is_member(index.host(id)));
+        let mut rooms = Vec::new();
+        for (hosts, verdict) in outlook.verdicts(&members) {
+            rooms.extend(hosts.iter().map(|id| {
+                let free = [Resource::Cpu, Resource::Memory]
+                    .map(|it| Some(ledger.room.amounts(id, it)?.1));
+                NodeRoom::of(index.host(id), &vm, verdict.clone(), free)
+            }));
+        }
+        rooms.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(rooms)
+    }
+
+    /// A KubeVirt VM that asks for all that its launcher pod would, with KubeVirt's memory overhead.
+    pub(in crate::analysis) fn sized_vm(
+        &self,
+        context: &ClusterContext,
+        class: Option<&VirtualMachineClass>,
+        size: Size,
+    ) -> Result<Vm, Refusal> {
+        let membership = class.map(Membership::of);
+        let is_member = |host: &&Host| {
+            membership
+                .as_ref()
+                .is_none_or(|it| it.admits(&Node::of_host(host)))
+        };
+        let is_mixed = !self.hosts().map(|it| &it.arch).all_equal();
+        let mut arches = self
+            .hosts()
+            .filter(|it| !is_mixed || is_member(it))
+            .map(|it| &it.arch);
         let arch = arches.all_equal_value().ok();
         let cpu = json!({"sockets": size.cores, "dedicatedCpuPlacement": size.dedicated_cores});
         let request = size
             .cpu_request()
             .filter(|_| size.dedicated_cores != Some(true));
         let own = read_vm(&json!({"metadata": {}, "spec": {"template": {"spec": {
-            // A class of several architectures is tried with the cluster's default.
+            // Nodes of several architectures are tried with the cluster's default.
             "architecture": arch.map(|a| a.kubernetes_name()),
             "domain": {
                 "cpu": cpu,
@@ -80,6 +115,10 @@ impl Fleet<'_> {
                 "resources": {"requests": {"cpu": request}},
             },
         }}}}))?;
+        let Some(class) = class else {
+            return Ok(context.vm(&own));
+        };
+        let spec = class.spec().map_err(|cause| Refusal(cause.to_string()))?;
         let mut additions = Additions::new(&own, class.name(), context);
         additions.add_placement(spec);
         match ClassCpu::of(class, spec, self.catalog()) {
@@ -95,20 +134,7 @@ impl Fleet<'_> {
         for problem in unready.into_iter().chain(additions.conflicts) {
             vm.demands_mut().remarks.block(problem);
         }
-        let judge = Judge::new(self, [&vm]);
-        let (outlook, ledger) = judge.starts_now(VmId::FIRST);
-        let index = &judge.hosts;
-        let members = index.targets.filter(|id| is_member(index.host(id)));
-        let mut rooms = Vec::new();
-        for (hosts, verdict) in outlook.verdicts(&members) {
-            rooms.extend(hosts.iter().map(|id| {
-                let free = [Resource::Cpu, Resource::Memory]
-                    .map(|it| Some(ledger.room.amounts(id, it)?.1));
-                NodeRoom::of(index.host(id), &vm, verdict.clone(), free)
-            }));
-        }
-        rooms.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(rooms)
+        Ok(vm)
     }
 }
 

@@ -171,7 +171,7 @@ pub struct Stranded<'a> {
     /// Why the remaining hosts do not take it.
     pub refused: Arc<[Judged<'a>]>,
     #[serde(skip)]
-    pub(super) cause: Arc<Finding>,
+    pub(in crate::analysis) cause: Arc<Finding>,
 }
 
 impl Check<'_> {

@@ -19,6 +19,7 @@ use crate::fleet::{Fleet, Group, groups, names_in};
 use crate::host::Host;
 use crate::k8s::Selector;
 use crate::platform::export::pool_names;
+use crate::vm::{Answer, Vm};
 
 const OBJECTIVE: &str = "the most features, summed over hosts, that each host's pool gives its guests; \
     hosts that give the same features stay together, and of equal plans the one with fewer pools wins";
@@ -44,6 +45,42 @@ pub struct PlannedPool {
     pub pool: Pool,
     /// With the pool's features, it leaves a class exactly the pool's hosts.
     pub selector: Selector,
+    /// Present where VMs are given, and some run on its hosts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub room: Option<PoolRoom>,
+}
+
+/// How the VMs on a pool's hosts fare once they are kept to the pool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolRoom {
+    /// How many run there.
+    pub vms: usize,
+    /// Whether they can all start again within the pool after any one of its hosts fails.
+    pub keeps_reserve: Answer,
+}
+
+impl PlannedPool {
+    /// Fills in [`room`](Self::room).
+    pub fn judge_room<'a>(&mut self, fleet: &Fleet<'a>, vms: &'a [Vm]) {
+        let is_inside = |name: &str| {
+            self.pool
+                .hosts
+                .binary_search_by(|it| it.as_str().cmp(name))
+                .is_ok()
+        };
+        let running = vms
+            .iter()
+            .filter(|vm| vm.runs_on(None).is_some_and(is_inside))
+            .count();
+        self.room = (running > 0).then(|| PoolRoom {
+            vms: running,
+            keeps_reserve: fleet
+                .clone()
+                .retain(|host| is_inside(&host.name))
+                .keeps_reserve(vms),
+        });
+    }
 }
 
 /// A division of a fleet into pools, and what each further pool gains.
@@ -248,6 +285,7 @@ fn named(pools: Vec<Pool>, prefix: &str, families: &[&Vec<&Host>]) -> Vec<Planne
     let names = pool_names(prefix, &pools);
     let selectors = selector::selectors(&pools, &groups(hosts));
     let planned = |(name, pool, selector)| PlannedPool {
+        room: None,
         name,
         pool,
         selector,

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::ops::AddAssign;
 
+use super::packing::{Mover, Packed, Packer};
 use super::routes::Route;
 use super::{MovePolicy, Simulation, VmMove};
 use crate::judge::{ClosedHosts, HostId, HostSet, VmId};
@@ -12,6 +13,9 @@ const TARGETS_COMPARED: usize = 16;
 /// How many full hosts are looked at for a VM, and on how many of the best room is then sought.
 const FULL_HOSTS_SEEN: usize = 64;
 const FULL_HOSTS_TRIED: usize = 12;
+
+/// So many quick attempts come before a search.
+const QUICK_TRIES: usize = 3;
 
 /// Which of the hosts that would take a VM gets it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -77,7 +81,15 @@ impl Simulation<'_> {
         });
         let mark = self.mark();
         let mut best: Option<(Leftovers, Vec<VmMove>)> = None;
-        for tactic in [Tactic { packing, chain: 0 }].into_iter().chain(retries) {
+        for (tried, tactic) in [Tactic { packing, chain: 0 }]
+            .into_iter()
+            .chain(retries)
+            .enumerate()
+        {
+            // No VM moves aside while the VMs may yet fit as they are.
+            if tried == QUICK_TRIES && self.moves_directly(&order) {
+                return self.leftovers_on(hosts);
+            }
             let left = self.place_all(&order, tactic);
             let leftovers = self.leftovers_on(hosts);
             if left.is_empty() {
@@ -93,6 +105,36 @@ impl Simulation<'_> {
         let (leftovers, moves) = best.unwrap_or_default();
         moves.into_iter().for_each(|vm_move| self.migrate(vm_move));
         leftovers
+    }
+
+    /// Searches for a target for each of these VMs, and makes those moves if it finds them all.
+    fn moves_directly(&mut self, vms: &[VmId]) -> bool {
+        let movers = Vec::from_iter(vms.iter().map(|&vm| {
+            let route = self.route(vm);
+            let hosts = self.open_targets(vm, &route, &[])
+                - &self.too_full[self.ledger.room.size_class(vm)];
+            Mover {
+                vm,
+                along: self.followers(vm).to_vec(),
+                hosts,
+            }
+        }));
+        let Packed::Found(places) =
+            Packer::new(&mut self.ledger).search(&movers, None, &mut self.steps)
+        else {
+            return false;
+        };
+        let mark = self.mark();
+        // The search leaves each VM on its source too, which a rule between pods may mind.
+        let holds = places.into_iter().all(|vm_move| {
+            let is_allowed = self.allows(vm_move);
+            self.migrate(vm_move);
+            is_allowed
+        });
+        if !holds {
+            self.roll_back(mark);
+        }
+        holds
     }
 
     pub(crate) fn movable_on(&self, hosts: &[HostId]) -> Vec<VmId> {

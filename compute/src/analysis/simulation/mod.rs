@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `scope`, `routes` | Number hosts and VMs, and keep the judge's verdicts on their moves |
 //! | `evacuate`, `eviction` | Empty hosts quickly, in time that follows the number of moves |
+//! | `packing` | Find places for VMs beside all that stays where it is, or prove that there are none |
 //! | `restart` | Decide which VMs may be shut down, and where they start again |
 //! | `search`, `proof` | Where a VM is left behind: find moves after all, or prove that there are none |
 //! | `preemption` | Where a VM finds no room: which pods the scheduler would delete for it |
@@ -12,6 +13,7 @@
 mod evacuate;
 mod eviction;
 pub(crate) mod holds;
+pub(crate) mod packing;
 mod preemption;
 mod proof;
 mod restart;
@@ -33,11 +35,14 @@ use typed_index_collections::ti_vec;
 use crate::fleet::{Fleet, QuorumEffect, QuorumFinding};
 use crate::host::Host;
 use crate::judge::{
-    ByHost, ByVm, ClosedHosts, HostId, HostIndex, HostSet, Judge, Ledger, PodState, Position,
-    Refusals, Role, VmId,
+    ByHost, ByVm, ClosedHosts, HostId, HostIndex, HostSet, Journey, Judge, Ledger, PodState,
+    Position, Refusals, Role, VmId,
 };
 use crate::k8s::{Pod, Priority};
 use crate::vm::{Answer, Finding, Topic, Verdict};
+
+/// All searches for direct moves together may take this many steps.
+const DIRECT_STEPS: usize = 6_000_000;
 
 /// The state that the planner changes as it tries moves, and can roll back.
 pub(crate) struct Simulation<'s> {
@@ -52,6 +57,8 @@ pub(crate) struct Simulation<'s> {
     pub(crate) moves_aside: bool,
     /// How many more VMs may be tried elsewhere to make room. It bounds the work on a hopeless fleet.
     pub(crate) tries_aside: usize,
+    /// What is left for searches of direct moves.
+    steps: packing::Steps,
     pub(crate) on_host: ByHost<Vec<VmId>>,
     pub(crate) pending: HostSet,
     pub(crate) closed: HostSet,
@@ -115,7 +122,8 @@ impl<'s> Simulation<'s> {
             .vms
             .iter()
             .map(|&(vm, _)| (vm, vm.runs_on(scope.default_host)));
-        let (judge, mut ledger) = Judge::with_ledger(fleet, hosts, vms, memory_percent);
+        let (judge, mut ledger) =
+            Judge::with_ledger(fleet, hosts, vms, memory_percent, Journey::Migration);
         ledger.gaps.extend(holds::not_checked(fleet, scope));
         ledger.gaps.extend(unseen::not_checked(fleet, scope));
         for &(host, ref after) in returning {
@@ -164,6 +172,7 @@ impl<'s> Simulation<'s> {
             policies,
             moves_aside: false,
             tries_aside: 0,
+            steps: packing::Steps::new(DIRECT_STEPS),
             on_host,
             pending: HostSet::default(),
             closed: HostSet::default(),
@@ -173,11 +182,10 @@ impl<'s> Simulation<'s> {
             lowest_priority: priorities.min_by_key(|it| it.value).unwrap_or_default(),
         };
         for (pod, host) in simulation.other_pods(fleet) {
-            let is_preemptible = highest.preempts(pod.priority);
-            if pod.is_terminating || pod.launcher.is_some() || is_preemptible {
+            if pod.may_give_way_to(highest) {
                 simulation.ledger.doubt(pod, host);
             }
-            if is_preemptible {
+            if highest.preempts(pod.priority) {
                 simulation.preemptible.entry(host).or_default().push(pod);
             }
         }

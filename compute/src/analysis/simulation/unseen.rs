@@ -25,12 +25,31 @@ pub(crate) fn find<'a>(
     scope: &DrainScope<'a>,
     simulation: &Simulation,
 ) -> Vec<Unseen<'a>> {
-    let mut found = without_host(scope);
+    let mut found = without_host(fleet, scope);
     found.extend(of_stray_pods(scope, &simulation.other_pods(fleet)));
     found.extend(holds::find(fleet, scope, simulation));
     found.extend(namesakes(scope));
     found.extend(of_gaps(fleet, scope));
     found.extend(on_dead_nodes(scope));
+    found.extend(of_flaws(fleet, scope));
+    found.extend(of_uncollected(fleet, scope));
+    found
+}
+
+/// The VMs that a failed host may have, and that are not among the scope's.
+pub(crate) fn on_any_host<'a>(
+    fleet: &Fleet<'a>,
+    scope: &DrainScope<'a>,
+    other_pods: &[(&'a Pod, HostId)],
+) -> Vec<Unseen<'a>> {
+    let mut found = without_host(fleet, scope);
+    // A second pod only takes room.
+    found.extend(
+        of_stray_pods(scope, other_pods)
+            .into_iter()
+            .filter(|it| it.finding.remedy != WAIT.into()),
+    );
+    found.extend(of_gaps(fleet, scope));
     found.extend(of_flaws(fleet, scope));
     found.extend(of_uncollected(fleet, scope));
     found
@@ -214,7 +233,7 @@ fn namesakes<'a>(scope: &DrainScope<'a>) -> Vec<Unseen<'a>> {
     found.collect()
 }
 
-fn without_host<'a>(scope: &DrainScope<'a>) -> Vec<Unseen<'a>> {
+fn without_host<'a>(fleet: &Fleet, scope: &DrainScope<'a>) -> Vec<Unseen<'a>> {
     // A capture may be named otherwise than its host, but a Node may not.
     let has_true_names = scope.hosts.iter().all(|host| host.node.is_some());
     let has_instances = scope
@@ -229,7 +248,9 @@ fn without_host<'a>(scope: &DrainScope<'a>) -> Vec<Unseen<'a>> {
     {
         let runs_in_pod = vm.demands.guest.runs_in_pod();
         let (why, remedy) = match (vm.host.as_deref(), vm.kind) {
-            (Some(_), _) if has_true_names => continue,
+            (Some(host), _) if has_true_names || fleet.unselected().any(|it| it.name == host) => {
+                continue;
+            }
             (Some(host), _) => (
                 format!("it runs on {host}, which is not among the hosts given"),
                 "give that host too, under that name",

@@ -34,6 +34,15 @@ pub(crate) struct Ledger<'l> {
     pub(crate) has_passing_pods: bool,
 }
 
+/// How the VMs of a ledger reach another host.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Journey {
+    /// As they run, with a copy of their local disks.
+    Migration,
+    /// As their next start makes them.
+    Restart,
+}
+
 /// Where a VM is, and how it came there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Position {
@@ -155,7 +164,7 @@ impl<'l> Occupancy<'l> {
 }
 
 impl<'l> Ledger<'l> {
-    pub(super) fn new(judge: &Judge<'l>, memory_percent: u32) -> Self {
+    pub(super) fn new(judge: &Judge<'l>, memory_percent: u32, journey: Journey) -> Self {
         let mut occupancy = Occupancy::of(judge);
         let (inter_pod, mut gaps) = (InterPod::new(judge, &occupancy), Vec::new());
         let unplaced = occupancy.unplaced_pods.iter();
@@ -179,7 +188,14 @@ impl<'l> Ledger<'l> {
             resident.host = resident.host.filter(|host| targets.contains(*host));
         }
         let hosts = Vec::from_iter(targets.iter().map(|id| judge.hosts.host(id)));
-        let mut room = Room::new(judge.pods, &hosts, &occupancy, memory_percent, &mut gaps);
+        let mut room = Room::new(
+            judge.pods,
+            &hosts,
+            &occupancy,
+            memory_percent,
+            journey,
+            &mut gaps,
+        );
         let other_pods = occupancy
             .other_pods
             .iter()
@@ -194,8 +210,11 @@ impl<'l> Ledger<'l> {
         let mut interner = Interner::default();
         let scopes = |(vm, resident): (VmId, &Resident)| {
             let scope = |constraint| {
-                let demands = resident.vm.live_demands();
-                let mut scope = Arc::new(spread_scope(judge, demands, resident.host, constraint));
+                let (demands, source) = match journey {
+                    Journey::Migration => (resident.vm.live_demands(), resident.host),
+                    Journey::Restart => (&*resident.vm.demands, None),
+                };
+                let mut scope = Arc::new(spread_scope(judge, demands, source, constraint));
                 interner.share(&mut scope);
                 scope
             };
@@ -230,11 +249,15 @@ impl<'l> Ledger<'l> {
     /// Puts a VM somewhere without judging that, and returns where it was.
     pub(crate) fn reposition(&mut self, vm: VmId, to: Position) -> Position {
         let from = std::mem::replace(&mut self.positions[vm], to);
-        for (position, sign) in [(from, -1), (to, 1)] {
-            self.room.count(vm, position, sign);
-            self.inter_pod.count(vm, position, sign);
-        }
+        self.count(vm, from, -1);
+        self.count(vm, to, 1);
         from
+    }
+
+    /// Counts so many more VMs like this one, or fewer, and leaves its own position as it is.
+    pub(crate) fn count(&mut self, vm: VmId, position: Position, number: i32) {
+        self.room.count(vm, position, number);
+        self.inter_pod.count(vm, position, number);
     }
 
     /// Where a new pod of a VM may not go now.

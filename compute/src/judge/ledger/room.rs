@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use indexmap::IndexSet;
 use typed_index_collections::{TiVec, ti_vec};
 
-use super::{Occupancy, PodState, Position, Resident};
+use super::{Journey, Occupancy, PodState, Position, Resident};
 use crate::host::{Host, Hugepages, MappingKind};
 use crate::judge::rules::capacity::{capacity, numa_hugepages, topic_of};
 use crate::judge::rules::copies::{DiskSpace, copies_of};
@@ -18,6 +18,8 @@ use crate::vm::{Demands, Device, Finding, Resource, Resources, Topic};
 
 /// Stands for an amount that the evidence does not give. It is above any sum of requests.
 const UNLIMITED: i128 = 1 << 100;
+/// No host is taken to hold more VMs than this, however small they are.
+const MOST_SLOTS: i32 = 100_000;
 
 /// A table with a row for each host and a column for each thing that a VM which can move needs.
 pub(crate) struct Room<'l> {
@@ -29,6 +31,8 @@ pub(crate) struct Room<'l> {
     /// Needs that are rounded down, so that there are few of them even where all VMs differ.
     size_classes: IndexSet<Amounts>,
     class_of_load: Vec<usize>,
+    /// Every host counts with the most that it may have free, as a proof needs.
+    pub(crate) is_hopeful: bool,
 }
 
 /// One host's amounts of one column.
@@ -91,9 +95,10 @@ impl<'l> Room<'l> {
         hosts: &[&Host],
         occupancy: &Occupancy<'l>,
         memory_percent: u32,
+        journey: Journey,
         gaps: &mut Vec<Finding>,
     ) -> Self {
-        let residents = &occupancy.residents;
+        let (residents, restarts) = (&occupancy.residents, journey == Journey::Restart);
         let mut numbers = HashMap::default();
         let (mut sizes, mut all_copies) = (Vec::new(), Vec::new());
         let number_of = |vm: VmId| {
@@ -102,6 +107,7 @@ impl<'l> Room<'l> {
             let of_pod = resident.held();
             let copies = resident
                 .host
+                .filter(|_| !restarts)
                 .map(|id| copies_of(&live.attachments, hosts[id.0]));
             let copies = copies.unwrap_or_default();
             let key = (
@@ -109,6 +115,7 @@ impl<'l> Room<'l> {
                 &live.requests,
                 &live.equipment.devices,
                 &next.requests,
+                &next.equipment.devices,
                 of_pod,
             );
             let is_scheduled = live.guest.runs_in_pod();
@@ -120,12 +127,23 @@ impl<'l> Room<'l> {
             })
         };
         let load_of_vm = residents.keys().map(number_of).collect();
+        // What a VM asks of its target. Its present pod says nothing of a VM that was resized since.
+        let asked =
+            |&(live, next, of_pod): &(&'l Demands, &'l Demands, Option<&Resources>)| match restarts
+            {
+                true => (
+                    next,
+                    with_pod(next, of_pod.filter(|_| next.requests == live.requests)),
+                ),
+                false => (live, with_pod(live, of_pod)),
+            };
         // A scheduler may restart a VM that cannot migrate on another host.
         let movers = sizes
             .iter()
-            .filter(|(live, ..)| live.can_migrate() || live.guest.runs_in_pod());
+            .filter(|(live, ..)| restarts || live.can_migrate() || live.guest.runs_in_pod());
         let columns: BTreeSet<_> = movers
-            .flat_map(|(live, _, of_pod)| Column::all_of(live, &with_pod(live, *of_pod)))
+            .map(asked)
+            .flat_map(|(demands, requests)| Column::all_of(demands, &requests))
             .chain([Column::Resource(Resource::Memory)])
             .chain(Column::of_disks(
                 all_copies.iter().flatten().map(|(space, _)| space),
@@ -133,29 +151,20 @@ impl<'l> Room<'l> {
             ))
             .collect();
         let columns: TiVec<ColumnId, _> = columns.into_iter().collect();
-        let load = |&(live, next, of_pod): &(&'l Demands, &Demands, Option<&Resources>)| {
-            let amounts = |requests: &Resources, share| {
-                let each = columns
-                    .iter()
-                    .map(|column| column.drawn_by(Some(live), requests, share));
-                columns
-                    .keys()
-                    .zip(each)
-                    .filter(|(_, amount)| *amount > 0)
-                    .collect::<Amounts>()
+        let load =
+            |size @ &(live, next, of_pod): &(&'l Demands, &'l Demands, Option<&Resources>)| {
+                let (demands, on_target) = asked(size);
+                let amounts = |demands, requests: &Resources, share| {
+                    amounts_in(&columns, demands, requests, share)
+                };
+                Load {
+                    demands,
+                    needs: needs_in(&columns, demands, &on_target),
+                    as_found: amounts(live, of_pod.unwrap_or(&live.requests), Share::Certain),
+                    migrated: amounts(demands, &on_target, Share::Possible),
+                    restarted: amounts(demands, &with_pod(next, Some(&on_target)), Share::Possible),
+                }
             };
-            let on_target = with_pod(live, of_pod);
-            let own = Column::all_of(live, &on_target);
-            let mut needs = amounts(&on_target, Share::Certain);
-            needs.retain(|(column, _)| own.contains(&columns[*column]));
-            Load {
-                demands: live,
-                needs,
-                as_found: amounts(of_pod.unwrap_or(&live.requests), Share::Certain),
-                migrated: amounts(&on_target, Share::Possible),
-                restarted: amounts(&with_pod(next, Some(&on_target)), Share::Possible),
-            }
-        };
         let mut loads = Vec::from_iter(sizes.iter().map(load));
         for (load, copies) in loads
             .iter_mut()
@@ -173,6 +182,7 @@ impl<'l> Room<'l> {
             }
         }
         let mut room = Self {
+            is_hopeful: false,
             class_of_load: Vec::new(),
             size_classes: IndexSet::new(),
             loads,
@@ -213,6 +223,23 @@ impl<'l> Room<'l> {
         self.load_of_vm[vm] = self.loads.len();
         self.loads.push(load);
         self.classify_sizes();
+    }
+
+    /// Gives a VM that is off the ledger the size of a changed definition.
+    pub(crate) fn resize(&mut self, vm: VmId, demands: &Demands) {
+        let mut load = self.loads[self.load_of_vm[vm]].clone();
+        if load.demands.requests != demands.requests {
+            load.needs = needs_in(&self.columns, demands, &demands.requests);
+            load.migrated = amounts_in(&self.columns, demands, &demands.requests, Share::Possible);
+            self.load_of_vm[vm] = self.loads.len();
+            self.loads.push(load);
+            self.classify_sizes();
+        }
+    }
+
+    /// Gives it back an earlier [size](Self::size_of).
+    pub(crate) fn restore_size(&mut self, vm: VmId, size: usize) {
+        self.load_of_vm[vm] = size;
     }
 
     /// With a sign of 1 a VM moves on from a position, and libvirt leaves the copies of its disks
@@ -378,14 +405,18 @@ impl<'l> Room<'l> {
 
     /// Whether a host may have more room than a plan counts on.
     pub(crate) fn is_doubtful(&self) -> bool {
+        self.cells.iter().flatten().any(|it| it.uncounted > 0) || self.overstates()
+    }
+
+    /// Whether some VM may take less of its target than it is counted with.
+    pub(crate) fn overstates(&self) -> bool {
         let is_overstated = |load: &Load| {
             let shared = load.migrated.iter();
             let mut shared =
                 shared.filter(|(column, _)| self.columns[*column].has_uncertain_users());
             shared.any(|amount| !load.as_found.contains(amount))
         };
-        self.cells.iter().flatten().any(|it| it.uncounted > 0)
-            || self.loads.iter().any(is_overstated)
+        self.loads.iter().any(is_overstated)
     }
 
     /// Records that a host comes back as `after`, perhaps with another size.
@@ -443,12 +474,54 @@ impl<'l> Room<'l> {
             .map_or(0, |(_, amount)| *amount)
     }
 
+    pub(crate) fn taken_on_arrival(&self, vm: VmId, column: ColumnId) -> i128 {
+        self.held(vm, PodState::Migrated, column)
+    }
+
     pub(super) fn size(&self, host: HostId, column: ColumnId) -> i128 {
         self.cells[host][column].size
     }
 
     pub(crate) fn free(&self, host: HostId, column: ColumnId) -> i128 {
-        self.cells[host][column].free
+        match self.is_hopeful {
+            true => self.most_free(host, column),
+            false => self.cells[host][column].free,
+        }
+    }
+
+    pub(crate) fn columns(&self) -> impl Iterator<Item = ColumnId> + use<> {
+        (0..self.columns.len()).map(ColumnId)
+    }
+
+    /// Whether anything shows how much memory a host has.
+    pub(crate) fn knows_size_of(&self, host: HostId) -> bool {
+        self.amounts(host, Resource::Memory).is_some()
+    }
+
+    /// How many VMs of this size a host has room for, and the column that decides that.
+    pub(crate) fn slots(&self, vm: VmId, host: HostId) -> (i32, Option<ColumnId>) {
+        let each = self.needs(vm).iter().map(|&(column, need)| {
+            let number = (self.free(host, column).max(0) / need).min(MOST_SLOTS.into());
+            (i32::try_from(number).unwrap_or(MOST_SLOTS), Some(column))
+        });
+        each.min().unwrap_or((0, None))
+    }
+
+    /// What a column counts, as in `memory`.
+    pub(crate) fn name_of(&self, column: ColumnId) -> String {
+        match &self.columns[column] {
+            Column::Resource(Resource::Cpu) => "CPU".to_owned(),
+            Column::Resource(Resource::Memory) | Column::MemoryAndPools => "memory".to_owned(),
+            Column::Resource(Resource::Hugepages(_) | Resource::NumaHugepages { .. }) => {
+                "hugepages".to_owned()
+            }
+            Column::Resource(Resource::Pods) => "pod slots".to_owned(),
+            Column::Resource(Resource::EphemeralStorage) => "ephemeral storage".to_owned(),
+            Column::Resource(Resource::Extended(name)) => name.clone(),
+            Column::Resource(Resource::Volumes(driver)) => format!("volumes of {driver}"),
+            Column::Device(device) => device.to_string(),
+            Column::Disks(_) => "disk space".to_owned(),
+        }
     }
 
     /// The most that a host which is not back yet could ever have free beside its present VMs.
@@ -486,7 +559,7 @@ impl<'l> Room<'l> {
     }
 
     /// The columns of which a host has too little for a VM.
-    pub(super) fn lacking(&self, vm: VmId, host: HostId) -> impl Iterator<Item = ColumnId> {
+    pub(crate) fn lacking(&self, vm: VmId, host: HostId) -> impl Iterator<Item = ColumnId> {
         let needs = self.needs(vm).iter();
         needs
             .filter(move |(column, amount)| self.free(host, *column) < *amount)
@@ -571,6 +644,29 @@ impl Load<'_> {
             PodState::Absent => &[],
         }
     }
+}
+
+fn amounts_in(
+    columns: &TiVec<ColumnId, Column>,
+    demands: &Demands,
+    requests: &Resources,
+    share: Share,
+) -> Amounts {
+    let each = columns
+        .iter()
+        .map(|it| it.drawn_by(Some(demands), requests, share));
+    columns
+        .keys()
+        .zip(each)
+        .filter(|(_, amount)| *amount > 0)
+        .collect()
+}
+
+fn needs_in(columns: &TiVec<ColumnId, Column>, demands: &Demands, requests: &Resources) -> Amounts {
+    let own = Column::all_of(demands, requests);
+    let mut needs = amounts_in(columns, demands, requests, Share::Certain);
+    needs.retain(|(column, _)| own.contains(&columns[*column]));
+    needs
 }
 
 /// A VM's next pod asks at least what its present one does, to which webhooks may have added.

@@ -30,4 +30,4 @@ pub(super) mod peers;
 pub(super) mod placement;
 pub(super) mod platform;
 pub(super) mod review;
-mod volumes;
+pub(super) mod volumes;

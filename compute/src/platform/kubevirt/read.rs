@@ -87,6 +87,8 @@ impl ClusterContext {
             awaits_migration: migration.is_some() || instance.is_being_evacuated(),
             manager: (launch.dialect == Dialect::Deckhouse).then_some(Manager::Deckhouse),
             unstoppable: unstoppable(metadata, owner),
+            is_run_by_hand: owner
+                .is_some_and(|it| it.spec.run_strategy.as_deref() == Some("Manual")),
             eviction: launch.eviction(),
             pod: Some(launch.pod_profile(metadata.labels.clone(), pod)),
             priority: launch.priority(pod),

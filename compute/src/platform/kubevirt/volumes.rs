@@ -6,10 +6,13 @@ use super::VirtualMachine;
 use super::attachments::NetworkNeeds;
 use super::devices::{Binding, VolumeSource};
 use super::launch::Launch;
+use crate::fleet::Assumed;
 use crate::k8s::Pod;
 use crate::k8s::node::keys;
 use crate::platform::ObjectKind;
-use crate::vm::{Demands, Finding, NodeRule, Resource, Resources, Topic};
+use crate::vm::{
+    Attachment, Demands, Finding, HostLimit, NodeRule, Occasion, Resource, Resources, Topic,
+};
 
 pub(super) const GIVE_VOLUMES: &str = "also give the output of `kubectl get pvc,pv -A -o yaml`";
 const GIVE_NETWORKS: &str =
@@ -27,6 +30,17 @@ impl Launch<'_> {
                 VolumeSource::SharedHostDisk(path) => {
                     let look = "compare `findmnt -T PATH` on the nodes";
                     unshown.add_storage("the nodes share its hostDisk", path, look);
+                    continue;
+                }
+                VolumeSource::UnsharedHostDisk => {
+                    let why = "its hostDisk lies on the failed node";
+                    demands.attachments.add(Attachment::Limit(HostLimit {
+                        hosts: BTreeSet::new(),
+                        allows_only: true,
+                        holds_for: Occasion::Failover,
+                        finding: Finding::new(Topic::Storage, why, "move the disk to a claim")
+                            .binding(),
+                    }));
                     continue;
                 }
                 _ => continue,
@@ -68,7 +82,11 @@ impl Launch<'_> {
             };
             let what =
                 "the node affinity of its volumes: no bound PersistentVolume is known for a claim";
-            let gap = Finding::new(Topic::Placement, what, GIVE_VOLUMES);
+            let mut gap = Finding::new(Topic::Placement, what, GIVE_VOLUMES);
+            let claim = storage.claims.get(self.namespace, name);
+            if claim.is_none_or(|it| it.modes.is_shared != Some(true)) {
+                gap.doubts_unless = Some(Assumed::Storage);
+            }
             return self.context.add_gap(kind, gap, &mut demands.remarks);
         };
         if let Some(driver) = storage.limited_driver(self.namespace, name) {

@@ -4,7 +4,9 @@ use super::config::{properties, property};
 use super::settings::stem;
 use crate::host::MappingKind;
 use crate::platform::qemu_arguments::pci_address;
-use crate::vm::{Attachment, Demands, Device, IfLocal, Mtu, Nic, Occasion, Topic, Volume};
+use crate::vm::{
+    Attachment, Demands, Device, IfHostFails, IfLocal, Mtu, Nic, Occasion, Topic, Volume,
+};
 
 /// Reads a setting if it is a device or a snippet, and returns whether it is one.
 pub(super) fn read(key: &str, value: &str, demands: &mut Demands) -> bool {
@@ -96,6 +98,8 @@ pub(super) fn add_snippet(volume: &str, is_run: bool, demands: &mut Demands) {
                 Occasion::Start
             },
             if_local: IfLocal::Snippet { name, is_run },
+            // Each node's own file is looked for.
+            if_host_fails: IfHostFails::Replaced,
         }));
     }
 }

@@ -208,6 +208,9 @@ impl Ha {
         }
         demands.supervision = Some(Box::new(Supervision {
             preference,
+            priorities: node_rule
+                .map(|it| it.preference(&self.unavailable()).priorities)
+                .unwrap_or_default(),
             together,
             unavailable: self.unavailable(),
         }));

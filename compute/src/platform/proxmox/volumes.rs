@@ -7,8 +7,8 @@ use super::config::{Section, is_on, property};
 use super::settings::stem;
 use crate::k8s::Quantity;
 use crate::vm::{
-    Answer, Attachment, Demands, Device, FileRole, Finding, IfLocal, Occasion, Topic, Verdict,
-    Volume,
+    Answer, Attachment, Demands, Device, FileRole, Finding, IfHostFails, IfLocal, Occasion, Topic,
+    Verdict, Volume,
 };
 
 /// The settings whose value is a volume.
@@ -185,6 +185,7 @@ impl Drive {
                 Occasion::Move
             },
             if_local: IfLocal::Copied(verdicts),
+            if_host_fails: self.if_host_fails(name, owner),
         }));
         // A running VM goes only to a replica, which has the volume already.
         let is_there = owner.has_replicas && self.replicates && !is_container;
@@ -197,6 +198,16 @@ impl Drive {
             *sum = sum
                 .zip(self.bytes)
                 .map(|(sum, bytes)| sum.saturating_add(bytes));
+        }
+    }
+
+    fn if_host_fails(&self, name: &str, owner: Owner) -> IfHostFails {
+        match (self.is_medium, self.replicates) {
+            (true, _) if is_cloud_init(name) => IfHostFails::Replaced,
+            (true, _) => IfHostFails::Unknown,
+            (_, true) if owner.has_replicas => IfHostFails::Replaced,
+            (_, true) if owner.is_replicated != Some(false) => IfHostFails::Unknown,
+            _ => IfHostFails::Lost,
         }
     }
 
@@ -227,17 +238,12 @@ impl Drive {
             "qm disk move"
         };
         let move_it = || format!("run `{tool} VMID {key}` to a shared storage");
-        let is_generated = owner_of(name).is_some()
-            && name
-                .rsplit('-')
-                .next()
-                .is_some_and(|it| it.starts_with("cloudinit"));
         // A pending `local-lvm:8` is only the size of a volume that the next start makes.
         if self.place == Place::Pending && name.parse::<f64>().is_ok() {
             return Verdict::default();
         }
         if self.is_medium {
-            return match is_generated {
+            return match is_cloud_init(name) {
                 true => Verdict::default(),
                 false => refuse(
                     "holds a CD image of",
@@ -319,6 +325,12 @@ impl Drive {
             remedy.to_owned(),
         )
     }
+}
+
+/// Proxmox makes such a medium anew at each start.
+fn is_cloud_init(name: &str) -> bool {
+    let last = name.rsplit('-').next();
+    owner_of(name).is_some() && last.is_some_and(|it| it.starts_with("cloudinit"))
 }
 
 /// The VMID in a name such as `vm-100-disk-0`, or in the folder of one such as `100/disk.qcow2`.

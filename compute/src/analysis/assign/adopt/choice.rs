@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
+use super::seating::Seat;
 use super::trial::{AppliedClass, ClassAtBest, ClassTrial, ClassTrials};
 use super::{NextStep, VmAdoption, vendors_of};
 use crate::analysis::assign::review::{PlacementEffect, new_placement};
@@ -164,7 +165,11 @@ impl<'o> Choice<'o> {
         }
     }
 
-    pub(super) fn plan(&mut self, member: Member) -> VmAdoption {
+    pub(super) fn plan(
+        &mut self,
+        member: Member,
+        has_room: &mut impl FnMut(Seat) -> bool,
+    ) -> VmAdoption {
         let (metadata, label) = (&member.vm.metadata, member.vm.class_name());
         let mut plan = VmAdoption {
             namespace: metadata.namespace.clone().unwrap_or_default(),
@@ -185,7 +190,7 @@ impl<'o> Choice<'o> {
             let candidate = &mut self.candidates[place];
             place += 1;
             let name = candidate.trial.class.name();
-            match candidate.admit(self.trials, member) {
+            match candidate.admit(self.trials, member, has_room) {
                 Ok((applied, warnings)) => {
                     (plan.cause, plan.warnings) = (None, warnings);
                     (plan.class, plan.loses) = (Some(name.to_owned()), candidate.loses.clone());
@@ -222,6 +227,7 @@ impl<'o> Candidate<'o> {
         &mut self,
         trials: &'o ClassTrials<'o>,
         member: Member,
+        has_room: &mut impl FnMut(Seat) -> bool,
     ) -> Result<(&'o AppliedClass, Vec<Finding>), Obstacle> {
         let applied = trials.applied(self.trial).as_ref().map_err(|conflicts| {
             let first = conflicts.findings.iter().take(3);
@@ -261,6 +267,21 @@ impl<'o> Candidate<'o> {
             warnings.extend(widens_vendors(trials, member, &starts));
         }
         warnings.extend(judge.confinement(member.id, &applied.edit.vm, &starts));
+        if !Seat::of(&judge.judge, member.id, starts.takers(), &applied.demands)
+            .is_none_or(has_room)
+        {
+            let why =
+                "its nodes have no room left for the VM, beside the other VMs that get a class";
+            let full = Finding::new(
+                Topic::Capacity,
+                why,
+                "add nodes to the class, or add a class for more of the nodes",
+            );
+            if !is_chosen {
+                return Err((Answer::No, full));
+            }
+            warnings.push(full);
+        }
         Ok((applied, warnings))
     }
 

@@ -1,27 +1,31 @@
 //! What it would take to move existing VMs onto classes.
 //!
 //! The classes are tried once for each distinct definition (`trial`), ranked once for each way in
-//! which such VMs run (`choice`), and only the last step looks at each VM's own node.
+//! which such VMs run (`choice`), and only the last steps look at each VM's own node, and at the room
+//! on the others (`seating`).
 
 mod choice;
 mod result;
+mod seating;
 mod trial;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use choice::Choice;
 use itertools::Itertools;
 use rayon::prelude::*;
 pub use result::{AdoptionPlan, AdoptionSummary, NextStep, VmAdoption};
+use seating::{Seat, Seating};
 use trial::{ClassAtBest, ClassTrials};
 
 use super::VmSet;
 use super::review::ClassJudge;
+use super::vm_set::Member;
 use crate::class::VirtualMachineClass;
 use crate::cpu::Vendor;
 use crate::cpu::catalog::Catalog;
 use crate::fleet::Fleet;
-use crate::judge::{HostSet, Judge};
+use crate::judge::{HostSet, Judge, VmId};
 
 /// What an adoption may do. The default keeps each running VM with its CPU vendor.
 #[derive(Clone, Debug, Default)]
@@ -45,7 +49,7 @@ impl Fleet<'_> {
     ///
     /// The best class keeps the VM's CPU vendor; then it has a CPU of its own rather than the
     /// host's, so that the VM can migrate; then it loses the fewest features; then it has the most
-    /// nodes that take the VM.
+    /// nodes that take the VM. A running VM passes over a class that has no room left for it.
     pub fn adopt(
         &self,
         vms: &VmSet,
@@ -63,30 +67,67 @@ impl Fleet<'_> {
                     .map(|it| ClassAtBest::of(judge, it, self.catalog()))
                     .collect(),
             };
-            let plan_alike = |alike: Vec<usize>| {
-                let members = alike.into_iter().map(|at| vms.members[at]);
-                let (running, stopped): (Vec<_>, Vec<_>) =
-                    members.partition(|it| it.running.is_some());
-                let mut plans = Vec::new();
-                for members in [running, stopped].iter().filter(|part| !part.is_empty()) {
-                    let trials = ClassTrials::of(&context, members[0]);
-                    let mut choices = HashMap::new();
-                    for member in members {
-                        let choice = choices
-                            .entry(member.how_it_runs(&judge.judge))
-                            .or_insert_with(|| Choice::among(&trials, *member));
-                        plans.push(choice.plan(*member));
-                    }
-                }
-                plans
-            };
-            Vec::from_par_iter(vms.alike().into_par_iter().flat_map_iter(plan_alike))
+            let alike = vms
+                .alike()
+                .into_iter()
+                .map(|it| Vec::from_iter(it.into_iter().map(|at| vms.members[at])));
+            context.plan_all(&Vec::from_iter(alike))
         });
         vms.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
         AdoptionPlan {
             summary: AdoptionSummary::of(&vms),
             vms,
         }
+    }
+}
+
+impl<'s> AdoptContext<'s> {
+    /// `alike` has the VMs by their definitions.
+    fn plan_all(&'s self, alike: &[Vec<Member<'s>>]) -> Vec<VmAdoption> {
+        /// A VM that leaves a node makes room for one that was tried before it.
+        const PASSES: usize = 4;
+        let (planned, seats): (Vec<_>, Vec<_>) = (alike.par_iter())
+            .map(|members| {
+                let mut seats = Vec::new();
+                let planned = self.plan_alike(members.iter().copied(), |seat| {
+                    seats.push(seat);
+                    true
+                });
+                (planned, seats)
+            })
+            .unzip();
+        let mut plans = BTreeMap::from_iter(planned.into_iter().flatten());
+        let mut waiting = Vec::from_iter(seats.into_iter().flatten());
+        if !waiting.is_empty() {
+            let mut seating = Seating::new(&self.judge.judge);
+            (0..PASSES).for_each(|_| waiting.retain(|seat| !seating.take(seat)));
+            let left = BTreeSet::from_iter(waiting.iter().map(Seat::vm));
+            for members in alike {
+                let members = members.iter().copied().filter(|it| left.contains(&it.id));
+                plans.extend(self.plan_alike(members, |seat| seating.take(&seat)));
+            }
+        }
+        plans.into_values().collect()
+    }
+
+    fn plan_alike(
+        &'s self,
+        members: impl Iterator<Item = Member<'s>>,
+        mut has_room: impl FnMut(Seat) -> bool,
+    ) -> Vec<(VmId, VmAdoption)> {
+        let (running, stopped): (Vec<_>, Vec<_>) = members.partition(|it| it.running.is_some());
+        let mut plans = Vec::new();
+        for members in [running, stopped].iter().filter(|part| !part.is_empty()) {
+            let trials = ClassTrials::of(self, members[0]);
+            let mut choices = HashMap::new();
+            for member in members {
+                let choice = choices
+                    .entry(member.how_it_runs(&self.judge.judge))
+                    .or_insert_with(|| Choice::among(&trials, *member));
+                plans.push((member.id, choice.plan(*member, &mut has_room)));
+            }
+        }
+        plans
     }
 }
 

@@ -68,6 +68,8 @@ impl<'l> InterPod<'l> {
                 counters: TiVec::new(),
                 matcher: Matcher::new(judge.policies.namespaces.values()),
                 vms: ByVm::new(),
+                of_other_pods: HashMap::default(),
+                ordered: Default::default(),
                 cordoned: hosts.present.filter(is_cordoned),
                 names_targets: false,
             },
@@ -91,11 +93,19 @@ impl<'l> InterPod<'l> {
                 .0
             {
                 builder.built.counters[counter].add(*node, 1);
+                builder
+                    .built
+                    .of_other_pods
+                    .entry(*node)
+                    .or_default()
+                    .push(counter);
             }
         }
         for ((vm, resident), mut rules) in residents.iter_enumerated().zip(own_rules) {
             let (as_found, _) = builder.counters_of(resident.present_pod(), false);
             let (on_target, shunned_by) = builder.counters_of(resident.next_pod(), false);
+            let ordered = rules.iter().filter(|it| !it.keeps_apart());
+            builder.built.ordered.extend(ordered.map(|it| it.counter));
             rules.extend(shunned_by);
             builder.built.vms.push(VmRules {
                 rules,

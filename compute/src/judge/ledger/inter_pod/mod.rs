@@ -24,6 +24,10 @@ pub(crate) struct InterPod<'l> {
     counters: TiVec<CounterId, Counter>,
     matcher: Matcher<'l, (Role<'l>, CounterId)>,
     vms: ByVm<VmRules<'l>>,
+    /// The counters of the pods without a VM on each node, once for each pod.
+    of_other_pods: HashMap<HostId, Vec<CounterId>>,
+    /// The [ordered counters](Self::ordered_counters).
+    ordered: BTreeSet<CounterId>,
     cordoned: HostSet,
     /// Each migration selects its target by name. A rule must then hold both with and without that.
     pub(crate) names_targets: bool,
@@ -315,11 +319,43 @@ impl InterPod<'_> {
 
     /// The counters whose every change can allow or forbid another move.
     pub(crate) fn ordered_counters(&self) -> BTreeSet<CounterId> {
-        let rules = self.vms.iter().flat_map(|vm| &vm.rules);
-        rules
-            .filter(|rule| !rule.keeps_apart())
-            .map(|rule| rule.counter)
-            .collect()
+        self.ordered.clone()
+    }
+
+    /// Whether the order of starts matters to a VM's affinity or spread, or its start to another's.
+    pub(crate) fn is_ordered(&self, vm: VmId) -> bool {
+        let own = &self.vms[vm];
+        own.rules.iter().any(|it| !it.keeps_apart())
+            || own.on_target.iter().any(|it| self.ordered.contains(it))
+    }
+
+    /// Whether no rule counts a VM or binds it.
+    pub(crate) fn ignores(&self, vm: VmId) -> bool {
+        !self.has_rules(vm) && self.vms[vm].on_target.is_empty()
+    }
+
+    /// Whether one more pod can close no other host to a VM than its own. Only the `counted`
+    /// counters change.
+    pub(crate) fn is_closed_singly(&self, vm: VmId, counted: impl Fn(CounterId) -> bool) -> bool {
+        self.vms[vm].rules.iter().all(|rule| {
+            !counted(rule.counter) || rule.keeps_apart() && rule.term.topology_key == keys::HOSTNAME
+        })
+    }
+
+    /// Whether any rule of a VM is about one of these counters.
+    pub(crate) fn minds(&self, vm: VmId, counted: impl Fn(CounterId) -> bool) -> bool {
+        self.vms[vm].rules.iter().any(|rule| counted(rule.counter))
+    }
+
+    pub(crate) fn counters_of_pods_on(&self, node: HostId) -> &[CounterId] {
+        self.of_other_pods.get(&node).map_or(&[], |it| it)
+    }
+
+    /// With a sign of -1 the pods without a VM leave a node, and with 1 they are back.
+    pub(crate) fn count_pods_on(&mut self, node: HostId, sign: i32) {
+        for counter in self.of_other_pods.get(&node).into_iter().flatten() {
+            self.counters[*counter].add(node, sign);
+        }
     }
 
     fn dependency(&self, counter: CounterId, node: HostId) -> Dependency {
