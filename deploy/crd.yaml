@@ -302,6 +302,34 @@ spec:
                 items:
                   type: string
                 type: array
+              capacity:
+                description: >-
+                  The room that the class's nodes have now. It is there only while the VM watch
+                  runs.
+                properties:
+                  largestVm:
+                    description: The largest VM that one node has room for. Omitted if there is room for none.
+                    properties:
+                      cpu:
+                        description: Its cores.
+                        maxLength: 128
+                        pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
+                        x-kubernetes-int-or-string: true
+                      memory:
+                        description: Its guest's memory.
+                        maxLength: 128
+                        pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
+                        x-kubernetes-int-or-string: true
+                    required:
+                    - cpu
+                    - memory
+                    type: object
+                  survivesNodeFailure:
+                    description: >-
+                      Whether the VMs on the class's nodes can start again after any one node fails.
+                      Omitted if that is not known.
+                    type: boolean
+                type: object
               conditions:
                 description: What is in order and what is not.
                 items:

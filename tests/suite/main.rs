@@ -6,6 +6,7 @@
 mod agent;
 mod analysis;
 mod baseline;
+mod capacity;
 mod captures;
 mod classes;
 mod controller;

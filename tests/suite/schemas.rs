@@ -5,7 +5,10 @@ use std::process::Command;
 use crate::support::{Run, hostcap, read_json, repository};
 
 /// Forms of output beyond the released ones.
-const NEWER: [&str; 9] = [
+const NEWER: [&str; 12] = [
+    "capacity fixtures/demo/kubevirt.yaml --nodes=fixtures/fleet --cores=2 --memory=4Gi",
+    "capacity fixtures/demo/proxmox.yaml --nodes=fixtures/fleet --failures=9",
+    "explain fixtures/fleet --remove=rome-1 --vm=fixtures/demo/kubevirt.yaml",
     "check fixtures/demo/kubevirt.yaml --nodes=fixtures/fleet --drain=sapphirerapids-1",
     "check fixtures/demo/proxmox.yaml --nodes=fixtures/fleet --summary",
     "drain --all --vms=fixtures/demo/libvirt.yaml --nodes=fixtures/fleet",

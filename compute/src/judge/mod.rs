@@ -48,5 +48,5 @@ pub const NEVER_CHECKED: [&str; 4] = [
     "virtio features, and whether the rest of a definition is valid",
     "vCPU limits taken from the host",
     "faults of single QEMU, libvirt and firmware versions",
-    "whether storage and networks work and, outside a drain, free capacity",
+    "whether storage and networks work and, outside `drain` and `capacity`, free room",
 ];

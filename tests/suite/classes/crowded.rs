@@ -306,7 +306,7 @@ fn fit_agrees_with_check_and_the_watch(cluster: &Cluster, rng: &mut Rng, seen: &
         dedicated_cores: None,
     };
     for room in fleet
-        .room(&definitions([]).context, &class, wanted)
+        .room(&definitions([]).context, &class, wanted, &[])
         .unwrap()
     {
         let free = watched

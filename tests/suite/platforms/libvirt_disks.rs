@@ -490,3 +490,25 @@ fn a_disk_needs_a_writable_mount() {
         assert_verdict(&folder.check("hosts")[0].move_to("b"), expected, more);
     }
 }
+
+#[test]
+fn a_domain_outlives_its_host_only_with_the_very_same_disk() {
+    let (ours, other) = (nfs("/vms", "filer:/x/vms"), nfs("/vms", "filer:/y"));
+    let (local, unread) = (has("/vms/d"), json!({"storage": null}));
+    for (a, b, answer) in [
+        (&ours, &ours, "yes"),
+        (&ours, &other, "unknown"),
+        (&unread, &ours, "unknown"),
+        (&local, &local, "no"),
+    ] {
+        let result = fleet(&disk("file='/vms/d'", ""), &[a], &[b])
+            .run("capacity hosts -o json")
+            .json();
+        assert_eq!(result["answer"], answer, "{a} {b}: {result:#}");
+        assert!(
+            result["notRestarted"]
+                .to_string()
+                .contains("plain libvirt domain")
+        );
+    }
+}

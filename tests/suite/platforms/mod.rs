@@ -3,6 +3,7 @@
 mod collected;
 mod damaged;
 mod evidence;
+mod failures;
 mod files;
 mod libvirt;
 mod libvirt_disks;

@@ -59,6 +59,9 @@ pub(super) struct Reach {
     pub(super) strays: HostSet,
 }
 
+/// Chooses one of a reach's sets.
+pub(super) type HostsOf = fn(&Reach) -> &HostSet;
+
 /// Some failed hosts, whose VMs and pods are off the ledger.
 pub(super) struct Outage {
     pub(super) hosts: Vec<HostId>,
@@ -248,7 +251,7 @@ impl<'s> Failover<'s> {
     }
 
     /// The VMs of an outage, each with those of its `reach` that are up and that its manager would use.
-    pub(super) fn movers(&self, outage: &Outage, reach: fn(&Reach) -> &HostSet) -> Vec<Mover> {
+    pub(super) fn movers(&self, outage: &Outage, reach: HostsOf) -> Vec<Mover> {
         let mover = |&vm: &VmId| {
             let along = Vec::from_iter(self.judge.companions(vm));
             let hosts = || self.usable_by(vm, outage) & reach(self.reach(vm));

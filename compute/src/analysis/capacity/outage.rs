@@ -1,12 +1,13 @@
 //! The answer to one failure: whether its VMs find places, its quotas admit them, and its quorums hold.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use itertools::Itertools;
 
 use super::domains;
-use super::failover::{Failover, Outage};
+use super::failover::{Failover, HostsOf, Outage};
 use crate::analysis::simulation::packing::{Mover, Packed, Packer};
 use crate::fleet::{QuorumEffect, QuorumFinding, QuorumKind};
 use crate::judge::{HostSet, PodState, VmId};
@@ -45,42 +46,62 @@ impl<'s> Failover<'s> {
     fn place(&mut self, outage: &Outage, explains: bool) -> Outcome {
         let movers = self.movers_with_room(outage);
         let rivals = self.rivals(outage, &movers);
-        let mut packer = Packer::new(&mut self.ledger);
+        let packer = Packer::new(&mut self.ledger);
         let is_free = |it: &Mover| {
             !packer.ledger.inter_pod.is_ordered(it.vm) && rivals.leave_room_for(it, &packer)
         };
         // Such a VM can be placed last, wherever the others have gone.
         let tight = Vec::from_iter(movers.iter().filter(|it| !is_free(it)).cloned());
-        let is_hopeless = |it: &Mover| {
-            !packer.ledger.inter_pod.is_ordered(it.vm) && packer.open(it).next().is_none()
-        };
-        let (hopeless, others): (Vec<_>, Vec<_>) = tight.iter().cloned().partition(is_hopeless);
-        let packed = packer.pack(&others, None, &mut self.steps);
         drop(packer);
-        let is_packed = matches!(packed, Packed::Found(_));
-        if is_packed && hopeless.is_empty() {
+        let at_risk = self.at_risk(&tight);
+        if at_risk.is_empty() {
             let in_any_order = self.holds_in_any_order(outage, &movers, tight.is_empty());
             return Outcome {
                 in_any_order,
                 ..Outcome::default()
             };
         }
-        let at_risk = if is_packed { &hopeless } else { &tight };
-        let mut outcome = Outcome {
-            answer: if self.is_proven_short(outage, &tight) {
-                Answer::No
-            } else {
-                Answer::Unknown
-            },
-            at_risk: at_risk
-                .iter()
-                .flat_map(|it| [&[it.vm], &it.along[..]].concat())
-                .collect(),
-            ..Outcome::default()
+        let mut hopeful = self.movers(outage, |reach| &reach.possible);
+        hopeful.retain(|it| tight.binary_search_by_key(&it.vm, |it| it.vm).is_ok());
+        let all_vms = at_risk
+            .iter()
+            .flat_map(|it| [&[it.vm], &it.along[..]].concat())
+            .collect();
+        // A no names the VMs that stay down whatever becomes of the doubts.
+        let (answer, short, reach): (_, _, HostsOf) = match self.is_proven_short(outage, &hopeful) {
+            true => (Answer::No, self.at_risk(&hopeful), |it| &it.possible),
+            false => (Answer::Unknown, at_risk, |it| &it.takers),
         };
+        let down = self.left_down(&short, outage, explains.then_some(reach));
+        Outcome {
+            answer,
+            down,
+            at_risk: all_vms,
+            ..Outcome::default()
+        }
+    }
+
+    /// None if all find a place. Else those that no host takes if the rest do, and otherwise all.
+    fn at_risk(&mut self, movers: &[Mover]) -> Vec<Mover> {
         let mut packer = Packer::new(&mut self.ledger);
-        let (places, left) = packer.place_quickly(at_risk, None);
-        drop(packer);
+        let is_hopeless = |it: &Mover| {
+            !packer.ledger.inter_pod.is_ordered(it.vm) && packer.open(it).next().is_none()
+        };
+        let (hopeless, others): (Vec<_>, Vec<_>) = movers.iter().cloned().partition(is_hopeless);
+        match packer.pack(&others, None, &mut self.steps) {
+            Packed::Found(_) => hopeless,
+            _ => movers.to_vec(),
+        }
+    }
+
+    /// The VMs that a quick placement leaves out. With the `reach` that they have, each gets its cause.
+    fn left_down(
+        &mut self,
+        movers: &[Mover],
+        outage: &Outage,
+        reach: Option<HostsOf>,
+    ) -> BTreeMap<VmId, Option<Finding>> {
+        let (places, left) = Packer::new(&mut self.ledger).place_quickly(movers, None);
         let count_places = |failover: &mut Self, number| {
             for &(vm, host) in &places {
                 for vm in Vec::from_iter(failover.judge.companions(vm).chain([vm])) {
@@ -91,39 +112,28 @@ impl<'s> Failover<'s> {
             }
         };
         count_places(self, 1);
-        let mut causes = HashMap::default();
-        for mover in left {
-            let own = self
-                .ledger
-                .inter_pod
-                .has_rules(mover.vm)
-                .then_some(mover.vm);
+        let (mut down, mut causes) = (BTreeMap::new(), HashMap::default());
+        for Mover { vm, along, .. } in left {
+            let own = self.ledger.inter_pod.has_rules(*vm).then_some(*vm);
             let key = (
-                std::sync::Arc::as_ptr(&self.judge.vm(mover.vm).demands),
-                self.judge.host_of(mover.vm),
+                Arc::as_ptr(&self.judge.vm(*vm).demands),
+                self.judge.host_of(*vm),
                 own,
             );
-            let cause = explains.then(|| {
+            let cause = reach.map(|reach| {
                 causes
                     .entry(key)
-                    .or_insert_with(|| self.why_down(mover.vm, outage))
+                    .or_insert_with(|| self.why_down(*vm, outage, reach))
                     .clone()
             });
-            outcome.down.extend(
-                [mover.vm]
-                    .iter()
-                    .chain(&mover.along)
-                    .map(|vm| (*vm, cause.clone())),
-            );
+            down.extend([vm].into_iter().chain(along).map(|vm| (*vm, cause.clone())));
         }
         count_places(self, -1);
-        outcome
+        down
     }
 
     /// Whether some of these VMs stay down even if all that is in doubt turns out well.
-    fn is_proven_short(&mut self, outage: &Outage, tight: &[Mover]) -> bool {
-        let mut movers = self.movers(outage, |reach| &reach.possible);
-        movers.retain(|it| tight.binary_search_by_key(&it.vm, |it| it.vm).is_ok());
+    fn is_proven_short(&mut self, outage: &Outage, movers: &[Mover]) -> bool {
         if !self.proves_room {
             return !self.quorums.have_absent_host() && movers.iter().any(|it| it.hosts.is_empty());
         }
@@ -138,19 +148,15 @@ impl<'s> Failover<'s> {
         self.ledger.room.is_hopeful = true;
         let mut packer = Packer::new(&mut self.ledger);
         packer.ignores_rules = ignores_rules;
-        let packed = packer.pack(&movers, None, &mut self.steps);
+        let packed = packer.pack(movers, None, &mut self.steps);
         drop(packer);
         self.ledger.room.is_hopeful = false;
         matches!(packed, Packed::Impossible)
     }
 
-    fn why_down(&self, vm: VmId, outage: &Outage) -> Finding {
-        let (usable, reach, room) = (
-            self.usable_by(vm, outage),
-            self.reach(vm),
-            &self.ledger.room,
-        );
-        let takers = HostSet::from_iter((&usable & &reach.takers).iter().take(HOSTS_ASKED));
+    fn why_down(&self, vm: VmId, outage: &Outage, reach: HostsOf) -> Finding {
+        let (usable, room) = (self.usable_by(vm, outage), &self.ledger.room);
+        let takers = HostSet::from_iter((&usable & reach(self.reach(vm))).iter().take(HOSTS_ASKED));
         let lacks = takers.iter().flat_map(|host| room.lacking(vm, host));
         let lacks = lacks.counts().into_iter();
         let lacked_most = lacks.max_by_key(|&(column, hosts)| (hosts, column));

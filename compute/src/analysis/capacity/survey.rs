@@ -32,8 +32,8 @@ pub(super) struct Survey {
     pub(super) in_any_order: Answer,
     pub(super) order_matters: Vec<Vec<usize>>,
     pub(super) of_domains: Vec<Answer>,
-    /// The VMs that stay down, summed over all failures.
-    pub(super) down: u64,
+    /// The VMs that stay down, summed over the failures that are a no, and over the unknown ones.
+    pub(super) down: [u64; 2],
     /// The failures and their VMs that were tried.
     pub(super) work: usize,
     is_cut_short: bool,
@@ -98,9 +98,8 @@ impl Failover<'_> {
             Answer::No => &mut survey.summary.no,
         };
         *tally = tally.saturating_add(alike);
-        survey.down = survey
-            .down
-            .saturating_add(alike.saturating_mul(outcome.down.len().max(1) as u64));
+        let down = &mut survey.down[usize::from(outcome.answer == Answer::Unknown)];
+        *down = down.saturating_add(alike.saturating_mul(outcome.down.len().max(1) as u64));
         for domain in chosen.iter().flat_map(|(kind, _)| *kind) {
             survey.of_domains[*domain] = survey.of_domains[*domain].max(outcome.answer);
         }

@@ -79,7 +79,7 @@ proptest! {
         let with_kvm = hosts.iter().filter(|host| host.guest.is_some());
         let hosts: Vec<_> = with_kvm.map(|host| as_node(host, &[]).into_host()).collect();
         let nodes = NodeIndex::from_iter(&hosts);
-        for PlannedPool { name, pool, selector } in planned(&hosts, max_pools, 1).unwrap().pools {
+        for PlannedPool { name, pool, selector, .. } in planned(&hosts, max_pools, 1).unwrap().pools {
             let subject = Subject { pool: &pool, name: &name, selector: Some(&selector) };
             let text = Target::Vmclass.export(catalog(), subject).unwrap().text;
             let class: VirtualMachineClass = serde_saphyr::from_str(&text).unwrap();

@@ -1,0 +1,125 @@
+//! What a failed node costs on Proxmox.
+
+use serde_json::Value;
+
+use super::proxmox_nodes::Nodes;
+
+fn capacity(nodes: &Nodes, flags: &str) -> Value {
+    nodes
+        .collect("fleet")
+        .0
+        .run(format!("capacity fleet -o json {flags}").trim())
+        .json()
+}
+
+#[track_caller]
+fn assert_answer(nodes: &Nodes, answer: &str, words: &str) {
+    let result = capacity(nodes, "");
+    assert_eq!(result["answer"], answer, "{result:#}");
+    assert!(
+        result.to_string().contains(words),
+        "no {words:?} in {result:#}"
+    );
+}
+
+fn under_ha(rules: &str) -> Nodes {
+    let nodes = Nodes::new();
+    nodes
+        .shared("ha/resources.cfg", "vm: 100\n\nvm: 101\n")
+        .shared("ha/rules.cfg", rules);
+    nodes
+}
+
+#[test]
+fn a_local_disk_is_lost_unless_it_is_replicated() {
+    for (settings, answer, words) in [
+        (
+            "scsi0: ceph:vm-ID-disk-0,size=8G",
+            "yes",
+            "not among the given guests of HA",
+        ),
+        (
+            "scsi0: thin:vm-ID-disk-0,size=8G",
+            "no",
+            "local storage of the failed host",
+        ),
+        ("unused0: thin:vm-ID-disk-0", "yes", ""),
+        ("ide2: thin:vm-ID-cloudinit,media=cdrom", "yes", ""),
+        (
+            "ide2: local:iso/debian.iso,media=cdrom",
+            "unknown",
+            "has a copy",
+        ),
+    ] {
+        assert_answer(Nodes::new().vm("a", 100, settings), answer, words);
+    }
+    let nodes = Nodes::new();
+    nodes.vm("a", 100, "memory: 8192\nscsi0: tank:vm-ID-disk-0,size=8G");
+    assert_answer(
+        nodes.shared("replication.cfg", "local: 100-0\n\ttarget b\n"),
+        "yes",
+        "",
+    );
+    assert_answer(nodes.vm("b", 101, "memory: 60000"), "no", "memory");
+}
+
+#[test]
+fn ha_restarts_a_guest_only_on_the_nodes_that_it_prefers() {
+    let preferring = |nodes: &str| {
+        let all = under_ha(&format!(
+            "node-affinity: near\n\tnodes {nodes}\n\tresources vm:100\n"
+        ));
+        all.vm("a", 100, "memory: 32768")
+            .vm("b", 102, "memory: 49152")
+            .available_gib("b", 12);
+        all
+    };
+    assert_answer(&preferring("a:2,b:1"), "no", "HA restarts it only on b");
+    assert_answer(&preferring("a:2,c:1"), "yes", r#""inAnyOrder":"yes""#);
+    assert_answer(&preferring("a:2,b:1,c:1"), "yes", r#""inAnyOrder":"no""#);
+}
+
+#[test]
+fn guests_of_ha_restart_together_or_apart() {
+    let ruled = |affinity: &str| {
+        under_ha(&format!(
+            "resource-affinity: pair\n\taffinity {affinity}\n\tresources vm:100,vm:101\n"
+        ))
+    };
+    let together = ruled("positive");
+    together
+        .vm("a", 100, "memory: 20480")
+        .vm("a", 101, "memory: 20480")
+        .vm("b", 102, "memory: 30720");
+    assert_answer(&together, "yes", "");
+    assert_answer(together.vm("c", 103, "memory: 30720"), "no", "100");
+    let apart = ruled("negative");
+    assert_answer(
+        apart
+            .vm("a", 100, "memory: 8192")
+            .vm("b", 101, "memory: 8192"),
+        "yes",
+        "",
+    );
+    assert_answer(apart.vm("c", 102, "memory: 60000"), "no", "100");
+}
+
+#[test]
+fn two_failed_nodes_of_three_cost_the_quorum() {
+    let result = capacity(Nodes::new().vm("a", 100, ""), "--failures 2");
+    assert_eq!(result["summary"]["no"], 3);
+    assert_eq!(result["failures"][0]["quorums"][0]["kind"], "proxmox");
+}
+
+#[test]
+fn memory_is_overcommitted_only_on_request() {
+    let nodes = Nodes::new();
+    nodes
+        .vm("a", 100, "memory: 49152")
+        .vm("b", 101, "memory: 49152")
+        .vm("c", 102, "memory: 49152");
+    assert_eq!(
+        ["", "--overcommit 150"].map(|it| capacity(&nodes, it)["answer"].take()),
+        ["no", "yes"]
+    );
+}
