@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+import capacity
 import cluster
 import collected
 import drain
@@ -32,6 +33,7 @@ GROUPS: dict[str, Callable[[Setup], Iterable[Row]]] = {
     "cluster": cluster.rows,
     "drain": drain.against_scheduler,
     "drain-scaling": drain.scaling,
+    "capacity": capacity.rows,
     "vm-watch": vm_watch.rows,
 }
 VERDICTS = {True: "met", False: "**missed**", None: ""}

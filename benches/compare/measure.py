@@ -62,7 +62,7 @@ def duration(seconds: float) -> str:
 
 def answered(command: Command) -> tuple[int, ...]:
     """The exit codes that are no failure: these commands exit 1 for a no or an unknown."""
-    return (0, 1) if {"check", "diff", "drain"} & set(command) else (0,)
+    return (0, 1) if {"capacity", "check", "diff", "drain"} & set(command) else (0,)
 
 
 def output(command: Command) -> str:
