@@ -101,9 +101,11 @@ webhooks:
     # An issuer that fills in ca.crt. If empty, the chart makes a CA of its own.
     issuerRef: {}
 
-# Both need the Prometheus Operator.
 monitoring:
+  # These two need the Prometheus Operator.
   podMonitor: false
   alerts: false
   # Labels by which your Prometheus selects them.
   labels: {}
+  # The VM watch's dashboard, as a ConfigMap with the label that Grafana's sidecar looks for.
+  dashboard: false

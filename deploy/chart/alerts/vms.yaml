@@ -62,3 +62,26 @@ groups:
           description: >-
             The leader's log names the list or watch that fails. For a missing permission, reapply the chart's roles.
             The gauges are also withdrawn while the cluster serves no VirtualMachineInstances.
+      - alert: HostcapReserveLost
+        # By instance, so that a fleet which keeps its reserve does not hide one which has lost it.
+        expr: max by (job, instance) (hostcap_reserve_kept == 0 unless hostcap_reserve_unknown == 1)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: If a node fails, some VMs cannot start again ({{ $labels.instance }}).
+          description: >-
+            `hostcap capacity`, with `--cluster` or a collected folder, names the nodes and the VMs, and gives the
+            cheapest cure that it finds. The nodes are those whose hostcap_node_failure_survived is 0.
+      - alert: HostcapReserveUnknown
+        # node_exporter goes on serving a file that nothing renews, and says nothing of one that is gone.
+        expr: >-
+          max by (job, instance) (hostcap_reserve_unknown) == 1
+          or time() - max by (job, instance) (max_over_time(hostcap_textfile_timestamp_seconds[1d])) > 3600
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: It is not known whether every VM can start again if a node fails ({{ $labels.instance }}).
+          description: >-
+            `hostcap capacity`, with `--cluster` or a collected folder, says what evidence is missing. Where a timer
+            writes the gauges, `journalctl -u hostcap-metrics` names a host that could not be read, and
+            `systemctl list-timers` shows whether the timer still runs.

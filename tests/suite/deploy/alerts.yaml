@@ -28,6 +28,9 @@ tests:
       - {series: 'hostcap_node_drainable{node="n"}', values: 1+0x180}
       - {series: 'hostcap_node_drainable{node="unsure"}', values: 0+0x130 1 0+0x48}
       - {series: 'hostcap_node_drain_unknown{node="unsure"}', values: 1+0x130 0 1+0x48}
+      - {series: 'hostcap_reserve_kept', values: 1+0x170 0+0x10}
+      - {series: 'hostcap_reserve_unknown', values: 0+0x180}
+      - {series: 'hostcap_textfile_timestamp_seconds', values: 0+60x180}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 3h
@@ -53,6 +56,9 @@ tests:
       - {series: 'hostcap_vms_without_target{state="unknown",cause="evidence"}', values: 1+0x180}
       - {series: 'hostcap_node_drainable{node="n"}', values: 0+0x180}
       - {series: 'hostcap_node_drain_unknown{node="unsure"}', values: 1+0x180}
+      - {series: 'hostcap_reserve_kept{instance="lost"}', values: 0+0x180}
+      - {series: 'hostcap_reserve_unknown{instance="lost"}', values: 0+0x180}
+      - {series: 'hostcap_reserve_unknown{instance="unsure"}', values: 1+0x180}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 3h
@@ -70,7 +76,35 @@ tests:
           - {labels: '{alertname="HostcapStaleLabels"}', value: 1}
           - {labels: '{alertname="HostcapNodeDrainUnknown"}', value: 1}
           - {labels: '{alertname="HostcapNodeNotDrainable"}', value: 1}
+          - {labels: '{alertname="HostcapReserveLost"}', value: 1}
+          - {labels: '{alertname="HostcapReserveUnknown"}', value: 1}
           - {labels: '{alertname="HostcapVmLostLastTarget"}', value: 1}
           - {labels: '{alertname="HostcapVmVerdictsUnknown"}', value: 1}
           - {labels: '{alertname="HostcapVmWatchFailing"}', value: 1}
           - {labels: '{alertname="HostcapVmsWithoutTarget"}', value: 1}
+  # Several fleets behind node_exporter: none hides another, and an old or missing file is no answer.
+  - interval: 1m
+    input_series:
+      - {series: 'hostcap_reserve_kept{job="node",instance="kept"}', values: 1+0x180}
+      - {series: 'hostcap_reserve_unknown{job="node",instance="kept"}', values: 0+0x180}
+      - {series: 'hostcap_textfile_timestamp_seconds{job="node",instance="kept"}', values: 0+60x180}
+      - {series: 'hostcap_reserve_kept{job="node",instance="lost"}', values: 0+0x180}
+      - {series: 'hostcap_reserve_unknown{job="node",instance="lost"}', values: 0+0x180}
+      - {series: 'hostcap_textfile_timestamp_seconds{job="node",instance="lost"}', values: 0+60x180}
+      - {series: 'hostcap_reserve_kept{job="node",instance="unread"}', values: 0+0x180}
+      - {series: 'hostcap_reserve_unknown{job="node",instance="unread"}', values: 1+0x180}
+      - {series: 'hostcap_textfile_timestamp_seconds{job="node",instance="unread"}', values: 0+60x180}
+      - {series: 'hostcap_reserve_kept{job="node",instance="old"}', values: 1+0x180}
+      - {series: 'hostcap_reserve_unknown{job="node",instance="old"}', values: 0+0x180}
+      - {series: 'hostcap_textfile_timestamp_seconds{job="node",instance="old"}', values: 0+0x180}
+      - {series: 'hostcap_reserve_kept{job="node",instance="gone"}', values: 1+0x60 stale}
+      - {series: 'hostcap_reserve_unknown{job="node",instance="gone"}', values: 0+0x60 stale}
+      - {series: 'hostcap_textfile_timestamp_seconds{job="node",instance="gone"}', values: 0+60x60 stale}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing",alertname=~"HostcapReserve.*"})
+        eval_time: 3h
+        exp_samples:
+          - {labels: '{alertname="HostcapReserveLost",instance="lost"}', value: 1}
+          - {labels: '{alertname="HostcapReserveUnknown",instance="unread"}', value: 1}
+          - {labels: '{alertname="HostcapReserveUnknown",instance="old"}', value: 1}
+          - {labels: '{alertname="HostcapReserveUnknown",instance="gone"}', value: 1}

@@ -13,7 +13,7 @@ pub(super) const VARIANTS: [&str; 5] = [
     "agent.access=devicePlugin,agent.kubeletDir=/var/lib/kubelet,controller.serveV1alpha2=false",
     "agent.access=libvirtFiles,agent.libvirtDir=/run/libvirt-facts,agent.takeOver=true,webhooks.enabled=false",
     "openshift=true,fullnameOverride=cpus,commonLabels.team=virt,classes[0].name=a,classes[0].spec.cpu.type=Host",
-    "agent.libvirtDir=/facts,webhooks.certManager.enabled=true,monitoring.alerts=true,monitoring.podMonitor=true,controller.watchVms=true,controller.perVmMetrics=false,controller.assume={storage,cluster}",
+    "agent.libvirtDir=/facts,webhooks.certManager.enabled=true,monitoring.alerts=true,monitoring.podMonitor=true,monitoring.dashboard=true,controller.watchVms=true,controller.perVmMetrics=false,controller.assume={storage,cluster}",
 ];
 
 fn helm(command: &[&str], values: &str) -> Run {

@@ -6,3 +6,5 @@ mod deckhouse;
 mod install;
 mod openshift;
 mod privilege;
+mod prometheus;
+mod textfile;
