@@ -1,14 +1,19 @@
 //! A start on another host after the VM's own has failed. Unlike a move it copies nothing, and
 //! unlike other starts it must find the very disks that the VM had.
 
+use std::collections::BTreeSet;
+
 use super::rules::files::{Located, Reach, reach};
 use super::rules::passage::Passage;
+use super::rules::peers;
 use super::rules::volumes::is_local;
 use super::ruling::Ruling;
 use super::{HostId, HostSet, Judge, Outlook, VmId};
+use crate::fleet::Assumed;
 use crate::host::Host;
 use crate::vm::{
-    Answer, Attachment, FileRole, Finding, HostFile, IfHostFails, Occasion, Topic, Verdict, Volume,
+    Answer, Attachment, FileRole, Finding, HostFile, IfHostFails, Occasion, Platform, Topic,
+    Verdict, Volume,
 };
 
 impl Judge<'_> {
@@ -30,13 +35,35 @@ impl Judge<'_> {
         Some(up.filter(|id| priority(id) == Some(highest)))
     }
 
+    /// The names of the servers from which a VM's host has mounted its disks.
+    pub(crate) fn servers_of(&self, vm: VmId, home: HostId) -> BTreeSet<&str> {
+        let (host, attachments) = (self.hosts.host(home), &self.vm(vm).demands.attachments);
+        let of_files = attachments
+            .files
+            .iter()
+            .filter_map(|file| Located::on(host, file).ok()?.source());
+        let of_volumes = attachments.parts.iter().filter_map(|part| match part {
+            Attachment::Volume(it) if it.needed_for != Occasion::Move => host
+                .storage
+                .as_ref()?
+                .mounts
+                .get(&format!("/mnt/pve/{}", it.storage))?
+                .source
+                .as_deref(),
+            _ => None,
+        });
+        of_files
+            .chain(of_volumes)
+            .filter_map(|it| it.trim_start_matches('/').split([':', '/']).next())
+            .collect()
+    }
+
     fn recovers_alone(&self, vm: VmId, home: HostId) -> Outlook<'_> {
         let (definition, from, mut own) = (self.vm(vm), self.hosts.host(home), self.ruling());
         let attachments = &definition.demands.attachments;
         for part in &attachments.parts {
             match part {
-                // What keeps a running guest from a host also binds its manager after a failure.
-                Attachment::Limit(limit) if !limit.holds_for.includes(false) => {
+                Attachment::Limit(limit) if limit.holds_for == Occasion::Failover => {
                     self.rule_on_limit(limit, &mut own);
                 }
                 Attachment::Volume(volume) => {
@@ -47,6 +74,21 @@ impl Judge<'_> {
         }
         for file in &attachments.files {
             self.rule_on_same_file(file, from, &mut own);
+        }
+        if !definition.demands.guest.platform.uses_libvirt
+            && !definition.demands.guest.runs_in_pod()
+        {
+            let is_cut_off = |id| peers::is_cut_off(from, self.hosts.host(id));
+            own.add(&self.hosts.targets.filter(is_cut_off), |_, it| {
+                it.block(peers::cut_off())
+            });
+        }
+        if attachments.keeps_state_on_host && !self.assumed.contains(&Assumed::Storage) {
+            let why = "nothing shows that the state of its emulated TPM is kept anywhere but on the failed host";
+            let remedy = "share /var/lib/libvirt/swtpm between the hosts, and vouch for that with --assume storage";
+            own.add(&self.hosts.targets, |_, it| {
+                it.add_unknown(Finding::new(Topic::Storage, why, remedy))
+            });
         }
         // A claim that lets its VM migrate is shared, whatever its volume.
         let has_shared_claims = definition.live_demands().can_migrate();
@@ -85,7 +127,7 @@ impl Judge<'_> {
                 let passage = Passage {
                     from: Some(from),
                     to: hosts.host(id),
-                    platform: &crate::vm::Platform::QEMU,
+                    platform: &Platform::QEMU,
                     assumed: &self.assumed,
                 };
                 passage.word_reach(file, reach, verdict);

@@ -14,6 +14,8 @@ pub(crate) struct Attachments {
     /// The bytes that a move copies to each storage, if that is local. `None` for a size that the
     /// definition does not give.
     pub(crate) copies: BTreeMap<String, Option<u64>>,
+    /// It has an emulated TPM, whose state a move takes along and a failure does not.
+    pub(crate) keeps_state_on_host: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

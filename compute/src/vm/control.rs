@@ -101,6 +101,17 @@ impl Vm {
                 "it is not among the given guests of HA",
                 "run `ha-manager add SID`",
             ),
+            _ if self
+                .demands
+                .supervision
+                .as_ref()
+                .is_some_and(|it| it.is_left_off) =>
+            {
+                (
+                    "HA has it in the state error, stopped or disabled",
+                    "mend any error, and run `ha-manager set SID --state started`",
+                )
+            }
             _ => return None,
         };
         Some(Finding::new(Topic::ClusterRule, why, remedy))

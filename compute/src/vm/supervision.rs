@@ -7,6 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 pub(crate) struct Supervision {
     /// The manager takes the VM back to a host of the highest priority that is up.
     pub(crate) preference: Option<Preference>,
+    /// The manager would not start the VM after a failure.
+    pub(crate) is_left_off: bool,
     /// After a failure it starts the VM on a host of the highest of these priorities that is up.
     pub(crate) priorities: BTreeMap<String, u32>,
     /// The IDs of the VMs that go wherever this one goes, with its own. Empty if it goes alone.

@@ -35,7 +35,7 @@ pub(super) fn write(page: &mut Page, capacity: &Capacity, shape: Option<Shape>) 
         (Answer::Yes, None) => {
             "add --cores N --memory SIZE or --like VM to count how many more VMs fit"
         }
-        (Answer::Yes, Some(_)) => "add --failures 2 or --by zone to keep a larger reserve",
+        (Answer::Yes, Some(_)) => "add --failures 2 to keep a larger reserve",
         _ => "apply a cure or a remedy, and run `hostcap capacity` again",
     });
 }
@@ -52,7 +52,7 @@ pub(crate) fn headline(capacity: &Capacity) -> String {
         (1, _) => format!("any one of the {} fails", count(domains, noun)),
         (number, _) => format!("any {number} of the {} fail", count(domains, noun)),
     };
-    let vms = count(summary.vms, "running VM");
+    let vms = format!("running VMs ({})", summary.vms);
     let by_hand: usize = capacity.not_restarted.iter().map(|it| it.vms.len()).sum();
     let of_all = |number| format!("{number} of {} possible failures", summary.failures);
     match capacity.answer {
@@ -118,7 +118,8 @@ fn write_room(page: &mut Page, capacity: &Capacity, shape: Option<Shape>) {
     page.field(
         "with reserve",
         match with_reserve {
-            _ if !capacity.ok => "0, as the answer is no yes even without them".to_owned(),
+            _ if !capacity.ok => "0, as the reserve is not kept even without them".to_owned(),
+            Some(0) if *is_most => "0".to_owned(),
             Some(number) if *is_most => format!("{number}, if they are placed well"),
             Some(number) => format!("at least {number}, if they are placed well"),
             None => "not counted, as the hosts can fail in too many ways".to_owned(),
@@ -188,7 +189,7 @@ fn write_failures(page: &mut Page, capacity: &Capacity) {
 fn write_cure(page: &mut Page, cure: &Cure) {
     page.section(match cure.failures_left {
         0 => "This restores the reserve".to_owned(),
-        left => format!("This keeps more VMs running, although {left} of the failures stay no yes"),
+        left => format!("This keeps more VMs running, but does not cover {left} of the failures"),
     });
     match &cure.kind {
         CureKind::Moves { moves } => {
@@ -213,6 +214,6 @@ fn write_cure(page: &mut Page, cure: &Cure) {
                 ));
             }
         }
-        CureKind::Host { like } => page.bullet(format_args!("add one more host like {like}")),
+        CureKind::Host { like } => page.bullet(format_args!("add one more host like {like}, with its labels, its storages, and its part in HA's rules and in replication")),
     }
 }

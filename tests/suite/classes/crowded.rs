@@ -353,6 +353,11 @@ fn the_webhook_and_adopt_agree_with_check(cluster: &Cluster, rng: &mut Rng, seen
         // Only a stopped VM is held to its topology spread, and only `adopt` holds a running one to its affinity.
         match plan.state {
             NextStep::Movable => assert!(is_admitted && starts == Answer::Yes, "{plan:?}"),
+            // `check` asks about empty nodes.
+            _ if plan
+                .cause
+                .as_ref()
+                .is_some_and(|it| it.message.contains("no room left")) => {}
             _ => assert!(
                 !is_admitted || starts != Answer::Yes || restarts != Answer::Yes,
                 "{plan:?}"

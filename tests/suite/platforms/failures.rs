@@ -123,3 +123,74 @@ fn memory_is_overcommitted_only_on_request() {
         ["no", "yes"]
     );
 }
+
+#[test]
+fn a_node_that_serves_disks_takes_all_their_guests_down() {
+    let served_by = |server: &str| {
+        let nodes = Nodes::new();
+        nodes
+            .shared("storage.cfg", "nfs: ceph\n\tcontent images\n")
+            .vm("b", 100, "scsi0: ceph:100/vm-ID-disk-0.raw,size=8G");
+        for node in ["a", "b", "c"] {
+            nodes.on(
+                node,
+                "proc/mounts",
+                &format!("/dev/sda1 / ext4 rw 0 0\n{server}:/x /mnt/pve/ceph nfs4 rw 0 0\n"),
+            );
+        }
+        nodes
+    };
+    assert_answer(&served_by("filer"), "yes", "");
+    assert_answer(
+        &served_by("a.example.com"),
+        "no",
+        "the failed host serves its disks",
+    );
+}
+
+#[test]
+fn a_node_that_is_offline_takes_no_guest() {
+    let nodes = Nodes::new();
+    nodes
+        .vm("a", 100, "memory: 16384")
+        .vm("b", 101, "memory: 60000");
+    nodes.shared(
+        ".members",
+        r#"{"nodelist": {"a": {"online": 1}, "b": {"online": 1}, "c": {"online": 0}}}"#,
+    );
+    let result = capacity(&nodes, "");
+    assert_eq!(
+        result["failures"][0]["down"][0]["cause"]["topic"], "capacity",
+        "{result:#}"
+    );
+}
+
+#[test]
+fn ha_may_miss_a_replica_and_leaves_a_stopped_guest_off() {
+    let nodes = under_ha("");
+    nodes
+        .vm("a", 100, "scsi0: tank:vm-ID-disk-0,size=8G")
+        .shared("replication.cfg", "local: 100-0\n\ttarget b\n");
+    assert_answer(&nodes, "yes", r#""inAnyOrder":"no""#);
+    assert_answer(
+        nodes.shared("ha/resources.cfg", "vm: 100\n\tstate stopped\n"),
+        "yes",
+        "error, stopped or disabled",
+    );
+}
+
+#[test]
+fn a_retired_nodes_vote_is_not_counted_on() {
+    let nodes = Nodes::new();
+    let result = nodes
+        .vm("a", 100, "")
+        .collect("fleet")
+        .0
+        .run("explain fleet --remove c -o json")
+        .json();
+    let room = &result["whatIf"]["room"];
+    assert_eq!(
+        [&room["reserveBefore"], &room["reserveAfter"]],
+        ["yes", "unknown"]
+    );
+}

@@ -512,3 +512,14 @@ fn a_domain_outlives_its_host_only_with_the_very_same_disk() {
         );
     }
 }
+
+#[test]
+fn the_state_of_an_emulated_tpm_must_be_vouched_for_after_a_failure() {
+    let folder = fleet("<tpm><backend type='emulator'/></tpm>", &[], &[]);
+    let answer =
+        |flags: &str| folder.run(&format!("capacity hosts -o json{flags}")).json()["answer"].take();
+    assert_eq!(
+        [answer(""), answer(" --assume storage")],
+        ["unknown", "yes"]
+    );
+}

@@ -52,6 +52,7 @@ impl<'a> Fleet<'a> {
         let options = CapacityOptions {
             explains: false,
             retired: retired.clone(),
+            has_other_votes: true,
             ..CapacityOptions::default()
         };
         let reserve_after = joined

@@ -35,6 +35,12 @@ pub(super) struct Failover<'s> {
     pub(super) pods: ByHost<Vec<&'s Pod>>,
     /// The hosts that are down in every failure.
     pub(super) lost: Vec<HostId>,
+    /// For each host that serves disks to VMs, those VMs.
+    pub(super) served: HashMap<HostId, Vec<VmId>>,
+    /// The votes of the quorums are not those that the cluster would have.
+    pub(super) has_other_votes: bool,
+    /// The hosts that are given up, by their names.
+    pub(super) retired: Vec<&'s str>,
     /// The hosts of which something shows the size.
     pub(super) sized: HostSet,
     /// What the judge left unchecked of the hosts that take VMs.
@@ -119,8 +125,40 @@ impl<'s> Failover<'s> {
                 || host.node.as_ref().is_some_and(|node| !node.ready)
         };
         let quorums = fleet.quorums();
+        let by_name = HashMap::from_iter(
+            scope
+                .hosts
+                .iter_enumerated()
+                .flat_map(|(id, it)| [(&*it.name, id), (it.name_in_cluster(), id)]),
+        );
+        let mut served = HashMap::<_, Vec<_>>::default();
+        for (vm, home) in judge.running().filter(|(_, home)| {
+            scope
+                .hosts
+                .get(*home)
+                .is_some_and(|it| it.storage.is_some())
+        }) {
+            let find = |name: &str| {
+                by_name
+                    .get(name)
+                    .or_else(|| by_name.get(name.split('.').next()?))
+            };
+            judge
+                .servers_of(vm, home)
+                .into_iter()
+                .filter_map(find)
+                .for_each(|host| served.entry(*host).or_default().push(vm));
+        }
         let mut failover = Self {
             lost: scope.hosts.keys().filter(is_lost).collect(),
+            served,
+            has_other_votes: options.has_other_votes,
+            retired: scope
+                .hosts
+                .iter()
+                .filter(|it| options.retired.contains(&it.name))
+                .map(|it| &*it.name)
+                .collect(),
             sized: judge
                 .hosts
                 .targets

@@ -84,6 +84,10 @@ impl Failover<'_> {
             };
         }
         let (reach, _) = self.judge_reach(vm, home);
+        if !reach.takers.meets(&shape.hosts) {
+            let recovers = self.judge.recovers(vm, home);
+            more.cause = Some(recovers.cause_among(&recovers.others()));
+        }
         let is_reach_certain = shape.hosts.is_subset(&reach.takers) || reach.possible.is_empty();
         let mut failures = Vec::from_iter(all.into_iter().combinations(self.at_once));
         failures.sort_by_cached_key(|it| Reverse(self.load_of(it)));
@@ -131,10 +135,11 @@ impl Failover<'_> {
             .iter()
             .map(|(_, number)| u64::from(number.unsigned_abs()))
             .sum();
-        let has_room_left = shape
-            .hosts
-            .iter()
-            .any(|host| packer.ledger.room.fits(shape.vm, host));
+        let has_room_left = packer.ledger.inter_pod.has_rules(shape.vm)
+            && shape
+                .hosts
+                .iter()
+                .any(|host| packer.ledger.room.fits(shape.vm, host));
         drop(packer);
         let draws = self.judge.vm(shape.vm).start_draws.iter();
         let quotas = draws.filter_map(|it| Some((it.left? / it.needed, &it.quota, &it.entry)));

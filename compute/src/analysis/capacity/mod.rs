@@ -62,6 +62,8 @@ pub struct CapacityOptions<'o> {
     pub classes: &'o [VirtualMachineClass],
     /// Whether to name the VMs that stay down, and to look for a cure.
     pub explains: bool,
+    /// Hosts were added or retired, which changes the votes that a quorum needs.
+    has_other_votes: bool,
 }
 
 impl Default for CapacityOptions<'_> {
@@ -76,6 +78,7 @@ impl Default for CapacityOptions<'_> {
             new_vms: None,
             classes: &[],
             explains: true,
+            has_other_votes: false,
         }
     }
 }
@@ -255,6 +258,14 @@ impl Failover<'_> {
                 Topic::NodeState,
                 "that a failed Node is fenced: until it is deleted or marked out of service, its VMs stay down",
                 "run a node health check that fences it",
+            ));
+        }
+        if self.scope.hosts.iter().any(|host| host.node.is_none()) {
+            let what = "whether a failed host serves others their disks under an address or another name, or as network disks";
+            gaps.insert(Finding::new(
+                Topic::Storage,
+                what,
+                "see where the shared storage is served from",
             ));
         }
         if has_shape {

@@ -13,7 +13,7 @@ use crate::fleet::{QuorumEffect, QuorumFinding, QuorumKind};
 use crate::judge::{HostSet, PodState, VmId};
 use crate::k8s::QuotaDraw;
 use crate::text::some_of;
-use crate::vm::{Answer, Finding, Topic};
+use crate::vm::{Answer, Attachment, Finding, Topic};
 
 /// So many hosts are asked why they have no room for a VM.
 const HOSTS_ASKED: usize = 32;
@@ -32,10 +32,24 @@ pub(super) struct Outcome {
 
 impl<'s> Failover<'s> {
     pub(super) fn outcome(&mut self, failed: &[usize], explains: bool) -> Outcome {
-        let quorums = self.quorums.findings(&domains::names(self.domains, failed));
+        let quorums = self
+            .quorums
+            .findings(&[&domains::names(self.domains, failed)[..], &self.retired].concat());
         self.during(failed, |failover, outage| {
             let mut outcome = failover.place(outage, explains);
             failover.admit(outage, &mut outcome);
+            for vm in outage
+                .hosts
+                .iter()
+                .filter_map(|host| failover.served.get(host))
+                .flatten()
+            {
+                let (why, remedy) = (
+                    "the failed host serves its disks",
+                    "serve them from a machine that runs no VMs, or from several",
+                );
+                outcome.keep_down(*vm, Answer::No, Finding::new(Topic::Storage, why, remedy));
+            }
             quorums
                 .into_iter()
                 .for_each(|it| failover.count_votes(it, outage, &mut outcome));
@@ -256,7 +270,7 @@ impl<'s> Failover<'s> {
             mut effect,
             mut message,
             mut remedy,
-            ..
+            hosts,
         } = finding;
         if effect == QuorumEffect::Caution {
             if ![QuorumKind::Etcd, QuorumKind::ControlPlane].contains(&kind)
@@ -269,7 +283,13 @@ impl<'s> Failover<'s> {
                 "it is the only node of the control plane or of etcd, without which no VM starts"
                     .to_owned();
         }
-        if effect == QuorumEffect::Lost {
+        let is_of_ceph = [QuorumKind::CephMonitors, QuorumKind::CephOsds].contains(&kind);
+        if self.has_other_votes || is_of_ceph && !self.has_disks_on_ceph() {
+            effect = QuorumEffect::Unknown;
+        }
+        if hosts.len() > 1 {
+            remedy = "spread it over more hosts, or ask for fewer failures".to_owned();
+        } else if effect == QuorumEffect::Lost {
             remedy = kind.cure().to_owned();
         }
         let answer = if effect == QuorumEffect::Lost {
@@ -286,6 +306,20 @@ impl<'s> Failover<'s> {
             );
         }
         outcome.quorums.push((kind, effect, message, remedy));
+    }
+
+    fn has_disks_on_ceph(&self) -> bool {
+        self.scope.vms.iter().any(|(vm, host)| {
+            let is_on_ceph = |part: &Attachment| {
+                let Attachment::Volume(volume) = part else {
+                    return false;
+                };
+                let storage =
+                    host.and_then(|it| self.scope.hosts[it].proxmox_storage(&volume.storage)?);
+                storage.is_some_and(|it| ["rbd", "cephfs"].contains(&&*it.plugin))
+            };
+            vm.demands.attachments.parts.iter().any(is_on_ceph)
+        })
     }
 }
 

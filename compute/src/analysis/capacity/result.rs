@@ -113,7 +113,7 @@ pub struct More {
     pub placement: BTreeMap<String, u64>,
     /// What runs out first, such as `memory`; null if no host could start the VM at all.
     pub limited_by: Option<String>,
-    /// Why no host could start the VM.
+    /// Why no host could start the VM, now or after a failure.
     pub cause: Option<Finding>,
 }
 

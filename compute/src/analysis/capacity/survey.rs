@@ -166,6 +166,10 @@ impl Failover<'_> {
                     .flat_map(|host| self.on_host[host].clone()),
             );
             let is_harmless = is_lost_harmless
+                && self.retired.is_empty()
+                && !self
+                    .hosts_of(at)
+                    .any(|host| self.served.contains_key(&host))
                 && (keeps_quorums || votes[at].iter().all(|it| *it == 0))
                 && self.quorums.findings(&self.domains[at].hosts).is_empty()
                 && vms
@@ -218,7 +222,7 @@ impl Failover<'_> {
                     .iter()
                     .any(|it| it.may_refuse_restart())
         };
-        if running().any(tells_hosts_apart) {
+        if !self.served.is_empty() || running().any(tells_hosts_apart) {
             return domains.iter().map(|at| vec![*at]).collect();
         }
         let contents = |at: usize| {

@@ -69,6 +69,11 @@ impl<'l> Located<'l> {
         Some(self.found().filter(|_| !self.is_device())?.bytes)
     }
 
+    /// What the shared file system that it lies on is mounted from.
+    pub(in crate::judge) fn source(&self) -> Option<&'l str> {
+        self.storage.mount_of(&self.real)?.0.source.as_deref()
+    }
+
     fn found(&self) -> Option<&File> {
         self.storage.files.get(&*self.real)
     }

@@ -283,6 +283,8 @@ impl Sources<'_> {
     fn add_models(&mut self, domain: &Domain) {
         let devices = &domain.devices;
         let tpms = || devices.tpm.iter().flat_map(|tpm| &tpm.backend);
+        self.attachments.keeps_state_on_host =
+            tpms().any(|it| it.kind.as_deref() == Some("emulator"));
         tpms().for_each(|backend| self.add_secrets(&[], &backend.encryption));
         let videos = devices.video.iter().flat_map(|video| &video.model);
         // libvirt lists only some of the types of channel.

@@ -140,16 +140,37 @@ impl ClusterRules {
             "whether its replicas exist yet: a first copy takes room",
             "see `pvesr status`",
         ));
-        demands.attachments.add(Attachment::Limit(HostLimit {
-            hosts: targets.chain(sources).chain(node).map(str::to_owned).collect(),
-            allows_only: true,
-            holds_for: Occasion::Move,
-            finding: Finding::new(
+        let hosts: BTreeSet<_> = targets
+            .chain(sources)
+            .chain(node)
+            .map(str::to_owned)
+            .collect();
+        // HA does not know of the jobs, so after a failure this is no rule of the cluster.
+        for (holds_for, topic, why) in [
+            (
+                Occasion::Move,
                 Topic::ClusterRule,
                 "it is replicated, and moves live only to a node that one of its jobs replicates it to",
-                "add a job for that node with `pvesr create-local-job`",
             ),
-        }));
+            (
+                Occasion::Failover,
+                Topic::Storage,
+                "the node has no replica of its disks",
+            ),
+        ] {
+            let finding = Finding::new(
+                topic,
+                why,
+                "add a job for that node with `pvesr create-local-job`",
+            );
+            let limit = HostLimit {
+                hosts: hosts.clone(),
+                allows_only: true,
+                holds_for,
+                finding,
+            };
+            demands.attachments.add(Attachment::Limit(limit));
+        }
     }
 
     /// Tells the NICs on vnets where those are.

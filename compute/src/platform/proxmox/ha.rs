@@ -34,6 +34,8 @@ pub(super) struct Ha {
 pub(super) struct Resource {
     group: Option<String>,
     fails_back: bool,
+    /// Its requested state is one in which HA does not start it.
+    is_off: bool,
 }
 
 /// A group of Proxmox 8, or a node affinity rule of 9.
@@ -73,7 +75,17 @@ impl Ha {
             let group = section.values("group").last().map(str::to_owned);
             let fails_back =
                 section.values("failback").next().is_none() || section.is_on("failback");
-            (id.to_owned(), Resource { group, fails_back })
+            let is_off = section
+                .values("state")
+                .any(|it| ["stopped", "disabled"].contains(&it));
+            (
+                id.to_owned(),
+                Resource {
+                    group,
+                    fails_back,
+                    is_off,
+                },
+            )
         };
         self.resources = Some(managed.map(resource).collect());
         Ok(())
@@ -208,6 +220,8 @@ impl Ha {
         }
         demands.supervision = Some(Box::new(Supervision {
             preference,
+            is_left_off: resources[id].is_off
+                || self.service(id).is_some_and(|it| it.state == "error"),
             priorities: node_rule
                 .map(|it| it.preference(&self.unavailable()).priorities)
                 .unwrap_or_default(),
@@ -280,14 +294,16 @@ impl Ha {
 
 /// Keeps a running guest from some nodes.
 fn close(hosts: BTreeSet<String>, finding: Finding, demands: &mut Demands) {
-    if !hosts.is_empty() {
-        let limit = HostLimit {
-            hosts,
+    for holds_for in [Occasion::Move, Occasion::Failover]
+        .into_iter()
+        .filter(|_| !hosts.is_empty())
+    {
+        demands.attachments.add(Attachment::Limit(HostLimit {
+            hosts: hosts.clone(),
             allows_only: false,
-            holds_for: Occasion::Move,
-            finding,
-        };
-        demands.attachments.add(Attachment::Limit(limit));
+            holds_for,
+            finding: finding.clone(),
+        }));
     }
 }
 

@@ -417,7 +417,7 @@ impl InterPod<'_> {
     ) {
         if let Some(rule) = &term.rule {
             let why = format!("{rule} keeps it apart from a guest on the node");
-            let remedy = "add a node for it, or disable that rule for the maintenance";
+            let remedy = "add a node for it, or disable that rule";
             return verdict.block(Finding::new(Topic::ClusterRule, why, remedy));
         }
         let key = &term.topology_key;
