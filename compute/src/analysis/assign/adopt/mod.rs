@@ -99,11 +99,19 @@ impl<'s> AdoptContext<'s> {
         let mut plans = BTreeMap::from_iter(planned.into_iter().flatten());
         let mut waiting = Vec::from_iter(seats.into_iter().flatten());
         if !waiting.is_empty() {
+            // Who gets the last room must not depend on the order of the inputs.
+            let name_of = |vm: VmId| &self.judge.judge.vm(vm).name;
+            waiting.sort_by_key(|seat| name_of(seat.vm()));
             let mut seating = Seating::new(&self.judge.judge);
             (0..PASSES).for_each(|_| waiting.retain(|seat| !seating.take(seat)));
             let left = BTreeSet::from_iter(waiting.iter().map(Seat::vm));
-            for members in alike {
+            let left_of = |members: &Vec<Member<'s>>| {
                 let members = members.iter().copied().filter(|it| left.contains(&it.id));
+                members.sorted_by_key(|it| name_of(it.id)).collect_vec()
+            };
+            let alike = alike.iter().map(left_of).filter(|it| !it.is_empty());
+            for members in alike.sorted_by_key(|it| name_of(it[0].id)) {
+                let members = members.into_iter();
                 plans.extend(self.plan_alike(members, |seat| seating.take(&seat)));
             }
         }
