@@ -420,7 +420,7 @@ spec:
             httpGet: {path: /readyz, port: metrics}
             periodSeconds: 5
             timeoutSeconds: 5
-          resources: {"limits":{"memory":"512Mi"},"requests":{"cpu":"20m","memory":"64Mi"}}
+          resources: {"limits":{"memory":"1Gi"},"requests":{"cpu":"20m","memory":"64Mi"}}
           securityContext:
             runAsNonRoot: true
             runAsUser: 65532

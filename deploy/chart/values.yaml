@@ -88,8 +88,8 @@ controller:
   podAnnotations: {}
   resources:
     requests: {cpu: 20m, memory: 64Mi}
-    # The VM watch takes about 6 KiB for each running VM.
-    limits: {memory: 512Mi}
+    # The VM watch takes up to 30 KiB for each running VM.
+    limits: {memory: 1Gi}
 
 webhooks:
   enabled: true
