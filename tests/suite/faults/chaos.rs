@@ -323,6 +323,8 @@ impl Chaos {
 fn statuses(classes: &mut [Value]) -> BTreeMap<String, Value> {
     let take = |class: &mut Value| {
         let mut status = class["status"].take();
+        // The capacity comes from the VM watch, and `hostcap class` reads no VMs.
+        status.as_object_mut().map(|it| it.remove("capacity"));
         let conditions = status.get_mut("conditions").and_then(Value::as_array_mut);
         for condition in conditions.into_iter().flatten() {
             condition["lastTransitionTime"].take();
