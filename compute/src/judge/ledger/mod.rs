@@ -4,6 +4,7 @@
 //! others: `room` counts free resources, and `inter_pod` applies kube-scheduler's rules between
 //! pods. A VM is judged while it still sits on its source, as a migration's target is.
 
+mod column;
 mod inter_pod;
 mod room;
 
