@@ -62,10 +62,7 @@ impl<'a> Fleet<'a> {
         let models = self.common_models(failover, &at_risk);
         let moves = failover.moves_that_help(survey).map(|(moves, after)| {
             let named = moves.into_iter().filter_map(|(vm, to)| {
-                let (from, to) = (
-                    self.find(failover.scope.name(failover.judge.host_of(vm)?))?,
-                    self.find(failover.scope.name(to))?,
-                );
+                let (from, to) = (name_of(failover.judge.host_of(vm)?)?, name_of(to)?);
                 Some(CureMove {
                     vm: &vms[vm.0].name,
                     from: &from.name,
@@ -232,7 +229,7 @@ impl Failover<'_> {
                     self.during(&tried.failed, |failover, outage| failover.moves_for(outage))
                 {
                     // The failed hosts are up when the move is made, and their VMs count.
-                    if self.ledger.admits(vm, &self.ledger.closed_hosts(vm), to) {
+                    if self.ledger.admits_now(vm, to) {
                         let from = self.ledger.reposition(vm, PodState::Migrated.on(to)).host;
                         self.on_host[from].retain(|it| *it != vm);
                         self.on_host[to].push(vm);
@@ -283,21 +280,14 @@ impl Failover<'_> {
                     let closed = packer.ledger.closed_hosts(mover.vm);
                     if packer.ledger.is_in_the_way(vm, mover.vm, &closed) {
                         let hosts = judge.moves(vm, host).other_takers() & &outage.up & sized;
-                        let aside = Mover {
-                            vm,
-                            along: Vec::new(),
-                            hosts,
-                        };
+                        let aside = Mover::alone(vm, hosts);
                         if let Some(to) = packer.best_host(&aside, None) {
                             packer.shift(vm, to);
                             moves.push((vm, to));
                         }
                     }
                 }
-                let is_cleared =
-                    packer
-                        .ledger
-                        .admits(mover.vm, &packer.ledger.closed_hosts(mover.vm), host);
+                let is_cleared = packer.ledger.admits_now(mover.vm, host);
                 if !is_cleared {
                     packer.roll_back(mark);
                     moves.truncate(made);

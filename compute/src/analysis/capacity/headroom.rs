@@ -51,11 +51,7 @@ impl Failover<'_> {
                 "capture them with `hostcap collect`",
             ),
         });
-        let shape = Mover {
-            vm,
-            along: Vec::new(),
-            hosts,
-        };
+        let shape = Mover::alone(vm, hosts);
         let (now, limited_by) = self.count_now(&shape);
         let mut more = More {
             now,
@@ -406,7 +402,7 @@ impl OutageCopies<'_> {
                 self.add(host, -1, packer);
                 let ledger = &packer.ledger;
                 ledger
-                    .admits(vm, &ledger.closed_hosts(vm), host)
+                    .admits_now(vm, host)
                     .then(|| (cost, Reverse(ledger.room.fullness_with(vm, host)), host))
             });
             self.add(host, had - self.on_host[host], packer);
@@ -436,11 +432,7 @@ impl OutageCopies<'_> {
                 .for_each(|it| packer.put(it, host, 1));
         }
         for host in outage.up.iter() {
-            let admits = |packer: &Packer, vm| {
-                packer
-                    .ledger
-                    .admits(vm, &packer.ledger.closed_hosts(vm), host)
-            };
+            let admits = |packer: &Packer, vm| packer.ledger.admits_now(vm, host);
             while self.on_host[host] < had[host] && admits(packer, self.shape.vm) {
                 self.add(host, 1, packer);
             }

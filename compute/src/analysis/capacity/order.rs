@@ -47,12 +47,13 @@ impl Rivals {
     fn with<'m>(mut self, movers: impl Iterator<Item = &'m Mover>, ledger: &Ledger) -> Self {
         let room = &ledger.room;
         for mover in movers {
-            let vms = || [mover.vm].into_iter().chain(mover.along.iter().copied());
-            self.add(
-                room.columns()
-                    .map(|column| vms().map(|vm| room.taken_on_arrival(vm, column)).sum()),
-            );
-            let counted = vms().filter(|vm| !ledger.inter_pod.ignores(*vm));
+            self.add(room.columns().map(|column| {
+                mover
+                    .vms()
+                    .map(|vm| room.taken_on_arrival(vm, column))
+                    .sum()
+            }));
+            let counted = mover.vms().filter(|vm| !ledger.inter_pod.ignores(*vm));
             self.counters
                 .extend(counted.flat_map(|vm| ledger.inter_pod.counters_of(vm)));
         }

@@ -77,10 +77,7 @@ impl<'s> Failover<'s> {
         }
         let mut hopeful = self.movers(outage, |reach| &reach.possible);
         hopeful.retain(|it| tight.binary_search_by_key(&it.vm, |it| it.vm).is_ok());
-        let all_vms = at_risk
-            .iter()
-            .flat_map(|it| [&[it.vm], &it.along[..]].concat())
-            .collect();
+        let all_vms = at_risk.iter().flat_map(Mover::vms).collect();
         // A no names the VMs that stay down whatever becomes of the doubts.
         let (answer, short, reach): (_, _, HostsOf) = match self.is_proven_short(outage, &hopeful) {
             true => (Answer::No, self.at_risk(&hopeful), |it| &it.possible),
@@ -127,7 +124,7 @@ impl<'s> Failover<'s> {
         };
         count_places(self, 1);
         let (mut down, mut causes) = (BTreeMap::new(), HashMap::default());
-        for Mover { vm, along, .. } in left {
+        for mover @ Mover { vm, .. } in left {
             let own = self.ledger.inter_pod.has_rules(*vm).then_some(*vm);
             let key = (
                 Arc::as_ptr(&self.judge.vm(*vm).demands),
@@ -140,7 +137,7 @@ impl<'s> Failover<'s> {
                     .or_insert_with(|| self.why_down(*vm, outage, reach))
                     .clone()
             });
-            down.extend([vm].into_iter().chain(along).map(|vm| (*vm, cause.clone())));
+            down.extend(mover.vms().map(|vm| (vm, cause.clone())));
         }
         count_places(self, -1);
         down

@@ -390,8 +390,7 @@ impl<'s> Simulation<'s> {
     /// Whether the judge allows a move now.
     pub(crate) fn allows(&mut self, (vm, host): VmMove) -> bool {
         let route = self.route(vm);
-        self.targets(&route).contains(host)
-            && self.ledger.admits(vm, &self.ledger.closed_hosts(vm), host)
+        self.targets(&route).contains(host) && self.ledger.admits_now(vm, host)
     }
 
     /// All that the judge says of a move, but for room and the rules between pods.

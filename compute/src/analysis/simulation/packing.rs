@@ -68,6 +68,18 @@ struct Search<'s> {
     steps: usize,
 }
 
+impl Mover {
+    pub(crate) fn alone(vm: VmId, hosts: HostSet) -> Self {
+        let along = Vec::new();
+        Self { vm, along, hosts }
+    }
+
+    /// The VM and those that go with it.
+    pub(crate) fn vms(&self) -> impl Iterator<Item = VmId> {
+        [self.vm].into_iter().chain(self.along.iter().copied())
+    }
+}
+
 impl Steps {
     pub(crate) fn new(left: usize) -> Self {
         Self {
@@ -121,7 +133,7 @@ impl<'p, 'l> Packer<'p, 'l> {
 
     /// Puts so many of a VM on a host, without judging that.
     pub(crate) fn put(&mut self, mover: &Mover, host: HostId, number: i32) {
-        for &vm in [mover.vm].iter().chain(&mover.along) {
+        for vm in mover.vms() {
             self.count(vm, PodState::Migrated.on(host), number);
         }
     }

@@ -278,6 +278,11 @@ impl<'l> Ledger<'l> {
         self.room.fits(vm, host) && !closed.contains(host)
     }
 
+    /// As [`admits`](Self::admits), for a caller that asks about one host only.
+    pub(crate) fn admits_now(&self, vm: VmId, host: HostId) -> bool {
+        self.admits(vm, &self.closed_hosts(vm), host)
+    }
+
     /// All that [`admits`](Self::admits) holds against these hosts.
     pub(crate) fn objections(&self, vm: VmId, hosts: &HostSet) -> Ruling {
         let mut ruling = Ruling::default();
