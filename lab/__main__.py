@@ -1,4 +1,4 @@
-"""Holds hostcap's answers against hosts that it sets up on this machine. docs/lab.md describes each lab.
+"""Holds hostcap's answers against hosts that it sets up on this machine. docs/contributing/lab.md describes each lab.
 
 Exits 0 if all agrees, 1 on a disagreement, and 2 if the lab itself could not run.
 """

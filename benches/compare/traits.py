@@ -1,4 +1,4 @@
-"""The ways in which the VMs and the nodes of a generated cluster can differ. docs/performance.md describes each."""
+"""The ways in which the VMs and the nodes of a generated cluster can differ. docs/contributing/performance.md describes each."""
 
 import argparse
 from enum import Flag, auto
