@@ -12,7 +12,7 @@ spec:
   source:
     repoURL: registry.example/charts
     chart: hostcap
-    targetRevision: 0.1.0
+    targetRevision: 0.2.0
     helm:
       valuesObject:
         image:

@@ -15,7 +15,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hostcap
     app.kubernetes.io/component: controller
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   namespace: "hostcap"
 spec:
   maxUnavailable: 1
@@ -33,7 +33,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hostcap
     app.kubernetes.io/component: agent
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   namespace: "hostcap"
 ---
 # Source: hostcap/templates/controller-rbac.yaml
@@ -44,7 +44,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hostcap
     app.kubernetes.io/component: controller
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   namespace: "hostcap"
 ---
 # Source: hostcap/templates/agent-rbac.yaml
@@ -55,7 +55,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hostcap
     app.kubernetes.io/component: agent
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   # The admission policy of the same name narrows `patch`.
   - apiGroups: [""]
@@ -70,7 +70,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hostcap
     app.kubernetes.io/component: controller
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [""]
     resources: [nodes]
@@ -164,7 +164,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hostcap
     app.kubernetes.io/component: agent
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -182,7 +182,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hostcap
     app.kubernetes.io/component: controller
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -200,7 +200,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hostcap
     app.kubernetes.io/component: controller
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   namespace: "hostcap"
 # RBAC cannot limit `create` to a name.
 rules:
@@ -223,7 +223,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hostcap
     app.kubernetes.io/component: controller
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   namespace: "hostcap"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
@@ -242,7 +242,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hostcap
     app.kubernetes.io/component: webhooks
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   namespace: "hostcap"
 spec:
   selector:
@@ -259,7 +259,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hostcap
     app.kubernetes.io/component: conversion
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   namespace: "hostcap"
 spec:
   # A replica is not ready until it has listed the classes, and that list may need conversion.
@@ -278,7 +278,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hostcap
     app.kubernetes.io/component: agent
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   namespace: "hostcap"
 spec:
   selector:
@@ -293,7 +293,7 @@ spec:
       labels:
         app.kubernetes.io/component: agent
         app.kubernetes.io/name: hostcap
-        app.kubernetes.io/version: 0.1.0
+        app.kubernetes.io/version: 0.2.0
     spec:
       serviceAccountName: hostcap-agent
       enableServiceLinks: false
@@ -301,7 +301,7 @@ spec:
       tolerations: [{"operator":"Exists"}]
       containers:
         - name: agent
-          image: "hostcap:0.1.0"
+          image: "hostcap:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - agent
@@ -346,7 +346,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hostcap
     app.kubernetes.io/component: controller
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   namespace: "hostcap"
 spec:
   replicas: 2
@@ -361,7 +361,7 @@ spec:
       labels:
         app.kubernetes.io/component: controller
         app.kubernetes.io/name: hostcap
-        app.kubernetes.io/version: 0.1.0
+        app.kubernetes.io/version: 0.2.0
     spec:
       serviceAccountName: hostcap-controller
       enableServiceLinks: false
@@ -376,7 +376,7 @@ spec:
               app.kubernetes.io/component: controller
       containers:
         - name: controller
-          image: "hostcap:0.1.0"
+          image: "hostcap:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - controller
@@ -438,7 +438,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hostcap
     app.kubernetes.io/component: webhooks
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 # Only VMs and namespaces that opt in by a label ever depend on the controller.
 webhooks:
   - name: default-class.hostcap.io
@@ -511,7 +511,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hostcap
     app.kubernetes.io/component: webhooks
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 webhooks:
   - name: classes.hostcap.io
     admissionReviewVersions: [v1]
@@ -542,7 +542,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hostcap
     app.kubernetes.io/component: agent
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   annotations:
     argocd.argoproj.io/sync-wave: "-1"
 spec:
@@ -629,7 +629,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hostcap
     app.kubernetes.io/component: controller
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   annotations:
     argocd.argoproj.io/sync-wave: "-1"
 spec:
@@ -653,7 +653,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hostcap
     app.kubernetes.io/component: agent
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   annotations:
     argocd.argoproj.io/sync-wave: "-1"
 spec:
@@ -668,7 +668,7 @@ metadata:
   labels:
     app.kubernetes.io/name: hostcap
     app.kubernetes.io/component: controller
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   annotations:
     argocd.argoproj.io/sync-wave: "-1"
 spec:

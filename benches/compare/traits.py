@@ -1,4 +1,4 @@
-"""The ways in which the VMs and the nodes of a generated cluster can differ. docs/contributing/performance.md describes each."""
+"""How the VMs and nodes of a generated cluster can differ. docs/contributing/performance.md describes each way."""
 
 import argparse
 from enum import Flag, auto
