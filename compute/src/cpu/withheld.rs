@@ -1,6 +1,6 @@
 //! Features that a CPU reports but that KVM or Linux keeps from its guests.
 //!
-//! `docs/stacks.md` measures these lists against KVM's answers on real CPUs.
+//! `docs/contributing/testing.md` measures these lists against KVM's answers on real CPUs.
 
 use std::fmt;
 

@@ -1,4 +1,4 @@
-//! First releases that no package at hand shows. `docs/stacks.md` says where each comes from.
+//! First releases that no package at hand shows. `docs/contributing/architecture.md` gives their sources.
 
 use hostcap_compute::cpu::Release;
 use hostcap_compute::cpu::catalog::{Catalog, CatalogData, Lifetime};

@@ -28,7 +28,7 @@ fn host(cpudata: &Path) -> Host {
     hosts.unwrap().remove(0)
 }
 
-/// `docs/stacks.md` gives these figures.
+/// `docs/contributing/testing.md` gives these figures.
 #[test]
 #[ignore = "needs libvirt's source package"]
 fn silicon_evidence_seldom_promises_what_kvm_withheld() {

@@ -200,7 +200,7 @@ pub(super) fn alerts(component: &str) -> Vec<Value> {
 #[test]
 fn every_alert_has_a_fix_and_a_test() {
     let (manual, tests) = (
-        read("docs/operations.md"),
+        read("docs/monitoring.md"),
         read("tests/suite/deploy/alerts.yaml"),
     );
     for alert in [alerts("agent"), alerts("controller"), alerts("vms")].concat() {
