@@ -1,16 +1,17 @@
 //! `hostcap drain`.
 
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use hostcap_compute::Fleet;
-use hostcap_compute::analysis::{Drain, DrainOptions, ScriptOptions, Tool};
+use hostcap_compute::analysis::{Drain, DrainOptions, Pace, ScriptOptions, Tool};
 use hostcap_compute::judge::NEVER_CHECKED;
 use hostcap_compute::k8s::Selector;
 use hostcap_compute::text::count;
 use hostcap_compute::vm::{Kind, Vm};
+use hostcap_controller::runtime::parse_duration;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -68,6 +69,30 @@ pub(crate) struct Args {
     /// Let every VM that cannot move be shut down for its wave
     #[arg(long)]
     shut_down_stuck: bool,
+
+    /// Let these VMs restart on another host if they cannot move; that is tried before a shutdown
+    #[arg(long, value_name = "VM", value_delimiter = ',')]
+    restart: Vec<String>,
+
+    /// Let every VM that cannot move restart on another host
+    #[arg(long)]
+    restart_stuck: bool,
+
+    /// End with moves that even out the load, and restore the reserve for a failed host
+    #[arg(long)]
+    rebalance: bool,
+
+    /// For the estimate: the speed of each host's link for migrations, in Gbit/s
+    #[arg(long, value_name = "GBITS", default_value = "10", value_parser = megabits)]
+    link_speed: NonZeroU64,
+
+    /// For the estimate: how long a host's own maintenance takes, such as 45m or 1h30m
+    #[arg(long, value_name = "TIME", default_value = "15m", value_parser = parse_duration)]
+    host_time: Duration,
+
+    /// The most moves that leave one host together [default: KubeVirt's limit, and elsewhere 1]
+    #[arg(long, value_name = "N")]
+    parallel: Option<NonZeroUsize>,
 
     /// Suppose that the drained hosts come back without these CPU features
     #[arg(long, alias = "lose", value_name = "FEATURE", value_delimiter = ',')]
@@ -199,7 +224,13 @@ impl Args {
         (options.shut_down, options.shut_down_stuck) =
             (self.shut_down.clone(), self.shut_down_stuck);
         options.on.clone_from(&self.on);
-        options.any_target = self.any_target;
+        (options.restart, options.restart_stuck) = (self.restart.clone(), self.restart_stuck);
+        (options.any_target, options.rebalance) = (self.any_target, self.rebalance);
+        options.pace = Pace {
+            megabits_per_second: self.link_speed,
+            host_seconds: self.host_time.as_secs(),
+            parallel: self.parallel,
+        };
         Ok(options)
     }
 
@@ -253,6 +284,13 @@ impl Args {
     }
 }
 
+/// Reads Gbit/s, as in `2.5` or `25G`.
+fn megabits(text: &str) -> Result<NonZeroU64> {
+    let gigabits = text.trim_end_matches(['G', 'g']).parse::<f64>().ok();
+    let megabits = gigabits.and_then(|it| format!("{:.0}", it * 1000.0).parse().ok());
+    megabits.context("it must be a number of Gbit/s, such as 25 or 2.5")
+}
+
 fn write_next(page: &mut Page, drain: &Drain, detail: Detail, vms: &[Vm]) {
     let format = match vms.first().map(|vm| vm.kind) {
         Some(Kind::LibvirtDomain) => "libvirt",
@@ -264,7 +302,7 @@ fn write_next(page: &mut Page, drain: &Drain, detail: Detail, vms: &[Vm]) {
     let could_shut_down = blocked.any(|blocked| blocked.wave.is_some() && !blocked.unjudged);
     match detail {
         _ if !drain.ok && could_shut_down && drain.summary.shut_down == 0 => {
-            page.next("apply the remedies and plan again, or let blocked VMs be off for their wave with --shut-down VM or --shut-down-stuck");
+            page.next("apply the remedies and plan again, or allow downtime: --restart VM and --restart-stuck start blocked VMs on another host, and --shut-down VM and --shut-down-stuck leave them off for their wave");
         }
         _ if !drain.ok => page.next("apply the remedies and plan again"),
         Detail::Waves => page.next(format_args!(

@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use hostcap_compute::analysis::{Blocked, Drain, PlannedMove, Wave};
+use hostcap_compute::analysis::{Blocked, Drain, Estimate, PlannedMove, Rebalance, Wave};
 use hostcap_compute::fleet::{QuorumEffect, QuorumFinding};
-use hostcap_compute::text::{count, some_of};
+use hostcap_compute::text::{count, duration, some_of};
 use hostcap_compute::vm::Answer;
 
 use super::verdict::{HOSTS_SHOWN, assuming, write_causes, write_unjudged};
@@ -14,6 +14,7 @@ use super::{Page, counts};
 const CAUSES_SHOWN: usize = 5;
 const WARNINGS_SHOWN: usize = 3;
 const WAVES_SHOWN: usize = 40;
+const HOSTS_WIDTH: usize = 50;
 /// Up to this many blocked VMs, the text gives each host's reasons for each.
 const BLOCKED_IN_FULL: usize = 3;
 
@@ -55,6 +56,8 @@ pub(crate) fn write_drain(page: &mut Page, drain: &Drain, detail: Detail) {
     }
     let shut_down = drain.shut_down_by_cause();
     write_causes(page, "Shut down for their wave", &shut_down, CAUSES_SHOWN);
+    let restarted = drain.restarted_by_cause();
+    write_causes(page, "Restarted on another host", &restarted, CAUSES_SHOWN);
     if detail == Detail::Waves {
         write_overview(page, drain);
     }
@@ -63,7 +66,77 @@ pub(crate) fn write_drain(page: &mut Page, drain: &Drain, detail: Detail) {
             write_wave(page, drain, wave, number);
         }
     }
+    if let Some(rebalance) = &drain.rebalance {
+        write_rebalance(page, rebalance, detail);
+    }
+    write_estimate(page, &drain.estimate);
     write_causes(page, "Warnings", &drain.warnings, WARNINGS_SHOWN);
+}
+
+fn write_rebalance(page: &mut Page, rebalance: &Rebalance, detail: Detail) {
+    page.section("After the last wave");
+    let (moves, time) = (
+        count(rebalance.moves.len(), "move"),
+        duration(rebalance.seconds),
+    );
+    let reserve = reserve_clause(rebalance.reserve_after);
+    page.wrapped(
+        "  ",
+        match rebalance.moves.len() {
+            0 => format!("No move would even out the load. At the end, {reserve}."),
+            _ => format!("The load is evened out with {moves}, in about {time}. Then {reserve}."),
+        },
+    );
+    if rebalance.reserve_before != rebalance.reserve_after {
+        page.wrapped(
+            "  ",
+            format_args!(
+                "Without that, {}.",
+                reserve_clause(rebalance.reserve_before)
+            ),
+        );
+    }
+    if detail == Detail::EveryMove {
+        write_moves(page, &rebalance.moves);
+    }
+}
+
+pub(crate) fn reserve_clause(reserve: Answer) -> &'static str {
+    match reserve {
+        Answer::Yes => "every VM can start again after any one host fails",
+        Answer::Unknown => "it is not known whether every VM can start again after a host fails",
+        Answer::No => "some VMs would stay down after a host fails",
+    }
+}
+
+fn write_estimate(page: &mut Page, estimate: &Estimate) {
+    page.section("Time");
+    let mut text = format!("The window takes about {}", duration(estimate.seconds));
+    if estimate.longest_downtime_seconds > 0 {
+        let longest = duration(estimate.longest_downtime_seconds);
+        text += &format!(", and the longest downtime is about {longest}");
+    }
+    text += &format!(
+        ". That assumes {} for each host (--host-time) and links of {} Gbit/s (--link-speed), with up \
+         to {} at once and {} from one host (--parallel). Each move copies memory and local disks once, \
+         and takes {} s more.",
+        duration(estimate.host_seconds),
+        estimate.megabits_per_second as f64 / 1000.0,
+        count(estimate.parallel_moves, "move"),
+        estimate.parallel_moves_per_host,
+        estimate.move_seconds,
+    );
+    if estimate.longest_downtime_seconds > 0 {
+        text += &format!(
+            " A shutdown and a boot take {} s each.",
+            estimate.power_seconds
+        );
+    }
+    if estimate.moves_of_unknown_size > 0 {
+        let moves = count(estimate.moves_of_unknown_size, "move");
+        text += &format!(" It leaves out the disks of {moves}, whose size is not known.");
+    }
+    page.wrapped("  ", text);
 }
 
 /// The verdict and the plan's size, in a sentence or two.
@@ -80,8 +153,15 @@ pub(crate) fn headline(drain: &Drain) -> String {
             summary.restarts
         );
     }
-    if summary.shut_down > 0 {
-        size += &format!(" and {} shut down", count(summary.shut_down, "VM"));
+    for (at_once, what) in [(false, "shut down"), (true, "restarted on another host")] {
+        let vms = drain
+            .shutdowns()
+            .filter(|it| it.at_once == at_once)
+            .map(|it| it.vm);
+        let number = BTreeSet::from_iter(vms).len();
+        if number > 0 {
+            size += &format!(" and {} {what}", count(number, "VM"));
+        }
     }
     let hosts = match &drain.waves[..] {
         [only] if only.hosts.len() == 1 => only.hosts[0].to_owned(),
@@ -157,24 +237,27 @@ fn blocked_in<'d>(drain: &'d Drain, wave: usize) -> impl Iterator<Item = &'d Blo
 }
 
 fn write_overview(page: &mut Page, drain: &Drain) {
+    let whole_names = textwrap::Options::new(HOSTS_WIDTH)
+        .break_words(false)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation);
     let row = |(wave, number): (&Wave, usize)| {
-        let targets: BTreeSet<_> = wave.moves.iter().map(|planned| planned.to).collect();
+        let at_once = wave.shut_down.iter().filter(|it| it.at_once).count();
         let aside = wave.moves.iter().filter(|planned| planned.aside);
         let notes = counts([
             (aside.count(), "moved aside"),
             (
-                wave.moves.iter().filter(|it| it.restart).count(),
+                wave.moves.iter().filter(|it| it.restart).count() + at_once,
                 "restarted",
             ),
-            (wave.shut_down.len(), "shut down"),
+            (wave.shut_down.len() - at_once, "shut down"),
             (blocked_in(drain, number).count(), "blocked"),
             (usize::from(wave.costs_quorum()), "quorum at risk"),
         ]);
         [
             number.to_string(),
-            some_of(&wave.hosts, 3),
+            textwrap::fill(&wave.hosts.join(", "), &whole_names),
             wave.moves.len().to_string(),
-            some_of(targets, 3),
+            duration(wave.seconds),
             some_of(notes, usize::MAX),
         ]
     };
@@ -182,7 +265,15 @@ fn write_overview(page: &mut Page, drain: &Drain) {
         "Waves, in order: empty the hosts, maintain them, and bring them back before the next",
     );
     let rows = drain.waves.iter().zip(1..).take(WAVES_SHOWN).map(row);
-    page.table(["WAVE", "HOSTS", "MOVES", "TO", ""], rows);
+    // A long list of hosts goes on in rows of its own.
+    let rows = rows.flat_map(|[number, hosts, moves, time, notes]| {
+        let mut others = [number, moves, time, notes];
+        Vec::from_iter(hosts.lines().map(|hosts| {
+            let [number, moves, time, notes] = std::mem::take(&mut others);
+            [number, hosts.to_owned(), moves, time, notes]
+        }))
+    });
+    page.table(["WAVE", "HOSTS", "MOVES", "TIME", ""], rows);
     if drain.waves.len() > WAVES_SHOWN {
         let more = drain.waves.len() - WAVES_SHOWN;
         page.line(format_args!("  and {more} more; --moves lists all"));
@@ -190,9 +281,14 @@ fn write_overview(page: &mut Page, drain: &Drain) {
 }
 
 fn write_wave(page: &mut Page, drain: &Drain, wave: &Wave, number: usize) {
-    let hosts = some_of(&wave.hosts, HOSTS_SHOWN);
-    let (waves, all_hosts) = (drain.waves.len(), wave.hosts.join(", "));
-    page.section(format_args!("Wave {number} of {waves}: {all_hosts}"));
+    let (waves, hosts, time) = (
+        drain.waves.len(),
+        wave.hosts.join(", "),
+        duration(wave.seconds),
+    );
+    page.section(format_args!(
+        "Wave {number} of {waves}: {hosts} (about {time})"
+    ));
     let mut instructions = 1..;
     let mut instruct = |page: &mut Page, text: String| {
         page.wrapped(&format!("  {}. ", instructions.next().unwrap_or(0)), text)
@@ -216,7 +312,14 @@ fn write_wave(page: &mut Page, drain: &Drain, wave: &Wave, number: usize) {
         let text = format!("Do not take {hosts} down: a quorum is at risk.");
         return instruct(page, text);
     }
-    let off = some_of(wave.shut_down.iter().map(|it| it.vm), usize::MAX);
+    let (restarted, off): (Vec<_>, Vec<_>) = wave.shut_down.iter().partition(|it| it.at_once);
+    for it in restarted {
+        instruct(
+            page,
+            format!("Shut down {}, and start it on {}.", it.vm, it.restarts_on),
+        );
+    }
+    let off = some_of(off.iter().map(|it| it.vm), usize::MAX);
     if !off.is_empty() {
         instruct(page, format!("Shut down {off}."));
     }

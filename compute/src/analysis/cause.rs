@@ -5,18 +5,19 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::vm::Finding;
 
 /// VMs that have the same finding.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Cause<'a> {
     /// The finding, with the features and the names of all the VMs.
     #[serde(flatten)]
     pub finding: Finding,
     /// The names of the VMs, in the order in which they were given.
+    #[serde(borrow)]
     pub vms: Vec<&'a str>,
 }
 

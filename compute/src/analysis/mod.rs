@@ -34,8 +34,8 @@ pub use diff::{
     Tally, Update, UpdateError, Uptake,
 };
 pub use drain::{
-    Blocked, Drain, DrainError, DrainOptions, DrainSummary, PlannedMove, Refusers, ScriptOptions,
-    Shutdown, Tool, Wave, WrongTool,
+    Action, Blocked, Drain, DrainError, DrainOptions, DrainSummary, Estimate, NamedMove, Pace,
+    PlannedMove, Rebalance, Refusers, ScriptOptions, Shutdown, Tool, Wave, WrongTool,
 };
 pub use explain::{
     Blame, ClassAccount, ClassChange, Difference, Lack, NodeMembership, Patch, blame, lacks,

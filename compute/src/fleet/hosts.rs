@@ -221,6 +221,13 @@ impl<'a> Fleet<'a> {
         self
     }
 
+    /// The fleet with its virtualization hosts as they would be after a change.
+    #[must_use]
+    pub(crate) fn with_only_hosts(mut self, hosts: &'a [Host]) -> Self {
+        self.members.clear();
+        self.with_hosts(hosts)
+    }
+
     /// The catalog that the fleet's answers use.
     pub fn catalog(&self) -> &Catalog {
         &self.catalog

@@ -11,13 +11,15 @@ use std::fmt;
 
 use itertools::Itertools;
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Assumed, Fleet};
 use crate::text::{count, some_of};
 
 /// A service that stops when too many of its hosts are down.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "camelCase")]
 pub enum QuorumKind {
     /// The votes of a Proxmox VE cluster.
@@ -33,7 +35,9 @@ pub enum QuorumKind {
 }
 
 /// What taking some hosts down does to a quorum, ordered from best to worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "camelCase")]
 pub enum QuorumEffect {
     /// The hosts may go down, but there is something to know first.
@@ -45,13 +49,14 @@ pub enum QuorumEffect {
 }
 
 /// A quorum that is in question while some hosts are down.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct QuorumFinding<'a> {
     /// Which quorum it is.
     pub kind: QuorumKind,
     /// What becomes of it. Only `caution` leaves a drain a yes.
     pub effect: QuorumEffect,
     /// The hosts whose going down it is about, sorted.
+    #[serde(borrow)]
     pub hosts: Vec<&'a str>,
     /// The cause.
     pub message: String,

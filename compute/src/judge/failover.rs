@@ -12,8 +12,8 @@ use super::{HostId, HostSet, Judge, Outlook, VmId};
 use crate::fleet::Assumed;
 use crate::host::Host;
 use crate::vm::{
-    Answer, Attachment, FileRole, Finding, HostFile, IfHostFails, Occasion, Platform, Topic,
-    Verdict, Volume,
+    Answer, Attachment, Device, FileRole, Finding, HostFile, IfHostFails, Kind, Occasion, Platform,
+    Topic, Verdict, Volume,
 };
 
 impl Judge<'_> {
@@ -25,6 +25,36 @@ impl Judge<'_> {
         }
         self.rule_on_companions(vm, &mut ruling, |other| self.recovers_alone(other, home));
         alone.with(ruling.into())
+    }
+
+    /// Why a VM cannot be stopped and started on another host, whichever that is.
+    pub(crate) fn cold_move_blocker(&self, vm: VmId) -> Option<Finding> {
+        let vm = self.vm(vm);
+        let (demands, is_domain) = (&vm.demands, vm.kind == Kind::LibvirtDomain);
+        let supervision = demands.supervision.as_ref();
+        let mut blockers = demands.migration_blockers.iter();
+        let mut devices = demands.equipment.devices.keys();
+        let why = if demands.guest.is_container {
+            "each move of a container is a restart already".to_owned()
+        } else if supervision.is_some_and(|it| it.preference.is_some() || !it.together.is_empty()) {
+            "a rule of HA chooses its node, or takes other guests along".to_owned()
+        } else if let Some(manager) = vm.manager.as_ref().filter(|_| is_domain) {
+            format!("it belongs to {manager}")
+        } else if is_domain && blockers.any(|it| it.topic == Topic::Storage) {
+            "its snapshots or its disks tie it to its host".to_owned()
+        } else if vm.kind.is_of_proxmox() && devices.any(|it| matches!(it, Device::Pci { .. })) {
+            "Proxmox moves no VM that names a PCI device by its address, and not by a mapping"
+                .to_owned()
+        } else if demands.attachments.has_firmware_variables
+            && !self.assumed.contains(&Assumed::Storage)
+        {
+            "nothing shows that other hosts have its UEFI variables".to_owned()
+        } else {
+            return None;
+        };
+        let why = format!("it does not move, and cannot restart on another host: {why}");
+        let remedy = "let it be off for its wave with --shut-down";
+        Some(Finding::new(Topic::Definition, why, remedy))
     }
 
     /// The hosts among which a VM's manager chooses, where it prefers some of those that are `up`.

@@ -41,7 +41,7 @@ pub(crate) use host_set::HostSet;
 pub(crate) use ids::{ByHost, ByVm, ColumnId, CounterId, HostId, VmId};
 pub(crate) use ledger::{ClosedHosts, Dependency, Journey, Ledger, PodState, Position};
 pub(crate) use outlook::{Outlook, Refusals};
-pub(crate) use rules::copies::disks_to_copy;
+pub(crate) use rules::copies::{bytes_to_copy, disks_to_copy};
 
 /// What no evidence of hosts can settle, and so no verdict covers.
 pub const NEVER_CHECKED: [&str; 4] = [

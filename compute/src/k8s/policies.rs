@@ -14,6 +14,8 @@ use crate::cpu::KubeVirtRelease;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Policies {
     pub(crate) release: KubeVirtRelease,
+    /// How many migrations KubeVirt runs together, in the cluster and from one node.
+    pub(crate) parallel_migrations: Option<[u32; 2]>,
     pub(crate) namespaces: BTreeMap<String, Namespace>,
     pub(crate) quotas: ByName<ResourceQuota>,
     pub(crate) limit_ranges: ByName<LimitRange>,

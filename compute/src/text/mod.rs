@@ -29,6 +29,15 @@ pub fn span(time: std::time::Duration) -> String {
     }
 }
 
+/// An estimated time in whole minutes, rounded up, as in `2 h 5 min`.
+pub fn duration(seconds: u64) -> String {
+    match (seconds.div_ceil(60) / 60, seconds.div_ceil(60) % 60) {
+        (0, minutes) => format!("{minutes} min"),
+        (hours, 0) => format!("{hours} h"),
+        (hours, minutes) => format!("{hours} h {minutes} min"),
+    }
+}
+
 /// At most `limit` of the names, as in `a, b and 38 more`.
 pub fn some_of<S: AsRef<str>>(names: impl IntoIterator<Item = S>, limit: usize) -> String {
     let mut names = names.into_iter();

@@ -16,6 +16,8 @@ pub(crate) struct Attachments {
     pub(crate) copies: BTreeMap<String, Option<u64>>,
     /// It has an emulated TPM, whose state a move takes along and a failure does not.
     pub(crate) keeps_state_on_host: bool,
+    /// It has a file of UEFI variables, which only a live move takes along.
+    pub(crate) has_firmware_variables: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -1,14 +1,14 @@
 //! One VM: its name, where it runs, and what it asks of a host.
 
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Demands, Eviction, Manager, Unstoppable};
-use crate::k8s::{Labels, PodProfile, Priority, QuotaDraw};
+use crate::k8s::{Labels, PodProfile, Priority, QuotaDraw, Resource};
 use crate::text::nearest;
 
 /// A name that no VM has.
@@ -167,6 +167,21 @@ impl Vm {
             demands: Arc::new(demands),
             live: None,
         }
+    }
+
+    /// Stands for the definitions that a saved plan does not hold. No tool acts on a template.
+    pub(crate) fn unsaved() -> &'static Self {
+        static UNSAVED: LazyLock<Vm> =
+            LazyLock::new(|| Vm::new("a VM of a saved plan", Kind::Template, Demands::default()));
+        &UNSAVED
+    }
+
+    /// The bytes of memory that it runs with, hugepages included.
+    pub(crate) fn live_memory(&self) -> u64 {
+        let requests = self.live_demands().requests.iter();
+        let memory =
+            requests.filter(|(it, _)| matches!(it, Resource::Memory | Resource::Hugepages(_)));
+        memory.fold(0, |sum, (_, bytes)| sum.saturating_add(bytes))
     }
 
     /// The namespace of its Kubernetes object.

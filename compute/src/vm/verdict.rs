@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Action, Remedy};
 use crate::cpu::FeatureSet;
@@ -13,7 +13,18 @@ use crate::text::some_of;
 
 /// Whether a VM can start or move. The answers are ordered from best to worst.
 #[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, JsonSchema,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
 )]
 #[serde(rename_all = "lowercase")]
 pub enum Answer {
@@ -38,7 +49,9 @@ impl Answer {
 }
 
 /// What a finding is about. Scripts may rely on these.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "camelCase")]
 pub enum Topic {
     /// The instruction set.
@@ -119,7 +132,9 @@ impl Display for Topic {
 }
 
 /// One thing that the judge found, with what to do about it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, JsonSchema)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 #[non_exhaustive]
 pub struct Finding {
     /// What it is about.
@@ -127,10 +142,10 @@ pub struct Finding {
     /// The cause.
     pub message: String,
     /// The features that the message speaks of.
-    #[serde(skip_serializing_if = "FeatureSet::is_empty")]
+    #[serde(default, skip_serializing_if = "FeatureSet::is_empty")]
     pub features: FeatureSet,
     /// The disks, networks or other things that the message speaks of.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub names: BTreeSet<String>,
     /// What to do about it, in the words of the VM's platform.
     pub remedy: Remedy,

@@ -81,9 +81,9 @@ impl<'a> Fleet<'a> {
         let of_hosts = likes
             .into_iter()
             .filter_map(|like| self.with_host_like(vms, like, options));
-        let rebuilt = of_models
-            .chain(of_hosts)
-            .take((MOST_WORK / (survey.work + vms.len())).max(1));
+        let most = (MOST_WORK / (survey.work + vms.len())).max(1);
+        let rebuilt =
+            (of_models.chain(of_hosts)).take(if options.cures_only_by_moves { 0 } else { most });
         let mut best: Option<(CureKind, Survey)> = None;
         for (kind, after) in moves.into_iter().chain(rebuilt) {
             let is_whole = after.answer() == Answer::Yes;

@@ -64,6 +64,8 @@ pub struct CapacityOptions<'o> {
     pub explains: bool,
     /// Hosts were added or retired, which changes the votes that a quorum needs.
     has_other_votes: bool,
+    /// No other CPU model and no further host is tried as a cure.
+    pub(crate) cures_only_by_moves: bool,
 }
 
 impl Default for CapacityOptions<'_> {
@@ -79,6 +81,7 @@ impl Default for CapacityOptions<'_> {
             classes: &[],
             explains: true,
             has_other_votes: false,
+            cures_only_by_moves: false,
         }
     }
 }

@@ -1,23 +1,34 @@
 //! Plans a maintenance: which hosts go down together, and where their VMs go.
 //!
-//! `waves` plans on a simulation, and `report` and `script` put the plan into words and into commands.
+//! | Module | Job |
+//! |---|---|
+//! | `waves`, `fixed` | Plan on a simulation: with a free choice of waves, or with given ones |
+//! | `returning`, `rebalance` | The hosts as they come back, and the moves after the last wave |
+//! | `report`, `estimate` | What a person has to know of each wave, and how long it takes |
+//! | `script` | The commands and objects that carry a plan out |
 
+mod estimate;
+mod fixed;
+mod rebalance;
 mod report;
 mod result;
 mod returning;
 mod script;
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;
 mod waves;
 
 use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 
-pub use result::{Blocked, Drain, DrainSummary, PlannedMove, Refusers, Shutdown, Wave};
-pub use script::{ScriptOptions, Tool, WrongTool};
+pub use estimate::{Estimate, Pace};
+pub use fixed::NamedMove;
+pub(super) use fixed::{FixedWave, FixedWaves};
+pub use result::{Blocked, Drain, DrainSummary, PlannedMove, Rebalance, Refusers, Shutdown, Wave};
+pub use script::{Action, ScriptOptions, Tool, WrongTool};
 use waves::WaveLimit;
 
-use super::simulation::{DrainScope, Simulation};
+use super::simulation::{Allowance, Downtimes, DrainScope, Simulation};
 use crate::cpu::FeatureSet;
 use crate::fleet::{Fleet, UnknownHost};
 use crate::host::Host;
@@ -39,6 +50,10 @@ pub struct DrainOptions {
     pub shut_down: Vec<String>,
     /// Every VM that cannot move may be shut down for its wave.
     pub shut_down_stuck: bool,
+    /// The VMs that may restart on another host if they cannot move. That is tried before a shutdown.
+    pub restart: Vec<String>,
+    /// Every VM that cannot move may restart on another host.
+    pub restart_stuck: bool,
     /// The CPU features that each drained host comes back without.
     pub loses: FeatureSet,
     /// What some of the drained hosts, by name, are like when they come back.
@@ -48,6 +63,10 @@ pub struct DrainOptions {
     pub memory_percent: u32,
     /// Kubernetes' scheduler chooses the targets, even on a release that lets a migration name one.
     pub any_target: bool,
+    /// Moves after the last wave even out the load, and restore the reserve for a failed host.
+    pub rebalance: bool,
+    /// What the estimate assumes.
+    pub pace: Pace,
 }
 
 impl Default for DrainOptions {
@@ -62,6 +81,10 @@ impl Default for DrainOptions {
             returns_as: Vec::new(),
             memory_percent: 100,
             any_target: false,
+            restart: Vec::new(),
+            restart_stuck: false,
+            rebalance: false,
+            pace: Pace::default(),
         }
     }
 }
@@ -102,6 +125,16 @@ impl<'a> Fleet<'a> {
     /// }
     /// ```
     pub fn drain(&self, vms: &'a [Vm], options: &DrainOptions) -> Result<Drain<'a>, DrainError> {
+        self.drain_in(None, vms, options)
+    }
+
+    /// As [`drain`](Self::drain), in `fixed` waves if there are any.
+    pub(super) fn drain_in(
+        &self,
+        fixed: Option<&FixedWaves>,
+        vms: &'a [Vm],
+        options: &DrainOptions,
+    ) -> Result<Drain<'a>, DrainError> {
         let name_of = |name: &String| self.host(name).map(|host| host.name.as_str());
         let drained: BTreeSet<_> = options
             .hosts
@@ -109,24 +142,27 @@ impl<'a> Fleet<'a> {
             .map(name_of)
             .collect::<Result<_, _>>()?;
         let on = options.on.as_ref().map(name_of).transpose()?;
-        let may_shut_down = vms_to_shut_down(vms, &options.shut_down)?;
+        let allowance =
+            |names, any| vms_to_shut_down(vms, names).map(|named| Allowance { named, any });
+        let downtimes = Downtimes {
+            shutdowns: allowance(&options.shut_down, options.shut_down_stuck)?,
+            restarts: allowance(&options.restart, options.restart_stuck)?,
+        };
         let scope = DrainScope::new(self, vms, &drained, on);
         let changed = returning::changed_hosts(self, &scope, options)?;
         let mut simulation = Simulation::new(self, &scope, &changed, options.memory_percent);
-        simulation.prepare_for_waves(self, &may_shut_down, options.shut_down_stuck);
+        fixed.inspect(|fixed| simulation.avoid(fixed.failed));
+        simulation.prepare_for_waves(self, downtimes);
         let quorums = self.quorums();
-        let schedule = simulation.schedule(WaveLimit {
-            at_once: options.at_once.get(),
-            quorums: &quorums,
-        });
-        let names_targets = !options.any_target && self.policies().release.names_targets();
+        let schedule = match fixed {
+            Some(fixed) => simulation.schedule_fixed(fixed),
+            None => simulation.schedule(WaveLimit {
+                at_once: options.at_once.get(),
+                quorums: &quorums,
+            }),
+        };
         Ok(report::report(
-            self,
-            &scope,
-            simulation,
-            &schedule,
-            &quorums,
-            names_targets,
+            self, &scope, simulation, &schedule, &quorums, options,
         ))
     }
 }

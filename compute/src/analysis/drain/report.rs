@@ -6,14 +6,17 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::waves::Schedule;
-use super::{Blocked, Drain, DrainSummary, PlannedMove, Refusers, Shutdown, Wave};
+use super::{
+    Blocked, Drain, DrainOptions, DrainSummary, Estimate, PlannedMove, Rebalance, Refusers,
+    Shutdown, Wave,
+};
 use crate::analysis::Cause;
 use crate::analysis::simulation::{
     DrainScope, HostPhase, MovePolicy, Simulation, VmMove, WavePlan, holds, quorum_answer, unseen,
 };
 use crate::fleet::{Fleet, Quorums};
 use crate::host::Host;
-use crate::judge::{CounterId, Dependency, HostId, HostSet, VmId, disks_to_copy};
+use crate::judge::{CounterId, Dependency, HostId, HostSet, VmId, bytes_to_copy, disks_to_copy};
 use crate::k8s::Interner;
 use crate::k8s::node::keys;
 use crate::text::{count, some_of};
@@ -60,8 +63,9 @@ pub(super) fn report<'a>(
     mut simulation: Simulation,
     schedule: &Schedule,
     quorums: &Quorums<'a>,
-    names_targets: bool,
+    options: &DrainOptions,
 ) -> Drain<'a> {
+    let names_targets = !options.any_target && fleet.policies().release.names_targets();
     simulation.reset();
     let ordered_counters = simulation.ledger.inter_pod.ordered_counters();
     let mut reporter = Reporter {
@@ -83,9 +87,12 @@ pub(super) fn report<'a>(
         names_targets,
     };
     let plans = schedule.plans.iter().zip(1..);
-    let waves: Vec<_> = plans
+    let mut waves: Vec<_> = plans
         .map(|(plan, number)| reporter.play(plan, number))
         .collect();
+    let mut rebalance =
+        (options.rebalance).then(|| reporter.rebalance(options.memory_percent, waves.len()));
+    let estimate = Estimate::of(fleet, options.pace, &mut waves, rebalance.as_mut());
     let blocked = reporter.all_blocked(schedule);
     let mut not_checked = reporter.not_checked(&waves);
     let mut moves = waves.iter().flat_map(|wave| &wave.moves);
@@ -132,7 +139,9 @@ pub(super) fn report<'a>(
             blocked: blocked.iter().filter(|it| !it.unjudged).count(),
         },
         warnings: Cause::gather(warnings),
+        estimate,
         waves,
+        rebalance,
         blocked,
         not_checked,
         unnamed_targets,
@@ -144,31 +153,7 @@ impl<'a> Reporter<'_, '_, 'a> {
         plan.hosts
             .iter()
             .for_each(|host| self.simulation.set_phase(*host, HostPhase::Closed));
-        let mut last_step = HashMap::default();
-        let mut moves: Vec<_> = plan
-            .moves
-            .iter()
-            .flat_map(|vm_move| self.migrate(*vm_move, number, &mut last_step))
-            .collect();
-        // HA makes its own moves last, once the hosts are in maintenance.
-        let last = moves
-            .iter()
-            .filter(|it| !it.returns)
-            .map(|it| it.step)
-            .max();
-        moves
-            .iter_mut()
-            .filter(|it| it.returns)
-            .for_each(|it| it.step = last.unwrap_or(0) + 1);
-        moves.sort_by_key(|it| {
-            (
-                it.step,
-                it.from,
-                it.to,
-                it.along_with.unwrap_or(it.vm),
-                it.along_with,
-            )
-        });
+        let moves = self.migrate_all(&plan.moves, number);
         plan.hosts
             .iter()
             .for_each(|host| self.doubt_choices_of_ha(*host, number));
@@ -206,10 +191,13 @@ impl<'a> Reporter<'_, '_, 'a> {
                 continue;
             };
             match restart {
-                Ok(target) => shut_down.push(Shutdown {
+                Ok(start) => shut_down.push(Shutdown {
                     vm: blocked.vm,
                     host: self.scope.name(host),
-                    restarts_on: self.scope.name(target),
+                    restarts_on: self.scope.name(start.host),
+                    at_once: start.is_at_once,
+                    seconds: 0,
+                    addresses: [host, start.host].map(|it| self.scope.hosts[it].name_in_cluster()),
                     cause: blocked.cause,
                     definition: self.scope.vms[at].0,
                 }),
@@ -228,7 +216,49 @@ impl<'a> Reporter<'_, '_, 'a> {
             hosts,
             moves,
             shut_down,
+            seconds: 0,
         }
+    }
+
+    fn rebalance(&mut self, memory_percent: u32, last_wave: usize) -> Rebalance<'a> {
+        let found = self.simulation.rebalance(self.fleet, memory_percent);
+        let mut moves = self.migrate_all(&found.moves, last_wave);
+        moves.iter_mut().for_each(|it| it.aside = false);
+        Rebalance {
+            moves,
+            reserve_before: found.before.answer,
+            reserve_after: found.after.answer,
+            seconds: 0,
+        }
+    }
+
+    /// Makes moves, and sorts them into steps.
+    fn migrate_all(&mut self, moves: &[VmMove], wave: usize) -> Vec<PlannedMove<'a>> {
+        let mut last_step = HashMap::default();
+        let made = moves
+            .iter()
+            .flat_map(|vm_move| self.migrate(*vm_move, wave, &mut last_step));
+        let mut moves: Vec<_> = made.collect();
+        // HA makes its own moves last, once the hosts are in maintenance.
+        let last = moves
+            .iter()
+            .filter(|it| !it.returns)
+            .map(|it| it.step)
+            .max();
+        moves
+            .iter_mut()
+            .filter(|it| it.returns)
+            .for_each(|it| it.step = last.unwrap_or(0) + 1);
+        moves.sort_by_key(|it| {
+            (
+                it.step,
+                it.from,
+                it.to,
+                it.along_with.unwrap_or(it.vm),
+                it.along_with,
+            )
+        });
+        moves
     }
 
     /// HA picks the first target of a guest that it holds on a host, and does not look at free room.
@@ -364,13 +394,21 @@ impl<'a> Reporter<'_, '_, 'a> {
         let planned = |vm: VmId| {
             let (definition, first) = scope.vms[vm];
             let attachments = &definition.live_demands().attachments;
+            let is_container = definition.demands.guest.is_container;
+            let memory = if is_container {
+                0
+            } else {
+                definition.live_memory()
+            };
+            let disks = first.and_then(|it| bytes_to_copy(attachments, scope.hosts[it]));
             PlannedMove {
+                bytes: disks.map(|bytes| bytes.saturating_add(memory)),
                 vm: &definition.name,
                 from: &source.name,
                 to: &host.name,
                 step,
                 aside: !simulation.closed.contains(from.host),
-                restart: definition.demands.guest.is_container,
+                restart: is_container,
                 along_with: (vm != at).then_some(&*leader.name),
                 returns,
                 copied_disks: first

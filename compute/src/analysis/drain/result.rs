@@ -4,14 +4,15 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
+use super::Estimate;
 use crate::analysis::Cause;
 use crate::fleet::{Assumed, QuorumFinding};
 use crate::vm::{Answer, Finding, Manager, Vm};
 
 /// The result of [`Fleet::drain`](crate::Fleet::drain).
-#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Drain<'a> {
     /// No wave leaves a VM behind, or costs a quorum.
@@ -23,8 +24,14 @@ pub struct Drain<'a> {
     pub assumed: Vec<Assumed>,
     /// The size of the plan.
     pub summary: DrainSummary,
+    /// How long the window takes, and what that figure assumes.
+    pub estimate: Estimate,
     /// In order. Each drained host is in one of them, even if it has VMs that are blocked.
+    #[serde(borrow)]
     pub waves: Vec<Wave<'a>>,
+    /// The moves after the last wave, if the options ask for them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rebalance: Option<Rebalance<'a>>,
     /// The VMs that the plan leaves behind, sorted by name.
     pub blocked: Vec<Blocked<'a>>,
     /// The risks of the plan's moves, with the most common first.
@@ -33,11 +40,11 @@ pub struct Drain<'a> {
     pub not_checked: Vec<Finding>,
     /// Why its migrations leave their targets to the scheduler, if they do.
     #[serde(skip)]
-    pub(super) unnamed_targets: Option<String>,
+    pub(crate) unnamed_targets: Option<String>,
 }
 
 /// The counts of a [`Drain`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DrainSummary {
     /// The hosts to empty.
@@ -50,31 +57,50 @@ pub struct DrainSummary {
     pub moved: usize,
     /// The moves that restart a container.
     pub restarts: usize,
-    /// The VMs that are shut down for their wave.
+    /// The VMs that are shut down, with those that restart on another host at once.
     pub shut_down: usize,
     /// The VMs that are left behind.
     pub blocked: usize,
 }
 
 /// Hosts that are down together, and what has to happen first.
-#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Wave<'a> {
     /// Sorted.
+    #[serde(borrow)]
     pub hosts: Vec<&'a str>,
     /// In an order in which the judge allows each.
     pub moves: Vec<PlannedMove<'a>>,
-    /// The VMs to shut down after the moves, and to start once the hosts are back.
+    /// The VMs to shut down after the moves. Each starts again once the hosts are back, or at once
+    /// on another host.
     pub shut_down: Vec<Shutdown<'a>>,
     /// The quorums that are in question while these hosts are down.
     pub quorums: Vec<QuorumFinding<'a>>,
+    /// How long it is estimated to take, from its first move until its VMs all run again.
+    pub seconds: u64,
     /// The hosts as their cluster calls them, if that has guests under HA.
     #[serde(skip)]
-    pub(super) ha_nodes: Vec<&'a str>,
+    pub(crate) ha_nodes: Vec<&'a str>,
+}
+
+/// The moves that even out the load after the last wave, and restore the reserve for a failed host.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Rebalance<'a> {
+    /// In an order in which the judge allows each.
+    #[serde(borrow)]
+    pub moves: Vec<PlannedMove<'a>>,
+    /// Whether every VM could start again after any one host fails, without these moves.
+    pub reserve_before: Answer,
+    /// The same with them.
+    pub reserve_after: Answer,
+    /// How long they are estimated to take.
+    pub seconds: u64,
 }
 
 /// One live migration, or the move of a container.
-#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PlannedMove<'a> {
     /// The VM's name.
@@ -88,35 +114,38 @@ pub struct PlannedMove<'a> {
     /// It leaves a host that stays up, to make room for another VM.
     pub aside: bool,
     /// It is a container, which is down from its stop until it has started on the target.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub restart: bool,
     /// The VM whose move takes this one along, by a rule of HA.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub along_with: Option<&'a str>,
     /// HA makes the move once the host is in maintenance, and undoes it afterwards.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub returns: bool,
     /// The disks of a libvirt domain that are copied, as in `vda`.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub copied_disks: Vec<&'a str>,
+    /// The bytes of memory and disks that it copies; `None` if the size of a disk is not known.
+    #[serde(skip)]
+    pub(crate) bytes: Option<u64>,
     /// Both hosts can hand over the connections that Proxmox's firewall tracks.
     #[serde(skip)]
-    pub(super) keeps_connections: bool,
+    pub(crate) keeps_connections: bool,
     /// It names no target, and the scheduler may choose one on which the guest cannot run.
     #[serde(skip)]
-    pub(super) may_go_astray: bool,
-    #[serde(skip)]
-    pub(super) definition: &'a Vm,
+    pub(crate) may_go_astray: bool,
+    #[serde(skip, default = "Vm::unsaved")]
+    pub(crate) definition: &'a Vm,
     /// The target as the VM's platform knows it.
     #[serde(skip)]
-    pub(super) address: &'a str,
+    pub(crate) address: &'a str,
     /// The same for the host that it leaves.
     #[serde(skip)]
-    pub(super) source: &'a str,
+    pub(crate) source: &'a str,
 }
 
-/// A VM that is off while its host is.
-#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+/// A VM that is off while its host is, or until it has started on another host.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Shutdown<'a> {
     /// The VM's name.
@@ -125,15 +154,23 @@ pub struct Shutdown<'a> {
     pub host: &'a str,
     /// The host that the plan counts it on afterwards: its own, unless only another would take it.
     pub restarts_on: &'a str,
+    /// It starts on another host before its own goes down.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub at_once: bool,
+    /// How long it is estimated to be down.
+    pub seconds: u64,
     /// Why it does not move.
     #[serde(flatten)]
     pub cause: Finding,
+    /// Its host and the one that it restarts on, as its platform knows them.
     #[serde(skip)]
-    pub(super) definition: &'a Vm,
+    pub(crate) addresses: [&'a str; 2],
+    #[serde(skip, default = "Vm::unsaved")]
+    pub(crate) definition: &'a Vm,
 }
 
 /// A VM that is still on its host when that is due to go down.
-#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Blocked<'a> {
     /// The VM's name.
     pub vm: &'a str,
@@ -148,18 +185,19 @@ pub struct Blocked<'a> {
     pub cause: Finding,
     /// It is none of the given VMs, but something else that the plan cannot answer for, such as a host
     /// that was not read. `vm` names that, and the summary does not count it.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unjudged: bool,
     /// Why each host that is up does not take it.
     pub refused: Vec<Refusers<'a>>,
 }
 
 /// Hosts that refuse a VM for the same reasons.
-#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Refusers<'a> {
     /// How many they are.
     pub count: usize,
     /// The first few of their names.
+    #[serde(borrow)]
     pub examples: Vec<&'a str>,
     /// `Unknown` if they may take the VM after all.
     pub answer: Answer,
@@ -209,9 +247,20 @@ impl<'a> Drain<'a> {
         Cause::gather(unjudged.map(|blocked| (blocked.vm, &blocked.cause)))
     }
 
-    /// The VMs that are shut down, by cause, with the most common first.
+    /// The VMs that are off for their wave, by cause, with the most common first.
     pub fn shut_down_by_cause(&self) -> Vec<Cause<'a>> {
-        let all = self.waves.iter().flat_map(|wave| &wave.shut_down);
-        Cause::gather(all.map(|shutdown| (shutdown.vm, &shutdown.cause)))
+        let off = self.shutdowns().filter(|it| !it.at_once);
+        Cause::gather(off.map(|shutdown| (shutdown.vm, &shutdown.cause)))
+    }
+
+    /// The same for the VMs that restart on another host at once.
+    pub fn restarted_by_cause(&self) -> Vec<Cause<'a>> {
+        let restarted = self.shutdowns().filter(|it| it.at_once);
+        Cause::gather(restarted.map(|shutdown| (shutdown.vm, &shutdown.cause)))
+    }
+
+    /// The shutdowns of all waves.
+    pub fn shutdowns(&self) -> impl Iterator<Item = &Shutdown<'a>> {
+        self.waves.iter().flat_map(|wave| &wave.shut_down)
     }
 }

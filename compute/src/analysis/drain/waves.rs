@@ -1,14 +1,14 @@
 //! Divides the hosts into waves, and chooses the best of a few ways to do so.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 
 use foldhash::{HashMap, HashSet};
 
 use crate::analysis::simulation::{
-    HostPhase, Leftovers, MovePolicy, Packing, Searched, Simulation, VmMove, WavePlan,
+    Downtimes, HostPhase, Leftovers, MovePolicy, Packing, Searched, Simulation, VmMove, WavePlan,
 };
 use crate::fleet::{Fleet, Quorums};
-use crate::judge::{HostId, VmId};
+use crate::judge::HostId;
 
 /// A wave is given up as full after this many hosts could not join it.
 const MISSES_FOR_A_WAVE: usize = 8;
@@ -64,8 +64,8 @@ impl Attempt {
 
 impl Simulation<'_> {
     /// Allows what a plan may do beyond an eviction: to move VMs aside, to name their targets, and
-    /// to shut down the `named` VMs or `any`.
-    pub(super) fn prepare_for_waves(&mut self, fleet: &Fleet, named: &BTreeSet<VmId>, any: bool) {
+    /// to cause some downtime.
+    pub(super) fn prepare_for_waves(&mut self, fleet: &Fleet, downtimes: Downtimes) {
         self.moves_aside = true;
         self.ledger.inter_pod.names_targets = true;
         // A host that is back may have lost its other pods, and then has room for the next wave.
@@ -75,7 +75,7 @@ impl Simulation<'_> {
             }
         }
         self.find_stuck_vms();
-        self.allow_shutdowns(named, any);
+        self.allow(downtimes);
     }
 
     /// Plans waves within a limit, and leaves the simulation as it was found. A host that costs a quorum
@@ -172,6 +172,10 @@ impl Simulation<'_> {
         best
     }
 
+    pub(super) fn renew_tries_aside(&mut self) {
+        self.tries_aside = 100_000 + 10 * self.scope.vms.len();
+    }
+
     fn attempt(
         &mut self,
         order: &[HostId],
@@ -180,7 +184,7 @@ impl Simulation<'_> {
         packing: Packing,
     ) -> Attempt {
         self.reset();
-        self.tries_aside = 100_000 + 10 * self.scope.vms.len();
+        self.renew_tries_aside();
         let mut queue = VecDeque::from(order.to_vec());
         let mut attempt = Attempt {
             plans: Vec::new(),

@@ -27,6 +27,7 @@ use std::sync::Arc;
 pub(crate) use evacuate::{Leftovers, Packing};
 use foldhash::HashMap;
 use restart::ShutdownPolicy;
+pub(crate) use restart::{Allowance, Downtimes};
 use routes::{Route, Routes};
 pub(crate) use scope::DrainScope;
 pub(crate) use search::{Searched, WavePlan};
@@ -51,6 +52,7 @@ pub(crate) struct Simulation<'s> {
     pub(crate) routes: Routes<'s>,
     pub(crate) policies: ByVm<MovePolicy>,
     pub(crate) shutdowns: ByVm<ShutdownPolicy>,
+    downtimes: Downtimes,
     /// The VMs that go wherever each of these goes.
     followers: HashMap<VmId, Vec<VmId>>,
     /// VMs on hosts that are not being emptied may move too, to make room.
@@ -161,6 +163,7 @@ impl<'s> Simulation<'s> {
         let mut simulation = Self {
             followers,
             shutdowns: ti_vec![ShutdownPolicy::Forbidden; scope.vms.len()],
+            downtimes: Downtimes::default(),
             routes: Routes::new(
                 judge,
                 scope.hosts.len(),

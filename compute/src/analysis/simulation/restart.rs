@@ -1,9 +1,9 @@
-//! VMs that are shut down for their wave: which may be, and where they start again.
+//! VMs that are shut down: which may be, and where they start again.
 
 use std::collections::BTreeSet;
 
 use super::{MovePolicy, Simulation};
-use crate::judge::{HostId, PodState, VmId};
+use crate::judge::{HostId, HostSet, PodState, VmId};
 use crate::vm::{Action, Answer, Finding, Topic, Verdict};
 
 /// Whether a plan may shut a VM down.
@@ -15,35 +15,80 @@ pub(crate) enum ShutdownPolicy {
     Allowed,
 }
 
-/// The host that a stopped VM starts on, or why it must not be stopped.
-pub(crate) type Restart = Result<HostId, Finding>;
+/// The VMs that may have one kind of downtime.
+#[derive(Debug, Default)]
+pub(crate) struct Allowance {
+    /// They leave the room to the others.
+    pub(crate) named: BTreeSet<VmId>,
+    /// Every VM that finds no place.
+    pub(crate) any: bool,
+}
+
+/// The downtime that a plan may cause.
+#[derive(Debug, Default)]
+pub(crate) struct Downtimes {
+    /// To be off while their host is.
+    pub(crate) shutdowns: Allowance,
+    /// To restart on another host before their own goes down.
+    pub(crate) restarts: Allowance,
+}
+
+/// Where a stopped VM starts.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Start {
+    pub(crate) host: HostId,
+    /// It does not wait for its own host's return.
+    pub(crate) is_at_once: bool,
+}
+
+/// An error says why a VM must not be stopped.
+pub(crate) type Restart = Result<Start, Finding>;
+
+impl Allowance {
+    fn covers(&self, vm: VmId) -> bool {
+        self.any || self.named.contains(&vm)
+    }
+}
 
 impl Simulation<'_> {
-    /// Lets the `named` VMs be shut down, and with `any` all others too. A VM that is not known to
-    /// start again on its host keeps its policy to move, so the others give way to it.
-    pub(crate) fn allow_shutdowns(&mut self, named: &BTreeSet<VmId>, any: bool) {
-        for vm in self.scope.vms.keys().filter(|vm| any || named.contains(vm)) {
+    /// A VM that is not known to start again keeps its policy to move, so the others give way to it.
+    pub(crate) fn allow(&mut self, downtimes: Downtimes) {
+        for vm in self.scope.vms.keys() {
+            let kinds = [&downtimes.shutdowns, &downtimes.restarts];
+            let [stays_off, restarts] = kinds.map(|it| it.covers(vm));
             let (definition, Some(home)) = self.scope.vms[vm] else {
                 continue;
             };
+            if !stays_off && !restarts {
+                continue;
+            }
             self.shutdowns[vm] = ShutdownPolicy::Allowed;
             if definition.unstoppable.is_some() {
                 self.shutdowns[vm] = ShutdownPolicy::Futile;
             } else if self.scope.drained.contains(home) {
-                let policy = if named.contains(&vm) {
+                let policy = if kinds.iter().any(|it| it.named.contains(&vm)) {
                     MovePolicy::GivesWay
                 } else {
                     MovePolicy::MayShutDown
                 };
-                match self.obstacles_at_home(vm).answer {
+                let has_other_host = |hosts: HostSet| !hosts.without(home).is_empty();
+                let answer = if restarts && self.cold_targets(vm).is_ok_and(has_other_host) {
+                    Answer::Yes
+                } else if stays_off {
+                    self.obstacles_at_home(vm).answer
+                } else {
+                    Answer::Unknown
+                };
+                match answer {
                     Answer::Yes => self.policies[vm] = self.policies[vm].max(policy),
-                    Answer::No if self.has_nowhere_to_restart(vm) => {
+                    Answer::No if !restarts && self.has_nowhere_to_restart(vm) => {
                         self.shutdowns[vm] = ShutdownPolicy::Futile
                     }
                     Answer::No | Answer::Unknown => {}
                 }
             }
         }
+        self.downtimes = downtimes;
     }
 
     /// Whether every plan has to keep a VM running. Proofs rest only on such VMs.
@@ -56,7 +101,7 @@ impl Simulation<'_> {
     pub(crate) fn may_restart_otherwise(&self, vm: VmId) -> bool {
         let (definition, home) = self.scope.vms[vm];
         let (live, next) = (definition.live_demands(), &definition.demands);
-        if self.is_bound(vm) || live.can_migrate() {
+        if self.is_bound(vm) || live.can_migrate() || self.downtimes.restarts.covers(vm) {
             return !self.is_bound(vm);
         }
         home.is_some_and(|home| self.scope.drained.contains(home))
@@ -70,11 +115,82 @@ impl Simulation<'_> {
         let mut left =
             Vec::from_iter(left.filter(|vm| self.shutdowns[*vm] != ShutdownPolicy::Forbidden));
         left.sort_unstable();
+        let early = Vec::from_iter(left.into_iter().map(|vm| (vm, self.restart_at_once(vm))));
         hosts.iter().for_each(|host| self.bring_back(*host));
-        left.into_iter().map(|vm| (vm, self.restart(vm))).collect()
+        let finish = |(vm, early): (VmId, Option<Restart>)| match early {
+            Some(Ok(start)) => (vm, Ok(start)),
+            Some(refusal) if !self.downtimes.shutdowns.covers(vm) => (vm, refusal),
+            _ => {
+                let is_at_once = false;
+                (vm, self.restart(vm).map(|host| Start { host, is_at_once }))
+            }
+        };
+        early.into_iter().map(finish).collect()
     }
 
-    fn restart(&mut self, vm: VmId) -> Restart {
+    /// Starts a VM on an open host, if it is allowed that. A host that is yet to be drained comes
+    /// last, since the VM would have to restart again.
+    fn restart_at_once(&mut self, vm: VmId) -> Option<Restart> {
+        if !self.downtimes.restarts.covers(vm) {
+            return None;
+        }
+        let start = self.cold_targets(vm).and_then(|targets| {
+            let open = targets - &self.closed;
+            let host = (self.start_among(vm, &(&open - &self.pending)))
+                .or_else(|| self.start_among(vm, &open))
+                .ok_or_else(|| self.why_no_cold_target(vm, &open))?;
+            let is_at_once = true;
+            Ok(Start { host, is_at_once })
+        });
+        Some(start)
+    }
+
+    /// The hosts that would start a VM now with the very disks that it has, if they had room.
+    fn cold_targets(&self, vm: VmId) -> Result<HostSet, Finding> {
+        let (definition, judge) = (self.scope.vms[vm].0, &self.routes.judge);
+        if let Some(unstoppable) = definition.unstoppable {
+            return Err(unstoppable.finding());
+        }
+        judge.cold_move_blocker(vm).map_or(Ok(()), Err)?;
+        let outlook = judge.recovers(vm, self.routes.source(vm, self.host_of(vm)).first);
+        let all = HostSet::all_of(self.scope.hosts.len());
+        Ok(all.filter(|host| outlook.takers().contains(self.as_now(host))))
+    }
+
+    fn why_no_cold_target(&self, vm: VmId, open: &HostSet) -> Finding {
+        let mut finding = if open.is_empty() {
+            let all = HostSet::all_of(self.scope.hosts.len());
+            let asked = self.routes.all_at_phase(&(all - &self.closed), &self.back);
+            let first = self.routes.source(vm, self.host_of(vm)).first;
+            self.routes.judge.recovers(vm, first).cause_among(&asked)
+        } else {
+            Finding::new(
+                Topic::Capacity,
+                "the hosts that could start it have no room, or its rules keep it from them",
+                "make room there, or let it be off for its wave with --shut-down",
+            )
+        };
+        let premise = "it does not move, and no other host is known to start it: ";
+        finding.message.insert_str(0, premise);
+        finding
+    }
+
+    /// Starts a VM on the last of these hosts that admits it. Without one it stays as it is.
+    fn start_among(&mut self, vm: VmId, hosts: &HostSet) -> Option<HostId> {
+        let mark = self.mark();
+        self.record(vm, PodState::Absent.on(self.host_of(vm)));
+        let closed = self.ledger.closed_hosts(vm);
+        let admits =
+            |&host: &HostId| self.ledger.room.fits_restarted(vm, host) && !closed.contains(host);
+        let found = hosts.iter().rev().find(admits);
+        match found {
+            Some(host) => self.record(vm, PodState::Restarted.on(host)),
+            None => self.roll_back(mark),
+        }
+        found
+    }
+
+    fn restart(&mut self, vm: VmId) -> Result<HostId, Finding> {
         if let Some(unstoppable) = self.scope.vms[vm].0.unstoppable {
             return Err(unstoppable.finding());
         }
@@ -104,18 +220,10 @@ impl Simulation<'_> {
         if !self.is_scheduled(vm) {
             return None;
         }
-        let home = self.host_of(vm);
-        self.record(vm, PodState::Absent.on(home));
-        let closed = self.ledger.closed_hosts(vm);
-        let takers = self.routes.judge.starts(vm).takers().clone();
-        let found = self.scope.hosts.keys().rev().find(|&host| {
-            !self.pending.contains(host)
-                && self.ledger.room.fits_restarted(vm, host)
-                && !closed.contains(host)
-                && takers.contains(self.as_now(host))
-        });
-        self.record(vm, PodState::Restarted.on(found.unwrap_or(home)));
-        found
+        let starts = self.routes.judge.starts(vm);
+        let hosts = HostSet::all_of(self.scope.hosts.len()) - &self.pending;
+        let takers = hosts.filter(|host| starts.takers().contains(self.as_now(host)));
+        self.start_among(vm, &takers)
     }
 
     fn is_scheduled(&self, vm: VmId) -> bool {

@@ -18,6 +18,8 @@ pub(crate) struct Routes<'s> {
     distinct: HashSet<Arc<Route>>,
     /// The VMs that their manager holds on each host.
     pub(super) held: HashMap<HostId, Vec<VmId>>,
+    /// The hosts to which a move of a VM has failed. It must be set before any route is asked for.
+    pub(crate) avoided: HashMap<VmId, Vec<HostId>>,
 }
 
 /// Where a VM may go from one host, if the target has room.
@@ -59,6 +61,7 @@ impl<'s> Routes<'s> {
         }
         Self {
             held,
+            avoided: HashMap::default(),
             judge: Arc::new(judge),
             hosts: HostSet::all_of(count),
             returning: returning.zip((count..).map(HostId)).collect(),
@@ -143,10 +146,14 @@ impl<'s> Routes<'s> {
     fn judge_route(&self, vm: VmId, now: HostId) -> Route {
         let outlook = self.judge.moves(vm, self.source(vm, now));
         let (takers, possible) = (outlook.takers(), outlook.possible());
-        let before = &self.hosts & takers;
+        let mut before = &self.hosts & takers;
         let mut after = before.clone();
         for (&host, &returned) in &self.returning {
             after.set(host, takers.contains(returned));
+        }
+        for &host in self.avoided.get(&vm).into_iter().flatten() {
+            before.set(host, false);
+            after.set(host, false);
         }
         Route {
             breadth: (&before | &after).len(),

@@ -90,6 +90,12 @@ pub(in crate::judge) fn copies_of(
     copies
 }
 
+/// All that such a move copies of its disks; `None` if a size is not known.
+pub(crate) fn bytes_to_copy(attachments: &Attachments, from: &Host) -> Option<u64> {
+    let mut copies = copies_of(attachments, from).into_iter();
+    copies.try_fold(0, |sum: u64, (_, bytes)| Some(sum.saturating_add(bytes?)))
+}
+
 fn is_on_own_disk(file: &HostFile, host: &Host) -> bool {
     Located::on(host, file).is_ok_and(|it| it.is_local())
 }

@@ -142,6 +142,8 @@ impl ClusterContext {
                 }
                 self.policies.release = self.observed;
                 (self.kubevirt, self.has_config) = (*kubevirt, true);
+                let limits = self.kubevirt.configuration().parallel_limits();
+                self.policies.parallel_migrations = Some(limits.map(|(_, limit)| limit));
             }
             ContextObject::ClusterInstancetype(it) => self
                 .cluster_instancetypes

@@ -243,6 +243,7 @@ impl Sources<'_> {
 
     /// The files and sockets of consoles and the like, and the firmware's variables.
     fn add_outputs(&mut self, Domain { os, devices, .. }: &Domain) {
+        self.attachments.has_firmware_variables = os.nvram.is_some();
         let mut made = Vec::from_iter(os.nvram.iter().map(|it| &it.path));
         let ports = [
             &devices.serial,

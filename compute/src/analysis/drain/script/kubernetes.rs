@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{PlannedMove, Script, Tool, Wave, WrongTool, quoted};
+use super::{Action, PlannedMove, Script, Tool, Wave, WrongTool, quoted};
 use crate::k8s::node::keys;
 use crate::vm::Vm;
 
@@ -22,13 +22,15 @@ struct Object<'o> {
     spec: Spec<'o>,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Metadata<'o> {
     /// A fixed name would clash with the same VM's migration in an earlier maintenance.
-    generate_name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    generate_name: Option<&'o str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     namespace: Option<&'o str>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     labels: BTreeMap<&'o str, String>,
 }
 
@@ -52,6 +54,75 @@ enum Spec<'o> {
 #[serde(rename_all = "camelCase")]
 struct Target<'o> {
     node_selector: BTreeMap<&'o str, &'o str>,
+}
+
+/// What is asked of a VM.
+#[derive(Clone, Copy)]
+pub(super) enum Request<'r> {
+    /// To the node with this host name, or to any.
+    Migrate(Option<&'r str>),
+    /// To run, or to stop.
+    Power(bool),
+}
+
+impl<'o> Object<'o> {
+    /// KubeVirt has an object only for a migration.
+    fn of(tool: Tool, vm: &'o Vm, request: Request<'o>) -> Self {
+        let (namespace, name) = split_name(&vm.name);
+        let (verb, target) = match request {
+            Request::Migrate(target) => ("Migrate", target),
+            Request::Power(true) => ("Start", None),
+            Request::Power(false) => ("Stop", None),
+        };
+        let node_selector = target.map(|it| BTreeMap::from([(keys::HOSTNAME, it)]));
+        let (api_version, kind, spec) = if tool == Tool::KubeVirt {
+            let spec = Spec::Migration {
+                vmi_name: name,
+                added_node_selector: node_selector,
+            };
+            ("kubevirt.io/v1", "VirtualMachineInstanceMigration", spec)
+        } else {
+            let spec = Spec::Operation {
+                virtual_machine_name: name,
+                r#type: verb,
+                migrate: node_selector.map(|node_selector| Target { node_selector }),
+            };
+            (
+                "virtualization.deckhouse.io/v1alpha2",
+                "VirtualMachineOperation",
+                spec,
+            )
+        };
+        let metadata = Metadata {
+            namespace,
+            ..Metadata::default()
+        };
+        Self {
+            api_version,
+            kind,
+            metadata,
+            spec,
+        }
+    }
+}
+
+pub(super) fn action(tool: Tool, vm: &Vm, request: Request) -> Action {
+    let (namespace, name) = split_name(&vm.name);
+    let namespace = namespace.unwrap_or("default").to_owned();
+    if let (Tool::KubeVirt, Request::Power(is_on)) = (tool, request) {
+        let name = name.to_owned();
+        return Action::Power {
+            namespace,
+            name,
+            is_on,
+        };
+    }
+    let object = Object::of(tool, vm, request);
+    let (version, kind) = (object.api_version, object.kind.to_lowercase());
+    Action::Create {
+        collection: format!("/apis/{version}/namespaces/{namespace}/{kind}s"),
+        object: serde_json::json!(object),
+    }
 }
 
 impl Script<'_> {
@@ -110,43 +181,14 @@ impl Script<'_> {
             self.comment(format_args!("Left out, as it is BLOCKED: {}", planned.vm));
             return Ok(());
         }
-        let (namespace, name) = split_name(planned.vm);
-        let node_selector = self
-            .names_targets
-            .then(|| BTreeMap::from([(keys::HOSTNAME, planned.address)]));
-        let (api_version, kind, spec) = if self.tool == Tool::KubeVirt {
-            let spec = Spec::Migration {
-                vmi_name: name,
-                added_node_selector: node_selector,
-            };
-            ("kubevirt.io/v1", "VirtualMachineInstanceMigration", spec)
-        } else {
-            let spec = Spec::Operation {
-                virtual_machine_name: name,
-                r#type: "Migrate",
-                migrate: node_selector.map(|node_selector| Target { node_selector }),
-            };
-            (
-                "virtualization.deckhouse.io/v1alpha2",
-                "VirtualMachineOperation",
-                spec,
-            )
-        };
-        let metadata = Metadata {
-            generate_name: "hostcap-drain-".to_owned(),
-            namespace,
-            labels: [
-                (PLAN_LABEL, self.plan.to_owned()),
-                (STEP_LABEL, format!("{wave}-{}", planned.step)),
-            ]
-            .into(),
-        };
-        let yaml = serde_saphyr::to_string(&Object {
-            api_version,
-            kind,
-            metadata,
-            spec,
-        });
+        let target = self.names_targets.then_some(planned.address);
+        let mut object = Object::of(self.tool, planned.definition, Request::Migrate(target));
+        object.metadata.generate_name = Some("hostcap-drain-");
+        object.metadata.labels = BTreeMap::from([
+            (PLAN_LABEL, self.plan.to_owned()),
+            (STEP_LABEL, format!("{wave}-{}", planned.step)),
+        ]);
+        let yaml = serde_saphyr::to_string(&object);
         self.text += "---\n";
         self.text += &yaml.map_err(|error| {
             WrongTool::of(

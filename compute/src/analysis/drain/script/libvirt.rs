@@ -2,7 +2,7 @@
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::{PlannedMove, WrongTool, nova, quoted};
+use super::{PlannedMove, Shutdown, WrongTool, nova, quoted};
 use crate::vm::{FileRole, Manager, Unstoppable, Vm};
 
 /// What a host's name must not bring into a URI, where `/`, `?` and `@` mean something else.
@@ -27,7 +27,7 @@ pub(super) fn migrate(planned: &PlannedMove, id: &str, uri: &str) -> Result<Stri
     if let Some(server) = nova_server(vm)? {
         return nova::migrate(vm, server, target);
     }
-    let uri = uri.replace("{host}", &utf8_percent_encode(target, RESERVED).to_string());
+    let uri = uri_of(target, uri);
     // Without the list, libvirt would also copy each shared disk onto itself.
     let disks = planned.copied_disks.join(",");
     let copy = ["--copy-storage-all", "--migrate-disks", &disks];
@@ -35,25 +35,65 @@ pub(super) fn migrate(planned: &PlannedMove, id: &str, uri: &str) -> Result<Stri
     let rest = quoted(vm, &[copy, &["--domain", id, "--desturi", &uri]].concat())?;
     let (id, uri) = (quoted(vm, &[id])?, quoted(vm, &[&uri])?);
     let (refresh, guards) = (
-        pool_refresh(planned, &uri),
+        pool_refresh(vm, !disks.is_empty(), &uri),
         overwrite_guards(planned, &uri)?,
     );
     // With --persistent, the target would keep a definition that nobody asked for.
     if vm.unstoppable == Some(Unstoppable::TransientDomain) {
         return Ok(format!("{refresh}{guards}virsh migrate --live {rest}"));
     }
+    let (autostart, keep) = (
+        read_autostart(&id),
+        set_autostart(&format!("virsh --connect {uri}"), &id),
+    );
     Ok(format!(
-        "{refresh}autostart=$(LC_ALL=C virsh dominfo --domain {id} | sed -n 's/^Autostart: *//p')\n\
-         {guards}virsh migrate --live --persistent --undefinesource {rest} &&\n  \
-         if [ \"$autostart\" = enable ]; then virsh --connect {uri} autostart --domain {id}; fi"
+        "{refresh}{autostart}\n{guards}virsh migrate --live --persistent --undefinesource {rest} &&\n  {keep}"
     ))
+}
+
+/// The definition comes back only from a target that says that the domain is off, since two copies
+/// on one disk would destroy it.
+pub(super) fn cold_move(shutdown: &Shutdown, id: &str, uri: &str) -> Result<String, WrongTool> {
+    let (vm, uri) = (shutdown.definition, uri_of(shutdown.addresses[1], uri));
+    let (stop, start) = (power(vm, id, false)?, power(vm, id, true)?);
+    let (id, uri) = (quoted(vm, &[id])?, quoted(vm, &[&uri])?);
+    let (there, refresh) = (
+        format!("virsh --connect {uri}"),
+        pool_refresh(vm, false, &uri),
+    );
+    let send = format!("migrate --offline --persistent --undefinesource --domain {id} --desturi");
+    let [keep_here, keep_there] = ["virsh", &there].map(|virsh| set_autostart(virsh, &id));
+    Ok(format!(
+        "{refresh}{autostart}\n{stop} &&\n  \
+         if virsh {send} {uri} && {there} start --domain {id}; then\n    \
+         {keep_there}\n  \
+         else\n    \
+         [ \"$(LC_ALL=C {there} domstate --domain {id})\" = 'shut off' ] &&\n      \
+         {there} {send} \"${{LIBVIRT_DEFAULT_URI:-qemu:///system}}\"\n    \
+         {start} && {keep_here}\n    \
+         false\n  \
+         fi",
+        autostart = read_autostart(&id),
+    ))
+}
+
+fn uri_of(host: &str, uri: &str) -> String {
+    uri.replace("{host}", &utf8_percent_encode(host, RESERVED).to_string())
+}
+
+fn read_autostart(id: &str) -> String {
+    format!("autostart=$(LC_ALL=C virsh dominfo --domain {id} | sed -n 's/^Autostart: *//p')")
+}
+
+fn set_autostart(virsh: &str, id: &str) -> String {
+    format!("if [ \"$autostart\" = enable ]; then {virsh} autostart --domain {id}; fi")
 }
 
 /// The target goes by the volumes that its pools saw last. It would not find a new one on shared
 /// storage, and would not make the file for a copy where one has been deleted since.
-fn pool_refresh(planned: &PlannedMove, uri: &str) -> String {
-    let files = &planned.definition.live_demands().attachments.files;
-    if planned.copied_disks.is_empty() && files.iter().all(|it| it.pool.is_none()) {
+fn pool_refresh(vm: &Vm, copies_disks: bool, uri: &str) -> String {
+    let files = &vm.live_demands().attachments.files;
+    if !copies_disks && files.iter().all(|it| it.pool.is_none()) {
         return String::new();
     }
     format!(

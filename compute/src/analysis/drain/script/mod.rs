@@ -1,5 +1,6 @@
 //! A plan as what to apply: Kubernetes objects, or lines for a shell.
 
+mod action;
 mod kubernetes;
 mod libvirt;
 mod nova;
@@ -8,10 +9,12 @@ mod proxmox;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use super::{Drain, PlannedMove, Wave};
+pub use action::Action;
+
+use super::{Drain, PlannedMove, Shutdown, Wave};
 use crate::analysis::Cause;
 use crate::text::some_of;
-use crate::vm::{Kind, Manager, Vm};
+use crate::vm::Vm;
 
 /// What carries a plan out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,6 +103,15 @@ impl Drain<'_> {
             left.iter().for_each(|line| script.comment(line));
             script.wave(wave, number, !(left.is_empty() && anywhere.is_empty()))?;
         }
+        if let Some(rebalance) = self
+            .rebalance
+            .as_ref()
+            .filter(|_| self.waves.len() <= shown)
+        {
+            script.comment("");
+            script.comment("After the last wave, these moves even out the load.");
+            script.steps(&rebalance.moves, self.waves.len() + 1)?;
+        }
         if first_only {
             let left = self.waves.iter().skip(1).flat_map(|wave| &wave.hosts);
             let left = Vec::from_iter(left.copied()).join(",");
@@ -157,7 +169,9 @@ impl Script<'_> {
                 "Do not go on while anything that is BLOCKED may be on {hosts}."
             ));
         }
-        self.power(wave, false)?;
+        let (restarted, off): (Vec<_>, Vec<_>) = wave.shut_down.iter().partition(|it| it.at_once);
+        restarted.into_iter().try_for_each(|it| self.restart(it))?;
+        off.iter().try_for_each(|it| self.power(it, false))?;
         // In maintenance, HA would send a blocked guest to any node.
         self.is_commented_out = is_blocked;
         self.set_maintenance(wave, true);
@@ -183,11 +197,11 @@ impl Script<'_> {
         for planned in by_ha.iter().filter(|_| !is_blocked) {
             self.line(&proxmox::wait(
                 planned.definition,
-                self.id_of(planned.definition)?,
+                self.tool.id_of(planned.definition)?,
                 planned.source,
             )?);
         }
-        self.power(wave, true)
+        off.iter().try_for_each(|it| self.power(it, true))
     }
 
     fn steps(&mut self, moves: &[PlannedMove], wave: usize) -> Result<(), WrongTool> {
@@ -213,19 +227,17 @@ impl Script<'_> {
     }
 
     fn migrate(&mut self, planned: &PlannedMove, wave: usize) -> Result<(), WrongTool> {
-        let id = self.id_of(planned.definition)?;
+        let action = self.tool.migration(planned, self.names_targets)?;
         if planned.restart {
             self.comment(format_args!(
                 "{} is a container, and is down until it has started on {}.",
                 planned.vm, planned.to
             ));
         }
-        let line = match self.tool {
-            Tool::KubeVirt | Tool::Deckhouse => return self.object(planned, wave),
-            Tool::Proxmox => proxmox::migrate(planned, id)?,
-            Tool::Libvirt { uri } => libvirt::migrate(planned, id, uri)?,
-        };
-        self.line(&line);
+        match action {
+            Action::Shell { lines, .. } => self.line(&lines),
+            _ => self.object(planned, wave)?,
+        }
         if !planned.copied_disks.is_empty() {
             let (disks, from) = (planned.copied_disks.join(", "), planned.from);
             self.comment(format_args!(
@@ -236,21 +248,28 @@ impl Script<'_> {
         Ok(())
     }
 
-    /// Stops the VMs that a wave shuts down, or starts them again.
-    fn power(&mut self, wave: &Wave, is_on: bool) -> Result<(), WrongTool> {
-        for shutdown in &wave.shut_down {
-            let (vm, id) = (shutdown.definition, self.id_of(shutdown.definition)?);
-            let line = match self.tool {
-                Tool::KubeVirt | Tool::Deckhouse => {
-                    self.power_object(vm, is_on)?;
-                    continue;
-                }
-                Tool::Proxmox => proxmox::power(vm, id, is_on)?,
-                Tool::Libvirt { .. } => libvirt::power(vm, id, is_on)?,
-            };
-            self.comment(format_args!("On {}:", shutdown.host));
-            self.line(&line);
-        }
+    fn restart(&mut self, shutdown: &Shutdown) -> Result<(), WrongTool> {
+        self.comment(format_args!(
+            "{} is down until it has started on another host.",
+            shutdown.vm
+        ));
+        let Some(Action::Shell { host, lines }) = self.tool.cold_move(shutdown)? else {
+            self.power(shutdown, false)?;
+            self.comment("Wait until its instance has ended.");
+            return self.power(shutdown, true);
+        };
+        self.comment(format_args!("On {host}:"));
+        self.line(&lines);
+        Ok(())
+    }
+
+    fn power(&mut self, shutdown: &Shutdown, is_on: bool) -> Result<(), WrongTool> {
+        let vm = shutdown.definition;
+        let Action::Shell { host, lines } = self.tool.power(vm, shutdown.host, is_on)? else {
+            return self.power_object(vm, is_on);
+        };
+        self.comment(format_args!("On {host}:"));
+        self.line(&lines);
         Ok(())
     }
 
@@ -262,36 +281,6 @@ impl Script<'_> {
         }
         self.text += line;
         self.text.push('\n');
-    }
-
-    /// What the tool calls a VM.
-    fn id_of<'v>(&self, vm: &'v Vm) -> Result<&'v str, WrongTool> {
-        let id = vm.id.as_deref().unwrap_or(&vm.name);
-        match (self.tool, vm.kind) {
-            (Tool::KubeVirt, _) if vm.manager == Some(Manager::Deckhouse) => Err(WrongTool::of(
-                vm,
-                "belongs to Deckhouse, which must move it itself; use -o deckhouse".to_owned(),
-            )),
-            (Tool::Proxmox, Kind::ProxmoxVm | Kind::ProxmoxContainer | Kind::Described)
-                if id.parse::<u32>().is_err() =>
-            {
-                Err(WrongTool::of(
-                    vm,
-                    "has no known VMID; name its file VMID.conf".to_owned(),
-                ))
-            }
-            (
-                Tool::KubeVirt | Tool::Deckhouse,
-                Kind::VirtualMachine | Kind::VirtualMachineInstance,
-            )
-            | (Tool::Proxmox, Kind::ProxmoxVm | Kind::ProxmoxContainer)
-            | (Tool::Libvirt { .. }, Kind::LibvirtDomain)
-            | (_, Kind::Described) => Ok(id),
-            (_, kind) => Err(WrongTool::of(
-                vm,
-                format!("is a {kind}, which this format does not migrate"),
-            )),
-        }
     }
 }
 

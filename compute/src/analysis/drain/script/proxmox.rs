@@ -1,6 +1,7 @@
 //! The shell lines that move, stop and start a guest of Proxmox, through HA if that keeps it.
 
-use super::{PlannedMove, WrongTool, quoted};
+use super::{PlannedMove, Shutdown, WrongTool, quoted};
+use crate::host::ProxmoxNode;
 use crate::vm::Vm;
 
 /// Prints the VMs and containers that still run on a node, and fails if there is one or if they
@@ -42,6 +43,43 @@ pub(super) fn migrate(planned: &PlannedMove, id: &str) -> Result<String, WrongTo
             format!("{departure} &&\n  {{ {there} || {request}; }} &&\n  {arrival}")
         }
     })
+}
+
+/// A VM that does not start on the target goes back. `pvesh` may succeed although its task failed.
+pub(super) fn cold_move(shutdown: &Shutdown, id: &str) -> Result<String, WrongTool> {
+    let (vm, [source, target]) = (shutdown.definition, shutdown.addresses);
+    if vm.demands.supervision.is_some() {
+        let request = quoted(vm, &["ha-manager", "relocate", &service(vm, id), target])?;
+        return Ok(format!("{request} &&\n  {}", wait(vm, id, target)?));
+    }
+    let there = |verb, path: &str, options: &[&str]| {
+        let path = format!("/nodes/{target}/qemu/{id}/{path}");
+        quoted(vm, &[&["pvesh", verb, &path], options].concat())
+    };
+    Ok(format!(
+        "{stop} &&\n  \
+         if ! {{ {send} && {start} &&\n    \
+         {state} | grep -q '\"status\": *\"running\"'; }}; then\n    \
+         {take_back}\n    \
+         {restart}\n    \
+         false\n  \
+         fi",
+        stop = power(vm, id, false)?,
+        send = quoted(vm, &["qm", "migrate", id, target])?,
+        start = there("create", "status/start", &[])?,
+        state = there("get", "status/current", &["--output-format", "json"])?,
+        take_back = there("create", "migrate", &["--target", source])?,
+        restart = power(vm, id, true)?,
+    ))
+}
+
+/// Ceph may still be recovering from the wave before, which no file shows.
+pub(super) fn last_look(node: &ProxmoxNode) -> String {
+    let ceph = node.quorum.as_ref().and_then(|it| it.ceph.as_ref());
+    if ceph.is_none_or(|it| it.has_osds != Some(true)) {
+        return IS_EMPTY.to_owned();
+    }
+    format!("{IS_EMPTY} &&\n  ceph osd ok-to-stop $(ls /var/lib/ceph/osd | sed 's/.*-//')")
 }
 
 /// Waits until HA runs a guest on a node, and fails once HA has stopped trying.
