@@ -126,6 +126,8 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<crate::Outcome> {
         write_new(&dir.join("classes.yaml"), CLASSES)?;
         let report = Report {
             title: "Demo fleet",
+            limits: Vec::new(),
+            cluster: None,
             fleet: &fleet,
             split: &split,
             options: &options,

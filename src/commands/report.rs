@@ -1,14 +1,16 @@
 //! `hostcap report`.
 
+use std::collections::HashSet;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
 use hostcap_compute::Fleet;
-use hostcap_compute::analysis::DrainOptions;
+use hostcap_compute::analysis::{CheckOptions, Detail, DrainOptions};
 use hostcap_compute::class::VirtualMachineClass;
 use hostcap_compute::platform::Workloads;
 use hostcap_compute::text::{count, some_of};
+use hostcap_compute::vm::Vm;
 
 use crate::classes::evaluate_all;
 use crate::context::Context;
@@ -79,7 +81,12 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     let mut fleet = hosts.fleet(context)?;
     let request = args.fleet.request(context.catalog(), fleet.hosts())?;
     let split = pools::split(fleet.pools(&request))?;
-    let workloads = args.workloads(&mut input, &fleet)?;
+    let mut limits = args.limits(&fleet, hosts.all.len());
+    let mut workloads = args.workloads(&mut input, &mut limits)?;
+    if let Some(workloads) = workloads.as_mut().filter(|_| hosts.selector.is_some()) {
+        limits.extend(keep_own_vms(&mut workloads.vms, &fleet)?);
+    }
+    let classes = evaluate_all(classes(&mut input, &mut limits)?, &fleet);
     if let Some(workloads) = &workloads {
         fleet = fleet.with_workloads(workloads);
     }
@@ -94,7 +101,9 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         split: &split,
         options: &request.options,
         vms,
-        classes: &evaluate_all(classes(&mut input)?, &fleet),
+        cluster: workloads.as_ref().map(|workloads| &workloads.context),
+        classes: &classes,
+        limits,
         drain: args.drain_options(&fleet).map(plan).transpose()?,
     };
     let kubeconfigs = context.cluster.kubeconfigs();
@@ -103,8 +112,11 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     inputs.extend(settings.map(PathBuf::as_path));
     let summary = output::working("Writing the report", || report.write(&args.out, &inputs))?;
     let counts = summary.map(|vms| {
-        let (safe, stuck) = (count(vms.ok, "VM"), vms.cannot_start + vms.cannot_move);
-        format!(": {safe} safe, {} unknown and {stuck} stuck", vms.unknown)
+        let (fine, stuck) = (count(vms.ok, "VM"), vms.cannot_start + vms.cannot_move);
+        format!(
+            ": {fine} can start and move; {} unknown; {stuck} stuck",
+            vms.unknown
+        )
     });
     let (file, counts) = (args.out.display(), counts.unwrap_or_default());
     output::note(format_args!("wrote {file}{counts}"));
@@ -124,25 +136,32 @@ impl Args {
         some_of(names, 2)
     }
 
-    /// With a selector, the VMs that run on other hosts are left out.
-    fn workloads(&self, input: &mut Input, fleet: &Fleet) -> Result<Option<Workloads>> {
+    /// A sentence for each flag that narrows the report. `given` counts the hosts before the selector.
+    fn limits(&self, fleet: &Fleet, given: usize) -> Vec<String> {
+        let flags = &self.fleet.hosts;
+        let selector = flags.selector.as_ref().map(|selector| {
+            let (kept, given) = (fleet.hosts().len(), count(given, "host"));
+            format!("Only the hosts that match `-l {selector}` are judged: {kept} of {given}. No other host counts as a place for a VM.")
+        });
+        let stack = Some(fleet.catalog().stack().to_string()).filter(|it| !it.is_empty());
+        let stack = stack.map(|it| format!("With `--stack`, every answer must also hold on {it}."));
+        let invalid = "With `--skip-invalid`, any host that could not be read is left out.";
+        let invalid = flags.skip_invalid.then(|| invalid.to_owned());
+        [selector, stack, invalid].into_iter().flatten().collect()
+    }
+
+    fn workloads(&self, input: &mut Input, limits: &mut Vec<String>) -> Result<Option<Workloads>> {
         if self.no_vms {
             return Ok(None);
         }
-        let mut workloads = match input.workloads_if_any() {
+        match input.workloads_if_any() {
             // The right to list Nodes is enough for a report on hosts.
             Err(cause) if input.has_live_vms() => {
-                output::warn(format_args!("the report has no VMs: {cause:#}"));
-                None
+                limits.push(go_without("VMs", &cause));
+                Ok(None)
             }
-            workloads => workloads?,
-        };
-        if let Some(Workloads { vms, .. }) = &mut workloads
-            && self.fleet.hosts.selector.is_some()
-        {
-            vms.retain(|vm| vm.host.as_ref().is_none_or(|host| fleet.host(host).is_ok()));
+            workloads => workloads,
         }
-        Ok(workloads)
     }
 
     fn drain_options(&self, fleet: &Fleet) -> Option<DrainOptions> {
@@ -156,12 +175,40 @@ impl Args {
     }
 }
 
-fn classes(input: &mut Input) -> Result<Vec<VirtualMachineClass>> {
+/// Keeps the VMs that are on the fleet's hosts, or may run there. Says how many others there are.
+fn keep_own_vms(vms: &mut Vec<Vm>, fleet: &Fleet) -> Result<Option<String>> {
+    let given = vms.len();
+    let unplaced = vms.iter().filter(|vm| vm.host.is_none() && !vm.stopped);
+    let unplaced = Vec::from_iter(unplaced.cloned());
+    let mut options = CheckOptions::default();
+    options.detail = Detail::Causes;
+    let check = fleet.check(&unplaced, &options)?;
+    // A VM whose host is not known has moves from each host that it may be on.
+    let may_be_here = check.vms.iter().filter(|vm| !vm.moves.is_empty());
+    let may_be_here: HashSet<_> = may_be_here.map(|vm| vm.name).collect();
+    vms.retain(|vm| match &vm.host {
+        Some(host) => fleet.host(host).is_ok(),
+        None => may_be_here.contains(&*vm.name),
+    });
+    let (kept, all) = (vms.len(), count(given, "VM"));
+    Ok((kept < given).then(|| {
+        format!("The report has {kept} of {all}. The others are on other hosts, or on none.")
+    }))
+}
+
+fn classes(input: &mut Input, limits: &mut Vec<String>) -> Result<Vec<VirtualMachineClass>> {
     match input.classes_if_any() {
         Err(cause) if input.has_live_classes() => {
-            output::warn(format_args!("the report has no classes: {cause:#}"));
+            limits.push(go_without("classes", &cause));
             Ok(Vec::new())
         }
         classes => classes,
     }
+}
+
+/// Warns that the cluster did not show something, and gives the same as a sentence for the page.
+fn go_without(what: &str, cause: &anyhow::Error) -> String {
+    let message = format!("the report has no {what}: {cause:#}");
+    output::warn(&message);
+    output::sentence(&message)
 }

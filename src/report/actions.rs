@@ -6,9 +6,10 @@ use hostcap_compute::analysis::{Cause, Outcome, Problem};
 use hostcap_compute::text::{count, some_of};
 use hostcap_compute::vm::{Answer, Topic, Vm};
 
-use super::VmPart;
 use super::picture::Tile;
 use super::pools::{Section, flaws};
+use super::rollout::{Stage, names_at};
+use super::{VmPart, failures};
 use crate::output::sentence;
 
 const MOST_ACTIONS: usize = 5;
@@ -21,20 +22,23 @@ pub(super) struct Action {
     pub(super) remedy: String,
 }
 
-/// Faults of the input come first, since they put the rest in doubt. Then come stuck VMs, hosts that
-/// cannot be drained, and what only improves matters.
+/// Faults of the input come first, since they put the rest in doubt. Then come stuck VMs, failures
+/// that leave VMs down, hosts that cannot be drained, and what only improves matters.
 pub(super) fn best(vms: Option<(&[Vm], &VmPart)>, pools: &[Section]) -> Vec<Action> {
     let mut actions = Vec::new();
-    if let Some((vms, part)) = vms {
+    if let Some((_, part)) = vms {
         let unjudged = part.check.unjudged.iter();
         actions.extend(unjudged.take(MOST_PROBLEMS).map(read_again));
+        actions.extend(keep_running(part));
         let mut problems = part.check.problems();
         problems.sort_by_key(|it| (it.outcome == Outcome::Unknown, Reverse(it.cause.vms.len())));
         actions.extend(problems.iter().take(MOST_PROBLEMS).map(solve));
+        actions.extend(keep_reserve(part));
         actions.extend(make_room(part));
         actions.extend(migrate_on_eviction(part));
         actions.extend(lift_holds(part));
-        actions.extend(restart(vms));
+        actions.extend(restart(part));
+        actions.extend(apply_class(part));
     }
     actions.extend(pools.iter().filter_map(|pool| level(pool, vms)));
     actions.extend(pools.iter().flat_map(patch));
@@ -127,14 +131,63 @@ fn lift_holds(part: &VmPart) -> Option<Action> {
     })
 }
 
-fn restart(vms: &[Vm]) -> Option<Action> {
-    let pending: Vec<_> = vms.iter().filter(|vm| vm.restart_pending).collect();
-    let names = some_of(pending.iter().map(|vm| &vm.name), 3);
-    (!pending.is_empty()).then(|| Action {
-        trouble: format!("A restart is pending for {}", count(pending.len(), "VM")),
-        cause: format!("The changed definition of {names} is not in effect yet"),
-        remedy: "power each off and start it again; a reboot inside the guest is not enough"
+fn keep_reserve(part: &VmPart) -> Option<Action> {
+    let answer = part.capacity.answer;
+    let hosts = failures::hosts(&part.capacity, answer);
+    let Cause { finding, vms, .. } = failures::causes(&part.capacity, answer)
+        .into_iter()
+        .next()?;
+    let which = match &hosts[..] {
+        [only] => (*only).to_owned(),
+        _ => format!("one of {} hosts", hosts.len()),
+    };
+    let verb = if answer == Answer::No {
+        "stay"
+    } else {
+        "may stay"
+    };
+    Some(Action {
+        trouble: format!("VMs {verb} down if {which} fails"),
+        cause: format!(
+            "{} This concerns {}",
+            sentence(&finding.naming_up_to(3)),
+            some_of(vms, 3)
+        ),
+        remedy: finding.remedy.to_string(),
+    })
+}
+
+/// The VMs at a stage of their rollout, if any: their number in words, and some names.
+fn vms_at(part: &VmPart, stage: Stage) -> Option<(String, String)> {
+    let names = names_at(&part.rollout, stage);
+    (!names.is_empty()).then(|| (count(names.len(), "VM"), some_of(names, 3)))
+}
+
+fn keep_running(part: &VmPart) -> Option<Action> {
+    let (vms, names) = vms_at(part, Stage::Unstartable)?;
+    Some(Action {
+        trouble: format!("{vms} must not be powered off"),
+        cause: format!("The changed definition of {names} is not known to start"),
+        remedy: "mend the definition first; `hostcap check --name VM` says what is in the way"
             .to_owned(),
+    })
+}
+
+fn restart(part: &VmPart) -> Option<Action> {
+    let (vms, names) = vms_at(part, Stage::Restart)?;
+    Some(Action {
+        trouble: format!("A restart is pending for {vms}"),
+        cause: format!("The changed definition of {names} is not in effect yet"),
+        remedy: "power each off and start it again; “Rollout” lists them all".to_owned(),
+    })
+}
+
+fn apply_class(part: &VmPart) -> Option<Action> {
+    let (vms, names) = vms_at(part, Stage::OnlyLabelled)?;
+    Some(Action {
+        trouble: format!("The class of {vms} is only a label"),
+        cause: format!("No definition of {names} with the class's present CPU was read"),
+        remedy: "apply the class with `hostcap render` or the webhook".to_owned(),
     })
 }
 
@@ -145,9 +198,14 @@ fn level(section: &Section, vms: Option<(&[Vm], &VmPart)>) -> Option<Action> {
     let is_here =
         |vm: &&Vm| (vm.host.as_ref()).is_some_and(|it| pool.hosts.binary_search(it).is_ok());
     let trouble = match vms {
-        Some((vms, _)) => {
+        Some((vms, part)) => {
+            // The remedy has a restart, which a VM that cannot start would not survive.
+            let startable = vms
+                .iter()
+                .zip(&part.check.vms)
+                .filter(|(_, it)| it.can_restart == Answer::Yes);
             let is_tied = |vm: &&Vm| is_here(vm) && vm.takes_host_cpu();
-            let tied = match vms.iter().filter(is_tied).count() {
+            let tied = match startable.map(|(vm, _)| vm).filter(is_tied).count() {
                 0 => return None,
                 tied => count(tied, "VM"),
             };

@@ -1,9 +1,12 @@
 //! The HTML report: one page that needs nothing but a browser.
 
 mod actions;
+mod failures;
+mod figures;
 mod grids;
 mod picker;
 mod picture;
+mod plan;
 mod pools;
 mod rollout;
 
@@ -12,28 +15,32 @@ use std::path::Path;
 use anyhow::Result;
 use askama::Template;
 use hostcap_compute::Fleet;
-use hostcap_compute::analysis::{Cause, Check, CheckOptions, Detail, Drain, Outcome, Summary};
+use hostcap_compute::analysis::{Capacity, Check, CheckOptions, Detail, Drain, Outcome, Summary};
 use hostcap_compute::baseline::{Options, Split};
 use hostcap_compute::cpu::catalog::Catalog;
 use hostcap_compute::judge::NEVER_CHECKED;
-use hostcap_compute::platform::Rollout;
-use hostcap_compute::text::{count, some_of};
+use hostcap_compute::platform::kubevirt::ClusterContext;
+use hostcap_compute::text::{count, duration, some_of};
 use hostcap_compute::vm::{Answer, Vm};
 use hostcap_controller::classes::now;
 
 use crate::classes::{self, Evaluated};
-use crate::output::drain::headline;
+use crate::output::drain::{headline, reserve_clause};
 use crate::output::verdict::assuming;
 use crate::output::{Readers, take_age, write_file};
 
 /// What a report is about.
 pub(crate) struct Report<'r, 'a> {
     pub(crate) title: &'r str,
+    /// A sentence for each thing that narrows the report, such as a selector.
+    pub(crate) limits: Vec<String>,
     pub(crate) fleet: &'r Fleet<'a>,
     pub(crate) split: &'r Split<'a>,
     pub(crate) options: &'r Options,
     /// `None` if no VMs were read, which is not the same as there being none.
     pub(crate) vms: Option<&'a [Vm]>,
+    /// What the new VMs of the headroom are made with.
+    pub(crate) cluster: Option<&'r ClusterContext>,
     pub(crate) classes: &'r [Evaluated],
     pub(crate) drain: Option<Drain<'a>>,
 }
@@ -44,6 +51,8 @@ struct Page<'r, 'a> {
     title: &'r str,
     date: &'r str,
     summary: String,
+    limits: &'r [String],
+    questions: Vec<figures::Question>,
     actions: Vec<actions::Action>,
     vms: Option<VmPart<'a>>,
     classes: &'r [Evaluated],
@@ -57,7 +66,8 @@ struct Page<'r, 'a> {
 struct VmPart<'a> {
     check: Check<'a>,
     picture: picture::Picture<'a>,
-    rollout: Vec<Rollout>,
+    capacity: Capacity<'a>,
+    rollout: Vec<rollout::Row<'a>>,
     /// What the page's script reads, as JSON that is safe inside a script element.
     picker: String,
 }
@@ -78,6 +88,10 @@ impl<'a> Report<'_, 'a> {
                 count(sections.len(), "pool"),
                 take_age().map(|age| format!(", {age}")).unwrap_or_default()
             ),
+            limits: &self.limits,
+            questions: (vms.iter())
+                .flat_map(|it| figures::questions(it, self.drain.as_ref()))
+                .collect(),
             actions: actions::best(self.vms.zip(vms.as_ref()), &sections),
             classes: self.classes,
             drain: self.drain.as_ref(),
@@ -93,30 +107,31 @@ impl<'a> Report<'_, 'a> {
     fn judge(&self, vms: &'a [Vm]) -> Result<VmPart<'a>> {
         let mut options = CheckOptions::default();
         options.detail = Detail::Brief;
-        let check = self.fleet.check(vms, &options)?;
-        let picture = picture::Picture::of(self.fleet, vms, &check);
+        let of_moves = || {
+            let check = self.fleet.check(vms, &options)?;
+            let picture = picture::Picture::of(self.fleet, vms, &check);
+            anyhow::Ok((picker::json(&picture, vms, &check)?, picture, check))
+        };
+        let of_failures = || failures::survey(self.fleet, vms, self.cluster);
+        let (of_moves, capacity) = rayon::join(of_moves, of_failures);
+        let (picker, picture, check) = of_moves?;
         Ok(VmPart {
-            picker: picker::json(&picture, vms, &check)?,
-            rollout: rollout::progress(vms),
+            rollout: rollout::rows(vms, &check, self.classes, self.fleet.catalog()),
+            capacity: capacity?,
+            picker,
             picture,
             check,
         })
     }
 }
 
-/// Safe, unknown or stuck.
+/// Fine, unknown or stuck.
 fn state_of(outcome: Outcome) -> Answer {
     match outcome {
         Outcome::Ok => Answer::Yes,
         Outcome::Unknown => Answer::Unknown,
         Outcome::CannotMove | Outcome::CannotStart => Answer::No,
     }
-}
-
-/// The VMs that a plan leaves behind; first those of which that is proven.
-fn left_behind<'a>(drain: &Drain<'a>) -> Vec<Cause<'a>> {
-    let by_cause = [Answer::No, Answer::Unknown].map(|answer| drain.blocked_by_cause(answer));
-    by_cause.concat()
 }
 
 #[expect(unreachable_pub, reason = "askama generates it")]

@@ -13,7 +13,7 @@ use indexmap::IndexSet;
 use serde::Serialize;
 
 use super::picture::Picture;
-use super::rollout::cpu_of;
+use super::rollout::cpu_in_words;
 use crate::output::sentence;
 use crate::output::verdict::refusals_in_words;
 
@@ -111,7 +111,7 @@ impl<'a> Builder<'a> {
         };
         let cause = checked.cause().map(in_words).unwrap_or_default();
         let warnings = checked.warnings.iter().map(in_words);
-        let notes = [cpu_of(vm), cause].into_iter().chain(warnings);
+        let notes = [cpu_in_words(vm), cause].into_iter().chain(warnings);
         Entry {
             name: checked.name,
             host: running.map(|(host, _)| host),

@@ -16,7 +16,7 @@ use crate::cpu::catalog::Catalog;
 use crate::cpu::{FeatureSet, Tsc};
 use crate::fleet::{Assumed, Fleet};
 use crate::k8s::{Pod, Policies, Resource, Shared};
-use crate::vm::{Answer, Demands, Finding, GuestDemands, NodeRule, Topic, Verdict, Vm};
+use crate::vm::{Answer, Demands, Finding, GuestDemands, NodeRule, Remedy, Topic, Verdict, Vm};
 
 /// Judges a cluster's VMs on its hosts. Threads can share one.
 pub(crate) struct Judge<'j> {
@@ -346,16 +346,74 @@ impl<'j> Judge<'j> {
 
     /// Warnings about the CPU that a guest gets on its `first` host, or on any where it can start.
     pub(crate) fn review(&self, vm: VmId, first: Option<HostId>, starts: &Outlook) -> Vec<Finding> {
-        let guest = self.guest(self.vms[vm].0.live_demands());
-        if guest.demands.is_container {
+        let definition = self.vm(vm);
+        if definition.live_demands().guest.is_container {
             return Vec::new();
         }
-        let (judge, usable) = (self.about(&guest), starts.possible());
+        let usable = starts.possible();
         let level = self.hosts.common_level(&usable);
         let sources = first.map_or(usable, |first| HostSet::from_iter([first]));
-        let mut warnings = judge.review(&sources, level).to_vec();
-        warnings.extend(first.and_then(|first| judge.unfit_source(first)));
+        let review = |guest| self.about(guest).review(&sources, level).to_vec();
+        let (running, next) = (
+            self.guest(definition.live_demands()),
+            definition
+                .restart_pending
+                .then(|| self.guest(&definition.demands)),
+        );
+        let mut warnings = review(&running);
+        if let Some(mut next) = next.as_deref().map(review) {
+            // What the changed definition has mended needs no second change.
+            for warning in &mut warnings {
+                match next.iter().position(|it| it.message == warning.message) {
+                    Some(at) => warning.remedy = next.remove(at).remedy,
+                    None => warning.remedy = self.restart_remedy(vm, starts),
+                }
+            }
+            warnings.extend(next);
+        }
+        warnings.extend(first.and_then(|first| self.about(&running).unfit_source(first)));
         warnings
+    }
+
+    /// Whether a VM would start again once it is powered off. Only a scheduler would try other hosts.
+    pub(crate) fn can_restart(&self, vm: VmId, starts: &Outlook) -> Answer {
+        let home = self
+            .host_of(vm)
+            .filter(|_| !self.vm(vm).demands.guest.runs_in_pod());
+        let at_home = home.and_then(|home| starts.best_of(&HostSet::from_iter([home])));
+        at_home.unwrap_or_else(|| starts.answer())
+    }
+
+    /// How to put a changed definition into effect, unless the VM might then stay down.
+    pub(crate) fn restart_remedy(&self, vm: VmId, starts: &Outlook) -> Remedy {
+        match self.can_restart(vm, starts) {
+            Answer::Yes => self.vm(vm).demands.guest.platform.cold_start,
+            Answer::Unknown => "keep it running until it is known to start as it is now defined",
+            Answer::No => "keep it running, as it would not start again; mend its definition first",
+        }
+        .into()
+    }
+
+    /// The remedy for a VM that cannot move, if its changed definition could go to one of `targets`.
+    pub(crate) fn freeing_restart(
+        &self,
+        vm: VmId,
+        source: HostId,
+        targets: &HostSet,
+    ) -> Option<Remedy> {
+        let definition = self.vm(vm);
+        // Only the status shows a reported obstacle, so the definition may well have it too.
+        let is_freed = definition
+            .live
+            .as_ref()
+            .is_some_and(|it| !it.has_reported_blocker)
+            && self.starts(vm).takers().contains(source)
+            && self
+                .moves_as(vm, &definition.demands, source)
+                .other_takers()
+                .meets(targets);
+        let restart = definition.demands.guest.platform.cold_start;
+        is_freed.then(|| format!("{restart}, as its definition no longer has that obstacle").into())
     }
 
     /// The features that a guest is sure to have, whichever of these hosts it started on.

@@ -186,6 +186,7 @@ fn read(collected: &CollectedVm, inventory: &VmInventory, cluster: &Cluster) -> 
         VmPlatform::Proxmox => of_proxmox(Kind::ProxmoxVm),
         VmPlatform::Lxc => of_proxmox(Kind::ProxmoxContainer),
     };
+    let is_read = read.is_ok();
     let mut vm = read.unwrap_or_else(|why| unread(&collected.id, kind, platform, &why));
     vm.id = Some(collected.id.clone());
     vm.stopped = !matches!(collected.state, VmState::Running | VmState::Unknown);
@@ -193,6 +194,7 @@ fn read(collected: &CollectedVm, inventory: &VmInventory, cluster: &Cluster) -> 
     if kind == Kind::LibvirtDomain {
         note_control(&mut vm, collected);
     }
+    vm.shows_running_cpu = shows_cpu && is_read && !vm.stopped;
     if vm.stopped {
         (vm.live, vm.restart_pending) = (None, false);
     } else if !shows_cpu && kind != Kind::ProxmoxContainer {

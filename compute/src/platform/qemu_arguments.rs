@@ -154,7 +154,7 @@ impl QemuArguments<'_> {
             machine_type: guest.cpu.machine_type.take(),
             ..GuestCpu::default()
         };
-        (guest.host_cpu, guest.host_width_limit) = (None, None);
+        (guest.type_name, guest.host_cpu, guest.host_width_limit) = (None, None, None);
         (guest.optional, guest.nesting) = (FeatureSet::new(), false);
         guest.stack.paravirtual.clear();
         guest.stack.comparison = CpuComparison {

@@ -36,15 +36,20 @@ fn differs(defined: &Demands, live: &Demands, unasked: Option<&str>) -> bool {
             .cloned()
             .collect::<Vec<_>>()
     };
+    has_other_machine
+        || ours.physical_address_bits != theirs.physical_address_bits
+        || ours.clock != theirs.clock
+        || hyperv(defined) != hyperv(live)
+        || has_other_model_or_features(defined, live)
+}
+
+pub(super) fn has_other_model_or_features(defined: &Demands, live: &Demands) -> bool {
+    let (ours, theirs) = (&defined.guest.cpu, &live.guest.cpu);
     let is_named = defined.guest.host_cpu.is_none();
     let has_fallen_back = theirs.model.is_some()
         && theirs.model.as_deref() == defined.guest.stack.comparison.fallback_model
         && ours.model.as_deref().is_some_and(is_never_listed);
-    has_other_machine
-        || ours.passthrough != theirs.passthrough
-        || ours.physical_address_bits != theirs.physical_address_bits
-        || ours.clock != theirs.clock
-        || hyperv(defined) != hyperv(live)
+    ours.passthrough != theirs.passthrough
         || (is_named && ours.model != theirs.model && !has_fallen_back)
         || (!has_fallen_back && has_other_features(defined, live))
 }

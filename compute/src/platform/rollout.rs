@@ -5,8 +5,6 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::vm::Vm;
-
 /// The progress of one CPU among the VMs that are defined with it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Rollout {
@@ -63,24 +61,5 @@ impl Rollout {
     /// How many VMs run, with the CPU or without.
     pub fn running(&self) -> usize {
         self.done + self.to_restart().count()
-    }
-}
-
-impl Vm {
-    /// Where it stands in the rollout of its own definition.
-    pub fn progress(&self) -> Progress<'_> {
-        match self.host {
-            _ if self.restart_pending => Progress::Pending {
-                runs_with: self
-                    .live_demands()
-                    .guest
-                    .cpu
-                    .model
-                    .as_deref()
-                    .unwrap_or_default(),
-            },
-            Some(_) if !self.stopped => Progress::Done,
-            _ => Progress::Stopped,
-        }
     }
 }

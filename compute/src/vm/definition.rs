@@ -36,6 +36,10 @@ pub struct Vm {
     pub stopped: bool,
     /// Its definition has changed in a way that only a restart applies.
     pub restart_pending: bool,
+    /// A source shows the CPU that it runs with, and not only its definition.
+    pub shows_running_cpu: bool,
+    /// The class that has given its definition a CPU. A class's label alone does not do that.
+    pub class: Option<String>,
     /// What its platform does with it when its host is drained.
     pub eviction: Eviction,
     /// Its platform says that it runs, even if nothing says where.
@@ -148,6 +152,8 @@ impl Vm {
             host: None,
             stopped: false,
             restart_pending: false,
+            shows_running_cpu: false,
+            class: None,
             eviction: Eviction::default(),
             is_reported_running: false,
             has_running_status: false,
@@ -221,9 +227,14 @@ impl Vm {
         self.demands.guest.host_cpu.is_some()
     }
 
-    /// The CPU model that its definition names.
+    /// The CPU model or type that its definition names, such as `x86-64-v3`.
     pub fn cpu_model(&self) -> Option<&str> {
-        self.demands.guest.cpu.model.as_deref()
+        self.demands.guest.cpu_name()
+    }
+
+    /// The same for the CPU that it runs with, as far as that is known.
+    pub fn running_cpu_model(&self) -> Option<&str> {
+        self.live_demands().guest.cpu_name()
     }
 
     /// The host that it runs on, or else `default`; `None` if it is stopped.

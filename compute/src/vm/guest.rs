@@ -18,6 +18,8 @@ pub(crate) struct GuestDemands {
     pub(crate) platform: &'static Platform,
     /// What the definition states of the CPU.
     pub(crate) cpu: GuestCpu,
+    /// What the definition calls the CPU, where that is not its model's name, as with `x86-64-v3`.
+    pub(crate) type_name: Option<String>,
     pub(crate) origins: Origins,
     /// The platform requires `vmx` because Hyper-V's `evmcs` is on.
     pub(crate) has_vmx_for_evmcs: bool,
@@ -81,6 +83,21 @@ impl GuestDemands {
     /// Whether a Kubernetes scheduler places it, so that a node's state can keep it away.
     pub(crate) fn runs_in_pod(&self) -> bool {
         self.scheduler == Scheduler::Kubernetes
+    }
+
+    /// The name by which its admin knows the CPU; `None` if it is its host's.
+    pub(crate) fn cpu_name(&self) -> Option<&str> {
+        self.type_name.as_deref().or(self.cpu.model.as_deref())
+    }
+
+    /// A model's name, with the type of the definition that builds on it.
+    pub(crate) fn model_title(&self, model: &str) -> String {
+        match &self.type_name {
+            Some(own) if self.cpu.model.as_deref() == Some(model) => {
+                format!("{model} (the base of {own})")
+            }
+            _ => model.to_owned(),
+        }
     }
 
     /// The remedy that makes a change, in the place that the changed setting comes from.

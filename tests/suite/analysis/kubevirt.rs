@@ -12,25 +12,6 @@ fn object(api_version: &str, kind: &str, name: &str, spec: Value) -> Value {
     json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name, "namespace": "default"}, "spec": spec})
 }
 
-/// A service account that may list these resources of any group, and nothing else.
-fn reader(cluster: &Cluster, name: &str, resources: &[&str]) -> std::path::PathBuf {
-    let rbac = "rbac.authorization.k8s.io";
-    let metadata = json!({"name": name, "namespace": "default"});
-    cluster.apply(list([
-        json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}),
-        json!({
-            "apiVersion": format!("{rbac}/v1"), "kind": "ClusterRole", "metadata": {"name": name},
-            "rules": [{"apiGroups": ["*"], "resources": resources, "verbs": ["list"]}],
-        }),
-        json!({
-            "apiVersion": format!("{rbac}/v1"), "kind": "ClusterRoleBinding", "metadata": {"name": name},
-            "roleRef": {"apiGroup": rbac, "kind": "ClusterRole", "name": name},
-            "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": "default"}],
-        }),
-    ]));
-    cluster.kubeconfig_for("default", name, None)
-}
-
 #[test]
 #[ignore = "needs kube-apiserver, etcd and kubectl"]
 fn a_clusters_vms_are_read_with_their_context_or_name_the_missing_permission() {
@@ -79,7 +60,7 @@ fn a_clusters_vms_are_read_with_their_context_or_name_the_missing_permission() {
         Run::of(
             cluster
                 .command()
-                .env("KUBECONFIG", reader(&cluster, name, resources))
+                .env("KUBECONFIG", cluster.reader(name, resources))
                 .args(check),
         )
     };

@@ -84,7 +84,10 @@ fn drain_and_report_need_only_the_folder() {
         .run("report hosts --drain a --assume cluster --out r.html")
         .exits(0);
     let page = std::fs::read_to_string(folder.path().join("r.html")).unwrap();
-    assert!(page.contains("<b>1</b> safe") && page.contains("a can be drained in 1 wave"));
+    assert!(
+        page.contains("<b>1</b> VM can start and move")
+            && page.contains("a can be drained in 1 wave")
+    );
 }
 
 #[test]

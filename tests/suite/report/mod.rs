@@ -1,9 +1,11 @@
 //! The HTML report.
 
 mod browser;
+mod rollout;
 
 use std::path::{Path, PathBuf};
 
+use hostcap_compute::text::duration;
 use serde_json::{Value, json};
 
 use crate::support::{FLEET, hostcap, report_of};
@@ -111,19 +113,63 @@ fn assert_says(page: &str, section: &str, parts: &[&str]) {
 #[test]
 fn it_opens_with_the_counts_and_what_to_do_on_each_platform() {
     let dir = tempfile::tempdir().unwrap();
-    for (platform, safe, remedy) in [
-        ("kubevirt", "17 safe", "-o kubevirt"),
-        ("proxmox", "4 safe", "-o proxmox"),
-        ("libvirt", "4 safe", "-o libvirt"),
+    for (platform, fine, remedy) in [
+        ("kubevirt", "17 VMs can start and move", "-o kubevirt"),
+        ("proxmox", "4 VMs can start and move", "-o proxmox"),
+        ("libvirt", "4 VMs can start and move", "-o libvirt"),
     ] {
         let page = report_with(dir.path(), &format!("--vms fixtures/demo/{platform}.yaml"));
-        let counts = [safe, "0 unknown", "1 stuck", "11 of 12 hosts", remedy];
+        let counts = [
+            fine,
+            "0 VMs unknown",
+            "1 VM stuck",
+            "11 of 12 hosts",
+            remedy,
+        ];
         assert_says(&page, "summary", &counts);
         assert_says(&page, "summary", &["ZombieLoad", "kernel of skylake-2"]);
         assert_says(&page, "hosts", &["✕ sapphirerapids-1", "✓ icelake-1"]);
         assert!(page.contains("<title>fleet: ") && page.contains("<time>20"));
         assert!(!page.contains("id=\"plan\""));
     }
+}
+
+#[test]
+fn the_failures_and_the_headroom_are_those_of_capacity() {
+    let dir = tempfile::tempdir().unwrap();
+    let demo = std::fs::read_to_string("fixtures/demo/kubevirt.yaml").unwrap();
+    let file = dir.path().join("vms.yaml");
+    let ask = |vms: &str| {
+        std::fs::write(&file, vms).unwrap();
+        let vms = format!("--vms {}", file.display());
+        let line = format!("capacity {FLEET} {vms} --cores 4 --memory 16Gi -o json");
+        (
+            report_with(dir.path(), &vms),
+            hostcap(line.split(' ')).json(),
+        )
+    };
+    let (page, capacity) = ask(&demo.replace("host-model", "Broadwell-noTSX-IBRS"));
+    let more = format!("{} more VMs fit This", capacity["more"]["withReserve"]);
+    assert_eq!(capacity["answer"], "yes");
+    assert_says(
+        &page,
+        "summary",
+        &["12 of 12 host failures survived", &more],
+    );
+
+    // Only one host runs this model.
+    let (page, capacity) = ask(&demo.replace("host-model", "SapphireRapids"));
+    let more = format!(
+        "{} more VMs fit while no host fails",
+        capacity["more"]["now"]
+    );
+    let action = "VMs stay down if sapphirerapids-1 fails";
+    assert_says(
+        &page,
+        "summary",
+        &["11 of 12 host failures survived", &more, action],
+    );
+    assert_says(&page, "failures", &["sapphirerapids-1", "shop/db"]);
 }
 
 #[test]
@@ -151,11 +197,19 @@ fn it_has_the_plan_the_classes_and_the_rollout() {
     .unwrap();
     let flags = "--class fixtures/classes.yaml --drain sapphirerapids-1 --shut-down-stuck";
     let page = report_with(dir.path(), &format!("--vms {} {flags}", changed.display()));
-    assert_says(&page, "summary", &["A restart is pending for 1 VM"]);
+    let figures = [
+        "A restart is pending for 1 VM",
+        "1 VM with downtime",
+        "0 VMs left behind",
+    ];
+    assert_says(&page, "summary", &figures);
     assert_says(
         &page,
         "rollout",
-        &["Broadwell-noTSX-IBRS 3 of 4 1 100 (db)"],
+        &[
+            "Broadwell-noTSX-IBRS 3 of 4 seen",
+            "100 (db) sapphirerapids-1 the host&#39;s CPU",
+        ],
     );
     assert_says(
         &page,
@@ -187,4 +241,45 @@ fn groups_have_distinct_names_and_no_rung_retires_the_newest_hosts() {
         .collect();
     assert!(ladders.contains("broadwell-1") && ladders.contains("rome-1"));
     assert!(!ladders.contains("sapphirerapids") && !ladders.contains("genoa"));
+}
+
+#[test]
+fn the_plan_has_its_warnings_and_a_containers_downtime() {
+    let dir = tempfile::tempdir().unwrap();
+    let guests = dir.path().join("nodes/milan-1/lxc");
+    std::fs::create_dir_all(&guests).unwrap();
+    let container = "arch: amd64\nhostname: dns\nmemory: 512\nostype: debian\nrootfs: ceph:vm-200-disk-0,size=8G\n";
+    std::fs::write(guests.join("200.conf"), container).unwrap();
+    let flags = format!(
+        "--vms {} --drain milan-1 --assume storage,networks,cluster",
+        guests.display()
+    );
+    let page = report_with(dir.path(), &flags);
+    let parts = [
+        "200 (dns) a restart, with downtime",
+        "Warnings about these moves 1 VM. It is a container",
+    ];
+    assert_says(&page, "plan", &parts);
+    assert_says(
+        &page,
+        "summary",
+        &["1 VM with downtime", "The longest downtime is about 3 min"],
+    );
+}
+
+#[test]
+fn the_window_and_the_downtime_are_those_of_drain() {
+    let vms = "--vms fixtures/demo/proxmox.yaml --shut-down-stuck";
+    let page = report_with(
+        tempfile::tempdir().unwrap().path(),
+        &format!("{vms} --drain-all"),
+    );
+    let plan = hostcap(format!("drain --all --nodes {FLEET} {vms} -o json").split(' ')).json();
+    let [window, downtime] = ["seconds", "longestDowntimeSeconds"]
+        .map(|it| duration(plan["estimate"][it].as_u64().unwrap()));
+    let parts = [
+        format!("{window} for the window"),
+        format!("longest downtime is about {downtime}"),
+    ];
+    assert_says(&page, "summary", &parts.each_ref().map(String::as_str));
 }

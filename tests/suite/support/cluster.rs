@@ -79,6 +79,25 @@ impl Cluster {
         self.save(&Run::of(&mut command).exits(0).stdout)
     }
 
+    /// The kubeconfig of a service account that may list these resources of any group, and nothing else.
+    pub(crate) fn reader(&self, name: &str, resources: &[&str]) -> PathBuf {
+        let rbac = "rbac.authorization.k8s.io";
+        let metadata = json!({"name": name, "namespace": "default"});
+        self.apply(super::list([
+        json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}),
+        json!({
+            "apiVersion": format!("{rbac}/v1"), "kind": "ClusterRole", "metadata": {"name": name},
+            "rules": [{"apiGroups": ["*"], "resources": resources, "verbs": ["list"]}],
+        }),
+        json!({
+            "apiVersion": format!("{rbac}/v1"), "kind": "ClusterRoleBinding", "metadata": {"name": name},
+            "roleRef": {"apiGroup": rbac, "kind": "ClusterRole", "name": name},
+            "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": "default"}],
+        }),
+    ]));
+        self.kubeconfig_for("default", name, None)
+    }
+
     pub(crate) fn etcd_endpoint(&self) -> String {
         self.line_of("etcd.url")
     }

@@ -62,6 +62,8 @@ pub struct CapacityOptions<'o> {
     pub classes: &'o [VirtualMachineClass],
     /// Whether to name the VMs that stay down, and to look for a cure.
     pub explains: bool,
+    /// `false` spares an explanation the search for a cure, which is its slowest part.
+    pub seeks_cure: bool,
     /// Hosts were added or retired, which changes the votes that a quorum needs.
     has_other_votes: bool,
     /// No other CPU model and no further host is tried as a cure.
@@ -80,6 +82,7 @@ impl Default for CapacityOptions<'_> {
             new_vms: None,
             classes: &[],
             explains: true,
+            seeks_cure: true,
             has_other_votes: false,
             cures_only_by_moves: false,
         }
@@ -186,7 +189,7 @@ impl<'a> Fleet<'a> {
         let more = shape
             .is_some()
             .then(|| failover.more(VmId(vms.len() + smallest.len()), answer));
-        let cure = (options.explains && answer == Answer::No)
+        let cure = (options.explains && options.seeks_cure && answer == Answer::No)
             .then(|| self.cure(vms, &mut failover, &survey, options));
         let running = || {
             scope

@@ -64,7 +64,7 @@ impl<'c, 'a> Checker<'c, 'a> {
         let mut moving = match host.zip(source) {
             // No outcome rests on the moves of a VM that is stopped.
             _ if vm.stopped && self.detail != Detail::Full => Moving::default(),
-            Some((name, source)) => self.running_on(id, name, source, &starts),
+            Some((name, source)) => self.running_on(id, name, source),
             None => {
                 let key = (std::ptr::from_ref(vm.live_demands()).addr(), vm.stopped);
                 Moving::clone(&self.from_anywhere.get(&key, || self.running_anywhere(id)))
@@ -83,7 +83,7 @@ impl<'c, 'a> Checker<'c, 'a> {
             remarks.warn(Finding::new(
                 Topic::Definition,
                 "restart pending: it does not run as its definition now says",
-                vm.demands.guest.platform.cold_start,
+                judge.restart_remedy(id, &starts),
             ));
         }
         let not_migratable = judge.migration_blockers(id);
@@ -131,6 +131,7 @@ impl<'c, 'a> Checker<'c, 'a> {
             can_start,
             can_move: moving.answer.filter(|_| !vm.stopped),
             restart_pending: vm.restart_pending,
+            can_restart: judge.can_restart(id, &starts),
             starts_on: self.hosts.only(starts.takers()),
             refused: if is_shown_by_moves {
                 Arc::default()
@@ -159,7 +160,7 @@ impl<'c, 'a> Checker<'c, 'a> {
         checked
     }
 
-    fn running_on(&self, id: VmId, name: &'a str, source: HostId, starts: &Outlook) -> Moving<'a> {
+    fn running_on(&self, id: VmId, name: &'a str, source: HostId) -> Moving<'a> {
         let outlook = self.judge.moves(id, source);
         let (others, to) = (outlook.others(), outlook.other_takers());
         let answer = outlook.best_of(&others);
@@ -170,16 +171,15 @@ impl<'c, 'a> Checker<'c, 'a> {
         let is_stuck = stranded.is_none() && answer.is_some_and(|it| it != Answer::Yes);
         let mut cause = is_stuck.then(|| Arc::new(outlook.cause_among(&others)));
         if answer == Some(Answer::No)
-            && starts.takers().contains(source)
-            && self.is_freed_by_restart(id, source)
+            && let Some(remedy) = self
+                .judge
+                .freeing_restart(id, source, &(&others - &self.drained))
         {
-            let restart = self.judge.vm(id).demands.guest.platform.cold_start;
             for cause in cause
                 .iter_mut()
                 .chain(stranded.as_mut().map(|it| &mut it.cause))
             {
-                let remedy = format!("{restart}, as its definition no longer has that obstacle");
-                Arc::make_mut(cause).remedy = remedy.into();
+                Arc::make_mut(cause).remedy = remedy.clone();
             }
         }
         let mut remarks = Verdict::default();
@@ -212,14 +212,6 @@ impl<'c, 'a> Checker<'c, 'a> {
             may_be_evicted: is_drained,
             remarks,
         }
-    }
-
-    fn is_freed_by_restart(&self, id: VmId, source: HostId) -> bool {
-        let vm = self.judge.vm(id);
-        let takers = || self.judge.moves_as(id, &vm.demands, source).other_takers();
-        // Only the status shows such an obstacle, so the definition may well have it too.
-        let is_reported = vm.live_demands().has_reported_blocker;
-        vm.live.is_some() && !is_reported && !takers().is_subset(&self.drained)
     }
 
     /// For a VM that may be on any host where it can start, or could before a cordon or a taint.

@@ -108,6 +108,9 @@ pub struct Checked<'a> {
     pub can_move: Option<Answer>,
     /// Its next start would give it another CPU, or apply another change to its definition.
     pub restart_pending: bool,
+    /// Whether it would start again once it is powered off: on its host, unless a scheduler places it.
+    #[serde(skip)]
+    pub can_restart: Answer,
     /// The hosts on which it would start if they were empty.
     pub starts_on: HostList<'a>,
     /// The other hosts, and why.

@@ -426,7 +426,10 @@ impl<'s> Simulation<'s> {
         };
         let open = (&all - &self.closed).without(home);
         let asked = routes.all_at_phase(&open, back);
-        let outlook = routes.judge.moves(vm, routes.source(vm, self.as_now(home)));
+        let source = routes.source(vm, self.as_now(home));
+        let outlook = routes.judge.moves(vm, source);
+        let is_refused = outlook.best_of(&asked) == Some(Answer::No);
+        let restart = is_refused.then(|| routes.judge.freeing_restart(vm, source.now, &asked));
         // A remedy for the VM frees it only if the host has room for it as well.
         let far = outlook.blocked_by(|finding| {
             let is_of_size =
@@ -456,13 +459,16 @@ impl<'s> Simulation<'s> {
                 finding.message.insert_str(0, "after its maintenance, ");
             }
         };
-        let cause = match outlook.nearest_refusal(&asked) {
+        let mut cause = match outlook.nearest_refusal(&asked) {
             Some((host, mut cause)) => {
                 note_change(host, &mut cause);
                 cause
             }
             None => outlook.cause_among(&asked),
         };
+        if let Some(remedy) = restart.flatten() {
+            cause.remedy = remedy;
+        }
         let parts = [&asked - &changed, changed.clone()];
         let refusals = parts
             .iter()
@@ -483,6 +489,7 @@ impl<'s> Simulation<'s> {
     pub(crate) fn refusal_key(&self, vm: VmId) -> impl Eq + std::hash::Hash + use<> {
         (
             std::ptr::from_ref(self.scope.vms[vm].0.live_demands()),
+            Arc::as_ptr(&self.scope.vms[vm].0.demands),
             [self.scope.vms[vm].1, Some(self.host_of(vm))],
             (self.ledger.room.size_of(vm), self.scope.vms[vm].0.priority),
             self.ledger.inter_pod.has_rules(vm).then_some(vm),

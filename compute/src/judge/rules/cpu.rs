@@ -277,7 +277,8 @@ impl CpuCheck<'_> {
             Some(false) => self.demands.common_model_remedy(),
             None => self.demands.platform.gather_evidence.into(),
         };
-        verdict.need(Topic::Model, holds, format_args!("model {name}"), remedy);
+        let title = self.demands.model_title(name);
+        verdict.need(Topic::Model, holds, format_args!("model {title}"), remedy);
         needed
     }
 

@@ -67,18 +67,19 @@ impl Names<'_> {
         };
         let platform = self.demands.platform;
         let remedy = self.demands.common_model_remedy();
+        let title = self.demands.model_title(model);
         match self.support(Component::Proxmox, Name::Model(model)) {
             Support::Known => self.check_model(model, verdict),
             Support::Missing(_) => {
                 let message = format!(
-                    "{} does not list model {model}, and silently gives the guest {fallback} in its place",
+                    "{} does not list model {title}, and silently gives the guest {fallback} in its place",
                     platform.name
                 );
                 verdict.warn(Finding::new(Topic::Model, message, remedy));
             }
             Support::Unsure(gap) => {
                 let message = format!(
-                    "model {model} may silently become {fallback}: {}",
+                    "model {title} may silently become {fallback}: {}",
                     self.cause(gap)
                 );
                 verdict.add_unknown(Finding::new(
@@ -173,7 +174,11 @@ impl Names<'_> {
         let common_model = self.demands.common_model_remedy();
         match supports.max() {
             Some(Support::Missing(gap)) if !is_refused || gap.release.is_some() => {
-                let message = format!("model {model}: {}", self.cause(gap));
+                let message = format!(
+                    "model {}: {}",
+                    self.demands.model_title(model),
+                    self.cause(gap)
+                );
                 verdict.block(Finding::new(
                     Topic::Model,
                     message,
@@ -181,7 +186,11 @@ impl Names<'_> {
                 ));
             }
             Some(Support::Unsure(gap)) if verdict.answer != Answer::No => {
-                let message = format!("model {model}: {}", self.cause(gap));
+                let message = format!(
+                    "model {}: {}",
+                    self.demands.model_title(model),
+                    self.cause(gap)
+                );
                 verdict.add_unknown(Finding::new(
                     Topic::Model,
                     message,

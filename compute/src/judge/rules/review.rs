@@ -86,7 +86,11 @@ fn level_too_low(
     features: &FeatureSet,
     common_level: Option<Level>,
 ) -> Option<Finding> {
-    let cpu = running.model.as_deref().unwrap_or("its host's CPU");
+    // Proxmox may have put another model in the place of a custom one.
+    let own = demands
+        .cpu_name()
+        .filter(|_| running.model == demands.cpu.model);
+    let cpu = own.or(running.model.as_deref()).unwrap_or("its host's CPU");
     let level = Level::of(features);
     let remedy = demands.common_model_remedy();
     if let Some(system) = demands
@@ -149,8 +153,12 @@ fn family_15<'h>(
     let model = demands.cpu.model.as_deref()?;
     let is_generic = FAMILY_15.contains(&model.strip_suffix("-v1").unwrap_or(model));
     (is_generic && sources.any(|host| host.vendor() == Some(&Vendor::Amd))).then(|| {
+        let cpu = match &demands.type_name {
+            Some(own) => format!("{own}, which is based on {model},"),
+            None => format!("a CPU based on {model}"),
+        };
         let message = format!(
-            "on AMD, a CPU based on {model} reports family 15, so software may take it for an old Opteron and use instructions that it lacks"
+            "on AMD, {cpu} reports family 15, so software may take it for an old Opteron and use instructions that it lacks"
         );
         Finding::new(Topic::GuestCpu, message, demands.common_model_remedy())
     })

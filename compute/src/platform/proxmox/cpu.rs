@@ -9,6 +9,7 @@ use crate::baseline::GENERIC_MODEL;
 use crate::cpu::catalog::qemu_of_machine;
 use crate::cpu::{Arch, Component, FeatureSet, INVTSC, Release};
 use crate::platform::qemu_arguments::QemuArguments;
+use crate::platform::restart::has_other_model_or_features;
 use crate::text::fault::quoted;
 use crate::vm::{Demands, Finding, Topic};
 
@@ -215,6 +216,7 @@ impl Settings {
             }
             .replace_cpu(value);
             demands.guest.stack.comparison.is_given_to_qemu = is_handed_on;
+            demands.guest.type_name = self.name_of_running_cpu(models, &demands);
         }
         if let Some(name) = &self.running_machine {
             set_machine(name, &mut demands);
@@ -222,6 +224,30 @@ impl Settings {
         self.apply_clipboard(&mut demands);
         demands.pin_unless_tsc_is_fixed(demands.guest.optional.contains(INVTSC));
         Some(demands)
+    }
+
+    /// QEMU's command line has only a type's base and its flags, so the name is found from those.
+    fn name_of_running_cpu(&self, models: &Models, running: &Demands) -> Option<String> {
+        let cpu = &running.guest.cpu;
+        if self.cpu.custom_name().is_some() {
+            let mut stated = self.demands.clone();
+            self.apply_cpu(models, &mut stated)?;
+            if !has_other_model_or_features(&stated, running) {
+                return stated.guest.type_name.take();
+            }
+        }
+        let is_reached = |flags: &str| flags.split(' ').all(|flag| cpu.require.contains(flag));
+        let reached = LEVELS.iter().take_while(|(_, flags)| is_reached(flags));
+        let names = Vec::from_iter(reached.map(|(name, _)| *name));
+        // `x86-64-v2` with the flag `+aes` is started just as `x86-64-v2-AES` is.
+        let is_stated_v2 = names.len() == 2 && self.cpu.model.as_deref() == Some(names[0]);
+        let name = if is_stated_v2 {
+            names.first()
+        } else {
+            names.last()
+        };
+        let name = name.filter(|_| cpu.model.as_deref() == Some(GENERIC_MODEL))?;
+        Some((*name).to_owned())
     }
 
     /// Later wins: the built-in model, Hyper-V, the custom model, then the VM's own flags.
@@ -250,6 +276,7 @@ impl Settings {
                     ));
                 }
                 set_model(base.unwrap_or(default), demands);
+                demands.guest.type_name.clone_from(&self.cpu.model);
                 demands.guest.stack.comparison.fallback_model = Some(DEFAULT_MODEL);
             }
             None => set_model(self.cpu.model.as_deref().unwrap_or(default), demands),
@@ -292,6 +319,7 @@ impl Settings {
 fn set_model(name: &str, demands: &mut Demands) {
     if let Some(level) = LEVELS.iter().position(|(level, _)| *level == name) {
         demands.guest.cpu.model = Some(GENERIC_MODEL.to_owned());
+        demands.guest.type_name = Some(name.to_owned());
         demands.guest.cpu.require.extend(
             LEVELS[..=level]
                 .iter()

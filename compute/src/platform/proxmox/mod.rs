@@ -99,6 +99,7 @@ impl Cluster {
             Some(settings.resolve(&self.models).unwrap_or_else(|| {
                 let mut demands = settings.demands.clone();
                 settings.apply_size(&mut demands);
+                demands.guest.type_name = settings.cpu.custom_name().map(|it| format!("custom-{it}"));
                 demands.add_unknown(
                     format!("its CPU type custom-{} is not among the collected models", settings.cpu.custom_name().unwrap_or_default()),
                     "define it in /etc/pve/virtual-guest/cpu-models.conf, and run `hostcap collect` again",

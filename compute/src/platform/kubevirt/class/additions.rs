@@ -19,7 +19,7 @@ use crate::cpu::{Arch, Evidence, FeatureSet, INVTSC};
 use crate::k8s::Quantity;
 use crate::platform::kubevirt::spec::{HOST_MODEL, HOST_PASSTHROUGH};
 use crate::platform::kubevirt::{ClusterContext, ExpandError, InstanceSpec, VirtualMachine};
-use crate::vm::{FeaturePolicy, Finding, Remedy, Topic};
+use crate::vm::{FeaturePolicy, Finding, Remedy, Topic, Vm};
 
 /// A class's CPU as KubeVirt takes it.
 pub(crate) struct ClassCpu<'a> {
@@ -98,6 +98,26 @@ impl<'a> ClassCpu<'a> {
         ]);
         let model = &model.name;
         Ok(Self { model, features })
+    }
+}
+
+impl VirtualMachineClass {
+    /// A test of whether a KubeVirt VM is defined with the CPU that the class gives now; `None` if
+    /// the class gives none.
+    pub fn cpu_test(&self, catalog: &Catalog) -> Option<impl Fn(&Vm) -> bool + use<'_>> {
+        let ClassCpu { model, features } = ClassCpu::of(self, self.spec().ok()?, catalog).ok()?;
+        Some(move |vm: &Vm| {
+            let cpu = &vm.demands.guest.cpu;
+            let of_host = if cpu.passthrough {
+                HOST_PASSTHROUGH
+            } else {
+                HOST_MODEL
+            };
+            let has = |policy, own| features.get(&policy).is_none_or(|it| it.is_subset(own));
+            cpu.model.as_deref().unwrap_or(of_host) == model
+                && has(FeaturePolicy::Require, &cpu.require)
+                && has(FeaturePolicy::Disable, &cpu.disable)
+        })
     }
 }
 

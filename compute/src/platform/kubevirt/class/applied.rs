@@ -60,6 +60,14 @@ pub(crate) struct Applied {
     pub(super) features: BTreeMap<FeaturePolicy, FeatureSet>,
 }
 
+impl VirtualMachine {
+    /// The class of its label, if that class's CPU was written into it.
+    pub(in crate::platform::kubevirt) fn applied_class(&self) -> Option<String> {
+        let (name, record) = (self.class_name()?, Applied::recorded_in(self)?.ok()?);
+        (record.class == name && record.has_cpu_in(self.template())).then_some(record.class)
+    }
+}
+
 impl Applied {
     pub(super) fn recorded_in(vm: &VirtualMachine) -> Option<serde_json::Result<Self>> {
         let record = vm.metadata.annotation(APPLIED_ANNOTATION)?;
@@ -82,21 +90,25 @@ impl Applied {
         self
     }
 
-    /// Whether the template holds everything that the record lists.
-    pub(super) fn is_all_in(&self, spec: &InstanceSpec) -> bool {
+    fn has_cpu_in(&self, spec: &InstanceSpec) -> bool {
         let has_features = |(policy, names): (&FeaturePolicy, &FeatureSet)| {
             let features = spec.cpu_features().iter().filter(|f| f.policy == *policy);
             names.is_subset(&features.map(|feature| &feature.name).collect())
         };
+        (self.model.is_none() || self.model.as_deref() == spec.cpu_model())
+            && self.features.iter().all(has_features)
+    }
+
+    /// Whether the template holds everything that the record lists.
+    pub(super) fn is_all_in(&self, spec: &InstanceSpec) -> bool {
         let has_expression = |added: &AddedExpression| {
             let mut terms = spec.affinity_terms().iter();
             terms.any(|term| term.match_expressions.contains(&added.expression))
         };
         let tolerations: HashSet<_> = spec.tolerations.iter().map(plain).collect();
         let mut selector = self.node_selector.iter();
-        (self.model.is_none() || self.model.as_deref() == spec.cpu_model())
+        self.has_cpu_in(spec)
             && (self.cpu_request.is_none() || self.cpu_request == spec.cpu_request())
-            && self.features.iter().all(has_features)
             && selector.all(|(key, value)| spec.node_selector.get(key) == Some(value))
             && self.expressions.iter().all(has_expression)
             && self.tolerations.iter().all(|t| tolerations.contains(t))

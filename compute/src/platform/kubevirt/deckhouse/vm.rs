@@ -151,6 +151,10 @@ impl DeckhouseVm {
         let is_always_on = self.spec.run_policy.as_deref() == Some("AlwaysOn");
         Vm {
             manager: Some(Manager::Deckhouse),
+            class: self
+                .class(context)
+                .ok()
+                .map(|class| class.name().to_owned()),
             is_run_by_hand: self.spec.run_policy.as_deref() == Some("Manual"),
             unstoppable: is_always_on.then_some(Unstoppable::AlwaysOn),
             ..vm
