@@ -18,7 +18,8 @@ use crate::Outcome;
 use crate::context::Context;
 use crate::input::{self, HostArgs, Input, Loader, Subject, VmArgs, VmChoice, VmForm};
 use crate::output::verdict::{
-    HOSTS_SHOWN, assuming, write_findings, write_not_checked, write_obstacles,
+    FAULTS, FREE_ROOM, HOSTS_SHOWN, assuming, write_findings, write_gaps, write_not_checked,
+    write_obstacles,
 };
 use crate::output::{self, Format, Page};
 use crate::pools::{ProfileArgs, StackArgs};
@@ -265,9 +266,11 @@ impl OneMove<'_> {
             page.section("The guest's CPU");
             write_findings(page, "warning", &self.result.warnings);
         }
-        write_not_checked(page, gaps());
+        let has_yes = targets.iter().any(|it| it.verdict.is_yes());
+        let caveats: &[_] = if has_yes { &[FREE_ROOM, FAULTS] } else { &[] };
+        write_gaps(page, gaps(), caveats);
         page.next(match answer {
-            Answer::Yes => "`hostcap drain HOST` also counts free room, for all VMs of a host",
+            Answer::Yes => "`hostcap drain HOST` plans the moves of all VMs of a host",
             Answer::Unknown => "apply a remedy, and ask again",
             Answer::No => "`hostcap baseline` finds the CPU model that runs on all these hosts",
         });

@@ -115,11 +115,13 @@ fn particulars(page: &mut Page, evaluated: &Evaluated) {
     cpu(page, status);
     let most = status.max_allocatable_resources.iter();
     let most = most.map(|(name, most)| format!("{name} {most}"));
-    page.names("Largest", most, usize::MAX);
+    page.names("Most per node", most, usize::MAX);
     for condition in status.conditions.iter().filter(|c| c.is_problem()) {
-        let (status, message) = (&condition.status, &condition.message);
-        let label = condition.r#type.to_string();
-        page.field(&label, format_args!("{status}. {message}"));
+        let (kind, status) = (&condition.r#type, &condition.status);
+        page.field(
+            "Problem",
+            format_args!("{} ({kind} is {status})", condition.message),
+        );
     }
 }
 

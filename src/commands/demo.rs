@@ -175,7 +175,7 @@ impl Demo<'_> {
                         vm.name
                     ),
                 );
-                page.field("nearest host", cause.naming_up_to(4));
+                page.wrapped("  Even on the best target, ", cause.naming_up_to(4));
             }
         }
 
@@ -189,7 +189,10 @@ impl Demo<'_> {
         let vendor = self.pools.iter().find(is_chosen).map(|pool| &pool.vendor);
         for blame in self.blame.iter().filter(|it| Some(&it.vendor) == vendor) {
             let hosts = blame.hosts.join(", ");
-            page.field("its price", format_args!("{hosts}: {}", blame.sentence()));
+            page.field(
+                "held back by",
+                format_args!("{hosts}: {}", blame.sentence()),
+            );
         }
 
         page.section(format_args!(
@@ -213,7 +216,7 @@ impl Demo<'_> {
             page.wrapped(
                 "  ",
                 format_args!(
-                    "{now} more VMs of 4 cores and 16Gi fit, or {kept} with that reserve kept."
+                    "{now} more VMs of 4 cores and 16Gi fit, or {kept} if room is kept for a failed host."
                 ),
             );
         }

@@ -1,5 +1,6 @@
 //! `hostcap diff`.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, ensure};
@@ -12,8 +13,8 @@ use crate::Outcome;
 use crate::context::Context;
 use crate::input::{ClassArgs, HostArgs, Loader, Subject, VmArgs, VmChoice, VmForm};
 use crate::output::verdict::{
-    FEATURES_SHOWN, HOSTS_SHOWN, write_causes, write_class_change, write_not_checked,
-    write_pool_change, write_unjudged,
+    FEATURES_SHOWN, HOSTS_SHOWN, write_causes, write_class_change, write_gaps, write_pool_change,
+    write_unjudged,
 };
 use crate::output::{self, Format, Page};
 use crate::pools::{ProfileArgs, known_features};
@@ -162,12 +163,17 @@ fn describe(page: &mut Page, diff: &FleetDiff, has_vms: bool) {
     };
     let poorer = diff.pools.iter().filter(|pool| !pool.lost.is_empty());
     let harmed = diff.classes.iter().filter(|class| class.is_harmed());
+    let losses = losses_in_words(changes);
     let totals = [
-        (hosts_that(true), "host", "lost something"),
+        (hosts_that(true), "host", &*losses),
         (removed.len(), "host", "gone"),
-        (poorer.count(), "pool", "poorer"),
-        (harmed.count(), "class", "harmed"),
-        (diff.vms.len(), "VM", "harmed"),
+        (poorer.count(), "pool", "with fewer CPU features"),
+        (
+            harmed.count(),
+            "class",
+            "with fewer nodes or no longer ready",
+        ),
+        (diff.vms.len(), "VM", "with fewer hosts to run on"),
         (hosts_that(false), "host", "changed without loss"),
         (added.len(), "host", "new"),
         (diff.hosts.unchanged, "host", "unchanged"),
@@ -206,9 +212,9 @@ fn describe(page: &mut Page, diff: &FleetDiff, has_vms: bool) {
         write_harmed_vms(page, diff);
     } else if has_vms && diff.unjudged.is_empty() {
         page.gap();
-        page.line("No VM is harmed.");
+        page.line("No VM loses a host that it can run on.");
     }
-    write_not_checked(page, &diff.not_checked);
+    write_gaps(page, &diff.not_checked, &[]);
     page.next(if !diff.unjudged.is_empty() {
         "read what is missing, and compare again"
     } else if diff.ok || has_vms && diff.vms.is_empty() {
@@ -220,11 +226,40 @@ fn describe(page: &mut Page, diff: &FleetDiff, has_vms: bool) {
     });
 }
 
+/// As in `lost CPU features or CPU models`.
+fn losses_in_words(changes: &[HostChange]) -> String {
+    let words = |side: for<'c> fn(&'c HostChange) -> &'c Capabilities| {
+        let sides = || changes.iter().map(side);
+        let kinds = [
+            ("CPU features", sides().any(|it| !it.features.is_empty())),
+            ("CPU models", sides().any(|it| !it.models.is_empty())),
+            (
+                "machine types",
+                sides().any(|it| !it.machine_types.is_empty()),
+            ),
+        ];
+        let kinds = kinds
+            .into_iter()
+            .filter_map(|(kind, is_lost)| is_lost.then_some(kind));
+        let others = BTreeSet::from_iter(sides().flat_map(|it| &it.others).map(String::as_str));
+        let others = Some(some_of(others, 1)).filter(|it| !it.is_empty());
+        Vec::from_iter(kinds.chain(others.as_deref())).join(" or ")
+    };
+    match (
+        words(|it| &it.delta.lost),
+        words(|it| &it.delta.unconfirmed),
+    ) {
+        (lost, unconfirmed) if unconfirmed.is_empty() => format!("lost {lost}"),
+        (lost, unconfirmed) if lost.is_empty() => format!("may have lost {unconfirmed}"),
+        (lost, unconfirmed) => format!("lost {lost} or may have lost {unconfirmed}"),
+    }
+}
+
 fn write_harmed_vms(page: &mut Page, diff: &FleetDiff) {
-    page.section("VMs");
+    page.section("VMs that lose hosts to start on or to move to");
     for (label, state) in [
-        ("broken", (true, false)),
-        ("unknown", (false, true)),
+        ("no host left", (true, false)),
+        ("maybe no host", (false, true)),
         ("fewer hosts", (false, false)),
     ] {
         let vms = diff
@@ -240,7 +275,7 @@ fn write_host_change(page: &mut Page, HostChange { hosts, delta, .. }: &HostChan
     page.gap();
     page.wrapped("", some_of(hosts, HOSTS_SHOWN));
     page.list("lost", listed(&delta.lost));
-    page.list("unconfirmed", listed(&delta.unconfirmed));
+    page.list("may have lost", listed(&delta.unconfirmed));
     page.list("gained", listed(&delta.gained));
     page.list("updated", &delta.updates);
 }

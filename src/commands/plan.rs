@@ -194,9 +194,8 @@ fn describe(page: &mut Page, plan: &Plan, pool_count: usize, unplaced: Option<&s
         Some(part) => format!("{}.{}%", part / 10, part % 10),
         None => "-".to_owned(),
     };
-    let keep = if pool_count == 1 { "keeps" } else { "keep" };
     page.line(format_args!(
-        "{} {keep} {} of the features that the hosts could give alone.",
+        "With {}, guests get {} of the CPU features that their hosts could give them.",
         count(pool_count, "pool"),
         share(plan.score)
     ));
@@ -205,7 +204,7 @@ fn describe(page: &mut Page, plan: &Plan, pool_count: usize, unplaced: Option<&s
     page.field(
         "search",
         match plan.exact {
-            true => format!("exact, over {types}"),
+            true => format!("exact: no better plan exists for these {types}"),
             false => format!(
                 "a heuristic, since a vendor has over 12 of the {types}; a better plan may exist"
             ),
@@ -244,13 +243,13 @@ fn describe(page: &mut Page, plan: &Plan, pool_count: usize, unplaced: Option<&s
 }
 
 fn reserve_in_words(room: PoolRoom) -> String {
-    let verb = match room.keeps_reserve {
-        Answer::Yes => "can",
-        Answer::Unknown => "are not known to",
-        Answer::No => "cannot",
+    let share = match room.keeps_reserve {
+        Answer::Yes => "all",
+        Answer::Unknown => "it is unknown whether all",
+        Answer::No => "not all",
     };
     format!(
-        "the VMs on its hosts ({}) {verb} all start again within the pool after one host fails",
+        "if one of its hosts fails, {share} of its VMs ({}) can start again within the pool",
         room.vms
     )
 }

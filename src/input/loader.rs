@@ -114,6 +114,12 @@ impl<'a> Loader<'a> {
             let names = some_of(&contents.skipped, 3);
             output::note(format_args!("skipped {skipped}: {names}"));
         }
+        if !contents.patches.is_empty() {
+            output::note(format_args!(
+                "did not apply the kustomize patches in {}; the output of `kustomize build` has them applied",
+                some_of(&contents.patches, 3)
+            ));
+        }
         if !contents.ignored.is_empty() {
             output::note(&contents.ignored);
         }

@@ -122,18 +122,52 @@ fn write_first_causes<'c>(
     }
 }
 
-/// What no verdict above covers, said once.
+/// What stands behind any yes, whatever the evidence: a gap, and what to do about it.
+pub(crate) type Caveat = (&'static str, &'static str);
+
+pub(crate) const FAULTS: Caveat = (
+    "whether storage, networks and virtio devices work alike on the hosts, and faults of single QEMU, libvirt and firmware versions",
+    "try it with one VM first",
+);
+pub(crate) const FREE_ROOM: Caveat = (
+    "whether the hosts have enough free room now",
+    "run `hostcap drain HOST` or `hostcap capacity`, which count it",
+);
+
+/// What a plan does not cover.
 pub(crate) fn write_not_checked<'r>(page: &mut Page, gaps: impl IntoIterator<Item = &'r Finding>) {
+    write_gaps(page, gaps, &[FAULTS]);
+}
+
+/// What no verdict above covers, said once. Gaps with one remedy stand together.
+pub(crate) fn write_gaps<'r>(
+    page: &mut Page,
+    gaps: impl IntoIterator<Item = &'r Finding>,
+    caveats: &[Caveat],
+) {
     let mut merged = BTreeMap::<_, Finding>::new();
     for gap in gaps {
-        let alike = merged.entry(&gap.message).or_insert_with(|| gap.clone());
-        alike.absorb(gap);
+        let alike = merged.entry((&gap.remedy, &gap.message));
+        alike.or_insert_with(|| gap.clone()).absorb(gap);
     }
-    page.section("Not checked");
-    for gap in merged.values() {
-        page.bullet(gap.naming_up_to(3));
+    let found = merged
+        .values()
+        .map(|gap| (gap.naming_up_to(3), gap.remedy.to_string()));
+    let caveats = caveats
+        .iter()
+        .map(|&(what, remedy)| (what.to_owned(), remedy.to_owned()));
+    let lines = Vec::from_iter(found.chain(caveats));
+    if !lines.is_empty() {
+        page.section("Not checked");
     }
-    page.bullet(hostcap_compute::judge::NEVER_CHECKED.join("; "));
+    for alike in lines.chunk_by(|a, b| a.1 == b.1) {
+        alike.iter().for_each(|(what, _)| page.bullet(what));
+        let lead = match alike.len() {
+            1 => "    Remedy: ".to_owned(),
+            number => format!("    Remedy for these {number}: "),
+        };
+        page.wrapped(&lead, &alike[0].1);
+    }
 }
 
 /// As in `a, b: lacks avx2`.
@@ -166,7 +200,7 @@ pub(crate) fn write_pool_change(page: &mut Page, change: &PoolChange) {
         page.field("hosts", format_args!("{had} → {has}"));
     }
     page.names("loses", change.lost.iter(), FEATURES_SHOWN);
-    page.names("unconfirmed", change.unconfirmed.iter(), FEATURES_SHOWN);
+    page.names("may lose", change.unconfirmed.iter(), FEATURES_SHOWN);
     page.names("gains", change.gained.iter(), FEATURES_SHOWN);
     if let (Some(before), Some(after)) = (&change.before, &change.after) {
         let bits = [before, after].map(|state| shown_or(state.physical_address_bits, "unknown"));
@@ -177,16 +211,16 @@ pub(crate) fn write_pool_change(page: &mut Page, change: &PoolChange) {
             }
         }
         let verdict = &change.old_model;
+        let vms = match &before.model {
+            Some(model) => format!("VMs that were started with the pool's old CPU ({model})"),
+            None => "VMs that were started before the change".to_owned(),
+        };
         page.field(
             "running VMs",
             match verdict.answer {
-                Answer::Yes => "the earlier CPU still runs on every host",
-                Answer::Unknown => {
-                    "the evidence does not show whether the earlier CPU runs on every host"
-                }
-                Answer::No => {
-                    "the earlier CPU no longer runs on every host; a new one needs a cold restart"
-                }
+                Answer::Yes => format!("{vms} can still run on every host of the pool"),
+                Answer::Unknown => format!("{vms} are not known to run on every host of the pool"),
+                Answer::No => format!("{vms} can no longer run on every host of the pool; each needs a cold restart with the new model"),
             },
         );
         if verdict.answer == Answer::Unknown {

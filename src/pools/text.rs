@@ -48,7 +48,9 @@ pub(crate) fn write_pool(page: &mut Page, pool: &Pool) {
         let features = some_of(pool.undecided.iter(), 4);
         page.field(
             "undecided",
-            format_args!("{features}: the evidence cannot show them"),
+            format_args!(
+                "{features}: left out, since the captures do not show whether every host has them"
+            ),
         );
     }
     page.names("limits", limits(pool), usize::MAX);
@@ -58,8 +60,8 @@ pub(crate) fn write_pool(page: &mut Page, pool: &Pool) {
     page.field(
         "evidence",
         match pool.evidence {
-            Evidence::Hypervisor => "hypervisor",
-            Evidence::Silicon => "silicon alone",
+            Evidence::Hypervisor => "hypervisor: KVM or libvirt said what guests can get",
+            Evidence::Silicon => "silicon alone: only the CPUs' own flags are known",
             Evidence::Mixed => "hypervisor on some hosts, silicon alone on others",
         },
     );

@@ -17,6 +17,8 @@ mod faults;
 mod kubernetes;
 mod layers;
 mod live;
+mod pastes;
+mod plain_words;
 mod platforms;
 mod released;
 mod report;

@@ -67,6 +67,13 @@ pub enum PoolError {
     /// These hosts may be of the requested vendor.
     #[error("the CPU vendor of {} is unknown, and may be {}", some_of(.0, 5), .1)]
     UnknownVendor(Vec<String>, Vendor),
+    /// These hosts, which are all that is left, were captured without KVM.
+    #[error(
+        "the capture of {} describes emulation, not KVM; run `virsh domcapabilities --virttype kvm` there, \
+         and if that fails, `hostcap probe` says why",
+        some_of(.0, 5)
+    )]
+    OnlyEmulation(Vec<String>),
     /// Every host was left out.
     #[error("no host is left to compute a model for")]
     NoHosts,
@@ -143,7 +150,15 @@ impl PoolRequest {
             return Err(PoolError::NoEvidence(blank));
         }
         if split.pools.is_empty() {
-            return Err(PoolError::NoHosts);
+            let emulated = split
+                .skipped
+                .into_iter()
+                .filter(|it| it.reason == SkipReason::Emulated);
+            let emulated = Vec::from_iter(emulated.map(|it| it.host));
+            return Err(match emulated.is_empty() {
+                true => PoolError::NoHosts,
+                false => PoolError::OnlyEmulation(emulated),
+            });
         }
         if let Some(arch) = &self.arch {
             split.pools.retain(|hosts| hosts[0].arch == *arch);

@@ -62,11 +62,11 @@ impl fmt::Display for Hazard {
             Self::Tsx => "microcode and kernel updates remove TSX",
             Self::Mpx => "newer CPUs and QEMU have dropped MPX",
             Self::Nesting => "nested virtualization differs between hosts",
-            Self::Unstable => "has broken migration across QEMU and libvirt updates",
+            Self::Unstable => "updates of QEMU and libvirt have broken its migration before",
             Self::HostSetting => "depends on the host's KVM and QEMU settings",
             Self::Enclaves => "enclave memory cannot migrate",
             Self::Cet => "stops Windows from booting with virtualization-based security",
-            Self::EmulatedOnAmd => "emulated on AMD, and hidden from QEMU 10.1 on",
+            Self::EmulatedOnAmd => "AMD hosts only emulate it, and QEMU 10.1 and later do not",
         })
     }
 }

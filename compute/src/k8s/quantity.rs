@@ -95,7 +95,7 @@ impl Quantity {
     }
 
     /// Thousandths, rounded up. A negative amount counts as none.
-    pub(crate) fn millis(self) -> u64 {
+    pub fn millis(self) -> u64 {
         let millis = self.nanos.max(0).unsigned_abs().div_ceil(1_000_000);
         u64::try_from(millis).unwrap_or(u64::MAX)
     }

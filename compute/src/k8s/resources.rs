@@ -123,7 +123,7 @@ impl Resource {
             }
             Self::Pods => "a pod slot".to_owned(),
             Self::EphemeralStorage => format!("{bytes} of ephemeral storage"),
-            Self::Extended(name) => format!("{amount} of {name}"),
+            Self::Extended(name) => format!("{amount} of the resource {name}"),
             Self::Volumes(driver) => {
                 format!("{amount} more of the volumes that {driver} can attach")
             }

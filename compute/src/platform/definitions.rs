@@ -7,7 +7,7 @@ use super::kubevirt::{
     self, ClusterContext, ContextObject, VirtualMachine, VirtualMachineInstance,
 };
 use super::object::{Object, VmObject};
-use super::problem::{InvalidDefinition, Problem};
+use super::problem::{InvalidDefinition, Problem, place};
 use super::{ObjectKind, Role, collected, libvirt, nova, proxmox};
 use crate::cpu::KubeVirtRelease;
 use crate::fleet::{Census, Fleet, Gap, VmIdentity};
@@ -68,7 +68,7 @@ pub struct Workloads {
     pub pods: Vec<Pod>,
     /// The same VMs in the same order, under the release in [`Definitions::upgrade`].
     pub upgraded_vms: Option<Vec<Vm>>,
-    /// By a VM's name, where its VirtualMachine or libvirt domain is written.
+    /// By a VM's name, the file and the line where it is defined.
     pub places: HashMap<String, String>,
     /// What the readers could not see.
     pub gaps: Vec<Gap>,
@@ -108,25 +108,26 @@ impl Definitions {
         first_line: usize,
         text: &str,
     ) -> Result<(), InvalidDefinition> {
+        let place_of = |line: usize| place(path, first_line + line - 1);
         let read = if proxmox::is_proxmox_rules_file(path) {
             self.proxmox.add_rules(path, text)
         } else if text.trim_start().starts_with('<') {
-            libvirt::read(text, false).map(|mut domains| {
-                domains.iter_mut().for_each(libvirt::note_unseen_snapshots);
-                let places = domains.iter().map(|vm| (vm.name.clone(), path.to_owned()));
-                self.places.extend(places);
-                self.finished.extend(domains);
+            libvirt::read_at(text, false, &|line| Some(place_of(line))).map(|domains| {
+                for (mut vm, line) in domains {
+                    libvirt::note_unseen_snapshots(&mut vm);
+                    self.places.insert(vm.name.clone(), place_of(line));
+                    self.finished.push(vm);
+                }
             })
         } else if proxmox::is_models_file(text) {
             self.proxmox.add_models(text)
         } else if nova::is_config(text) && !proxmox::has_vm_settings(text) {
             nova::read(path, text).map(|configs| self.finished.extend(configs))
         } else {
-            self.proxmox.add_file(path, text)
+            let name = self.proxmox.add_file(path, text);
+            name.map(|name| drop(self.places.insert(name, path.to_owned())))
         };
-        read.map_err(|Problem { line, cause }| {
-            InvalidDefinition::new(format!("{path}, line {}", first_line + line - 1), cause)
-        })
+        read.map_err(|Problem { line, cause }| InvalidDefinition::new(place_of(line), cause))
     }
 
     /// Whether an inventory of `hostcap collect` was among the manifests, even one without VMs.
@@ -138,6 +139,11 @@ impl Definitions {
     pub fn check_kind(place: &str, kind: &str) -> Result<(), InvalidDefinition> {
         if kind.is_empty() || ObjectKind::of("", kind).is_some() {
             return Ok(());
+        }
+        if !kind.is_ascii() || kind.trim() != kind {
+            let cause =
+                format!("there is no kind {kind:?}; a kind has only plain letters and digits");
+            return Err(InvalidDefinition::new(place, cause));
         }
         let vm_kinds = || ObjectKind::with_role(Role::Vm).map(ObjectKind::name);
         if let Some(whole) = vm_kinds().find(|known| known.starts_with(kind)) {
@@ -164,14 +170,16 @@ impl Definitions {
     ) -> Result<bool, InvalidDefinition> {
         let at_place = |cause| InvalidDefinition::new(place, cause);
         let context = &mut self.context;
+        // An object of a live cluster is written on no line.
+        let written_at = || place.contains(", line ").then(|| place.to_owned());
         match manifest.0 {
             Object::Vm(vm) => {
-                self.places
-                    .insert(vm.metadata.qualified_name(), place.to_owned());
+                (self.places).extend(written_at().map(|it| (vm.metadata.qualified_name(), it)));
                 self.vms.push(*vm);
             }
             Object::DeckhouseVm(vm) => {
                 context.add(ContextObject::DeckhouseState(vm.state()));
+                (self.places).extend(written_at().map(|it| (vm.metadata.qualified_name(), it)));
                 self.deckhouse_vms.push(*vm);
             }
             Object::DeckhousePool(pool) => self.deckhouse_pools.push(*pool),
@@ -202,6 +210,10 @@ impl Definitions {
                     remedy: "give the whole output of `kubectl get vmi -A -o json`".to_owned(),
                     filled_by: None,
                 }));
+                if let Some(place) = written_at() {
+                    let name = instance.metadata.qualified_name();
+                    self.places.entry(name).or_insert(place);
+                }
                 self.instances.push(*instance);
             }
             Object::Pod(mut pod) => {
@@ -347,6 +359,11 @@ impl Definitions {
                 .iter()
                 .map(|pool| pool.read(&self.context)),
         );
+        for vm in vms.iter_mut().filter(|vm| vm.demands.lacks_places()) {
+            if let Some(place) = self.places.get(&vm.name) {
+                vm.edit_all_demands(|demands| demands.locate(|| Some(place.clone())));
+            }
+        }
         vms
     }
 }

@@ -14,6 +14,7 @@ mod problem;
 pub(crate) mod proxmox;
 pub(crate) mod qemu;
 mod qemu_arguments;
+mod qemu_devices;
 mod restart;
 mod rollout;
 pub(crate) mod writer;

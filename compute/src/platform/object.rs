@@ -62,7 +62,12 @@ impl Decode for VmObject {
     fn decode(object: Part<'_>) -> Result<Self, Fault> {
         match ObjectKind::of_object(object)? {
             Some(kind) => Self::decode_as(kind, object),
-            None => Ok(Self(Object::Other)),
+            None => match object.field("kind").as_text().filter(|it| it.trim() != *it) {
+                Some(kind) => Err(de::Error::custom(format!(
+                    "there is no kind {kind:?}; remove its spaces"
+                ))),
+                None => Ok(Self(Object::Other)),
+            },
         }
     }
 }

@@ -35,13 +35,15 @@ impl Problem {
     }
 
     pub(crate) fn at_byte(text: &str, offset: usize, cause: String) -> Self {
-        Self::at_line(
-            1 + text
-                .bytes()
-                .take(offset)
-                .filter(|byte| *byte == b'\n')
-                .count(),
-            cause,
-        )
+        Self::at_line(line_at(text, offset), cause)
     }
+}
+
+pub(crate) fn line_at(text: &str, offset: usize) -> usize {
+    1 + text.bytes().take(offset).filter(|it| *it == b'\n').count()
+}
+
+/// A place as errors and findings name it.
+pub(crate) fn place(file: &str, line: usize) -> String {
+    format!("{file}, line {line}")
 }

@@ -2,67 +2,19 @@
 
 use itertools::Itertools;
 
+use super::qemu_devices::{is_emulated, json_as_properties};
 use crate::cpu::catalog::Catalog;
 use crate::cpu::{Arch, FeatureSet, INVTSC};
 use crate::text::shortened;
-use crate::vm::{Change, Clock, CpuComparison, Demands, Device, Finding, GuestCpu, Origin, Topic};
+use crate::vm::{Change, Clock, CpuComparison, Demands, Finding, GuestCpu, Origin, Topic};
 
 /// Options that take no value and need nothing of a host.
-const PLAIN_SWITCHES: [&str; 10] = [
-    "S",
-    "enable-kvm",
-    "no-acpi",
-    "no-fd-bootchk",
-    "no-hpet",
-    "no-reboot",
-    "no-shutdown",
-    "nodefaults",
-    "nographic",
-    "usb",
-];
+const PLAIN_SWITCHES: &str = "S enable-kvm full-screen no-acpi no-fd-bootchk no-hpet no-reboot \
+    no-shutdown no-user-config nodefaults nographic usb";
 
 /// Options whose value needs nothing of a host, unless it names a file.
-const PLAIN_OPTIONS: [&str; 12] = [
-    "append", "boot", "d", "fw_cfg", "k", "msg", "name", "rtc", "smbios", "spice", "uuid", "vnc",
-];
-
-/// Devices that QEMU emulates whole and can migrate, by the start of their names.
-const EMULATED_DEVICES: [&str; 24] = [
-    "e1000",
-    "hda-",
-    "i6300esb",
-    "ich9-",
-    "intel-hda",
-    "isa-applesmc",
-    "isa-debug",
-    "nec-usb-xhci",
-    "pcie-root-port",
-    "pvpanic",
-    "qemu-xhci",
-    "rtl8139",
-    "usb-ehci",
-    "usb-kbd",
-    "usb-mouse",
-    "usb-tablet",
-    "virtio-balloon",
-    "virtio-keyboard",
-    "virtio-mouse",
-    "virtio-rng",
-    "virtio-serial",
-    "virtio-tablet",
-    "virtserialport",
-    "vmxnet3",
-];
-
-/// Chipset parts whose `-global` settings need nothing of a host.
-const PLAIN_GLOBALS: [&str; 6] = [
-    "ICH9-LPC",
-    "PIIX4_PM",
-    "i440FX-pcihost",
-    "kvm-pit",
-    "nec-usb-xhci",
-    "q35-pcihost",
-];
+const PLAIN_OPTIONS: &str = "action append boot d fw_cfg k msg name overcommit rtc sandbox smbios \
+    uuid vga vnc watchdog-action";
 
 /// Properties of `-cpu` that only change what the guest is told.
 const PLAIN_CPU_PROPERTIES: [&str; 19] = [
@@ -115,29 +67,43 @@ impl QemuArguments<'_> {
                 self.add_unknown("a word that is no option");
                 continue;
             };
-            if PLAIN_SWITCHES.contains(&option) {
+            if is_among(PLAIN_SWITCHES, option) {
                 continue;
             }
             let value = words
                 .next_if(|next| !next.starts_with('-'))
                 .unwrap_or_default();
-            let first = value.split(',').next().unwrap_or_default();
-            let owner = first.split('.').next().unwrap_or_default();
-            let names_file = properties(value).any(|(key, _)| key == "file" || key == "path");
-            match option {
-                "cpu" if !value.is_empty() => cpu = Some(value),
-                "device" => self.read_device(value),
-                "machine" | "M" => self.read_machine(value),
-                "global" if PLAIN_GLOBALS.contains(&owner) => {}
-                // These tune a device that the platform passes through, which is judged already.
-                "set"
-                    if first.starts_with("device.hostpci")
-                        || first.starts_with("device.hostdev") => {}
-                "chardev" if ["null", "pty", "spicevmc", "vc"].contains(&first) => {}
-                "netdev" if first == "user" => {}
-                _ if PLAIN_OPTIONS.contains(&option) && !names_file => {}
-                // Only the option is named, as its value may hold a secret.
-                _ => self.add_unknown(word),
+            let from_json = json_as_properties(value);
+            let text = from_json.as_deref().unwrap_or(value);
+            let first = text.split([',', '=']).next().unwrap_or_default();
+            let is_understood = match option {
+                "cpu" if !value.is_empty() => {
+                    cpu = Some(value);
+                    true
+                }
+                "device" => {
+                    self.read_device(text);
+                    true
+                }
+                "machine" | "M" => {
+                    self.read_machine(text);
+                    true
+                }
+                "accel" => first == "kvm",
+                "global" => is_emulated(first) && !first.ends_with("file"),
+                // These tune a device that the platform gives the VM, which is judged already.
+                "set" => {
+                    ["device.hostpci", "device.hostdev"]
+                        .iter()
+                        .any(|it| first.starts_with(it))
+                        || (first.starts_with("device.") && !first.ends_with("file"))
+                }
+                _ if is_among(PLAIN_OPTIONS, option) => self.read_files(option, text),
+                _ => self.read_backend(option, text),
+            };
+            // Only the option is named, as its value may hold a secret.
+            if !is_understood {
+                self.add_unknown(word);
             }
         }
         if let Some(value) = cpu {
@@ -243,41 +209,6 @@ impl QemuArguments<'_> {
             .set_feature(if is_x86 { feature } else { name }, on);
     }
 
-    fn read_device(&mut self, value: &str) {
-        let property = |key| Some(properties(value).find(|(name, _)| *name == key)?.1);
-        let driver = property("").or(property("driver")).unwrap_or_default();
-        let device = match driver {
-            "vfio-pci" | "vfio-pci-nohotplug" => Some(match property("host") {
-                // No platform binds a device of QEMU's own arguments to vfio-pci.
-                Some(address) => Device::Pci {
-                    address: pci_address(address),
-                    managed: false,
-                },
-                None => Device::Mediated(None),
-            }),
-            "usb-host" | "virtio-input-host-pci" => {
-                Some(Device::Unseen(format!("the {driver} device")))
-            }
-            "ivshmem-plain" | "ivshmem-doorbell" if property("master") != Some("on") => None,
-            "nvme" => None,
-            _ if EMULATED_DEVICES.iter().any(|it| driver.starts_with(it)) => return,
-            _ => return self.add_unknown(&format!("-device {driver}")),
-        };
-        device
-            .into_iter()
-            .for_each(|device| self.demands.add_device(device));
-        if driver != "usb-host" {
-            let setting = self.setting;
-            self.demands.block_migration(
-                Topic::Devices,
-                format!("{setting} adds a {driver} device"),
-                format!(
-                    "take the device out of {setting}, or shut the VM down for the maintenance"
-                ),
-            );
-        }
-    }
-
     fn read_machine(&mut self, value: &str) {
         for (key, value) in properties(value) {
             match key {
@@ -292,7 +223,7 @@ impl QemuArguments<'_> {
         }
     }
 
-    fn add_unknown(&mut self, what: &str) {
+    pub(super) fn add_unknown(&mut self, what: &str) {
         let (setting, what) = (self.setting, shortened(what.to_owned(), 60));
         self.demands.add_unknown(
             format!("{setting} has {what}, which hostcap does not understand"),
@@ -328,8 +259,12 @@ impl Demands {
     }
 }
 
+fn is_among(words: &str, word: &str) -> bool {
+    words.split_ascii_whitespace().any(|it| it == word)
+}
+
 /// The parts of `a,b=c`. One without a key has the empty key.
-fn properties(text: &str) -> impl Iterator<Item = (&str, &str)> {
+pub(super) fn properties(text: &str) -> impl Iterator<Item = (&str, &str)> {
     let parts = text.split(',').filter(|part| !part.is_empty());
     parts.map(|part| part.split_once('=').unwrap_or(("", part)))
 }

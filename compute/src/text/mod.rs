@@ -5,6 +5,8 @@ pub mod document;
 #[doc(hidden)]
 pub mod fault;
 #[doc(hidden)]
+pub mod omission;
+#[doc(hidden)]
 pub mod sections;
 #[doc(hidden)]
 pub mod xml;
@@ -65,6 +67,18 @@ pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
 /// The end of a message that suggests the [`nearest`] name; empty if there is none.
 pub(crate) fn did_you_mean(nearest: Option<&str>) -> String {
     nearest.map_or(String::new(), |known| format!("; did you mean {known}?"))
+}
+
+/// A line less the comment at its end, which starts with one of `marks` after a space and outside
+/// quotes. `None` if it has none.
+pub(crate) fn before_comment<'t>(line: &'t str, marks: &[&str]) -> Option<&'t str> {
+    let mut splits = line
+        .match_indices([' ', '\t'])
+        .map(|(at, _)| line.split_at(at));
+    let (before, _) = splits.find(|(before, rest)| {
+        marks.iter().any(|mark| rest[1..].starts_with(mark)) && shlex::split(before).is_some()
+    })?;
+    Some(before.trim_end())
 }
 
 /// At most `limit` bytes.

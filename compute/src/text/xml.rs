@@ -105,7 +105,7 @@ fn past(text: &[u8], end: &[u8]) -> Option<usize> {
 }
 
 /// Only tags of the root's name count, so a fault inside an element costs no other element.
-fn element_length(text: &[u8]) -> Option<usize> {
+pub(super) fn element_length(text: &[u8]) -> Option<usize> {
     let root = root_name(text);
     let names_root = |tag: &[u8]| {
         let after = tag.strip_prefix(root);

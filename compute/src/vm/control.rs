@@ -98,8 +98,8 @@ impl Vm {
                 "turn on high availability for it there",
             ),
             (.., kind) if kind.is_of_proxmox() && self.demands.supervision.is_none() => (
-                "it is not among the given guests of HA",
-                "run `ha-manager add SID`",
+                "it is not listed among HA's resources",
+                "run `ha-manager add VMID`",
             ),
             _ if self
                 .demands

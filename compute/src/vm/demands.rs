@@ -64,7 +64,27 @@ impl Demands {
             .add_unknown(Finding::new(Topic::Definition, why, remedy));
     }
 
+    /// Whether [`locate`](Self::locate) would change anything.
+    pub(crate) fn lacks_places(&self) -> bool {
+        let remarks = [&self.remarks, &self.migration_remarks].into_iter();
+        (remarks.flat_map(|it| it.obstacles().chain(&it.warnings))).any(lacks_place)
+    }
+
+    /// Gives a place to each finding about the definition that has none yet.
+    pub(crate) fn locate(&mut self, place: impl Fn() -> Option<String>) {
+        let lists = [&mut self.remarks, &mut self.migration_remarks]
+            .map(|it| [&mut it.blockers, &mut it.undecided, &mut it.warnings]);
+        let findings = lists.into_iter().flatten().flatten();
+        for finding in findings.filter(|finding| lacks_place(finding)) {
+            finding.places.extend(place());
+        }
+    }
+
     pub(crate) fn add_device(&mut self, device: Device) {
         *self.equipment.devices.entry(device).or_default() += 1;
     }
+}
+
+fn lacks_place(finding: &Finding) -> bool {
+    finding.topic == Topic::Definition && finding.places.is_empty()
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Action, Remedy};
 use crate::cpu::FeatureSet;
 use crate::fleet::Assumed;
-use crate::text::some_of;
+use crate::text::{count, some_of};
 
 /// Whether a VM can start or move. The answers are ordered from best to worst.
 #[derive(
@@ -147,6 +147,9 @@ pub struct Finding {
     /// The disks, networks or other things that the message speaks of.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub names: BTreeSet<String>,
+    /// Where the setting that it speaks of is written, as in `100.conf, line 4`.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub places: BTreeSet<String>,
     /// What to do about it, in the words of the VM's platform.
     pub remedy: Remedy,
     /// It keeps the VM from a live move to any host.
@@ -167,6 +170,7 @@ impl Finding {
             message: message.into(),
             features: FeatureSet::new(),
             names: BTreeSet::new(),
+            places: BTreeSet::new(),
             remedy: remedy.into(),
             binds_vm: false,
             wants_host_evidence: false,
@@ -216,10 +220,11 @@ impl Finding {
             .collect()
     }
 
-    /// Takes on the features and the names of a like finding.
+    /// Takes on the features, the names and the places of a like finding.
     pub fn absorb(&mut self, other: &Self) {
         self.features |= &other.features;
         self.names.extend(other.names.iter().cloned());
+        self.places.extend(other.places.iter().cloned());
         if let Action::FirstOf(_, ours) = &mut self.remedy.0 {
             let pairs = ours.iter_mut().zip(other.remedy.parts().1);
             pairs.for_each(|(ours, theirs)| ours.absorb(theirs));
@@ -231,12 +236,17 @@ impl Finding {
         format!("{} ({})", self.naming_up_to(3), self.remedy)
     }
 
-    /// The message, followed by at most so many of its features and names.
+    /// The message, followed by at most so many of its features and names, and by its first place.
     pub fn naming_up_to(&self, limit: usize) -> String {
         let names = self.names.iter().map(String::as_str);
-        match some_of(self.features.iter().chain(names), limit) {
+        let text = match some_of(self.features.iter().chain(names), limit) {
             named if named.is_empty() => self.message.clone(),
             named => format!("{}: {named}", self.message),
+        };
+        match (self.places.first(), self.places.len().saturating_sub(1)) {
+            (None, _) => text,
+            (Some(place), 0) => format!("{text} ({place})"),
+            (Some(place), more) => format!("{text} ({place}, and {})", count(more, "other place")),
         }
     }
 }

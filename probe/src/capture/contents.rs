@@ -85,6 +85,8 @@ pub struct Contents {
     pub ignored: Ignored,
     /// The files and folders that were not read.
     pub skipped: BTreeSet<String>,
+    /// The files with kustomize patches, which were not applied.
+    pub patches: BTreeSet<String>,
 }
 
 /// An object as compact JSON, which takes a tenth of the memory of a tree.
@@ -124,7 +126,7 @@ impl fmt::Display for Ignored {
         let kinds = (self.counts.iter()).map(|(kind, number)| format!("{kind} ({number})"));
         write!(
             f,
-            "ignored {}, from {file}, line {line} on: {}",
+            "ignored {} that this command does not need: {}; the first is in {file}, line {line}",
             count(self.counts.values().sum(), "object"),
             some_of(kinds, 6)
         )

@@ -153,7 +153,7 @@ impl Visit<'_> {
         let (catalog, interner) = (self.reader.catalog, &self.reader.interner);
         parsed.hosts = match capture {
             Capture::Cpuid => vec![interner.intern(cpuid::parse(text, catalog)?)],
-            Capture::Cpuinfo => vec![interner.intern(cpuinfo::parse(text, catalog)?)],
+            Capture::Cpuinfo => vec![interner.intern(cpuinfo::parse_pasted(text, catalog)?)],
             Capture::Lscpu => vec![interner.intern(lscpu::parse(text, catalog)?)],
             Capture::DescribedNodes => {
                 let nodes = described_node::parse(text)?.into_iter();

@@ -118,6 +118,7 @@ impl Visit<'_> {
             found.strangers = vec![folder.error("the directory has no file to read")];
             return vec![Child::of(folder, false, found)];
         }
+        self.set_patches_aside(folder, &entries);
         let above = [above, &[real_path]].concat();
         let child = |entry: &Entry| Some(self.of_listed(entry)?.child(entry, &above));
         let mut children: Vec<_> = if self.wanted.has_definitions() {

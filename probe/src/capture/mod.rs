@@ -12,6 +12,7 @@ mod contents;
 mod file;
 mod folder;
 mod found;
+mod kustomize;
 mod pieces;
 #[cfg(test)]
 mod tests;

@@ -141,7 +141,8 @@ impl Visit<'_> {
                 items.push(Other::Class(piece.decode(&document)?).into());
             }
             if is_of_vms {
-                items.push(Other::Object(piece.decode(&document)?, name.to_owned()).into());
+                let object = piece.decode(&document).map_err(advise_on_patch)?;
+                items.push(Other::Object(object, name.to_owned()).into());
             }
             if is_kept_whole {
                 items.push(whole(piece.decode(&document)?, is_kubevirt_vm));
@@ -283,6 +284,14 @@ impl Visit<'_> {
         contents.ignored.add(kind, file, line);
         Ok(false)
     }
+}
+
+/// A patch has the kind of its object, and lacks the fields that it leaves alone.
+fn advise_on_patch(mut cause: String) -> String {
+    if cause.ends_with("has no template") || cause.ends_with("has no spec") {
+        cause += "; if it is a patch, give the output of `kustomize build`";
+    }
+    cause
 }
 
 fn completes_kubevirt_vm(kind: ObjectKind) -> bool {

@@ -34,6 +34,8 @@ pub(super) struct Sink {
     pub(super) has_taken: bool,
     /// The real paths of this input that were read for VMs or classes.
     pub(super) seen_paths: HashSet<PathBuf>,
+    /// The real paths of kustomize's patches, and of the files that list them.
+    pub(super) patch_files: HashSet<PathBuf>,
     /// A support bundle may hold an object twice.
     pub(super) seen_objects: HashSet<ObjectKey>,
 }
@@ -98,6 +100,14 @@ impl<'v> Visit<'v> {
         let is_fit = || entry.is_folder() || self.may_hold_definitions(path);
         if entry.is_never_read() || (!self.wanted.hosts && !is_fit()) {
             self.skip(path);
+            return None;
+        }
+        let has_patches = !self.sink().patch_files.is_empty();
+        if has_patches
+            && entry
+                .real_path()
+                .is_ok_and(|it| self.sink().patch_files.contains(&it))
+        {
             return None;
         }
         let is_new = |real| self.sink().seen_paths.insert(real);

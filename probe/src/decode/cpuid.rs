@@ -11,7 +11,7 @@ use raw_cpuid::{CpuId, CpuIdReader, CpuIdResult};
 use super::cpuinfo::single_spaced;
 use super::system::sev_of_cpuid;
 use super::unknown;
-use crate::input::stream::is_noise;
+use crate::input::stream::is_blank_or_comment;
 
 const EXTENDED: u32 = 0x8000_0000;
 const STRUCTURED_FEATURES: u32 = 7;
@@ -185,7 +185,7 @@ fn tables_of(text: &str) -> Result<(Vec<Table>, usize), String> {
             tables.push(Table::default());
         } else if line.starts_with("vendor_id") {
             return Err("this is cpuid's decoded output; run `cpuid -r` for the registers".into());
-        } else if !is_noise(line) {
+        } else if !is_blank_or_comment(line) {
             return Err(format!(
                 "line {number}: it is truncated or is not a line of `cpuid -r`"
             ));

@@ -8,7 +8,10 @@ use hostcap_compute::cpu::{Arch, Cpu, Vendor};
 use hostcap_compute::host::{Host, Source, Topology};
 
 use super::kernel_flags;
-use crate::input::stream::is_noise;
+use crate::input::stream::is_blank_or_comment;
+
+const CUT_FLAGS: &str = "the cpuinfo is truncated: its flags end early, as where a terminal cut their \
+    line; save all of it with `cat /proc/cpuinfo > FILE`";
 
 /// The lines about one processor, or those before the first.
 #[derive(Default)]
@@ -21,7 +24,27 @@ impl<'a> Block<'a> {
     }
 }
 
-pub(crate) fn parse(text: &str, catalog: &Catalog) -> Result<Host, String> {
+/// As [`parse`], for a text that may have come through a terminal and not from the kernel's file.
+pub(crate) fn parse_pasted(text: &str, catalog: &Catalog) -> Result<Host, String> {
+    let host = parse(text, catalog)?;
+    let is_64_bit = host.arch == Arch::X86_64
+        && (host.cpu.features.contains("lm")
+            || (text.contains("address sizes") && !text.contains("32 bits virtual")));
+    let lines = text.lines().filter_map(|line| line.split_once(':'));
+    let lines = lines.filter(|(key, _)| ["flags", "features", "Features"].contains(&key.trim()));
+    let mut lists = Vec::from_iter(lines.map(|(_, flags)| flags.trim()));
+    lists.dedup();
+    let is_cut = |flags| {
+        kernel_flags::are_shortened(flags)
+            || (is_64_bit && kernel_flags::end_early(flags, host.cpu.family))
+    };
+    match lists.into_iter().any(is_cut) {
+        true => Err(CUT_FLAGS.into()),
+        false => Ok(host),
+    }
+}
+
+pub(super) fn parse(text: &str, catalog: &Catalog) -> Result<Host, String> {
     let blocks = blocks_of(text)?;
     let processors = &blocks[1..];
     let get = |key| blocks.iter().find_map(|block| block.get(key));
@@ -94,7 +117,7 @@ fn blocks_of(text: &str) -> Result<Vec<Block<'_>>, String> {
     let mut seen = BTreeSet::new();
     for (number, line) in (1..).zip(text.lines()) {
         // On s390, this key only looks like a comment.
-        if is_noise(line) && !line.starts_with("# processors") {
+        if is_blank_or_comment(line) && !line.starts_with("# processors") {
             continue;
         }
         let Some((key, value)) = line.split_once(':') else {

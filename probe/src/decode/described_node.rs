@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use hostcap_compute::k8s::node::Node;
 use serde_json::{Value, json};
 
-use crate::input::stream::is_noise;
+use crate::input::stream::is_blank_or_comment;
 
 const ADVICE: &str = "run `kubectl get nodes -o json`";
 
@@ -22,12 +22,12 @@ fn descriptions(text: &str) -> Result<Vec<Description<'_>>, String> {
     let mut all: Vec<Description> = Vec::new();
     let first = text
         .lines()
-        .find(|line| !is_noise(line))
+        .find(|line| !is_blank_or_comment(line))
         .unwrap_or_default();
     let margin = indentation(first);
     for (number, line) in (1..).zip(text.lines()) {
         let is_indented = indentation(line) > margin;
-        if line.trim().is_empty() || (!is_indented && is_noise(line)) {
+        if line.trim().is_empty() || (!is_indented && is_blank_or_comment(line)) {
             continue;
         }
         let mut value = line;

@@ -12,7 +12,7 @@ use super::outline::{self, Entry};
 use super::{lscpu, pdsh};
 use crate::input::has_extension;
 use crate::input::manifest::Head;
-use crate::input::stream::{Piece, Syntax, first_line};
+use crate::input::stream::{Piece, Syntax, first_line, is_noise};
 
 pub(crate) const UNRECOGNISED: &str = "it is not a hostcap report, a Kubernetes object, libvirt XML, \
     a VM's .conf file, /proc/cpuinfo, or the output of `cpuid -r` or `LC_ALL=C lscpu`";
@@ -335,8 +335,8 @@ fn is_template(text: &str) -> bool {
 }
 
 fn is_ini_section(line: &str) -> bool {
-    let name = line.strip_prefix('[').and_then(|it| it.strip_suffix(']'));
-    name.is_some_and(|name| name.starts_with(char::is_alphabetic))
+    let parts = line.strip_prefix('[').and_then(|it| it.split_once(']'));
+    parts.is_some_and(|(name, rest)| name.starts_with(char::is_alphabetic) && is_noise(rest))
 }
 
 /// As [`LOOKALIKES`], for the mistakes that the start of a line does not show.

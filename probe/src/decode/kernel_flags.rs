@@ -78,3 +78,22 @@ pub(super) fn decode<'a>(
     let unknown = unknown::narrowed(catalog, &present, hidden);
     (present, unknown)
 }
+
+/// Whether the flags of a 64-bit CPU end before one that such a CPU always has. The kernel prints
+/// them in a fixed order, so a line that a terminal cut has the early ones and lacks the later.
+pub(super) fn end_early(flags: &str, family: Option<u32>) -> bool {
+    let has = |name| {
+        flags
+            .split_whitespace()
+            .any(|it| it.eq_ignore_ascii_case(name))
+    };
+    // The first 64-bit CPUs and QEMU's kvm64 lack `lahf_lm`, and Bulldozer lacks `xsaveopt`.
+    let lacks_later = (!has("lahf_lm") && (family != Some(15) || has("sse4_2")))
+        || (has("avx") && !has("xsaveopt") && !has("hypervisor") && family != Some(0x15));
+    flags.starts_with("fpu ") && (!has("lm") || lacks_later)
+}
+
+/// Whether dots, or the sign with which a pager ends a long line, stand among the flags.
+pub(super) fn are_shortened(flags: &str) -> bool {
+    flags.contains(['…', '>', '$', '[', '(']) || flags.contains("..")
+}

@@ -9,12 +9,15 @@ use hostcap_compute::host::{Host, NumaNode, Source, Topology};
 use serde::Deserialize;
 
 use super::cpuinfo::{number_of, physical_bits, set_flags, single_spaced};
-use crate::input::stream::is_noise;
+use super::kernel_flags;
+use crate::input::stream::is_blank_or_comment;
 
 /// The kernel's own limit.
 const MAX_CPUS: u32 = 8192;
 
 const TRANSLATED: &str = "it seems to be lscpu's output in another language; run `LC_ALL=C lscpu`";
+const CUT_FLAGS: &str = "the output of lscpu is truncated: it ends inside its flags, or a terminal \
+    cut their line; save all of it with `LC_ALL=C lscpu > FILE`";
 /// The lines from which an x86 host is read.
 const NEEDED_LINES: [&str; 5] = ["Architecture", "Vendor ID", "CPU family", "Model", "Flags"];
 
@@ -61,7 +64,7 @@ pub(crate) fn parse(text: &str, catalog: &Catalog) -> Result<Host, String> {
         {
             value.push_str(line.get(value_column..).unwrap_or(line));
             value.push('\n');
-        } else if is_noise(line) {
+        } else if is_blank_or_comment(line) {
         } else if let Some((name, value)) = line.split_once(':') {
             let value = value.trim_start();
             if fields.0.is_empty() {
@@ -159,17 +162,8 @@ impl Fields {
             .any(|(name, _)| name.ends_with(" cache") || name.starts_with("NUMA"));
         // grep keeps whole lines, and leaves out those that nobody asks for.
         let is_filtered = self.get("Byte Order").is_none() && flags.lines().count() == 1;
-        // Every x86-64 CPU has `lm`, so flags without it were cut.
-        let lacks_long_mode = flags.starts_with("fpu ")
-            && flags.lines().count() == 1
-            && self
-                .get("Architecture")
-                .is_some_and(|arch| arch.trim() == "x86_64")
-            && !flags.split_whitespace().any(|flag| flag == "lm");
-        if name == "Flags"
-            && (!text.ends_with('\n') || !(has_caches || is_filtered) || lacks_long_mode)
-        {
-            return Err("the output of lscpu is truncated: it ends inside its flags; give all of `LC_ALL=C lscpu`".into());
+        if name == "Flags" && (!text.ends_with('\n') || !(has_caches || is_filtered)) {
+            return Err(CUT_FLAGS.into());
         }
         Ok(())
     }
@@ -205,6 +199,13 @@ impl Fields {
             physical_address_bits: self.get("Address sizes").and_then(physical_bits),
             ..Cpu::default()
         };
+        let is_cut = |flags| {
+            kernel_flags::are_shortened(flags)
+                || (is_x86 && kernel_flags::end_early(flags, cpu.family))
+        };
+        if self.all("Flags").any(is_cut) {
+            return Err(CUT_FLAGS.into());
+        }
         let lists = self
             .all("Flags")
             .map(|list| list.split_whitespace().collect());

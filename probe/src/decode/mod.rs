@@ -11,7 +11,7 @@ pub(crate) mod libvirt;
 pub(crate) mod lscpu;
 pub(crate) mod merge;
 pub(crate) mod object;
-mod outline;
+pub(crate) mod outline;
 pub(crate) mod pdsh;
 pub(crate) mod stack;
 pub(crate) mod system;

@@ -3,14 +3,14 @@
 use crate::input::stream::Syntax;
 
 /// A key of JSON or YAML, with its value if that is plain.
-pub(super) struct Entry<'t> {
-    pub(super) key: &'t str,
-    pub(super) value: &'t str,
-    pub(super) is_outermost: bool,
+pub(crate) struct Entry<'t> {
+    pub(crate) key: &'t str,
+    pub(crate) value: &'t str,
+    pub(crate) is_outermost: bool,
 }
 
 /// The keys of a text at any depth, in order. Only as much is scanned as is asked for.
-pub(super) fn entries(text: &str) -> Box<dyn Iterator<Item = Entry<'_>> + '_> {
+pub(crate) fn entries(text: &str) -> Box<dyn Iterator<Item = Entry<'_>> + '_> {
     match Syntax::of(text.as_bytes()) {
         Ok(Some(Syntax::Json)) => Box::new(json_entries(text)),
         _ => Box::new(yaml_entries(text)),

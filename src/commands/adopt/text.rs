@@ -125,8 +125,8 @@ fn write_classes(page: &mut Page, vms: &[VmAdoption], most: usize) {
         let clearing = members().filter(|vm| vm.clear_cpu).count();
         if clearing > 0 {
             let vms = count(clearing, "VM");
-            let remedy = format!("remove the model and features of {vms} first");
-            page.field("Own CPU", remedy);
+            let remedy = format!("remove the CPU model and features from the definitions of {vms}");
+            page.field("Do first", remedy);
         }
         let losses = members().filter_map(|vm| vm.loses.as_ref());
         let losses: Vec<_> = losses.filter(|lost| !lost.is_empty()).collect();
@@ -141,7 +141,8 @@ fn write_classes(page: &mut Page, vms: &[VmAdoption], most: usize) {
             let from: Quantity = changes.iter().map(|change| change.from).sum();
             let to: Quantity = changes.iter().map(|change| change.to).sum();
             let vms = count(changes.len(), "VM");
-            let change = format!("change for {vms}, from {from} to {to} in all");
+            let [from, to] = [from, to].map(|sum| sum.millis() as f64 / 1000.0);
+            let change = format!("change for {vms}: their sum goes from {from} to {to} CPUs");
             page.field("CPU requests", change);
         }
     }

@@ -36,7 +36,7 @@ pub(super) fn write(page: &mut Page, capacity: &Capacity, shape: Option<Shape>) 
             "add --cores N --memory SIZE or --like VM to count how many more VMs fit"
         }
         (Answer::Yes, Some(_)) => "add --failures 2 to keep a larger reserve",
-        _ => "apply a cure or a remedy, and run `hostcap capacity` again",
+        _ => "apply one of these remedies, and run `hostcap capacity` again",
     });
 }
 
@@ -57,7 +57,9 @@ pub(crate) fn headline(capacity: &Capacity) -> String {
     let of_all = |number| format!("{number} of {} possible failures", summary.failures);
     match capacity.answer {
         Answer::Yes if by_hand > 0 => {
-            format!("All {vms} can start again after {event}, but {by_hand} only by hand.")
+            format!(
+                "All {vms} can start again after {event}, but {by_hand} of them only if someone starts them by hand."
+            )
         }
         Answer::Yes => format!("All {vms} can start again after {event}."),
         Answer::No => format!(
@@ -118,14 +120,21 @@ fn write_room(page: &mut Page, capacity: &Capacity, shape: Option<Shape>) {
     page.field(
         "with reserve",
         match with_reserve {
-            _ if !capacity.ok => "0, as the reserve is not kept even without them".to_owned(),
+            _ if !capacity.ok => {
+                "0: it is not certain that even today's VMs all start again after a failure"
+                    .to_owned()
+            }
             Some(0) if *is_most => "0".to_owned(),
-            Some(number) if *is_most => format!("{number}, if they are placed well"),
-            Some(number) => format!("at least {number}, if they are placed well"),
+            Some(number) if *is_most => {
+                format!("{number} still leave room for a failure, if they are placed well")
+            }
+            Some(number) => {
+                format!("at least {number} still leave room for a failure, if they are placed well")
+            }
             None => "not counted, as the hosts can fail in too many ways".to_owned(),
         },
     );
-    page.list("runs out", limited_by);
+    page.list("limited by", limited_by);
     page.list("because", cause.iter().map(|it| it.with_remedy()));
 }
 
@@ -151,7 +160,7 @@ fn write_failures(page: &mut Page, capacity: &Capacity) {
     };
     page.gap();
     page.table(
-        ["IF THIS FAILS", "ALL START", "DOWN"],
+        ["IF THIS FAILS", "ALL VMS START", "WHAT MAY STAY DOWN"],
         worst.iter().take(FAILURES_SHOWN).map(row),
     );
     let all = capacity.summary.no.saturating_add(capacity.summary.unknown);
@@ -170,7 +179,10 @@ fn write_failures(page: &mut Page, capacity: &Capacity) {
     down.sort_by_key(|(vm, _)| *vm);
     write_causes(
         page,
-        "Why VMs stay down",
+        match capacity.summary.unknown {
+            0 => "Why VMs stay down",
+            _ => "Why VMs may stay down",
+        },
         &Cause::gather(down),
         CAUSES_SHOWN,
     );
@@ -188,8 +200,10 @@ fn write_failures(page: &mut Page, capacity: &Capacity) {
 
 fn write_cure(page: &mut Page, cure: &Cure) {
     page.section(match cure.failures_left {
-        0 => "This restores the reserve".to_owned(),
-        left => format!("This keeps more VMs running, but does not cover {left} of the failures"),
+        0 => "This lets all VMs start again".to_owned(),
+        left => {
+            format!("This helps, but VMs may still stay down in {left} of the possible failures")
+        }
     });
     match &cure.kind {
         CureKind::Moves { moves } => {
@@ -214,6 +228,6 @@ fn write_cure(page: &mut Page, cure: &Cure) {
                 ));
             }
         }
-        CureKind::Host { like } => page.bullet(format_args!("add one more host like {like}, with its labels, its storages, and its part in HA's rules and in replication")),
+        CureKind::Host { like } => page.bullet(format_args!("add one more host like {like}, and give it the same labels, storage and place in the cluster's rules")),
     }
 }

@@ -131,8 +131,6 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         )
         .load(context)?;
     let (workloads, hosts) = (input.workloads()?, input.hosts_for_moves()?);
-    // Whoever names a VM's file needs no word of where it is.
-    let has_folder = (input.paths(|it| it.vms.is_some()).iter()).any(|path| path.is_dir());
     let fleet = hosts
         .fleet(context)?
         .strict(args.strict)
@@ -173,8 +171,7 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         output::print(&gauges::of_moves(&fleet, vms))?;
         return Ok(check.ok.into());
     };
-    let places = has_folder.then_some(&workloads.places);
-    let describe = |page: &mut _| write_check(page, &check, detail, places);
+    let describe = |page: &mut _| write_check(page, &check, detail, &workloads.places);
     if args.summary {
         let brief = Brief {
             ok: check.ok,

@@ -9,8 +9,8 @@ use hostcap_compute::vm::{Answer, EvictionEffect, Kind};
 
 use crate::output::drain::{quorum_loss, write_quorums};
 use crate::output::verdict::{
-    HOSTS_SHOWN, assuming, refusals_in_words, write_causes, write_findings, write_not_checked,
-    write_unjudged,
+    FAULTS, FREE_ROOM, HOSTS_SHOWN, assuming, refusals_in_words, write_causes, write_findings,
+    write_gaps, write_unjudged,
 };
 use crate::output::{Page, counts, shown_or};
 
@@ -44,7 +44,7 @@ pub(crate) fn write_check(
     page: &mut Page,
     check: &Check,
     detail: Detail,
-    places: Option<&HashMap<String, String>>,
+    places: &HashMap<String, String>,
 ) {
     let summary = check.summary;
     let answer = match (summary.cannot_start + summary.cannot_move, summary.unknown) {
@@ -62,8 +62,8 @@ pub(crate) fn write_check(
     if detail == Detail::Particulars {
         for vm in &check.vms {
             write_particulars(page, vm);
-            let place = places.filter(|_| vm.outcome != Outcome::Ok);
-            page.list("defined in", place.and_then(|places| places.get(vm.name)));
+            let place = places.get(vm.name).filter(|_| vm.outcome != Outcome::Ok);
+            page.list("defined in", place);
         }
     } else {
         let problems = check.problems();
@@ -81,7 +81,13 @@ pub(crate) fn write_check(
         let header = ["VM", "KIND", "HOST", "STARTS ON", "MOVES TO", ""];
         page.table(header, check.vms.iter().map(row));
     }
-    write_not_checked(page, check.vms.iter().flat_map(|vm| &vm.not_checked));
+    let has_yes = summary.ok > 0;
+    let caveats: &[_] = if has_yes { &[FREE_ROOM, FAULTS] } else { &[] };
+    write_gaps(
+        page,
+        check.vms.iter().flat_map(|vm| &vm.not_checked),
+        caveats,
+    );
     write_next(page, check, detail);
 }
 
@@ -223,7 +229,7 @@ fn outcome(vm: &Checked) -> &'static str {
 fn write_particulars(page: &mut Page, vm: &Checked) {
     let listed = |hosts: &HostList, answer: Option<Answer>| match answer {
         _ if !hosts.is_empty() => hosts.some(HOSTS_SHOWN),
-        Some(Answer::Unknown) => "unknown".to_owned(),
+        Some(Answer::Unknown) => "none of the hosts for certain".to_owned(),
         _ => "no host".to_owned(),
     };
     let mut title = format!("{} ({})", vm.name, kind_in_words(vm.kind));
@@ -233,7 +239,7 @@ fn write_particulars(page: &mut Page, vm: &Checked) {
     }
     page.section(title);
     page.field("starts on", listed(&vm.starts_on, Some(vm.can_start)));
-    write_refusals(page, ["not on", "unknown on"], &vm.refused);
+    write_refusals(page, ["not on", "maybe on"], &vm.refused);
     page.list("cannot move", &vm.not_migratable);
     if vm.not_migratable.is_empty() && vm.can_move.is_some() {
         let route = |route: &Move| {
@@ -262,7 +268,7 @@ fn write_particulars(page: &mut Page, vm: &Checked) {
     if let Some(blocked) =
         blocked.filter(|blocked| vm.not_migratable.is_empty() && **blocked != vm.refused)
     {
-        write_refusals(page, ["not to", "unknown to"], blocked);
+        write_refusals(page, ["not to", "maybe to"], blocked);
     }
     if vm.stranded.is_none() && vm.outcome == Outcome::Ok {
         let kept_off = vm.kept_off.iter().flat_map(|rule| {

@@ -77,7 +77,10 @@ fn write_blame(page: &mut Page, blame: &[&Blame], top: usize) {
 fn write_more(page: &mut Page, entries: usize, top: usize) {
     if entries > top {
         page.gap();
-        page.line(format_args!("  {} more; --top shows them.", entries - top));
+        page.line(format_args!(
+            "  {} more; a higher --top shows them.",
+            entries - top
+        ));
     }
 }
 

@@ -70,7 +70,9 @@ fn headline(host: &Host) -> String {
             let models = count(models.len(), "named model");
             format!("{name}: a guest can get {features}{level} and {models}")
         }
-        None => format!("{name}: has {features}{level}; no hypervisor said which a guest can get"),
+        None => format!(
+            "{name}: has {features}{level}; KVM was not asked which of them a guest can get"
+        ),
     }
 }
 
@@ -132,7 +134,8 @@ fn size(bytes: u64) -> String {
 fn cpu(host: &Host) -> Fields {
     let (cpu, topology) = (&host.cpu, &host.topology);
     let features = (!cpu.features.is_empty()).then(|| cpu.features.len().to_string());
-    let unknown = (!cpu.unknown.is_empty()).then(|| format!("{} not visible", cpu.unknown.len()));
+    let unknown = (!cpu.unknown.is_empty())
+        .then(|| format!("and the capture cannot show {} others", cpu.unknown.len()));
     let vendor = host.vendor().map(|vendor| vendor.to_string());
     let features = features.and_then(|known| joined([Some(known), unknown]));
     let kind = [
@@ -175,7 +178,7 @@ fn guests(host: &Host) -> Fields {
             let canonical = machine.canonical.as_ref()?;
             Some(Some(format!("{} is {canonical}", machine.name)))
         });
-        let all = [Some(types.len().to_string())].into_iter();
+        let all = [Some(format!("{} in all", types.len()))].into_iter();
         joined(all.chain(aliases.take(3))).unwrap_or_default()
     });
     let arm_bits = host.arm_kvm.as_ref().map(|arm| arm.physical_address_bits);
@@ -304,7 +307,7 @@ fn memory(host: &Host) -> Fields {
         (
             "ZFS cache",
             host.zfs_cache_bytes
-                .map(|it| format!("{} more on demand", size(it))),
+                .map(|it| format!("may grow by {}", size(it))),
         ),
         ("hugepages", joined([reserved, transparent])),
         ("KSM", joined([ksm, saved])),

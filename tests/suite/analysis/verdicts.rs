@@ -8,7 +8,7 @@ fn can_migrate_has_a_direction() {
     );
     let text = run(format!("can-migrate {old} {new}")).exits(0).stdout;
     assert!(
-        text.starts_with("Yes: ") && text.contains("virtio features"),
+        text.starts_with("Yes: ") && text.contains("virtio devices"),
         "{text}"
     );
     let back = run(format!("can-migrate {new} {old} -o json"))
@@ -111,7 +111,7 @@ fn check_reads_every_format_and_finds_the_stranded() {
     ))
     .exits(1);
     run(format!("check fixtures/vms/100.conf --nodes {FLEET}"))
-        .fails_with("100.conf: its CPU type custom-office");
+        .fails_with("100.conf, line 3: its CPU type custom-office");
     run(format!("check fixtures/classes.yaml --nodes {FLEET}")).fails_with("holds no KubeVirt VM");
 }
 

@@ -154,7 +154,11 @@ fn an_exported_class_leaves_the_request_and_another_says_that_it_does_not() {
         json!(["the CPU request changes"])
     );
     assert_eq!(plan["summary"]["changesRequest"], 1);
-    assert!(adopt(&stating, "-otext").stdout.contains("from 200m to 2"));
+    assert!(
+        adopt(&stating, "-otext")
+            .stdout
+            .contains("from 0.2 to 2 CPUs")
+    );
 
     let exported = hostcap(["baseline", "fixtures/fleet", "--vendor=AMD", "-ovmclass"]).exits(0);
     let plan = adopt(&File::of(exported.stdout), "-ojson").json()["vms"][0].take();

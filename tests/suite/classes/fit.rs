@@ -14,10 +14,10 @@ fn a_refusal_says_why_and_what_is_near() {
         fit("--name intel --cores 5 --memory 3Gi --core-fraction 50")
             .exits(1)
             .stdout,
-        "5 cores at 50%, 3Gi does not fit class intel
+        "5 cores (50% of each requested), 3Gi does not fit class intel
   Because       no policy covers 5 cores, only 1-4, 6-32
-  Nearest       4 cores at 50%, 3Gi
-                6 cores at 100%, 6Gi
+  Nearest       4 cores (50% of each requested), 3Gi
+                6 cores (100% of each requested), 6Gi
 "
     );
 }

@@ -150,7 +150,7 @@ fn every_conflict_is_named_and_nothing_is_printed() {
         "VM a: class amd: domain.cpu.model is \"Nehalem\"",
         "has \"AVX2\" as disable, but the class has it as require",
         "nodeSelector has kubernetes.io/arch=arm64",
-        "requests.cpu is 100m, but 2 cores at 50% needs 1",
+        "requests.cpu is 100m, but 2 cores (50% of each requested) needs 1",
     ] {
         assert!(run.stderr.contains(conflict), "{}", run.stderr);
     }

@@ -295,7 +295,7 @@ fn an_edited_class_refuses_only_a_new_size(cluster: &Cluster) {
         cluster,
         "large",
         in_template(sized(6, "8Gi")),
-        "try 4 cores at Auto, 8Gi",
+        "try 4 cores (CPU request not set by the class), 8Gi",
     );
 
     // Any update of the template brings in an edit of the class.

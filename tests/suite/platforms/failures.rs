@@ -36,7 +36,7 @@ fn a_local_disk_is_lost_unless_it_is_replicated() {
         (
             "scsi0: ceph:vm-ID-disk-0,size=8G",
             "yes",
-            "not among the given guests of HA",
+            "not listed among HA's resources",
         ),
         (
             "scsi0: thin:vm-ID-disk-0,size=8G",

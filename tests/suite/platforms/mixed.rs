@@ -108,7 +108,7 @@ fn what_is_left_is_counted() {
     let notes = folder.run("baseline all").exits(0).stderr;
     let counts = "VirtualMachine (1), VirtualMachineClass (1), VirtualMachineInstance (1)";
     assert!(
-        notes.contains("ignored 3 objects, from all/class.json") && notes.contains(counts),
+        notes.contains("the first is in all/class.json") && notes.contains(counts),
         "{notes}"
     );
     let notes = folder

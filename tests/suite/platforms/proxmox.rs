@@ -157,8 +157,8 @@ fn arguments_replace_the_cpu_and_add_devices() {
         ),
         (
             "cores: 1\nargs: -fw_cfg name=opt/a,file=/root/a",
-            "unknown: -fw_cfg",
-            "",
+            "yes",
+            "unknown: other hosts have the files",
         ),
         (
             "cores: 1\nargs: -machine type=pc-q35-11.0+pve0",

@@ -420,7 +420,7 @@ fn a_diff_says_what_it_did_not_check() {
         .exits(0)
         .stdout;
     assert!(
-        text.contains("the bridges of the hosts whose") && text.contains("the VMs: none was given"),
+        text.contains("whether hosts lost bridges") && text.contains("to VMs: none was given"),
         "{text}"
     );
 }

@@ -262,12 +262,12 @@ impl Failover<'_> {
         if self.scope.hosts.iter().any(|host| host.node.is_some()) {
             gaps.insert(Finding::new(
                 Topic::NodeState,
-                "that a failed Node is fenced: until it is deleted or marked out of service, its VMs stay down",
+                "whether a failed Node is fenced: until it is deleted or marked out of service, its VMs stay down",
                 "run a node health check that fences it",
             ));
         }
         if self.scope.hosts.iter().any(|host| host.node.is_none()) {
-            let what = "whether a failed host serves others their disks under an address or another name, or as network disks";
+            let what = "whether the shared storage is served by a host that fails, and would go down with it";
             gaps.insert(Finding::new(
                 Topic::Storage,
                 what,

@@ -23,21 +23,22 @@ pub(super) fn not_checked(old: &[&Host], new: &[&Host], options: &DiffOptions) -
                 gaps.push(hosts.fold(Finding::new(topic, what, remedy), Finding::about));
             }
         };
+    // The VMs on Nodes name claims and network attachments, and not the bridges and mounts below them.
     let collect = "capture both snapshots with `hostcap collect`";
     let unread = |kind: AmenityKind| {
-        format!("the {kind} of the hosts whose earlier snapshot does not show them")
+        format!("whether hosts lost {kind}, which their earlier snapshot does not show")
     };
     add(
         Topic::Network,
         &unread(AmenityKind::Bridges),
         collect,
-        &|old, _| old.networks.is_none(),
+        &|old, _| old.networks.is_none() && old.node.is_none(),
     );
     add(
         Topic::Storage,
         &unread(AmenityKind::SharedMounts),
         collect,
-        &|old, _| old.storage.is_none(),
+        &|old, _| old.storage.is_none() && old.node.is_none(),
     );
     let major = |host: &Host| Some(host.stack.releases.proxmox?.major);
     add(
@@ -60,7 +61,7 @@ pub(super) fn not_checked(old: &[&Host], new: &[&Host], options: &DiffOptions) -
     if options.vms.is_empty() {
         gaps.push(Finding::new(
             Topic::Evidence,
-            "the VMs: none was given",
+            "what the change does to VMs: none was given",
             "add --vms with their definitions",
         ));
     }

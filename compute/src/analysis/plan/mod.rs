@@ -21,8 +21,8 @@ use crate::k8s::Selector;
 use crate::platform::export::pool_names;
 use crate::vm::{Answer, Vm};
 
-const OBJECTIVE: &str = "the most features, summed over hosts, that each host's pool gives its guests; \
-    hosts that give the same features stay together, and of equal plans the one with fewer pools wins";
+const OBJECTIVE: &str = "give guests as many CPU features as possible, counted over all hosts; \
+    like hosts stay together, and fewer pools win a tie";
 
 /// The limits of a plan, and how to name its pools.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

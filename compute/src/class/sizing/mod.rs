@@ -187,14 +187,16 @@ impl Size {
     }
 }
 
-/// As in `4 cores at 50%, 8Gi`.
+/// As in `4 cores (50% of each requested), 8Gi`.
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let dedicated = self.dedicated_cores == Some(true);
         let noun = if dedicated { "dedicated core" } else { "core" };
         f.write_str(&count(self.cores as usize, noun))?;
-        if let Some(fraction) = self.core_fraction {
-            write!(f, " at {fraction}")?;
+        match self.core_fraction {
+            Some(CoreFraction::Auto) => f.write_str(" (CPU request not set by the class)")?,
+            Some(fraction) => write!(f, " ({fraction} of each requested)")?,
+            None => {}
         }
         self.memory.map_or(Ok(()), |memory| write!(f, ", {memory}"))
     }

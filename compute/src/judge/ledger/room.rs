@@ -323,7 +323,7 @@ impl<'l> Room<'l> {
         if !has_other_pods && hosts.iter().any(|host| host.node.is_some()) {
             gaps.push(Finding::new(
                 Topic::Capacity,
-                "the room and the anti-affinity of pods that run no VM: none was given",
+                "how much room the pods that run no VM take, and which VMs they keep away: none was given",
                 "add the output of `kubectl get pods -A -o json` to the VMs' files, or use --cluster",
             ));
         }

@@ -229,7 +229,7 @@ fn note_unknown(demands: &GuestDemands, resource: &Resource, amount: u64, verdic
         _ => {
             let gap = Finding::new(
                 Topic::Capacity,
-                "the VM's size: that of a host is not known",
+                "whether the host is large enough for the VM: its CPUs or memory are not known",
                 remedy,
             );
             verdict.add_not_checked(gap);

@@ -86,7 +86,7 @@ impl CpuCheck<'_> {
         }
         let Some(tsc) = from.tsc.filter(|_| to.tsc.is_some()) else {
             return verdict.add_not_checked(
-                self.missing_evidence(Topic::Tsc, "the TSC frequency: that of a host is not known"),
+                self.missing_evidence(Topic::Tsc, "whether the target can keep the guest's clock rate: the TSC frequency of a host is not known"),
             );
         };
         let mut as_if_fixed = Verdict::default();

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::address_space::AddressNeed;
+use super::names::spelling_hint;
 use crate::cpu::catalog::{Catalog, is_obsolete};
 use crate::cpu::{Arch, Evidence, FeatureSet, Offer, has_models, is_patchable_on};
 use crate::fleet::LabelDoubt;
@@ -123,7 +124,7 @@ impl CpuCheck<'_> {
         let missing = &needed - &accepted;
         let unknown = &missing & &(offer.possible(catalog) | &undecoded(host, offer));
         if offer.evidence == Evidence::Silicon {
-            let message = "what the host's KVM offers: only its silicon is known";
+            let message = "whether KVM gives guests all that the CPU has: only the CPU's own flags (its silicon) are known";
             verdict.add_not_checked(self.missing_evidence(Topic::Evidence, message));
             self.check_withheld(host, &(needed & offer.features), verdict);
         }
@@ -277,8 +278,14 @@ impl CpuCheck<'_> {
             Some(false) => self.demands.common_model_remedy(),
             None => self.demands.platform.gather_evidence.into(),
         };
+        let hint = spelling_hint(self.catalog, self.demands.platform, name, host);
         let title = self.demands.model_title(name);
-        verdict.need(Topic::Model, holds, format_args!("model {title}"), remedy);
+        verdict.need(
+            Topic::Model,
+            holds,
+            format_args!("model {title}{hint}"),
+            remedy,
+        );
         needed
     }
 
@@ -342,7 +349,7 @@ fn by_register(
     let bits = &features & &catalog.msr_bits;
     let parts = [
         (Topic::Features, "features", features - &bits),
-        (Topic::MsrBits, "MSR bits", bits),
+        (Topic::MsrBits, "features (MSR bits)", bits),
     ];
     parts.into_iter().filter(|part| !part.2.is_empty())
 }

@@ -31,7 +31,7 @@ impl EquipmentCheck<'_> {
             {
                 verdict.block(Finding::new(
                     Topic::Devices,
-                    format!("mapping {name} is not live-migration-capable"),
+                    format!("its device comes from the resource mapping {name}, which is not live-migration-capable"),
                     "shut the VM down for the maintenance, or set that option on the mapping if the device's driver can migrate",
                 ).binding());
             }

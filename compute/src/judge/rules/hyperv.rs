@@ -2,7 +2,6 @@
 
 use crate::cpu::Vendor;
 use crate::host::Host;
-use crate::text::some_of;
 use crate::vm::{Change, Finding, GuestDemands, Remedy, Topic, Verdict};
 
 /// Each enlightenment without its `hv-`, the name under which a host's evidence lists it, and the
@@ -72,12 +71,13 @@ pub(in crate::judge) fn check(demands: &GuestDemands, host: &Host, verdict: &mut
         }
     }
     if !unchecked.is_empty() {
-        let message = format!("whether the host's KVM has {}", some_of(unchecked, 4));
+        let message = "whether the host's KVM has the Hyper-V features that the VM uses";
         let remedy = if offered.is_some() {
             "look for them under <hyperv> in the host's `virsh domcapabilities`, or start the VM there once"
         } else {
             demands.platform.gather_evidence
         };
-        verdict.add_not_checked(Finding::new(Topic::Evidence, message, remedy));
+        let gap = Finding::new(Topic::Evidence, message, remedy);
+        verdict.add_not_checked(unchecked.into_iter().fold(gap, Finding::about));
     }
 }

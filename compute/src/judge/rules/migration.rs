@@ -153,9 +153,10 @@ impl CpuCheck<'_> {
                 verdict.add_unknown(finding("the part of a host is not known"))
             }
             _ if !same_offer => verdict.add_unknown(finding("the hosts' features differ")),
-            None => verdict.add_not_checked(
-                self.missing_evidence(Topic::Model, "whether the CPUs are the same part"),
-            ),
+            None => verdict.add_not_checked(self.missing_evidence(
+                Topic::Model,
+                "whether the hosts have the very same CPU, as passthrough needs",
+            )),
             Some(true) => {}
         }
     }
@@ -173,7 +174,7 @@ impl CpuCheck<'_> {
             if features.contains("avx") {
                 verdict.add_not_checked(Finding::new(
                     Topic::XsaveLayout,
-                    "the XSAVE layout: it needs CPUID of both hosts",
+                    "whether the hosts' CPUs save a guest's registers alike (the XSAVE layout), which rarely differs within one vendor",
                     "capture both hosts with `hostcap probe -o json`",
                 ));
             }
@@ -206,7 +207,7 @@ impl CpuCheck<'_> {
         ) else {
             return verdict.add_not_checked(self.missing_evidence(
                 Topic::AddressWidth,
-                "the address width: that of a host is not known",
+                "whether the target can address as much memory as the source: the address width of a host is not known",
             ));
         };
         if to >= from {
@@ -229,21 +230,26 @@ impl CpuCheck<'_> {
     /// Some kernels save PKRU state for a guest without `pku`, and others refuse to load it.
     fn check_kernels(&self, features: &FeatureSet, from: &Host, to: &Host, verdict: &mut Verdict) {
         let (Some(ours), Some(theirs)) = (from.kernel_series(), to.kernel_series()) else {
-            let what = "the kernel versions: that of a host is not known";
+            let what =
+                "whether the hosts run the same kernel series: the kernel of a host is not known";
             return verdict.add_not_checked(self.missing_evidence(Topic::Kernel, what));
         };
         if ours != theirs {
             let [was, is] = [ours, theirs].map(|(major, minor)| format!("{major}.{minor}"));
-            let mut message = format!("the kernels differ ({was} to {is})");
             let masks_pku = from.offer().is_some_and(|o| o.features.contains("pku"))
                 && !features.contains("pku");
             let remedy = "run one kernel series on both hosts";
             if masks_pku && leaks_pkru(&ours) && !leaks_pkru(&theirs) {
-                message += ": before 5.17 KVM can save PKRU state for a guest without pku, which a fixed kernel refuses";
+                let message = format!(
+                    "the kernels differ ({was} to {is}): before 5.17 KVM can save PKRU state for a guest without pku, which a fixed kernel refuses"
+                );
                 // Distributions have backported the fix, which a release does not show.
                 verdict.add_unknown(Finding::new(Topic::Kernel, message, remedy));
             } else {
-                verdict.warn(Finding::new(Topic::Kernel, message, remedy));
+                let message =
+                    "the kernels differ between source and target, which can make a migration fail";
+                let finding = Finding::new(Topic::Kernel, message, remedy);
+                verdict.warn(finding.about(format!("from {was} to {is}")));
             }
         }
     }

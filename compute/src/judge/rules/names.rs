@@ -6,7 +6,10 @@ use crate::cpu::catalog::{Catalog, Gap, Name, Support};
 use crate::cpu::{Arch, Component, FeatureSet, Release, Stack};
 use crate::host::Host;
 use crate::host::Source;
-use crate::vm::{Answer, Change, Finding, GuestCpu, GuestDemands, Remedy, Topic, Verdict};
+use crate::text::nearest;
+use crate::vm::{
+    Answer, Change, Finding, GuestCpu, GuestDemands, Platform, Remedy, Topic, Verdict,
+};
 
 /// The stack of a host, as it reads one VM's names. Only x86 names are catalogued.
 #[derive(Clone, Copy)]
@@ -67,19 +70,20 @@ impl Names<'_> {
         };
         let platform = self.demands.platform;
         let remedy = self.demands.common_model_remedy();
+        let hint = spelling_hint(self.catalog, platform, model, self.host);
         let title = self.demands.model_title(model);
         match self.support(Component::Proxmox, Name::Model(model)) {
             Support::Known => self.check_model(model, verdict),
             Support::Missing(_) => {
                 let message = format!(
-                    "{} does not list model {title}, and silently gives the guest {fallback} in its place",
+                    "{} does not list model {title}{hint}, and silently gives the guest {fallback} in its place",
                     platform.name
                 );
                 verdict.warn(Finding::new(Topic::Model, message, remedy));
             }
             Support::Unsure(gap) => {
                 let message = format!(
-                    "model {title} may silently become {fallback}: {}",
+                    "model {title}{hint} may silently become {fallback}: {}",
                     self.cause(gap)
                 );
                 verdict.add_unknown(Finding::new(
@@ -428,6 +432,41 @@ impl Names<'_> {
         let evidence = self.demands.platform.gather_evidence;
         format!("check the spelling, and name the hosts' releases with --stack or {evidence}")
     }
+}
+
+/// As in ` (did you mean Skylake-Server?)`. It is empty for a name that the catalog or the host knows.
+pub(super) fn spelling_hint(
+    catalog: &Catalog,
+    platform: &Platform,
+    model: &str,
+    host: &Host,
+) -> String {
+    if host.arch != Arch::X86_64 || catalog.model(model).is_some() {
+        return String::new();
+    }
+    let own_types: &[&str] = match platform.components.contains(&Component::Proxmox) {
+        true => &[
+            "host",
+            "max",
+            "x86-64-v2",
+            "x86-64-v2-AES",
+            "x86-64-v3",
+            "x86-64-v4",
+        ],
+        false => &["host-model", "host-passthrough"],
+    };
+    let of_host = host.guest.iter().flat_map(|guest| {
+        let unusable = guest.unusable_models.keys();
+        guest
+            .models
+            .iter()
+            .chain(unusable)
+            .chain(&guest.undecided_models)
+    });
+    let catalogued = catalog.every_model().iter().map(|known| &known.name);
+    let known = catalogued.chain(of_host).map(String::as_str);
+    let meant = nearest(model, known.chain(own_types.iter().copied())).filter(|it| *it != model);
+    meant.map_or(String::new(), |meant| format!(" (did you mean {meant}?)"))
 }
 
 /// An update helps only if some release has the name.

@@ -134,7 +134,9 @@ fn check_revision(demands: &GuestDemands, from: Option<&Host>, to: &Host, verdic
         (_, has) => (has.is_some() && from.and_then(package).is_some_and(|own| has >= Some(own)))
             .then_some(true),
     };
-    let what = format!("a qemu-server with the revision +pve{revision} of its machine type");
+    let what = format!(
+        "a qemu-server that is new enough for the VM's machine type (revision +pve{revision})"
+    );
     match holds {
         // A capture that says nothing of Proxmox is asked only about its CPU.
         None if to.stack.releases.proxmox.is_none() || from.is_none() => {

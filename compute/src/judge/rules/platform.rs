@@ -8,7 +8,7 @@ use crate::host::{Fact, Host};
 use crate::vm::{Change, Encryption, Finding, GuestCpu, GuestDemands, Remedy, Topic, Verdict};
 
 pub(in crate::judge) fn unchecked_machine_type(demands: &GuestDemands) -> Finding {
-    let what = "the machine type: the guest's or the hosts' are not known";
+    let what = "whether the hosts have the VM's machine type: its own or theirs are not known";
     Finding::new(Topic::MachineType, what, demands.platform.gather_evidence)
 }
 

@@ -80,8 +80,7 @@ impl Launch<'_> {
             } else {
                 ObjectKind::Claim
             };
-            let what =
-                "the node affinity of its volumes: no bound PersistentVolume is known for a claim";
+            let what = "whether a VM's volumes tie it to some nodes (node affinity): no bound PersistentVolume is known for a claim";
             let mut gap = Finding::new(Topic::Placement, what, GIVE_VOLUMES);
             let claim = storage.claims.get(self.namespace, name);
             if claim.is_none_or(|it| it.modes.is_shared != Some(true)) {

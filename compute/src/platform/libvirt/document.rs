@@ -1,12 +1,13 @@
 //! Parses a domain, and finds in it the elements that hostcap does not know.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use quick_xml::Reader;
 use quick_xml::events::Event;
 
 use super::xml::Domain;
 use crate::text::fault::of_xml;
+use crate::text::omission;
 use crate::text::xml::root_name;
 
 /// The children of each element that are read, or that need nothing of a host. The children of any
@@ -52,12 +53,17 @@ const KNOWN_CHILDREN: [(&str, &str); 7] = [
 
 pub(super) struct Found {
     pub(super) domain: Domain,
-    /// As in `<cachetune> in <cputune>`.
-    pub(super) unknown_elements: BTreeSet<String>,
+    /// As in `<cachetune> in <cputune>`, each with its offset.
+    pub(super) unknown_elements: BTreeMap<String, usize>,
+    /// The offset of `<qemu:commandline>`.
+    pub(super) command_line_at: usize,
 }
 
 /// Reads one root element. A fault comes with its offset.
 pub(super) fn domain(xml: &str) -> Result<Found, (usize, String)> {
+    if let Some((at, cause)) = omission::find_in_xml(xml) {
+        return Err((at, cause.to_owned()));
+    }
     let unknown_elements = unknown_elements(xml)?;
     let domain = match root_name(xml.as_bytes()) {
         b"domain" => quick_xml::de::from_str(xml),
@@ -71,13 +77,14 @@ pub(super) fn domain(xml: &str) -> Result<Found, (usize, String)> {
     Ok(Found {
         domain: domain.map_err(|error| (0, of_xml(&error)))?,
         unknown_elements,
+        command_line_at: xml.find(":commandline").unwrap_or_default(),
     })
 }
 
-fn unknown_elements(xml: &str) -> Result<BTreeSet<String>, (usize, String)> {
+fn unknown_elements(xml: &str) -> Result<BTreeMap<String, usize>, (usize, String)> {
     let mut reader = Reader::from_str(xml);
     reader.config_mut().expand_empty_elements = true;
-    let mut unknown = BTreeSet::new();
+    let mut unknown = BTreeMap::new();
     // The open elements, each with its known children if all around it are such containers.
     let mut open: Vec<Option<&(&str, &str)>> = Vec::new();
     loop {
@@ -91,7 +98,8 @@ fn unknown_elements(xml: &str) -> Result<BTreeSet<String>, (usize, String)> {
                     Some(None) => false,
                     Some(Some((parent, known))) => {
                         let is_known = known.split_ascii_whitespace().any(|child| child == name);
-                        unknown.extend((!is_known).then(|| format!("<{name}> in <{parent}>")));
+                        unknown
+                            .extend((!is_known).then(|| (format!("<{name}> in <{parent}>"), at)));
                         is_known
                     }
                 };

@@ -19,7 +19,7 @@ use xml::{Domain, Hyperv, LaunchSecurity, Switch, choice, number};
 pub(crate) use rules::LIBVIRT;
 
 use super::libvirt_cpu::{Check, LibvirtCpu, Match, Mode};
-use super::problem::Problem;
+use super::problem::{Problem, line_at};
 use super::qemu_arguments::QemuArguments;
 use crate::baseline::GuestSystem;
 use crate::cpu::{Arch, Component, INVTSC, Release};
@@ -53,6 +53,16 @@ const POLICIES: [(&str, FeaturePolicy); 5] = [
 /// Reads one `<domain>` or several in a row. A bare `<cpu>` stands for a domain with that CPU.
 /// `host_runs_nova` makes a weaker sign enough to take a domain for Nova's.
 pub(crate) fn read(text: &str, host_runs_nova: bool) -> Result<Vec<Vm>, Problem> {
+    let domains = read_at(text, host_runs_nova, &|_| None)?;
+    Ok(domains.into_iter().map(|(vm, _)| vm).collect())
+}
+
+/// As [`read`], with each domain's first line. `place_of` names a line for the findings about it.
+pub(crate) fn read_at(
+    text: &str,
+    host_runs_nova: bool,
+    place_of: &dyn Fn(usize) -> Option<String>,
+) -> Result<Vec<(Vm, usize)>, Problem> {
     let mut vms = Vec::new();
     let mut rest = text.trim_start();
     while !rest.is_empty() {
@@ -61,11 +71,12 @@ pub(crate) fn read(text: &str, host_runs_nova: bool) -> Result<Vec<Vm>, Problem>
             Part::Unfinished => return Err(problem(TRUNCATED.to_owned())),
             Part::Other(length) => length,
             Part::Element(length) => {
-                let xml = &rest[..length];
-                let found = document::domain(xml).map_err(|(at, cause)| {
-                    Problem::at_byte(text, text.len() - rest.len() + at, cause)
-                })?;
-                vms.push(vm_of(&found, owner::of(xml, host_runs_nova)).map_err(problem)?);
+                let (xml, start) = (&rest[..length], text.len() - rest.len());
+                let found = document::domain(xml)
+                    .map_err(|(at, cause)| Problem::at_byte(text, start + at, cause))?;
+                let place_at = |at| place_of(line_at(text, start + at));
+                let vm = vm_of(&found, owner::of(xml, host_runs_nova), &place_at);
+                vms.push((vm.map_err(problem)?, line_at(text, start)));
                 length
             }
         };
@@ -90,7 +101,12 @@ pub(crate) fn note_unseen_snapshots(vm: &mut Vm) {
     }
 }
 
-fn vm_of(found: &Found, manager: Option<Manager>) -> Result<Vm, String> {
+/// `place_at` names an offset within the domain.
+fn vm_of(
+    found: &Found,
+    manager: Option<Manager>,
+    place_at: &dyn Fn(usize) -> Option<String>,
+) -> Result<Vm, String> {
     let domain = &found.domain;
     let name = Some(domain.name.trim()).filter(|name| !name.is_empty());
     let name = name.ok_or("the domain has no <name>")?;
@@ -101,11 +117,13 @@ fn vm_of(found: &Found, manager: Option<Manager>) -> Result<Vm, String> {
             "set `<domain type='kvm'>`",
         );
     }
-    for element in &found.unknown_elements {
+    demands.locate(|| place_at(0));
+    for (element, at) in &found.unknown_elements {
         demands.add_unknown(
             format!("it has {element}, which hostcap does not understand"),
             "check by hand that the hosts support it, or remove the element",
         );
+        demands.locate(|| place_at(*at));
     }
     demands.guest.cpu.arch = match domain.os.r#type.arch.as_deref() {
         Some("i686") => Arch::X86_64,
@@ -132,7 +150,9 @@ fn vm_of(found: &Found, manager: Option<Manager>) -> Result<Vm, String> {
     }
     let mut systems = domain.metadata.libosinfo.iter().flat_map(|info| &info.os);
     demands.guest.guest_system = systems.find_map(|os| GuestSystem::named(os.id.as_deref()?));
+    demands.locate(|| place_at(0));
     read_command_line(domain, &mut demands);
+    demands.locate(|| place_at(found.command_line_at));
     let is_unmigratable =
         domain.cpu.migratable.as_deref() == Some("off") && demands.guest.cpu.passthrough;
     let may_have_invtsc = (is_unmigratable && !demands.guest.cpu.disable.contains(INVTSC))

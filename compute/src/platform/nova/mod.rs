@@ -5,26 +5,39 @@ mod rules;
 use std::collections::BTreeMap;
 
 use super::libvirt_cpu::{LibvirtCpu, Mode};
-use super::problem::Problem;
+use super::problem::{Problem, place};
 use crate::cpu::catalog::Catalog;
 use crate::cpu::{Arch, Component};
+use crate::text::before_comment;
 use crate::text::fault::quoted;
 use crate::vm::{
     Demands, FeaturePolicy, Finding, Kind, NovaCpuCheck, NovaModel, NovaRules, SiliconRule, Topic,
     Vm,
 };
 
-/// Each option by its section and name, with its line. The last value of an option wins.
-struct Options(BTreeMap<(String, String), (usize, String)>);
+const COMMENT_MARKS: [&str; 3] = ["#", ";", "//"];
+const VIRT_TYPES: [&str; 6] = ["kvm", "qemu", "lxc", "parallels", "uml", "xen"];
+
+struct Options {
+    /// Each option by its section and name, with its line. The last value of an option wins.
+    values: BTreeMap<(String, String), (usize, String)>,
+    /// The first line about the CPU that ends in a comment, which was read without it.
+    commented_line: Option<usize>,
+}
+
+fn without_comment(line: &str) -> &str {
+    before_comment(line.trim(), &COMMENT_MARKS).unwrap_or(line.trim())
+}
 
 /// Whether a text is a configuration file of OpenStack's with a section that Nova has.
 pub(crate) fn is_config(text: &str) -> bool {
     text.lines()
-        .any(|line| ["[libvirt]", "[DEFAULT]", "[workarounds]"].contains(&line.trim()))
+        .any(|line| ["[libvirt]", "[DEFAULT]", "[workarounds]"].contains(&without_comment(line)))
 }
 
 pub(crate) fn has_libvirt(text: &str) -> bool {
-    text.lines().any(|line| line.trim() == "[libvirt]")
+    text.lines()
+        .any(|line| without_comment(line) == "[libvirt]")
 }
 
 /// One VM for each of the configured models, since nova-compute starts only where all of them run.
@@ -55,9 +68,27 @@ pub(crate) fn read(name: &str, text: &str) -> Result<Vec<Vm>, Problem> {
             return Err(Problem::at_line(line, cause));
         }
     };
+    let virt_type = options.get("libvirt", "virt_type");
+    if let Some((line, other)) = virt_type.filter(|(_, it)| !VIRT_TYPES.contains(it)) {
+        let cause = format!(
+            "virt_type is {}, not one of {}",
+            quoted(other),
+            VIRT_TYPES.join(", ")
+        );
+        return Err(Problem::at_line(line, cause));
+    }
     let vm = |model: Option<&str>| {
         let model = model.map(spelled_by_libvirt);
         let mut demands = options.demands(mode, model);
+        demands.locate(|| Some(place(name, virt_type?.0)));
+        if let Some(line) = options.commented_line {
+            demands.remarks.warn(Finding::new(
+                Topic::Definition,
+                "a line ends in a comment: it was judged without the comment, but Nova would take that for a part of the value",
+                "give the comment a line of its own",
+            ));
+            demands.locate(|| Some(place(name, line)));
+        }
         let others = models.iter().map(|name| spelled_by_libvirt(name));
         let others = others.filter(|other| Some(*other) != model && !options.skips_comparison());
         demands.guest.companions = others
@@ -70,6 +101,7 @@ pub(crate) fn read(name: &str, text: &str) -> Result<Vec<Vm>, Problem> {
                 format!("Nova refuses {refusal}"),
                 remedy,
             ));
+            demands.locate(|| Some(place(name, line)));
         }
         Vm::new(
             format!("{name} ({})", model.unwrap_or(mode)),
@@ -126,9 +158,14 @@ fn spelled_by_libvirt(name: &str) -> &str {
 impl Options {
     fn parse(text: &str) -> Result<Self, Problem> {
         let mut options = BTreeMap::<_, (usize, String)>::new();
-        let (mut section, mut last) = (None, None);
+        let (mut section, mut last, mut commented_line) = (None, None, None);
         for (number, line) in (1..).zip(text.lines()) {
-            let statement = line.trim();
+            let statement = without_comment(line);
+            let is_read = ["[", "cpu_", "hw_machine", "skip_", "virt_type"]
+                .iter()
+                .any(|it| statement.starts_with(it));
+            commented_line =
+                commented_line.or((is_read && statement != line.trim()).then_some(number));
             let continued = last
                 .as_ref()
                 .filter(|_| line.starts_with([' ', '\t']) && !statement.contains(['=', '[']));
@@ -157,12 +194,15 @@ impl Options {
                 ));
             }
         }
-        Ok(Self(options))
+        Ok(Self {
+            values: options,
+            commented_line,
+        })
     }
 
     /// An empty value leaves an option at its default.
     fn get(&self, section: &str, name: &str) -> Option<(usize, &str)> {
-        let (line, value) = self.0.get(&(section.to_owned(), name.to_owned()))?;
+        let (line, value) = self.values.get(&(section.to_owned(), name.to_owned()))?;
         (!value.is_empty()).then_some((*line, value))
     }
 

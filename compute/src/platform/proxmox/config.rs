@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::platform::problem::Problem;
+use crate::text::before_comment;
 
 /// Each setting's value, with the number of its line.
 pub(super) type Section<'t> = BTreeMap<&'t str, (usize, &'t str)>;
@@ -20,6 +21,8 @@ pub(super) struct Config<'t> {
     pub(super) pending: Section<'t>,
     /// Each with its name.
     pub(super) snapshots: Vec<(&'t str, Section<'t>)>,
+    /// The first line that ends in a comment, which was read without it.
+    pub(super) commented_line: Option<usize>,
 }
 
 /// The parts of `a,b=c`; one without a key gets `default_key`.
@@ -66,7 +69,12 @@ impl<'t> Config<'t> {
         let mut sections = vec![(None, Section::new())];
         let mut titles = BTreeSet::new();
         let lines = statements(text).map(|(number, line)| (number, line.trim()));
+        let mut commented_line = None;
         for (number, line) in lines.filter(|(_, line)| !line.is_empty()) {
+            let is_free_text = line.starts_with("description:") || line.starts_with("lxc.");
+            let bare = before_comment(line, &["#", "//"]).filter(|_| !is_free_text);
+            commented_line = commented_line.or(bare.and(Some(number)));
+            let line = bare.unwrap_or(line);
             if let Some(title) = line
                 .strip_prefix('[')
                 .and_then(|rest| rest.strip_suffix(']'))
@@ -93,9 +101,6 @@ impl<'t> Config<'t> {
                         .all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "-_".contains(c))
             };
             let Some((key, value)) = line.split_once(':').filter(|(key, _)| is_key(key)) else {
-                if line.starts_with("==> ") {
-                    return Err(joined(number, "head or tail has joined several files"));
-                }
                 let cause = "expected `key: value`, as in a Proxmox VM's file or the output of `qm config VMID`";
                 return Err(Problem::at_line(number, cause));
             };
@@ -111,7 +116,10 @@ impl<'t> Config<'t> {
                 }
             }
         }
-        let mut config = Self::default();
+        let mut config = Self {
+            commented_line,
+            ..Self::default()
+        };
         for (title, section) in sections {
             match title {
                 None => config.current = section,
@@ -119,6 +127,9 @@ impl<'t> Config<'t> {
                 Some(title) if title.starts_with("special:") => {}
                 Some(title) => config.snapshots.push((title, section)),
             }
+        }
+        if text.trim().is_empty() {
+            return Err(Problem::at_line(1, "the file is empty"));
         }
         config.check_is_a_vm()?;
         Ok(config)

@@ -4,7 +4,7 @@
 use super::settings::{MIB, Settings, read_lock, stem};
 use super::{config::Section, devices};
 use crate::cpu::Arch;
-use crate::platform::problem::Problem;
+use crate::platform::problem::{Problem, place};
 use crate::text::fault::quoted;
 use crate::vm::{Attachment, Device, Finding, Mtu, Resource, Topic};
 
@@ -72,6 +72,7 @@ pub(super) fn read(section: &Section, settings: &mut Settings) -> Result<(), Pro
             }
             _ => {}
         }
+        demands.locate(|| settings.file.as_deref().map(|file| place(file, line)));
     }
     demands
         .requests

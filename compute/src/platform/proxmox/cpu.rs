@@ -198,12 +198,14 @@ impl Settings {
         if self.running_cpu.is_none() {
             self.apply_cpu(models, &mut demands)?;
         }
+        demands.locate(|| self.place("cpu"));
         let setting = "`args:`";
         QemuArguments {
             setting,
             demands: &mut demands,
         }
         .read(&self.arguments);
+        demands.locate(|| self.place("args"));
         if let Some(value) = &self.running_cpu {
             // A migration hands on the string of a custom model or of `nested-virt`, and builds any other again.
             let is_handed_on = demands.guest.stack.comparison.is_given_to_qemu

@@ -106,5 +106,9 @@ pub(super) fn add_snippet(volume: &str, is_run: bool, demands: &mut Demands) {
 
 fn pin(what: &str, key: &str, demands: &mut Demands) {
     let remedy = format!("remove `{key}:`, or shut the VM down for the maintenance");
-    demands.block_migration(Topic::Devices, format!("it has {what}, {key}"), remedy);
+    demands.block_migration(
+        Topic::Devices,
+        format!("it has {what} ({key}), which ties it to its node"),
+        remedy,
+    );
 }

@@ -27,9 +27,10 @@ pub(crate) use rules::PROXMOX;
 use settings::Settings;
 use volumes::{Owner, Volumes};
 
-use super::problem::{InvalidDefinition, Problem};
+use super::problem::{InvalidDefinition, Problem, place};
 use crate::k8s::PodProfile;
-use crate::vm::{Demands, Kind, Vm};
+use crate::text::nearest;
+use crate::vm::{Answer, Demands, Finding, Kind, Topic, Verdict, Vm};
 
 /// The guests, the custom models and the rules of one cluster. They may come in any order.
 #[derive(Debug, Default)]
@@ -71,11 +72,13 @@ impl Cluster {
         self.rules.add_file(path, text)
     }
 
-    /// Reads a guest's file. Its path gives its VMID and, inside `/etc/pve`, its node.
-    pub(crate) fn add_file(&mut self, path: &str, text: &str) -> Result<(), Problem> {
-        self.vms
-            .push(Unresolved::read(path, text, Running::default())?);
-        Ok(())
+    /// Reads a guest's file. Its path gives its VMID and, inside `/etc/pve`, its node. Returns the
+    /// guest's name.
+    pub(crate) fn add_file(&mut self, path: &str, text: &str) -> Result<String, Problem> {
+        let guest = Unresolved::read(path, text, None)?;
+        let name = guest.vm.name.clone();
+        self.vms.push(guest);
+        Ok(name)
     }
 
     pub(crate) fn has_containers(&self) -> bool {
@@ -93,7 +96,7 @@ impl Cluster {
         text: &str,
         running: Running,
     ) -> Result<Vm, Problem> {
-        let mut unresolved = Unresolved::read(&format!("{id}.conf"), text, running)?;
+        let mut unresolved = Unresolved::read(&format!("{id}.conf"), text, Some(running))?;
         unresolved.vm.host = Some(host.to_owned());
         let resolve = |settings: &Settings| {
             Some(settings.resolve(&self.models).unwrap_or_else(|| {
@@ -107,7 +110,7 @@ impl Cluster {
                 demands
             }))
         };
-        (unresolved.resolve(&self.rules, &|_| true, resolve))
+        (unresolved.resolve((&self.rules, &self.models), &|_| true, resolve))
             .map_err(|cause| Problem::at_line(1, cause))
     }
 
@@ -118,9 +121,12 @@ impl Cluster {
         let mut vms = Vec::new();
         for unresolved in &self.vms {
             let is_placed = |id: &str| placed.contains(id);
-            let resolved =
-                unresolved.resolve(&self.rules, &is_placed, |it| it.resolve(&self.models));
-            vms.push(resolved.map_err(|cause| InvalidDefinition::new(&unresolved.place, cause))?);
+            let resolved = unresolved.resolve((&self.rules, &self.models), &is_placed, |it| {
+                it.resolve(&self.models)
+            });
+            vms.push(
+                resolved.map_err(|cause| InvalidDefinition::new(unresolved.cpu_place(), cause))?,
+            );
         }
         let clones = self
             .clones
@@ -133,7 +139,12 @@ impl Cluster {
 }
 
 impl Unresolved {
-    fn read(path: &str, text: &str, running: Running) -> Result<Self, Problem> {
+    /// `collected` is `None` for a file that the user gave.
+    fn read(path: &str, text: &str, collected: Option<Running>) -> Result<Self, Problem> {
+        let (given, running) = (
+            collected.is_none().then_some(path),
+            collected.unwrap_or_default(),
+        );
         let config = Config::parse(text)?;
         let setting = |key| config.current.get(key).map(|(_, value)| *value);
         let mut folders = path.rsplit(['/', '\\']);
@@ -166,24 +177,45 @@ impl Unresolved {
         vm.has_firewall = nics
             .filter_map(|(_, (_, nic))| config::property(nic, "", "firewall"))
             .any(is_on);
-        let mut current = Settings::of(&config.current, volumes)?;
+        let mut current = Settings::of(&config.current, volumes, given)?;
+        if let Some(line) = config.commented_line {
+            // A note in a paste is harmless, but on a node the guest runs without that setting.
+            let answer = match collected.is_some() || vm.host.is_some() {
+                true => Answer::Unknown,
+                false => Answer::Yes,
+            };
+            let finding = Finding::new(
+                Topic::Definition,
+                "a setting ends in a comment: it was judged without the comment, but Proxmox would drop the whole line",
+                "give the comment a line of its own",
+            );
+            current.demands.remarks.merge(&Verdict::of(answer, finding));
+            current
+                .demands
+                .locate(|| given.map(|file| place(file, line)));
+        }
         if let Some(sign) = config.sign_of_cut(text) {
             let why = format!("{sign}, so it seems to be cut short");
             (current.demands).add_unknown(
                 why,
                 "give the whole file, or the output of `qm config VMID`",
             );
+            (current.demands).locate(|| given.map(|file| place(file, text.lines().count())));
         }
         let next = || {
             let section = config.next();
-            Settings::of(&section, Volumes::of(&section, None, &config.snapshots))
+            Settings::of(
+                &section,
+                Volumes::of(&section, None, &config.snapshots),
+                given,
+            )
         };
         let is_shown_running = running.cpu.is_some() || running.machine.is_some();
         let (next, live) = if is_hibernated || (config.pending.is_empty() && !is_shown_running) {
             (current, None)
         } else if kind == Kind::ProxmoxContainer {
             // Its move looks at its present volumes, and then restarts it with the pending changes.
-            (Settings::of(&config.next(), current.volumes)?, None)
+            (Settings::of(&config.next(), current.volumes, given)?, None)
         } else {
             let next = if config.pending.is_empty() {
                 current.clone()
@@ -195,18 +227,21 @@ impl Unresolved {
             current.running_mtus = running.mtus.cloned().unwrap_or_default();
             (next, Some(current))
         };
-        let place = path.to_owned();
         Ok(Self {
-            place,
+            place: path.to_owned(),
             vm,
             next,
             live,
         })
     }
 
+    fn cpu_place(&self) -> String {
+        (self.next.place("cpu")).unwrap_or_else(|| self.place.clone())
+    }
+
     fn resolve(
         &self,
-        rules: &ClusterRules,
+        (rules, models): (&ClusterRules, &Models),
         is_given: &dyn Fn(&str) -> bool,
         demands_of: impl Fn(&Settings) -> Option<Demands>,
     ) -> Result<Vm, String> {
@@ -215,8 +250,13 @@ impl Unresolved {
         let mut demands = |settings: &Settings| {
             let mut demands = demands_of(settings).ok_or_else(|| {
                 let name = settings.cpu.custom_name().unwrap_or_default();
-                format!("its CPU type custom-{name} is not defined; give /etc/pve/virtual-guest/cpu-models.conf as well")
+                let cure = match nearest(name, models.keys().map(String::as_str)) {
+                    Some(meant) => format!("did you mean custom-{meant}?"),
+                    None => "give /etc/pve/virtual-guest/cpu-models.conf as well".to_owned(),
+                };
+                format!("its CPU type custom-{name} is not defined; {cure}")
             })?;
+            demands.locate(|| settings.file.clone());
             let is_replicated = rules.is_replicated(id);
             settings.volumes.apply(
                 Owner {

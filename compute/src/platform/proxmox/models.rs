@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::config::statements;
 use super::cpu::CpuOption;
 use crate::platform::problem::Problem;
+use crate::text::before_comment;
 
 /// Custom models by name.
 pub(super) type Models = BTreeMap<String, CpuOption>;
@@ -21,7 +22,10 @@ pub(super) fn read_models(text: &str, models: &mut Models) -> Result<(), Problem
     let mut keys = None;
     for (number, line) in statements(text) {
         let problem = |cause: String| Problem::at_line(number, cause);
-        if line.trim().is_empty() {
+        if before_comment(line, &["#", "//"]).is_some_and(|it| !it.is_empty()) {
+            let cause = "the line ends in a comment, so Proxmox would drop it; give the comment a line of its own";
+            return Err(problem(cause.to_owned()));
+        } else if line.trim().is_empty() {
             keys = None;
         } else if let Some(name) = line.strip_prefix("cpu-model:") {
             if keys.replace(Vec::new()).is_some() {

@@ -16,7 +16,7 @@ pub(crate) const PROXMOX: Platform = Platform {
     limits_vcpus: true,
     tags_vlans_on_uplinks: true,
     default_machine_type: Some("pc"),
-    gather_evidence: "capture the node with `hostcap collect`",
+    gather_evidence: "capture the node with `hostcap collect`, and fix what that warns of",
     cold_start: "run `qm shutdown` and then `qm start`",
     word,
 };

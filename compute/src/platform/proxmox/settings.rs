@@ -9,7 +9,7 @@ use super::{PROXMOX, container, devices};
 use crate::baseline::GuestSystem;
 use crate::cpu::catalog::qemu_of_machine;
 use crate::cpu::{Arch, Release};
-use crate::platform::problem::Problem;
+use crate::platform::problem::{Problem, place};
 use crate::platform::qemu_arguments::{machine_type, number_span};
 use crate::text::fault::quoted;
 use crate::vm::{Attachment, BoundTo, Demands, Encryption, Finding, Mtu, Nic, Resource, Topic};
@@ -25,6 +25,9 @@ const PLAIN_SETTINGS: &str = "acpi agent allow-ksm audio autostart balloon boot 
     keyboard localtime migrate_downtime migrate_speed name nameserver onboot parent protection reboot \
     rng scsihw searchdomain shares smbios snapstate snaptime spice_enhancements sshkeys \
     startdate startup tablet tags tdf template vmgenid vmstatestorage watchdog";
+
+/// Settings that are judged only once all files are read.
+const LATE_SETTINGS: [&str; 5] = ["args", "cpu", "hugepages", "kvm", "vcpus"];
 
 /// The settings of a VM that bear on where it can run.
 #[derive(Clone, Debug)]
@@ -58,6 +61,10 @@ pub(super) struct Settings {
     pub(super) running_machine: Option<String>,
     /// The same for the MTU of each virtio NIC, which is 0 if the guest was told none.
     pub(super) running_mtus: BTreeMap<String, u32>,
+    /// The file, if the user gave it. The lines of a collected one are not those on its node.
+    pub(super) file: Option<String>,
+    /// The lines of its [`LATE_SETTINGS`].
+    pub(super) lines: BTreeMap<&'static str, usize>,
 }
 
 impl Default for Settings {
@@ -85,14 +92,23 @@ impl Default for Settings {
             nics: BTreeMap::new(),
             numa_lines: Vec::new(),
             created_with: None,
+            file: None,
+            lines: BTreeMap::new(),
         }
     }
 }
 
 impl Settings {
-    pub(super) fn of(section: &Section, volumes: Volumes) -> Result<Self, Problem> {
+    pub(super) fn of(
+        section: &Section,
+        volumes: Volumes,
+        file: Option<&str>,
+    ) -> Result<Self, Problem> {
+        let with_line = |key| Some((key, section.get(key)?.0));
         let mut settings = Self {
             volumes,
+            file: file.map(str::to_owned),
+            lines: LATE_SETTINGS.into_iter().filter_map(with_line).collect(),
             ..Self::default()
         };
         if section.contains_key("rootfs") {
@@ -102,6 +118,7 @@ impl Settings {
             settings
                 .read(key, value)
                 .map_err(|cause| Problem::at_line(*number, cause))?;
+            (settings.demands).locate(|| file.map(|file| place(file, *number)));
         }
         // Only a saved state resumes with the CPU that it had.
         if !section.contains_key("vmstate") {
@@ -109,6 +126,12 @@ impl Settings {
             settings.running_mtus.clear();
         }
         Ok(settings)
+    }
+
+    /// Names the line of one of the [`LATE_SETTINGS`], or else the file.
+    pub(super) fn place(&self, key: &str) -> Option<String> {
+        let file = self.file.as_deref()?;
+        Some((self.lines.get(key)).map_or_else(|| file.to_owned(), |line| place(file, *line)))
     }
 
     fn read(&mut self, key: &str, value: &str) -> Result<(), String> {
@@ -219,6 +242,7 @@ impl Settings {
                 "it turns KVM off, and only KVM guests can be judged",
                 "remove `kvm: 0`",
             );
+            demands.locate(|| self.place("kvm"));
         }
         let pages = self
             .hugepage_mib
@@ -232,6 +256,7 @@ impl Settings {
                 "QEMU refuses more `vcpus:` than `cores:` times `sockets:`",
                 "lower `vcpus:`, or remove it",
             );
+            demands.locate(|| self.place("vcpus"));
         }
         if pages.is_some() && !self.numa {
             demands.refuse("Proxmox refuses hugepages without numa", "set `numa: 1`");
@@ -257,6 +282,7 @@ impl Settings {
                 "change `memory:` or `hugepages:`",
             );
         }
+        demands.locate(|| self.place("hugepages"));
     }
 
     pub(super) fn apply_nics(&self, demands: &mut Demands) {

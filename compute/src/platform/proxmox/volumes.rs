@@ -162,7 +162,7 @@ impl Drive {
         let remedy = format!("{remedy}, or shut the VM down for the maintenance");
         demands.block_migration(
             Topic::Devices,
-            format!("it has {what} of its node, {setting}"),
+            format!("{setting} is {what} of its node, which cannot move with it"),
             remedy,
         );
     }

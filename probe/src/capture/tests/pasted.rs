@@ -178,7 +178,7 @@ fn no_refusal_is_in_a_parsers_words() {
         ),
         (
             r#"{"kind": "Node",}"#,
-            "line 1: the JSON is not well-formed at column 17",
+            "line 1: the JSON is not well-formed at column 17: a comma stands before the closing bracket",
         ),
         (
             "{\"schemaVersion\": 1,\n\"tdx\": \"on\"}",
@@ -195,4 +195,48 @@ fn no_refusal_is_in_a_parsers_words() {
     ] {
         assert_eq!(read(text).unwrap_err(), format!("host: {refusal}"));
     }
+}
+
+#[test]
+fn flags_that_a_terminal_cut_are_refused_at_any_usual_width() {
+    for name in ["lscpu.txt", "cpuinfo.txt"] {
+        let text = sample(name);
+        for width in 60..=320 {
+            let lines = text.lines().map(|line| format!("{line:.width$}\n"));
+            assert_refused(String::from_iter(lines), "a terminal cut their line");
+        }
+        assert_refused(text.replace(" avx ", " ... "), "is truncated");
+        assert_refused(
+            text.replacen('\n', "\n[...]\n", 1),
+            "line 2: the text was shortened",
+        );
+    }
+}
+
+#[test]
+fn shortened_documents_are_refused_at_the_dots() {
+    for name in ["capabilities.xml", "domcapabilities.xml"] {
+        let text = sample(name);
+        let (before, after) = text.split_at(text.find("<feature ").unwrap());
+        let cause = format!("line {}: the text was shortened", before.lines().count());
+        assert_refused(format!("{before}....\n{after}"), &cause);
+        assert_eq!(host(format!("{before}<!-- ours -->{after}")), host(&text));
+    }
+    assert_refused(
+        "{\"kind\": \"Node\",\n  ...\n}",
+        "line 2: the text was shortened",
+    );
+    assert_refused(
+        "kind: Node\nmetadata:\n  name: a\n  ...\n",
+        "the text was shortened",
+    );
+}
+
+#[test]
+fn a_refusal_names_what_a_web_page_or_an_editor_left() {
+    assert_refused(
+        "kind: Node\nmetadata:\u{a0}a\nspec: {}\n",
+        "no-break spaces",
+    );
+    assert_refused("{\"kind\": \"Node\" // ours\n}", "JSON has no comments");
 }

@@ -29,6 +29,8 @@ fn files_as_people_save_them_read_like_clean_ones() {
         let clean = read(&text).unwrap();
         let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
         let pasted = |prompt: &str| format!("{prompt} some command\n{text}{prompt}\n").into_bytes();
+        let with_margin =
+            |margin| String::from_iter(text.lines().map(|it| format!("{margin}{it}\n")));
         let variants = [
             ("CRLF and BOM", windows.clone().into_bytes()),
             ("UTF-16 LE", utf16(&windows, u16::to_le_bytes)),
@@ -40,6 +42,16 @@ fn files_as_people_save_them_read_like_clean_ones() {
                 format!("# rack 4\n{text}").replace('\n', "\r").into_bytes(),
             ),
             ("Markdown", format!("```text\n{text}\n```\n").into_bytes()),
+            (
+                "mail",
+                format!("On Monday, Ann wrote:\n{}", with_margin("> ")).into_bytes(),
+            ),
+            (
+                "mail of a mail",
+                format!(">> $ cat\n{}>>\n", with_margin(">> ")).into_bytes(),
+            ),
+            ("code block", with_margin("    ").into_bytes()),
+            ("fish", pasted(">")),
             ("sh", pasted("$")),
             ("bash", pasted("me@kvm-1:~/captures$")),
             ("RHEL", pasted("[root@kvm-1 ~]#")),

@@ -42,6 +42,7 @@ fn each_piece<T: Send>(
 
 /// Reads one root element into a host without a name.
 pub(crate) fn parse_piece(piece: &Piece, expander: &Expander) -> Result<Host, String> {
+    piece.check_is_whole_xml()?;
     let mut machine_type = None;
     let host = match piece.root_name()? {
         "capabilities" => capabilities::host_of(piece.parse_xml()?, expander),
@@ -99,6 +100,7 @@ pub(crate) fn apply_supported_features(text: &str, host: &mut Host) -> Result<()
         if name != "cpu" {
             return Err(piece.fault(format_args!("expected <cpu>, found <{name}>")));
         }
+        piece.check_is_whole_xml()?;
         let cpu = Definition::of(&piece.parse_xml()?).map_err(|cause| piece.fault(cause))?;
         Ok(match host.arch {
             Arch::S390x => cpu.require | &cpu.plain,

@@ -2,20 +2,37 @@
 //! a password, so a cause names a key or a column, and quotes neither a line nor a value.
 
 use hostcap_compute::text::fault::{self, name_or};
+use hostcap_compute::text::omission::{SHORTENED, is_omission};
 use quick_xml::DeError;
 use serde_json::error::Category;
 use serde_saphyr::budget::BudgetBreach;
 
 use super::too_deep;
 
-/// The cause of a fault in JSON, without its place.
-pub(super) fn of_json(error: &serde_json::Error) -> String {
-    match error.classify() {
-        Category::Eof => "the JSON is truncated".to_owned(),
-        _ => {
-            format!("the JSON is not well-formed at column {}", error.column())
+const NO_BREAK_SPACE: &str =
+    "the text has no-break spaces, as a web page or a mail leaves them; replace them with spaces";
+
+/// The cause of a fault in the JSON `text`, without its place.
+pub(super) fn of_json(error: &serde_json::Error, text: &str) -> String {
+    let line = text.lines().nth(error.line().saturating_sub(1));
+    let line = line.unwrap_or_default();
+    let rest = line
+        .get(error.column().saturating_sub(1)..)
+        .unwrap_or_default();
+    let cause = match error.classify() {
+        Category::Eof => return "the JSON is truncated".to_owned(),
+        _ if is_omission(line) || rest.starts_with("..") => return SHORTENED.to_owned(),
+        _ if rest.starts_with('\u{a0}') => return NO_BREAK_SPACE.to_owned(),
+        _ if rest.starts_with(['/', '#']) => ": JSON has no comments",
+        _ if error.to_string().starts_with("trailing comma") => {
+            ": a comma stands before the closing bracket"
         }
-    }
+        _ => "",
+    };
+    format!(
+        "the JSON is not well-formed at column {}{cause}",
+        error.column()
+    )
 }
 
 /// The cause of a fault on the line of `text` with this number, without its place.
@@ -52,6 +69,13 @@ pub(super) fn of_yaml(error: &serde_saphyr::Error, text: &str, number: usize) ->
         _ if line.trim_start_matches(' ').starts_with('\t') => {
             "the YAML is indented with a tab, where only spaces may stand".to_owned()
         }
+        _ if text
+            .lines()
+            .any(|it| it.starts_with(' ') && is_omission(it)) =>
+        {
+            SHORTENED.to_owned()
+        }
+        _ if text.contains('\u{a0}') => NO_BREAK_SPACE.to_owned(),
         _ => "the YAML is not well-formed; check the indentation and quotes there".to_owned(),
     }
 }

@@ -3,6 +3,7 @@
 mod batch;
 mod fault;
 mod json;
+mod paste;
 mod piece;
 mod syntax;
 mod xml;
@@ -11,8 +12,9 @@ mod yaml;
 use std::io::{self, ErrorKind, Read};
 
 use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
+pub(crate) use paste::{is_blank_or_comment, is_noise};
 pub(crate) use piece::{Piece, Role};
-pub(crate) use syntax::{Syntax, first_line, is_noise};
+pub(crate) use syntax::{Syntax, first_line};
 
 /// Files that were joined each keep their byte order mark.
 const BOM: &[u8] = "\u{feff}".as_bytes();
@@ -85,7 +87,7 @@ pub(crate) struct Stream<'a, R> {
 }
 
 impl<'a, R: Read> Stream<'a, R> {
-    /// Starts to read, refuses what is not text, and passes any comments and prompts at the top.
+    /// Starts to read, refuses what is not text, and passes what was pasted above the content.
     pub(crate) fn new(content: R, progress: Progress<'a>) -> Result<Self, String> {
         Self::in_batches_of(BATCH_BYTES, content, progress)
     }
@@ -111,6 +113,10 @@ impl<'a, R: Read> Stream<'a, R> {
         };
         stream.fill()?;
         syntax::refuse_binary(&stream.buffer)?;
+        // Nobody pastes more than a batch.
+        if stream.ended {
+            paste::remove_margin(&mut stream.buffer);
+        }
         // A line that the batch cuts short may not be what it starts like.
         let last_line = memchr::memrchr(b'\n', &stream.buffer).map_or(0, |at| at + 1);
         let whole_lines = if stream.ended {
@@ -118,7 +124,7 @@ impl<'a, R: Read> Stream<'a, R> {
         } else {
             last_line
         };
-        stream.advance(syntax::preamble(&stream.buffer[..whole_lines]));
+        stream.advance(paste::preamble(&stream.buffer[..whole_lines]));
         Ok(stream)
     }
 
@@ -127,7 +133,7 @@ impl<'a, R: Read> Stream<'a, R> {
         &self.buffer[self.at..]
     }
 
-    /// The whole text, with its lines where they were.
+    /// The whole text, with its lines where they were, and comments in place of prompts and fences.
     pub(crate) fn into_text(mut self) -> Result<String, String> {
         self.at = 0;
         while !self.ended {
@@ -137,16 +143,10 @@ impl<'a, R: Read> Stream<'a, R> {
                 return Err(format!("the text is over the limit of {limit} MiB"));
             }
         }
-        let (preamble, content) = self.buffer.split_at(syntax::preamble(&self.buffer));
-        let mut text = "\n".repeat(count_lines(preamble));
-        text.push_str(as_text(content, text.len() + 1)?);
-        if let Some(at) = text.find('\x1b') {
-            let line = 1 + count_lines(&text.as_bytes()[..at]);
-            return Err(format!(
-                "line {line} holds a terminal's colour codes; redirect the command to a file"
-            ));
-        }
-        Ok(text)
+        let (preamble, content) = self.buffer.split_at(paste::preamble(&self.buffer));
+        let first_line = count_lines(preamble) + 1;
+        let content = paste::commented_out(as_text(content, first_line)?, first_line)?;
+        Ok("\n".repeat(first_line - 1) + &content)
     }
 
     fn advance(&mut self, length: usize) {

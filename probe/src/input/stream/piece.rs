@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::ops::Range;
 
 use hostcap_compute::text::document::Document;
+use hostcap_compute::text::omission;
 use hostcap_compute::text::xml::root_name;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -107,7 +108,7 @@ impl<'a> Piece<'a> {
         dialect: YamlDialect,
     ) -> Result<T, (usize, String)> {
         if self.syntax == Syntax::Json {
-            return serde_json::from_str(text).map_err(|it| (it.line(), fault::of_json(&it)));
+            return serde_json::from_str(text).map_err(|it| (it.line(), fault::of_json(&it, text)));
         }
         let options = serde_saphyr::options! {
             budget: serde_saphyr::budget! { max_depth: MAX_DEPTH },
@@ -131,6 +132,13 @@ impl<'a> Piece<'a> {
     /// The name of an XML piece's root element.
     pub(crate) fn root_name(&self) -> Result<&'a str, String> {
         as_text(root_name(self.bytes), self.line)
+    }
+
+    /// Refuses XML from which elements were cut out.
+    pub(crate) fn check_is_whole_xml(&self) -> Result<(), String> {
+        omission::find_in_xml(self.text()?).map_or(Ok(()), |(at, cause)| {
+            Err(self.fault_on(1 + count_lines(&self.bytes[..at]), cause))
+        })
     }
 
     /// Parses XML, whatever the name of its root element.

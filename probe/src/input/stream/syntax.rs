@@ -1,4 +1,4 @@
-//! Tells JSON, YAML and XML apart, and content from what was pasted along with it.
+//! Tells JSON, YAML and XML apart, and text from what is none.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Syntax {
@@ -65,39 +65,4 @@ pub(super) fn refuse_binary(start: &[u8]) -> Result<(), String> {
         _ if start.contains(&0) => "it is binary data, not text".to_owned(),
         _ => return Ok(()),
     })
-}
-
-/// The length of the blank lines, comments and shell prompts at the start.
-pub(super) fn preamble(text: &[u8]) -> usize {
-    let lines = text.split_inclusive(|&byte| byte == b'\n');
-    let noise = lines.take_while(|line| is_noise(&first_line(line.trim_ascii_start())));
-    noise.map(<[u8]>::len).sum()
-}
-
-/// Whether a line is blank, a comment, or came along when the text was copied.
-pub(crate) fn is_noise(line: &str) -> bool {
-    let line = line.trim();
-    line.is_empty() || line.starts_with('#') || line.starts_with("//") || is_pasted(line)
-}
-
-/// Whether a line is a shell prompt or a Markdown fence, which come along when text is copied.
-pub(super) fn is_pasted(line: &str) -> bool {
-    line.starts_with("```") || is_prompt(line)
-}
-
-/// As in `$ cpuid -r`, `[root@a ~]# lscpu`, `me@a:~$` or `PS C:\> kubectl get nodes`.
-fn is_prompt(line: &str) -> bool {
-    // cmd.exe puts no space after its prompt.
-    if line.get(1..3) == Some(":\\") && line.contains('>') {
-        return true;
-    }
-    let mut words = line.split_whitespace().take(4);
-    let Some(end) = words.position(|word| word.ends_with(['$', '#', '%', '>', '❯', '➜']))
-    else {
-        return false;
-    };
-    let mut prompt = line.split_whitespace().take(end + 1);
-    // No line of any format has a key, a tag or a string where a prompt stands.
-    !line.starts_with("- ")
-        && !prompt.any(|word| word.ends_with(':') || word.contains(['<', '"', '{']))
 }

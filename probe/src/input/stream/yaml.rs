@@ -5,7 +5,7 @@
 
 use memchr::memmem;
 
-use super::syntax::is_pasted;
+use super::paste::is_wrapping;
 use super::{BOM, Role, Splitter, Step, Syntax, line_length};
 
 #[derive(Default)]
@@ -79,7 +79,7 @@ impl Splitter for Yaml {
             }
             self.state = State::Whole;
         }
-        if indent == 0 && is_pasted(&String::from_utf8_lossy(line)) {
+        if indent == 0 && is_wrapping(&String::from_utf8_lossy(line)) {
             self.state = State::Outside;
             return Ok(self.role.take().map_or(Step::Skip(length), Step::Finish));
         }

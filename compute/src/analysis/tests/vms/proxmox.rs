@@ -81,7 +81,7 @@ fn hugepages_need_numa_and_local_resources_pin() {
     );
     assert_eq!(
         refusal(&vm("memory: 1024\nhugepages: 1024"), &hosts, "a"),
-        "no: Proxmox refuses hugepages without numa"
+        "no: Proxmox refuses hugepages without numa (100.conf, line 2)"
     );
     assert_eq!(pins(&vm("cores: 1\nserial0: socket\nusb0: spice")), [""; 0]);
     assert_eq!(
@@ -96,14 +96,17 @@ fn hugepages_need_numa_and_local_resources_pin() {
 #[test]
 fn what_proxmox_would_misread_is_an_error() {
     for (text, error) in [
-        ("cpu: custom-a", "f: its CPU type custom-a is not defined"),
+        (
+            "cpu: custom-a",
+            "f, line 1: its CPU type custom-a is not defined",
+        ),
         (
             "cores: 2\ncpu: host,flags=aes",
             "f, line 2: \"aes\" is not a flag",
         ),
         ("memory: 4G", "f, line 1: memory is \"4G\""),
         ("just words", "f, line 1: expected `key: value`"),
-        ("", "f, line 1: it holds no manifest"),
+        ("", "f, line 1: the file is empty"),
         (
             "cpu-model: a\n\treported_model EPYC",
             "f, line 2: \"reported_model\" is not an option",

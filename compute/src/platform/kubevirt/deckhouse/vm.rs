@@ -40,7 +40,7 @@ const WINDOWS_HYPERV: [&str; 12] = [
 /// `virtualization.deckhouse.io`'s VirtualMachine.
 #[derive(Debug, Deserialize)]
 pub(crate) struct DeckhouseVm {
-    pub(in crate::platform::kubevirt) metadata: Metadata,
+    pub(in crate::platform) metadata: Metadata,
     spec: Spec,
     #[serde(default, deserialize_with = "null_as_empty")]
     status: DeckhouseStatus,

@@ -312,5 +312,5 @@ fn arm64_nodes_take_each_others_guests_with_their_cpus_unchecked() {
         (checked.can_move, messages(&checked.warnings)),
         (Some(Answer::Yes), String::new())
     );
-    assert_has(&messages(&checked.not_checked), "the same part");
+    assert_has(&messages(&checked.not_checked), "the very same CPU");
 }

@@ -79,7 +79,7 @@ fn a_volume_keeps_its_vm_to_the_nodes_that_reach_it() {
     assert_eq!(starts(&objects, &hosts), "b");
     assert_has(
         &messages(&check(&read(&objects[..2]), &hosts, &[]).not_checked),
-        "the node affinity of its volumes",
+        "volumes tie it to some nodes",
     );
 }
 

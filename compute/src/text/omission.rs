@@ -1,0 +1,108 @@
+//! The marks that people leave where they shorten a text.
+
+use super::xml::{element_length, root_name};
+
+/// The cause where a text has such a mark.
+pub const SHORTENED: &str =
+    "the text was shortened here, so what it leaves out is not known; give all of it";
+
+/// Elements whose content decides nothing, and may be any text.
+const FREE_TEXT: [&[u8]; 6] = [
+    b"description",
+    b"metadata",
+    b"name",
+    b"sysinfo",
+    b"title",
+    b"uuid",
+];
+
+/// Whether a text is no more than dots or a word for them, as in `...`, `[…]` or `-- snip --`.
+pub fn is_omission(text: &str) -> bool {
+    let word = text.trim_matches(|c: char| c.is_whitespace() || ".…[]()<>-/,".contains(c));
+    match word {
+        "" => text.contains('…') || text.matches('.').nth(1).is_some(),
+        _ => ["snip", "snipped", "omitted", "truncated"]
+            .iter()
+            .any(|it| word.eq_ignore_ascii_case(it)),
+    }
+}
+
+/// The offset at which an element was shortened, with the cause. libvirt writes no text between
+/// elements, so any but a comment stands for some that are missing.
+pub fn find_in_xml(xml: &str) -> Option<(usize, &'static str)> {
+    const STRAY: &str = "text stands between the elements here, as where some were cut out; \
+        give all of the XML, or put the text between <!-- and -->";
+    let mut at = xml.find('<')?;
+    let mut is_after_start_tag = false;
+    loop {
+        let rest = &xml[at..];
+        let (length, is_mark) = if let Some(comment) = rest.strip_prefix("<!--") {
+            let end = comment.find("-->")?;
+            ("<!---->".len() + end, is_omission(&comment[..end]))
+        } else if rest.starts_with("<![") {
+            (rest.find("]]>")? + "]]>".len(), false)
+        } else if FREE_TEXT.contains(&root_name(rest.as_bytes())) {
+            is_after_start_tag = false;
+            (element_length(rest.as_bytes())?, false)
+        } else {
+            // An attribute's value may hold a `>`, but no `<`.
+            let tag = &rest[..rest[1..].find('<')? + 1];
+            let tag = &tag[..=tag.rfind('>')?];
+            is_after_start_tag = !tag.starts_with("</") && !tag.ends_with("/>");
+            (tag.len(), tag.len() < 16 && is_omission(tag))
+        };
+        if is_mark {
+            return Some((at, SHORTENED));
+        }
+        let after = xml[at + length..].trim_start();
+        let (text, next) = after.split_at(after.find('<')?);
+        let is_value = is_after_start_tag && (next.starts_with("</") || next.starts_with("<!"));
+        let is_comment =
+            |line: &str| line.is_empty() || line.starts_with('#') || line.starts_with("//");
+        if !text.is_empty() && is_omission(text) {
+            return Some((xml.len() - after.len(), SHORTENED));
+        } else if !is_value && !text.lines().map(str::trim).all(is_comment) {
+            return Some((xml.len() - after.len(), STRAY));
+        }
+        at = xml.len() - next.len();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shortened_xml_is_found_at_its_mark() {
+        for mark in [
+            "...",
+            "[…]",
+            ". . .",
+            "(snip)",
+            "<snip/>",
+            "<!-- ... -->",
+            "40 more",
+        ] {
+            for (before, after) in [("<cpu><a/>\n", "\n</cpu>"), ("<cpu>", "<a/></cpu>")] {
+                let found = find_in_xml(&format!("{before}{mark}{after}"));
+                assert_eq!(found.map(|(at, _)| at), Some(before.len()), "{mark}");
+            }
+        }
+        assert_eq!(
+            find_in_xml("<a><devices>...</devices></a>"),
+            Some((12, SHORTENED))
+        );
+    }
+
+    #[test]
+    fn values_and_comments_are_no_marks() {
+        for whole in [
+            "<a><uuid>...</uuid><description>wait... a > b</description></a>",
+            "<a><metadata><x>a <b>c</b> ...</x></metadata><b c='d>e'/></a>",
+            "<a><b>1 <!-- GiB --></b><!-- <c/> ... or so --><b><![CDATA[<...>]]></b></a>",
+            "<a>\n# ours\n<b/>\n</a>",
+        ] {
+            assert_eq!(find_in_xml(whole), None, "{whole}");
+        }
+    }
+}

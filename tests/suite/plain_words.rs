@@ -1,0 +1,65 @@
+//! The text says what it means, and what to do.
+
+use crate::support::{FLEET, hostcap};
+
+/// The lines of the section "Not checked".
+fn not_checked(text: &str) -> Vec<&str> {
+    let lines = text.lines().skip_while(|line| *line != "Not checked");
+    lines.skip(1).take_while(|line| !line.is_empty()).collect()
+}
+
+#[test]
+fn all_that_was_not_checked_has_a_remedy() {
+    for platform in ["kubevirt", "libvirt", "proxmox"] {
+        let vms = format!("--vms=fixtures/demo/{platform}.yaml");
+        for command in [&["check"][..], &["capacity"], &["drain", "--all"]] {
+            let text = hostcap([command, &[&vms, "--nodes", FLEET]].concat()).stdout;
+            let mut waiting = 0;
+            for line in not_checked(&text) {
+                waiting += usize::from(line.starts_with("  - "));
+                if let Some(rest) = line.strip_prefix("    Remedy") {
+                    let lead = match std::mem::take(&mut waiting) {
+                        1 => ": ".to_owned(),
+                        number => format!(" for these {number}: "),
+                    };
+                    assert!(rest.starts_with(&lead), "{text}");
+                }
+            }
+            assert!(waiting == 0 && !not_checked(&text).is_empty(), "{text}");
+        }
+    }
+}
+
+#[test]
+fn the_limits_of_a_yes_are_not_stated_where_there_is_none() {
+    let host = format!("{FLEET}/skylake-1.json");
+    let text = hostcap(["check", "fixtures/vms/db.xml", "--nodes", &host])
+        .exits(1)
+        .stdout;
+    assert_eq!(not_checked(&text), [""; 0]);
+}
+
+#[test]
+fn a_diff_says_what_was_lost_and_whom_that_concerns() {
+    let text = hostcap(["diff", FLEET, "--lose=avx2"]).exits(1).stdout;
+    let text = Vec::from_iter(text.split_whitespace()).join(" ");
+    assert!(
+        text.contains("12 hosts lost CPU features or CPU models"),
+        "{text}"
+    );
+    assert!(
+        text.contains("started with the pool's old CPU (Broadwell-noTSX-IBRS) can no longer"),
+        "{text}"
+    );
+}
+
+#[test]
+fn a_capture_of_emulation_says_what_to_run() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("kvm-1.xml");
+    let xml = "<domainCapabilities><domain>qemu</domain><arch>x86_64</arch></domainCapabilities>";
+    std::fs::write(&file, xml).unwrap();
+    hostcap(["baseline", file.to_str().unwrap()]).fails_with(
+        "kvm-1 describes emulation, not KVM; run `virsh domcapabilities --virttype kvm`",
+    );
+}
