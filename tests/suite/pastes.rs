@@ -81,6 +81,21 @@ fn a_shortened_vm_is_refused_at_the_dots() {
 }
 
 #[test]
+fn dots_within_a_manifest_do_not_end_it() {
+    let shortened = KUBEVIRT.replace("        memory", "...\n        memory");
+    check("web.yaml", &shortened).fails_with("line 9: the text was shortened");
+    check("web.yaml", &format!("{KUBEVIRT}...\n")).exits(0);
+}
+
+#[test]
+fn prose_above_a_pasted_block_is_named() {
+    for (name, text) in SAMPLES {
+        check(name, &format!("Here is my VM:\n```\n{text}```\n"))
+            .fails_with("other text stands above");
+    }
+}
+
+#[test]
 fn a_comment_after_a_setting_is_read_and_named() {
     let commented = PROXMOX.replace("noTSX", "noTSX # the oldest");
     assert_says(

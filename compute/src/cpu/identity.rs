@@ -90,7 +90,7 @@ impl Vendor {
 impl From<&str> for Vendor {
     /// Accepts libvirt's names and CPUID's vendor strings.
     fn from(name: &str) -> Self {
-        match name.to_ascii_lowercase().as_str() {
+        match name.trim().to_ascii_lowercase().as_str() {
             "intel" | "genuineintel" => Self::Intel,
             "amd" | "authenticamd" => Self::Amd,
             "hygon" | "hygongenuine" => Self::Hygon,

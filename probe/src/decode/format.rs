@@ -12,7 +12,7 @@ use super::outline::{self, Entry};
 use super::{lscpu, pdsh};
 use crate::input::has_extension;
 use crate::input::manifest::Head;
-use crate::input::stream::{Piece, Syntax, first_line, is_noise};
+use crate::input::stream::{Piece, Syntax, first_line, has_block_below, is_noise};
 
 pub(crate) const UNRECOGNISED: &str = "it is not a hostcap report, a Kubernetes object, libvirt XML, \
     a VM's .conf file, /proc/cpuinfo, or the output of `cpuid -r` or `LC_ALL=C lscpu`";
@@ -175,6 +175,9 @@ impl Format {
                 && !outline::entries(&String::from_utf8_lossy(content)).any(is_object_key)
         };
         let plain = Capture::of(&start);
+        if plain.is_none() && syntax.is_none() && refusal.is_none() && has_block_below(&start) {
+            return Err("other text stands above the fenced or quoted part; remove it, or put # before each of its lines".to_owned());
+        }
         if plain.is_none() && may_be_settings() && Definitions::has_vm_settings(&start) {
             return Ok(Self::VmSettings);
         }

@@ -69,12 +69,7 @@ pub(super) fn of_yaml(error: &serde_saphyr::Error, text: &str, number: usize) ->
         _ if line.trim_start_matches(' ').starts_with('\t') => {
             "the YAML is indented with a tab, where only spaces may stand".to_owned()
         }
-        _ if text
-            .lines()
-            .any(|it| it.starts_with(' ') && is_omission(it)) =>
-        {
-            SHORTENED.to_owned()
-        }
+        _ if text.lines().any(is_omission) => SHORTENED.to_owned(),
         _ if text.contains('\u{a0}') => NO_BREAK_SPACE.to_owned(),
         _ => "the YAML is not well-formed; check the indentation and quotes there".to_owned(),
     }

@@ -12,7 +12,7 @@ mod yaml;
 use std::io::{self, ErrorKind, Read};
 
 use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
-pub(crate) use paste::{is_blank_or_comment, is_noise};
+pub(crate) use paste::{has_block_below, is_blank_or_comment, is_noise};
 pub(crate) use piece::{Piece, Role};
 pub(crate) use syntax::{Syntax, first_line};
 

@@ -69,6 +69,12 @@ pub(super) fn commented_out(text: &str, first_line: usize) -> Result<String, Str
     Ok(clean)
 }
 
+/// Whether a fence or a quote starts somewhere below the first line.
+pub(crate) fn has_block_below(text: &str) -> bool {
+    let mut later = text.lines().skip(1);
+    later.any(|line| ["```", "~~~", "> "].iter().any(|it| line.starts_with(it)))
+}
+
 /// Whether a line that has passed [`commented_out`] says nothing.
 pub(crate) fn is_blank_or_comment(line: &str) -> bool {
     line.trim_start().chars().next().is_none_or(|c| c == '#')

@@ -3,6 +3,7 @@
 //! YAML requires everything inside an item, multi-line strings included, to be indented further
 //! than the item's dash, so indentation alone finds the cuts.
 
+use hostcap_compute::text::omission::SHORTENED;
 use memchr::memmem;
 
 use super::paste::is_wrapping;
@@ -39,6 +40,12 @@ impl Splitter for Yaml {
         };
         let line = &rest[..length];
         if is_marker(line) {
+            // Dots end a document in YAML, but no document goes on with an indented line.
+            match rest.get(length).filter(|_| self.role.is_some()) {
+                Some(b' ') if line.starts_with(b"...") => return Err(SHORTENED.to_owned()),
+                None if !ended && length == rest.len() => return Ok(Step::More),
+                _ => {}
+            }
             self.state = State::Outside;
             return Ok(self.role.take().map_or(Step::Skip(3), Step::Finish));
         }
