@@ -25,12 +25,13 @@ Examples:
 Exit status: 0 for success or yes, 1 for a clean no, 2 for an error.";
 
 /// The headings of `--help`, each with its commands. clap itself can list them only under one.
-const JOBS: [(&str, &str); 6] = [
+const JOBS: [(&str, &str); 7] = [
     ("Look at hosts", "demo probe collect"),
     (
         "Judge VMs and changes",
         "check can-migrate drain capacity diff report",
     ),
+    ("Carry a maintenance out", "maintain"),
     ("Choose a CPU model", "baseline explain plan models"),
     ("Put VMs on classes", "class fit render adopt"),
     ("Run in a cluster", "agent controller crd storage"),
@@ -97,6 +98,8 @@ enum Command {
     Check(Box<commands::check::Args>),
     /// Plan a maintenance: which hosts go down together, and where each of their VMs goes
     Drain(Box<commands::drain::Args>),
+    /// Carry out a plan that `drain --save` wrote, and go on where an earlier run stopped
+    Maintain(Box<commands::maintain::Args>),
     /// Say whether every VM starts again after hosts fail, and how many more VMs fit
     Capacity(Box<commands::capacity::Args>),
     /// Compare two snapshots of a host or a fleet: what was lost, and what that breaks
@@ -201,6 +204,7 @@ impl Cli {
             Command::CanMigrate(args) => commands::can_migrate::run(*args, &context),
             Command::Check(args) => commands::check::run(*args, &context),
             Command::Drain(args) => commands::drain::run(*args, &context),
+            Command::Maintain(args) => commands::maintain::run(*args, &context),
             Command::Capacity(args) => commands::capacity::run(*args, &context),
             Command::Diff(args) => commands::diff::run(*args, &context),
             Command::Report(args) => commands::report::run(*args, &context),

@@ -29,6 +29,15 @@ impl ClusterArgs {
         block_on(async { Ok(read(&self.connect().await?).await?) })
     }
 
+    /// With this context, unless the flags name one.
+    pub(crate) fn or_context(&self, context: Option<&str>) -> Self {
+        let context = self.context.as_deref().or(context).map(str::to_owned);
+        Self {
+            context,
+            ..self.clone()
+        }
+    }
+
     /// The files that may say how to reach the cluster.
     pub(crate) fn kubeconfigs(&self) -> Vec<PathBuf> {
         let listed = std::env::var_os("KUBECONFIG").unwrap_or_default();

@@ -10,6 +10,8 @@ mod input;
 mod output;
 mod pools;
 mod report;
+mod saved_plan;
+mod ssh;
 
 use std::process::ExitCode;
 

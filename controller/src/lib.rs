@@ -11,6 +11,7 @@
 //! | [`read`], `election`, `events` | Lists and watches; leader election; Kubernetes Events |
 //! | [`tls`], [`storage`], `cache` | Certificates; storage versions; the cached Nodes and classes |
 //! | [`agent`], [`classes`], [`vms`], `webhook` | Node labels; class statuses; the VM watch; admission and conversion |
+//! | [`maintain`] | The cordons, migrations and evictions of `hostcap maintain` |
 //! | [`replica`] | One controller process, which wires the rest together |
 
 #![forbid(unsafe_code)]
@@ -24,6 +25,7 @@ pub mod crd;
 mod election;
 mod error;
 mod events;
+pub mod maintain;
 mod owned;
 pub mod read;
 pub mod replica;

@@ -1,11 +1,12 @@
 //! `hostcap drain`.
 
 use std::num::{NonZeroU64, NonZeroUsize};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use hostcap_compute::Fleet;
+use hostcap_compute::analysis::maintain::{Downtime, Reach, SavedOptions, SavedPlan};
 use hostcap_compute::analysis::{Drain, DrainOptions, Pace, ScriptOptions, Tool};
 use hostcap_compute::judge::NEVER_CHECKED;
 use hostcap_compute::k8s::Selector;
@@ -15,18 +16,19 @@ use hostcap_controller::runtime::parse_duration;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::Outcome;
 use crate::context::Context;
 use crate::input::{self, HostArgs, Loader, Subject, VmArgs, VmForm};
 use crate::output::drain::{Detail, headline, write_drain};
 use crate::output::verdict::write_not_checked;
 use crate::output::{self, Format, Page};
 use crate::pools::{StackArgs, known_features};
+use crate::{Outcome, saved_plan};
 
 const EXAMPLES: &str = "\
 Examples:
   hostcap drain node-3 --cluster                         one node of a KubeVirt cluster
   hostcap drain --all --at-once 2 --cluster              all of them, two at a time
+  hostcap drain --all --cluster --save plan.json         for `hostcap maintain plan.json`
   hostcap drain -l rack=a --cluster --wave 1 -o kubevirt   the migrations of the first wave
   hostcap drain pve2 --nodes fleet/ -o proxmox           from what `collect` gathered
   hostcap drain --all --cluster --loses hle,rtm          around a microcode update
@@ -126,6 +128,10 @@ pub(crate) struct Args {
     #[arg(long, value_name = "URI", default_value = "qemu+ssh://{host}/system")]
     uri: String,
 
+    /// Also save the plan, for review and for `hostcap maintain`
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
+
     /// How to print the plan
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: PlanFormat,
@@ -185,6 +191,42 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     let drain = output::working("Planning the drain", || {
         fleet.drain(&workloads.vms, &options)
     })?;
+    if let Some(path) = &args.save {
+        let reach = match fleet.hosts().any(|host| host.node.is_some()) {
+            true => Reach::Cluster {
+                context: args
+                    .fleet
+                    .cluster
+                    .then(|| context.cluster.context_name())
+                    .flatten(),
+            },
+            false => {
+                let login = |name| workloads.logins.get(name).cloned().unwrap_or_default();
+                let hosts = fleet
+                    .hosts()
+                    .map(|host| (host.name.clone(), login(&host.name)));
+                Reach::Ssh {
+                    hosts: hosts.collect(),
+                }
+            }
+        };
+        let plan = SavedPlan::new(
+            (saved_plan::new_id(), SystemTime::now().into()),
+            reach,
+            SavedOptions::new(&fleet, &options, args.stack.names(), args.uri.clone()),
+            Downtime::of(&drain, &workloads.vms, &options),
+            &drain,
+        );
+        let kubeconfigs = context.cluster.kubeconfigs();
+        let mut inputs = input.paths(|_| true);
+        inputs.extend(
+            kubeconfigs
+                .iter()
+                .chain(&args.returns_as)
+                .map(PathBuf::as_path),
+        );
+        saved_plan::write(path, &plan, &inputs)?;
+    }
     args.print(&drain, &workloads.vms)?;
     Ok(drain.ok.into())
 }
@@ -254,7 +296,7 @@ impl Args {
             output::emit(format, &result, |page| {
                 write_drain(page, drain, detail);
                 write_not_checked(page, &drain.not_checked);
-                write_next(page, drain, detail, vms);
+                write_next(page, drain, detail, vms, self.save.as_deref());
             })
         };
         let tool = match self.output {
@@ -291,7 +333,7 @@ fn megabits(text: &str) -> Result<NonZeroU64> {
     megabits.context("it must be a number of Gbit/s, such as 25 or 2.5")
 }
 
-fn write_next(page: &mut Page, drain: &Drain, detail: Detail, vms: &[Vm]) {
+fn write_next(page: &mut Page, drain: &Drain, detail: Detail, vms: &[Vm], saved: Option<&Path>) {
     let format = match vms.first().map(|vm| vm.kind) {
         Some(Kind::LibvirtDomain) => "libvirt",
         Some(kind) if kind.is_of_proxmox() => "proxmox",
@@ -305,14 +347,19 @@ fn write_next(page: &mut Page, drain: &Drain, detail: Detail, vms: &[Vm]) {
             page.next("apply the remedies and plan again, or allow downtime: --restart VM and --restart-stuck start blocked VMs on another host, and --shut-down VM and --shut-down-stuck leave them off for their wave");
         }
         _ if !drain.ok => page.next("apply the remedies and plan again"),
+        _ if let Some(path) = saved => {
+            let path = path.to_string_lossy();
+            let path = shlex::try_quote(&path).unwrap_or_default();
+            page.next(format_args!("`hostcap maintain {path}` carries this plan out"));
+        }
         Detail::Waves => page.next(format_args!(
-            "add --wave 1 to see that wave's moves, and -o {format} to print them as what to apply"
+            "add --save FILE to keep the plan for `hostcap maintain`; or add --wave 1 to see that wave's moves, and -o {format} to print them as what to apply"
         )),
         Detail::OneWave(2..) => {
             page.next("carry out wave 1, and then plan again for the hosts that are left")
         }
         Detail::EveryMove | Detail::OneWave(_) => page.next(format_args!(
-            "add -o {format} to print the moves as what to apply"
+            "add --save FILE to keep the plan for `hostcap maintain`, or -o {format} to print the moves as what to apply"
         )),
     }
 }

@@ -16,6 +16,7 @@ pub(crate) mod diff;
 pub(crate) mod drain;
 pub(crate) mod explain;
 pub(crate) mod fit;
+pub(crate) mod maintain;
 pub(crate) mod man;
 pub(crate) mod models;
 pub(crate) mod plan;

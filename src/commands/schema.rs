@@ -9,7 +9,7 @@ use hostcap_controller::{agent, storage};
 use schemars::generate::SchemaSettings;
 use schemars::{Schema, SchemaGenerator, json_schema};
 
-use super::{can_migrate, check, class, collect, demo, drain, explain, fit, models};
+use super::{can_migrate, check, class, collect, demo, drain, explain, fit, maintain, models};
 use crate::Outcome;
 use crate::context::Context;
 use crate::output::{self, Format};
@@ -44,6 +44,7 @@ enum Command {
     Drain,
     Explain,
     Fit,
+    Maintain,
     Models,
     Plan,
     Probe,
@@ -85,6 +86,7 @@ impl Command {
             Self::Drain => of!(drain::Output),
             Self::Explain => of!(explain::Explanation),
             Self::Fit => of!(fit::Fit),
+            Self::Maintain => of!(maintain::Output),
             Self::Models => of!(models::Models),
             Self::Plan => of!(Plan),
             Self::Probe => of!(HostReport),

@@ -192,6 +192,16 @@ pub(crate) fn working<T>(what: &'static str, work: impl FnOnce() -> T) -> T {
     })
 }
 
+/// Shows a page that is no result, such as what a question is about.
+pub(crate) fn tell(page: &Page) {
+    let _ = anstream::stderr().write_all(page.as_styled().as_bytes());
+}
+
+/// Shows one line of progress.
+pub(crate) fn tell_line(line: impl Display) {
+    let _ = writeln!(io::stderr(), "{}", printable(&line.to_string()));
+}
+
 /// An error may have several lines; the later ones are indented.
 pub(crate) fn error(message: impl Display) {
     let message = message.to_string();

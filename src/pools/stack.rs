@@ -13,10 +13,22 @@ pub(crate) struct StackArgs {
     /// ubuntu-22.04, ubuntu-24.04, kubevirt-X.Y, openshift-X.Y, harvester-X.Y or deckhouse-X.Y.
     /// A host's own releases and lists of names count as well.
     #[arg(long, value_name = "NAME[,NAME...]", value_parser = catalogued_stack)]
-    stack: Vec<Stack>,
+    stack: Vec<(String, Stack)>,
 }
 
 impl StackArgs {
+    /// The arguments as they were given.
+    pub(crate) fn names(&self) -> Vec<String> {
+        self.stack.iter().map(|(name, _)| name.clone()).collect()
+    }
+
+    pub(crate) fn of_names(names: &[String]) -> Result<Self> {
+        let stack = names.iter().map(|name| catalogued_stack(name));
+        Ok(Self {
+            stack: stack.collect::<Result<_>>()?,
+        })
+    }
+
     /// `context` with a catalog for this stack. Inputs must be read with it, since a newer stack
     /// makes the readers decode more features.
     pub(crate) fn apply(&self, context: &Context) -> Context {
@@ -24,13 +36,13 @@ impl StackArgs {
             return context.clone();
         }
         let named = self.stack.iter();
-        let oldest = named.fold(Stack::default(), |oldest, stack| oldest.oldest(stack));
+        let oldest = named.fold(Stack::default(), |oldest, (_, stack)| oldest.oldest(stack));
         context.with_catalog(context.catalog().for_stack(oldest))
     }
 }
 
 /// Refuses a release that is older than the catalog, of which nothing could be promised.
-fn catalogued_stack(text: &str) -> Result<Stack> {
+fn catalogued_stack(text: &str) -> Result<(String, Stack)> {
     let stack: Stack = text.parse()?;
     for (component, release) in stack.releases() {
         if let Some((oldest, _)) = component.catalogued_releases()
@@ -40,5 +52,5 @@ fn catalogued_stack(text: &str) -> Result<Stack> {
             bail!("{named} is older than the catalog, which starts at {oldest}");
         }
     }
-    Ok(stack)
+    Ok((text.to_owned(), stack))
 }

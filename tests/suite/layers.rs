@@ -13,7 +13,7 @@ const COMPUTE: &str =
     "text < cpu < k8s < host < fleet < baseline < vm < judge < class < platform < analysis";
 const PROBE: &str = "input < decode cpu_map < capture < live < remote";
 const CONTROLLER: &str = "error < runtime < client crd < owned < read election events \
-    < tls storage cache < agent classes webhook vms < replica";
+    < tls storage cache < agent classes webhook vms < maintain < replica";
 /// Within `platform`, none of these may use another.
 const PLATFORMS: [&str; 4] = ["kubevirt", "libvirt", "nova", "proxmox"];
 

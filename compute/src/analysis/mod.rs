@@ -9,6 +9,7 @@ mod check;
 mod diff;
 mod drain;
 mod explain;
+pub mod maintain;
 mod migration;
 mod plan;
 mod simulation;

@@ -21,6 +21,9 @@ pub struct VmInventory {
     /// When the host had these VMs. An older folder does not say.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub read_at: Option<ReadTime>,
+    /// How the host was reached, so that `hostcap maintain` reaches it again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub login: Option<Login>,
     /// Sorted by platform and ID.
     pub vms: Vec<CollectedVm>,
     /// The text of Proxmox's `cpu-models.conf`, which all hosts of a cluster share.
@@ -39,6 +42,25 @@ pub struct VmInventory {
     /// What could not be read.
     #[serde(default)]
     pub notes: Vec<Note>,
+}
+
+/// The flags with which `hostcap collect` read a host. Those for ssh itself may hold secrets, and
+/// are not kept.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Login {
+    /// As ssh takes it; `None` for a host that read itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub destination: Option<String>,
+    /// Its commands ran through `sudo -n`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub sudo: bool,
+    /// The libvirt that was asked, if not the system's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub libvirt: Option<String>,
+    /// Where its file system was mounted, if not at `/`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub root: Option<String>,
 }
 
 /// One VM as its host has it.
@@ -127,6 +149,7 @@ impl VmInventory {
             kind: Self::KIND.to_owned(),
             host: host.into(),
             read_at: None,
+            login: None,
             vms: Vec::new(),
             proxmox_cluster_vms: BTreeMap::new(),
             proxmox_cpu_models: None,

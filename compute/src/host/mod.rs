@@ -21,7 +21,7 @@ mod support;
 pub(crate) use amenities::AmenityKind;
 pub use arm::{ArmKvm, RegisterValue};
 pub use facts::{Host, Note, NoteKind, Source};
-pub use inventory::{CollectedVm, VmInventory, VmPlatform, VmState};
+pub use inventory::{CollectedVm, Login, VmInventory, VmPlatform, VmState};
 pub use libvirt::{Facility, LibvirtHost};
 pub use network::{Link, LinkKind};
 pub use platform::kernel_series;

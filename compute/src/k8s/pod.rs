@@ -26,6 +26,10 @@ pub struct Pod {
     pub(crate) is_terminating: bool,
     /// It belongs to a DaemonSet, to its node or to a VM's pod, so a drain does not send it elsewhere.
     pub(crate) stays_on_node: bool,
+    /// No controller would make it again after an eviction.
+    pub(crate) is_bare: bool,
+    /// It has an `emptyDir` volume, whose data an eviction deletes.
+    pub(crate) has_scratch_data: bool,
     /// The scheduler may delete it for a pod of a higher priority.
     pub(crate) priority: Priority,
     /// The names of the claims that it mounts.
@@ -130,6 +134,7 @@ struct Owner {
     #[serde(default)]
     name: String,
     kind: OwnerKind,
+    controller: Option<bool>,
 }
 
 #[derive(PartialEq, Deserialize)]
@@ -182,6 +187,7 @@ struct Volume {
     persistent_volume_claim: Option<ClaimReference>,
     /// Kubernetes makes a claim for it, named after the pod and the volume.
     ephemeral: Option<IgnoredAny>,
+    empty_dir: Option<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -350,6 +356,7 @@ impl From<WirePod> for Pod {
                 .map(|it| it.claim_name)
                 .or(made)
         };
+        let has_scratch_data = spec.volumes.iter().any(|it| it.empty_dir.is_some());
         let claims = std::mem::take(&mut spec.volumes)
             .into_iter()
             .filter_map(claim)
@@ -371,6 +378,8 @@ impl From<WirePod> for Pod {
             }),
             priority: Priority::new(spec.priority, spec.preemption_policy),
             claims,
+            is_bare: owners().all(|owner| owner.controller != Some(true)),
+            has_scratch_data,
             attached_to: holder.map(|owner| owner.name.clone()),
             name: metadata.name,
             requests: Arc::new(spec.requests(&status)),

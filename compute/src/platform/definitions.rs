@@ -11,7 +11,7 @@ use super::problem::{InvalidDefinition, Problem, place};
 use super::{ObjectKind, Role, collected, libvirt, nova, proxmox};
 use crate::cpu::KubeVirtRelease;
 use crate::fleet::{Census, Fleet, Gap, VmIdentity};
-use crate::host::VmInventory;
+use crate::host::{Login, VmInventory};
 use crate::k8s::{Interner, Pod};
 use crate::vm::{Kind, Vm};
 
@@ -74,6 +74,8 @@ pub struct Workloads {
     pub gaps: Vec<Gap>,
     /// The objects that complete a KubeVirt VM, and the cluster's rules.
     pub context: ClusterContext,
+    /// How each collected host was reached, by its name.
+    pub logins: HashMap<String, Login>,
     census: Census,
 }
 
@@ -271,6 +273,15 @@ impl Definitions {
         Ok(true)
     }
 
+    /// Adds the VMs of a host that has just been collected.
+    pub fn add_inventory(&mut self, inventory: VmInventory) -> Result<(), InvalidDefinition> {
+        let (place, object) = (
+            inventory.host.clone(),
+            Object::VmInventory(inventory.into()),
+        );
+        self.add_manifest(&place, VmObject(object)).map(drop)
+    }
+
     /// Adds an object that came with the hosts. One that comes later with the VMs takes its place.
     pub fn add_surrounding(
         &mut self,
@@ -332,7 +343,11 @@ impl Definitions {
                 census.add_sighting(identity, &vm.name, host);
             }
         }
+        let inventories = self.inventories.into_values().flatten();
         Ok(Workloads {
+            logins: inventories
+                .filter_map(|it| Some((it.host, it.login?)))
+                .collect(),
             vms: workloads,
             pods: self.pods,
             upgraded_vms,

@@ -31,7 +31,8 @@ impl Shutdown {
         self.0.send_replace(true);
     }
 
-    pub(crate) fn is_requested(&self) -> bool {
+    /// Whether the first signal has come.
+    pub fn is_requested(&self) -> bool {
         *self.0.borrow()
     }
 

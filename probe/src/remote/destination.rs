@@ -4,6 +4,8 @@ use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 
+use hostcap_compute::host::Login;
+
 /// A host as `ssh` names it: `[user@]host`, or `ssh://[user@]host[:port]`.
 ///
 /// It cannot be taken for an option or a path, and it is safe where `ssh` hands it to a shell,
@@ -26,6 +28,13 @@ impl Destination {
     /// The host without its user. It is safe as a file name.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// The way to a host of this name that was read before.
+    pub fn of_login(name: &str, login: &Login) -> Result<Self, InvalidDestination> {
+        let Self { text, .. } = login.destination.as_deref().unwrap_or(name).parse()?;
+        let name = name.to_owned();
+        Ok(Self { text, name })
     }
 
     /// Another node of a cluster, at this address, with the user and the port of `like`.

@@ -7,6 +7,7 @@ mod destination;
 mod disks;
 mod host;
 mod inventory;
+mod job;
 mod libvirt;
 mod refusal;
 mod secrets;
@@ -23,8 +24,9 @@ use std::time::{Duration, SystemTime};
 
 pub use destination::{Destination, InvalidDestination};
 use hostcap_compute::cpu::catalog::Catalog;
-use hostcap_compute::host::{FailedRead, Host, VmInventory};
+use hostcap_compute::host::{FailedRead, Host, Login, VmInventory};
 use inventory::Roll;
+pub use job::Jobs;
 pub use snapshot::collect_fleet;
 use transcript::Transcript;
 
@@ -53,6 +55,25 @@ pub struct Options {
     pub vms: bool,
     /// Whether [`collect_fleet`] also reads the other nodes of each Proxmox node's cluster.
     pub all_nodes: bool,
+    /// How some hosts, by name, were read before. That takes the place of `root` and `libvirt_uri`.
+    pub logins: BTreeMap<String, Login>,
+}
+
+impl Options {
+    fn for_host(&self, destination: Option<&Destination>) -> Self {
+        let login = destination.and_then(|it| self.logins.get(it.name()));
+        Self {
+            config: self.config.clone(),
+            settings: self.settings.clone(),
+            sudo: self.sudo || login.is_some_and(|it| it.sudo),
+            root: (login.and_then(|it| it.root.clone())).unwrap_or_else(|| self.root.clone()),
+            libvirt_uri: login
+                .and_then(|it| it.libvirt.clone())
+                .or_else(|| self.libvirt_uri.clone()),
+            logins: BTreeMap::new(),
+            ..*self
+        }
+    }
 }
 
 impl Default for Options {
@@ -66,6 +87,7 @@ impl Default for Options {
             libvirt_uri: None,
             vms: true,
             all_nodes: false,
+            logins: BTreeMap::new(),
         }
     }
 }
@@ -132,6 +154,14 @@ impl Collected {
             cause,
         })?;
         collected.vms.take_if(|_| !options.vms);
+        if let Some(inventory) = &mut collected.vms {
+            inventory.login = Some(Login {
+                destination: destination.map(ToString::to_string),
+                sudo: options.sudo,
+                libvirt: options.libvirt_uri.clone(),
+                root: Some(options.root.clone()).filter(|root| root != "/"),
+            });
+        }
         collected.stamp();
         Ok(collected)
     }
@@ -189,18 +219,55 @@ fn ask(
     question: Question,
     options: &Options,
 ) -> Result<(String, String), String> {
-    let mut shell = destination.map_or_else(|| local_shell(options), |it| ssh(it, options));
-    // No file and no login message can hold a mark that is drawn anew each time.
-    let mark = format!("hostcap-{:016x}", RandomState::new().hash_one(0));
-    match subprocess::run(
-        &mut shell,
-        &script(&mark, question, options)?,
-        options.timeout,
-    ) {
-        Ok(output) => Ok((output, mark)),
-        Err(Failure::Refused(errors)) => Err(refusal::cause_in(&errors).to_owned()),
-        Err(failure) => Err(failure.to_string()),
+    let (mark, options) = (new_mark(), &options.for_host(destination));
+    let capabilities = ASKED_CAPABILITIES.map(|id| id.to_string()).join(" ");
+    // A program that hangs must leave time for the other reads.
+    let seconds = (options.timeout.as_secs() / 4).max(1).to_string();
+    let paths = match question {
+        Question::Everything => "",
+        Question::RollCall(paths) => paths,
+    };
+    let variables = [
+        ("mark", &*mark),
+        ("root", &options.root),
+        ("uri", options.libvirt_uri.as_deref().unwrap_or_default()),
+        ("with_vms", if options.vms { "true" } else { "false" }),
+        ("roll_call", &(question != Question::Everything).to_string()),
+        ("paths", paths),
+        ("paths_source", include_str!("paths.sh")),
+        ("seconds", &seconds),
+        ("capabilities", &capabilities),
+        ("perl_source", include_str!("kvm.pl")),
+        ("python_source", include_str!("kvm.py")),
+    ];
+    let output = run_script(destination, &variables, include_str!("remote.sh"), options)?;
+    Ok((output, mark))
+}
+
+/// No file and no login message can hold a mark that is drawn anew each time.
+fn new_mark() -> String {
+    format!("hostcap-{:016x}", RandomState::new().hash_one(0))
+}
+
+/// Runs a script under the lines that set its variables.
+fn run_script(
+    destination: Option<&Destination>,
+    variables: &[(&str, &str)],
+    source: &str,
+    options: &Options,
+) -> Result<String, String> {
+    let mut script = String::new();
+    for (name, value) in variables {
+        let value = shlex::try_quote(value).map_err(|_| format!("the {name} has a NUL byte"))?;
+        script += &format!("{name}={value}\n");
     }
+    let mut shell = destination.map_or_else(|| local_shell(options), |it| ssh(it, options));
+    subprocess::run(&mut shell, &(script + source), options.timeout).map_err(
+        |failure| match failure {
+            Failure::Refused(errors) => refusal::cause_in(&errors).to_owned(),
+            failure => failure.to_string(),
+        },
+    )
 }
 
 fn local_shell(options: &Options) -> Command {
@@ -241,34 +308,4 @@ fn ssh(destination: &Destination, options: &Options) -> Command {
     ssh.args(["-T", "-a", "-x", "--", &destination.to_string()]);
     ssh.arg(if options.sudo { "sudo -n sh" } else { "sh" });
     ssh
-}
-
-/// The script, under the lines that set its variables.
-fn script(mark: &str, question: Question, options: &Options) -> Result<String, String> {
-    let capabilities = ASKED_CAPABILITIES.map(|id| id.to_string()).join(" ");
-    // A program that hangs must leave time for the other reads.
-    let seconds = (options.timeout.as_secs() / 4).max(1).to_string();
-    let paths = match question {
-        Question::Everything => "",
-        Question::RollCall(paths) => paths,
-    };
-    let variables = [
-        ("mark", mark),
-        ("root", &options.root),
-        ("uri", options.libvirt_uri.as_deref().unwrap_or_default()),
-        ("with_vms", if options.vms { "true" } else { "false" }),
-        ("roll_call", &(question != Question::Everything).to_string()),
-        ("paths", paths),
-        ("paths_source", include_str!("paths.sh")),
-        ("seconds", &seconds),
-        ("capabilities", &capabilities),
-        ("perl_source", include_str!("kvm.pl")),
-        ("python_source", include_str!("kvm.py")),
-    ];
-    let mut script = String::new();
-    for (name, value) in variables {
-        let value = shlex::try_quote(value).map_err(|_| format!("the {name} has a NUL byte"))?;
-        script += &format!("{name}={value}\n");
-    }
-    Ok(script + include_str!("remote.sh"))
 }

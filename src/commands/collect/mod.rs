@@ -11,7 +11,7 @@ use folder::Folder;
 use hostcap_compute::cpu::{Evidence, Stack};
 use hostcap_compute::host::{Note, NoteKind, ProxmoxNode, VmState};
 use hostcap_compute::text::{count, some_of};
-use hostcap_probe::remote::{Collected, Destination, Options, collect_fleet};
+use hostcap_probe::remote::{Collected, Destination, collect_fleet};
 use indicatif::ProgressBar;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -20,6 +20,7 @@ use super::probe::{seconds, with_fix};
 use crate::Outcome;
 use crate::context::Context;
 use crate::output::{self, Format, Page, emit};
+use crate::ssh::SshArgs;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -51,9 +52,8 @@ pub(crate) struct Args {
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
 
-    /// Read the hosts through `sudo -n`, for an account that may not read /dev/kvm or the VMs
-    #[arg(long)]
-    sudo: bool,
+    #[command(flatten)]
+    ssh: SshArgs,
 
     /// Capture only the hosts
     #[arg(long)]
@@ -66,14 +66,6 @@ pub(crate) struct Args {
     /// Where each host's file system is mounted, as in a container
     #[arg(long, value_name = "DIR", default_value = "/")]
     root: String,
-
-    /// An ssh configuration file to use instead of your own
-    #[arg(short = 'F', long, value_name = "FILE")]
-    ssh_config: Option<PathBuf>,
-
-    /// A setting for `ssh -o`; may be repeated
-    #[arg(long, value_name = "NAME=VALUE")]
-    ssh_option: Vec<String>,
 
     /// How many hosts to capture at once
     // An sshd, such as a jump host's, starts to drop logins when ten are under way.
@@ -122,10 +114,7 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     // `None` stands for this host.
     let mut destinations: Vec<_> = by_name(&args.hosts)?.into_iter().map(Some).collect();
     destinations.extend(args.local.then_some(None));
-    let mut options = Options::default();
-    options.config = args.ssh_config;
-    options.settings = args.ssh_option;
-    options.sudo = args.sudo;
+    let mut options = args.ssh.options();
     options.timeout = args.timeout;
     options.root = args.root;
     options.libvirt_uri = args.libvirt;

@@ -34,7 +34,6 @@ impl From<&PlannedMove<'_>> for NamedMove {
 }
 
 /// Waves that were approved. Names that the fleet no longer has are passed over.
-#[derive(Default)]
 pub(crate) struct FixedWaves<'w> {
     pub(crate) waves: Vec<FixedWave<'w>>,
     /// The moves whose targets are not tried again.
@@ -43,6 +42,7 @@ pub(crate) struct FixedWaves<'w> {
     pub(crate) looks_ahead: bool,
 }
 
+#[derive(Default)]
 pub(crate) struct FixedWave<'w> {
     pub(crate) hosts: Vec<&'w str>,
     /// Some may have been made, and others may no longer hold.

@@ -142,8 +142,10 @@ impl<'a> Fleet<'a> {
             .map(name_of)
             .collect::<Result<_, _>>()?;
         let on = options.on.as_ref().map(name_of).transpose()?;
-        let allowance =
-            |names, any| vms_to_shut_down(vms, names).map(|named| Allowance { named, any });
+        let allowance = |names, any| {
+            let named = Vm::meant_by(vms, names)?.into_iter().map(VmId).collect();
+            Ok::<_, DrainError>(Allowance { named, any })
+        };
         let downtimes = Downtimes {
             shutdowns: allowance(&options.shut_down, options.shut_down_stuck)?,
             restarts: allowance(&options.restart, options.restart_stuck)?,
@@ -167,22 +169,24 @@ impl<'a> Fleet<'a> {
     }
 }
 
-/// The places of the VMs that have these names. A shutdown must hit no namesake, so a name that
-/// several VMs answer to has to be a whole name or an ID.
-fn vms_to_shut_down(vms: &[Vm], names: &[String]) -> Result<BTreeSet<VmId>, DrainError> {
-    let mut named = BTreeSet::new();
-    for name in names {
-        let places = Vm::named(vms, name)?;
-        let is_exact = |at: &&usize| vms[**at].name == *name || vms[**at].id.as_ref() == Some(name);
-        let exact: Vec<_> = places.iter().filter(is_exact).copied().collect();
-        if exact.is_empty() && places.len() > 1 {
-            return Err(DrainError::AmbiguousVm {
-                name: name.clone(),
-                meanings: some_of(places.iter().map(|at| &vms[*at].name), 3),
-            });
+impl Vm {
+    /// The places of the VMs that have these names. A shutdown must hit no namesake, so a name that
+    /// several VMs answer to has to be a whole name or an ID.
+    pub(crate) fn meant_by(vms: &[Self], names: &[String]) -> Result<BTreeSet<usize>, DrainError> {
+        let mut named = BTreeSet::new();
+        for name in names {
+            let places = Self::named(vms, name)?;
+            let is_exact =
+                |at: &&usize| vms[**at].name == *name || vms[**at].id.as_ref() == Some(name);
+            let exact: Vec<_> = places.iter().filter(is_exact).copied().collect();
+            if exact.is_empty() && places.len() > 1 {
+                return Err(DrainError::AmbiguousVm {
+                    name: name.clone(),
+                    meanings: some_of(places.iter().map(|at| &vms[*at].name), 3),
+                });
+            }
+            named.extend(if exact.is_empty() { places } else { exact });
         }
-        let meant = if exact.is_empty() { places } else { exact };
-        named.extend(meant.into_iter().map(VmId));
+        Ok(named)
     }
-    Ok(named)
 }

@@ -367,11 +367,10 @@ fn no_proof_holds_where_a_plan_exists() {
         let scope = DrainScope::new(&fleet, &inputs.vms, &drained, None);
         let mut simulation = Simulation::new(&fleet, &scope, &[], 100);
         let pinned = (0..world.vms.len()).filter(|vm| world.vms[*vm].is_pinned);
-        simulation.prepare_for_waves(
-            &fleet,
-            &pinned.map(Into::into).collect(),
-            world.shuts_down_stuck,
-        );
+        let mut downtimes = crate::analysis::simulation::Downtimes::default();
+        downtimes.shutdowns.named = pinned.map(Into::into).collect();
+        downtimes.shutdowns.any = world.shuts_down_stuck;
+        simulation.prepare_for_waves(&fleet, downtimes);
         let homes = scope.vms.iter_enumerated().filter_map(|(vm, (_, host))| {
             Some((vm, [host.filter(|it| scope.drained.contains(*it))?]))
         });
