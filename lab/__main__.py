@@ -14,6 +14,7 @@ import arm64
 import build
 import chart
 import disks
+import maintenance
 import migration
 import nova_moves
 from qemu import Exited
@@ -30,10 +31,11 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/lab", description=__doc__)
     labs = parser.add_subparsers(dest="lab", required=True)
     lab = labs.add_parser("migration", parents=[common], help="live migrations between three unlike hosts")
-    lab.add_argument("--short", action="store_true", help="a few moves, without libvirt or a drain")
+    lab.add_argument("--short", action="store_true", help="a few moves, without libvirt")
     lab.add_argument("--seed", type=int, default=1, help="chooses the VMs (default: %(default)s)")
     lab.add_argument("--moves", type=int, metavar="N", help="how many seeded moves (default: 40, or 3 with --short)")
     lab.add_argument("--wrong-verdict", action="store_true", help="give hostcap a false report; the lab must fail")
+    labs.add_parser("maintain", parents=[common], help="a maintenance window on three unlike libvirt hosts")
     lab = labs.add_parser("disks", parents=[common], help="drains with disks and networks between two libvirt hosts")
     lab.add_argument("--short", action="store_true", help="each kind of move once, instead of three times")
     lab.add_argument("--seed", type=int, default=1, help="chooses the domains (default: %(default)s)")
@@ -63,6 +65,8 @@ def run_lab(arguments: argparse.Namespace, work: Path, tally: Tally) -> None:
     binary = Path(shutil.copy(arguments.hostcap or build.native(profile), work / "hostcap"))
     if arguments.lab == "arm64":
         arm64.run_lab(binary, arguments.hostcap_arm64 or build.arm64(profile), work, tally)
+    elif arguments.lab == "maintain":
+        maintenance.run_lab(binary, work, tally)
     elif arguments.lab == "nova":
         nova_moves.run_lab(binary, arguments.seed, work, tally)
     elif arguments.lab == "disks":

@@ -25,9 +25,11 @@ MISSING = re.compile(r"(?:required features|missing features|unknown CPU feature
 
 
 def start_daemon(host: Guest) -> None:
-    host.write("/etc/libvirt/qemu.conf", QEMU_CONF)
-    host.write("/etc/libvirt/libvirtd.conf", LIBVIRTD_CONF)
-    host.start("libvirtd", "libvirtd")
+    """The other guests reach it by TCP, on the network that only they share."""
+    listener = f'listen_tls = 0\nlisten_tcp = 1\nauth_tcp = "none"\nlisten_addr = "{host.address}"\n'
+    host.write("/etc/libvirt/qemu.conf", f'{QEMU_CONF}migration_host = "{host.address}"\n')
+    host.write("/etc/libvirt/libvirtd.conf", LIBVIRTD_CONF + listener)
+    host.start("libvirtd", "libvirtd --listen")
     wait_for(f"libvirt on {host.name}", lambda: host.attempt(f"test -S {SOCKET}").returncode == 0, interval=2)
     host.forward("-L", f"{_socket(host)}:{SOCKET}")
     virsh(host, "domcapabilities")
@@ -53,6 +55,10 @@ class Domain:
             missing = frozenset(name.strip() for names in MISSING.findall(done.stderr) for name in names.split(","))
             return Outcome(Fate.REFUSED, done.stderr, missing)
         self.host.run(f"rm /tmp/{self.name}.out")
+        return self.follow_to(target)
+
+    def follow_to(self, target: Guest) -> Outcome:
+        """Reads the guest's counter on the host that it has moved to."""
         self.host = target
         try:
             self._tick = ticker.await_continuation(self._tick, self._read_output)

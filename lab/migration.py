@@ -17,7 +17,7 @@ from hosts import Offer
 from libvirt_moves import Domain
 from qemu_moves import Vm
 from tally import Tally
-from verdict import Fate, Hostcap, referee
+from verdict import Hostcap, referee
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Options:
     seed: int
     random_moves: int
     short: bool
-    """Leaves out libvirt and the drain."""
+    """Leaves out libvirt."""
     wrong_verdict: bool
 
 
@@ -51,7 +51,6 @@ def run_lab(binary: Path, options: Options, work: Path, tally: Tally) -> None:
             with ThreadPoolExecutor() as pool:
                 list(pool.map(libvirt_moves.start_daemon, guests))
             moves_through_libvirt(lab)
-            drain(lab)
 
 
 def describe_hosts(lab: Lab) -> dict[str, Offer]:
@@ -125,33 +124,6 @@ def moves_through_libvirt(lab: Lab) -> None:
             move = f"{cpu.title} through libvirt, {domain.host.name} to {target}"
             referee(lab.tally, move, verdict, domain.migrate(lab.hosts[target]))
         domain.remove()
-
-
-def drain(lab: Lab) -> None:
-    """Empties each host in turn, by a plan that hostcap made from what it collected."""
-    placed = [
-        ("anywhere", baseline(lab, *lab.hosts), "opteron"),
-        ("epyc-only", baseline(lab, "milan", "naples"), "milan"),
-        # With a full check, libvirt would refuse the features that QEMU adds, such as hypervisor.
-        ("westmere", definitions.custom("Westmere", ["movbe"], check="partial"), "naples"),
-    ]
-    domains = {name: Domain(save_domain(lab, name, cpu), lab.hosts[host]) for name, cpu, host in placed}
-    collect(lab)
-    plan = lab.hostcap.json("drain", "--all", "--vms", lab.hostcap.fleet, "--nodes", lab.hostcap.fleet)
-    lab.tally.check("the drain plan leaves no VM behind", plan["ok"], json.dumps(plan))
-    lab.tally.same("it drains every host", {host for wave in plan["waves"] for host in wave["hosts"]}, set(lab.hosts))
-    for wave in plan["waves"]:
-        for move in wave["moves"]:
-            domain = domains[move["vm"]]
-            is_at_source = domain.host.name == move["from"]
-            outcome = domain.migrate(lab.hosts[move["to"]])
-            lab.tally.moves[f"planned by drain, and {outcome.fate.value}"] += 1
-            claim = f"drain: {move['vm']} runs on after its move from {move['from']} to {move['to']}"
-            lab.tally.check(claim, is_at_source and outcome.fate == Fate.RAN_ON, outcome.detail)
-        for name in wave["hosts"]:
-            lab.tally.same(
-                f"drain: {name} is empty", libvirt_moves.virsh(lab.hosts[name], "list", "--name").split(), []
-            )
 
 
 def save_domain(lab: Lab, name: str, cpu: Cpu) -> Path:

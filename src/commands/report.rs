@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
 use hostcap_compute::Fleet;
+use hostcap_compute::analysis::maintain::{Approved, SavedPlan};
 use hostcap_compute::analysis::{CheckOptions, Detail, DrainOptions};
 use hostcap_compute::class::VirtualMachineClass;
 use hostcap_compute::platform::Workloads;
@@ -17,12 +18,13 @@ use crate::context::Context;
 use crate::input::{ClassArgs, Input, VmArgs, VmForm};
 use crate::pools::{self, PoolArgs};
 use crate::report::Report;
-use crate::{Outcome, output};
+use crate::{Outcome, output, saved_plan};
 
 const EXAMPLES: &str = "\
 Examples:
   hostcap report --cluster --out cluster.html        with the cluster's VMs and classes
   hostcap report fleet/ --out fleet.html             from what `collect` gathered
+  hostcap report --cluster --plan plan.json --out change.html
   hostcap report nodes.json --vms vms/ --drain node-3,node-4 --out change.html";
 
 #[derive(clap::Args)]
@@ -54,6 +56,10 @@ pub(crate) struct Args {
     #[arg(long, alias = "all", group = "maintenance")]
     drain_all: bool,
 
+    /// Add the very plan that `drain --save` wrote
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["maintenance", "no_vms"])]
+    plan: Option<PathBuf>,
+
     /// The most hosts that the plan takes down together
     #[arg(long, value_name = "K", default_value = "1", requires = "maintenance")]
     at_once: NonZeroUsize,
@@ -73,6 +79,12 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     let context = &args.fleet.stack.apply(context);
+    let saved = args.plan.as_deref().map(saved_plan::read).transpose()?;
+    let approved = saved
+        .as_ref()
+        .map(SavedPlan::approved)
+        .transpose()
+        .context("--plan")?;
     let mut input = (args.fleet.loader())
         .vms((!args.no_vms).then_some(&args.vms.vms), VmForm::Any)
         .classes(&args.classes.class)
@@ -95,6 +107,18 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         let vms = vms.context("a drain plan needs VMs: name --vms INPUT, or use --cluster")?;
         output::working("Planning the drain", || fleet.drain(vms, &options)).context("--drain")
     };
+    let drain = match approved {
+        Some(Approved { saved, drain }) => {
+            for host in drain.waves.iter().flat_map(|wave| &wave.hosts) {
+                fleet.host(host).context("--plan")?;
+            }
+            vms.context("--plan needs the VMs too: name --vms INPUT, or use --cluster")?;
+            let (id, time) = (&saved.id, saved.saved_at);
+            limits.push(format!("The drain plan is the saved plan {id} of {time}. It was not planned again for this page."));
+            Some(drain)
+        }
+        None => args.drain_options(&fleet).map(plan).transpose()?,
+    };
     let report = Report {
         title: &(args.title.clone()).unwrap_or_else(|| args.fleet_name(&input, context)),
         fleet: &fleet,
@@ -104,11 +128,11 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         cluster: workloads.as_ref().map(|workloads| &workloads.context),
         classes: &classes,
         limits,
-        drain: args.drain_options(&fleet).map(plan).transpose()?,
+        drain,
     };
     let kubeconfigs = context.cluster.kubeconfigs();
     let mut inputs = input.paths(|_| true);
-    let settings = kubeconfigs.iter().chain(&context.cpu_map);
+    let settings = kubeconfigs.iter().chain(&context.cpu_map).chain(&args.plan);
     inputs.extend(settings.map(PathBuf::as_path));
     let summary = output::working("Writing the report", || report.write(&args.out, &inputs))?;
     let counts = summary.map(|vms| {

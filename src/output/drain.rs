@@ -69,7 +69,8 @@ pub(crate) fn write_drain(page: &mut Page, drain: &Drain, detail: Detail) {
     if let Some(rebalance) = &drain.rebalance {
         write_rebalance(page, rebalance, detail);
     }
-    write_estimate(page, &drain.estimate);
+    page.section("Time");
+    page.wrapped("  ", time(&drain.estimate));
     write_causes(page, "Warnings", &drain.warnings, WARNINGS_SHOWN);
 }
 
@@ -109,8 +110,8 @@ pub(crate) fn reserve_clause(reserve: Answer) -> &'static str {
     }
 }
 
-fn write_estimate(page: &mut Page, estimate: &Estimate) {
-    page.section("Time");
+/// How long the window takes, and what that figure assumes.
+pub(crate) fn time(estimate: &Estimate) -> String {
     let mut text = format!("The window takes about {}", duration(estimate.seconds));
     if estimate.longest_downtime_seconds > 0 {
         let longest = duration(estimate.longest_downtime_seconds);
@@ -136,7 +137,7 @@ fn write_estimate(page: &mut Page, estimate: &Estimate) {
         let moves = count(estimate.moves_of_unknown_size, "move");
         text += &format!(" It leaves out the disks of {moves}, whose size is not known.");
     }
-    page.wrapped("  ", text);
+    text
 }
 
 /// The verdict and the plan's size, in a sentence or two.
@@ -336,28 +337,27 @@ pub(crate) fn write_moves(page: &mut Page, moves: &[PlannedMove]) {
     let from_width = width(|it| it.from.chars().count());
     for planned in moves {
         let PlannedMove { vm, from, to, .. } = planned;
-        let copied = &planned.copied_disks;
-        let notes = [
-            planned.aside.then(|| "to make room".to_owned()),
-            planned
-                .restart
-                .then(|| "a restart, with downtime".to_owned()),
-            planned
-                .along_with
-                .map(|other| format!("HA takes it along with {other}")),
-            planned
-                .returns
-                .then(|| "HA moves it, and brings it back afterwards".to_owned()),
-            (!copied.is_empty()).then(|| format!("copies {}", copied.join(", "))),
-        ];
-        let why = String::from_iter(
-            notes
-                .into_iter()
-                .flatten()
-                .map(|note| format!("  ({note})")),
-        );
+        let why = Some(notes(planned)).filter(|it| !it.is_empty());
+        let why = why.map_or(String::new(), |it| format!("  ({it})"));
         page.line(format_args!(
             "       {vm:vm_width$}  {from:from_width$} → {to}{why}"
         ));
     }
+}
+
+/// What sets a move apart from a plain live migration.
+pub(crate) fn notes(planned: &PlannedMove) -> String {
+    let copied = &planned.copied_disks;
+    let notes = [
+        planned.aside.then(|| "to make room".to_owned()),
+        planned
+            .restart
+            .then(|| "a restart, with downtime".to_owned()),
+        (planned.along_with).map(|other| format!("HA takes it along with {other}")),
+        planned
+            .returns
+            .then(|| "HA moves it, and brings it back afterwards".to_owned()),
+        (!copied.is_empty()).then(|| format!("copies {}", copied.join(", "))),
+    ];
+    Vec::from_iter(notes.into_iter().flatten()).join("; ")
 }

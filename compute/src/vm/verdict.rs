@@ -148,7 +148,7 @@ pub struct Finding {
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub names: BTreeSet<String>,
     /// Where the setting that it speaks of is written, as in `100.conf, line 4`.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub places: BTreeSet<String>,
     /// What to do about it, in the words of the VM's platform.
     pub remedy: Remedy,

@@ -141,7 +141,10 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         .run()
         .map_or_else(saved_plan::new_id, str::to_owned);
     let (mut site, words) = {
-        let platform = Platform::connect(&saved, &run, args.ssh.options(), &context)?;
+        let mut ssh = args.ssh.options();
+        // One read, or one quick command such as the wait for HA's maintenance mode, must leave time for more.
+        ssh.timeout = ssh.timeout.max(args.timeout / 10);
+        let platform = Platform::connect(&saved, &run, ssh, &context)?;
         (
             LiveSite::new(&plan, platform, open, args.run.as_deref())?,
             args.operators_word(&progress)?,

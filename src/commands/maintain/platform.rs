@@ -1,7 +1,6 @@
 //! Reads and changes a fleet, through a cluster's API or through ssh.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
 use hostcap_compute::analysis::Action;
@@ -21,8 +20,6 @@ use crate::context::Context;
 
 /// An sshd, such as a jump host's, starts to drop logins when ten are under way.
 const LOGINS_AT_ONCE: usize = 10;
-/// For one read or one quick command, such as the wait for HA's maintenance mode.
-const HOST_TIMEOUT: Duration = Duration::from_mins(3);
 
 pub(super) struct Platform {
     pub(super) runtime: Runtime,
@@ -75,7 +72,7 @@ impl Platform {
                         destination.with_context(|| format!("cannot reach {name} by ssh"))?,
                     ))
                 });
-                (options.logins, options.timeout) = (hosts.clone(), HOST_TIMEOUT);
+                options.logins.clone_from(hosts);
                 // A host that reboots may neither answer nor close its connections.
                 options
                     .settings

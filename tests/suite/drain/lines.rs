@@ -240,6 +240,43 @@ fn real_libvirt_keeps_autostart_and_transient_domains_through_the_lines() {
     assert_eq!(target.domains("--transient"), "passing");
     assert_eq!(source.domains("--all"), "");
 
+    // These guests have no system that would answer a shutdown. The second target cannot start one.
+    let stand_in = |refusal| {
+        format!(
+            "virsh() {{ case \"$*\" in shutdown*) shift; command virsh destroy \"$@\" ;; {refusal} *) command virsh \"$@\" ;; esac; }}"
+        )
+    };
+    start("define", "pinned");
+    source
+        .shell("virsh 'autostart pinned; start --paused pinned'")
+        .exits(0);
+    let script = drain(
+        &collected(&[("pinned", PIN, true)]),
+        &format!("--restart-stuck -o libvirt --uri {uri}"),
+    )
+    .exits(0)
+    .stdout;
+    let run = source
+        .shell(&format!(
+            "{}\n{script}",
+            stand_in("--connect*\\ start\\ *) false ;;")
+        ))
+        .exits(1);
+    assert_eq!(
+        [source.domains("--autostart"), source.domains("")],
+        ["pinned"; 2],
+        "{run:?}"
+    );
+    assert_eq!(target.domains("--all"), "boots passing plain");
+    let run = source
+        .shell(&format!("{}\n{script}", stand_in("")))
+        .exits(0);
+    assert_eq!(target.domains("--autostart"), "boots pinned", "{run:?}");
+    assert_eq!(
+        [target.domains("--inactive"), source.domains("--all")],
+        [""; 2]
+    );
+
     // The plan takes this domain for a defined one, so only the line's own test can save it.
     let wrong = collected(&[("passing", PIN, true)]);
     let script = drain(&wrong, "--shut-down-stuck -o libvirt")

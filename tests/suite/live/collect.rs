@@ -1,21 +1,19 @@
 //! `collect`, against an sshd of our own on loopback.
 
 use std::fs;
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpListener;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
 use super::collect_vms::Root;
 use super::{notes, probe, text_of, write_script};
-use crate::support::{Run, command, hostcap, names, read_json};
+use crate::support::process::Process;
+use crate::support::{Run, command, hostcap, names, read_json, sshd};
 
-/// Each alias logs in with a key of its own, whose forced command sets the scene.
 pub(super) struct Server {
     scratch: tempfile::TempDir,
-    sshd: Child,
+    _sshd: Process,
     /// Accepts connections, and never speaks.
     _silent: TcpListener,
 }
@@ -24,25 +22,17 @@ impl Server {
     pub(super) fn start() -> Self {
         let scratch = tempfile::tempdir().unwrap();
         let at = scratch.path().display().to_string();
-        let new_key = |name: &str| {
-            let mut keygen = Command::new("ssh-keygen");
-            Run::of(keygen.args(["-qt", "ed25519", "-N", "", "-f", &format!("{at}/{name}")]))
-                .exits(0);
-            fs::read_to_string(format!("{at}/{name}.pub")).unwrap()
-        };
-        let listen = || TcpListener::bind("127.0.0.1:0").unwrap();
-        let (silent, port) = (listen(), listen().local_addr().unwrap().port());
-        let mut client = format!(
+        let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+        let client = format!(
             "Host silent\nPort {}\n",
             silent.local_addr().unwrap().port()
         );
-        let mut authorized = String::new();
         link_tools(&scratch.path().join("few"), &[]);
         link_tools(&scratch.path().join("snake"), &["python3"]);
         fs::create_dir(scratch.path().join("home")).unwrap();
         let run = format!("cd {at}/home; HOME=$PWD TMPDIR=$PWD");
         write_accounts(scratch.path());
-        for (alias, forced) in [
+        let logins = [
             ("sudoer", format!("{at}/as-nobody {at}/sudoers-yes")),
             ("ordinary", format!("{at}/as-nobody {at}/sudoers-no")),
             (
@@ -52,54 +42,12 @@ impl Server {
             ("python", format!("{run} PATH={at}/snake /bin/sh")),
             ("bare", format!("{run} PATH={at}/few /bin/sh")),
             ("appliance", "echo 'no shell here'".to_owned()),
-        ] {
-            authorized += &format!("command=\"{forced}\" {}", new_key(alias));
-            client += &format!("Host {alias}\nIdentityFile {at}/{alias}\n");
-        }
-        let host_key = new_key("host");
-        client += &format!(
-            "Host stranger\nIdentityFile {at}/host\nHost *\nHostName 127.0.0.1\nPort {port}\n\
-             IdentitiesOnly yes\nIdentityAgent none\nUserKnownHostsFile {at}/known\n"
-        );
-        let server = format!(
-            "ListenAddress 127.0.0.1:{port}\nHostKey {at}/host\nAuthorizedKeysFile {at}/authorized\n\
-             PidFile none\nStrictModes no\nPasswordAuthentication no\nKbdInteractiveAuthentication no\n"
-        );
-        let known = format!("[127.0.0.1]:{port} {host_key}");
-        for (name, text) in [
-            ("client", client),
-            ("server", server),
-            ("authorized", authorized),
-            ("known", known),
-        ] {
-            fs::write(scratch.path().join(name), text).unwrap();
-        }
-        // As root, sshd wants this directory, which only its service would otherwise create.
-        let _ = fs::create_dir("/run/sshd");
-        let mut sshd = Command::new("/usr/sbin/sshd");
-        sshd.args([
-            "-D",
-            "-E",
-            &format!("{at}/log"),
-            "-f",
-            &format!("{at}/server"),
-        ]);
-        let sshd = sshd
-            .stdin(Stdio::null())
-            .spawn()
-            .expect("sshd is installed");
-        let server = Self {
+        ];
+        Self {
+            _sshd: sshd::start(scratch.path(), &logins, client),
             scratch,
-            sshd,
             _silent: silent,
-        };
-        let start = Instant::now();
-        while TcpStream::connect(("127.0.0.1", port)).is_err() {
-            let log = || fs::read_to_string(server.path("log")).unwrap_or_default();
-            assert!(start.elapsed() < Duration::from_secs(60), "{}", log());
-            std::thread::sleep(Duration::from_millis(20));
         }
-        server
     }
 
     pub(super) fn path(&self, name: &str) -> PathBuf {
@@ -128,13 +76,6 @@ impl Server {
             .collect();
         names.sort();
         names
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        let _ = self.sshd.kill();
-        let _ = self.sshd.wait();
     }
 }
 

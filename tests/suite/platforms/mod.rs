@@ -12,6 +12,7 @@ mod nova;
 mod nova_moves;
 mod proxmox;
 mod proxmox_ha;
+mod proxmox_maintain;
 mod proxmox_moves;
 mod proxmox_nodes;
 mod rare_plans;

@@ -6,6 +6,7 @@ pub(crate) mod instances;
 pub(crate) mod kubevirt;
 pub(crate) mod process;
 pub(crate) mod qemu;
+pub(crate) mod sshd;
 pub(crate) mod wait;
 
 use std::collections::BTreeSet;
