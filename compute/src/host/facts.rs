@@ -1,6 +1,7 @@
 //! What its sources say of one host.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
@@ -83,6 +84,9 @@ pub struct Host {
     /// What backs its paths; `None` if that was not read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub storage: Option<Arc<Storage>>,
+    /// Its own IP addresses, without loopback and IPv6's link-local ones; `None` if they were not read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub addresses: Option<BTreeSet<IpAddr>>,
     /// What its libvirt has for domains; `None` if it has no libvirt, or if that was not read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub libvirt: Option<Arc<LibvirtHost>>,

@@ -108,7 +108,7 @@ pub enum MappingKind {
     Directory,
 }
 
-/// A storage of `storage.cfg`, without its addresses and credentials.
+/// A storage of `storage.cfg`, without its credentials.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
@@ -121,6 +121,12 @@ pub struct ProxmoxStorage {
     pub shared: bool,
     /// The storage is enabled on this node.
     pub enabled: bool,
+    /// Its `server` or `portal`, or that of the storage that it is based on; `None` unless it has just one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub server: Option<String>,
+    /// The folder of a shared one, where `storage.cfg` gives it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
     /// The types of content that it allows; `None` if its plugin's default holds, or if they were not read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub content: Option<BTreeSet<String>>,

@@ -3,6 +3,7 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -57,6 +58,9 @@ pub struct Mount {
     /// What a shared one is to every host, as in `filer:/export/vm`. `None` if nothing says that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
+    /// The address at which an NFS or CIFS mount reaches its server.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<IpAddr>,
     /// It is a shared one that the host cannot write to.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub read_only: bool,
@@ -79,6 +83,11 @@ impl Mount {
     /// Whether several hosts can have it mounted at once.
     pub fn is_shared(&self) -> bool {
         SHARED_FILE_SYSTEMS.contains(&&*self.r#type)
+    }
+
+    /// Whether its source begins with the one machine that it is mounted from.
+    pub(crate) fn names_its_server(&self) -> bool {
+        ["cifs", "fuse.glusterfs", "nfs", "nfs4", "smb3", "smbfs"].contains(&&*self.r#type)
     }
 }
 

@@ -122,7 +122,10 @@ impl Judge<'_> {
                     it.add_unknown(networks::doubt_listener(address))
                 });
             }
-            Attachment::Volume(_) | Attachment::Limit(_) | Attachment::Listener(_) => {}
+            Attachment::Volume(_)
+            | Attachment::Limit(_)
+            | Attachment::Listener(_)
+            | Attachment::Server(_) => {}
         }
         ruling
     }

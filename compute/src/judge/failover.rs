@@ -1,8 +1,6 @@
 //! A start on another host after the VM's own has failed. Unlike a move it copies nothing, and
 //! unlike other starts it must find the very disks that the VM had.
 
-use std::collections::BTreeSet;
-
 use super::rules::files::{Located, Reach, reach};
 use super::rules::passage::Passage;
 use super::rules::peers;
@@ -63,29 +61,6 @@ impl Judge<'_> {
         let priority = |id| priorities.get(self.hosts.host(id).name_in_cluster());
         let highest = up.iter().filter_map(priority).max()?;
         Some(up.filter(|id| priority(id) == Some(highest)))
-    }
-
-    /// The names of the servers from which a VM's host has mounted its disks.
-    pub(crate) fn servers_of(&self, vm: VmId, home: HostId) -> BTreeSet<&str> {
-        let (host, attachments) = (self.hosts.host(home), &self.vm(vm).demands.attachments);
-        let of_files = attachments
-            .files
-            .iter()
-            .filter_map(|file| Located::on(host, file).ok()?.source());
-        let of_volumes = attachments.parts.iter().filter_map(|part| match part {
-            Attachment::Volume(it) if it.needed_for != Occasion::Move => host
-                .storage
-                .as_ref()?
-                .mounts
-                .get(&format!("/mnt/pve/{}", it.storage))?
-                .source
-                .as_deref(),
-            _ => None,
-        });
-        of_files
-            .chain(of_volumes)
-            .filter_map(|it| it.trim_start_matches('/').split([':', '/']).next())
-            .collect()
     }
 
     fn recovers_alone(&self, vm: VmId, home: HostId) -> Outlook<'_> {

@@ -11,7 +11,7 @@
 //! | Devices; a node's state | Distinct value, and kind of host | `guest` |
 //! | Storages, networks and what libvirt has by name | Distinct part, and kind of host | `attached` |
 //! | Files and copied disks; what HA does | VM and host | `attached`, `supervised` |
-//! | What is lost with a failed host | VM | `failover` |
+//! | What is lost with a failed host | VM | `failover`, `servers` |
 //! | Selectors and affinity; size | VM, from indexes of labels and amounts | `entry`, `host_index` |
 //! | Rules between pods; free room | VM, from running counts | `ledger` |
 
@@ -29,6 +29,7 @@ mod ledger;
 mod outlook;
 mod rules;
 mod ruling;
+mod servers;
 mod supervised;
 #[cfg(test)]
 mod tests;
@@ -42,6 +43,7 @@ pub(crate) use ids::{ByHost, ByVm, ColumnId, CounterId, HostId, VmId};
 pub(crate) use ledger::{ClosedHosts, Dependency, Journey, Ledger, PodState, Position};
 pub(crate) use outlook::{Outlook, Refusals};
 pub(crate) use rules::copies::{bytes_to_copy, disks_to_copy};
+pub(crate) use servers::Server;
 
 /// What no evidence of hosts can settle, and so no verdict covers.
 pub const NEVER_CHECKED: [&str; 4] = [

@@ -28,6 +28,8 @@ pub(crate) enum Attachment {
     Limit(HostLimit),
     /// An address of its host that its console is bound to.
     Listener(String),
+    /// The server of a network disk, or `None` for a disk that has several.
+    Server(Option<String>),
 }
 
 /// A disk, an image or a script on a storage that hosts know by name.

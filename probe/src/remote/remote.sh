@@ -157,6 +157,17 @@ networks() {
     if [ "$root" = / ] && has bridge; then ask vlans bridge -json -compressvlans vlan show; fi
 }
 
+addresses() {
+    net=proc/net
+    # Under another root, that folder would show the addresses of a container.
+    if [ "$root" != / ]; then net=proc/1/net; fi
+    # Only the host's own addresses leave it, since a router has a million routes.
+    record file $net/fib_trie
+    awk '$1 == "|--" { leaf = $0 } $3 == "LOCAL" { print leaf; print }' $net/fib_trie 2>/dev/null ||
+        record failed $net/fib_trie
+    files $net/if_inet6
+}
+
 # The mount table comes last, since looking for a path can mount a file system.
 disks() {
     if [ -n "$paths" ]; then printf %s "$paths" | ask paths sh -c "$paths_source"; fi
@@ -399,6 +410,7 @@ main() {
     if ! "$roll_call"; then
         system
         networks
+        addresses
         kvm
         qemu
     fi

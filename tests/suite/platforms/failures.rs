@@ -124,28 +124,97 @@ fn memory_is_overcommitted_only_on_request() {
     );
 }
 
-#[test]
-fn a_node_that_serves_disks_takes_all_their_guests_down() {
-    let served_by = |server: &str| {
-        let nodes = Nodes::new();
+const SERVES: &str = "the failed host serves its disks";
+const UNTOLD: &str = "is none of the hosts";
+
+/// The nodes have 10.0.0.N and fd00::N, and a guest on `b` has a disk on the storage `ceph`.
+fn with_storage(settings: &str, mount: &str) -> Nodes {
+    let nodes = Nodes::new();
+    nodes
+        .shared("storage.cfg", &format!("{settings}\n\tcontent images\n"))
+        .vm("b", 100, "scsi0: ceph:100/vm-ID-disk-0.raw,size=8G");
+    for (node, n) in [("a", 1), ("b", 2), ("c", 3)] {
+        let routes = format!(
+            "Main:\n  +-- 0.0.0.0/0 3 0 5\n  |-- 10.0.0.9\n  /32 link UNICAST\n  |-- 10.0.0.{n}\n  /32 link UNICAST\n  /32 host LOCAL\n"
+        );
         nodes
-            .shared("storage.cfg", "nfs: ceph\n\tcontent images\n")
-            .vm("b", 100, "scsi0: ceph:100/vm-ID-disk-0.raw,size=8G");
-        for node in ["a", "b", "c"] {
-            nodes.on(
+            .on(
                 node,
                 "proc/mounts",
-                &format!("/dev/sda1 / ext4 rw 0 0\n{server}:/x /mnt/pve/ceph nfs4 rw 0 0\n"),
+                &format!("/dev/sda1 / ext4 rw 0 0\n{mount}"),
+            )
+            .on(node, "proc/1/net/fib_trie", &routes)
+            .on(
+                node,
+                "proc/1/net/if_inet6",
+                &format!("fd{n:030} 02 40 00 80 vmbr0\n"),
             );
-        }
-        nodes
-    };
-    assert_answer(&served_by("filer"), "yes", "");
-    assert_answer(
-        &served_by("a.example.com"),
-        "no",
-        "the failed host serves its disks",
+    }
+    nodes
+}
+
+#[test]
+fn a_node_that_serves_a_mount_takes_all_its_guests_down() {
+    let nfs = "nfs: ceph\n\tserver filer";
+    let folder = "dir: ceph\n\tpath /srv/vms\n\tshared 1";
+    for (settings, mount, answer, words) in [
+        (nfs, "a.example.com:/x /mnt/pve/ceph nfs4 rw", "no", SERVES),
+        (nfs, "10.0.0.1:/x /mnt/pve/ceph nfs4 rw", "no", SERVES),
+        (
+            nfs,
+            "filer:/x /mnt/pve/ceph nfs4 rw,addr=fd00::3",
+            "no",
+            SERVES,
+        ),
+        (
+            nfs,
+            "filer:/x /mnt/pve/ceph nfs4 addr=127.0.1.1",
+            "no",
+            SERVES,
+        ),
+        (
+            nfs,
+            "filer:/x /mnt/pve/ceph nfs4 clientaddr=10.0.0.2,addr=10.0.0.9",
+            "yes",
+            "",
+        ),
+        (nfs, "filer:/x /mnt/pve/ceph nfs4 rw", "unknown", UNTOLD),
+        (folder, "//filer/x /srv cifs rw,addr=10.0.0.1", "no", SERVES),
+    ] {
+        assert_answer(&with_storage(settings, mount), answer, words);
+    }
+}
+
+#[test]
+fn a_node_that_is_a_storages_server_takes_all_its_guests_down() {
+    let group = "iscsi: san\n\tportal 10.0.0.1\n\nlvm: ceph\n\tbase san:0.0.1.scsi-1\n\tshared 1";
+    for (settings, answer, words) in [
+        ("iscsi: ceph\n\tportal [fd00::1]:3260", "no", SERVES),
+        ("zfs: ceph\n\tportal 10.0.0.3:3260", "no", SERVES),
+        (group, "no", SERVES),
+        ("zfs: ceph\n\tportal san.example.com", "unknown", UNTOLD),
+        ("iscsi: ceph", "unknown", UNTOLD),
+        ("lvm: ceph\n\tshared 1", "yes", "shared block devices"),
+        ("rbd: ceph\n\tmonhost 10.0.0.1 10.0.0.2 10.0.0.3", "yes", ""),
+    ] {
+        assert_answer(&with_storage(settings, ""), answer, words);
+    }
+}
+
+#[test]
+fn a_server_is_another_machine_only_if_every_node_shows_its_addresses() {
+    let settings = "cifs: ceph\n\tserver me:hunter2@10.0.0.9\n\tpassword hunter2";
+    let nodes = with_storage(settings, "");
+    let result = capacity(&nodes, "");
+    assert_eq!(result["answer"], "yes");
+    assert!(
+        !result["notChecked"].to_string().contains("serve"),
+        "{result:#}"
     );
+    let report = std::fs::read_to_string(nodes.0.path().join("fleet/b.json")).unwrap();
+    assert!(report.contains("10.0.0.9") && !report.contains("hunter2"));
+    assert_answer(nodes.on("c", "proc/1/net/fib_trie", ""), "unknown", UNTOLD);
+    assert_eq!(capacity(&nodes, "--assume storage")["answer"], "yes");
 }
 
 #[test]

@@ -7,6 +7,7 @@ const GIB: u64 = 1 << 30;
 /// A host with 10 GiB free on its own disk and the pool `p` in `/pool`, and with these changes.
 fn with(name: &str, patches: &[&Value]) -> Value {
     let plain = json!({
+        "addresses": [],
         "storage": {"mounts": {"/": {"type": "ext4", "freeBytes": 10 * GIB}}},
         "libvirt": {"pools": {"p": "/pool"}, "facilities": {}},
     });
@@ -493,7 +494,7 @@ fn a_disk_needs_a_writable_mount() {
 
 #[test]
 fn a_domain_outlives_its_host_only_with_the_very_same_disk() {
-    let (ours, other) = (nfs("/vms", "filer:/x/vms"), nfs("/vms", "filer:/y"));
+    let (ours, other) = (nfs("/vms", "10.0.0.9:/x/vms"), nfs("/vms", "10.0.0.9:/y"));
     let (local, unread) = (has("/vms/d"), json!({"storage": null}));
     for (a, b, answer) in [
         (&ours, &ours, "yes"),
@@ -521,5 +522,40 @@ fn the_state_of_an_emulated_tpm_must_be_vouched_for_after_a_failure() {
     assert_eq!(
         [answer(""), answer(" --assume storage")],
         ["unknown", "yes"]
+    );
+}
+
+#[test]
+fn a_host_that_serves_a_disk_takes_its_domain_down() {
+    let [a, b] = ["10.0.0.1", "10.0.0.2"].map(|it| json!({"addresses": [it]}));
+    let answers = |folder: Folder| {
+        ["", " --assume storage"]
+            .map(|it| folder.run(&format!("capacity hosts -o json{it}")).json()["answer"].take())
+    };
+    for (protocol, servers, expected) in [
+        ("iscsi", "10.0.0.2", ["no", "no"]),
+        ("nbd", "B.example.com", ["no", "no"]),
+        ("nbd", "10.0.0.9", ["yes", "yes"]),
+        ("nbd", "filer", ["unknown", "yes"]),
+        ("rbd", "10.0.0.2", ["yes", "yes"]),
+        ("gluster", "a b", ["yes", "yes"]),
+    ] {
+        let hosts = String::from_iter(servers.split(' ').map(|it| format!("<host name='{it}'/>")));
+        let disk = format!("<disk><source protocol='{protocol}' name='x'>{hosts}</source></disk>");
+        assert_eq!(answers(fleet(&disk, &[&a], &[&b])), expected, "{disk}");
+    }
+    let lun = disk(
+        "dev='/dev/disk/by-path/ip-10.0.0.2:3260-iscsi-iqn.x-lun-1'",
+        "",
+    );
+    assert_eq!(answers(fleet(&lun, &[&a], &[&b])), ["no", "no"]);
+    let exported = json!({"libvirt": {"sharedFolders": ["/vms"]}});
+    let (server, client) = (
+        [&a, &exported, &has("/vms/d")],
+        [&b, &nfs("/vms", "10.0.0.1:/vms")],
+    );
+    assert_eq!(
+        answers(fleet(&disk("file='/vms/d'", ""), &server, &client)),
+        ["no", "no"]
     );
 }

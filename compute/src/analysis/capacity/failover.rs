@@ -11,9 +11,9 @@ use super::CapacityOptions;
 use super::domains::Domain;
 use crate::analysis::simulation::DrainScope;
 use crate::analysis::simulation::packing::{Mover, Steps};
-use crate::fleet::{Fleet, Quorums};
+use crate::fleet::{Assumed, Fleet, Quorums};
 use crate::judge::{
-    ByHost, ByVm, HostId, HostIndex, HostSet, Journey, Judge, Ledger, PodState, Role, VmId,
+    ByHost, ByVm, HostId, HostIndex, HostSet, Journey, Judge, Ledger, PodState, Role, Server, VmId,
 };
 use crate::k8s::Pod;
 use crate::vm::{Finding, Topic, Verdict, Vm};
@@ -37,6 +37,8 @@ pub(super) struct Failover<'s> {
     pub(super) lost: Vec<HostId>,
     /// For each host that serves disks to VMs, those VMs.
     pub(super) served: HashMap<HostId, Vec<VmId>>,
+    /// The VMs with a server that may be one of the hosts.
+    pub(super) served_by_unknown: Vec<(VmId, Finding)>,
     /// The votes of the quorums are not those that the cluster would have.
     pub(super) has_other_votes: bool,
     /// The hosts that are given up, by their names.
@@ -125,33 +127,10 @@ impl<'s> Failover<'s> {
                 || host.node.as_ref().is_some_and(|node| !node.ready)
         };
         let quorums = fleet.quorums();
-        let by_name = HashMap::from_iter(
-            scope
-                .hosts
-                .iter_enumerated()
-                .flat_map(|(id, it)| [(&*it.name, id), (it.name_in_cluster(), id)]),
-        );
-        let mut served = HashMap::<_, Vec<_>>::default();
-        for (vm, home) in judge.running().filter(|(_, home)| {
-            scope
-                .hosts
-                .get(*home)
-                .is_some_and(|it| it.storage.is_some())
-        }) {
-            let find = |name: &str| {
-                by_name
-                    .get(name)
-                    .or_else(|| by_name.get(name.split('.').next()?))
-            };
-            judge
-                .servers_of(vm, home)
-                .into_iter()
-                .filter_map(find)
-                .for_each(|host| served.entry(*host).or_default().push(vm));
-        }
         let mut failover = Self {
             lost: scope.hosts.keys().filter(is_lost).collect(),
-            served,
+            served: HashMap::default(),
+            served_by_unknown: Vec::new(),
             has_other_votes: options.has_other_votes,
             retired: scope
                 .hosts
@@ -179,8 +158,54 @@ impl<'s> Failover<'s> {
             on_host,
             pods,
         };
+        failover.find_servers(fleet.assumed().contains(&Assumed::Storage));
         failover.judge_all();
         failover
+    }
+
+    fn find_servers(&mut self, is_vouched_for: bool) {
+        let (judge, mut known) = (&self.judge, HashMap::default());
+        let running = judge.running();
+        for (vm, home) in running.filter(|(_, home)| judge.hosts.targets.contains(*home)) {
+            for server in judge.servers_of(vm, home) {
+                let (name, hosts) = match server {
+                    Server::One(name, address) => {
+                        let find = || judge.hosts_behind(name, address);
+                        (name, known.entry(server).or_insert_with(find).clone())
+                    }
+                    Server::Host(host) => ("", Some(HostSet::from_iter([host]))),
+                    Server::Unnamed(storage) => (storage, None),
+                    Server::Unseen if is_vouched_for || known.insert(server, None).is_some() => {
+                        continue;
+                    }
+                    Server::Unseen => {
+                        self.ledger.gaps.push(Finding::new(
+                            Topic::Storage,
+                            "whether shared block devices, and storage with several servers, depend on the hosts that fail",
+                            "see where they are served from, and vouch for them with --assume storage",
+                        ));
+                        continue;
+                    }
+                };
+                let Some(hosts) = hosts else {
+                    let doubt = Finding::new(
+                        Topic::Storage,
+                        "nothing shows that the server of its disks is none of the hosts",
+                        "run `hostcap collect` on all hosts, with network disks and portals named by IP address; or vouch for it with --assume storage",
+                    );
+                    (self.served_by_unknown)
+                        .extend((!is_vouched_for).then(|| (vm, doubt.about(name))));
+                    continue;
+                };
+                // An address that several hosts have leads each of them to itself.
+                for host in hosts
+                    .iter()
+                    .filter(|it| *it == home || !hosts.contains(home))
+                {
+                    self.served.entry(host).or_default().push(vm);
+                }
+            }
+        }
     }
 
     fn judge_all(&mut self) {

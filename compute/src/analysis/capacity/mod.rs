@@ -152,6 +152,10 @@ impl<'a> Fleet<'a> {
             &Vec::from_iter(other_pods),
         ));
         unjudged.extend(unlabelled);
+        let doubts = std::mem::take(&mut failover.served_by_unknown).into_iter();
+        unjudged.extend(Cause::gather(
+            doubts.map(|(vm, it)| (&*scope.vms[vm].0.name, it)),
+        ));
         let survey = failover.survey(options.explains);
         unjudged.extend(survey.lack_of_tries());
         let not_checked = failover.not_checked(shape.is_some());
@@ -264,14 +268,6 @@ impl Failover<'_> {
                 Topic::NodeState,
                 "whether a failed Node is fenced: until it is deleted or marked out of service, its VMs stay down",
                 "run a node health check that fences it",
-            ));
-        }
-        if self.scope.hosts.iter().any(|host| host.node.is_none()) {
-            let what = "whether the shared storage is served by a host that fails, and would go down with it";
-            gaps.insert(Finding::new(
-                Topic::Storage,
-                what,
-                "see where the shared storage is served from",
             ));
         }
         if has_shape {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::passage::Passage;
-use crate::host::{Facility, File, Host, Storage, folder_of, folders_of};
+use crate::host::{Facility, File, Host, Mount, Storage, folder_of, folders_of};
 use crate::vm::{FileRole, Finding, HostFile, Topic, Verdict};
 
 /// What a host's evidence says of one of a VM's files. It is worded once for all hosts that agree.
@@ -69,9 +69,8 @@ impl<'l> Located<'l> {
         Some(self.found().filter(|_| !self.is_device())?.bytes)
     }
 
-    /// What the shared file system that it lies on is mounted from.
-    pub(in crate::judge) fn source(&self) -> Option<&'l str> {
-        self.storage.mount_of(&self.real)?.0.source.as_deref()
+    pub(in crate::judge) fn mount(&self) -> Option<&'l Mount> {
+        Some(self.storage.mount_of(&self.real)?.0)
     }
 
     fn found(&self) -> Option<&File> {
@@ -82,16 +81,16 @@ impl<'l> Located<'l> {
         self.storage.has(&self.real)
     }
 
-    fn is_device(&self) -> bool {
+    pub(in crate::judge) fn is_device(&self) -> bool {
         self.real.starts_with("/dev/")
     }
 
-    fn is_shared(&self) -> bool {
+    pub(in crate::judge) fn is_shared(&self) -> bool {
         self.is_mounted() || self.is_declared_shared()
     }
 
     fn is_mounted(&self) -> bool {
-        (self.storage.mount_of(&self.real)).is_some_and(|(mount, _)| mount.is_shared())
+        self.mount().is_some_and(Mount::is_shared)
     }
 
     fn is_declared_shared(&self) -> bool {
@@ -164,11 +163,7 @@ fn compare(role: &FileRole, from: &Located, to: &Located) -> Reach {
     let is_copied = |disk| Located::on(from.host, disk).is_ok_and(|it| it.is_local());
     // A mount shows what is below it. A declared folder shows nothing unless the file was found.
     let is_seen = |it: &Located| it.is_mounted() || it.found().is_some();
-    let is_read_only = |it: &Located| {
-        it.storage
-            .mount_of(&it.real)
-            .is_some_and(|(mount, _)| mount.read_only)
-    };
+    let is_read_only = |it: &Located| it.mount().is_some_and(|mount| mount.read_only);
     let may_write = !matches!(role, FileRole::Image | FileRole::Backing(_));
     match (role, to.exists()) {
         _ if may_write && is_read_only(to) && !is_read_only(from) => Reach::ReadOnly,

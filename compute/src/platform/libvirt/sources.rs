@@ -111,12 +111,12 @@ impl Sources<'_> {
                 role,
             });
         }
-        let is_local = |name: &&String| ["localhost", "127.0.0.1", "::1"].contains(&name.as_str());
+        let is_local = |name: &str| ["localhost", "127.0.0.1", "::1"].contains(&name);
         for server in &source.host {
             if let Some(socket) = server
                 .socket
                 .as_ref()
-                .or(server.name.as_ref().filter(is_local))
+                .or(server.name.as_ref().filter(|it| is_local(it)))
             {
                 let look = "see that the same disk is served there on each host";
                 self.unshown.add_storage(
@@ -125,6 +125,20 @@ impl Sources<'_> {
                     look,
                 );
             }
+        }
+        match (source.protocol.as_deref(), &source.host[..]) {
+            (Some("rbd"), _) | (_, [_, _, ..]) => self.attachments.add(Attachment::Server(None)),
+            (
+                _,
+                [
+                    Part {
+                        name: Some(name), ..
+                    },
+                ],
+            ) if !is_local(name) => {
+                self.attachments.add(Attachment::Server(Some(name.clone())));
+            }
+            _ => {}
         }
         for file in source.config.iter().filter_map(|it| stated(&it.file)) {
             self.attachments.add_file(file, FileRole::Image);

@@ -75,7 +75,7 @@ elements! {
         eim: "@eim", file: "@file", dir: "@dir", pool: "@pool", volume: "@volume", name: "@name",
         bridge: "@bridge", network: "@network", path: "@path", socket: "@socket", managed: "@managed",
         uuid: "@uuid", usage: "@usage", secret_uuid: "@secret", size: "@size", id: "@id", filter: "@filter",
-        startup_policy: "@startupPolicy", mode: "@mode", portgroup: "@portgroup";
+        startup_policy: "@startupPolicy", mode: "@mode", portgroup: "@portgroup", protocol: "@protocol";
         secret: Vec<Part>, tag: Vec<Part>, auth: Vec<Part>, encryption: Vec<Part>, host: Vec<Part>, config: Vec<Part>,
         address: Vec<PciAddress>, acceleration: Vec<Part>, data_store as "dataStore": Vec<Device>
     }

@@ -1,5 +1,6 @@
 //! All that files tell of a host, whether they are this machine's, a capture's or a remote one's.
 
+mod addresses;
 mod block_devices;
 mod devices;
 mod encryption;
@@ -80,6 +81,7 @@ pub(crate) fn read(
     host.nvidia_vgpu_types = devices::nvidia_vgpu_types(&tree);
     host.networks = networks::read(files).map(Arc::new);
     host.storage = mounts::read(files).map(Arc::new);
+    host.addresses = addresses::read(files);
     proxmox::read(files, &mut host);
     host.notes.extend(tree.into_notes());
     Ok((host, layout))

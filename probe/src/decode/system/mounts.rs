@@ -6,6 +6,7 @@ use hostcap_compute::host::{Mount, Storage};
 
 use super::block_devices;
 use super::files::Files;
+use super::proxmox::property;
 
 /// In a container, only the first has the host's own mounts.
 const TABLES: [&str; 3] = ["proc/1/mountinfo", "proc/self/mountinfo", "proc/mounts"];
@@ -54,6 +55,8 @@ pub(crate) fn read(files: &dyn Files) -> Option<Storage> {
                 ..Mount::default()
             };
             mount.source = line.source(&block_devices).filter(|_| mount.is_shared());
+            let address = property(line.options, "addr").filter(|_| mount.is_shared());
+            mount.address = address.and_then(|it| it.parse().ok());
             let is_read_only = |options: &&str| options.split(',').any(|it| it == "ro");
             mount.read_only =
                 mount.is_shared() && [line.flags, line.options].iter().any(is_read_only);

@@ -187,6 +187,7 @@ fn mappings(tree: &Tree, node: &str) -> Option<Vec<ResourceMapping>> {
 
 fn storages(tree: &Tree, node: &str) -> Option<Vec<ProxmoxStorage>> {
     let text = configuration(tree, "storage.cfg")?;
+    let sections = Section::all_of(&text);
     let storage = |section: &Section| {
         let (plugin, name) = section.heading.split_once(':')?;
         let mut storage = ProxmoxStorage::default();
@@ -199,6 +200,19 @@ fn storages(tree: &Tree, node: &str) -> Option<Vec<ProxmoxStorage>> {
             .list("content")
             .map(|it| it.map(str::to_owned).collect());
         let value = |key| section.values(key).last();
+        // A volume group on iSCSI names a LUN of another storage as its base.
+        let base = value("base").and_then(|it| {
+            let name = it.split(':').next();
+            (sections.iter()).find(|it| it.kind_and_name().map(|(_, name)| name) == name)
+        });
+        let of_base = |key| base.unwrap_or(section).values(key).last();
+        let server = of_base("server").or(of_base("portal"));
+        storage.server = server
+            .filter(|_| storage.shared && value("server2").is_none())
+            // A user's name and password may come first.
+            .and_then(|it| it.rsplit('@').next())
+            .map(str::to_owned);
+        storage.path = value("path").filter(|_| storage.shared).map(str::to_owned);
         storage.pool = match plugin {
             "zfspool" => value("pool")
                 .and_then(|it| it.split('/').next())
@@ -211,7 +225,7 @@ fn storages(tree: &Tree, node: &str) -> Option<Vec<ProxmoxStorage>> {
         };
         Some(storage)
     };
-    let mut all: Vec<_> = Section::all_of(&text).iter().filter_map(storage).collect();
+    let mut all: Vec<_> = sections.iter().filter_map(storage).collect();
     // Proxmox always has `local`, whether or not the file lists it.
     if !all.iter().any(|storage| storage.name == "local") {
         all.extend(Section::all_of("dir: local").iter().filter_map(storage));

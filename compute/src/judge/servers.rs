@@ -1,0 +1,138 @@
+//! The machines that serve a VM's disks, and which of the hosts they are.
+
+use std::net::IpAddr;
+
+use super::rules::files::Located;
+use super::{HostId, HostSet, Judge, VmId};
+use crate::host::{Host, Mount, ProxmoxStorage};
+use crate::vm::{Attachment, HostFile, Occasion};
+
+/// Where a disk comes from.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Server<'s> {
+    /// One machine, with the address at which it is reached if something shows that.
+    One(&'s str, Option<IpAddr>),
+    /// This host, which has mounted the disk from itself.
+    Host(HostId),
+    /// The one server of this storage, which the report does not name.
+    Unnamed(&'s str),
+    /// Several machines, or one that a host's files do not show, as behind a SAN.
+    Unseen,
+}
+
+impl<'s> Server<'s> {
+    /// Reads `filer:/x`, `//filer/x`, `[fd00::1]:3260` and the like.
+    fn at(place: &'s str) -> Self {
+        let place = place.trim_start_matches('/');
+        let place = place.split('/').next().unwrap_or(place);
+        let place = place.rsplit('@').next().unwrap_or(place);
+        let name = match place.strip_prefix('[') {
+            Some(rest) => rest.split(']').next(),
+            None if place.parse::<IpAddr>().is_ok() => None,
+            None => place.split(':').next(),
+        };
+        let name = name.unwrap_or(place);
+        Self::One(name, name.parse().ok())
+    }
+
+    fn of_mount(mount: &'s Mount, client: HostId) -> Self {
+        match (mount.source.as_deref().map(Self::at), mount.address) {
+            _ if !mount.names_its_server() => Self::Unseen,
+            (Some(_), Some(address)) if address.is_loopback() => Self::Host(client),
+            (Some(Self::One(name, written)), address) => Self::One(name, address.or(written)),
+            _ => Self::at("localhost"),
+        }
+    }
+}
+
+impl Judge<'_> {
+    /// The servers of the disks that a VM needs for a start.
+    pub(crate) fn servers_of(&self, vm: VmId, home: HostId) -> Vec<Server<'_>> {
+        let attachments = &self.vm(vm).demands.attachments;
+        let of_files = (attachments.files.iter()).filter_map(|it| self.server_of_file(it, home));
+        let of_parts = attachments.parts.iter().filter_map(|part| match part {
+            Attachment::Volume(it) if it.needed_for != Occasion::Move => {
+                let storage = self.hosts.host(home).proxmox_storage(&it.storage)??;
+                self.server_of_storage(storage, home)
+            }
+            Attachment::Server(name) => Some(name.as_deref().map_or(Server::Unseen, Server::at)),
+            _ => None,
+        });
+        of_files.chain(of_parts).collect()
+    }
+
+    /// The hosts that are this server, or `None` if that cannot be told.
+    pub(crate) fn hosts_behind(&self, name: &str, address: Option<IpAddr>) -> Option<HostSet> {
+        // Reports leave out the addresses that mean something on one host or link alone.
+        let address = address.map(|it| it.to_canonical()).filter(|it| match it {
+            IpAddr::V4(it) => !it.is_loopback(),
+            IpAddr::V6(it) => !it.is_loopback() && !it.is_unicast_link_local(),
+        });
+        let real = (self.hosts.targets).filter(|id| !self.hosts.host(id).hypothetical);
+        let has_address = |id| Some(self.hosts.host(id).addresses.as_ref()?.contains(&address?));
+        let is_short_for = |short: &str, long: &str| {
+            let first = long
+                .split('.')
+                .next()
+                .filter(|_| name.parse::<IpAddr>().is_err());
+            short.eq_ignore_ascii_case(long)
+                || first.is_some_and(|it| short.eq_ignore_ascii_case(it))
+        };
+        let has_name = |host: &Host| {
+            let mut own = [&*host.name, host.name_in_cluster()].into_iter();
+            own.any(|own| is_short_for(own, name) || is_short_for(name, own))
+        };
+        let mut found = real.filter(|id| has_address(id) == Some(true));
+        if found.is_empty() {
+            found = real.filter(|id| has_name(self.hosts.host(id)));
+        }
+        (!found.is_empty() || real.iter().all(|id| has_address(id).is_some())).then_some(found)
+    }
+
+    fn server_of_file<'s>(&'s self, file: &'s HostFile, home: HostId) -> Option<Server<'s>> {
+        if let Some(portal) = file.path.strip_prefix("/dev/disk/by-path/ip-") {
+            return Some(Server::at(portal));
+        }
+        let own = Located::on(self.hosts.host(home), file).ok()?;
+        let mount_on = |host| Located::on(host, file).ok()?.mount();
+        (own.is_shared() || own.is_device()).then(|| {
+            self.mounted_server(home, mount_on)
+                .unwrap_or(Server::Unseen)
+        })
+    }
+
+    fn server_of_storage<'s>(&'s self, it: &'s ProxmoxStorage, home: HostId) -> Option<Server<'s>> {
+        // Ceph has its own rule of quorum.
+        if !it.shared || ["rbd", "cephfs"].contains(&&*it.plugin) {
+            return None;
+        }
+        let usual = format!("/mnt/pve/{}", it.name);
+        let mount_on = |host: &'s Host| {
+            let storage = host.storage.as_ref()?;
+            let path = storage.real_path(it.path.as_deref().unwrap_or(&usual));
+            Some(storage.mount_of(&path)?.0)
+        };
+        let named = it.server.as_deref().map(Server::at);
+        Some(match &*it.plugin {
+            "glusterfs" => named.unwrap_or(Server::Unseen),
+            // Older reports have neither servers nor paths.
+            "cifs" | "dir" | "iscsi" | "iscsidirect" | "nfs" | "zfs" if it.path.is_none() => {
+                (self.mounted_server(home, mount_on).or(named)).unwrap_or(Server::Unnamed(&it.name))
+            }
+            _ => (self.mounted_server(home, mount_on).or(named)).unwrap_or(Server::Unseen),
+        })
+    }
+
+    /// A host that exports a folder may use it without a mount, so the others' mounts count too.
+    fn mounted_server<'s>(
+        &'s self,
+        home: HostId,
+        mount_on: impl Fn(&'s Host) -> Option<&'s Mount>,
+    ) -> Option<Server<'s>> {
+        let mut clients = std::iter::once(home).chain(self.hosts.targets.iter());
+        clients.find_map(|id| {
+            let mount = mount_on(self.hosts.host(id)).filter(|it| it.is_shared())?;
+            Some(Server::of_mount(mount, id))
+        })
+    }
+}

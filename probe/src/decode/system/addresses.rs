@@ -1,0 +1,37 @@
+//! A host's own IP addresses, from the kernel's tables.
+
+use std::collections::BTreeSet;
+use std::io::ErrorKind;
+use std::net::{IpAddr, Ipv6Addr};
+
+use super::files::Files;
+
+/// In a container, only the first has the host's own network.
+const FOLDERS: [&str; 2] = ["proc/1/net", "proc/net"];
+
+/// `None` unless all were read, since a missing one would show that a server is another machine.
+pub(super) fn read(files: &dyn Files) -> Option<BTreeSet<IpAddr>> {
+    let routes_in = |folder| Some((folder, files.read(&format!("{folder}/fib_trie")).ok()?));
+    let (folder, routes) = FOLDERS.into_iter().find_map(routes_in)?;
+    let (mut all, mut leaf) = (BTreeSet::<IpAddr>::new(), "");
+    for line in routes.lines().map(str::trim) {
+        if let Some(address) = line.strip_prefix("|-- ") {
+            leaf = address;
+        } else if line.starts_with("/32 host LOCAL") {
+            all.insert(leaf.parse().ok()?);
+        }
+    }
+    // Every host has 127.0.0.1.
+    all.first()?;
+    let of_ipv6 = match files.read(&format!("{folder}/if_inet6")) {
+        Err(error) if error.kind() == ErrorKind::NotFound && files.is_whole() => String::new(),
+        text => text.ok()?,
+    };
+    for line in of_ipv6.lines() {
+        let address = Ipv6Addr::from(u128::from_str_radix(line.get(..32)?, 16).ok()?);
+        // Link-local addresses come and go with guests.
+        all.extend((!address.is_unicast_link_local()).then_some(IpAddr::V6(address)));
+    }
+    all.retain(|it| !it.is_loopback());
+    Some(all)
+}
