@@ -10,7 +10,7 @@ from shell import Json
 from tally import Tally
 from verdict import spelling
 
-HYPERVISOR = ("qemu-system-x86", "libvirt-daemon", "libvirt-daemon-driver-qemu", "libvirt-clients")
+HYPERVISOR = ("findutils", "libvirt-clients", "libvirt-daemon", "libvirt-daemon-driver-qemu", "qemu-system-x86")
 QEMU_10, QEMU_7_2 = system(*HYPERVISOR, suite=BACKPORTS), system(*HYPERVISOR)
 
 

@@ -17,6 +17,7 @@ jobs:
           # Each run tries other VMs. Its log has the seed.
           - scripts/lab migration --seed "$GITHUB_RUN_NUMBER"
           - scripts/lab migration --short --wrong-verdict || status=$?; test "${status:-0}" = 1
+          - scripts/lab maintain
           - scripts/lab chart
           - scripts/lab arm64
           - cargo build --locked && scripts/check-packages target/debug/hostcap

@@ -154,15 +154,19 @@ pub(crate) fn headline(drain: &Drain) -> String {
             summary.restarts
         );
     }
+    let mut downtimes = Vec::new();
     for (at_once, what) in [(false, "shut down"), (true, "restarted on another host")] {
         let vms = drain
             .shutdowns()
             .filter(|it| it.at_once == at_once)
             .map(|it| it.vm);
         let number = BTreeSet::from_iter(vms).len();
-        if number > 0 {
-            size += &format!(" and {} {what}", count(number, "VM"));
-        }
+        downtimes.extend((number > 0).then(|| format!("{} {what}", count(number, "VM"))));
+    }
+    match &downtimes[..] {
+        [only] => size += &format!(" and {only}"),
+        [off, restarted] => size += &format!(", {off} and {restarted}"),
+        _ => {}
     }
     let hosts = match &drain.waves[..] {
         [only] if only.hosts.len() == 1 => only.hosts[0].to_owned(),

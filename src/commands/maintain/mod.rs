@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use hostcap_compute::analysis::maintain::{
-    Approved, Consent, Entry, Event, HostStage, Progress, Run, Status,
+    Approved, Consent, Entry, Event, HostStage, Progress, Reach, Run, Status,
 };
 use hostcap_controller::runtime::parse_duration;
 use platform::Platform;
@@ -127,6 +127,11 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     let mut context = StackArgs::of_names(&saved.options.stack)?.apply(context);
     context.cluster = platform::cluster_of(&saved.reach, &context.cluster);
 
+    if let Reach::Cluster { .. } = saved.reach {
+        // A kubeconfig that is missing should show before the question.
+        context.cluster.read(async |_| Ok(()))?;
+    }
+
     let mut page = Page::default();
     text::write_intent(&mut page, &plan, &progress, &context, args.run.as_deref());
     output::tell(&page);
@@ -224,6 +229,7 @@ fn is_confirmed() -> Result<bool> {
     write!(stderr(), "\nCarry this out? [y/N] ")?;
     let mut answer = String::new();
     if stdin().read_line(&mut answer)? == 0 {
+        writeln!(stderr())?;
         bail!("no answer came, and nothing was changed; add --yes to start without the question");
     }
     Ok(["y", "yes"].contains(&&*answer.trim().to_lowercase()))

@@ -4,7 +4,9 @@ mod doubts;
 mod lines;
 mod procedure;
 mod quorum;
+mod saved;
 mod scheduler;
+mod window;
 
 use crate::support::{FLEET, Run, hostcap};
 

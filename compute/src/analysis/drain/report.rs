@@ -526,7 +526,8 @@ impl<'a> Reporter<'_, '_, 'a> {
             .chain(&self.simulation.ledger.gaps)
             .cloned()
             .collect();
-        let replan = "plan again before each wave, for the hosts that are left";
+        let replan =
+            "use `hostcap maintain`, which judges each step again, or plan again before each wave";
         let evicted = self.simulation.evicted_pods(self.fleet).len();
         if evicted > 0 {
             let what = format!(

@@ -114,13 +114,14 @@ impl Simulation<'_> {
         }
     }
 
-    /// Whether all moves still hold beside the VMs that restart on another host than their own.
+    /// Whether the VMs that are to restart on another host find one, and all moves hold beside them.
     fn holds_with_restarts(&mut self, plans: &[WavePlan]) -> bool {
         let holds = plans.iter().all(|plan| {
             for &host in &plan.hosts {
                 self.set_phase(host, HostPhase::Closed);
             }
-            let holds = self.makes_all(&plan.moves);
+            let holds =
+                self.makes_all(&plan.moves) && self.without_cold_target(&plan.hosts).is_none();
             self.end_wave(&plan.hosts);
             holds
         });
@@ -204,6 +205,7 @@ impl Simulation<'_> {
                 self.evacuate(&hosts, packing);
             }
             attempt.leftovers += self.leftovers_on(&hosts);
+            attempt.leftovers += self.without_cold_target(&hosts);
             let moves = self.moves_since(mark);
             self.end_wave(&hosts);
             attempt.plans.push(WavePlan { hosts, moves });
@@ -228,9 +230,13 @@ impl Simulation<'_> {
                 passed_over.push(host);
                 continue;
             }
-            let mark = self.mark();
+            let (mark, stranded) = (self.mark(), self.without_cold_target(&hosts));
             self.set_phase(host, HostPhase::Closed);
-            let leftovers = self.evacuate(&[host], packing);
+            let mut leftovers = self.evacuate(&[host], packing);
+            // The host may be the only one on which other VMs of the wave could restart.
+            leftovers += self
+                .without_cold_target(&[&hosts[..], &[host]].concat())
+                .beyond(stranded);
             let is_no_worse = alone
                 .get(&host)
                 .is_some_and(|known| hosts.is_empty() || leftovers <= *known);

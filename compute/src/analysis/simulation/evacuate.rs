@@ -38,13 +38,22 @@ struct Tactic {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Leftovers {
     pub(crate) must_move: usize,
-    may_shut_down: usize,
+    pub(super) may_shut_down: usize,
     give_way: usize,
 }
 
 impl Leftovers {
     pub(crate) fn is_none(self) -> bool {
         self == Self::default()
+    }
+
+    /// What it has beyond another count.
+    pub(crate) fn beyond(self, other: Self) -> Self {
+        Self {
+            must_move: self.must_move.saturating_sub(other.must_move),
+            may_shut_down: self.may_shut_down.saturating_sub(other.may_shut_down),
+            give_way: self.give_way.saturating_sub(other.give_way),
+        }
     }
 }
 

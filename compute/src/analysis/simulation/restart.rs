@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{MovePolicy, Simulation};
+use super::{Leftovers, MovePolicy, Simulation};
 use crate::judge::{HostId, HostSet, PodState, VmId};
 use crate::vm::{Action, Answer, Finding, Topic, Verdict};
 
@@ -126,6 +126,23 @@ impl Simulation<'_> {
             }
         };
         early.into_iter().map(finish).collect()
+    }
+
+    /// The VMs on these closed hosts that may restart on another, and would find none now.
+    pub(crate) fn without_cold_target(&mut self, hosts: &[HostId]) -> Leftovers {
+        let (mark, mut leftovers) = (self.mark(), Leftovers::default());
+        let left = hosts.iter().flat_map(|host| &self.on_host[*host]).copied();
+        let mut left = Vec::from_iter(left.filter(|vm| self.downtimes.restarts.covers(*vm)));
+        left.sort_unstable();
+        for vm in left {
+            match self.restart_at_once(vm) {
+                Some(Err(_)) if self.downtimes.shutdowns.covers(vm) => leftovers.may_shut_down += 1,
+                Some(Err(_)) => leftovers.must_move += 1,
+                Some(Ok(_)) | None => {}
+            }
+        }
+        self.roll_back(mark);
+        leftovers
     }
 
     /// Starts a VM on an open host, if it is allowed that. A host that is yet to be drained comes

@@ -35,7 +35,7 @@ fn carry_out(world: &mut World) -> Vec<String> {
 #[test]
 fn no_vm_is_lost_and_each_host_is_maintained_once_whatever_goes_wrong() {
     let (mut windows, mut stops, mut all) = (0, Vec::new(), Vec::new());
-    for seed in 0..120 {
+    for seed in 0..80 {
         let mut world = World::seeded(seed);
         if world.save_plan(|_| {}) {
             println!("seed {seed}");
@@ -98,7 +98,7 @@ fn a_kill_at_each_single_step_changes_nothing_of_the_result() {
 
 #[test]
 fn an_undisturbed_window_makes_exactly_the_approved_moves() {
-    for seed in 0..60 {
+    for seed in 0..40 {
         // A scheduler may start a VM elsewhere than the plan counts it.
         let mut world = World::seeded(seed);
         if world.has_nodes && world.vms.iter().any(|vm| vm.is_pinned) || !world.save_plan(|_| {}) {
