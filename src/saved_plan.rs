@@ -34,8 +34,10 @@ pub(crate) fn read(path: &Path) -> Result<SavedPlan> {
 
 /// Does not replace a plan that alone can undo what its run has left.
 pub(crate) fn write(path: &Path, plan: &SavedPlan, inputs: &[&Path]) -> Result<()> {
-    if let Some(earlier) = path.is_file().then(|| read(path).ok()).flatten() {
-        let record = Record::of(path, &earlier)?;
+    let earlier = path
+        .is_file()
+        .then(|| read(path).and_then(|it| Record::of(path, &it)));
+    if let Some(Ok(record)) = earlier {
         ensure!(
             !record.is_locked() && !record.read()?.1.has_open_work(),
             "--save: {} is being carried out, and `hostcap maintain` needs it to go on; choose another name",
@@ -61,6 +63,7 @@ pub(crate) struct OpenRecord {
 impl Record {
     /// Every name of one file has the same record, and a new plan under an old name has a new one.
     pub(crate) fn of(path: &Path, plan: &SavedPlan) -> Result<Self> {
+        let waves = Vec::from_iter(plan.approved()?.drain.waves.into_iter().map(|it| it.hosts));
         let real = path.canonicalize().ok().filter(|real| real.is_file());
         let real = real.with_context(|| {
             format!(
@@ -70,7 +73,7 @@ impl Record {
         })?;
         Ok(Self {
             path: real.with_file_name(format!("hostcap-plan-{}.record", plan.id)),
-            header: json!({"apiVersion": SavedPlan::API_VERSION, "kind": "MaintenanceRecord", "plan": plan.id}),
+            header: json!({"apiVersion": SavedPlan::API_VERSION, "kind": "MaintenanceRecord", "plan": plan.id, "waves": waves}),
         })
     }
 
@@ -104,7 +107,7 @@ impl Record {
                 let header: Value = serde_json::from_slice(line).with_context(place)?;
                 ensure!(
                     header == self.header,
-                    "{}: the record is of another plan or another hostcap",
+                    "{}: the plan's waves have been changed since its record was begun, or that is of another hostcap",
                     place()
                 );
                 continue;

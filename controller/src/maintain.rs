@@ -60,8 +60,11 @@ impl Maintainer {
         Ok((!is_ours).then(|| format!("kubectl -n kube-system delete lease {name}")))
     }
 
-    /// Gives a plan up.
+    /// Gives a plan up, unless another run has it.
     pub async fn release(&self, plan: &str) -> Result<(), Error> {
+        if self.claim(plan).await?.is_some() {
+            return Ok(());
+        }
         self.delete(&format!("{LEASES}/{}", lease_of(plan))).await
     }
 
@@ -148,14 +151,17 @@ impl Maintainer {
             _ => Err(not_for_a_cluster()),
         };
         match answer {
-            Ok(_) => drop(self.accepted.insert(job.to_owned())),
-            Err(error) if error.is_conflict() => {}
-            Err(error) => return Err(error),
+            // A start conflicts with an instance that is still ending, and has to be asked for again.
+            Err(error)
+                if error.is_conflict() && matches!(action, Action::Power { is_on: true, .. }) => {}
+            Err(error) if !error.is_conflict() => return Err(error),
+            _ => drop(self.accepted.insert(job.to_owned())),
         }
         Ok(())
     }
 
-    /// KubeVirt keeps no object for a stop or a start, so one that may have been lost is asked for again.
+    /// KubeVirt keeps no object for a stop or a start. A start that may have been lost is asked for
+    /// again, and such a stop is left to a new decision.
     pub async fn poll(&mut self, job: &str, action: &Action) -> Result<JobState, Error> {
         let (namespace, name, is_on) = match action {
             Action::Create { collection, .. } => {
@@ -179,8 +185,12 @@ impl Maintainer {
         if has_arrived {
             return Ok(JobState::Ended(None));
         }
-        if self.accepted.contains(job) {
+        let is_ending = instance.is_some_and(|it| it["metadata"]["deletionTimestamp"].is_string());
+        if self.accepted.contains(job) || !is_on && is_ending {
             return Ok(JobState::Running);
+        }
+        if !is_on {
+            return Ok(JobState::Unknown);
         }
         match self.launch(job, action).await {
             Err(error) if !error.is_transient() => Ok(JobState::Ended(Some(error.to_string()))),

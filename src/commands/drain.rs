@@ -1,7 +1,7 @@
 //! `hostcap drain`.
 
 use std::num::{NonZeroU64, NonZeroUsize};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context as _, Result, bail, ensure};
@@ -89,7 +89,7 @@ pub(crate) struct Args {
     link_speed: NonZeroU64,
 
     /// For the estimate: how long a host's own maintenance takes, such as 45m or 1h30m
-    #[arg(long, value_name = "TIME", default_value = "15m", value_parser = parse_duration)]
+    #[arg(long, value_name = "TIME", default_value = "15m", value_parser = time_with_unit)]
     host_time: Duration,
 
     /// The most moves that leave one host together [default: KubeVirt's limit, and elsewhere 1]
@@ -296,7 +296,7 @@ impl Args {
             output::emit(format, &result, |page| {
                 write_drain(page, drain, detail);
                 write_not_checked(page, &drain.not_checked);
-                write_next(page, drain, detail, vms, self.save.as_deref());
+                write_next(page, drain, detail, vms, self);
             })
         };
         let tool = match self.output {
@@ -326,6 +326,15 @@ impl Args {
     }
 }
 
+/// A bare number would be seconds, and is more likely meant as minutes.
+fn time_with_unit(text: &str) -> Result<Duration> {
+    ensure!(
+        text == "0" || text.parse::<f64>().is_err(),
+        "it needs a unit, as in {text}m"
+    );
+    Ok(parse_duration(text)?)
+}
+
 /// Reads Gbit/s, as in `2.5` or `25G`.
 fn megabits(text: &str) -> Result<NonZeroU64> {
     let gigabits = text.trim_end_matches(['G', 'g']).parse::<f64>().ok();
@@ -333,7 +342,7 @@ fn megabits(text: &str) -> Result<NonZeroU64> {
     megabits.context("it must be a number of Gbit/s, such as 25 or 2.5")
 }
 
-fn write_next(page: &mut Page, drain: &Drain, detail: Detail, vms: &[Vm], saved: Option<&Path>) {
+fn write_next(page: &mut Page, drain: &Drain, detail: Detail, vms: &[Vm], args: &Args) {
     let format = match vms.first().map(|vm| vm.kind) {
         Some(Kind::LibvirtDomain) => "libvirt",
         Some(kind) if kind.is_of_proxmox() => "proxmox",
@@ -343,11 +352,14 @@ fn write_next(page: &mut Page, drain: &Drain, detail: Detail, vms: &[Vm], saved:
     let mut blocked = drain.blocked.iter();
     let could_shut_down = blocked.any(|blocked| blocked.wave.is_some() && !blocked.unjudged);
     match detail {
-        _ if !drain.ok && could_shut_down && drain.summary.shut_down == 0 => {
-            page.next("apply the remedies and plan again, or allow downtime: --restart VM and --restart-stuck start blocked VMs on another host, and --shut-down VM and --shut-down-stuck leave them off for their wave");
+        _ if !drain.ok && could_shut_down && !args.shut_down_stuck => {
+            let restart = if args.restart_stuck { "" } else { "--restart-stuck starts blocked VMs on another host, and " };
+            page.next(format_args!(
+                "apply the remedies and plan again, or allow downtime: {restart}--shut-down-stuck leaves them off for their wave"
+            ));
         }
         _ if !drain.ok => page.next("apply the remedies and plan again"),
-        _ if let Some(path) = saved => {
+        _ if let Some(path) = &args.save => {
             let path = path.to_string_lossy();
             let path = shlex::try_quote(&path).unwrap_or_default();
             page.next(format_args!("`hostcap maintain {path}` carries this plan out"));

@@ -106,7 +106,7 @@ pub(crate) fn reserve_clause(reserve: Answer) -> &'static str {
     match reserve {
         Answer::Yes => "every VM can start again after any one host fails",
         Answer::Unknown => "it is not known whether every VM can start again after a host fails",
-        Answer::No => "some VMs would stay down after a host fails",
+        Answer::No => "some VMs would stay down after a host fails; `hostcap capacity` names them",
     }
 }
 

@@ -157,7 +157,12 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     };
     // The ID is stored before the claim, so a run that dies in between does not lock itself out.
     site.begin(Event::Began { run }, &mut progress)?;
-    site.platform.claim()?;
+    site.platform.claim().inspect_err(|_| {
+        // A copy that is refused must not keep the hosts on which a reboot has wiped the claim.
+        if !progress.has_begun() {
+            site.platform.release();
+        }
+    })?;
     let consent = Consent {
         has_command: args.run.is_some(),
         timeout: args.timeout,

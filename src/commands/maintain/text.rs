@@ -141,9 +141,8 @@ pub(super) fn write_status(page: &mut Page, result: &Output, record: &Record, li
     }
     if lists_events && !result.record.is_empty() {
         page.section(format_args!("Record, from {}", record.path.display()));
-        let is_listed =
-            |it: &&Entry| it.event.is_notable() && !matches!(it.event, Event::Asked { .. });
-        for Entry { at, event } in result.record.iter().filter(is_listed) {
+
+        for Entry { at, event } in result.record.iter().filter(|it| it.event.is_notable()) {
             page.line(format_args!("  {at}  {event}"));
         }
     }
@@ -182,5 +181,6 @@ fn write_state(page: &mut Page, status: &Status) {
         closed => page.field("closed", format_args!("hostcap keeps VMs off {closed}")),
     }
     page.names("VMs down", &status.vms_down, usize::MAX);
+    page.names("may yet stop", &status.vms_asked_to_stop, usize::MAX);
     page.list("under way", &status.open_jobs);
 }

@@ -110,6 +110,11 @@ fn the_last_line_passes_only_for_a_host_that_is_seen_to_be_empty() {
         ("libvirt", session, false),
         ("libvirt", "virsh() { false; }", false),
         ("proxmox", "qm() { echo 100 stopped; }; pct() { :; }", true),
+        (
+            "proxmox",
+            "qm() { echo 100 long-running stopped; }; pct() { :; }",
+            true,
+        ),
         ("proxmox", "qm() { :; }; pct() { echo 7 running; }", false),
         ("proxmox", "qm() { false; }; pct() { :; }", false),
     ] {

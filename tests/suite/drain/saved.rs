@@ -141,7 +141,7 @@ fn a_record_that_a_death_has_torn_opens_and_a_damaged_one_does_not() {
         .folder
         .path()
         .join(format!("hostcap-plan-{}.record", id.as_str().unwrap()));
-    let header = json!({"apiVersion": "hostcap.io/v1", "kind": "MaintenanceRecord", "plan": id});
+    let header = json!({"apiVersion": "hostcap.io/v1", "kind": "MaintenanceRecord", "plan": id, "waves": [["icelake-1"]]});
     let began = json!({"at": "2026-05-04T12:00:00Z", "event": "began", "run": "a1"});
     fs::write(&record, format!("{header}\n{began}\n{{\"at\":")).unwrap();
     assert!(
@@ -153,4 +153,13 @@ fn a_record_that_a_death_has_torn_opens_and_a_damaged_one_does_not() {
     );
     fs::write(&record, format!("{header}\n{{\"at\":\n{began}\n")).unwrap();
     saved.status().fails_with(".record, line 2");
+    // The record counts waves, so another list of them would skip a host.
+    fs::write(
+        &record,
+        format!("{header}\n").replace("icelake-1", "icelake-2"),
+    )
+    .unwrap();
+    saved
+        .status()
+        .fails_with("the plan's waves have been changed");
 }

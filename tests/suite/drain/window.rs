@@ -65,9 +65,10 @@ fn the_estimate_follows_the_memory_the_link_the_limits_and_the_time_for_a_host()
     assert_eq!(seconds(&objects, "10"), 111 + 15 + 900);
     let text = run(&objects, "drain a --link-speed 2.5").stdout;
     assert!(
-        text.contains("2.5 Gbit/s") && text.contains("15 min for each host"),
+        text.contains("links of 2.5") && text.contains("15 min for each host"),
         "{text}"
     );
+    run(&objects, "drain a --host-time 15").fails_with("needs a unit, as in 15m");
     for speed in ["0", "fast", "-1", "inf"] {
         run(&objects, &format!("drain a --link-speed={speed}")).fails_with("a number of Gbit/s");
     }

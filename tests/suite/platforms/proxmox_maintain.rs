@@ -150,7 +150,7 @@ impl Site {
 #[ignore = "needs sshd, ssh and Python"]
 fn a_window_with_ha_a_container_downtime_a_failed_move_and_a_kill_loses_no_guest() {
     let site = Site::new(
-        &[(101, "a"), (102, "b")],
+        &[(101, "a"), (102, "b"), (103, "c")],
         "node-affinity: home\n\tnodes b\n\tresources vm:102\n",
     );
     site.nodes

@@ -104,11 +104,22 @@ def ha_move(service, target, **more):
         status["service_status"][service] = {"node": target, "state": "started", **more}
 
 
+def switch(vmid, is_on):
+    with manager() as status:
+        is_under_ha = f"vm:{vmid}" in status["service_status"]
+    if is_under_ha:
+        later()
+    with manager() as status:
+        power(HERE, vmid, is_on)
+        if is_under_ha:
+            status["service_status"][f"vm:{vmid}"]["state"] = "started" if is_on else "stopped"
+
+
 def maintenance(verb, node):
     with manager() as status:
         status["node_status"][node] = "maintenance" if verb == "enable" else "online"
     for service, it in status["service_status"].items():
-        if verb == "enable" and it["node"] == node:
+        if verb == "enable" and it["node"] == node and it["state"] != "stopped":
             ha_move(service, next(name for name in NODES if status["node_status"][name] == "online"), home=node)
         elif verb == "disable" and it.get("home") == node:
             ha_move(service, node)
@@ -140,8 +151,8 @@ def main(words):
                 print(file.stem, "running" if runs(HERE, file) else "stopped")
         case ["qm", "status", vmid]:
             print("status:", "running" if runs(HERE, own(vmid)) else "stopped")
-        case ["qm", ("start" | "shutdown") as verb, vmid]:
-            power(HERE, own(vmid).stem, verb == "start")
+        case ["qm", ("start" | "shutdown") as verb, vmid, *_]:
+            switch(own(vmid).stem, verb == "start")
         case ["qm" | "pct", "migrate", vmid, target, *flags]:
             migrate(vmid, target, flags)
         case ["pvesh", _, path, *options]:

@@ -130,12 +130,7 @@ impl Estimate {
             let leaving = batch.iter().counts_by(|it| it.from);
             let arriving = batch.iter().counts_by(|it| it.to);
             let of_move = |planned: &&PlannedMove| {
-                let sharing = leaving[planned.from].max(arriving[planned.to]) as u64;
-                let bytes = (planned.bytes).unwrap_or_else(|| planned.definition.live_memory());
-                let megabits = (bytes / 125_000).saturating_mul(sharing);
-                let own = megabits
-                    .div_ceil(self.megabits_per_second)
-                    .saturating_add(MOVE_SECONDS);
+                let own = self.seconds_of(planned, leaving[planned.from].max(arriving[planned.to]));
                 if !planned.restart {
                     return own;
                 }
@@ -146,6 +141,15 @@ impl Estimate {
             seconds = seconds.saturating_add(batch.iter().map(of_move).max().unwrap_or(0));
         }
         seconds
+    }
+
+    /// How long a move takes, if so many share its link.
+    pub(crate) fn seconds_of(&self, planned: &PlannedMove, sharing: usize) -> u64 {
+        let bytes = (planned.bytes).unwrap_or_else(|| planned.definition.live_memory());
+        let megabits = (bytes / 125_000).saturating_mul(sharing as u64);
+        megabits
+            .div_ceil(self.megabits_per_second)
+            .saturating_add(MOVE_SECONDS)
     }
 
     /// Divides moves into those that run together, within the limits and one step at a time. A VM

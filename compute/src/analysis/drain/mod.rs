@@ -25,6 +25,7 @@ pub use estimate::{Estimate, Pace};
 pub use fixed::NamedMove;
 pub(super) use fixed::{FixedWave, FixedWaves};
 pub use result::{Blocked, Drain, DrainSummary, PlannedMove, Rebalance, Refusers, Shutdown, Wave};
+pub(super) use script::WAS_STOPPED;
 pub use script::{Action, ScriptOptions, Tool, WrongTool};
 use waves::WaveLimit;
 
@@ -67,6 +68,8 @@ pub struct DrainOptions {
     pub rebalance: bool,
     /// What the estimate assumes.
     pub pace: Pace,
+    /// The drained Nodes whose cordons outlast their maintenance.
+    pub(crate) stay_cordoned: BTreeSet<String>,
 }
 
 impl Default for DrainOptions {
@@ -85,6 +88,7 @@ impl Default for DrainOptions {
             restart_stuck: false,
             rebalance: false,
             pace: Pace::default(),
+            stay_cordoned: BTreeSet::new(),
         }
     }
 }

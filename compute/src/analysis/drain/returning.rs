@@ -23,7 +23,8 @@ pub(super) fn changed_hosts<'a>(
     let given: BTreeMap<_, _> = named.collect::<Result<_, _>>()?;
     let changed = scope.drained.iter().filter_map(|at| {
         let host = scope.hosts[at];
-        let is_cordoned = host.node.as_ref().is_some_and(|node| node.cordoned);
+        let is_cordoned = host.node.as_ref().is_some_and(|node| node.cordoned)
+            && !options.stay_cordoned.contains(&host.name);
         let mut record = match given.get(&*host.name) {
             Some(record) => in_place_of(host, record),
             None if options.loses.is_empty() && !is_cordoned => return None,
@@ -32,7 +33,11 @@ pub(super) fn changed_hosts<'a>(
         if !options.loses.is_empty() {
             record = record.without(&options.loses, fleet.catalog());
         }
-        if let Some(node) = record.node.as_mut().filter(|node| node.cordoned) {
+        if let Some(node) = record
+            .node
+            .as_mut()
+            .filter(|node| node.cordoned && !options.stay_cordoned.contains(&host.name))
+        {
             let node = Arc::make_mut(node);
             node.cordoned = false;
             node.taints.retain(|taint| !taint.is_of_cordon());

@@ -20,7 +20,7 @@ impl Situation<'_> {
 
     fn result_of(&self, OpenJob { job, end, .. }: &OpenJob) -> Result<Event, Hold> {
         let (has_begun, failure) = end.clone().unwrap_or_default();
-        let runs_on = self.sure_place_of(&job.vm)?;
+        let runs_on = self.sure_place_of(job)?;
         let has_worked = match job.task {
             Task::Migrate | Task::Restart | Task::Return => {
                 runs_on.is_some_and(|it| it != job.from)
@@ -31,7 +31,10 @@ impl Situation<'_> {
         let (job, runs_on) = (job.clone(), runs_on.map(str::to_owned));
         Ok(match failure {
             _ if has_worked => Event::Done { job, runs_on },
-            None if !has_begun => Event::Dropped { job },
+            // A host that has crashed has forgotten its job, and its VM too.
+            None if !has_begun && (runs_on.is_some() || job.task == Task::Start) => {
+                Event::Dropped { job }
+            }
             cause => {
                 let cause = cause.unwrap_or_else(|| "its platform reported no error".to_owned());
                 Event::Failed {
@@ -43,12 +46,19 @@ impl Situation<'_> {
         })
     }
 
-    /// The host that a VM runs on, once the read leaves no doubt of that.
-    fn sure_place_of(&self, name: &str) -> Result<Option<&str>, Hold> {
-        if let Some(unseen) = unseen::in_inputs(&self.fleet, |_| true).first() {
+    /// The host that a job's VM runs on, once the read leaves no doubt of that. If a host of the job
+    /// shows the VM, the other hosts do not matter.
+    fn sure_place_of(&self, job: &Job) -> Result<Option<&str>, Hold> {
+        let name = &*job.vm;
+        let is_of_job = |it: &str| it == name || it == job.from || Some(it) == job.to.as_deref();
+        let is_shown = self
+            .named(name)
+            .any(|vm| vm.host.as_deref().is_some_and(is_of_job));
+        let doubts = unseen::in_inputs(&self.fleet, |_| true);
+        if let Some(doubt) = doubts.iter().find(|it| !is_shown || is_of_job(it.vm)) {
             return Err(Hold::Wait(format!(
                 "it is not known where {name} runs: {}",
-                unseen.finding
+                doubt.finding
             )));
         }
         let is_between_hosts =
@@ -61,12 +71,9 @@ impl Situation<'_> {
 
     /// Starts the VMs that were to restart elsewhere, and those whose hosts take VMs again.
     pub(super) fn start_owed_vms(&self) -> Decision {
-        self.start(|stop| match stop.to {
-            Some(_) => self
-                .running(&stop.vm)
-                .is_none_or(|(_, host)| host != stop.from),
-            None => self.progress.stage(&stop.from) == HostStage::Back && self.is_open(&stop.from),
-        })
+        let is_back =
+            |host: &str| self.progress.stage(host) == HostStage::Back && self.is_open(host);
+        self.start(|stop| stop.to.is_some() || is_back(&stop.from))
     }
 
     pub(super) fn start_vms_of_open_hosts(&self) -> Decision {
@@ -74,7 +81,7 @@ impl Situation<'_> {
         self.start(|stop| !is_stopping(stop) && (stop.to.is_some() || self.is_open(&stop.from)))
     }
 
-    fn is_open(&self, host: &str) -> bool {
+    pub(super) fn is_open(&self, host: &str) -> bool {
         self.progress
             .hosts
             .get(host)
@@ -85,11 +92,14 @@ impl Situation<'_> {
         let (mut found, mut jobs, mut given_up) = (Vec::new(), Vec::new(), None);
         for stop in self.progress.owed.values().filter(|stop| is_due(stop)) {
             let vm = stop.vm.clone();
-            if let Some(host) = self.sure_place_of(&vm)? {
-                found.push(Event::FoundRunning {
+            if let Some(host) = self.sure_place_of(stop)? {
+                let may_yet_stop = self.progress.slow.contains(&vm)
+                    && host == stop.from
+                    && self.progress.stage(host) != HostStage::Back;
+                found.extend((!may_yet_stop).then(|| Event::FoundRunning {
                     vm,
                     host: host.to_owned(),
-                });
+                }));
                 continue;
             }
             let failures = self.progress.failures.iter();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Approved, Event, HostStage, Job, Progress, Task};
+use super::{Approved, Event, HostStage, Job, Progress};
 use crate::analysis::Action;
 use crate::cpu::catalog::Catalog;
 use crate::fleet::Fleet;
@@ -120,25 +120,32 @@ impl<'s> Situation<'s> {
     /// No job may be running, and no host may be with the command or the operator.
     pub(super) fn next(&self) -> Step {
         let phases = [
-            Self::confirm_jobs,
             Self::raise_alarm,
-            Self::start_owed_vms,
-            Self::await_hosts,
             Self::empty_hosts,
-            Self::reopen_hosts,
             Self::await_homecomings,
             Self::rebalance,
         ];
-        let step = phases.iter().find_map(|phase| phase(self).transpose());
-        match step.unwrap_or_else(|| Ok(self.end_wave())) {
-            Ok(step) => step,
-            Err(hold) => Step::Hold(hold),
-        }
+        let step = self.next_for_returns().or_else(|| self.first_of(&phases));
+        step.unwrap_or_else(|| self.end_wave())
+    }
+
+    /// Brings hosts and VMs back. It need not wait for the other hosts of their wave.
+    pub(super) fn next_for_returns(&self) -> Option<Step> {
+        self.first_of(&[
+            Self::confirm_jobs,
+            Self::note_returns,
+            Self::reopen_hosts,
+            Self::start_owed_vms,
+            Self::await_hosts,
+        ])
     }
 
     /// What a run that stops early still does: it starts the VMs that it has stopped in vain.
     pub(super) fn next_on_the_way_out(&self) -> Option<Step> {
-        let phases = [Self::confirm_jobs, Self::start_vms_of_open_hosts];
+        self.first_of(&[Self::confirm_jobs, Self::start_vms_of_open_hosts])
+    }
+
+    fn first_of(&self, phases: &[fn(&Self) -> Decision]) -> Option<Step> {
         let step = phases.iter().find_map(|phase| phase(self).transpose())?;
         Some(step.unwrap_or_else(Step::Hold))
     }
@@ -190,20 +197,5 @@ impl<'s> Situation<'s> {
             job.name = format!("hostcap-{}-{number}", self.progress.run);
         }
         jobs
-    }
-}
-
-impl Job {
-    /// It has no name yet.
-    pub(super) fn new(task: Task, vm: &str, from: &str, to: Option<&str>) -> Self {
-        Self {
-            name: String::new(),
-            task,
-            vm: vm.to_owned(),
-            from: from.to_owned(),
-            to: to.map(str::to_owned),
-            returns: false,
-            copied_disks: Vec::new(),
-        }
     }
 }

@@ -7,6 +7,7 @@ use super::{Event, HostStage, Job, Task};
 use crate::analysis::drain::{FixedWave, FixedWaves};
 use crate::analysis::{Action, Drain, DrainOptions, NamedMove, PlannedMove, Shutdown, Tool};
 use crate::cpu::FeatureSet;
+use crate::host::Host;
 use crate::k8s::Pod;
 use crate::text::some_of;
 use crate::vm::Vm;
@@ -63,6 +64,12 @@ impl<'s> Situation<'s> {
             && node.is_none_or(|it| it.cordoned)
     }
 
+    fn has_foreign_cordon(&self, host: &Host) -> bool {
+        let state = self.progress.hosts.get(&host.name);
+        host.node.as_ref().is_some_and(|it| it.cordoned)
+            && state.is_none_or(|it| it.closed.is_none() || it.was_cordoned)
+    }
+
     fn close(&self, hosts: &[&str], drain: &Drain) -> Step {
         let mut work = Work::default();
         let warnings = self
@@ -71,11 +78,19 @@ impl<'s> Situation<'s> {
         work.before
             .extend(warnings.map(|warning| Event::Warned { warning }));
         for host in hosts.iter().filter_map(|name| self.fleet.find(name)) {
-            let (host, is_node) = (host.name.clone(), host.node.is_some());
+            let (was_cordoned, host, is_node) = (
+                self.has_foreign_cordon(host),
+                host.name.clone(),
+                host.node.is_some(),
+            );
             let (node, is_on) = (host.clone(), true);
             work.actions
                 .extend(is_node.then_some((Action::Cordon { node, is_on }, None)));
-            work.before.push(Event::Closed { host, is_node });
+            work.before.push(Event::Closed {
+                host,
+                is_node,
+                was_cordoned,
+            });
         }
         work.before.extend(self.change_of_targets(drain));
         Step::Do(work)
@@ -142,6 +157,11 @@ impl<'s> Situation<'s> {
             .map(|it| (*it).to_owned());
         let mut options = self.plan.saved.options.for_hosts(all.collect());
         options.loses |= also_loses;
+        let cordoned = self
+            .fleet
+            .hosts()
+            .filter(|host| self.has_foreign_cordon(host));
+        options.stay_cordoned = cordoned.map(|host| host.name.clone()).collect();
         self.allow_downtime(&mut options);
         let fixed = FixedWaves {
             waves,
@@ -216,6 +236,9 @@ impl<'s> Situation<'s> {
         };
         let job = Job {
             returns: planned.returns,
+            seconds: drain
+                .estimate
+                .seconds_of(planned, drain.estimate.parallel_moves),
             copied_disks: planned
                 .copied_disks
                 .iter()

@@ -7,6 +7,7 @@ use super::{HostStage, Task};
 use crate::analysis::simulation::holds::WAIT;
 use crate::analysis::{Blocked, Drain, Shutdown};
 use crate::cpu::FeatureSet;
+use crate::fleet::Flaw;
 use crate::text::some_of;
 use crate::vm::{Answer, Topic};
 
@@ -16,15 +17,18 @@ const MOST_TRIES: usize = 3;
 impl<'s> Situation<'s> {
     /// What can be said against these hosts before any move is planned.
     pub(super) fn check_hosts(&self, hosts: &[&'s str]) -> Result<(), Hold> {
+        if let Some(failed) = self
+            .fleet
+            .flaws()
+            .iter()
+            .find(|it| matches!(it, Flaw::FailedRead(_)))
+        {
+            return Err(self.doubt(failed.to_string()));
+        }
         for host in hosts {
-            if let Err(unknown) = self.fleet.host(host) {
-                let failed = self
-                    .fleet
-                    .flaws()
-                    .iter()
-                    .find(|flaw| flaw.subject() == *host);
-                return Err(self.doubt(failed.map_or(unknown.to_string(), ToString::to_string)));
-            }
+            self.fleet
+                .host(host)
+                .map_err(|unknown| self.doubt(unknown.to_string()))?;
         }
         let on_hosts = self
             .vms
@@ -187,7 +191,7 @@ impl<'s> Situation<'s> {
             .find(|it| it.restart && !self.may_be_down(it.vm))
         {
             let cause = format!(
-                "the container {} would have to restart, and the plan does not approve that downtime",
+                "the container {} would have to restart, and the plan approves no further downtime of it",
                 container.vm
             );
             return Err(self.refusal(cause));
@@ -232,6 +236,16 @@ impl<'s> Situation<'s> {
             first.vm,
             first.cause.with_remedy()
         );
+        if self
+            .progress
+            .downtimes
+            .get(first.vm)
+            .is_some_and(|had| *had > 0)
+            && !self.may_be_down(first.vm)
+        {
+            cause +=
+                ". It has had all the downtime that was approved for it, so it needs a new plan";
+        }
         if all > 1 {
             cause += &format!(". Neither can {} more", all - 1);
         }

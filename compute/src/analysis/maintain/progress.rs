@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::plan::is_plain_id;
 use super::{Approved, Entry, Event, Job, Task};
+use crate::analysis::drain::WAS_STOPPED;
 use crate::analysis::{Action, NamedMove};
 use crate::cpu::FeatureSet;
 use crate::host::ReadTime;
@@ -30,6 +31,8 @@ pub struct Progress {
     pub(super) moved: BTreeMap<String, usize>,
     /// The VMs that hostcap may have stopped, and so must see running again, each with that job.
     pub(super) owed: BTreeMap<String, Job>,
+    /// Those of them that still ran when their jobs ended. A slow guest may yet shut down.
+    pub(super) slow: BTreeSet<String>,
     /// How much of its approved downtime each VM has had.
     pub(super) downtimes: BTreeMap<String, usize>,
     /// The guests that HA will bring back, each with its host.
@@ -51,6 +54,8 @@ pub(super) struct HostProgress {
     pub(super) stage: HostStage,
     /// While hostcap keeps VMs off the host: whether it is a Node, and so has a cordon.
     pub(super) closed: Option<bool>,
+    /// Someone else had cordoned it.
+    pub(super) was_cordoned: bool,
     /// Its name in Proxmox's HA, while hostcap has it in maintenance there.
     pub(super) marked: Option<String>,
     /// Its boot ID and its CPU features when it was first handed over.
@@ -110,6 +115,8 @@ pub struct Status<'s> {
     pub open_jobs: Vec<&'s Job>,
     /// The VMs that hostcap has stopped or is stopping, and has not seen running since.
     pub vms_down: Vec<&'s str>,
+    /// The VMs that it has asked to stop, and that still ran. The next run looks after them.
+    pub vms_asked_to_stop: Vec<&'s str>,
 }
 
 /// One host of a [`Status`].
@@ -174,7 +181,14 @@ impl Progress {
                     self.run = run;
                 }
             }
-            Event::Closed { host, is_node } => self.host(host).closed = Some(is_node),
+            Event::Closed {
+                host,
+                is_node,
+                was_cordoned,
+            } => {
+                let host = self.host(host);
+                (host.closed, host.was_cordoned) = (Some(is_node), was_cordoned);
+            }
             Event::Marked { host, node } => self.host(host).marked = Some(node),
             Event::Replanned { moves } => self.replanned = Some(moves),
             Event::Warned { warning } => drop(self.warnings.insert(warning)),
@@ -190,6 +204,7 @@ impl Progress {
             Event::Done { job, runs_on } => {
                 self.moves_done += usize::from(matches!(job.task, Task::Migrate | Task::Restart));
                 *self.moved.entry(job.vm.clone()).or_default() += 1;
+                self.slow.remove(&job.vm);
                 self.settle(&job, runs_on.is_some());
             }
             Event::Failed {
@@ -203,11 +218,14 @@ impl Progress {
                         job.vm
                     ));
                 }
-                // A guest that has not stopped in time may still do so.
-                self.settle(&job, runs_on.is_some() && job.task != Task::Stop);
+                let is_slow = job.stops_vm()
+                    && runs_on.as_ref() == Some(&job.from)
+                    && !cause.contains(WAS_STOPPED);
+                self.slow.extend(is_slow.then(|| job.vm.clone()));
+                self.settle(&job, runs_on.is_some() && !self.slow.contains(&job.vm));
                 self.failures.push((job, cause));
             }
-            Event::Dropped { job } => drop(self.jobs.remove(&job.name)),
+            Event::Dropped { job } => self.drop_job(&job),
             Event::FoundRunning { vm, .. } => self.release(&vm),
             Event::Gone { vm } => {
                 self.release(&vm);
@@ -271,8 +289,7 @@ impl Progress {
 
     fn ask(&mut self, job: Job, action: Action, asked_at: ReadTime) {
         self.jobs_asked += 1;
-        let stops = matches!(job.task, Task::Stop | Task::Restart);
-        if stops && self.owed.insert(job.vm.clone(), job.clone()).is_none() {
+        if job.stops_vm() && self.owed.insert(job.vm.clone(), job.clone()).is_none() {
             *self.downtimes.entry(job.vm.clone()).or_default() += 1;
         }
         if job.returns {
@@ -300,14 +317,41 @@ impl Progress {
         }
     }
 
+    /// Nothing shows whether KubeVirt has taken a request for a stop.
+    fn drop_job(&mut self, job: &Job) {
+        let action = self.jobs.remove(&job.name).map(|it| it.action);
+        if job.stops_vm() && matches!(action, Some(Action::Power { .. })) {
+            self.slow.insert(job.vm.clone());
+        } else if job.stops_vm() && !self.slow.contains(&job.vm) {
+            self.owed.remove(&job.vm);
+            self.refund(&job.vm);
+        }
+    }
+
     /// A VM that is back on its host before the host's turn has come needs its downtime once more.
     fn release(&mut self, vm: &str) {
+        self.slow.remove(vm);
         let stop = self.owed.remove(vm);
         if stop.is_some_and(|it| it.to.is_none() && self.stage(&it.from) != HostStage::Back) {
-            self.downtimes
-                .entry(vm.to_owned())
-                .and_modify(|it| *it = it.saturating_sub(1));
+            self.refund(vm);
         }
+    }
+
+    fn refund(&mut self, vm: &str) {
+        let had = self.downtimes.entry(vm.to_owned()).or_default();
+        *had = had.saturating_sub(1);
+    }
+
+    /// Whether a host or a VM is on its way back.
+    pub(super) fn has_returns_due(&self) -> bool {
+        let is_returning = |it: &HostProgress| {
+            it.stage == HostStage::Maintained || it.stage == HostStage::Back && it.closed.is_some()
+        };
+        self.hosts.values().any(is_returning)
+            || self
+                .owed
+                .values()
+                .any(|it| self.stage(&it.from) == HostStage::Back)
     }
 
     /// The state of the window, for people and for scripts.
@@ -336,7 +380,13 @@ impl Progress {
             reserve: self.reserve,
             hosts: hosts.collect(),
             open_jobs: self.jobs.values().map(|it| &it.job).collect(),
-            vms_down: self.owed.keys().map(String::as_str).collect(),
+            vms_down: self
+                .owed
+                .keys()
+                .filter(|it| !self.slow.contains(*it))
+                .map(String::as_str)
+                .collect(),
+            vms_asked_to_stop: self.slow.iter().map(String::as_str).collect(),
         }
     }
 

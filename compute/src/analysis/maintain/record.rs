@@ -42,6 +42,9 @@ pub struct Job {
     /// The disks that are copied. Their old files stay behind.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub copied_disks: Vec<String>,
+    /// How long a move is estimated to take.
+    #[serde(default)]
+    pub seconds: u64,
 }
 
 /// What a job does.
@@ -74,8 +77,12 @@ pub enum Task {
 pub enum Event {
     /// `hostcap maintain` was started. The first `run` names the jobs and the cordons.
     Began { run: String },
-    /// A host's wave has begun. A Node is to be cordoned.
-    Closed { host: String, is_node: bool },
+    /// A host's wave has begun. A Node is to be cordoned, unless someone else has done that.
+    Closed {
+        host: String,
+        is_node: bool,
+        was_cordoned: bool,
+    },
     /// Proxmox's HA is to put the host, which it calls `node`, into maintenance.
     Marked { host: String, node: String },
     /// The moves that the present wave still needs, where they are not the approved ones.
@@ -142,6 +149,26 @@ impl Event {
     }
 }
 
+impl Job {
+    /// It has no name yet.
+    pub(super) fn new(task: Task, vm: &str, from: &str, to: Option<&str>) -> Self {
+        Self {
+            name: String::new(),
+            task,
+            vm: vm.to_owned(),
+            from: from.to_owned(),
+            to: to.map(str::to_owned),
+            returns: false,
+            copied_disks: Vec::new(),
+            seconds: 0,
+        }
+    }
+
+    pub(super) fn stops_vm(&self) -> bool {
+        matches!(self.task, Task::Stop | Task::Restart)
+    }
+}
+
 impl fmt::Display for Job {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { vm, from, .. } = self;
@@ -162,7 +189,13 @@ impl fmt::Display for Event {
             Self::Began { .. } => write!(f, "Started"),
             Self::Closed {
                 host,
+                was_cordoned: true,
+                ..
+            } => write!(f, "Emptying {host}, which was cordoned before and stays so"),
+            Self::Closed {
+                host,
                 is_node: true,
+                ..
             } => write!(f, "Cordoning and emptying {host}"),
             Self::Closed { host, .. } => write!(f, "Emptying {host}"),
             Self::Marked { host, .. } => write!(f, "Putting {host} into HA's maintenance mode"),

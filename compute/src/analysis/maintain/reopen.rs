@@ -34,39 +34,48 @@ impl Progress {
 }
 
 impl<'s> Situation<'s> {
+    pub(super) fn note_returns(&self) -> Decision {
+        let hosts = self.hosts_at(&[HostStage::Maintained]).into_iter();
+        Ok(Step::record(
+            hosts.filter_map(|name| self.return_of(name).ok()).collect(),
+        ))
+    }
+
+    pub(super) fn await_hosts(&self) -> Decision {
+        let mut hosts = self.hosts_at(&[HostStage::Maintained]).into_iter();
+        hosts.try_for_each(|name| self.return_of(name).map(drop))?;
+        Ok(None)
+    }
+
     /// A command that asks for a reboot ends before its host goes down. So a host that has not
     /// rebooted is back only if it is still up some time later.
-    pub(super) fn await_hosts(&self) -> Decision {
-        let mut events = Vec::new();
-        for name in self.hosts_at(&[HostStage::Maintained]) {
-            let (host, state) = (self.if_up(name)?, &self.progress.hosts[name]);
-            let before = state
-                .before
-                .as_ref()
-                .and_then(|(boot_id, _)| boot_id.as_ref());
-            let has_rebooted = before
-                .zip(host.kernel.boot_id.as_ref())
-                .is_some_and(|(old, new)| old != new);
-            let is_early = state
-                .maintained_at
-                .is_some_and(|at| self.now.since(at) < self.consent.settle);
-            if !has_rebooted && self.consent.needs_reboot {
-                return Err(Hold::Wait(format!("{name} has not rebooted yet")));
-            }
-            if !has_rebooted && is_early {
-                let seconds = self.consent.settle.as_secs();
-                return Err(Hold::Wait(format!(
-                    "{name} has not rebooted, so it must stay up for {seconds} s (--settle)"
-                )));
-            }
-            let (host, lost) = (name.to_owned(), lost_by(host, state));
-            events.push(Event::Back {
-                host,
-                has_rebooted,
-                lost,
-            });
+    fn return_of(&self, name: &str) -> Result<Event, Hold> {
+        let (host, state) = (self.if_up(name)?, &self.progress.hosts[name]);
+        let before = state
+            .before
+            .as_ref()
+            .and_then(|(boot_id, _)| boot_id.as_ref());
+        let has_rebooted = before
+            .zip(host.kernel.boot_id.as_ref())
+            .is_some_and(|(old, new)| old != new);
+        let is_early = state
+            .maintained_at
+            .is_some_and(|at| self.now.since(at) < self.consent.settle);
+        if !has_rebooted && self.consent.needs_reboot {
+            return Err(Hold::Wait(format!("{name} has not rebooted yet")));
         }
-        Ok(Step::record(events))
+        if !has_rebooted && is_early {
+            let seconds = self.consent.settle.as_secs();
+            return Err(Hold::Wait(format!(
+                "{name} has not rebooted, so it must stay up for {seconds} s (--settle)"
+            )));
+        }
+        let (host, lost) = (name.to_owned(), lost_by(host, state));
+        Ok(Event::Back {
+            host,
+            has_rebooted,
+            lost,
+        })
     }
 
     fn if_up(&self, name: &str) -> Result<&'s Host, Hold> {
@@ -110,7 +119,7 @@ impl<'s> Situation<'s> {
         let Some(step) = self.progress.reopening(|host| hosts.contains(&host)) else {
             return Ok(None);
         };
-        for host in hosts {
+        for host in hosts.into_iter().filter(|host| !self.is_open(host)) {
             self.if_up(host)?;
         }
         self.check_homecomings()?;

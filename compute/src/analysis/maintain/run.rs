@@ -13,6 +13,8 @@ use crate::text::some_of;
 
 /// A migration that has found no target pod by then is withdrawn, so that another target is tried.
 const LONGEST_QUEUE: Duration = Duration::from_mins(10);
+/// A busy guest or a slow link can make a move take this many times its estimate.
+const SLOWEST_MOVE: u64 = 5;
 /// A run that stops early waits this long for the VMs that it starts again.
 const LONGEST_WAY_OUT: Duration = Duration::from_mins(3);
 
@@ -160,13 +162,19 @@ impl<'r, S: Site> Run<'r, S> {
         if let Err(hold) = self.poll_jobs(|_| true)? {
             return Ok(Err(hold));
         }
-        if let Err(hold) = self.poll_hosts()? {
-            return Ok(Err(hold));
-        }
-        match self.decide(|it| Some(it.next())) {
-            Some(step) => self.take(step),
-            None => Ok(Ok(())),
-        }
+        let step = match self.poll_hosts()? {
+            Ok(()) => self.decide(|it| Some(it.next())),
+            Err(hold) => {
+                let step = self
+                    .progress
+                    .has_returns_due()
+                    .then(|| self.decide(|it| it.next_for_returns()));
+                step.flatten().or(Some(Step::Hold(hold)))
+            }
+        };
+        // A read takes long enough for an interruption to come meanwhile.
+        step.filter(|_| !self.site.is_interrupted())
+            .map_or(Ok(Ok(())), |step| self.take(step))
     }
 
     fn decide(&mut self, next: impl Fn(&Situation) -> Option<Step>) -> Option<Step> {
@@ -255,6 +263,9 @@ impl<'r, S: Site> Run<'r, S> {
         }
         if !has_failed {
             for (job, action) in jobs {
+                if job.task != Task::Start && self.site.is_interrupted() {
+                    continue;
+                }
                 self.record(Event::Asked {
                     job: job.clone(),
                     action: action.clone(),
@@ -268,7 +279,7 @@ impl<'r, S: Site> Run<'r, S> {
         Ok(held.map_or(Ok(()), |cause| Err(Hold::Wait(cause))))
     }
 
-    /// Waits for the chosen jobs. A migration that is under way may take as long as it needs.
+    /// Waits for the chosen jobs. The timeout of a move begins once it has taken far longer than estimated.
     fn poll_jobs(&mut self, is_chosen: fn(&Job) -> bool) -> Turn {
         let open = self
             .progress
@@ -299,7 +310,8 @@ impl<'r, S: Site> Run<'r, S> {
                     )
                 }
                 Ok(state) => {
-                    if state == JobState::Running && job.task == Task::Migrate {
+                    let expected = Duration::from_secs(job.seconds.saturating_mul(SLOWEST_MOVE));
+                    if state == JobState::Running && self.site.now().since(asked_at) < expected {
                         self.last_progress = self.site.now();
                     }
                     running.push(job.to_string());

@@ -262,6 +262,21 @@ impl Simulation<'_> {
         for blocker in after.blockers.into_iter().filter(lasts) {
             obstacles.block(blocker);
         }
+        let returned = self
+            .routes
+            .judge
+            .hosts
+            .host(self.routes.at_phase(host, true));
+        if self.scope.drained.contains(host) && returned.node.as_ref().is_some_and(|it| it.cordoned)
+        {
+            let why =
+                "the node was cordoned before its wave, and hostcap undoes only its own cordons";
+            obstacles.block(Finding::new(
+                Topic::NodeState,
+                why,
+                "uncordon it; hostcap cordons it when its wave begins",
+            ));
+        }
         let is_changed = self.scope.vms[vm].0.restart_pending;
         for doubt in after.undecided.into_iter().filter(lasts) {
             if is_changed || !before.undecided.contains(&doubt) {

@@ -2,7 +2,7 @@
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::{PlannedMove, Shutdown, WrongTool, nova, quoted};
+use super::{PlannedMove, Shutdown, WAS_STOPPED, WrongTool, await_power, nova, quoted};
 use crate::vm::{FileRole, Manager, Unstoppable, Vm};
 
 /// What a host's name must not bring into a URI, where `/`, `?` and `@` mean something else.
@@ -71,7 +71,7 @@ pub(super) fn cold_move(shutdown: &Shutdown, id: &str, uri: &str) -> Result<Stri
          [ \"$(LC_ALL=C {there} domstate --domain {id})\" = 'shut off' ] &&\n      \
          {there} {send} \"${{LIBVIRT_DEFAULT_URI:-qemu:///system}}\"\n    \
          {start} && {keep_here}\n    \
-         false\n  \
+         echo '{WAS_STOPPED}' >&2; false\n  \
          fi",
         autostart = read_autostart(&id),
     ))
@@ -135,7 +135,10 @@ pub(super) fn power(vm: &Vm, id: &str, is_on: bool) -> Result<String, WrongTool>
     Ok(format!(
         "virsh list --persistent --name | grep -Fxq -e {id} &&\n  \
          virsh shutdown --domain {id} &&\n  \
-         while virsh list --name | grep -Fxq -e {id}; do sleep 2; done"
+         {}",
+        await_power(&format!(
+            "[ \"$(LC_ALL=C virsh domstate --domain {id})\" = 'shut off' ]"
+        ))
     ))
 }
 

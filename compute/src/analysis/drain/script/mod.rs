@@ -16,6 +16,11 @@ use crate::analysis::Cause;
 use crate::text::some_of;
 use crate::vm::Vm;
 
+/// How long a guest may take to shut down. One that installs updates needs minutes.
+const POWER_SECONDS: u32 = 600;
+/// The last words of a restart that failed after its VM had been stopped.
+pub(crate) const WAS_STOPPED: &str = "the VM was stopped, and did not start on its target";
+
 /// What carries a plan out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tool<'t> {
@@ -291,6 +296,16 @@ impl WrongTool {
             problem,
         }
     }
+}
+
+/// Waits for a guest to shut down or to start. Only a test that succeeds ends the wait well, since a
+/// tool that fails says nothing of the guest.
+fn await_power(test: &str) -> String {
+    format!(
+        "(n=0; until {test}; do\n    \
+         [ $((n += 2)) -le {POWER_SECONDS} ] || {{ echo 'the guest did not get there in {POWER_SECONDS} s' >&2; exit 1; }}\n    \
+         sleep 2; done)"
+    )
 }
 
 fn quoted(vm: &Vm, words: &[&str]) -> Result<String, WrongTool> {

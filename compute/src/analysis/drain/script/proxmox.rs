@@ -1,13 +1,13 @@
 //! The shell lines that move, stop and start a guest of Proxmox, through HA if that keeps it.
 
-use super::{PlannedMove, Shutdown, WrongTool, quoted};
+use super::{POWER_SECONDS, PlannedMove, Shutdown, WAS_STOPPED, WrongTool, await_power, quoted};
 use crate::host::ProxmoxNode;
 use crate::vm::Vm;
 
 /// Prints the VMs and containers that still run on a node, and fails if there is one or if they
 /// cannot be listed.
 pub(super) const IS_EMPTY: &str =
-    r#"left=$(qm list && pct list) && ! echo "$left" | grep -w running"#;
+    r#"left=$(qm list && pct list) && ! echo "$left" | grep -E '(^| )running( |$)'"#;
 
 /// HA takes up a request within about half a minute, and says nothing if it drops one.
 const IDLE_POLLS: u32 = 24;
@@ -62,7 +62,7 @@ pub(super) fn cold_move(shutdown: &Shutdown, id: &str) -> Result<String, WrongTo
          {state} | grep -q '\"status\": *\"running\"'; }}; then\n    \
          {take_back}\n    \
          {restart}\n    \
-         false\n  \
+         echo '{WAS_STOPPED}' >&2; false\n  \
          fi",
         stop = power(vm, id, false)?,
         send = quoted(vm, &["qm", "migrate", id, target])?,
@@ -142,12 +142,29 @@ pub(super) fn power(vm: &Vm, id: &str, is_on: bool) -> Result<String, WrongTool>
     } else {
         "qm"
     };
-    let line = quoted(vm, &[tool, if is_on { "start" } else { "shutdown" }, id])?;
-    if is_on || vm.demands.supervision.is_none() {
+    let line = match is_on {
+        true => quoted(vm, &[tool, "start", id])?,
+        false => quoted(
+            vm,
+            &[
+                tool,
+                "shutdown",
+                id,
+                "--timeout",
+                &POWER_SECONDS.to_string(),
+            ],
+        )?,
+    };
+    if vm.demands.supervision.is_none() {
         return Ok(line);
     }
-    // For a guest under HA, the command only asks for the stop.
-    Ok(format!(
-        "{line} &&\n  while {tool} status {id} | grep -qw running; do sleep 5; done"
-    ))
+    // For a guest under HA, the command only asks. HA may start it on another node.
+    let test = match is_on {
+        true => format!(
+            "ha-manager status | grep -q '^service {} (.*, started)'",
+            service(vm, id)
+        ),
+        false => format!("{tool} status {id} | grep -qw stopped"),
+    };
+    Ok(format!("{line} &&\n  {}", await_power(&test)))
 }

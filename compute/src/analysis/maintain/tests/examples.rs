@@ -184,3 +184,63 @@ fn the_time_left_follows_the_pace_of_the_waves_so_far() {
         2 * first_wave.as_secs()
     );
 }
+
+#[test]
+fn a_guest_that_shuts_down_only_after_the_run_has_given_up_is_started_again() {
+    for (has_nodes, restarts) in [(true, true), (true, false), (false, true), (false, false)] {
+        let mut world = World::of(has_nodes, &[2, 2], &[(0, 1, 2)]);
+        (world.vms[0].is_pinned, world.guests_are_slow) = (true, true);
+        world.save_plan(|it| {
+            (it.hosts, it.restart_stuck, it.shut_down_stuck) = (only(&["h0"]), restarts, !restarts)
+        });
+        assert_says(&run(&mut world), "it timed out");
+        (world.vms[0].is_off, world.guests_are_slow) = (true, false);
+        let cause = run(&mut world);
+        // A restart that has ended on the VM's own host was its one downtime.
+        assert!(
+            cause.is_empty() || restarts && cause.contains("has had all the downtime"),
+            "{cause}"
+        );
+        assert!(!world.vms[0].is_off);
+    }
+}
+
+#[test]
+fn a_move_that_never_ends_stops_the_run_and_a_vm_that_then_dies_unseen_is_reported() {
+    let mut world = World::of(false, &[2, 2], &[(0, 1, 2)]);
+    world.save_plan(|it| it.hosts = only(&["h0"]));
+    world.moves_hang = true;
+    assert_says(
+        &run(&mut world),
+        "(--timeout): still under way: the move of v0",
+    );
+    world.forget_jobs();
+    world.vms[0].is_off = true;
+    assert_says(&run(&mut world), "v0 does not run after the move");
+}
+
+#[test]
+fn a_vm_is_not_shut_down_on_a_node_that_keeps_the_admins_cordon_if_no_other_takes_it() {
+    let mut world = World::of(true, &[2, 1], &[(0, 2, 2)]);
+    assert!(world.save_plan(|it| (it.hosts, it.shut_down_stuck) = (only(&["h0"]), true)));
+    world.hosts[0].cordon = Some(false);
+    assert_says(&run(&mut world), "the node was cordoned before its wave");
+    world.hosts[0].cordon = None;
+    assert!(carry_out(&mut world).is_empty());
+}
+
+#[test]
+fn a_host_that_stays_away_keeps_no_vm_of_another_host_down() {
+    for has_nodes in [true, false] {
+        let mut world = World::of(has_nodes, &[2, 1, 1], &[(0, 2, 2)]);
+        let two = 2.try_into().unwrap();
+        assert!(world.save_plan(
+            |it| (it.hosts, it.at_once, it.shut_down_stuck) = (only(&["h0", "h1"]), two, true)
+        ));
+        world.interrupts_at = Some("has been maintained");
+        run(&mut world);
+        world.hosts[1].outage = Some((0, u64::MAX));
+        assert_says(&run(&mut world), "h1 is not back");
+        assert!(!world.vms[0].is_off && world.hosts[0].cordon.is_none());
+    }
+}

@@ -85,6 +85,10 @@ pub(super) struct World {
     pub(super) troubles: Troubles,
     /// Every move to one of these fails.
     pub(super) bad_targets: Vec<usize>,
+    /// No move ever ends.
+    pub(super) moves_hang: bool,
+    /// A guest still runs when its shutdown is given up.
+    pub(super) guests_are_slow: bool,
     /// A move that fails ends its VM.
     pub(super) crashes: bool,
     /// The process dies once it has had this many effects.
@@ -127,6 +131,8 @@ impl World {
             troubles: Troubles::default(),
             bad_targets: Vec::new(),
             crashes: false,
+            moves_hang: false,
+            guests_are_slow: false,
             fuse: None,
             interrupts_at: None,
             effects: 0,
@@ -345,6 +351,11 @@ impl World {
         self.troubles.new_vm = 0;
     }
 
+    /// As a reboot of their hosts does.
+    pub(super) fn forget_jobs(&mut self) {
+        self.jobs.clear();
+    }
+
     pub(super) fn was_maintained(&self, host: &str) -> bool {
         self.hosts[number(host)].maintained > 0
     }
@@ -440,6 +451,11 @@ impl World {
     fn finish(&mut self, job: &Job) -> JobState {
         let (at, target) = (number(&job.vm), job.to.as_deref().map(number));
         match (job.task, target) {
+            (Task::Migrate, _) if self.moves_hang => return JobState::Running,
+            (Task::Stop | Task::Restart, _) if self.guests_are_slow => {
+                self.vms[at].stops -= 1;
+                return JobState::Ended(Some("it timed out".into()));
+            }
             (Task::Migrate, Some(to))
                 if self.bad_targets.contains(&to) || self.happens(self.troubles.failing_move) =>
             {
