@@ -1,6 +1,5 @@
 //! One consistent list, holding a page at a time.
 
-use futures::AsyncReadExt;
 use hostcap_compute::platform::ObjectKind;
 use kube::core::Request;
 use kube::core::params::ListParams;
@@ -82,8 +81,8 @@ async fn fetch(
     let request = request.map_err(kube::Error::BuildRequest)?;
     let answer = client.kube().request_stream(request).await?;
     body.clear();
-    let mut answer = std::pin::pin!(answer);
-    let read = answer.read_to_end(body).await;
+    // `read_to_end` would fill the buffer's spare room with zeros again and again.
+    let read = futures::io::copy_buf(answer, body).await;
     read.map_err(kube::Error::ReadEvents)?;
     Ok(())
 }
