@@ -1,7 +1,6 @@
 //! What `hostcap maintain` asks of a cluster. Every call may be repeated without harm.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use axum::http::{Method, Request, header};
 use hostcap_compute::analysis::Action;
@@ -16,8 +15,12 @@ use crate::read::is_name;
 const CORDONED_BY: &str = "hostcap.io/cordoned-by";
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
 const CORDON_ATTEMPTS: usize = 5;
-/// A budget refuses with a 429, which the client would wait out while other pods could leave.
-const EVICTION_PATIENCE: Duration = Duration::from_secs(5);
+/// Deckhouse's reasons for a migration that it calls `InProgress` while its target pod does not run.
+const BEFORE_A_TARGET: [&str; 3] = [
+    "MigrationPrepareTarget",
+    "TargetDiskError",
+    "TargetUnschedulable",
+];
 
 /// One run of a plan in a cluster.
 pub struct Maintainer {
@@ -87,17 +90,10 @@ impl Maintainer {
                     checked(name)?
                 );
                 let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}});
-                let refused = || {
-                    Error::Other(format!(
-                        "the eviction of {namespace}/{name} is held up, as by a disruption budget"
-                    ))
-                };
-                let answer = tokio::time::timeout(
-                    EVICTION_PATIENCE,
-                    self.send(Method::POST, &path, &eviction),
-                )
-                .await;
-                if_found(answer.map_err(|_| refused())?).map(drop)
+                let refused =
+                    |cause| Error::Other(format!("cannot evict {namespace}/{name}: {cause}"));
+                let answer = if_found(self.send(Method::POST, &path, &eviction).await);
+                answer.map(drop).map_err(refused)
             }
             _ => Err(not_for_a_cluster()),
         }
@@ -127,11 +123,14 @@ impl Maintainer {
 
     /// Starts a job. Its object has the job's name, so the API server refuses a second one.
     pub async fn launch(&mut self, job: &str, action: &Action) -> Result<(), Error> {
-        let answer = match action {
+        match action {
             Action::Create { collection, object } => {
                 let mut object = object.clone();
                 object["metadata"] = json!(owned_metadata(job));
-                self.send(Method::POST, collection, &object).await
+                match self.send(Method::POST, collection, &object).await {
+                    Err(error) if error.is_conflict() => Ok(()),
+                    created => created.map(drop),
+                }
             }
             Action::Power {
                 namespace,
@@ -146,18 +145,16 @@ impl Maintainer {
                 let path = format!(
                     "/apis/subresources.kubevirt.io/v1/namespaces/{namespace}/virtualmachines/{name}/{verb}"
                 );
-                self.send(Method::PUT, &path, &json!({})).await
+                // A stop conflicts with one that is under way. A start's conflict may last, so it is
+                // shown, and the start is asked for again.
+                match self.send(Method::PUT, &path, &json!({})).await {
+                    Err(error) if *is_on || !error.is_conflict() => return Err(error),
+                    _ => drop(self.accepted.insert(job.to_owned())),
+                }
+                Ok(())
             }
             _ => Err(not_for_a_cluster()),
-        };
-        match answer {
-            // A start conflicts with an instance that is still ending, and has to be asked for again.
-            Err(error)
-                if error.is_conflict() && matches!(action, Action::Power { is_on: true, .. }) => {}
-            Err(error) if !error.is_conflict() => return Err(error),
-            _ => drop(self.accepted.insert(job.to_owned())),
         }
-        Ok(())
     }
 
     /// KubeVirt keeps no object for a stop or a start. A start that may have been lost is asked for
@@ -255,11 +252,13 @@ fn not_for_a_cluster() -> Error {
 
 /// The phases of KubeVirt's migrations and of Deckhouse's operations.
 fn state_of(status: &Value) -> JobState {
+    let mut conditions = status["conditions"].as_array().into_iter().flatten();
+    let lacks_target = |it: &Value| BEFORE_A_TARGET.iter().any(|reason| it["reason"] == *reason);
     match status["phase"].as_str().unwrap_or_default() {
         "" | "Pending" | "Scheduling" => JobState::Queued,
+        "InProgress" if conditions.any(lacks_target) => JobState::Queued,
         "Succeeded" | "Completed" => JobState::Ended(None),
         phase @ ("Failed" | "Superseded") => {
-            let conditions = status["conditions"].as_array().into_iter().flatten();
             let mut causes = [&status["migrationState"]["failureReason"]]
                 .into_iter()
                 .chain(conditions.map(|it| &it["message"]));

@@ -91,6 +91,8 @@ impl Transport {
             let left = deadline.saturating_duration_since(Instant::now());
             head.uri = with_timeout(&head.uri, left)?;
         }
+        // A disruption budget refuses with a 429 too. Its message counts, and other pods can leave meanwhile.
+        let is_eviction = head.method == Method::POST && head.uri.path().ends_with("/eviction");
         let sent = self.inner.send(Request::from_parts(head, body));
         let response = match timeout_at(deadline, sent).await {
             Ok(Ok(response)) => response,
@@ -99,7 +101,7 @@ impl Transport {
         };
         match response.status() {
             StatusCode::UNAUTHORIZED => Err(Error::Unauthorized(self.server.clone())),
-            StatusCode::TOO_MANY_REQUESTS => Err(Error::Throttled(
+            StatusCode::TOO_MANY_REQUESTS if !is_eviction => Err(Error::Throttled(
                 self.server.clone(),
                 retry_after(&response),
             )),
