@@ -17,6 +17,7 @@ mod faults;
 mod kubernetes;
 mod layers;
 mod live;
+mod maintain;
 mod pastes;
 mod plain_words;
 mod platforms;

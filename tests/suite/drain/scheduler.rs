@@ -1,97 +1,31 @@
 //! kube-scheduler referees a plan: it must bind each target pod where the plan says.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use serde_json::{Value, json};
 
 use crate::support::cluster::{Cluster, NODES};
-use crate::support::instances::host_model_selector;
+use crate::support::instances::{pods_beside, remove_pod, target_pod};
 use crate::support::wait::eventually;
-use crate::support::{corpus, hostcap, read_json};
+use crate::support::{cluster_40, hostcap, text};
 
 const WAVES: usize = 4;
-const HOSTNAME: &str = "kubernetes.io/hostname";
-/// The label of a launcher pod that names its instance.
-const INSTANCE: &str = "kubevirt.io/domain";
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap()
-}
-
-/// The objects of a List, by their namespace and the name that `name` points at.
-fn by_name(file: &Path, name: &str) -> BTreeMap<String, Value> {
-    let items = read_json(file)["items"].take();
-    let keyed = items.as_array().unwrap().iter().map(|item| {
-        let namespace = item["metadata"]["namespace"]
-            .as_str()
-            .map(|it| format!("{it}/"));
-        (
-            namespace.unwrap_or_default() + text(item.pointer(name).unwrap()),
-            item.clone(),
-        )
-    });
-    keyed.collect()
-}
-
-fn pods_beside(pod: &Value) -> String {
-    format!(
-        "/api/v1/namespaces/{}/pods",
-        text(&pod["metadata"]["namespace"])
-    )
-}
-
-fn delete(cluster: &Cluster, pod: &Value) {
-    let (pods, name) = (pods_beside(pod), text(&pod["metadata"]["name"]));
-    let path = format!("{pods}/{name}?gracePeriodSeconds=0");
-    cluster.try_send("DELETE", &path, &Value::Null).unwrap();
-}
-
-/// The pod that KubeVirt makes for a migration that names its target. A `host-model` guest's pod
-/// selects the CPU of its `first` node.
-fn target_pod(source: &Value, first: Option<&Value>, to: &str, name: &str) -> Value {
-    let mut pod = source.clone();
-    pod["metadata"]["name"] = json!(name);
-    pod["spec"]["nodeName"].take();
-    let selector = pod["spec"]["nodeSelector"].as_object_mut().unwrap();
-    if let Some(first) = first.filter(|_| {
-        !selector
-            .keys()
-            .any(|key| key.starts_with("cpu-model-migration"))
-    }) {
-        selector.extend(host_model_selector(first).as_object().unwrap().clone());
-    }
-    selector.insert(HOSTNAME.to_owned(), json!(to));
-    pod
-}
 
 #[test]
 #[ignore = "needs a cluster and the corpus"]
 fn corpus_cluster_40s_first_waves_are_bound_where_the_plan_says() {
-    let folder = corpus("../cases/cluster-40");
+    let folder = cluster_40::folder();
     let line = format!(
         "drain --all --at-once 2 -o json --vms {0}/vms --nodes {0}/nodes.json",
         folder.display()
     );
     let plan = hostcap(line.split(' ')).json();
-    let nodes = by_name(&folder.join("nodes.json"), "/metadata/name");
-    let instances = by_name(&folder.join("vms/instances.json"), "/metadata/name");
-    let label = format!("/metadata/labels/{}", INSTANCE.replace('/', "~1"));
-    let mut pods = by_name(&folder.join("vms/pods.json"), &label);
+    let (nodes, instances) = (cluster_40::nodes(), cluster_40::objects("instances"));
+    let mut pods = cluster_40::launchers();
 
     let cluster = Cluster::start_with(&["--scheduler"]);
-    for (name, node) in &nodes {
-        cluster.create(NODES, node);
-        // No controller here takes away the taint that a new Node gets.
-        cluster.patch(
-            NODES,
-            name,
-            json!({"spec": {"taints": node["spec"]["taints"]}}),
-        );
-    }
+    cluster_40::create_nodes_and_namespaces(&cluster);
     for pod in pods.values() {
-        let namespace = json!({"metadata": {"name": pod["metadata"]["namespace"]}});
-        drop(cluster.try_send("POST", "/api/v1/namespaces", &namespace));
         cluster.create(&pods_beside(pod), pod);
     }
     let stored = |pod: &Value| cluster.get(&pods_beside(pod), text(&pod["metadata"]["name"]));
@@ -102,7 +36,7 @@ fn corpus_cluster_40s_first_waves_are_bound_where_the_plan_says() {
         let pod = target_pod(
             &pods[vm],
             first,
-            to,
+            &json!({"kubernetes.io/hostname": to}),
             &format!("target-{}", numbers.next().unwrap()),
         );
         cluster.create(&pods_beside(&pod), &pod);
@@ -116,7 +50,7 @@ fn corpus_cluster_40s_first_waves_are_bound_where_the_plan_says() {
     eventually("a wrong move is refused", || {
         stored(&refused)["status"]["conditions"][0]["reason"] == "Unschedulable"
     });
-    delete(&cluster, &refused);
+    remove_pod(&cluster, &refused);
 
     let mut bound = 0;
     for wave in &plan["waves"].as_array().unwrap()[..WAVES] {
@@ -143,7 +77,7 @@ fn corpus_cluster_40s_first_waves_are_bound_where_the_plan_says() {
             }
             // Only now do the sources give up their room.
             for (planned, target) in step.iter().zip(targets) {
-                delete(
+                remove_pod(
                     &cluster,
                     &pods
                         .insert(text(&planned["vm"]).to_owned(), target)

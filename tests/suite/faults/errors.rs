@@ -5,9 +5,9 @@ use std::net::{SocketAddr, TcpListener};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use super::kubeconfig;
 use crate::support::cluster::CRD;
 use crate::support::process::free_address;
+use crate::support::relay::kubeconfig;
 use crate::support::{Run, command, hostcap};
 
 const COMMANDS: [&[&str]; 4] = [

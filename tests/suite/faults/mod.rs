@@ -14,9 +14,7 @@ mod staleness;
 mod storage;
 mod vms;
 
-use std::net::SocketAddr;
-
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::support::cluster::Cluster;
 use crate::support::wait::eventually_eq;
@@ -33,17 +31,4 @@ fn create_class(cluster: &Cluster, collection: &str, class: &Value) {
 fn decode_base64(text: &Value) -> String {
     let bytes: Option<k8s_openapi::ByteString> = serde_json::from_value(text.clone()).unwrap();
     String::from_utf8(bytes.unwrap_or_default().0).unwrap()
-}
-
-/// A kubeconfig for plain HTTP on loopback.
-fn kubeconfig(server: SocketAddr, token: &str) -> String {
-    json!({
-        "apiVersion": "v1",
-        "kind": "Config",
-        "current-context": "test",
-        "clusters": [{"name": "test", "cluster": {"server": format!("http://{server}")}}],
-        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
-        "users": [{"name": "test", "user": {"token": token}}],
-    })
-    .to_string()
 }

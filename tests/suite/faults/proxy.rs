@@ -11,12 +11,12 @@ use futures::{StreamExt, stream};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 use crate::support::cluster::Cluster;
+use crate::support::relay;
 use crate::support::wait::block_on;
 
 /// Lists come in pages this small, so that a fault can fall between two.
@@ -67,16 +67,10 @@ pub(super) struct Record {
 
 impl Proxy {
     pub(super) fn start(cluster: &Cluster) -> Self {
-        let mut kubeconfig = Kubeconfig::read_from(cluster.kubeconfig()).unwrap();
-        // Each request keeps its sender's token, and so its sender's rights.
-        kubeconfig.auth_infos[0].auth_info = Some(Default::default());
+        let upstream = relay::upstream(cluster);
         block_on(async move {
-            let options = KubeConfigOptions::default();
-            let config = kube::Config::from_custom_kubeconfig(kubeconfig, &options).await;
-            let mut config = config.unwrap();
-            (config.proxy_url, config.default_retry) = (None, false);
             let shared = Arc::new(Shared {
-                upstream: config.try_into().unwrap(),
+                upstream,
                 rule: Mutex::new(Box::new(|_, _| Fate::Pass)),
                 record: Mutex::default(),
                 cuts: watch::Sender::new(()),
@@ -91,9 +85,7 @@ impl Proxy {
 
     /// A kubeconfig with the token of `direct`, that leads here.
     pub(super) fn kubeconfig(&self, cluster: &Cluster, direct: &Path) -> PathBuf {
-        let direct = serde_json::to_value(Kubeconfig::read_from(direct).unwrap()).unwrap();
-        let token = direct["users"][0]["user"]["token"].as_str().unwrap();
-        cluster.save(&super::kubeconfig(self.address, token))
+        relay::kubeconfig_through(self.address, cluster, direct)
     }
 
     /// Decides the fate of each request from now on, by its method and its path with the query.
@@ -225,9 +217,6 @@ fn refusal(code: u16) -> Response<Body> {
         }
         _ => "InternalError",
     };
-    let status = json!({
-        "apiVersion": "v1", "kind": "Status", "status": "Failure",
-        "code": code, "reason": reason, "message": "injected by the test",
-    });
+    let status = relay::failure(code, reason, "injected by the test");
     answer.body(status.to_string().into()).unwrap()
 }

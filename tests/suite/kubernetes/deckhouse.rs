@@ -4,35 +4,18 @@ use serde_json::{Value, json};
 
 use super::{World, claim, local_to, mounts, object};
 use crate::support::class;
+use crate::support::kubevirt::as_in_deckhouse;
 
 const INTEL: &str = "cpu-vendor.node.kubevirt.io/Intel";
 
 /// The usual cluster as Deckhouse stores it, with only the instance of `web`.
 fn deckhouse() -> World {
-    let stored = |object: Value| {
-        let text = object
-            .to_string()
-            .replace(".node.kubevirt.io/", ".node.virtualization.deckhouse.io/");
-        let text = text.replace(
-            "\"kubevirt.io/v1",
-            "\"internal.virtualization.deckhouse.io/v1",
-        );
-        let text = text.replace(
-            "\"kubevirt.io",
-            "\"kubevirt.internal.virtualization.deckhouse.io",
-        );
-        serde_json::from_str(&text.replace(
-            "\"VirtualMachineInstance",
-            "\"InternalVirtualizationVirtualMachineInstance",
-        ))
-        .unwrap()
-    };
     World {
         objects: World::new()
             .without("KubeVirt")
             .objects
-            .into_iter()
-            .map(stored)
+            .iter()
+            .map(as_in_deckhouse)
             .collect(),
     }
 }

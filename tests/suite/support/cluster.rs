@@ -170,6 +170,15 @@ impl Cluster {
         self.try_patch(collection, name, patch).unwrap()
     }
 
+    /// They are half of an object's bytes, which counts where a debug binary reads it a hundred times.
+    pub(crate) fn drop_managed_fields(&self, collection: &str, name: &str) {
+        self.patch(
+            collection,
+            name,
+            json!({"metadata": {"managedFields": [{}]}}),
+        );
+    }
+
     pub(crate) fn try_patch(
         &self,
         collection: &str,

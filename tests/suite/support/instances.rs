@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::cluster::{Cluster, NODES};
 use super::kubevirt::INSTANCES;
+use super::text;
 
 pub(crate) const PODS: &str = "/api/v1/namespaces/default/pods";
 
@@ -103,6 +104,28 @@ pub(crate) fn host_model_selector(first: &Value) -> Value {
     copied.map(|key| (key, "true")).collect()
 }
 
+/// The pod that KubeVirt makes for a migration with this `addedNodeSelector`. A `host-model` guest's
+/// pod selects the CPU of its `first` node.
+pub(crate) fn target_pod(
+    source: &Value,
+    first: Option<&Value>,
+    added: &Value,
+    name: &str,
+) -> Value {
+    let mut pod = source.clone();
+    pod["metadata"]["name"] = json!(name);
+    pod["spec"]["nodeName"].take();
+    let selector = pod["spec"]["nodeSelector"].as_object_mut().unwrap();
+    let has_moved = selector
+        .keys()
+        .any(|key| key.starts_with("cpu-model-migration"));
+    let of_cpu = first.filter(|_| !has_moved).map(host_model_selector);
+    for more in of_cpu.iter().chain([added]) {
+        selector.extend(more.as_object().cloned().unwrap_or_default());
+    }
+    pod
+}
+
 /// Any pod that takes memory on a node.
 pub(crate) fn pod(name: &str, node: &str, memory: &str) -> Value {
     let resources = json!({"requests": {"cpu": "100m", "memory": memory}});
@@ -119,10 +142,22 @@ pub(crate) fn run(cluster: &Cluster, instance: &Value) -> Value {
     stored
 }
 
+/// The collection that a pod belongs to.
+pub(crate) fn pods_beside(pod: &Value) -> String {
+    let namespace = pod["metadata"]["namespace"].as_str().unwrap_or("default");
+    format!("/api/v1/namespaces/{namespace}/pods")
+}
+
 /// Deletes a pod at once: no kubelet would end its grace period.
-pub(crate) fn delete_pod(cluster: &Cluster, name: &str) {
-    let path = format!("{PODS}/{name}?gracePeriodSeconds=0");
+pub(crate) fn remove_pod(cluster: &Cluster, pod: &Value) {
+    let (pods, name) = (pods_beside(pod), text(&pod["metadata"]["name"]));
+    let path = format!("{pods}/{name}?gracePeriodSeconds=0");
     cluster.try_send("DELETE", &path, &Value::Null).unwrap();
+}
+
+/// As [`remove_pod`], in the default namespace.
+pub(crate) fn delete_pod(cluster: &Cluster, name: &str) {
+    remove_pod(cluster, &json!({"metadata": {"name": name}}));
 }
 
 /// The gauge of a VM's migration targets.

@@ -68,8 +68,9 @@ fn establish(cluster: &Cluster, crds: impl Iterator<Item = Value>) {
     cluster.kubectl(wait).exits(0);
 }
 
-fn plural(kind: &str) -> String {
-    format!("{}s", kind.to_lowercase())
+pub(crate) fn plural(kind: &str) -> String {
+    let ending = if kind.ends_with('s') { "es" } else { "s" };
+    kind.to_lowercase() + ending
 }
 
 fn real_crd(group: &str, kind: &str) -> Value {
@@ -88,7 +89,7 @@ fn stand_in(group: &str, version: &str, kind: &str) -> Value {
         "metadata": {"name": format!("{}.{group}", plural(kind))},
         "spec": {
             "group": group,
-            "scope": if kind.contains("Cluster") { "Cluster" } else { "Namespaced" },
+            "scope": if kind.contains("Cluster") || kind.ends_with("Class") { "Cluster" } else { "Namespaced" },
             "names": {"kind": kind, "plural": plural(kind)},
             "versions": [{
                 "name": version, "served": true, "storage": true,
@@ -138,15 +139,42 @@ pub(crate) fn instancetype(name: &str, cpus: u32, memory: &str) -> Value {
 
 /// KubeVirt ignores its own object until its operator has taken that up.
 pub(crate) fn mark_as_deployed(cluster: &Cluster) {
-    let (kubevirts, deployed) = (
-        "/apis/kubevirt.io/v1/namespaces/default/kubevirts",
-        json!({"status": {"phase": "Deployed"}}),
-    );
-    // The real CRD has a status subresource, and a stand-in may not.
+    let kubevirts = "/apis/kubevirt.io/v1/namespaces/default/kubevirts";
+    set_status(cluster, kubevirts, "kubevirt", json!({"phase": "Deployed"}));
+}
+
+/// A real CRD may have a status subresource, and a stand-in has none.
+pub(crate) fn set_status(cluster: &Cluster, collection: &str, name: &str, status: Value) {
+    let patch = json!({"status": status});
     if cluster
-        .try_patch(kubevirts, "kubevirt/status", deployed.clone())
+        .try_patch(collection, &format!("{name}/status"), patch.clone())
         .is_err()
     {
-        cluster.patch(kubevirts, "kubevirt", deployed);
+        cluster.patch(collection, name, patch);
     }
+}
+
+/// An object of KubeVirt's, or a Node or a pod, in the spelling that Deckhouse stores.
+pub(crate) fn as_in_deckhouse(object: &Value) -> Value {
+    let spellings = [
+        (".node.kubevirt.io/", ".node.virtualization.deckhouse.io/"),
+        (
+            "\"kubevirt.io/v1",
+            "\"internal.virtualization.deckhouse.io/v1",
+        ),
+        (
+            "\"kubevirt.io",
+            "\"kubevirt.internal.virtualization.deckhouse.io",
+        ),
+        (
+            "\"VirtualMachineInstance",
+            "\"InternalVirtualizationVirtualMachineInstance",
+        ),
+    ];
+    let text = spellings
+        .iter()
+        .fold(object.to_string(), |text, (from, to)| {
+            text.replace(from, to)
+        });
+    serde_json::from_str(&text).unwrap()
 }

@@ -1,11 +1,13 @@
 //! What the tests share.
 
 pub(crate) mod cluster;
+pub(crate) mod cluster_40;
 pub(crate) mod installed;
 pub(crate) mod instances;
 pub(crate) mod kubevirt;
 pub(crate) mod process;
 pub(crate) mod qemu;
+pub(crate) mod relay;
 pub(crate) mod sshd;
 pub(crate) mod wait;
 
@@ -126,6 +128,11 @@ pub(crate) fn class(name: &str, spec: Value) -> Value {
         "metadata": {"name": name},
         "spec": spec,
     })
+}
+
+#[track_caller]
+pub(crate) fn text(value: &Value) -> &str {
+    value.as_str().unwrap()
 }
 
 /// A JSON list of strings; an omitted list is empty.

@@ -1,0 +1,4 @@
+//! `hostcap maintain`.
+
+mod cluster;
+mod kubevirt;
