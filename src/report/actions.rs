@@ -33,7 +33,11 @@ pub(super) fn best(vms: Option<(&[Vm], &VmPart)>, pools: &[Section]) -> Vec<Acti
         let mut problems = part.check.problems();
         problems.sort_by_key(|it| (it.outcome == Outcome::Unknown, Reverse(it.cause.vms.len())));
         actions.extend(problems.iter().take(MOST_PROBLEMS).map(solve));
-        actions.extend(keep_reserve(part));
+        actions.extend(
+            [Answer::No, Answer::Unknown]
+                .into_iter()
+                .find_map(|it| keep_reserve(part, it)),
+        );
         actions.extend(make_room(part));
         actions.extend(migrate_on_eviction(part));
         actions.extend(lift_holds(part));
@@ -131,12 +135,25 @@ fn lift_holds(part: &VmPart) -> Option<Action> {
     })
 }
 
-fn keep_reserve(part: &VmPart) -> Option<Action> {
-    let answer = part.capacity.answer;
-    let hosts = failures::hosts(&part.capacity, answer);
-    let Cause { finding, vms, .. } = failures::causes(&part.capacity, answer)
-        .into_iter()
-        .next()?;
+/// The most common cause in the failures that have this answer, with the hosts of that cause.
+fn keep_reserve(part: &VmPart, answer: Answer) -> Option<Action> {
+    let mut causes = failures::causes(&part.capacity, answer).into_iter();
+    let Cause { finding, vms, .. } = causes.next()?;
+    let failures = part
+        .capacity
+        .failures
+        .iter()
+        .filter(|it| it.answer == answer);
+    let own = failures.filter(|it| {
+        it.down
+            .iter()
+            .any(|down| down.cause.message == finding.message)
+    });
+    let hosts = Vec::from_iter(own.flat_map(|it| &it.hosts).copied());
+    let others = match causes.len() {
+        0 => String::new(),
+        more => format!(". `hostcap capacity` lists {}", count(more, "other cause")),
+    };
     let which = match &hosts[..] {
         [only] => (*only).to_owned(),
         _ => format!("one of {} hosts", hosts.len()),
@@ -149,7 +166,7 @@ fn keep_reserve(part: &VmPart) -> Option<Action> {
     Some(Action {
         trouble: format!("VMs {verb} down if {which} fails"),
         cause: format!(
-            "{} This concerns {}",
+            "{} This concerns {}{others}",
             sentence(&finding.naming_up_to(3)),
             some_of(vms, 3)
         ),

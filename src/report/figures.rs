@@ -220,7 +220,7 @@ fn downtime(drain: &Drain) -> Figure {
     let meaning = match stopped {
         0 => "The plan stops no VM. A live migration only pauses its guest briefly.".to_owned(),
         _ => format!(
-            "The plan stops them and starts them again. The longest downtime is about {longest}."
+            "The plan stops each and starts it again. The longest downtime is about {longest}."
         ),
     };
     Figure::of_vms(stopped, Answer::Unknown, "with downtime", meaning)

@@ -173,7 +173,7 @@ impl Stage {
             Self::Unseen => {
                 "Only their definitions were read. `hostcap collect` and `--cluster` also read what they run with."
             }
-            Self::Done => "These need nothing.",
+            Self::Done => "No restart is pending for these.",
             Self::Stopped => "These get the CPU at their next start.",
         }
     }

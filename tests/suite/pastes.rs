@@ -56,6 +56,8 @@ fn a_wrapped_vm_reads_like_a_clean_one_in_every_format() {
         for pasted in [
             format!("```\n{text}```\n"),
             format!("~~~ini\n{text}~~~"),
+            format!("[CODE]\n{text}[/CODE]\n"),
+            format!("┌──(me㉿a)-[~]\n└─$ cat {name}\n{text}"),
             format!("root@pve1:~# cat {name}\n{text}root@pve1:~# "),
             format!("// ours\n{text}# the end\n[me@a ~]$\n"),
             format!("Ann wrote:\n> ```\n{}> ```\n>\n", with_margin("> ")),
@@ -230,6 +232,11 @@ fn a_kustomize_patch_is_no_vm_and_leaves_a_doubt_only_if_it_may_matter() {
             "give the output of `kustomize build`",
         );
     }
+    assert_says(
+        check_folder("patches:\n- path: a/patch.yaml\n", &model),
+        1,
+        "0 of 1 VM is fine",
+    );
     let inline = "patches:\n- target: {kind: VirtualMachine}\n  patch: '[{op: remove, path: /spec/template/spec/domain/cpu}]'\n";
     assert_says(
         check_folder(inline, ""),
@@ -237,4 +244,28 @@ fn a_kustomize_patch_is_no_vm_and_leaves_a_doubt_only_if_it_may_matter() {
         "a kustomize patch may change VMs",
     );
     check("patch.yaml", &stop).fails_with("if it is a patch, give the output of `kustomize build`");
+}
+
+#[test]
+fn no_setting_of_a_proxmox_vm_goes_unjudged_behind_a_mark_or_a_fence() {
+    let device = "hostpci0: 0000:01:00.0\n";
+    for mark in [
+        "[... 12 more lines ...]",
+        "[truncated output]",
+        "[see below]",
+        "# ...",
+        "ostype: l26 ...",
+    ] {
+        check("100.conf", &format!("{PROXMOX}{mark}\n{device}")).fails_with("line 5");
+    }
+    check("100.conf", &format!("```{device}{PROXMOX}```\n")).exits(2);
+    let clean = check("100.conf", &format!("{PROXMOX}{device}"))
+        .exits(1)
+        .stdout;
+    for between in ["[/CODE]\n[CODE]", "#to be continued ..."] {
+        assert_eq!(
+            check("100.conf", &format!("{PROXMOX}{between}\n{device}")).stdout,
+            clean
+        );
+    }
 }

@@ -5,7 +5,9 @@ use std::process::Command;
 use crate::support::{Run, hostcap, read_json, repository};
 
 /// Forms of output beyond the released ones.
-const NEWER: [&str; 12] = [
+const NEWER: [&str; 14] = [
+    "maintain tests/suite/released/stored/plan.json --status",
+    "drain --all --restart-stuck --rebalance --vms=fixtures/demo/proxmox.yaml --nodes=fixtures/fleet",
     "capacity fixtures/demo/kubevirt.yaml --nodes=fixtures/fleet --cores=2 --memory=4Gi",
     "capacity fixtures/demo/proxmox.yaml --nodes=fixtures/fleet --failures=9",
     "explain fixtures/fleet --remove=rome-1 --vm=fixtures/demo/kubevirt.yaml",

@@ -15,6 +15,8 @@ use crate::host::{Login, VmInventory};
 use crate::k8s::{Interner, Pod};
 use crate::vm::{Kind, Vm};
 
+const BUILD_PATCHES: &str = "give the output of `kustomize build` in place of the folder";
+
 /// ```
 /// use hostcap_compute::platform::Definitions;
 ///
@@ -42,6 +44,8 @@ pub struct Definitions {
     pub gaps: Vec<Gap>,
     /// A manifest gave the KubeVirt object. One manifest may replace a cluster's own.
     has_config_manifest: bool,
+    /// A patch that was not applied may change any VM that does not run yet.
+    has_unapplied_patch: bool,
     interner: Interner,
     /// The place of each pod by the hash of its name, since two inputs may both have it.
     pod_places: HashMap<u64, usize>,
@@ -273,6 +277,18 @@ impl Definitions {
         Ok(true)
     }
 
+    /// Notes a kustomize patch that may change where VMs run.
+    pub fn add_unapplied_patch(&mut self, place: &str) {
+        self.has_unapplied_patch = true;
+        self.gaps.push(Gap {
+            subject: place.to_owned(),
+            host: None,
+            cause: "a kustomize patch may change VMs, and they were judged without it".to_owned(),
+            remedy: BUILD_PATCHES.to_owned(),
+            filled_by: None,
+        });
+    }
+
     /// Adds the VMs of a host that has just been collected.
     pub fn add_inventory(&mut self, inventory: VmInventory) -> Result<(), InvalidDefinition> {
         let (place, object) = (
@@ -374,6 +390,14 @@ impl Definitions {
                 .iter()
                 .map(|pool| pool.read(&self.context)),
         );
+        for vm in vms
+            .iter_mut()
+            .filter(|vm| self.has_unapplied_patch && vm.host.is_none())
+        {
+            vm.edit_all_demands(|it| {
+                it.add_unknown("a kustomize patch may change it", BUILD_PATCHES)
+            });
+        }
         for vm in vms.iter_mut().filter(|vm| vm.demands.lacks_places()) {
             if let Some(place) = self.places.get(&vm.name) {
                 vm.edit_all_demands(|demands| demands.locate(|| Some(place.clone())));

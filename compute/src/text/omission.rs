@@ -16,15 +16,31 @@ const FREE_TEXT: [&[u8]; 6] = [
     b"uuid",
 ];
 
-/// Whether a text is no more than dots or a word for them, as in `...`, `[…]` or `-- snip --`.
+/// Whether a text is no more than dots or a few words for them, as in `...`, `[…]`, `-- snip --`,
+/// `... 12 more lines ...` or `(devices omitted)`.
 pub fn is_omission(text: &str) -> bool {
-    let word = text.trim_matches(|c: char| c.is_whitespace() || ".…[]()<>-/,".contains(c));
-    match word {
-        "" => text.contains('…') || text.matches('.').nth(1).is_some(),
-        _ => ["snip", "snipped", "omitted", "truncated"]
-            .iter()
-            .any(|it| word.eq_ignore_ascii_case(it)),
+    let inner = text.trim_matches(|c: char| c.is_whitespace() || "[]()<>-/,".contains(c));
+    let words = inner.trim_matches(|c: char| c.is_whitespace() || ".…[]()<>-/,".contains(c));
+    if words.is_empty() {
+        return text.contains('…') || text.matches('.').nth(1).is_some();
     }
+    let is_phrase = words.len() <= 40 && words.chars().all(|c| c.is_alphanumeric() || c == ' ');
+    let is_mark = |word: &str| {
+        ["snip", "snipped", "omitted", "truncated"]
+            .iter()
+            .any(|it| word.eq_ignore_ascii_case(it))
+    };
+    let is_in_dots = ["...", "…"]
+        .iter()
+        .any(|it| inner.starts_with(it) && inner.ends_with(it));
+    is_phrase && (is_in_dots || words.split(' ').any(is_mark))
+}
+
+/// Whether a line ends in dots, or is a comment of nothing else.
+pub(crate) fn trails_off(line: &str) -> bool {
+    let line = line.trim();
+    [" ...", "#...", "…"].iter().any(|it| line.ends_with(it))
+        && (!line.starts_with('#') || is_omission(&line[1..]))
 }
 
 /// The offset at which an element was shortened, with the cause. libvirt writes no text between
@@ -59,7 +75,7 @@ pub fn find_in_xml(xml: &str) -> Option<(usize, &'static str)> {
         let is_value = is_after_start_tag && (next.starts_with("</") || next.starts_with("<!"));
         let is_comment =
             |line: &str| line.is_empty() || line.starts_with('#') || line.starts_with("//");
-        if !text.is_empty() && is_omission(text) {
+        if !text.is_empty() && is_omission(text) || !is_value && text.lines().any(trails_off) {
             return Some((xml.len() - after.len(), SHORTENED));
         } else if !is_value && !text.lines().map(str::trim).all(is_comment) {
             return Some((xml.len() - after.len(), STRAY));
@@ -82,6 +98,9 @@ mod tests {
             "<snip/>",
             "<!-- ... -->",
             "40 more",
+            "# ...",
+            "<!-- ... more devices ... -->",
+            "<!-- devices omitted -->",
         ] {
             for (before, after) in [("<cpu><a/>\n", "\n</cpu>"), ("<cpu>", "<a/></cpu>")] {
                 let found = find_in_xml(&format!("{before}{mark}{after}"));

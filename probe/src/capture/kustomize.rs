@@ -1,7 +1,6 @@
 //! The patches of a kustomize folder. A patch looks like the object that it changes, but has only
 //! some of its fields, and hostcap does not apply it.
 
-use hostcap_compute::fleet::Gap;
 use hostcap_compute::platform::ObjectKind;
 use serde::Deserialize;
 
@@ -102,15 +101,7 @@ impl Visit<'_> {
                 sink.patch_files
                     .extend(files.filter_map(|it| it.real_path().ok()));
                 if text.is_none_or(|text| patch.may_change_verdict(&text)) {
-                    sink.contents.definitions.gaps.push(Gap {
-                        subject: place.clone(),
-                        host: None,
-                        cause: "a kustomize patch may change VMs, and they were judged without it"
-                            .to_owned(),
-                        remedy: "give the output of `kustomize build` in place of the folder"
-                            .to_owned(),
-                        filled_by: None,
-                    });
+                    sink.contents.definitions.add_unapplied_patch(&place);
                 }
                 sink.contents.patches.insert(place);
             }

@@ -95,5 +95,7 @@ pub(super) fn end_early(flags: &str, family: Option<u32>) -> bool {
 
 /// Whether dots, or the sign with which a pager ends a long line, stand among the flags.
 pub(super) fn are_shortened(flags: &str) -> bool {
-    flags.contains(['…', '>', '$', '[', '(']) || flags.contains("..")
+    flags.contains(['…', '>', '$', '[', '('])
+        || flags.contains("..")
+        || flags.split(' ').any(|it| it.trim_end_matches('.') == "etc")
 }

@@ -202,7 +202,9 @@ fn write_cure(page: &mut Page, cure: &Cure) {
     page.section(match cure.failures_left {
         0 => "This lets all VMs start again".to_owned(),
         left => {
-            format!("This helps, but VMs may still stay down in {left} of the possible failures")
+            format!(
+                "This helps, but {left} of the possible failures still end in a no or an unknown"
+            )
         }
     });
     match &cure.kind {

@@ -175,7 +175,7 @@ fn write_next(page: &mut Page, check: &Check, detail: Detail) {
                 vm.name
             ));
         }
-        Some(_) => page.next("apply a remedy, restart the VM if it runs, and check again"),
+        Some(_) => page.next("apply a remedy and check again"),
         None if !check.ok => {
             page.next("`hostcap drain HOST` plans the moves to make before the drain")
         }

@@ -86,13 +86,13 @@ fn a_proxmox_guest_is_stopped_before_the_maintenance_and_started_after_it() {
     assert_in_order(
         &run.exits(0).stdout,
         &[
-            "\nqm shutdown 100\n",
+            "\nqm shutdown 100 --timeout 600\n",
             // HA only takes the request, so the line waits.
-            "\nqm shutdown 101 &&\n  while qm status 101 | grep -qw running;",
-            "\npct shutdown 102\n",
+            "\nqm shutdown 101 --timeout 600 &&\n  (n=0; until qm status 101 | grep -qw stopped;",
+            "\npct shutdown 102 --timeout 600\n",
             "Now maintain a",
             "\nqm start 100\n",
-            "\nqm start 101\n",
+            "\nqm start 101 &&\n",
             "\npct start 102\n",
         ],
     );

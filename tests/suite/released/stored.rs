@@ -116,3 +116,29 @@ fn a_vm_that_stays_in_its_class_keeps_its_spec() {
         stored("vm-with-class.json")["spec"]
     );
 }
+
+#[test]
+fn a_saved_plan_and_its_record_lose_nothing() {
+    let read = hostcap([
+        "maintain",
+        &format!("{STORED}/plan.json"),
+        "--status",
+        "-ojson",
+    ])
+    .exits(0)
+    .json();
+    let name = format!(
+        "hostcap-plan-{}.record",
+        stored("plan.json")["id"].as_str().unwrap()
+    );
+    let record = std::fs::read_to_string(repository().join(STORED).join(name)).unwrap();
+    let events = record
+        .lines()
+        .skip(1)
+        .map(|line| serde_json::from_str::<Value>(line).unwrap());
+    assert_keeps(&events.collect(), &read["record"], "record");
+    assert_eq!(
+        read["waves"],
+        stored("plan.json")["drain"]["summary"]["waves"]
+    );
+}

@@ -1,5 +1,6 @@
 //! The next step of a window, as a pure function of the plan, its progress and a fresh read.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use super::{Approved, Event, HostStage, Job, Progress};
@@ -76,6 +77,8 @@ pub(super) struct Situation<'s> {
     pub(super) progress: &'s Progress,
     pub(super) fleet: Fleet<'s>,
     pub(super) vms: &'s [Vm],
+    /// A libvirt domain may be defined on several hosts.
+    pub(super) by_name: HashMap<&'s str, Vec<&'s Vm>>,
     pub(super) consent: Consent,
     pub(super) now: ReadTime,
 }
@@ -186,9 +189,8 @@ impl<'s> Situation<'s> {
             .find_map(|vm| Some((vm, vm.runs_on(None)?)))
     }
 
-    /// A libvirt domain may be defined on several hosts.
     pub(super) fn named(&self, name: &str) -> impl Iterator<Item = &'s Vm> {
-        self.vms.iter().filter(move |vm| vm.name == name)
+        self.by_name.get(name).into_iter().flatten().copied()
     }
 
     /// Gives jobs names that no earlier one has had.

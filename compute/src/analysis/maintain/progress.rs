@@ -226,7 +226,11 @@ impl Progress {
                 self.failures.push((job, cause));
             }
             Event::Dropped { job } => self.drop_job(&job),
-            Event::FoundRunning { vm, .. } => self.release(&vm),
+            Event::FoundRunning { vm, host } => {
+                self.away
+                    .retain(|guest, home| (guest, &*home) != (&vm, &host));
+                self.release(&vm);
+            }
             Event::Gone { vm } => {
                 self.release(&vm);
                 self.alarm = Some(format!(

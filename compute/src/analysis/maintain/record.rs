@@ -107,7 +107,7 @@ pub enum Event {
     },
     /// The job never reached its platform.
     Dropped { job: Job },
-    /// A VM that was to be started runs already.
+    /// A VM that was to be started, or that HA was to bring back, runs there already.
     FoundRunning { vm: String, host: String },
     /// A VM that was to be started has been deleted.
     Gone { vm: String },

@@ -167,7 +167,11 @@ impl<'s> Situation<'s> {
                 .supervision
                 .as_ref()
                 .and_then(|it| it.preference.as_ref());
-            if now != home.name && preference.is_some() {
+            if now == home.name {
+                let (vm, host) = (name.clone(), home.name.clone());
+                return Ok(Step::record(vec![Event::FoundRunning { vm, host }]));
+            }
+            if preference.is_some() {
                 let job = Job::new(Task::Return, name, now, Some(&home.name));
                 jobs.push((job, Tool::Proxmox.homecoming(vm, home)?));
             }

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use itertools::Itertools;
+
 use super::decide::{Hold, Situation, Step, Work};
 use super::progress::OpenJob;
 use super::{Approved, Consent, Entry, Event, HostStage, Job, Progress, Snapshot, Task};
@@ -191,6 +193,11 @@ impl<'r, S: Site> Run<'r, S> {
             progress: self.progress,
             fleet: snapshot.fleet(self.plan, self.catalog),
             vms: &snapshot.workloads.vms,
+            by_name: snapshot
+                .workloads
+                .vms
+                .iter()
+                .into_group_map_by(|vm| &*vm.name),
             consent: self.consent,
             now: self.site.now(),
         })

@@ -273,12 +273,15 @@ impl CpuCheck<'_> {
                 None => Some(false),
             },
         };
+        if holds == Some(true) {
+            return needed;
+        }
+        let hint = spelling_hint(self.catalog, self.demands.platform, name, host);
         let remedy = match holds {
-            Some(true) => return needed,
-            Some(false) => self.demands.common_model_remedy(),
+            _ if !hint.is_empty() => "correct the name of the model in the VM's definition".into(),
+            Some(_) => self.demands.common_model_remedy(),
             None => self.demands.platform.gather_evidence.into(),
         };
-        let hint = spelling_hint(self.catalog, self.demands.platform, name, host);
         let title = self.demands.model_title(name);
         verdict.need(
             Topic::Model,

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::platform::problem::Problem;
 use crate::text::before_comment;
+use crate::text::omission::{SHORTENED, trails_off};
 
 /// Each setting's value, with the number of its line.
 pub(super) type Section<'t> = BTreeMap<&'t str, (usize, &'t str)>;
@@ -66,6 +67,10 @@ pub(crate) fn has_vm_settings(text: &str) -> bool {
 
 impl<'t> Config<'t> {
     pub(super) fn parse(text: &'t str) -> Result<Self, Problem> {
+        let is_shortened = |line: &str| trails_off(line) && !line.starts_with("description:");
+        if let Some(at) = text.lines().position(is_shortened) {
+            return Err(Problem::at_line(at + 1, SHORTENED));
+        }
         let mut sections = vec![(None, Section::new())];
         let mut titles = BTreeSet::new();
         let lines = statements(text).map(|(number, line)| (number, line.trim()));
@@ -79,6 +84,14 @@ impl<'t> Config<'t> {
                 .strip_prefix('[')
                 .and_then(|rest| rest.strip_suffix(']'))
             {
+                // The settings below any other title would be taken for a snapshot's, and go unjudged.
+                if !title
+                    .chars()
+                    .all(|c| c.is_ascii_alphanumeric() || "_-:".contains(c))
+                {
+                    let cause = "that is no title of a snapshot; if lines were cut out here, give all of them";
+                    return Err(Problem::at_line(number, cause));
+                }
                 if !titles.insert(title) {
                     return Err(joined(number, &format!("{line} occurs twice")));
                 }

@@ -93,17 +93,28 @@ pub(crate) fn is_noise(line: &str) -> bool {
 /// Whether a line is a prompt, a fence, or the title of a file or of a mail's quote.
 pub(super) fn is_wrapping(line: &str) -> bool {
     let line = line.trim_end();
-    ["```", "~~~", TITLE_OF_FILE]
-        .iter()
-        .any(|it| line.starts_with(it))
+    is_fence(line)
+        || line.starts_with(TITLE_OF_FILE)
         || (line.ends_with(" wrote:") && !line.contains(": "))
         || is_prompt(line)
 }
 
+/// Markdown's or a forum's, with at most a language after it. Anything more may be content.
+fn is_fence(line: &str) -> bool {
+    let language = line.trim_start_matches(['`', '~']);
+    let is_word = language
+        .trim()
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || c == '-');
+    let is_tag = ["[CODE]", "[/CODE]"].contains(&line)
+        || line.starts_with("[CODE=") && line.find(']') == Some(line.len() - 1);
+    is_tag || line.len() - language.len() >= 3 && is_word
+}
+
 /// As in `$ cpuid -r`, `[root@a ~]# lscpu`, `me@a ~ %` or `PS C:\> kubectl get nodes`.
 fn is_prompt(line: &str) -> bool {
-    // cmd.exe puts no space after its prompt.
-    if line.get(1..3) == Some(":\\") && line.contains('>') {
+    // cmd.exe puts no space after its prompt, and some prompts have a line of their own above them.
+    if line.get(1..3) == Some(":\\") && line.contains('>') || line.starts_with(['┌', '╭']) {
         return true;
     }
     let is_end = |word: &str| word.ends_with(['$', '#', '%', '>', '❯', '➜']);

@@ -245,6 +245,7 @@ impl<'o> Candidate<'o> {
             .starts
             .get_or_insert_with(|| judge.judge.starts_as(member.id, &applied.demands))
             .clone();
+        let confinement = judge.confinement(member.id, &applied.edit.vm, &starts);
         let starts = judge.judge.restarts(member.id, starts);
         if let Some(finding) = judge.why_no_start(&starts, Some(self.trial.class)) {
             if !is_chosen {
@@ -266,7 +267,7 @@ impl<'o> Candidate<'o> {
             warnings.extend(self.check_instance(trials, member, running, applied)?);
             warnings.extend(widens_vendors(trials, member, &starts));
         }
-        warnings.extend(judge.confinement(member.id, &applied.edit.vm, &starts));
+        warnings.extend(confinement);
         if !Seat::of(&judge.judge, member.id, starts.takers(), &applied.demands)
             .is_none_or(has_room)
         {
