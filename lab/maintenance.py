@@ -100,4 +100,5 @@ def _check_window(lab: Lab, domains: list[Domain], status: Json) -> None:
     places = {it["job"]["vm"]: it["runsOn"] for it in done}
     for domain in domains:
         outcome = domain.follow_to(lab.hosts[places.get(domain.name, domain.host.name)])
-        tally.check(f"{domain.name}'s counter runs on where the record says", outcome.fate == Fate.RAN_ON, outcome.detail)
+        claim = f"{domain.name}'s counter runs on where the record says"
+        tally.check(claim, outcome.fate == Fate.RAN_ON, outcome.detail)
