@@ -37,7 +37,7 @@ def run_lab(binary: Path, work: Path, tally: Tally) -> None:
             list(pool.map(libvirt_moves.start_daemon, guests))
         domains = _start_domains(lab)
         collect(lab)
-        options = ["--nodes", lab.hostcap.fleet, "--uri", "qemu+tcp://{host}/system", "--save", work / "plan.json"]
+        options = [f"--nodes={lab.hostcap.fleet}", "--uri=qemu+tcp://{host}/system", f"--save={work}/plan.json"]
         plan = lab.hostcap.json("drain", "--all", *options)
         if tally.check("the plan leaves no VM behind", plan["ok"], json.dumps(plan)):
             _check_window(lab, domains, _carry_out(lab, plan))

@@ -145,6 +145,7 @@ pub(super) fn report<'a>(
         blocked,
         not_checked,
         unnamed_targets,
+        has_strict_gaps: has_gaps,
     }
 }
 

@@ -41,6 +41,9 @@ pub struct Drain<'a> {
     /// Why its migrations leave their targets to the scheduler, if they do.
     #[serde(skip)]
     pub(crate) unnamed_targets: Option<String>,
+    /// It is strict, and some of what it did not check keeps it from a yes.
+    #[serde(skip)]
+    pub(crate) has_strict_gaps: bool,
 }
 
 /// The counts of a [`Drain`].

@@ -174,13 +174,7 @@ impl<'s> Situation<'s> {
             (Some(first), None) => return Err(self.refusal(self.why_stuck(first, blocked.len()))),
             (None, _) => {}
         }
-        if self.fleet.is_strict()
-            && drain.blocked.is_empty()
-            && let Some(gap) = drain
-                .not_checked
-                .first()
-                .filter(|_| !drain.ok && drain.quorums().is_empty())
-        {
+        if let Some(gap) = drain.not_checked.first().filter(|_| drain.has_strict_gaps) {
             return Err(self.refusal(format!(
                 "the plan is strict, and this was not checked: {gap}"
             )));

@@ -371,7 +371,10 @@ impl<'r, S: Site> Run<'r, S> {
                 HostStage::WithOperator | HostStage::WithCommand => {
                     match self.site.take_back(&host) {
                         None => busy.push(host),
-                        Some(Ok(())) => self.record(Event::Maintained { host })?,
+                        Some(Ok(())) => {
+                            self.snapshot = None;
+                            self.record(Event::Maintained { host })?;
+                        }
                         Some(Err(cause)) if stage == HostStage::WithOperator => stop = Some(cause),
                         Some(Err(cause)) => {
                             stop = Some(format!(
