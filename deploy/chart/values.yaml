@@ -88,7 +88,7 @@ controller:
   podAnnotations: {}
   resources:
     requests: {cpu: 20m, memory: 64Mi}
-    # The VM watch takes up to 30 KiB for each running VM.
+    # The VM watch takes up to 35 KiB for each running VM.
     limits: {memory: 1Gi}
 
 webhooks:
