@@ -141,7 +141,8 @@ impl Definitions {
         !self.inventories.is_empty()
     }
 
-    /// Refuses a kind that is one slip away from a VM's, or the start of one, since that VM would go unjudged.
+    /// Refuses a kind that is one slip away from one that holds or hides VMs, or is the start of one,
+    /// since those VMs would go unjudged.
     pub fn check_kind(place: &str, kind: &str) -> Result<(), InvalidDefinition> {
         if kind.is_empty() || ObjectKind::of("", kind).is_some() {
             return Ok(());
@@ -151,7 +152,8 @@ impl Definitions {
                 format!("there is no kind {kind:?}; a kind has only plain letters and digits");
             return Err(InvalidDefinition::new(place, cause));
         }
-        let vm_kinds = || ObjectKind::with_role(Role::Vm).map(ObjectKind::name);
+        let roles = [Role::Vm, Role::Holder, Role::Collected];
+        let vm_kinds = || (roles.into_iter().flat_map(ObjectKind::with_role)).map(ObjectKind::name);
         if let Some(whole) = vm_kinds().find(|known| known.starts_with(kind)) {
             let cause =
                 format!("there is no kind {kind}; is the file truncated, or did you mean {whole}?");

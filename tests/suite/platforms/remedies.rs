@@ -121,6 +121,10 @@ fn every_reader_of_vms_refuses_a_misspelt_kind_and_two_configurations() {
         slip("virtualmachine"),
         slip("VirtualMachines"),
         slip("VirtaulMachine"),
+        (vm("VMINVENTORY", "b"), "did you mean VmInventory?"),
+        (vm("VmInventory.", "b"), "did you mean VmInventory?"),
+        (vm("FailedReed", "b"), "did you mean FailedRead?"),
+        (vm("template", "b"), "did you mean Template?"),
         (config("EPYC") + &config("Nehalem"), "another configuration"),
     ] {
         let vms = vm("VirtualMachine", "a") + &more;
