@@ -8,6 +8,7 @@ mod context;
 mod daemon;
 mod input;
 mod output;
+mod pace;
 mod pools;
 mod report;
 mod saved_plan;

@@ -1,18 +1,17 @@
 //! `hostcap drain`.
 
-use std::num::{NonZeroU64, NonZeroUsize};
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use hostcap_compute::Fleet;
 use hostcap_compute::analysis::maintain::{Downtime, Reach, SavedOptions, SavedPlan};
-use hostcap_compute::analysis::{Drain, DrainOptions, Pace, ScriptOptions, Tool};
+use hostcap_compute::analysis::{Drain, DrainOptions, ScriptOptions, Tool};
 use hostcap_compute::judge::NEVER_CHECKED;
 use hostcap_compute::k8s::Selector;
 use hostcap_compute::text::count;
 use hostcap_compute::vm::{Kind, Vm};
-use hostcap_controller::runtime::parse_duration;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -21,6 +20,7 @@ use crate::input::{self, HostArgs, Loader, Subject, VmArgs, VmForm};
 use crate::output::drain::{Detail, headline, write_drain};
 use crate::output::verdict::write_not_checked;
 use crate::output::{self, Format, Page};
+use crate::pace::PaceArgs;
 use crate::pools::{StackArgs, known_features};
 use crate::{Outcome, saved_plan};
 
@@ -84,17 +84,8 @@ pub(crate) struct Args {
     #[arg(long)]
     rebalance: bool,
 
-    /// For the estimate: the speed of each host's link for migrations, in Gbit/s
-    #[arg(long, value_name = "GBITS", default_value = "10", value_parser = megabits)]
-    link_speed: NonZeroU64,
-
-    /// For the estimate: how long a host's own maintenance takes, such as 45m or 1h30m
-    #[arg(long, value_name = "TIME", default_value = "15m", value_parser = time_with_unit)]
-    host_time: Duration,
-
-    /// The most moves that leave one host together [default: KubeVirt's limit, and elsewhere 1]
-    #[arg(long, value_name = "N")]
-    parallel: Option<NonZeroUsize>,
+    #[command(flatten)]
+    pace: PaceArgs,
 
     /// Suppose that the drained hosts come back without these CPU features
     #[arg(long, alias = "lose", value_name = "FEATURE", value_delimiter = ',')]
@@ -268,11 +259,7 @@ impl Args {
         options.on.clone_from(&self.on);
         (options.restart, options.restart_stuck) = (self.restart.clone(), self.restart_stuck);
         (options.any_target, options.rebalance) = (self.any_target, self.rebalance);
-        options.pace = Pace {
-            megabits_per_second: self.link_speed,
-            host_seconds: self.host_time.as_secs(),
-            parallel: self.parallel,
-        };
+        options.pace = self.pace.pace();
         Ok(options)
     }
 
@@ -324,22 +311,6 @@ impl Args {
         }
         Ok(())
     }
-}
-
-/// A bare number would be seconds, and is more likely meant as minutes.
-fn time_with_unit(text: &str) -> Result<Duration> {
-    ensure!(
-        text == "0" || text.parse::<f64>().is_err(),
-        "it needs a unit, as in {text}m"
-    );
-    Ok(parse_duration(text)?)
-}
-
-/// Reads Gbit/s, as in `2.5` or `25G`.
-fn megabits(text: &str) -> Result<NonZeroU64> {
-    let gigabits = text.trim_end_matches(['G', 'g']).parse::<f64>().ok();
-    let megabits = gigabits.and_then(|it| format!("{:.0}", it * 1000.0).parse().ok());
-    megabits.context("it must be a number of Gbit/s, such as 25 or 2.5")
 }
 
 fn write_next(page: &mut Page, drain: &Drain, detail: Detail, vms: &[Vm], args: &Args) {

@@ -190,7 +190,11 @@ impl Fit<'_> {
         page.list("Because", self.violations.iter().map(|v| &v.message));
         page.list("Nearest", &self.nearest);
         page.list("CPU request", self.cpu_request.filter(|_| self.allowed));
-        let Some(nodes) = self.nodes.as_ref().filter(|nodes| !nodes.is_empty()) else {
+        // The room for a size that the class refuses would read as a yes.
+        let is_refused = |it: &Violation| !matches!(it.rule, Rule::NoNode | Rule::UnknownNode);
+        let is_shown =
+            |nodes: &&Vec<_>| !nodes.is_empty() && !self.violations.iter().any(is_refused);
+        let Some(nodes) = self.nodes.as_ref().filter(is_shown) else {
             return;
         };
         let mut nodes: Vec<_> = nodes.iter().collect();
@@ -203,7 +207,7 @@ impl Fit<'_> {
         let rows = nodes.iter().take(NODES_SHOWN).map(|node| {
             [
                 node.name.clone(),
-                node.free_cpu.to_string(),
+                cpus(node.free_cpu),
                 gibibytes(node.free_memory),
                 match &node.obstacle {
                     Some(obstacle) => format!("{}: {obstacle}", node.answer.as_str()),
@@ -217,6 +221,12 @@ impl Fit<'_> {
             page.line(format_args!("  and {more} more; -o json lists all"));
         }
     }
+}
+
+/// Rounded down to a tenth.
+fn cpus(amount: Quantity) -> String {
+    let tenths = amount.millis() / 100;
+    format!("{}.{}", tenths / 10, tenths % 10)
 }
 
 /// Rounded down to a tenth.

@@ -16,6 +16,7 @@ use hostcap_compute::vm::Vm;
 use crate::classes::evaluate_all;
 use crate::context::Context;
 use crate::input::{ClassArgs, Input, VmArgs, VmForm};
+use crate::pace::PaceArgs;
 use crate::pools::{self, PoolArgs};
 use crate::report::Report;
 use crate::{Outcome, output, saved_plan};
@@ -29,6 +30,7 @@ Examples:
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
+#[command(mut_group("PaceArgs", |flags| flags.requires("maintenance")))]
 pub(crate) struct Args {
     #[command(flatten)]
     fleet: PoolArgs,
@@ -67,6 +69,9 @@ pub(crate) struct Args {
     /// Let the plan shut down every VM that cannot move, for its wave
     #[arg(long, requires = "maintenance")]
     shut_down_stuck: bool,
+
+    #[command(flatten)]
+    pace: PaceArgs,
 
     /// The heading [default: the kubeconfig context, or the name of the input]
     #[arg(long, value_name = "TEXT")]
@@ -191,6 +196,7 @@ impl Args {
     fn drain_options(&self, fleet: &Fleet) -> Option<DrainOptions> {
         let mut options = DrainOptions::default();
         (options.at_once, options.shut_down_stuck) = (self.at_once, self.shut_down_stuck);
+        options.pace = self.pace.pace();
         options.hosts = match self.drain_all {
             true => fleet.hosts().map(|host| host.name.clone()).collect(),
             false => self.drain.clone(),

@@ -129,6 +129,10 @@ pub(crate) const FAULTS: Caveat = (
     "whether storage, networks and virtio devices work alike on the hosts, and faults of single QEMU, libvirt and firmware versions",
     "try it with one VM first",
 );
+pub(crate) const CONTAINER_FAULTS: Caveat = (
+    "whether storage and networks work alike on the hosts",
+    "try it with one container first",
+);
 pub(crate) const FREE_ROOM: Caveat = (
     "whether the hosts have enough free room now",
     "run `hostcap drain HOST` or `hostcap capacity`, which count it",

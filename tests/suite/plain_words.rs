@@ -63,3 +63,17 @@ fn a_capture_of_emulation_says_what_to_run() {
         "kvm-1 describes emulation, not KVM; run `virsh domcapabilities --virttype kvm`",
     );
 }
+
+#[test]
+fn a_misspelt_model_is_one_obstacle() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("100.conf");
+    std::fs::write(&file, "cpu: x86-64-v3-AES\nmemory: 2048\ncores: 2\n").unwrap();
+    let text = hostcap(["check", file.to_str().unwrap(), "--nodes", FLEET])
+        .exits(1)
+        .stdout;
+    assert!(
+        text.contains("correct the name") && !text.contains("obstacle"),
+        "{text}"
+    );
+}

@@ -515,11 +515,11 @@ impl<'j> Judge<'j> {
                 }
             }
         }
-        if let Some(vcpus) = demands.vcpus.filter(|_| guest.platform.limits_vcpus) {
+        if let Some(vcpus) = demands.vcpus {
             let cpus = hosts.amounts(None);
             for short in cpus.below(vcpus.into()).into_iter().chain([&cpus.unknown]) {
                 ruling.add(short, |id, it| {
-                    capacity::check_vcpus(guest, hosts.host(id), vcpus, it)
+                    capacity::check_vcpus(demands, hosts.host(id), vcpus, it)
                 });
             }
         }

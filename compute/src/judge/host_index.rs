@@ -227,7 +227,7 @@ impl<'j> HostIndex<'j> {
         self.amounts.get(&of.cloned(), || {
             let amount = |id| match of {
                 Some(resource) => capacity::capacity(self.host(id), resource),
-                None => capacity::cpu_count(self.host(id)).map(u64::from),
+                None => capacity::cpus_for_vms(self.host(id)),
             };
             let known = self.targets.iter().filter_map(|id| Some((amount(id)?, id)));
             let mut known = Vec::from_iter(known);

@@ -42,6 +42,7 @@ pub(crate) use host_set::HostSet;
 pub(crate) use ids::{ByHost, ByVm, ColumnId, CounterId, HostId, VmId};
 pub(crate) use ledger::{ClosedHosts, Dependency, Journey, Ledger, PodState, Position};
 pub(crate) use outlook::{Outlook, Refusals};
+pub(crate) use rules::capacity::cpus_for_vms;
 pub(crate) use rules::copies::{bytes_to_copy, disks_to_copy};
 pub(crate) use servers::Server;
 

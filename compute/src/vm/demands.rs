@@ -4,12 +4,15 @@ use super::{
     Attachments, Device, Equipment, Finding, GuestDemands, Placement, Platform, Remedy, Resources,
     Supervision, Topic, Unshown, Verdict,
 };
+use crate::cpu::{Arch, Component, Release};
 use crate::k8s::Shared;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Demands {
     pub(crate) guest: Shared<GuestDemands>,
     pub(crate) vcpus: Option<u32>,
+    /// The VM does not exist yet, and the question is whether there is room for it.
+    pub(crate) is_new: bool,
     /// What it takes of its host.
     pub(crate) requests: Resources,
     pub(crate) equipment: Equipment,
@@ -37,6 +40,17 @@ impl Demands {
     /// Whether nothing in the definition keeps the VM from a live migration.
     pub(crate) fn can_migrate(&self) -> bool {
         self.migration_blockers.is_empty()
+    }
+
+    /// On x86, interrupts reach more than 255 vCPUs only through an IOMMU in extended interrupt mode.
+    pub(crate) fn needs_extended_interrupts(&self) -> bool {
+        matches!(self.guest.cpu.arch, Arch::X86_64 | Arch::Unknown) && self.vcpus > Some(255)
+    }
+
+    /// Asks for a libvirt that adds such an IOMMU by itself.
+    pub(crate) fn need_automatic_iommu(&mut self) {
+        let setting = "each vCPU over 255 that has no <iommu> with eim='on'";
+        (self.guest.stack).need_release(setting, Component::Libvirt, Release::new(10, 10));
     }
 
     /// Records why the VM cannot be live-migrated.

@@ -63,8 +63,12 @@ pub(crate) fn headline(capacity: &Capacity) -> String {
         }
         Answer::Yes => format!("All {vms} can start again after {event}."),
         Answer::No => format!(
-            "Not all {vms} can start again after {event}: some stay down in {}.",
-            of_all(summary.no)
+            "Not all {vms} can start again after {event}: some stay down in {}{}.",
+            of_all(summary.no),
+            match summary.unknown {
+                0 => String::new(),
+                number => format!(", and the answer is unknown for {number} more"),
+            }
         ),
         Answer::Unknown => {
             format!("It is unknown whether all {vms} can start again after {event}.")
@@ -90,7 +94,7 @@ fn write_order(page: &mut Page, capacity: &Capacity) {
 fn write_room(page: &mut Page, capacity: &Capacity, shape: Option<Shape>) {
     let largest = capacity.largest_vm.map(|it| {
         format!(
-            "{} cores and {} fit on one host now",
+            "{} cores and {} fit now, on the host with the most free memory",
             it.cpu,
             gibibytes(it.memory)
         )
@@ -120,6 +124,9 @@ fn write_room(page: &mut Page, capacity: &Capacity, shape: Option<Shape>) {
     page.field(
         "with reserve",
         match with_reserve {
+            _ if capacity.answer == Answer::No => {
+                "0: even today's VMs do not all start again after a failure".to_owned()
+            }
             _ if !capacity.ok => {
                 "0: it is not certain that even today's VMs all start again after a failure"
                     .to_owned()
@@ -200,12 +207,8 @@ fn write_failures(page: &mut Page, capacity: &Capacity) {
 
 fn write_cure(page: &mut Page, cure: &Cure) {
     page.section(match cure.failures_left {
-        0 => "This lets all VMs start again".to_owned(),
-        left => {
-            format!(
-                "This helps, but {left} of the possible failures still end in a no or an unknown"
-            )
-        }
+        0 => "This lets all VMs start again",
+        _ => "This lets more VMs start again",
     });
     match &cure.kind {
         CureKind::Moves { moves } => {
@@ -231,5 +234,24 @@ fn write_cure(page: &mut Page, cure: &Cure) {
             }
         }
         CureKind::Host { like } => page.bullet(format_args!("add one more host like {like}, and give it the same labels, storage and place in the cluster's rules")),
+    }
+    let left = count(
+        usize::try_from(cure.failures_left).unwrap_or(usize::MAX),
+        "possible failure",
+    );
+    match cure.answer {
+        _ if cure.failures_left == 0 => {}
+        Answer::No => page.wrapped(
+            "  ",
+            format_args!(
+                "Even then some VMs stay down, and the answer is no or unknown for {left}."
+            ),
+        ),
+        _ => page.wrapped(
+            "  ",
+            format_args!(
+                "No VM is then known to stay down, but the answer is still unknown for {left}."
+            ),
+        ),
     }
 }

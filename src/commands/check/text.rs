@@ -9,8 +9,8 @@ use hostcap_compute::vm::{Answer, EvictionEffect, Kind};
 
 use crate::output::drain::{quorum_loss, write_quorums};
 use crate::output::verdict::{
-    FAULTS, FREE_ROOM, HOSTS_SHOWN, assuming, refusals_in_words, write_causes, write_findings,
-    write_gaps, write_unjudged,
+    CONTAINER_FAULTS, FAULTS, FREE_ROOM, HOSTS_SHOWN, assuming, refusals_in_words, write_causes,
+    write_findings, write_gaps, write_unjudged,
 };
 use crate::output::{Page, counts, shown_or};
 
@@ -81,8 +81,12 @@ pub(crate) fn write_check(
         let header = ["VM", "KIND", "HOST", "STARTS ON", "MOVES TO", ""];
         page.table(header, check.vms.iter().map(row));
     }
-    let has_yes = summary.ok > 0;
-    let caveats: &[_] = if has_yes { &[FREE_ROOM, FAULTS] } else { &[] };
+    let mut fine = check.vms.iter().filter(|vm| vm.outcome == Outcome::Ok);
+    let caveats: &[_] = match summary.ok {
+        0 => &[],
+        _ if fine.all(|vm| vm.kind == Kind::ProxmoxContainer) => &[FREE_ROOM, CONTAINER_FAULTS],
+        _ => &[FREE_ROOM, FAULTS],
+    };
     write_gaps(
         page,
         check.vms.iter().flat_map(|vm| &vm.not_checked),
@@ -193,7 +197,10 @@ fn row(vm: &Checked) -> [String; 6] {
     [
         vm.name.to_owned(),
         kind_in_words(vm.kind),
-        shown_or(vm.host, "-"),
+        match (vm.host, vm.stopped) {
+            (Some(host), true) => format!("{host} (stopped)"),
+            (host, stopped) => shown_or(host, if stopped { "(stopped)" } else { "-" }),
+        },
         match vm.can_start {
             Answer::Unknown => "unknown".to_owned(),
             _ => vm.starts_on.len().to_string(),
@@ -234,12 +241,13 @@ fn write_particulars(page: &mut Page, vm: &Checked) {
     };
     let mut title = format!("{} ({})", vm.name, kind_in_words(vm.kind));
     title.extend(vm.host.map(|host| format!(" on {host}")));
+    title.extend(vm.stopped.then_some(", stopped"));
     if !outcome(vm).is_empty() {
         title += &format!(": {}", outcome(vm));
     }
     page.section(title);
     page.field("starts on", listed(&vm.starts_on, Some(vm.can_start)));
-    write_refusals(page, ["not on", "maybe on"], &vm.refused);
+    write_refusals(page, ["not on", "maybe on"], &vm.refused, None);
     page.list("cannot move", &vm.not_migratable);
     if vm.not_migratable.is_empty() && vm.can_move.is_some() {
         let route = |route: &Move| {
@@ -268,7 +276,7 @@ fn write_particulars(page: &mut Page, vm: &Checked) {
     if let Some(blocked) =
         blocked.filter(|blocked| vm.not_migratable.is_empty() && **blocked != vm.refused)
     {
-        write_refusals(page, ["not to", "maybe to"], blocked);
+        write_refusals(page, ["not to", "maybe to"], blocked, vm.host);
     }
     if vm.stranded.is_none() && vm.outcome == Outcome::Ok {
         let kept_off = vm.kept_off.iter().flat_map(|rule| {
@@ -293,13 +301,16 @@ fn write_particulars(page: &mut Page, vm: &Checked) {
     write_findings(page, "warning", &vm.warnings);
 }
 
-/// `labels` are for the hosts that say no, and for those that are unknown.
-fn write_refusals(page: &mut Page, labels: [&str; 2], refusals: &[Judged]) {
+/// `labels` are for the hosts that say no, and for those that are unknown. The `source` of a move
+/// is no target.
+fn write_refusals(page: &mut Page, labels: [&str; 2], refusals: &[Judged], source: Option<&str>) {
     for (label, answer) in labels.into_iter().zip([Answer::No, Answer::Unknown]) {
         let alike = refusals_in_words(refusals).into_iter();
         let mut lines = Vec::new();
         for refusal in alike.filter(|refusal| refusal.answer == answer) {
-            let hosts = match refusal.hosts.to_vec() {
+            let hosts = refusal.hosts.iter().filter(|host| Some(*host) != source);
+            let hosts = match Vec::from_iter(hosts) {
+                none if none.is_empty() => continue,
                 many if many.len() > 4 => format!("{} hosts, such as {}", many.len(), many[0]),
                 few => few.join(", "),
             };

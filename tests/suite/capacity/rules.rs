@@ -326,3 +326,65 @@ fn the_gauges_are_printed_with_the_usual_exit_status() {
     );
     run(&objects, "check FILE -o prometheus --name db").fails_with("all VMs");
 }
+
+#[test]
+fn more_vcpus_than_cpus_are_a_warning_for_a_vm_and_no_room_for_a_new_one() {
+    let with_cores = |cores: u32| {
+        let mut vm = web();
+        vm["spec"]["domain"]["cpu"]["cores"] = cores.into();
+        vm["spec"]["domain"]["resources"] = json!({"requests": {"cpu": "1"}});
+        pair(vm, &[])
+    };
+    let more = capacity(&with_cores(1), "--cores 17 --memory 1Gi")["more"].take();
+    assert_eq!(more["now"], 0);
+    assert!(
+        more["cause"]
+            .to_string()
+            .contains("On a, for example, the host has fewer CPUs"),
+        "{more}"
+    );
+    let checked = |cores| {
+        run(&with_cores(cores), "check FILE -o json")
+            .exits(0)
+            .stdout
+    };
+    assert!(!checked(16).contains("fewer CPUs") && checked(17).contains("fewer CPUs than its 17"));
+    assert!(!checked(255).contains("libvirt 10.10") && checked(256).contains("libvirt 10.10"));
+}
+
+#[test]
+fn a_new_vm_that_cannot_start_names_the_clusters_default_model() {
+    let settings = json!({
+        "apiVersion": "kubevirt.io/v1", "kind": "KubeVirt", "metadata": {"name": "kubevirt"},
+        "spec": {"configuration": {"cpuModel": "EPYC-Rome"}},
+    });
+    let more = capacity(&pair(web(), &[settings]), "--cores 1 --memory 1Gi")["more"].take();
+    let words = "gets the cluster's default CPU model EPYC-Rome. On a, for example, the host lacks";
+    assert!(more["cause"].to_string().contains(words), "{more}");
+}
+
+#[test]
+fn the_text_of_a_no_counts_the_unknown_failures_too() {
+    let mut claimed = vm("db", "b", 1, "aes");
+    claimed["status"]["conditions"] = json!([]);
+    claimed["spec"]["volumes"] =
+        json!([{"name": "root", "persistentVolumeClaim": {"claimName": "root"}}]);
+    let objects = [
+        node("a", 8, &[]),
+        node("b", 2, &[]),
+        vm("web", "a", 4, "aes"),
+        claimed,
+    ];
+    let text = run(&objects, "capacity FILE --cores 1 --memory 1Gi")
+        .exits(1)
+        .stdout;
+    let text = Vec::from_iter(text.split_whitespace()).join(" ");
+    for words in [
+        "in 1 of 2 possible failures, and the answer is unknown for 1 more.",
+        "0: even today's VMs do not all start again",
+        "This lets more VMs start again - add one more host like a",
+        "rules No VM is then known to stay down, but the answer is still unknown for 1 possible failure.",
+    ] {
+        assert!(text.contains(words), "no {words:?} in {text}");
+    }
+}

@@ -125,6 +125,43 @@ fn a_running_vm_changes_its_vendor_only_if_asked() {
 }
 
 #[test]
+fn the_vendor_that_a_vm_runs_on_is_no_new_one() {
+    let warnings = |model: &str, class: Value| {
+        let with_model = |model| {
+            let mut own = migratable(sized(2, "4Gi"));
+            own["domain"]["cpu"]["model"] = json!(model);
+            vm("a", None, own)
+        };
+        let running = instance(&with_model("EPYC-Milan"), "milan-1");
+        let vms = File::of(list([running, with_model(model), class]));
+        let plan = hostcap(["adopt", vms.path(), "-ojson", FLEET[1]])
+            .exits(0)
+            .json();
+        assert_eq!(plan["vms"][0]["state"], "movable", "{plan}");
+        plan["vms"][0]["warnings"].to_string()
+    };
+    let returning = warnings("Haswell-noTSX", model_class("amd", "EPYC-Milan"));
+    assert!(!returning.contains("a restart may put"), "{returning}");
+    let widening = warnings("EPYC-Milan", class("any", json!({"cpu": {"type": "Host"}})));
+    assert!(
+        widening.contains("a restart may put the VM on Intel"),
+        "{widening}"
+    );
+}
+
+#[test]
+fn the_demo_has_a_vm_to_adopt() {
+    let plan = hostcap([
+        "adopt",
+        "fixtures/demo/kubevirt.yaml",
+        "-ojson",
+        FLEET[0],
+        FLEET[1],
+    ]);
+    assert_eq!(plan.exits(0).json()["vms"][0]["class"], "intel");
+}
+
+#[test]
 fn an_exported_class_leaves_the_request_and_another_says_that_it_does_not() {
     let mut own = migratable(sized(2, "4Gi"));
     own["domain"]["cpu"]["model"] = json!("EPYC-Milan");

@@ -98,3 +98,27 @@ fn a_node_needs_room_for_the_overhead_and_an_unknown_one_is_no_yes() {
         ["unknown", "unknownNode"]
     );
 }
+
+#[test]
+fn no_node_has_room_for_more_vcpus_than_its_cpus() {
+    let mut node = node("milan-1");
+    node["status"]["allocatable"]["cpu"] = json!("15550m");
+    let node = File::of(node);
+    let on_node = |cores| {
+        fit(&format!(
+            "--name milan --cores {cores} --memory 1Gi --nodes {}",
+            node.path()
+        ))
+    };
+    assert!(on_node(16).exits(0).stdout.contains("milan-1  15.5 "));
+    let text = on_node(17).exits(1).stdout;
+    assert!(text.contains("fewer CPUs than the VM's 17 vCPUs"), "{text}");
+}
+
+#[test]
+fn a_size_that_the_class_refuses_shows_no_room() {
+    let text = fit("--name intel --cores 5 --memory 3Gi --nodes fixtures/fleet")
+        .exits(1)
+        .stdout;
+    assert!(text.contains("Nearest") && !text.contains("Room"), "{text}");
+}

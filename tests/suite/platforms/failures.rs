@@ -125,7 +125,7 @@ fn memory_is_overcommitted_only_on_request() {
 }
 
 const SERVES: &str = "the failed host serves its disks";
-const UNTOLD: &str = "is none of the hosts";
+const UNTOLD: &str = "may be the server of its disks";
 
 /// The nodes have 10.0.0.N and fd00::N, and a guest on `b` has a disk on the storage `ceph`.
 fn with_storage(settings: &str, mount: &str) -> Nodes {

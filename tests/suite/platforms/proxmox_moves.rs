@@ -576,3 +576,39 @@ fn a_container_moves_by_its_present_mounts_and_its_raw_settings() {
         assert_verdict(&checked(id).move_to("b"), expected, settings);
     }
 }
+
+#[test]
+fn the_text_of_a_guest_says_only_what_concerns_it() {
+    let nodes = Nodes::new();
+    nodes
+        .vm("a", 100, "scsi0: tank:base-7-disk-0/vm-ID-disk-0,size=1G")
+        .on("a", "etc/pve/local/qemu-server/101.conf", "cores: 1\n")
+        .container("a", 200, "")
+        .collect("fleet");
+    let text = |id: u32| nodes.0.run(&format!("check fleet --name {id}")).stdout;
+    let [clone, stopped, container] = [100, 101, 200].map(text);
+    assert!(clone.contains("not to        b, c: "), "{clone}");
+    assert!(
+        stopped.contains(" on a, stopped") && stopped.contains("virtio"),
+        "{stopped}"
+    );
+    assert!(
+        container.contains("one container first") && !container.contains("virtio"),
+        "{container}"
+    );
+}
+
+#[test]
+fn a_misspelt_model_is_to_be_corrected_where_only_the_silicon_is_known() {
+    let nodes = Nodes::new();
+    nodes.on(
+        "a",
+        "etc/pve/local/qemu-server/100.conf",
+        "cpu: Skylake-Sever\n",
+    );
+    let text = nodes.collect("fleet").0.run("check fleet").stdout;
+    assert!(
+        text.contains("correct the name") && !text.contains("unknown whether"),
+        "{text}"
+    );
+}

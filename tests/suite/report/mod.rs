@@ -173,6 +173,15 @@ fn the_failures_and_the_headroom_are_those_of_capacity() {
 }
 
 #[test]
+fn the_window_has_the_pace_of_the_flags() {
+    let dir = tempfile::tempdir().unwrap();
+    let flags = "--vms fixtures/demo/kubevirt.yaml --drain rome-1 --host-time 45m";
+    let page = report_with(dir.path(), flags);
+    assert_says(&page, "summary", &["It allows 45 min"]);
+    hostcap(["report", FLEET, "--out=/dev/null", "--host-time=45m"]).fails_with("--drain");
+}
+
+#[test]
 fn without_vms_it_promises_nothing_of_them() {
     let dir = tempfile::tempdir().unwrap();
     let page = report_with(dir.path(), "");

@@ -115,8 +115,13 @@ impl Fleet<'_> {
                 "resources": {"requests": {"cpu": request}},
             },
         }}}}))?;
+        let new_vm = |definition: &_| {
+            let mut vm = context.vm(definition);
+            vm.demands_mut().is_new = true;
+            vm
+        };
         let Some(class) = class else {
-            return Ok(context.vm(&own));
+            return Ok(new_vm(&own));
         };
         let spec = class.spec().map_err(|cause| Refusal(cause.to_string()))?;
         let mut additions = Additions::new(&own, class.name(), context);
@@ -130,7 +135,7 @@ impl Fleet<'_> {
             let remedy = "see its conditions with `hostcap class`";
             Finding::new(Topic::Definition, format!("the class is {phase}"), remedy)
         });
-        let mut vm = context.vm(&own.edited(|json| additions.applied.add_to(json))?);
+        let mut vm = new_vm(&own.edited(|json| additions.applied.add_to(json))?);
         for problem in unready.into_iter().chain(additions.conflicts) {
             vm.demands_mut().remarks.block(problem);
         }

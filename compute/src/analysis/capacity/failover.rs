@@ -190,7 +190,7 @@ impl<'s> Failover<'s> {
                 let Some(hosts) = hosts else {
                     let doubt = Finding::new(
                         Topic::Storage,
-                        "nothing shows that the server of its disks is none of the hosts",
+                        "one of the hosts may be the server of its disks",
                         "run `hostcap collect` on all hosts, with network disks and portals named by IP address; or vouch for it with --assume storage",
                     );
                     (self.served_by_unknown)

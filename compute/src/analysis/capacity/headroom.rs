@@ -13,7 +13,7 @@ use super::More;
 use super::failover::{Failover, Outage};
 use super::survey::{MOST_WORK, choices};
 use crate::analysis::simulation::packing::{Copies, MOST_SEARCHED, Mover, Packed, Packer, Steps};
-use crate::judge::{ByHost, HostId, HostSet, PodState, VmId};
+use crate::judge::{ByHost, HostId, HostSet, Outlook, PodState, VmId};
 use crate::vm::{Answer, Finding, Topic};
 
 /// Every placement of copies is tried on at most this many hosts.
@@ -36,7 +36,8 @@ struct Headroom<'h, 's> {
 }
 
 impl Failover<'_> {
-    pub(super) fn more(&mut self, vm: VmId, answer: Answer) -> More {
+    /// `default_model` is the one that the VM has from its cluster's settings.
+    pub(super) fn more(&mut self, vm: VmId, default_model: Option<&str>, answer: Answer) -> More {
         let starts = self.judge.starts(vm);
         let hosts = self
             .lost
@@ -44,7 +45,7 @@ impl Failover<'_> {
             .copied()
             .fold(starts.takers() & &self.sized, HostSet::without);
         let cause = hosts.is_empty().then(|| match starts.takers().is_empty() {
-            true => starts.cause_among(&starts.others()),
+            true => self.why_no_start(&starts, default_model),
             false => Finding::new(
                 Topic::Capacity,
                 "nothing shows how much memory the hosts have",
@@ -118,6 +119,23 @@ impl Failover<'_> {
             with_reserve: Some(more.placement.values().sum()),
             ..more
         }
+    }
+
+    fn why_no_start(&self, starts: &Outlook, default_model: Option<&str>) -> Finding {
+        let Some((host, mut cause)) = starts.nearest_refusal(&starts.others()) else {
+            return starts.cause_among(&starts.others());
+        };
+        let with = match default_model.filter(|_| cause.topic.is_instruction_set()) {
+            Some(model) => format!(", which gets the cluster's default CPU model {model}"),
+            None => String::new(),
+        };
+        if cause.topic != Topic::Definition {
+            let host = self.scope.name(host);
+            let lead =
+                format!("no host is known to start a new VM{with}. On {host}, for example, ");
+            cause.message.insert_str(0, &lead);
+        }
+        cause
     }
 
     /// Also names what runs out.

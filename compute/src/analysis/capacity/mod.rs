@@ -190,9 +190,12 @@ impl<'a> Fleet<'a> {
                     )
                 });
         let classes = BTreeMap::from_iter(classes);
-        let more = shape
-            .is_some()
-            .then(|| failover.more(VmId(vms.len() + smallest.len()), answer));
+        let is_plain = matches!(options.shape, Some(Shape::Size { .. }))
+            && options.new_vms.is_none_or(|it| it.class.is_none());
+        let more = shape.as_ref().map(|vm| {
+            let default_model = vm.demands.guest.cpu.model.as_deref().filter(|_| is_plain);
+            failover.more(VmId(vms.len() + smallest.len()), default_model, answer)
+        });
         let cure = (options.explains && options.seeks_cure && answer == Answer::No)
             .then(|| self.cure(vms, &mut failover, &survey, options));
         let running = || {

@@ -4,7 +4,7 @@ use super::failover::Failover;
 use crate::class::sizing::Size;
 use crate::class::{LargestVm, VirtualMachineClass};
 use crate::fleet::Fleet;
-use crate::judge::VmId;
+use crate::judge::{VmId, cpus_for_vms};
 use crate::k8s::{Quantity, Resource};
 use crate::platform::kubevirt::{ClusterContext, Refusal};
 use crate::vm::{Attachment, Demands, FileRole, Kind, NodeRule, Occasion, Vm};
@@ -101,7 +101,7 @@ impl Fleet<'_> {
         }
         let mut demands = Demands::on(sample.map(|it| it.platform).unwrap_or_default());
         demands.guest.follow_host();
-        demands.vcpus = Some(cores);
+        (demands.vcpus, demands.is_new) = (Some(cores), true);
         demands.requests.add(Resource::Memory, memory.bytes());
         Ok((Vm::new("", Kind::Described, demands), size))
     }
@@ -120,7 +120,7 @@ fn another(vm: &Vm) -> Vm {
         .iter_mut()
         .for_each(|it| it.growth = it.needed);
     let demands = other.demands_mut();
-    demands.supervision = None;
+    (demands.supervision, demands.is_new) = (None, true);
     demands.attachments.files.retain(|it| {
         !matches!(
             it.role,
@@ -170,11 +170,7 @@ impl Failover<'_> {
                     has(Resource::Cpu) && has(Resource::Memory)
                 })
         };
-        let of_node = ledger
-            .room
-            .amounts(host, Resource::Cpu)
-            .map(|(millis, _)| millis / 1000);
-        let cpus = of_node.or(self.scope.hosts[host].topology.online_cpus.map(u64::from))?;
+        let cpus = cpus_for_vms(self.scope.hosts[host])?;
         let cores = greatest(1, cpus, |cores| fits(cores, LEAST_MEMORY / MIB));
         let mebibytes = greatest(
             LEAST_MEMORY / MIB,

@@ -126,6 +126,7 @@ impl<'c, 'a> Checker<'c, 'a> {
             name: &vm.name,
             kind: vm.kind,
             host,
+            stopped: vm.stopped,
             ok: false,
             outcome: Outcome::Unknown,
             can_start,

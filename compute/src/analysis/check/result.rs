@@ -97,6 +97,9 @@ pub struct Checked<'a> {
     pub kind: Kind,
     /// The host that it runs on, if that is known.
     pub host: Option<&'a str>,
+    /// Whether it is known not to run.
+    #[serde(skip)]
+    pub stopped: bool,
     /// Its outcome is `ok`, and a drain would migrate it.
     pub ok: bool,
     /// Its verdicts in one word.

@@ -3,7 +3,7 @@
 use crate::host::{Host, Hugepages, Source};
 use crate::k8s::Quantity;
 use crate::k8s::node::keys;
-use crate::vm::{Change, Finding, GuestDemands, Remedy, Resource, Topic, Verdict};
+use crate::vm::{Change, Demands, Finding, GuestDemands, Remedy, Resource, Topic, Verdict};
 
 /// The kubelet's default for `maxPods`.
 const DEFAULT_MAX_PODS: u64 = 110;
@@ -165,24 +165,36 @@ pub(in crate::judge) fn check_handler_devices(host: &Host, verdict: &mut Verdict
     }
 }
 
-/// For a platform that refuses a VM with more vCPUs than its host has CPUs.
+/// The CPUs that a VM's vCPUs are held against. A Node shows only those that it gives to pods.
+pub(crate) fn cpus_for_vms(host: &Host) -> Option<u64> {
+    let of_node = || Some(capacity(host, &Resource::Cpu)?.div_ceil(1000));
+    cpu_count(host).map(u64::from).or_else(of_node)
+}
+
+/// KVM runs more vCPUs than the host has CPUs, but they wait for each other. So hostcap warns of
+/// such a VM where its platform allows it, and finds no room for a new one.
 pub(in crate::judge) fn check_vcpus(
-    demands: &GuestDemands,
+    demands: &Demands,
     host: &Host,
     vcpus: u32,
     verdict: &mut Verdict,
 ) {
-    match cpu_count(host) {
-        Some(cpus) if cpus < vcpus => verdict.block(Finding::new(
-            Topic::Capacity,
-            format!(
-                "the VM has {vcpus} vCPUs, and {} allows no more than the host has CPUs",
-                demands.platform.name
-            ),
-            demands.remedy(Change::SmallerSize),
-        )),
-        Some(_) => {}
-        None => note_unknown(demands, &Resource::Cpu, 0, verdict),
+    let (guest, platform) = (&demands.guest, demands.guest.platform);
+    let finding =
+        |message: String| Finding::new(Topic::Capacity, message, guest.remedy(Change::SmallerSize));
+    match cpus_for_vms(host).map(|cpus| cpus < vcpus.into()) {
+        Some(true) if platform.limits_vcpus => verdict.block(finding(format!(
+            "the VM has {vcpus} vCPUs, and {} allows no more than the host has CPUs",
+            platform.name
+        ))),
+        Some(true) if demands.is_new => verdict.block(finding(format!(
+            "the host has fewer CPUs than the VM's {vcpus} vCPUs"
+        ))),
+        Some(true) => verdict.warn(finding(format!(
+            "a host that takes the VM has fewer CPUs than its {vcpus} vCPUs, so it may run slowly there"
+        ))),
+        None if platform.limits_vcpus => note_unknown(guest, &Resource::Cpu, 0, verdict),
+        _ => {}
     }
 }
 

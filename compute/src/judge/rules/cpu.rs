@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::address_space::AddressNeed;
-use super::names::spelling_hint;
+use super::names::{CORRECT_SPELLING, spelling_hint};
 use crate::cpu::catalog::{Catalog, is_obsolete};
 use crate::cpu::{Arch, Evidence, FeatureSet, Offer, has_models, is_patchable_on};
 use crate::fleet::LabelDoubt;
@@ -278,7 +278,7 @@ impl CpuCheck<'_> {
         }
         let hint = spelling_hint(self.catalog, self.demands.platform, name, host);
         let remedy = match holds {
-            _ if !hint.is_empty() => "correct the name of the model in the VM's definition".into(),
+            _ if !hint.is_empty() => CORRECT_SPELLING.into(),
             Some(_) => self.demands.common_model_remedy(),
             None => self.demands.platform.gather_evidence.into(),
         };

@@ -11,6 +11,8 @@ use crate::vm::{
     Answer, Change, Finding, GuestCpu, GuestDemands, Platform, Remedy, Topic, Verdict,
 };
 
+pub(super) const CORRECT_SPELLING: &str = "correct the name of the model in the VM's definition";
+
 /// The stack of a host, as it reads one VM's names. Only x86 names are catalogued.
 #[derive(Clone, Copy)]
 pub(in crate::judge) struct Names<'n> {
@@ -176,7 +178,16 @@ impl Names<'_> {
             .iter()
             .any(|finding| finding.topic == Topic::Model);
         let common_model = self.demands.common_model_remedy();
+        let hint = || spelling_hint(self.catalog, self.demands.platform, model, self.host);
         match supports.max() {
+            // A misspelt name is one obstacle, however many programs lack it.
+            Some(Support::Missing(_)) if !hint().is_empty() => {
+                if !is_refused {
+                    verdict.undecided.retain(|it| it.topic != Topic::Model);
+                    let what = format!("model {}{}", self.demands.model_title(model), hint());
+                    verdict.need(Topic::Model, Some(false), what, CORRECT_SPELLING);
+                }
+            }
             Some(Support::Missing(gap)) if !is_refused || gap.release.is_some() => {
                 let message = format!(
                     "model {}: {}",

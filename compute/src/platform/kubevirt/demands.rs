@@ -61,6 +61,9 @@ impl Launch<'_> {
         }
         demands.guest.has_vmx_for_evmcs = spec.has_hyperv("evmcs");
         demands.vcpus = Some(spec.cores());
+        if demands.needs_extended_interrupts() {
+            demands.need_automatic_iommu();
+        }
         demands.guest.has_threaded_sockets = spec.has_threaded_sockets();
     }
 

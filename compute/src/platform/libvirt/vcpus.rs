@@ -1,14 +1,8 @@
 //! A domain's vCPUs: how many they are, and which of the host's CPUs they are bound to.
 
 use super::xml::{Domain, number};
-use crate::cpu::{Arch, Component, Release};
 use crate::platform::qemu_arguments::number_span;
 use crate::vm::{BoundTo, Demands};
-
-/// The most vCPUs that x86 interrupts reach without an IOMMU in extended interrupt mode.
-const MOST_WITHOUT_EIM: u32 = 255;
-/// The first libvirt that adds such an IOMMU by itself.
-const ADDS_IOMMU_SINCE: Release = Release::new(10, 10);
 
 pub(super) fn read(domain: &Domain, demands: &mut Demands) -> Result<(), String> {
     let (topology, tune) = (&domain.cpu.topology, &domain.cputune);
@@ -68,8 +62,7 @@ fn check_topology(domain: &Domain, demands: &mut Demands) -> Result<(), String> 
 }
 
 fn check_interrupts(domain: &Domain, demands: &mut Demands) {
-    let is_x86 = matches!(demands.guest.cpu.arch, Arch::X86_64 | Arch::Unknown);
-    if !is_x86 || demands.vcpus <= Some(MOST_WITHOUT_EIM) {
+    if !demands.needs_extended_interrupts() {
         return;
     }
     let mut drivers = domain.devices.iommu.iter().flat_map(|iommu| &iommu.driver);
@@ -81,14 +74,10 @@ fn check_interrupts(domain: &Domain, demands: &mut Demands) {
         .is_some_and(|name| name.contains("q35"))
     {
         demands.refuse(
-            format!("libvirt allows more than {MOST_WITHOUT_EIM} vCPUs only on q35"),
+            "libvirt allows more than 255 vCPUs only on q35",
             "lower <vcpu>, or define the domain anew with `machine='q35'`",
         );
     } else if !drivers.any(|driver| driver.eim.as_deref() == Some("on")) {
-        let setting = "each vCPU over 255 that has no <iommu> with eim='on'";
-        demands
-            .guest
-            .stack
-            .need_release(setting, Component::Libvirt, ADDS_IOMMU_SINCE);
+        demands.need_automatic_iommu();
     }
 }

@@ -310,17 +310,19 @@ impl<'o> Candidate<'o> {
     }
 }
 
-/// The warning for a class that lets a VM restart on a vendor that it cannot start on today.
+/// The warning for a class that lets a VM restart on a vendor that it neither runs on nor can start
+/// on today.
 fn widens_vendors(trials: &ClassTrials, member: Member, starts: &Outlook) -> Option<Finding> {
     let judge = &trials.context.judge.judge;
     let starts_today = judge.starts_as(member.id, &trials.present);
     let today = vendors_of(judge, &starts_today.possible());
     let mut vendors = vendors_of(judge, &starts.possible()).into_iter();
-    let new = vendors.find(|vendor| !today.is_empty() && !today.contains(vendor))?;
+    let own = (judge.host_of(member.id)).and_then(|id| judge.hosts.host(id).vendor());
+    let new = vendors.find(|it| !today.is_empty() && !today.contains(it) && Some(*it) != own)?;
     Some(Finding::new(
         Topic::Vendor,
         format!("with the class, a restart may put the VM on {new}, where it cannot start today"),
-        "select one vendor in the class's nodeSelector",
+        "give the VM a class whose nodeSelector selects only the vendor that it runs on",
     ))
 }
 
