@@ -13,8 +13,8 @@ use crate::Outcome;
 use crate::context::Context;
 use crate::input::{ClassArgs, HostArgs, Loader, Subject, VmArgs, VmChoice, VmForm};
 use crate::output::verdict::{
-    FEATURES_SHOWN, HOSTS_SHOWN, write_causes, write_class_change, write_gaps, write_pool_change,
-    write_unjudged,
+    FEATURES_SHOWN, HOSTS_SHOWN, harms, write_causes, write_class_change, write_gaps,
+    write_harmed_vms, write_pool_change, write_unjudged,
 };
 use crate::output::{self, Format, Page};
 use crate::pools::{ProfileArgs, known_features};
@@ -54,7 +54,7 @@ pub(crate) struct Args {
     #[arg(long, alias = "loses", value_name = "FEATURE", value_delimiter = ',')]
     lose: Vec<String>,
 
-    /// Suppose that every host gets this stack, such as qemu-11.1, pve-9, debian-13 or kubevirt-1.9
+    /// Suppose that every older host gets this stack, such as qemu-11.1, pve-9, debian-13 or kubevirt-1.9
     #[arg(long, value_name = "NAME[,NAME…]")]
     stack: Option<Stack>,
 
@@ -130,7 +130,7 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
 
     let before = old.fleet(context)?.with_workloads(&workloads);
     let after = new.as_ref().map(|new| new.quiet_fleet(context));
-    let mut after = after.transpose()?;
+    let mut after = after.transpose()?.map(|it| it.with_workloads(&workloads));
     let supposed;
     if is_supposed {
         let mut update = Update::default();
@@ -139,10 +139,12 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
         if let Some(samples) = after.take_if(|_| args.like) {
             update.samples = samples.hosts().collect();
         }
-        supposed = after.as_ref().unwrap_or(&before).after(&update)?;
-        after = Some(context.fleet(&supposed));
+        let latest = after.as_ref().unwrap_or(&before);
+        options.is_supposed = after.is_none();
+        options.already_newer = latest.hosts_newer_than(&update.stack);
+        supposed = latest.after(&update)?;
+        after = Some(context.fleet(&supposed).with_workloads(&workloads));
     }
-    let after = after.map(|fleet| fleet.with_workloads(&workloads));
     let after = after.as_ref().unwrap_or(&before);
     let every_host = before.hosts().chain(after.hosts());
     options.baseline = args.profile.options(catalog, every_host)?;
@@ -150,12 +152,12 @@ pub(crate) fn run(args: Args, context: &Context) -> Result<Outcome> {
     options.upgraded_vms = workloads.upgraded_vms.as_deref();
     let diff = output::working("Comparing", || before.diff(after, &options));
     output::emit(args.output, &diff, |page| {
-        describe(page, &diff, !vms.is_empty())
+        describe(page, &diff, !vms.is_empty(), args.stack.unwrap_or_default())
     })?;
     Ok(diff.ok.into())
 }
 
-fn describe(page: &mut Page, diff: &FleetDiff, has_vms: bool) {
+fn describe(page: &mut Page, diff: &FleetDiff, has_vms: bool, stack: Stack) {
     let (changes, removed, added) = (&diff.hosts.changes, &diff.hosts.removed, &diff.hosts.added);
     let hosts_that = |lost: bool| -> usize {
         let alike = changes.iter().filter(|it| it.delta.is_loss() == lost);
@@ -164,24 +166,25 @@ fn describe(page: &mut Page, diff: &FleetDiff, has_vms: bool) {
     let poorer = diff.pools.iter().filter(|pool| !pool.lost.is_empty());
     let harmed = diff.classes.iter().filter(|class| class.is_harmed());
     let losses = losses_in_words(changes);
-    let totals = [
-        (hosts_that(true), "host", &*losses),
-        (removed.len(), "host", "gone"),
-        (poorer.count(), "pool", "with fewer CPU features"),
-        (
+    let total =
+        |number, noun, what| (number > 0).then(|| format!("{} {what}", count(number, noun)));
+    let lost = [
+        total(hosts_that(true), "host", &*losses),
+        total(removed.len(), "host", "gone"),
+        total(poorer.count(), "pool", "with fewer CPU features"),
+        total(
             harmed.count(),
             "class",
             "with fewer nodes or no longer ready",
         ),
-        (diff.vms.len(), "VM", "with fewer hosts to run on"),
-        (hosts_that(false), "host", "changed without loss"),
-        (added.len(), "host", "new"),
-        (diff.hosts.unchanged, "host", "unchanged"),
     ];
-    let totals = totals.iter().filter(|(number, ..)| *number > 0);
-    let totals: Vec<_> = totals
-        .map(|(number, noun, what)| format!("{} {what}", count(*number, noun)))
-        .collect();
+    let of_vms = harms(&diff.vms).into_iter().map(|(harm, _)| Some(harm));
+    let kept = [
+        total(hosts_that(false), "host", "changed without loss"),
+        total(added.len(), "host", "new"),
+        total(diff.hosts.unchanged, "host", "unchanged"),
+    ];
+    let totals = Vec::from_iter(lost.into_iter().chain(of_vms).chain(kept).flatten());
     let (answer, lead) = match (diff.is_loss(), diff.ok) {
         (true, _) => (Answer::No, "Losses"),
         (_, true) => (Answer::Yes, "Nothing was lost"),
@@ -194,6 +197,11 @@ fn describe(page: &mut Page, diff: &FleetDiff, has_vms: bool) {
     write_unjudged(page, &diff.unjudged, CAUSES_SHOWN);
     page.names("gone", removed, HOSTS_SHOWN);
     page.names("new", added, HOSTS_SHOWN);
+    if !diff.already_newer.is_empty() {
+        let hosts = some_of(&diff.already_newer, HOSTS_SHOWN);
+        let kept = format!("{hosts}: a release later than the supposed {stack} is kept");
+        page.field("already newer", kept);
+    }
     for change in changes.iter().take(CHANGES_SHOWN) {
         write_host_change(page, change);
     }
@@ -209,7 +217,8 @@ fn describe(page: &mut Page, diff: &FleetDiff, has_vms: bool) {
         write_class_change(page, change);
     }
     if !diff.vms.is_empty() {
-        write_harmed_vms(page, diff);
+        write_harmed_vms(page, &diff.vms);
+        write_causes(page, "Why", &diff.causes, CAUSES_SHOWN);
     } else if has_vms && diff.unjudged.is_empty() {
         page.gap();
         page.line("No VM loses a host that it can run on.");
@@ -253,22 +262,6 @@ fn losses_in_words(changes: &[HostChange]) -> String {
         (lost, unconfirmed) if lost.is_empty() => format!("may have lost {unconfirmed}"),
         (lost, unconfirmed) => format!("lost {lost} or may have lost {unconfirmed}"),
     }
-}
-
-fn write_harmed_vms(page: &mut Page, diff: &FleetDiff) {
-    page.section("VMs that lose hosts to start on or to move to");
-    for (label, state) in [
-        ("no host left", (true, false)),
-        ("maybe no host", (false, true)),
-        ("fewer hosts", (false, false)),
-    ] {
-        let vms = diff
-            .vms
-            .iter()
-            .filter(|it| (it.broken, it.unknown) == state);
-        page.names(label, vms.map(|vm| vm.name), HOSTS_SHOWN);
-    }
-    write_causes(page, "Why", &diff.causes, CAUSES_SHOWN);
 }
 
 fn write_host_change(page: &mut Page, HostChange { hosts, delta, .. }: &HostChange) {

@@ -150,9 +150,13 @@ impl<'a> Input<'a> {
     pub(crate) fn kubevirt_vms(&mut self) -> Result<Definitions> {
         let definitions = self.definitions()?.context(self.why_no_vms())?;
         self.check_whole(&definitions.context.gaps())?;
+        let advice = match self.loader.subject {
+            Subject::Hosts => "; this command's --vms is only for KubeVirt, so leave it out",
+            _ => "",
+        };
         ensure!(
             self.has_live_vms() || !definitions.vms.is_empty(),
-            "the inputs hold no kubevirt.io VirtualMachine"
+            "the inputs hold no kubevirt.io VirtualMachine{advice}"
         );
         if !definitions.context.has_config() && self.loader.vm_form != VmForm::Documents {
             output::note("no KubeVirt object was read, so KubeVirt's defaults were assumed");

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use hostcap_compute::analysis::{Cause, ClassChange, NodeMembership, PoolChange};
+use hostcap_compute::analysis::{Cause, ClassChange, Harm, HarmedVm, NodeMembership, PoolChange};
 use hostcap_compute::cpu::Level;
 use hostcap_compute::fleet::Assumed;
 use hostcap_compute::judge::{HostList, Judged};
@@ -230,6 +230,34 @@ pub(crate) fn write_pool_change(page: &mut Page, change: &PoolChange) {
         if verdict.answer == Answer::Unknown {
             write_obstacles(page, verdict);
         }
+    }
+}
+
+/// The VMs by their harm with the worst first, each lot under words such as `2 VMs can no longer start`.
+pub(crate) fn harms<'a>(vms: &[HarmedVm<'a>]) -> Vec<(String, Vec<&'a str>)> {
+    let mut by_harm = BTreeMap::<_, Vec<_>>::new();
+    for vm in vms {
+        by_harm.entry(vm.harm).or_default().push(vm.name);
+    }
+    let worded = by_harm.into_iter().map(|(harm, names)| {
+        let what = match harm {
+            Harm::CannotStart => "can no longer start",
+            Harm::CannotMigrate => "can no longer migrate",
+            Harm::MightNotStart => "might no longer start",
+            Harm::MightNotMigrate => "might no longer migrate",
+            Harm::FewerHosts => "with fewer hosts to run on",
+        };
+        (format!("{} {what}", count(names.len(), "VM")), names)
+    });
+    worded.collect()
+}
+
+pub(crate) fn write_harmed_vms(page: &mut Page, vms: &[HarmedVm]) {
+    if !vms.is_empty() {
+        page.section("VMs that lose hosts to start on or to move to");
+    }
+    for (harm, names) in harms(vms) {
+        page.bullet(format_args!("{harm}: {}", some_of(names, HOSTS_SHOWN)));
     }
 }
 

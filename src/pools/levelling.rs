@@ -23,7 +23,7 @@ pub(crate) fn note_levelling(levelling: &Levelling) {
     for candidate in &levelling.candidates {
         let [model, nodes, _, _, restarts, losing, undefended, stranded] = row(candidate);
         output::note(format_args!(
-            "cpuModel {model}: nodes {nodes}, restarts {restarts}, VMs losing features {losing}, mitigations: {undefended}, VMs that cannot start {stranded}"
+            "cpuModel {model}: nodes {nodes}, restarts {restarts}, VMs losing features {losing}, VMs losing mitigations {undefended}, VMs that cannot start {stranded}"
         ));
     }
     output::note(rollout_headline(&levelling.rollout));
@@ -40,11 +40,12 @@ pub(crate) fn write_levelling(page: &mut Page, levelling: &Levelling, installati
         "LEVEL",
         "FEATURES",
         "RESTARTS",
-        "VMS LOSING",
-        "MITIGATIONS",
+        "LOSE FEATURES",
+        "LOSE MITIGATIONS",
         "CANNOT START",
     ];
     page.table(header, levelling.candidates.iter().map(row));
+    page.bullet("The last four columns count the VMs that would need a restart, lose CPU features, lose mitigations, or start nowhere.");
     for candidate in &levelling.candidates {
         let (model, hazards) = (&candidate.model, &candidate.hazards);
         if candidate.vendors.len() > 1 {
@@ -98,10 +99,7 @@ fn row(candidate: &ModelCandidate) -> [String; 8] {
         shown_or(candidate.features, "-"),
         candidate.restarts.to_string(),
         candidate.vms_losing_features.to_string(),
-        match candidate.vms_losing_mitigations {
-            0 => "kept".to_owned(),
-            vms => format!("{vms} lose"),
-        },
+        candidate.vms_losing_mitigations.to_string(),
         format!("{}{unknown}", candidate.cannot_start),
     ]
 }

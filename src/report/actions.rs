@@ -41,6 +41,7 @@ pub(super) fn best(vms: Option<(&[Vm], &VmPart)>, pools: &[Section]) -> Vec<Acti
         actions.extend(make_room(part));
         actions.extend(migrate_on_eviction(part));
         actions.extend(lift_holds(part));
+        actions.extend(change_vendor(part));
         actions.extend(restart(part));
         actions.extend(apply_class(part));
     }
@@ -186,6 +187,16 @@ fn keep_running(part: &VmPart) -> Option<Action> {
         trouble: format!("{vms} must not be powered off"),
         cause: format!("The changed definition of {names} is not known to start"),
         remedy: "mend the definition first; `hostcap check --name VM` says what is in the way"
+            .to_owned(),
+    })
+}
+
+fn change_vendor(part: &VmPart) -> Option<Action> {
+    let (vms, names) = vms_at(part, Stage::OtherVendor)?;
+    Some(Action {
+        trouble: format!("A pending restart takes {vms} to another vendor's hosts"),
+        cause: format!("The changed definition of {names} starts only there"),
+        remedy: "if that is meant, power each off and start it again; “Rollout” lists them all"
             .to_owned(),
     })
 }

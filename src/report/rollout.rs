@@ -17,6 +17,8 @@ const OF_HOST: &str = "the host's CPU";
 pub(super) enum Stage {
     /// It needs a restart, and is not known to start again.
     Unstartable,
+    /// It needs a restart, which takes it to the hosts of another vendor.
+    OtherVendor,
     Restart,
     /// It has a class's label, and its definition lacks that class's CPU.
     OnlyLabelled,
@@ -81,6 +83,7 @@ pub(super) fn rows<'a>(
 fn stage_of(vm: &Vm, checked: &Checked) -> Stage {
     match checked.can_restart {
         _ if vm.stopped => Stage::Stopped,
+        Answer::Yes if checked.changes_vendor => Stage::OtherVendor,
         Answer::Yes if vm.restart_pending => Stage::Restart,
         _ if vm.restart_pending => Stage::Unstartable,
         _ if vm.shows_running_cpu => Stage::Done,
@@ -151,6 +154,7 @@ impl Stage {
     pub(super) fn title(self) -> &'static str {
         match self {
             Self::Unstartable => "Do not restart",
+            Self::OtherVendor => "To restart on another vendor's hosts",
             Self::Restart => "To restart",
             Self::OnlyLabelled => "Only labelled",
             Self::Unseen => "Running CPU not seen",
@@ -163,6 +167,9 @@ impl Stage {
         match self {
             Self::Unstartable => {
                 "These are not known to start again as they are now defined. Keep them running, and see why with `hostcap check --name VM`."
+            }
+            Self::OtherVendor => {
+                "As they are now defined, these start only on hosts of another CPU vendor. If that is meant and those hosts have room, power each off and start it again. If not, give them a model of their own vendor first."
             }
             Self::Restart => {
                 "Power each off and start it again. A reboot inside the guest is not enough."

@@ -53,6 +53,39 @@ fn a_diff_says_what_was_lost_and_whom_that_concerns() {
     );
 }
 
+/// The output in one line.
+fn said(command: &str) -> String {
+    Vec::from_iter(hostcap(command.split(' ')).stdout.split_whitespace()).join(" ")
+}
+
+#[test]
+fn a_vm_that_loses_its_last_target_is_told_from_one_that_cannot_start() {
+    let vms = "--vms fixtures/demo/proxmox.yaml";
+    let text = said(&format!("diff {FLEET} --lose avx2 {vms}"));
+    let (headline, _) = text.split_once('.').unwrap();
+    assert!(headline.contains("can no longer start"), "{text}");
+    assert!(!text.contains("bridges") && !text.contains("shared file"));
+}
+
+#[test]
+fn the_remedy_of_a_gap_suits_the_demos_reports() {
+    let inputs = format!("fixtures/demo/kubevirt.yaml --nodes {FLEET}");
+    assert!(said(&format!("check {inputs}")).contains("generated reports do not show it"));
+    let text = said(&format!("capacity {inputs}"));
+    assert!(text.contains("give the cluster's Nodes and pods"), "{text}");
+}
+
+#[test]
+fn a_baseline_names_the_mitigations_that_its_evidence_cannot_show() {
+    let run = hostcap(["baseline", "fixtures/captures/cpuinfo.txt", "-oproxmox"]).exits(0);
+    let is_warning = |line: &&str| line.contains("go without these mitigations");
+    let warning = run.stderr.lines().find(is_warning).unwrap();
+    assert!(warning.contains("virt-ssbd") && !warning.contains("md-clear"));
+    assert!(!said(&format!("baseline {FLEET}")).contains("go without"));
+    hostcap(["baseline", FLEET, "--vms", "fixtures/demo/proxmox.yaml"])
+        .fails_with("--vms is only for KubeVirt");
+}
+
 #[test]
 fn a_capture_of_emulation_says_what_to_run() {
     let folder = tempfile::tempdir().unwrap();

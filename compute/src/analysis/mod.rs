@@ -31,8 +31,8 @@ pub use check::{
     Stranded, Summary,
 };
 pub use diff::{
-    Capabilities, Delta, Diff, DiffOptions, FleetDiff, HarmedVm, HostChange, PoolChange, PoolState,
-    Tally, Update, UpdateError, Uptake,
+    Capabilities, Delta, Diff, DiffOptions, FleetDiff, Harm, HarmedVm, HostChange, PoolChange,
+    PoolState, Tally, Update, UpdateError, Uptake,
 };
 pub use drain::{
     Action, Blocked, Drain, DrainError, DrainOptions, DrainSummary, Estimate, NamedMove, Pace,

@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{LeftOutReason, ModelKind, Options, Pool, limits};
-use crate::cpu::catalog::Catalog;
-use crate::cpu::{Evidence, Hazard};
+use crate::cpu::catalog::{Catalog, Word};
+use crate::cpu::{Evidence, Hazard, Vendor, defences};
 use crate::host::{Fact, Host, Source, kernel_series, leaks_pkru};
 use crate::text::some_of;
 
@@ -48,6 +48,8 @@ pub enum WarningKind {
     MitigationMissing,
     /// Every host has a mitigation flag that the guest does not get.
     MitigationLeftOut,
+    /// The evidence does not show whether every host has a mitigation flag, so it is left out.
+    MitigationUndecided,
     /// Only some hosts warn guests of `rsba`.
     Rsba,
     /// A feature that was to be kept is left out.
@@ -94,6 +96,7 @@ pub(super) fn about(
     review.model(catalog);
     review.stack();
     review.mitigations();
+    review.undecided_mitigations(catalog);
     review.kept(options);
     review.saved_state();
     review.clock_and_machine();
@@ -287,6 +290,26 @@ impl Review<'_> {
             self.warn(
                 WarningKind::MitigationLeftOut,
                 format!("mitigation flags left out although every host has them: {left_out}"),
+            );
+        }
+    }
+
+    /// Each vendor has its own flags for a defence, and AMD's are in the extended leaves of CPUID.
+    fn undecided_mitigations(&mut self, catalog: &Catalog) {
+        let is_amd = matches!(self.pool.vendor, Some(Vendor::Amd | Vendor::Hygon));
+        let is_vendors_own = |flag: &str| {
+            let word = catalog.feature(flag).map(|it| &it.word);
+            is_amd == matches!(word, Some(Word::Cpuid(0x8000_0000.., ..)))
+        };
+        let flags = defences(&self.pool.undecided).filtered(is_vendors_own);
+        if !flags.is_empty() {
+            self.warn(
+                WarningKind::MitigationUndecided,
+                format!(
+                    "guests go without these mitigations, since the captures do not show whether \
+                     every host has them: {flags}; capture `hostcap probe -o json` or `virsh \
+                     domcapabilities` on each host, with access to /dev/kvm"
+                ),
             );
         }
     }

@@ -193,6 +193,11 @@ impl KubeVirtRelease {
         }
     }
 
+    /// Whether the version is known to be later than the other's.
+    pub(crate) fn is_newer_than(self, other: Self) -> bool {
+        self.version > other.version
+    }
+
     /// Whether the version is known, and not just taken to be the newest.
     pub(crate) fn is_known(self) -> bool {
         self.version.is_some()

@@ -270,6 +270,17 @@ impl HostStack {
         self.proxmox_models = self.proxmox_models.take().or(other.proxmox_models);
     }
 
+    /// With these releases, and without the lists of the programs that they replace.
+    pub(crate) fn upgraded(&self, newer: &Stack) -> Self {
+        let mut stack = match newer.qemu {
+            Some(_) => Self::default(),
+            None => self.clone(),
+        };
+        stack.releases = self.releases.with_all(newer);
+        stack.proxmox_models = (self.proxmox_models.clone()).filter(|_| newer.proxmox.is_none());
+        stack
+    }
+
     /// Whether the host says nothing of its stack.
     pub fn is_empty(&self) -> bool {
         *self == Self::default()

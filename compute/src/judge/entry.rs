@@ -16,7 +16,7 @@ use crate::cpu::catalog::Catalog;
 use crate::cpu::{FeatureSet, Tsc};
 use crate::fleet::{Assumed, Fleet};
 use crate::k8s::{Pod, Policies, Resource, Shared};
-use crate::vm::{Answer, Demands, Finding, GuestDemands, NodeRule, Remedy, Topic, Verdict, Vm};
+use crate::vm::{Answer, Demands, Finding, GuestDemands, NodeRule, Topic, Verdict, Vm};
 
 /// Judges a cluster's VMs on its hosts. Threads can share one.
 pub(crate) struct Judge<'j> {
@@ -235,7 +235,14 @@ impl<'j> Judge<'j> {
 
     /// Where a running VM could move now, if the target had room.
     pub(crate) fn moves(&self, vm: VmId, source: impl Into<Source>) -> Outlook<'_> {
-        self.moves_as(vm, self.vms[vm].0.live_demands(), source)
+        let (definition, source) = (self.vm(vm), source.into());
+        let outlook = self.moves_as(vm, definition.live_demands(), source);
+        // Most running VMs differ from their definitions in some detail, which is not worth a look.
+        let may_help = definition.restart_pending || outlook.other_takers().is_empty();
+        match may_help.then(|| self.mending(vm, source.now)).flatten() {
+            Some(mending) => outlook.mended_by(mending),
+            None => outlook,
+        }
     }
 
     /// As [`moves`](Self::moves), for a VM that runs with other demands.
@@ -373,47 +380,6 @@ impl<'j> Judge<'j> {
         }
         warnings.extend(first.and_then(|first| self.about(&running).unfit_source(first)));
         warnings
-    }
-
-    /// Whether a VM would start again once it is powered off. Only a scheduler would try other hosts.
-    pub(crate) fn can_restart(&self, vm: VmId, starts: &Outlook) -> Answer {
-        let home = self
-            .host_of(vm)
-            .filter(|_| !self.vm(vm).demands.guest.runs_in_pod());
-        let at_home = home.and_then(|home| starts.best_of(&HostSet::from_iter([home])));
-        at_home.unwrap_or_else(|| starts.answer())
-    }
-
-    /// How to put a changed definition into effect, unless the VM might then stay down.
-    pub(crate) fn restart_remedy(&self, vm: VmId, starts: &Outlook) -> Remedy {
-        match self.can_restart(vm, starts) {
-            Answer::Yes => self.vm(vm).demands.guest.platform.cold_start,
-            Answer::Unknown => "keep it running until it is known to start as it is now defined",
-            Answer::No => "keep it running, as it would not start again; mend its definition first",
-        }
-        .into()
-    }
-
-    /// The remedy for a VM that cannot move, if its changed definition could go to one of `targets`.
-    pub(crate) fn freeing_restart(
-        &self,
-        vm: VmId,
-        source: HostId,
-        targets: &HostSet,
-    ) -> Option<Remedy> {
-        let definition = self.vm(vm);
-        // Only the status shows a reported obstacle, so the definition may well have it too.
-        let is_freed = definition
-            .live
-            .as_ref()
-            .is_some_and(|it| !it.has_reported_blocker)
-            && self.starts(vm).takers().contains(source)
-            && self
-                .moves_as(vm, &definition.demands, source)
-                .other_takers()
-                .meets(targets);
-        let restart = definition.demands.guest.platform.cold_start;
-        is_freed.then(|| format!("{restart}, as its definition no longer has that obstacle").into())
     }
 
     /// The features that a guest is sure to have, whichever of these hosts it started on.

@@ -27,6 +27,7 @@ mod host_set;
 mod ids;
 mod ledger;
 mod outlook;
+mod restart;
 mod rules;
 mod ruling;
 mod servers;

@@ -5,9 +5,10 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use super::guest::{CpuRuling, Guest};
+use super::restart::Mending;
 use super::ruling::Ruling;
 use super::{HostId, HostSet, Judge};
-use crate::vm::{Answer, Finding, Topic, Verdict};
+use crate::vm::{Answer, Finding, Remedy, Topic, Verdict};
 
 /// A brief list of refusals gives all the findings of at most this many kinds of host.
 const KINDS_IN_BRIEF: usize = 8;
@@ -21,6 +22,8 @@ pub(crate) struct Outlook<'o> {
     judge: &'o Judge<'o>,
     guest: Arc<Guest>,
     cpu: Arc<CpuRuling>,
+    /// What a restart mends, with the CPU's ruling in those words.
+    mending: Option<Arc<(Mending, Ruling)>>,
     rulings: Vec<Arc<Ruling>>,
     /// What the rules between pods close, whether or not it is among the `rulings`.
     pod_rules: Arc<Ruling>,
@@ -44,6 +47,7 @@ impl<'o> Outlook<'o> {
             judge,
             guest,
             cpu: cpu.clone(),
+            mending: None,
             rulings: Vec::with_capacity(rulings.len() + 1),
             pod_rules: Arc::default(),
             source,
@@ -74,6 +78,37 @@ impl<'o> Outlook<'o> {
         self.with(ruling)
     }
 
+    /// Gives a restart as the remedy of all that it mends.
+    pub(super) fn mended_by(mut self, mending: Mending) -> Self {
+        for ruling in &mut self.rulings {
+            if !Arc::ptr_eq(ruling, &self.pod_rules) {
+                *ruling = ruling.with_remedy(&mending.freed, &mending.remedy).into();
+            }
+        }
+        let of_cpu = (self.cpu.ruling).with_remedy(&mending.of_cpu, &mending.remedy);
+        self.mending = Some(Arc::new((mending, of_cpu)));
+        self
+    }
+
+    /// The restart, if that mends the CPU for all these hosts.
+    fn restart_for(&self, hosts: &HostSet) -> Option<&Remedy> {
+        let (mending, _) = self.mending.as_deref()?;
+        hosts.is_subset(&mending.of_cpu).then_some(&mending.remedy)
+    }
+
+    /// The remedy for hosts that cannot run the guest's CPU.
+    fn cpu_remedy(&self, hosts: &HostSet) -> Remedy {
+        let restart = self.restart_for(hosts).cloned();
+        restart.unwrap_or_else(|| self.guest.demands.common_model_remedy())
+    }
+
+    /// The hosts in which the rules about the CPU find no obstacle.
+    pub(super) fn suit_cpu(&self) -> HostSet {
+        let unfit = self.cpu.ruling.entries.iter().filter(|it| !it.1.is_yes());
+        let able = &self.judge.hosts.targets - &self.cpu.lacking;
+        unfit.fold(able, |left, (hosts, _)| left - hosts)
+    }
+
     /// Makes the hosts unknown that have one of some gaps.
     pub(super) fn doubting(self, is_doubt: impl Fn(&Finding) -> bool) -> Self {
         let mut ruling = Ruling::default();
@@ -96,13 +131,11 @@ impl<'o> Outlook<'o> {
     pub(crate) fn without_pod_rules(&self) -> Self {
         let mut rulings = self.rulings.clone();
         rulings.retain(|ruling| !Arc::ptr_eq(ruling, &self.pod_rules));
-        Self::new(
-            self.judge,
-            self.guest.clone(),
-            self.cpu.clone(),
-            rulings,
-            self.source,
-        )
+        let (guest, cpu) = (self.guest.clone(), self.cpu.clone());
+        Self {
+            mending: self.mending.clone(),
+            ..Self::new(self.judge, guest, cpu, rulings, self.source)
+        }
     }
 
     /// For each rule between pods, the other hosts that it closes and that would take the VM.
@@ -190,7 +223,7 @@ impl<'o> Outlook<'o> {
             let (mut alike, mut verdict) = self.like(host, &rest, false);
             if traps.contains(host) {
                 alike &= &traps;
-                verdict.warn(self.trap_warning("a host on which".to_owned()));
+                verdict.warn(self.trap_warning(&alike, "a host on which"));
             } else {
                 alike -= &traps;
             }
@@ -221,7 +254,7 @@ impl<'o> Outlook<'o> {
             entries.split_at(entries.partition_point(|(_, it)| it.answer == Answer::No));
         let lacking = (!self.cpu.lacking.is_empty()).then(|| {
             let mut verdict = Verdict::default();
-            let remedy = self.guest.demands.common_model_remedy();
+            let remedy = self.cpu_remedy(&(&rest & &self.cpu.lacking));
             let message = "the host lacks features that the guest has";
             verdict.block(Finding::new(Topic::Features, message, remedy));
             (self.cpu.lacking.clone(), verdict)
@@ -274,7 +307,11 @@ impl<'o> Outlook<'o> {
         if self.cpu.lacking.contains(host) {
             let guest = self.judge.about(&self.guest);
             alike &= guest.cpu_index().cpus.like(host);
-            merge(&guest.word_lack(&self.cpu, host));
+            let lack = guest.word_lack(&self.cpu, host);
+            match self.restart_for(&alike) {
+                Some(restart) => merge(&lack.with_remedy(restart)),
+                None => merge(&lack),
+            }
         } else {
             alike -= &self.cpu.lacking;
         }
@@ -346,7 +383,7 @@ impl<'o> Outlook<'o> {
         let traps = self.traps();
         if !traps.is_empty() {
             let hosts = self.judge.hosts.some_names(&traps, 4);
-            remarks.warn(self.trap_warning(format!("{hosts}, where")));
+            remarks.warn(self.trap_warning(&traps, &format!("{hosts}, where")));
         }
     }
 
@@ -357,13 +394,9 @@ impl<'o> Outlook<'o> {
         blocking.fold(self.cpu.traps.clone(), |traps, (hosts, _)| traps - hosts)
     }
 
-    fn trap_warning(&self, hosts: String) -> Finding {
+    fn trap_warning(&self, traps: &HostSet, hosts: &str) -> Finding {
         let message = format!("the scheduler may choose {hosts} the guest cannot run");
-        Finding::new(
-            Topic::Scheduler,
-            message,
-            self.guest.demands.common_model_remedy(),
-        )
+        Finding::new(Topic::Scheduler, message, self.cpu_remedy(traps))
     }
 
     fn misplaced(&self) -> HostSet {
@@ -372,7 +405,8 @@ impl<'o> Outlook<'o> {
 
     fn entries(&self) -> impl Iterator<Item = &(HostSet, Verdict)> {
         let others = self.rulings.iter().flat_map(|ruling| &ruling.entries);
-        self.cpu.ruling.entries.iter().chain(others)
+        let of_cpu = self.mending.as_ref().map_or(&self.cpu.ruling, |it| &it.1);
+        of_cpu.entries.iter().chain(others)
     }
 }
 

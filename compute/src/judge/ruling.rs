@@ -2,7 +2,7 @@
 
 use super::host_set::Partition;
 use super::{HostId, HostSet};
-use crate::vm::Verdict;
+use crate::vm::{Remedy, Verdict};
 
 /// Sets of hosts, each with findings. The sets may overlap, and a host in none has no finding.
 #[derive(Clone, Debug, Default)]
@@ -45,6 +45,16 @@ impl Ruling {
         for (_, alike) in classes.divide(hosts) {
             self.add(&alike, &check);
         }
+    }
+
+    /// The same findings, with another remedy for all that blocks these hosts.
+    pub(super) fn with_remedy(&self, mended: &HostSet, remedy: &Remedy) -> Self {
+        let mut ruling = Self::new(self.is_strict);
+        for (hosts, verdict) in &self.entries {
+            ruling.add(&(hosts - mended), |_, it| it.clone_from(verdict));
+            ruling.add(&(hosts & mended), |_, it| *it = verdict.with_remedy(remedy));
+        }
+        ruling
     }
 
     /// The same findings, on other hosts.

@@ -327,7 +327,9 @@ impl Definitions {
     /// As [`into_workloads`](Self::into_workloads), with the pods that take room beside the VMs.
     pub fn into_workloads_and_pods(mut self) -> Result<Workloads, InvalidDefinition> {
         let mut workloads = self.read_kubevirt_vms();
-        let mut upgraded_vms = self.upgrade.map(|release| {
+        let present = self.context.policies.release;
+        let upgrade = self.upgrade.filter(|it| !present.is_newer_than(*it));
+        let mut upgraded_vms = upgrade.map(|release| {
             self.context.suppose(release);
             self.read_kubevirt_vms()
         });

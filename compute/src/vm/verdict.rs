@@ -347,6 +347,15 @@ impl Verdict {
         self
     }
 
+    /// With one remedy for all its blockers.
+    pub(crate) fn with_remedy(&self, remedy: &Remedy) -> Self {
+        let mut verdict = self.clone();
+        for blocker in &mut verdict.blockers {
+            blocker.remedy = remedy.clone();
+        }
+        verdict
+    }
+
     pub(crate) fn obstacles_only(&self) -> Self {
         Self {
             answer: self.answer,

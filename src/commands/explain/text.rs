@@ -1,13 +1,14 @@
 //! An explanation, for people.
 
-use hostcap_compute::analysis::{Blame, ClassAccount, Tally};
+use hostcap_compute::analysis::{Blame, Cause, ClassAccount, Tally};
 use hostcap_compute::cpu::Evidence;
 use hostcap_compute::text::{count, some_of};
 
 use super::what_if::WhatIf;
 use super::{ExplainedPool, Explanation};
 use crate::output::verdict::{
-    FEATURES_SHOWN, HOSTS_SHOWN, membership, write_causes, write_class_change, write_pool_change,
+    FEATURES_SHOWN, HOSTS_SHOWN, harms, membership, write_causes, write_class_change,
+    write_harmed_vms, write_pool_change,
 };
 use crate::output::{Page, sentence};
 use crate::pools;
@@ -118,21 +119,29 @@ fn write_what_if(page: &mut Page, what_if: &WhatIf) {
     let clauses: Vec<_> = clauses
         .map(|(word, hosts)| format!("{word} {}", some_of(hosts, HOSTS_SHOWN)))
         .collect();
-    page.wrapped("", format_args!("The fleet {}:", clauses.join(", and ")));
+    let mut totals = Vec::from_iter(harms(&what_if.harmed).into_iter().map(|(harm, _)| harm));
+    let stranded = what_if.room.iter().flat_map(|room| &room.stranded);
+    let stranded: usize = stranded.map(|cause| cause.vms.len()).sum();
+    if stranded > 0 {
+        let vms = count(stranded, "VM");
+        totals.push(format!("{vms} cannot move off the removed hosts"));
+    }
+    let totals = match totals.is_empty() {
+        true => String::new(),
+        false => format!(" {}.", totals.join(", ")),
+    };
+    let change = clauses.join(", and ");
+    page.wrapped("", format_args!("The fleet {change}:{totals}"));
     for change in &what_if.pools {
         write_pool_change(page, change);
     }
     for change in &what_if.classes {
         write_class_change(page, change);
     }
-    if let Some(first) = what_if.harmed.first() {
-        page.section("VMs that no host is known to take afterwards");
-        page.names("VMs", what_if.harmed.iter().map(|vm| vm.name), HOSTS_SHOWN);
-        page.list(
-            "such as for",
-            first.reasons.iter().map(|it| it.naming_up_to(3)).take(1),
-        );
-    }
+    write_harmed_vms(page, &what_if.harmed);
+    let harmed = what_if.harmed.iter();
+    let reasons = harmed.flat_map(|vm| vm.reasons.iter().map(|finding| (vm.name, finding)));
+    write_causes(page, "Why", &Cause::gather(reasons), 4);
     if let Some(room) = &what_if.room {
         write_causes(
             page,

@@ -146,6 +146,9 @@ fn diff_judges_the_vms_under_the_new_release() {
         json!(["b"])
     );
 
+    let older = world.run("diff FILE --stack kubevirt-1.4").exits(0).stdout;
+    assert!(older.contains("already newer a, b"), "{older}");
+
     // The upgrade itself writes the newer label.
     let pinned = World::new()
         .release("v1.7.4")

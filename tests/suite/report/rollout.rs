@@ -134,6 +134,65 @@ fn a_model_that_awaits_its_restart_is_not_changed_again() {
     }
 }
 
+/// A VM that runs with its host's CPU, and is now defined with `model`.
+fn awaiting(dir: &Path, host: &str, model: &str) -> String {
+    let domain = |model| json!({"domain": {"cpu": {"model": model}, "memory": {"guest": "1Gi"}, "devices": {"autoattachPodInterface": false}}});
+    let running = kubevirt::instance(&kubevirt::vm("web", None, domain("host-model")), host);
+    let vms = list([kubevirt::vm("web", None, domain(model)), running]);
+    format!("--vms {}", save(dir, "vms.json", vms))
+}
+
+fn said(command: String) -> String {
+    Vec::from_iter(hostcap(command.split(' ')).stdout.split_whitespace()).join(" ")
+}
+
+#[test]
+fn every_command_gives_the_restart_where_that_mends_the_cpu() {
+    let dir = tempfile::tempdir().unwrap();
+    let vms = awaiting(dir.path(), "icelake-1", "Skylake-Server-noTSX-IBRS");
+    let to = |host| {
+        said(format!(
+            "can-migrate --nodes {FLEET} {vms} icelake-1 {host}"
+        ))
+    };
+    let diff = said(format!("diff {FLEET} --lose gfni {vms}"));
+    assert!(diff.contains("1 VM can no longer migrate"), "{diff}");
+    for text in [to("skylake-1"), diff] {
+        assert!(
+            text.contains("`virtctl restart`, as its definition no longer has that obstacle")
+                && !text.contains("set domain.cpu"),
+            "{text}"
+        );
+    }
+    // The new model is no help on this host.
+    assert!(to("broadwell-1").contains("set domain.cpu"));
+}
+
+#[test]
+fn a_restart_that_changes_the_vendor_says_so() {
+    let dir = tempfile::tempdir().unwrap();
+    let vms = awaiting(dir.path(), "milan-1", "Skylake-Server-noTSX-IBRS");
+    for command in ["check --name web", "can-migrate milan-1 rome-1"] {
+        let text = said(format!("{command} --nodes {FLEET} {vms}"));
+        assert!(
+            text.contains("which takes it from AMD to Intel hosts")
+                && !text.contains("set domain.cpu"),
+            "{text}"
+        );
+    }
+    let page = report_with(dir.path(), &vms);
+    assert_says(&page, "rollout", &["To restart on another vendor"]);
+    assert_says(&page, "summary", &["takes 1 VM to another vendor"]);
+
+    let text = said(format!("explain {FLEET} --remove milan-2,genoa-1 {vms}"));
+    assert!(
+        text.starts_with("The fleet without genoa-1, milan-2: 1 VM can no longer migrate.")
+            && text.contains("even on the best of the others, the host lacks")
+            && !text.contains("a host that could take it is gone"),
+        "{text}"
+    );
+}
+
 #[test]
 fn a_label_alone_rolls_no_class_out() {
     let dir = tempfile::tempdir().unwrap();

@@ -133,6 +133,7 @@ impl<'c, 'a> Checker<'c, 'a> {
             can_move: moving.answer.filter(|_| !vm.stopped),
             restart_pending: vm.restart_pending,
             can_restart: judge.can_restart(id, &starts),
+            changes_vendor: vm.restart_pending && judge.vendor_change(id, &starts).is_some(),
             starts_on: self.hosts.only(starts.takers()),
             refused: if is_shown_by_moves {
                 Arc::default()

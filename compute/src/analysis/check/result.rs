@@ -114,6 +114,9 @@ pub struct Checked<'a> {
     /// Whether it would start again once it is powered off: on its host, unless a scheduler places it.
     #[serde(skip)]
     pub can_restart: Answer,
+    /// Whether its next start can only be on the hosts of another CPU vendor.
+    #[serde(skip)]
+    pub changes_vendor: bool,
     /// The hosts on which it would start if they were empty.
     pub starts_on: HostList<'a>,
     /// The other hosts, and why.

@@ -14,7 +14,7 @@ pub use pools::{PoolChange, PoolState};
 use schemars::JsonSchema;
 use serde::Serialize;
 pub use update::{Update, UpdateError};
-pub use vms::{HarmedVm, Tally, Uptake};
+pub use vms::{Harm, HarmedVm, Tally, Uptake};
 
 use super::simulation::unseen;
 use super::{Cause, ClassChange};
@@ -38,6 +38,10 @@ pub struct DiffOptions<'a> {
     pub upgraded_vms: Option<&'a [Vm]>,
     /// The places of the VMs to tell of; `None` for all. The others still keep them off hosts.
     pub chosen: Option<BTreeSet<usize>>,
+    /// The later hosts come from [`Fleet::after`], and not from a second snapshot.
+    pub is_supposed: bool,
+    /// What [`Fleet::hosts_newer_than`] gives for a supposed stack.
+    pub already_newer: Vec<String>,
 }
 
 /// The result of [`Fleet::diff`].
@@ -48,6 +52,9 @@ pub struct FleetDiff<'a> {
     /// What each host lost and gained.
     #[serde(flatten)]
     pub hosts: Diff<'a>,
+    /// The hosts that have a later release than a supposed stack names, and keep it. Sorted.
+    #[serde(rename = "alreadyNewer")]
+    pub already_newer: Vec<String>,
     /// Each pool's model before and after.
     pub pools: Vec<PoolChange>,
     /// What becomes of each class.
@@ -106,6 +113,7 @@ impl<'a> Fleet<'a> {
                     .flat_map(|vm| vm.reasons.iter().map(|finding| (vm.name, finding))),
             ),
             unjudged,
+            already_newer: options.already_newer.clone(),
             not_checked: unchecked::not_checked(&old, &new, options),
             hosts,
             pools,

@@ -24,6 +24,7 @@ pub(super) fn not_checked(old: &[&Host], new: &[&Host], options: &DiffOptions) -
             }
         };
     // The VMs on Nodes name claims and network attachments, and not the bridges and mounts below them.
+    let is_compared = |host: &Host| !options.is_supposed && host.node.is_none();
     let collect = "capture both snapshots with `hostcap collect`";
     let unread = |kind: AmenityKind| {
         format!("whether hosts lost {kind}, which their earlier snapshot does not show")
@@ -32,13 +33,13 @@ pub(super) fn not_checked(old: &[&Host], new: &[&Host], options: &DiffOptions) -
         Topic::Network,
         &unread(AmenityKind::Bridges),
         collect,
-        &|old, _| old.networks.is_none() && old.node.is_none(),
+        &|old, _| is_compared(old) && old.networks.is_none(),
     );
     add(
         Topic::Storage,
         &unread(AmenityKind::SharedMounts),
         collect,
-        &|old, _| old.storage.is_none() && old.node.is_none(),
+        &|old, _| is_compared(old) && old.storage.is_none(),
     );
     let major = |host: &Host| Some(host.stack.releases.proxmox?.major);
     add(

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{Capabilities, Diff};
-use crate::cpu::catalog::{Catalog, Name, Support};
-use crate::cpu::{Component, FeatureSet, Hazard, HostStack, Stack};
+use crate::cpu::catalog::{Catalog, Name};
+use crate::cpu::{Component, FeatureSet, Hazard, Stack};
 use crate::fleet::{Fleet, Group, UnknownHost};
 use crate::host::Host;
 use crate::k8s::node::{Node, keys};
@@ -17,7 +17,8 @@ pub struct Update<'a> {
     pub lose: FeatureSet,
     /// Hosts of the fleet as they are after the update. All hosts like each of them lose what it did.
     pub samples: Vec<&'a Host>,
-    /// Every host gets these releases, and loses the names that they have removed.
+    /// Every host gets these releases, and loses the names that they have removed. A host keeps
+    /// a release that is newer.
     pub stack: Stack,
 }
 
@@ -49,30 +50,53 @@ impl Fleet<'_> {
             }
         }
         let mut hosts = Vec::new();
+        let upgrade = |host: &Host| self.upgrade_of(host, &update.stack);
         for group in &self.groups() {
-            let mut losses = removed_by(&update.stack, group);
-            losses.features |= &update.lose;
-            for (_, lost) in sampled.iter().filter(|it| is_like(it.0, group.first())) {
-                losses.features |= &lost.features;
-                losses.models.extend(lost.models.clone());
-                losses.machine_types.extend(lost.machine_types.clone());
-            }
-            // Like hosts go on sharing their evidence.
-            let poorer = losses.taken_from(group.first(), self.catalog());
-            for host in group.hosts() {
-                let mut host = (*host).clone();
-                host.take_cpu_of(&poorer, &losses);
-                if update.stack.releases().next().is_some() {
-                    let releases = host.stack.releases.with_all(&update.stack);
-                    host.stack = Arc::new(HostStack {
-                        releases,
-                        ..HostStack::default()
-                    });
+            for alike in group.hosts().chunk_by(|a, b| upgrade(a) == upgrade(b)) {
+                let stack = upgrade(alike[0]);
+                let mut losses = removed_by(&stack, group);
+                losses.features |= &update.lose;
+                for (_, lost) in sampled.iter().filter(|it| is_like(it.0, group.first())) {
+                    losses.features |= &lost.features;
+                    losses.models.extend(lost.models.clone());
+                    losses.machine_types.extend(lost.machine_types.clone());
                 }
-                hosts.push(host);
+                // Like hosts go on sharing their evidence.
+                let poorer = losses.taken_from(group.first(), self.catalog());
+                for host in alike {
+                    let mut host = (*host).clone();
+                    host.take_cpu_of(&poorer, &losses);
+                    if !stack.is_empty() {
+                        host.stack = Arc::new(host.stack.upgraded(&stack));
+                    }
+                    hosts.push(host);
+                }
             }
         }
         Ok(hosts)
+    }
+
+    /// The releases of `stack` that are later than the host's own, or of which it shows none.
+    fn upgrade_of(&self, host: &Host, stack: &Stack) -> Stack {
+        let (own, is_beyond) = (host.releases(), self.is_beyond_kubevirt_of(stack));
+        let later =
+            (stack.releases()).filter(|(it, to)| !is_beyond && own.release(*it) < Some(*to));
+        later.fold(Stack::default(), |all, (it, to)| all.with(it, to))
+    }
+
+    fn is_beyond_kubevirt_of(&self, stack: &Stack) -> bool {
+        (stack.kubevirt).is_some_and(|it| self.policies().release.is_newer_than(it))
+    }
+
+    /// The hosts that have a later release than `stack` names, which [`after`](Self::after) leaves.
+    pub fn hosts_newer_than(&self, stack: &Stack) -> Vec<String> {
+        let is_newer = |host: &&Host| {
+            let own = host.releases();
+            self.is_beyond_kubevirt_of(stack)
+                || stack.releases().any(|(it, to)| own.release(it) > Some(to))
+        };
+        let newer = self.hosts().filter(is_newer);
+        newer.map(|host| host.name.clone()).collect()
     }
 
     /// A new host as it would join the fleet, under a name that is free. `taken` says which other
@@ -191,13 +215,13 @@ fn is_like(a: &Host, b: &Host) -> bool {
     a.vendor() == b.vendor() && features(a) == features(b)
 }
 
-/// The names that these hosts have and the releases of `stack` are known not to give them.
+/// The names that these hosts have and the releases of `stack` have removed. A name that came after
+/// those releases stays, since the hosts are then newer or have a backport.
 fn removed_by(stack: &Stack, hosts: &Group) -> Capabilities {
     let is_removed = |name: Name| {
         [Component::Qemu, Component::Libvirt].iter().any(|&part| {
-            // A name that the catalog never had is a distribution's own, and nothing is known of it.
-            part.lifetime(name).is_some()
-                && matches!(stack.support(part, name), Some(Support::Missing(_)))
+            let removed = part.lifetime(name).and_then(|life| life.removed);
+            removed.is_some() && removed <= stack.release(part)
         })
     };
     let host = hosts.first();

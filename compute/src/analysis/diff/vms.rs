@@ -13,6 +13,22 @@ use crate::judge::{HostId, HostIndex, HostList, HostSet, Judge, Outlook, Role, V
 use crate::k8s::Interner;
 use crate::vm::{Answer, Finding, Kind, Topic, Vm};
 
+/// The worst that a change does to a VM. The worst comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Harm {
+    /// Every host refuses its start.
+    CannotStart,
+    /// Every other host refuses its move.
+    CannotMigrate,
+    /// No host is known to start it, but one may.
+    MightNotStart,
+    /// No other host is known to take its move, but one may.
+    MightNotMigrate,
+    /// It loses some hosts, and keeps others.
+    FewerHosts,
+}
+
 /// A VM that has fewer hosts than it had.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -21,6 +37,8 @@ pub struct HarmedVm<'a> {
     pub name: &'a str,
     /// What it was read from.
     pub kind: Kind,
+    /// What it can no longer do.
+    pub harm: Harm,
     /// Every host is known to refuse its start, or its move.
     pub broken: bool,
     /// No host is known to take it any more, but one may.
@@ -76,19 +94,25 @@ impl<'a> Fleet<'a> {
         let (hosts, shared) = (HostList::of(self), Mutex::new(Interner::default()));
         let harm = |&id: &VmId| {
             let (vm, mut reasons) = (&vms[id.0], BTreeSet::new());
-            let mut compare = |had: HostSet, has: &Outlook| {
+            let mut loss_of_hosts = None;
+            // Gives the hosts that are lost and, if there are any, the best answer of the `rest`.
+            let mut compare = |had: HostSet, has: &Outlook, rest: HostSet| {
                 let lost = had - has.takers();
+                let left = (!lost.is_empty()).then(|| has.best_of(&rest).unwrap_or(Answer::No));
                 let refusals = has.refusals_in_brief(&(&lost & &after.hosts.targets));
                 reasons.extend(refusals.iter().flat_map(|(_, it)| it.obstacles().cloned()));
                 if !lost.is_subset(&after.hosts.targets) {
-                    let remedy = "bring the host back, or capture it too";
-                    reasons.insert(Finding::new(Topic::Evidence, "the host is gone", remedy));
+                    let is_last = left != Some(Answer::Yes) && refusals.is_empty();
+                    let nearest = is_last.then(|| has.nearest_refusal(&rest)).flatten();
+                    let known = loss_of_hosts.take().flatten();
+                    loss_of_hosts = Some(known.or(nearest.map(|(_, cause)| cause)));
                 }
-                lost
+                (lost, left)
             };
             let starts = after.starts(id);
-            let lost_starts = compare(before.starts(id).takers().clone(), &starts);
-            let (mut left, mut lost_moves) = (starts.answer(), HostSet::default());
+            let (lost_starts, can_start) =
+                compare(before.starts(id).takers().clone(), &starts, starts.others());
+            let (mut lost_moves, mut can_move) = (HostSet::default(), None);
             if let Some(source) = before.host_of(id) {
                 let mut moves = after.moves(id, self.as_it_was(source));
                 if after
@@ -100,12 +124,18 @@ impl<'a> Fleet<'a> {
                 {
                     moves = after.moves(id, source);
                 }
-                lost_moves = compare(before.moves(id, source).other_takers(), &moves);
-                if !lost_moves.is_empty() {
-                    let best = moves.best_of(&moves.others().without(source));
-                    left = left.max(best.unwrap_or(Answer::No));
-                }
+                let (had, rest) = (before.moves(id, source), moves.others().without(source));
+                (lost_moves, can_move) = compare(had.other_takers(), &moves, rest);
             }
+            reasons.extend(loss_of_hosts.map(loss_of_host));
+            let harm = match (can_start, can_move) {
+                (Some(Answer::No), _) => Harm::CannotStart,
+                (_, Some(Answer::No)) => Harm::CannotMigrate,
+                (Some(Answer::Unknown), _) => Harm::MightNotStart,
+                (_, Some(Answer::Unknown)) => Harm::MightNotMigrate,
+                _ => Harm::FewerHosts,
+            };
+            let left = can_start.max(can_move);
             (!lost_starts.is_empty() || !lost_moves.is_empty()).then(|| {
                 let mut reasons = Arc::from_iter(reasons);
                 shared
@@ -115,8 +145,9 @@ impl<'a> Fleet<'a> {
                 HarmedVm {
                     name: &vm.name,
                     kind: vm.kind,
-                    broken: left == Answer::No,
-                    unknown: left == Answer::Unknown,
+                    harm,
+                    broken: left == Some(Answer::No),
+                    unknown: left == Some(Answer::Unknown),
                     no_longer_starts_on: hosts.only(&lost_starts),
                     no_longer_moves_to: hosts.only(&lost_moves),
                     reasons,
@@ -186,6 +217,17 @@ impl<'a> Fleet<'a> {
     fn as_it_was(&self, host: HostId) -> HostId {
         HostId(self.hosts().len() + host.0)
     }
+}
+
+/// `nearest` is the obstacle on the best of the other hosts, if none of them takes the VM.
+fn loss_of_host(nearest: Option<Finding>) -> Finding {
+    let Some(mut cause) = nearest else {
+        let remedy = "bring the host back, or capture it too";
+        return Finding::new(Topic::Evidence, "a host that could take it is gone", remedy);
+    };
+    let lead = "every host that could take it is gone, and even on the best of the others, ";
+    cause.message.insert_str(0, lead);
+    cause
 }
 
 impl Tally {

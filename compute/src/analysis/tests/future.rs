@@ -90,6 +90,31 @@ fn a_newer_stack_takes_away_the_machine_types_that_it_removed() {
 }
 
 #[test]
+fn an_upgrade_leaves_each_newer_release_and_its_names() {
+    let host = |name, stack: &str| {
+        let mut host = with_machines(kvm(name, "Haswell", ""), &["pc-q35-9.2", "pc-q35-10.1"]);
+        std::sync::Arc::make_mut(&mut host.stack).releases = stack.parse().unwrap();
+        host
+    };
+    let hosts = [host("new", "pve-9.1"), host("old", "pve-8")];
+    for stack in ["pve-9", "qemu-10.0", "debian-13"] {
+        let update = Update {
+            stack: stack.parse().unwrap(),
+            ..Update::default()
+        };
+        let fleet = Fleet::new(&hosts);
+        assert_eq!(fleet.hosts_newer_than(&update.stack), ["new"]);
+        let after = fleet.after(&update).unwrap();
+        let after = Fleet::new(&after);
+        let qemus = after
+            .hosts()
+            .map(|it| it.releases().qemu.unwrap().to_string());
+        assert_eq!(Vec::from_iter(qemus), ["10.1", "10.0"], "{stack}");
+        assert!(fleet.diff(&after, &DiffOptions::default()).ok, "{stack}");
+    }
+}
+
+#[test]
 fn an_added_host_counts_the_vms_that_it_would_take() {
     let hosts = [
         kvm("have", "Skylake-Server", ""),

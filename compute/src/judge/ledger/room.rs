@@ -297,20 +297,22 @@ impl<'l> Room<'l> {
                 if measured.is_none() && !is_counted && !is_overcommitted && column.is_measurable()
                 {
                     unmeasured.insert(&*host.name);
-                    advice = advice.or(self.loads.first().map(|load| load.demands.guest.platform));
+                    // The advice of KubeVirt is about Nodes, and a capture is none.
+                    advice = advice.or(self.loads.first().map(|load| &load.demands.guest).map(
+                        |guest| match guest.runs_in_pod() && host.node.is_none() {
+                            true => "give the cluster's Nodes and pods, or use --cluster",
+                            false => guest.platform.gather_evidence,
+                        },
+                    ));
                 }
             }
         }
-        if let Some(platform) = advice {
+        if let Some(remedy) = advice {
             let hosts = some_of(unmeasured, 4);
             let what = format!(
                 "the free memory, hugepages and devices of {hosts}: only the given VMs are counted there"
             );
-            gaps.push(Finding::new(
-                Topic::Capacity,
-                what,
-                platform.gather_evidence,
-            ));
+            gaps.push(Finding::new(Topic::Capacity, what, remedy));
         }
         if memory_percent > 100 && hosts.iter().any(|host| host.node.is_none()) {
             gaps.push(Finding::new(

@@ -175,7 +175,7 @@ impl CpuCheck<'_> {
                 verdict.add_not_checked(Finding::new(
                     Topic::XsaveLayout,
                     "whether the hosts' CPUs save a guest's registers alike (the XSAVE layout), which rarely differs within one vendor",
-                    "capture both hosts with `hostcap probe -o json`",
+                    "run `hostcap probe -o json` on both hosts; labels, other captures and the demo's generated reports do not show it",
                 ));
             }
             return;

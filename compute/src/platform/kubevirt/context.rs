@@ -207,9 +207,12 @@ impl ClusterContext {
         self.policies.release = self.observed.oldest(release);
     }
 
-    /// Judges VMs as they would be once the cluster has this release.
+    /// Judges VMs as they would be once the cluster has this release. A cluster of unknown release
+    /// counts as the newest already.
     pub(crate) fn suppose(&mut self, release: KubeVirtRelease) {
-        self.policies.release = self.observed.replaced_by(release);
+        if self.observed.is_known() {
+            self.policies.release = self.observed.replaced_by(release);
+        }
     }
 
     pub(super) fn storage(&self) -> &Storage {
