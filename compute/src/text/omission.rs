@@ -30,10 +30,8 @@ pub fn is_omission(text: &str) -> bool {
             .iter()
             .any(|it| word.eq_ignore_ascii_case(it))
     };
-    let is_in_dots = ["...", "…"]
-        .iter()
-        .any(|it| inner.starts_with(it) && inner.ends_with(it));
-    is_phrase && (is_in_dots || words.split(' ').any(is_mark))
+    let follows_dots = ["...", "…"].iter().any(|it| inner.starts_with(it));
+    is_phrase && (follows_dots || words.split(' ').any(is_mark))
 }
 
 /// Whether a line ends in dots, or is a comment of nothing else.
@@ -41,6 +39,53 @@ pub(crate) fn trails_off(line: &str) -> bool {
     let line = line.trim();
     [" ...", "#...", "…"].iter().any(|it| line.ends_with(it))
         && (!line.starts_with('#') || is_omission(&line[1..]))
+}
+
+/// The cause where a comment of YAML is such a mark.
+pub const SHORTENED_BY_COMMENT: &str = "the comment here says that the text was shortened, so what \
+    it leaves out is not known; give all of it, or remove the comment if nothing is missing";
+
+/// The index of the line on which a comment stands for YAML that was left out, as in `# ...`.
+pub fn find_in_yaml(yaml: &str) -> Option<usize> {
+    let is_mark = |comment: &str| {
+        // A longer remark, such as `the name is truncated to 63 bytes`, is about the values.
+        is_omission(comment) && (comment.contains(['.', '…']) || comment.split(' ').count() <= 3)
+    };
+    let lines = Vec::from_iter(
+        yaml.contains('#')
+            .then(|| yaml.lines())
+            .into_iter()
+            .flatten(),
+    );
+    let is_comment = |at: usize| (lines.get(at)).is_some_and(|it| it.trim_start().starts_with('#'));
+    (0..lines.len()).find(|&at| {
+        let Some((before, comment)) = lines[at].split_once('#') else {
+            return false;
+        };
+        let stands_for_lines = match before.trim() {
+            // Among other comments, the dots belong to what those say.
+            "" => !is_comment(at + 1) && !at.checked_sub(1).is_some_and(is_comment),
+            key => before.ends_with(' ') && [":", "{}", "[]"].iter().any(|it| key.ends_with(it)),
+        };
+        stands_for_lines && is_mark(comment.trim()) && !is_in_block_of_text(&lines[..=at])
+    })
+}
+
+/// Whether the last of these lines of YAML is below a `|` or a `>`, where a `#` is plain text.
+fn is_in_block_of_text(lines: &[&str]) -> bool {
+    let mut least = usize::MAX;
+    let filled = lines.iter().rev().filter(|line| !line.trim().is_empty());
+    let mut parents = filled.filter(|line| {
+        let indentation = line.len() - line.trim_start().len();
+        let is_parent = indentation < least;
+        least = least.min(indentation);
+        is_parent
+    });
+    parents.any(|line| {
+        let value = line.split(" #").next().unwrap_or_default().trim_end();
+        let value = value.trim_end_matches(|c: char| c.is_ascii_digit() || "+-".contains(c));
+        value.ends_with(" |") || value.ends_with(" >")
+    })
 }
 
 /// The offset at which an element was shortened, with the cause. libvirt writes no text between
@@ -111,6 +156,30 @@ mod tests {
             find_in_xml("<a><devices>...</devices></a>"),
             Some((12, SHORTENED))
         );
+    }
+
+    #[test]
+    fn a_comment_that_stands_for_yaml_is_found() {
+        for mark in [
+            "  # ...",
+            "#…",
+            "  # ... other fields",
+            "  # (devices omitted)",
+            "  c: # ...",
+            "  c: {} # ...",
+        ] {
+            let yaml = format!("a: |\n  text\nb:\n{mark}\n  d: 1\n");
+            assert_eq!(find_in_yaml(&yaml), Some(3), "{mark}");
+        }
+        for whole in [
+            "a:\n  userData: |-\n    runcmd:\n      # ...\n",
+            "- >\n  # ...\n",
+            "# spec:\n#   ...\na: 1\n",
+            "a: 1 # ...\nb: 'c: #...'\n",
+            "# the name is truncated to 63 bytes\na: 1\n",
+        ] {
+            assert_eq!(find_in_yaml(whole), None, "{whole}");
+        }
     }
 
     #[test]

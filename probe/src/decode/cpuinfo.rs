@@ -36,7 +36,7 @@ pub(crate) fn parse_pasted(text: &str, catalog: &Catalog) -> Result<Host, String
     lists.dedup();
     let is_cut = |flags| {
         kernel_flags::are_shortened(flags)
-            || (is_64_bit && kernel_flags::end_early(flags, host.cpu.family))
+            || (is_64_bit && kernel_flags::end_early(flags, &host.cpu, catalog))
     };
     match lists.into_iter().any(is_cut) {
         true => Err(CUT_FLAGS.into()),

@@ -4,7 +4,7 @@
 //! newer than itself, and adds flags of its own, some of which share a name with an unrelated bit.
 
 use hostcap_compute::cpu::catalog::Catalog;
-use hostcap_compute::cpu::{FeatureSet, Vendor};
+use hostcap_compute::cpu::{Cpu, FeatureSet, Vendor};
 
 use super::unknown;
 
@@ -81,16 +81,52 @@ pub(super) fn decode<'a>(
 
 /// Whether the flags of a 64-bit CPU end before one that such a CPU always has. The kernel prints
 /// them in a fixed order, so a line that a terminal cut has the early ones and lacks the later.
-pub(super) fn end_early(flags: &str, family: Option<u32>) -> bool {
+pub(super) fn end_early(flags: &str, cpu: &Cpu, catalog: &Catalog) -> bool {
     let has = |name| {
         flags
             .split_whitespace()
             .any(|it| it.eq_ignore_ascii_case(name))
     };
-    // The first 64-bit CPUs and QEMU's kvm64 lack `lahf_lm`, and Bulldozer lacks `xsaveopt`.
-    let lacks_later = (!has("lahf_lm") && (family != Some(15) || has("sse4_2")))
-        || (has("avx") && !has("xsaveopt") && !has("hypervisor") && family != Some(0x15));
-    flags.starts_with("fpu ") && (!has("lm") || lacks_later)
+    let (family, is_bare) = (cpu.family.unwrap_or_default(), !has("hypervisor"));
+    let is_intel = cpu.vendor == Some(Vendor::Intel);
+    let is_bare_amd = is_bare && matches!(cpu.vendor, Some(Vendor::Amd | Vendor::Hygon));
+    // Some flags in their order, each with whether this CPU is certain to have it. A hypervisor may
+    // hide almost any.
+    let landmarks = [
+        ("lm", true),
+        // The first 64-bit CPUs and QEMU's kvm64 lack it.
+        ("lahf_lm", family != 15 || has("sse4_2")),
+        ("avx2", has("fma") && has("movbe")),
+        // Bulldozer lacks it.
+        (
+            "xsaveopt",
+            has("avx512f") || is_bare && has("avx") && family != 0x15,
+        ),
+        ("arat", is_bare && is_intel && has("avx")),
+        ("pln", false),
+        ("pfthreshold", is_bare_amd && family >= 0x15 && has("svm")),
+        ("succor", is_bare_amd && family >= 0x17),
+        // Microcode with `ssbd` has this one or the next, except on Xeon Phi and Atom.
+        (
+            "md_clear",
+            is_bare && is_intel && has("ssbd") && has("avx") && has("pcid"),
+        ),
+        ("flush_l1d", false),
+        // The kernel finds `ibrs_enhanced` in the register that this flag announces.
+        ("arch_capabilities", is_intel && has("ibrs_enhanced")),
+    ];
+    let mut unreached = landmarks.iter().rev().take_while(|(name, _)| !has(name));
+    let last = flags.split_whitespace().next_back().unwrap_or_default();
+    let is_start_of = |name: &str| {
+        let [name, last] = [name, last].map(|it| it.replace(['-', '_'], ""));
+        name.starts_with(&last)
+    };
+    let mut absent = ALWAYS_SHOWN
+        .split(' ')
+        .filter(|it| !cpu.features.contains(it));
+    flags.starts_with("fpu ")
+        && (unreached.any(|(_, is_certain)| *is_certain)
+            || catalog.feature(last).is_none() && absent.any(is_start_of))
 }
 
 /// Whether dots, or the sign with which a pager ends a long line, stand among the flags.

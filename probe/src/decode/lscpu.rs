@@ -199,13 +199,6 @@ impl Fields {
             physical_address_bits: self.get("Address sizes").and_then(physical_bits),
             ..Cpu::default()
         };
-        let is_cut = |flags| {
-            kernel_flags::are_shortened(flags)
-                || (is_x86 && kernel_flags::end_early(flags, cpu.family))
-        };
-        if self.all("Flags").any(is_cut) {
-            return Err(CUT_FLAGS.into());
-        }
         let lists = self
             .all("Flags")
             .map(|list| list.split_whitespace().collect());
@@ -215,6 +208,13 @@ impl Fields {
                 return Err(lacks_lines(|name| self.get(name).is_some()));
             }
             None => {}
+        }
+        let is_cut = |flags| {
+            kernel_flags::are_shortened(flags)
+                || (is_x86 && kernel_flags::end_early(flags, &cpu, catalog))
+        };
+        if self.all("Flags").any(is_cut) {
+            return Err(CUT_FLAGS.into());
         }
         let mut host = Host {
             arch,

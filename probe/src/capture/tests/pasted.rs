@@ -214,6 +214,31 @@ fn flags_that_a_terminal_cut_are_refused_at_any_usual_width() {
 }
 
 #[test]
+fn flags_that_end_before_one_that_their_cpu_always_has_are_refused() {
+    let start = "fpu vme de pse tsc msr pae cx8 sse sse2 nx lm pni fma pcid sse4_2 movbe xsave avx";
+    let intel = "lahf_lm ssbd ibrs_enhanced avx2 avx512f xsaveopt xsavec dtherm arat pku ospke \
+        avx512_vnni md_clear flush_l1d arch_capabilities";
+    let amd = "lahf_lm svm avx2 xsaveopt clzero arat npt pfthreshold avic umip pku rdpid succor";
+    for (vendor, family, rest) in [("GenuineIntel", 6, intel), ("AuthenticAMD", 25, amd)] {
+        let with = |rest: &str| {
+            format!(
+                "processor: 0\nvendor_id: {vendor}\ncpu family: {family}\nflags: {start} {rest}\nbugs:\n"
+            )
+        };
+        assert!(read(with(rest)).is_ok(), "{vendor}");
+        for width in 0..rest.len() {
+            assert_refused(with(&rest[..width]), "a terminal cut their line");
+        }
+    }
+    // A hypervisor may hide any later flag, so only the part of a word shows the cut.
+    let virtual_cpu = sample("lscpu.txt");
+    assert_refused(
+        virtual_cpu.replace(" vaes vpclmulqdq rdpid fsrm", " vae"),
+        "a terminal cut",
+    );
+}
+
+#[test]
 fn shortened_documents_are_refused_at_the_dots() {
     for name in ["capabilities.xml", "domcapabilities.xml"] {
         let text = sample(name);

@@ -110,6 +110,9 @@ impl<'a> Piece<'a> {
         if self.syntax == Syntax::Json {
             return serde_json::from_str(text).map_err(|it| (it.line(), fault::of_json(&it, text)));
         }
+        if let Some(index) = omission::find_in_yaml(text) {
+            return Err((index + 1, omission::SHORTENED_BY_COMMENT.to_owned()));
+        }
         let options = serde_saphyr::options! {
             budget: serde_saphyr::budget! { max_depth: MAX_DEPTH },
             strict_booleans: dialect == YamlDialect::Standard,

@@ -3,7 +3,7 @@
 //! YAML requires everything inside an item, multi-line strings included, to be indented further
 //! than the item's dash, so indentation alone finds the cuts.
 
-use hostcap_compute::text::omission::SHORTENED;
+use hostcap_compute::text::omission::{SHORTENED, SHORTENED_BY_COMMENT, find_in_yaml};
 use memchr::memmem;
 
 use super::paste::is_wrapping;
@@ -52,7 +52,15 @@ impl Splitter for Yaml {
         let Some(indent) = indentation(line) else {
             return Ok(match (self.role, self.state) {
                 (Some(_), State::Outside | State::Whole) => Step::Keep(length),
-                _ => Step::Skip(length),
+                _ if line.trim_ascii().is_empty() => Step::Skip(length),
+                // These comments become a part of no piece, so they are judged together here.
+                _ => match comments_length(rest, ended) {
+                    None => Step::More,
+                    Some(all) if find_in_yaml(&String::from_utf8_lossy(&rest[..all])).is_some() => {
+                        return Err(SHORTENED_BY_COMMENT.to_owned());
+                    }
+                    Some(all) => Step::Skip(all),
+                },
             });
         };
         let is_dash = matches!(line[indent..], [b'-', ..=b' ', ..]);
@@ -110,6 +118,18 @@ fn indentation(line: &[u8]) -> Option<usize> {
         b'#' => None,
         _ => line.iter().position(|&byte| byte != b' '),
     }
+}
+
+/// The length of the comment lines at the start.
+fn comments_length(rest: &[u8], ended: bool) -> Option<usize> {
+    let mut at = 0;
+    while let Some(length) = line_length(&rest[at..], ended) {
+        if !rest[at..at + length].trim_ascii_start().starts_with(b"#") {
+            return Some(at);
+        }
+        at += length;
+    }
+    ended.then_some(at)
 }
 
 fn item_length(rest: &[u8], first_line: usize, dash: usize, ended: bool) -> Option<usize> {
