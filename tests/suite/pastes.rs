@@ -119,6 +119,21 @@ fn a_comment_after_a_setting_is_read_and_named() {
 }
 
 #[test]
+fn a_comment_that_stands_for_a_part_of_a_manifest_is_refused() {
+    let says = |line| format!("line {line}: the comment here says that the text was shortened");
+    let within = KUBEVIRT.replace("        memory", "        # ...\n        memory");
+    check("web.yaml", &within).fails_with(&says(9));
+    check("web.yaml", &format!("{KUBEVIRT}---\n# ...\n")).fails_with(&says(12));
+    let item = KUBEVIRT.trim_end().replace('\n', "\n  ");
+    let list = format!("apiVersion: v1\nkind: List\nitems:\n# ...\n- {item}\n");
+    check("web.yaml", &list).fails_with(&says(4));
+    check("web.yaml", &list.replace("# ...", "# ours")).exits(0);
+    let script = "      volumes:\n      - name: init\n        cloudInitNoCloud:\n          \
+        userData: |\n            # ...\n";
+    check("web.yaml", &format!("{KUBEVIRT}{script}")).exits(0);
+}
+
+#[test]
 fn a_misspelt_model_gets_a_suggestion() {
     for (name, text) in SAMPLES {
         let run = check(name, &text.replace("Broadwell", "Brodwell"));
@@ -167,6 +182,18 @@ fn a_finding_about_a_definition_names_its_file_and_line() {
 }
 
 #[test]
+fn a_fault_in_a_domain_names_the_line_of_its_element() {
+    let with = |attribute| {
+        check(
+            "web.xml",
+            &DOMAIN.replace("<cpu>", &format!("<cpu {attribute}>")),
+        )
+    };
+    with("mode='costum'").fails_with("line 4: ");
+    assert_says(with("check='full'"), 0, "(web.xml, line 4)");
+}
+
+#[test]
 fn a_mistyped_keyword_is_an_error() {
     check("nova.conf", &format!("{NOVA}virt_type = KVM\n"))
         .fails_with("line 4: virt_type is \"KVM\"");
@@ -185,6 +212,13 @@ fn ordinary_qemu_arguments_are_understood() {
     ] {
         assert_says(with(plain), 0, "1 of 1 VM is fine");
     }
+    for listener in [
+        "-serial tcp:127.0.0.1:4555,server,nowait",
+        "-monitor telnet::4444,server=on,wait=off",
+        "-chardev socket,id=s,host=::,port=4555,server=on",
+    ] {
+        assert_says(with(listener), 0, "TCP ports in `args:` are free");
+    }
     for (arguments, need) in [
         ("-audiodev pa,id=a", "has the sound server"),
         (
@@ -192,6 +226,8 @@ fn ordinary_qemu_arguments_are_understood() {
             "has the input device",
         ),
         ("-serial /dev/ttyS0", "has the serial or parallel port"),
+        ("-serial tcp:192.0.2.1:4555,server", "has -serial, which"),
+        ("-serial tcp:localhost:4555", "has -serial, which"),
         ("-device virtio-vga-gl", "has a GPU for OpenGL"),
         ("-acpitable file=/root/ssdt.dat", "names: /root/ssdt.dat"),
         (

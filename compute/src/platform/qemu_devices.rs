@@ -1,9 +1,11 @@
 //! The devices in QEMU's own arguments, and the things of the host that stand behind them.
 
+use std::net::IpAddr;
+
 use itertools::Itertools;
 
 use super::qemu_arguments::{QemuArguments, pci_address, properties};
-use crate::vm::{Device, Topic};
+use crate::vm::{Device, Finding, Topic};
 
 /// Devices that QEMU emulates whole and can migrate, by the start of their names.
 const EMULATED_DEVICES: &str = "AC97 ES1370 ICH9-LPC PIIX4_PM VGA bochs-display cirrus-vga e1000 hda- \
@@ -32,6 +34,12 @@ const FILE_OPTIONS: [&str; 8] = [
 pub(super) fn is_emulated(driver: &str) -> bool {
     let mut emulated = EMULATED_DEVICES.split_ascii_whitespace();
     emulated.any(|start| driver.starts_with(start)) && !driver.contains("-rutabaga")
+}
+
+/// Whether QEMU can listen on this address whichever its host is.
+pub(super) fn is_on_any_host(address: &str) -> bool {
+    let is_local = |ip: IpAddr| ip.is_loopback() || ip.is_unspecified();
+    ["", "localhost"].contains(&address) || address.parse().is_ok_and(is_local)
 }
 
 /// QEMU also takes the properties of a device or an object as JSON.
@@ -118,6 +126,12 @@ impl QemuArguments<'_> {
             (_, "file" | "unix") if is_port && (is_server || kind == "file") => {
                 return self.read_file(target);
             }
+            (_, "tcp" | "telnet") if is_port && is_server => {
+                return (target.rsplit_once(':')).is_some_and(|(host, _)| self.read_listener(host));
+            }
+            ("chardev", "socket") if is_server && property(value, "port").is_some() => {
+                return self.read_listener(property(value, "host").unwrap_or_default());
+            }
             ("chardev", "file" | "socket") | ("object", "memory-backend-file") => {
                 let has_file = properties(value).any(|(key, _)| FILE_PROPERTIES.contains(&key));
                 return has_file
@@ -153,6 +167,22 @@ impl QemuArguments<'_> {
             (self.demands.unshown).add_storage(&doubt, path, "look for them on each host");
         }
         path.starts_with('/')
+    }
+
+    /// Records a TCP port that QEMU listens on. Returns whether every host has its address.
+    fn read_listener(&mut self, address: &str) -> bool {
+        let gap = Finding::new(
+            Topic::Network,
+            format!(
+                "whether the TCP ports in {} are free on other hosts",
+                self.setting
+            ),
+            "give each VM ports of its own, and see `ss -ltn` on the hosts",
+        );
+        if !self.demands.remarks.not_checked.contains(&gap) {
+            self.demands.remarks.add_not_checked(gap);
+        }
+        is_on_any_host(address.trim_matches(['[', ']']))
     }
 
     fn need(&mut self, device: &str) {

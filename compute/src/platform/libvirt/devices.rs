@@ -1,9 +1,8 @@
 //! The devices of a domain that need something of its host, or that keep it from migrating.
 
-use std::net::IpAddr;
-
 use super::nova_instance::is_chosen_by_nova;
 use super::xml::{self, Devices, Part, PciAddress, number};
+use crate::platform::qemu_devices::is_on_any_host;
 use crate::vm::{Attachment, Demands, Device, Finding, Topic};
 
 pub(super) fn read(
@@ -94,14 +93,7 @@ fn read_listeners(console: &xml::Device, demands: &mut Demands) {
     let mut addresses = (console.listen.iter().map(|it| &it.address))
         .chain([&console.listen_address])
         .flatten();
-    let is_on_any_host = |address: &str| {
-        address == "localhost"
-            || address
-                .parse::<IpAddr>()
-                .is_ok_and(|ip| ip.is_loopback() || ip.is_unspecified())
-    };
-    if let Some(address) = addresses.find(|it| !on_network && !it.is_empty() && !is_on_any_host(it))
-    {
+    if let Some(address) = addresses.find(|it| !on_network && !is_on_any_host(it)) {
         demands
             .attachments
             .add(Attachment::Listener(address.clone()));

@@ -55,8 +55,22 @@ pub(super) struct Found {
     pub(super) domain: Domain,
     /// As in `<cachetune> in <cputune>`, each with its offset.
     pub(super) unknown_elements: BTreeMap<String, usize>,
-    /// The offset of `<qemu:commandline>`.
-    pub(super) command_line_at: usize,
+}
+
+/// The offset of the root's first child of this name, or the root's own.
+pub(super) fn offset_of_child(xml: &str, name: &str) -> usize {
+    let (mut reader, mut depth) = (Reader::from_str(xml), 0);
+    reader.config_mut().expand_empty_elements = true;
+    loop {
+        let at = usize::try_from(reader.buffer_position()).unwrap_or_default();
+        match reader.read_event() {
+            Ok(Event::Start(tag)) if depth == 1 && tag.local_name().as_ref() == name => return at,
+            Ok(Event::Start(_)) => depth += 1,
+            Ok(Event::End(_)) => depth -= 1,
+            Ok(Event::Eof) | Err(_) => return 0,
+            Ok(_) => {}
+        }
+    }
 }
 
 /// Reads one root element. A fault comes with its offset.
@@ -77,7 +91,6 @@ pub(super) fn domain(xml: &str) -> Result<Found, (usize, String)> {
     Ok(Found {
         domain: domain.map_err(|error| (0, of_xml(&error)))?,
         unknown_elements,
-        command_line_at: xml.find(":commandline").unwrap_or_default(),
     })
 }
 

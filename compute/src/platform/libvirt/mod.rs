@@ -72,10 +72,10 @@ pub(crate) fn read_at(
             Part::Other(length) => length,
             Part::Element(length) => {
                 let (xml, start) = (&rest[..length], text.len() - rest.len());
-                let found = document::domain(xml)
-                    .map_err(|(at, cause)| Problem::at_byte(text, start + at, cause))?;
+                let problem = |(at, cause)| Problem::at_byte(text, start + at, cause);
+                let found = document::domain(xml).map_err(problem)?;
                 let place_at = |at| place_of(line_at(text, start + at));
-                let vm = vm_of(&found, owner::of(xml, host_runs_nova), &place_at);
+                let vm = vm_of(xml, &found, owner::of(xml, host_runs_nova), &place_at);
                 vms.push((vm.map_err(problem)?, line_at(text, start)));
                 length
             }
@@ -101,15 +101,16 @@ pub(crate) fn note_unseen_snapshots(vm: &mut Vm) {
     }
 }
 
-/// `place_at` names an offset within the domain.
+/// `place_at` names an offset within the domain. An error comes with its offset.
 fn vm_of(
+    xml: &str,
     found: &Found,
     manager: Option<Manager>,
     place_at: &dyn Fn(usize) -> Option<String>,
-) -> Result<Vm, String> {
+) -> Result<Vm, (usize, String)> {
     let domain = &found.domain;
     let name = Some(domain.name.trim()).filter(|name| !name.is_empty());
-    let name = name.ok_or("the domain has no <name>")?;
+    let name = name.ok_or_else(|| (0, "the domain has no <name>".to_owned()))?;
     let mut demands = Demands::on(&LIBVIRT);
     if let Some(other) = domain.hypervisor.as_ref().filter(|name| *name != "kvm") {
         demands.add_unknown(
@@ -130,29 +131,39 @@ fn vm_of(
         arch => arch.map(Arch::from).unwrap_or_default(),
     };
     demands.guest.cpu.machine_type = domain.os.r#type.machine.clone();
-    read_cpu(&domain.cpu, &mut demands)?;
-    vcpus::read(domain, &mut demands)?;
-    read_clock(domain, &mut demands)?;
-    domain
-        .features
-        .hyperv
-        .iter()
-        .for_each(|hyperv| read_hyperv(hyperv, &mut demands));
-    memory::read(domain, &mut demands)?;
     let is_of_nova = matches!(manager, Some(Manager::Nova { .. }));
-    devices::read(&domain.devices, is_of_nova, &mut demands)?;
-    sources::read(domain, is_of_nova, &mut demands);
-    if is_of_nova {
-        nova_instance::leave_to_nova(domain, &mut demands);
-    }
-    if let Some(security) = &domain.launch_security {
-        read_encryption(security, &mut demands)?;
-    }
+    // Each fault and each finding names the line of the element that was being read.
+    let mut read = |element, reader: &dyn Fn(&mut Demands) -> Result<(), String>| {
+        let at = || document::offset_of_child(xml, element);
+        let outcome = reader(&mut demands).map_err(|cause| (at(), cause));
+        demands.locate(|| place_at(at()));
+        outcome
+    };
+    read("cpu", &|it| read_cpu(&domain.cpu, it))?;
+    read("vcpu", &|it| vcpus::read(domain, it))?;
+    read("clock", &|it| read_clock(domain, it))?;
+    read("features", &|it| {
+        (domain.features.hyperv.iter()).for_each(|hyperv| read_hyperv(hyperv, it));
+        Ok(())
+    })?;
+    read("memory", &|it| memory::read(domain, it))?;
+    read("devices", &|it| {
+        devices::read(&domain.devices, is_of_nova, it)?;
+        sources::read(domain, is_of_nova, it);
+        if is_of_nova {
+            nova_instance::leave_to_nova(domain, it);
+        }
+        Ok(())
+    })?;
+    read("launchSecurity", &|it| {
+        (domain.launch_security.iter()).try_for_each(|security| read_encryption(security, it))
+    })?;
+    read("commandline", &|it| {
+        read_command_line(domain, it);
+        Ok(())
+    })?;
     let mut systems = domain.metadata.libosinfo.iter().flat_map(|info| &info.os);
     demands.guest.guest_system = systems.find_map(|os| GuestSystem::named(os.id.as_deref()?));
-    demands.locate(|| place_at(0));
-    read_command_line(domain, &mut demands);
-    demands.locate(|| place_at(found.command_line_at));
     let is_unmigratable =
         domain.cpu.migratable.as_deref() == Some("off") && demands.guest.cpu.passthrough;
     let may_have_invtsc = (is_unmigratable && !demands.guest.cpu.disable.contains(INVTSC))
