@@ -165,12 +165,10 @@ pub(crate) fn write_gaps<'r>(
         page.section("Not checked");
     }
     for alike in lines.chunk_by(|a, b| a.1 == b.1) {
-        alike.iter().for_each(|(what, _)| page.bullet(what));
-        let lead = match alike.len() {
-            1 => "    Remedy: ".to_owned(),
-            number => format!("    Remedy for these {number}: "),
-        };
-        page.wrapped(&lead, &alike[0].1);
+        for (at, (what, remedy)) in alike.iter().enumerate() {
+            page.bullet(what);
+            page.wrapped("    Remedy: ", if at == 0 { remedy } else { "as above" });
+        }
     }
 }
 
