@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use axum::http::{Method, Request, header};
 use hostcap_compute::analysis::Action;
-use hostcap_compute::analysis::maintain::JobState;
+use hostcap_compute::analysis::maintain::{JobState, Setback};
 use serde_json::{Value, json};
 
 use crate::client::{Client, Error, if_found};
@@ -72,7 +72,25 @@ impl Maintainer {
     }
 
     /// Cordons, uncordons or evicts.
-    pub async fn act(&self, action: &Action) -> Result<(), Error> {
+    pub async fn act(&self, action: &Action) -> Result<(), Setback> {
+        self.try_action(action).await.map_err(|error| {
+            let cause = match action {
+                Action::Evict { namespace, name } => {
+                    format!("cannot evict {namespace}/{name}: {error}")
+                }
+                _ => error.to_string(),
+            };
+            match error {
+                // A namespace that is being deleted forbids evictions, and ends its pods by itself.
+                Error::Forbidden(status) if !status.message.contains("is being terminated") => {
+                    Setback::Denied(cause)
+                }
+                _ => Setback::Passing(cause),
+            }
+        })
+    }
+
+    async fn try_action(&self, action: &Action) -> Result<(), Error> {
         match action {
             Action::Cordon { node, is_on } => {
                 for _ in 1..CORDON_ATTEMPTS {
@@ -90,10 +108,7 @@ impl Maintainer {
                     checked(name)?
                 );
                 let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}});
-                let refused =
-                    |cause| Error::Other(format!("cannot evict {namespace}/{name}: {cause}"));
-                let answer = if_found(self.send(Method::POST, &path, &eviction).await);
-                answer.map(drop).map_err(refused)
+                if_found(self.send(Method::POST, &path, &eviction).await).map(drop)
             }
             _ => Err(not_for_a_cluster()),
         }

@@ -10,8 +10,8 @@ use super::{HostId, HostSet, Judge, Outlook, VmId};
 use crate::fleet::Assumed;
 use crate::host::Host;
 use crate::vm::{
-    Answer, Attachment, Device, FileRole, Finding, HostFile, IfHostFails, Kind, Occasion, Platform,
-    Topic, Verdict, Volume,
+    Answer, Attachment, FileRole, Finding, HostFile, IfHostFails, Occasion, Platform, Topic,
+    Verdict, Volume,
 };
 
 impl Judge<'_> {
@@ -23,36 +23,6 @@ impl Judge<'_> {
         }
         self.rule_on_companions(vm, &mut ruling, |other| self.recovers_alone(other, home));
         alone.with(ruling.into())
-    }
-
-    /// Why a VM cannot be stopped and started on another host, whichever that is.
-    pub(crate) fn cold_move_blocker(&self, vm: VmId) -> Option<Finding> {
-        let vm = self.vm(vm);
-        let (demands, is_domain) = (&vm.demands, vm.kind == Kind::LibvirtDomain);
-        let supervision = demands.supervision.as_ref();
-        let mut blockers = demands.migration_blockers.iter();
-        let mut devices = demands.equipment.devices.keys();
-        let why = if demands.guest.is_container {
-            "each move of a container is a restart already".to_owned()
-        } else if supervision.is_some_and(|it| it.preference.is_some() || !it.together.is_empty()) {
-            "a rule of HA chooses its node, or takes other guests along".to_owned()
-        } else if let Some(manager) = vm.manager.as_ref().filter(|_| is_domain) {
-            format!("it belongs to {manager}")
-        } else if is_domain && blockers.any(|it| it.topic == Topic::Storage) {
-            "its snapshots or its disks tie it to its host".to_owned()
-        } else if vm.kind.is_of_proxmox() && devices.any(|it| matches!(it, Device::Pci { .. })) {
-            "Proxmox moves no VM that names a PCI device by its address, and not by a mapping"
-                .to_owned()
-        } else if demands.attachments.has_firmware_variables
-            && !self.assumed.contains(&Assumed::Storage)
-        {
-            "nothing shows that other hosts have its UEFI variables".to_owned()
-        } else {
-            return None;
-        };
-        let why = format!("it does not move, and cannot restart on another host: {why}");
-        let remedy = "let it be off for its wave with --shut-down";
-        Some(Finding::new(Topic::Definition, why, remedy))
     }
 
     /// The hosts among which a VM's manager chooses, where it prefers some of those that are `up`.
@@ -89,7 +59,7 @@ impl Judge<'_> {
             });
         }
         if attachments.keeps_state_on_host && !self.assumed.contains(&Assumed::Storage) {
-            let why = "nothing shows that the state of its emulated TPM is kept anywhere but on the failed host";
+            let why = "nothing shows that the state of its emulated TPM is kept anywhere but on its own host";
             let remedy = "share /var/lib/libvirt/swtpm between the hosts, and vouch for that with --assume storage";
             own.add(&self.hosts.targets, |_, it| {
                 it.add_unknown(Finding::new(Topic::Storage, why, remedy))
@@ -114,11 +84,7 @@ impl Judge<'_> {
         );
         if is_data && source.as_ref().is_ok_and(Located::is_local) {
             let remedy = "put it on a file system that other hosts mount";
-            let lost = Finding::new(
-                Topic::Storage,
-                "a disk lies on the failed host alone",
-                remedy,
-            );
+            let lost = Finding::new(Topic::Storage, "a disk lies on its own host alone", remedy);
             return ruling.add(&hosts.targets, |_, it| {
                 it.block(lost.about(&file.path).binding())
             });
@@ -150,8 +116,13 @@ fn loss_of(volume: &Volume, from: &Host) -> Verdict {
         IfHostFails::Replaced => return Verdict::default(),
         IfHostFails::Lost => (
             Answer::No,
-            "a disk lies on a local storage of the failed host",
-            "move the disk to shared storage, or replicate it with `pvesr create-local-job`",
+            "a disk lies on a local storage of its own host",
+            match from.proxmox_storage(storage).flatten() {
+                Some(it) if it.plugin == "zfspool" => {
+                    "move the disk to shared storage, or replicate it with `pvesr create-local-job`"
+                }
+                _ => "move the disk to shared storage",
+            },
         ),
         IfHostFails::Unknown => (
             Answer::Unknown,

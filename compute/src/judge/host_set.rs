@@ -20,7 +20,9 @@ impl HostSet {
 
     /// The first `count` hosts.
     pub(crate) fn all_of(count: usize) -> Self {
-        (0..count).map(HostId).collect()
+        let mut all = Self::none_of(count);
+        all.0.insert_range(..);
+        all
     }
 
     pub(crate) fn set(&mut self, host: HostId, is_member: bool) {

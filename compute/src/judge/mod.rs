@@ -12,11 +12,13 @@
 //! | Storages, networks and what libvirt has by name | Distinct part, and kind of host | `attached` |
 //! | Files and copied disks; what HA does | VM and host | `attached`, `supervised` |
 //! | What is lost with a failed host | VM | `failover`, `servers` |
+//! | A planned restart on another host | VM | `cold_move` |
 //! | Selectors and affinity; size | VM, from indexes of labels and amounts | `entry`, `host_index` |
 //! | Rules between pods; free room | VM, from running counts | `ledger` |
 
 mod attached;
 mod cache;
+mod cold_move;
 mod cpu_index;
 mod entry;
 mod failover;

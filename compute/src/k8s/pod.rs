@@ -95,6 +95,11 @@ impl Pod {
     pub(crate) fn key(&self) -> (&str, &str) {
         (&self.profile.namespace, &self.name)
     }
+
+    /// As in `namespace/name`.
+    pub(crate) fn qualified_name(&self) -> String {
+        format!("{}/{}", self.profile.namespace, self.name)
+    }
 }
 
 #[derive(Deserialize)]

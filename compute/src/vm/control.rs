@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Finding, Kind, Topic, Vm};
+use super::{Finding, Kind, Prevents, Topic, Vm};
 
 /// A program above the VM's platform. It loses track of a VM that is moved behind its back.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,7 +45,7 @@ impl fmt::Display for Manager {
 }
 
 impl Unstoppable {
-    pub(crate) fn finding(self) -> Finding {
+    fn finding(self) -> Finding {
         let (why, remedy) = match self {
             Self::TransientDomain => (
                 "it is a transient domain, which libvirt forgets when it stops",
@@ -70,8 +70,24 @@ impl Unstoppable {
 }
 
 impl Vm {
-    /// Why nothing starts it again by itself after its host has failed.
-    pub(crate) fn lack_of_restart(&self) -> Option<Finding> {
+    /// Why a plan may not stop it and start it again.
+    pub(crate) fn refusal_to_stop(&self) -> Option<Finding> {
+        let of_platform = || self.blocker_of(Prevents::Shutdown).cloned();
+        self.unstoppable
+            .map(Unstoppable::finding)
+            .or_else(of_platform)
+    }
+
+    /// A shutdown applies the pending changes, so both definitions count.
+    pub(crate) fn blocker_of(&self, way: Prevents) -> Option<&Finding> {
+        let both = [self.live_demands(), &self.demands].into_iter();
+        both.flat_map(|it| &it.migration_blockers)
+            .find(|it| it.prevents >= way)
+    }
+
+    /// Why nothing starts it again by itself after its host has failed. `has_taker` says whether
+    /// another host is known to be able to.
+    pub(crate) fn lack_of_restart(&self, has_taker: bool) -> Option<Finding> {
         let (why, remedy) = match (self.unstoppable, &self.manager, self.kind) {
             (Some(Unstoppable::BareInstance), ..) => (
                 "it is an instance without a VirtualMachine, so it is gone unless a replica set owns it",
@@ -99,7 +115,11 @@ impl Vm {
             ),
             (.., kind) if kind.is_of_proxmox() && self.demands.supervision.is_none() => (
                 "it is not listed among HA's resources",
-                "run `ha-manager add VMID`",
+                match has_taker {
+                    true => "run `ha-manager add VMID`",
+                    // HA would take its definition to a node that cannot start it, and leave it there.
+                    false => "add it to HA only once another node is known to start it",
+                },
             ),
             _ if self
                 .demands

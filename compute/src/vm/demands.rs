@@ -1,8 +1,8 @@
 //! What a VM asks of a host, in terms that no format owns. The judge takes each part apart.
 
 use super::{
-    Attachments, Device, Equipment, Finding, GuestDemands, Placement, Platform, Remedy, Resources,
-    Supervision, Topic, Unshown, Verdict,
+    Attachments, Device, Equipment, Finding, GuestDemands, Placement, Platform, Prevents, Remedy,
+    Resources, Supervision, Topic, Unshown, Verdict,
 };
 use crate::cpu::{Arch, Component, Release};
 use crate::k8s::Shared;
@@ -60,7 +60,15 @@ impl Demands {
         why: impl Into<String>,
         remedy: impl Into<Remedy>,
     ) {
-        let finding = Finding::new(topic, why, remedy).binding();
+        self.prevent(Prevents::LiveMove, Finding::new(topic, why, remedy));
+    }
+
+    /// Records why the VM cannot be live-migrated, and what else that prevents.
+    pub(crate) fn prevent(&mut self, prevents: Prevents, finding: Finding) {
+        let finding = Finding {
+            prevents,
+            ..finding.binding()
+        };
         if !self.migration_blockers.contains(&finding) {
             self.migration_blockers.push(finding);
         }

@@ -42,4 +42,5 @@ pub(crate) use stack::{
 };
 pub(crate) use supervision::{Preference, Supervision};
 pub(crate) use unshown::Unshown;
+pub(crate) use verdict::Prevents;
 pub use verdict::{Answer, Finding, Topic, Verdict};

@@ -20,6 +20,8 @@ pub(crate) enum Action {
     Edit(Box<Edit>),
     /// Any other instruction: one about hosts or evidence, or about a setting of one platform.
     Instruction(Cow<'static, str>),
+    /// The cause is a migration that has not ended, and so passes by itself.
+    AwaitMigration,
     /// One of the two is enough.
     Either(Box<[Remedy; 2]>),
     /// The two together mend one cause.
@@ -95,6 +97,8 @@ impl Change {
 }
 
 impl Remedy {
+    pub(crate) const AWAIT_MIGRATION: Self = Self(Action::AwaitMigration);
+
     pub(crate) fn or(self, other: impl Into<Self>) -> Self {
         Self(Action::Either(Box::new([self, other.into()])))
     }
@@ -158,6 +162,9 @@ impl fmt::Display for Remedy {
         match &self.0 {
             Action::Edit(edit) => edit.fmt(f),
             Action::Instruction(text) => f.write_str(text),
+            Action::AwaitMigration => {
+                f.write_str("wait until the migration has ended, and ask again")
+            }
             Action::Either(options) => write!(f, "{}, or {}", options[0], options[1]),
             Action::Both(steps) => write!(f, "{}, and {}", steps[0], steps[1]),
             Action::FirstOf(first, others) => {

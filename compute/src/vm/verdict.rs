@@ -155,12 +155,24 @@ pub struct Finding {
     /// It keeps the VM from a live move to any host.
     #[serde(skip)]
     pub(crate) binds_vm: bool,
+    /// For one that binds its VM: all that it prevents.
+    #[serde(skip)]
+    pub(crate) prevents: Prevents,
     /// The host's evidence does not say whether it has what the VM needs.
     #[serde(skip)]
     pub(crate) wants_host_evidence: bool,
     /// For a gap in a start: it leaves a restart on another host unknown, unless this is assumed.
     #[serde(skip)]
     pub(crate) doubts_unless: Option<Assumed>,
+}
+
+/// The ways off its host that a finding closes to a VM. Each includes those before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Prevents {
+    #[default]
+    LiveMove,
+    ColdMove,
+    Shutdown,
 }
 
 impl Finding {
@@ -173,6 +185,7 @@ impl Finding {
             places: BTreeSet::new(),
             remedy: remedy.into(),
             binds_vm: false,
+            prevents: Prevents::LiveMove,
             wants_host_evidence: false,
             doubts_unless: None,
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context as _, Result, bail};
 use hostcap_compute::analysis::Action;
-use hostcap_compute::analysis::maintain::{JobState, Reach, SavedPlan, Snapshot};
+use hostcap_compute::analysis::maintain::{JobState, Reach, SavedPlan, Setback, Snapshot};
 use hostcap_compute::cpu::catalog::Catalog;
 use hostcap_compute::k8s::node::Node;
 use hostcap_compute::platform::Definitions;
@@ -160,15 +160,13 @@ impl Platform {
         Ok(snapshot)
     }
 
-    pub(super) fn act(&self, action: &Action) -> Result<(), String> {
+    pub(super) fn act(&self, action: &Action) -> Result<(), Setback> {
         match &self.way {
-            Way::Cluster(cluster) => self
-                .runtime
-                .block_on(cluster.act(action))
-                .map_err(|it| it.to_string()),
+            Way::Cluster(cluster) => self.runtime.block_on(cluster.act(action)),
             Way::Ssh(ssh) => ssh
                 .place(action)
-                .and_then(|(host, lines)| ssh.jobs.run(host, lines)),
+                .and_then(|(host, lines)| ssh.jobs.run(host, lines))
+                .map_err(Setback::Passing),
         }
     }
 

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::Result;
 use hostcap_compute::analysis::Action;
 use hostcap_compute::analysis::maintain::{
-    Approved, Entry, Event, Fatal, Job, JobState, Progress, Site, Snapshot,
+    Approved, Entry, Event, Fatal, Job, JobState, Progress, Setback, Site, Snapshot,
 };
 use hostcap_compute::host::ReadTime;
 use hostcap_controller::runtime::Shutdown;
@@ -130,7 +130,7 @@ impl Site for LiveSite<'_> {
         self.platform.read().map_err(|cause| format!("{cause:#}"))
     }
 
-    fn act(&mut self, action: &Action) -> Result<(), String> {
+    fn act(&mut self, action: &Action) -> Result<(), Setback> {
         self.platform.act(action)
     }
 

@@ -41,7 +41,7 @@ fn a_local_disk_is_lost_unless_it_is_replicated() {
         (
             "scsi0: thin:vm-ID-disk-0,size=8G",
             "no",
-            "local storage of the failed host",
+            "local storage of its own host",
         ),
         ("unused0: thin:vm-ID-disk-0", "yes", ""),
         ("ide2: thin:vm-ID-cloudinit,media=cdrom", "yes", ""),
@@ -61,6 +61,25 @@ fn a_local_disk_is_lost_unless_it_is_replicated() {
         "",
     );
     assert_answer(nodes.vm("b", 101, "memory: 60000"), "no", "memory");
+}
+
+#[test]
+fn ha_is_advised_only_if_it_could_recover_the_guest_and_replication_only_on_zfs() {
+    for (storage, advises_ha, advises_replication) in [
+        ("ceph", true, false),
+        ("thin", false, false),
+        ("tank", false, true),
+    ] {
+        let nodes = Nodes::new();
+        nodes.vm("a", 100, &format!("scsi0: {storage}:vm-ID-disk-0,size=8G"));
+        let result = capacity(&nodes, "").to_string();
+        assert_eq!(result.contains("ha-manager add"), advises_ha, "{storage}");
+        assert_eq!(
+            result.contains("pvesr create"),
+            advises_replication,
+            "{storage}"
+        );
+    }
 }
 
 #[test]
@@ -208,9 +227,13 @@ fn a_server_is_another_machine_only_if_every_node_shows_its_addresses() {
     let result = capacity(&nodes, "");
     assert_eq!(result["answer"], "yes");
     assert!(
-        !result["notChecked"].to_string().contains("serve"),
+        result["notChecked"]
+            .to_string()
+            .contains("run as VMs on them"),
         "{result:#}"
     );
+    let vouched = capacity(&nodes, "--assume storage");
+    assert!(!vouched["notChecked"].to_string().contains("serve"));
     let report = std::fs::read_to_string(nodes.0.path().join("fleet/b.json")).unwrap();
     assert!(report.contains("10.0.0.9") && !report.contains("hunter2"));
     assert_answer(nodes.on("c", "proc/1/net/fib_trie", ""), "unknown", UNTOLD);

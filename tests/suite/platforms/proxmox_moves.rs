@@ -70,7 +70,7 @@ fn a_volume_needs_its_storage_and_a_local_one_must_be_one_that_proxmox_copies() 
             ("ide2: isos:iso/a.iso,media=cdrom", "yes", "yes"),
             (
                 "[old]\nide2: local:iso/a.iso,media=cdrom",
-                "no: ide2 of snapshot old",
+                "no: ide2 of the snapshot `old`",
                 "no",
             ),
             (
@@ -610,5 +610,53 @@ fn a_misspelt_model_is_to_be_corrected_where_only_the_silicon_is_known() {
     assert!(
         text.contains("correct the name") && !text.contains("unknown whether"),
         "{text}"
+    );
+}
+
+#[test]
+fn a_vm_restarts_elsewhere_only_if_proxmox_moves_it_while_it_is_stopped() {
+    let plan_for = |settings: &str, flag: &str| {
+        let nodes = Nodes::new();
+        nodes.vm("a", 100, &format!("vga: std,clipboard=vnc\n{settings}"));
+        nodes.drain(&format!("a {flag} -o json")).json()
+    };
+    assert_eq!(plan_for("", "--restart-stuck")["answer"], "yes");
+    assert_eq!(
+        plan_for("unused0: ceph:vm-ID-disk-0", "--restart 100")["answer"],
+        "yes"
+    );
+    for (settings, cause) in [
+        ("ivshmem: size=32", "a local resource (ivshmem)"),
+        ("[old]\nscsi1: /dev/disk/by-id/a", "is a drive of its node"),
+        (
+            "[old]\nide2: local:iso/a.iso,media=cdrom",
+            "holds a CD image",
+        ),
+        ("unused0: thin:vm-7-disk-0", "not named for this VMID"),
+    ] {
+        let plan = plan_for(settings, "--restart-stuck");
+        assert_ne!(plan["answer"], "yes", "{settings}");
+        assert!(plan["blocked"].to_string().contains(cause), "{plan:#}");
+        assert_eq!(
+            plan_for(settings, "--shut-down-stuck")["answer"],
+            "yes",
+            "{settings}"
+        );
+    }
+    for flag in ["--restart 100", "--shut-down 100", "--shut-down-stuck"] {
+        let plan = plan_for("lock: backup", flag);
+        assert_eq!(plan["answer"], "no", "{flag}");
+        assert!(plan["blocked"].to_string().contains("locked for a backup"));
+    }
+}
+
+#[test]
+fn the_remedy_for_a_missing_content_type_keeps_the_storages_other_types() {
+    let nodes = Nodes::new();
+    nodes.vm("a", 100, "scsi0: isos:100/vm-ID-disk-0.raw");
+    let checked = nodes.check()(100).0.to_string();
+    assert!(
+        checked.contains("pvesm set isos --content 'iso,images'"),
+        "{checked}"
     );
 }

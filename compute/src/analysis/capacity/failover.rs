@@ -165,7 +165,7 @@ impl<'s> Failover<'s> {
 
     fn find_servers(&mut self, is_vouched_for: bool) {
         let (judge, mut known) = (&self.judge, HashMap::default());
-        let running = judge.running();
+        let (running, mut elsewhere) = (judge.running(), BTreeSet::new());
         for (vm, home) in running.filter(|(_, home)| judge.hosts.targets.contains(*home)) {
             for server in judge.servers_of(vm, home) {
                 let (name, hosts) = match server {
@@ -197,6 +197,14 @@ impl<'s> Failover<'s> {
                         .extend((!is_vouched_for).then(|| (vm, doubt.about(name))));
                     continue;
                 };
+                if hosts.is_empty() && !is_vouched_for && elsewhere.insert(name) {
+                    let gap = Finding::new(
+                        Topic::Storage,
+                        "whether these servers of disks, which are none of the hosts, run as VMs on them",
+                        "see where they run, and vouch for them with --assume storage",
+                    );
+                    self.ledger.gaps.push(gap.about(name));
+                }
                 // An address that several hosts have leads each of them to itself.
                 for host in hosts
                     .iter()

@@ -201,11 +201,13 @@ impl<'a> Fleet<'a> {
         let running = || {
             scope
                 .vms
-                .iter()
-                .filter(|(_, host)| host.is_some())
-                .map(|(vm, _)| *vm)
+                .iter_enumerated()
+                .filter_map(|(at, &(vm, host))| Some((at, vm, host?)))
         };
-        let by_hand = running().filter_map(|vm| Some((&*vm.name, vm.lack_of_restart()?)));
+        let by_hand = running().filter_map(|(at, vm, home)| {
+            let has_taker = failover.reach(at).takers.iter().any(|host| host != home);
+            Some((&*vm.name, vm.lack_of_restart(has_taker)?))
+        });
         let of_domains = domains
             .iter()
             .zip(&survey.of_domains)

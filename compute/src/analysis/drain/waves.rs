@@ -224,25 +224,26 @@ impl Simulation<'_> {
     ) -> Vec<HostId> {
         let (mut hosts, mut passed_over) = (Vec::new(), Vec::new());
         let (mut targets, mut misses) = (HashSet::default(), 0);
+        let mut stranded = Leftovers::default();
         while self.may_join(&hosts, &[], limit) && misses < MISSES_FOR_A_WAVE {
             let Some(host) = queue.pop_front() else { break };
             if targets.contains(&host) || !self.may_join(&hosts, &[host], limit) {
                 passed_over.push(host);
                 continue;
             }
-            let (mark, stranded) = (self.mark(), self.without_cold_target(&hosts));
+            let mark = self.mark();
             self.set_phase(host, HostPhase::Closed);
             let mut leftovers = self.evacuate(&[host], packing);
             // The host may be the only one on which other VMs of the wave could restart.
-            leftovers += self
-                .without_cold_target(&[&hosts[..], &[host]].concat())
-                .beyond(stranded);
+            let with_host = self.without_cold_target(&[&hosts[..], &[host]].concat());
+            leftovers += with_host.beyond(stranded);
             let is_no_worse = alone
                 .get(&host)
                 .is_some_and(|known| hosts.is_empty() || leftovers <= *known);
             if leftovers.is_none() || is_no_worse {
                 targets.extend(self.moves_since(mark).into_iter().map(|(_, target)| target));
                 hosts.push(host);
+                stranded = with_host;
                 continue;
             }
             self.roll_back(mark);

@@ -308,7 +308,7 @@ impl<'s> Situation<'s> {
     fn evict_pods(&self, hosts: &[&str]) -> Option<Step> {
         let actions = Vec::from_iter(self.pods_to_evict(hosts).map(|(pod, host)| {
             let (namespace, name) = (pod.key().0.to_owned(), pod.name.clone());
-            let (host, pod) = (host.to_owned(), format!("{namespace}/{name}"));
+            let (host, pod) = (host.to_owned(), pod.qualified_name());
             (
                 Action::Evict { namespace, name },
                 Some(Event::Evicted { host, pod }),

@@ -23,4 +23,4 @@ pub use decide::{Consent, Snapshot};
 pub use plan::{Approved, Downtime, InvalidPlan, Reach, SavedOptions, SavedPlan};
 pub use progress::{HostStage, HostStatus, Progress, Status};
 pub use record::{Entry, Event, Job, Task};
-pub use run::{Fatal, JobState, Run, Site};
+pub use run::{Fatal, JobState, Run, Setback, Site};

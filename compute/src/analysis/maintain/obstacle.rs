@@ -4,12 +4,11 @@ use std::collections::BTreeSet;
 
 use super::decide::{Hold, Situation};
 use super::{HostStage, Task};
-use crate::analysis::simulation::holds::WAIT;
 use crate::analysis::{Blocked, Drain, Shutdown};
 use crate::cpu::FeatureSet;
 use crate::fleet::Flaw;
 use crate::text::some_of;
-use crate::vm::{Answer, Topic};
+use crate::vm::{Answer, Remedy, Topic};
 
 /// The run stops once a VM has had this many failed jobs in one wave, or has moved more often.
 const MOST_TRIES: usize = 3;
@@ -63,7 +62,7 @@ impl<'s> Situation<'s> {
     fn check_pods(&self, hosts: &[&str]) -> Result<(), Hold> {
         let (mut bare, mut with_data) = (Vec::new(), Vec::new());
         for (pod, _) in self.pods_to_evict(hosts) {
-            let name = || format!("{}/{}", pod.key().0, pod.name);
+            let name = || pod.qualified_name();
             bare.extend((pod.is_bare && !self.consent.evicts_bare_pods).then(name));
             with_data
                 .extend((pod.has_scratch_data && !self.consent.deletes_scratch_data).then(name));
@@ -135,7 +134,7 @@ impl<'s> Situation<'s> {
         let busy = drain
             .blocked
             .iter()
-            .filter(|it| it.cause.remedy == WAIT.into())
+            .filter(|it| it.cause.remedy == Remedy::AWAIT_MIGRATION)
             .map(|it| it.vm);
         let migrating = self
             .vms
@@ -149,7 +148,7 @@ impl<'s> Situation<'s> {
             format!("{}: {}", it.vm, it.cause.with_remedy())
         });
         let (busy, blocked): (Vec<_>, Vec<_>) =
-            Self::in_first_wave(drain).partition(|it| it.cause.remedy == WAIT.into());
+            Self::in_first_wave(drain).partition(|it| it.cause.remedy == Remedy::AWAIT_MIGRATION);
         // A budget allows an eviction again once the pods of the wave before are ready.
         if let Some(budget) = blocked
             .iter()
@@ -176,7 +175,8 @@ impl<'s> Situation<'s> {
         }
         if let Some(gap) = drain.not_checked.first().filter(|_| drain.has_strict_gaps) {
             return Err(self.refusal(format!(
-                "the plan is strict, and this was not checked: {gap}"
+                "the plan is strict, and this was not checked: {}",
+                gap.with_remedy()
             )));
         }
         if let Some(container) = wave

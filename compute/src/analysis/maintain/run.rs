@@ -25,6 +25,17 @@ const LONGEST_WAY_OUT: Duration = Duration::from_mins(3);
 #[error("{0}")]
 pub struct Fatal(pub String);
 
+/// Why an action was not done.
+#[derive(Debug, thiserror::Error)]
+pub enum Setback {
+    /// The cause may pass, and the run tries again.
+    #[error("{0}")]
+    Passing(String),
+    /// The run lacks the right to do it, so it stops.
+    #[error("{0}")]
+    Denied(String),
+}
+
 /// What a platform says of a job.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum JobState {
@@ -51,7 +62,7 @@ pub trait Site {
     /// Reads the whole fleet.
     fn read(&mut self) -> Result<Snapshot, String>;
     /// Does something that is quick, and harmless to repeat.
-    fn act(&mut self, action: &Action) -> Result<(), String>;
+    fn act(&mut self, action: &Action) -> Result<(), Setback>;
     /// Starts a job, which goes on if this process dies. No job of one name starts twice.
     fn launch(&mut self, job: &Job, action: &Action) -> Result<(), String>;
     /// Asks about a job, which an earlier process may have launched.
@@ -257,7 +268,7 @@ impl<'r, S: Site> Run<'r, S> {
         before
             .into_iter()
             .try_for_each(|event| self.record(event))?;
-        let mut has_failed = false;
+        let (mut has_failed, mut denial) = (false, None);
         for (action, event) in actions {
             match (self.site.act(&action), event) {
                 (Ok(()), Some(event)) => {
@@ -265,8 +276,12 @@ impl<'r, S: Site> Run<'r, S> {
                     self.record(event)?;
                 }
                 (Ok(()), None) => {}
-                (Err(cause), _) => (held, has_failed) = (Some(cause), true),
+                (Err(Setback::Passing(cause)), _) => (held, has_failed) = (Some(cause), true),
+                (Err(Setback::Denied(cause)), _) => denial = Some(cause),
             }
+        }
+        if let Some(cause) = denial {
+            return Ok(Err(Hold::Stop(cause)));
         }
         if !has_failed {
             for (job, action) in jobs {

@@ -63,7 +63,13 @@ impl Simulation<'_> {
                 continue;
             }
             self.shutdowns[vm] = ShutdownPolicy::Allowed;
-            if definition.unstoppable.is_some() {
+            let cannot_restart = || {
+                self.routes
+                    .judge
+                    .cold_move_blocker(vm)
+                    .is_some_and(|it| it.binds_vm)
+            };
+            if definition.refusal_to_stop().is_some() || !stays_off && cannot_restart() {
                 self.shutdowns[vm] = ShutdownPolicy::Futile;
             } else if self.scope.drained.contains(home) {
                 let policy = if kinds.iter().any(|it| it.named.contains(&vm)) {
@@ -135,43 +141,47 @@ impl Simulation<'_> {
         let mut left = Vec::from_iter(left.filter(|vm| self.downtimes.restarts.covers(*vm)));
         left.sort_unstable();
         for vm in left {
-            match self.restart_at_once(vm) {
-                Some(Err(_)) if self.downtimes.shutdowns.covers(vm) => leftovers.may_shut_down += 1,
-                Some(Err(_)) => leftovers.must_move += 1,
-                Some(Ok(_)) | None => {}
+            let targets = self.cold_targets(vm).unwrap_or_default();
+            match self.start_on_open_host(vm, &targets) {
+                None if self.downtimes.shutdowns.covers(vm) => leftovers.may_shut_down += 1,
+                None => leftovers.must_move += 1,
+                Some(_) => {}
             }
         }
         self.roll_back(mark);
         leftovers
     }
 
-    /// Starts a VM on an open host, if it is allowed that. A host that is yet to be drained comes
-    /// last, since the VM would have to restart again.
+    /// Starts a VM on an open host, if it is allowed that.
     fn restart_at_once(&mut self, vm: VmId) -> Option<Restart> {
         if !self.downtimes.restarts.covers(vm) {
             return None;
         }
         let start = self.cold_targets(vm).and_then(|targets| {
-            let open = targets - &self.closed;
-            let host = (self.start_among(vm, &(&open - &self.pending)))
-                .or_else(|| self.start_among(vm, &open))
-                .ok_or_else(|| self.why_no_cold_target(vm, &open))?;
+            let host = (self.start_on_open_host(vm, &targets))
+                .ok_or_else(|| self.why_no_cold_target(vm, &(targets - &self.closed)))?;
             let is_at_once = true;
             Ok(Start { host, is_at_once })
         });
         Some(start)
     }
 
+    /// A host that is yet to be drained comes last, since the VM would have to restart again.
+    fn start_on_open_host(&mut self, vm: VmId, targets: &HostSet) -> Option<HostId> {
+        let open = targets - &self.closed;
+        (self.start_among(vm, &(&open - &self.pending)))
+            .or_else(|| self.start_among(vm, &(open & &self.pending)))
+    }
+
     /// The hosts that would start a VM now with the very disks that it has, if they had room.
     fn cold_targets(&self, vm: VmId) -> Result<HostSet, Finding> {
         let (definition, judge) = (self.scope.vms[vm].0, &self.routes.judge);
-        if let Some(unstoppable) = definition.unstoppable {
-            return Err(unstoppable.finding());
-        }
-        judge.cold_move_blocker(vm).map_or(Ok(()), Err)?;
-        let outlook = judge.recovers(vm, self.routes.source(vm, self.host_of(vm)).first);
-        let all = HostSet::all_of(self.scope.hosts.len());
-        Ok(all.filter(|host| outlook.takers().contains(self.as_now(host))))
+        let refusal = definition.refusal_to_stop();
+        refusal
+            .or_else(|| judge.cold_move_blocker(vm))
+            .map_or(Ok(()), Err)?;
+        let outlook = judge.moves_cold(vm, self.routes.source(vm, self.host_of(vm)).first);
+        Ok(self.routes.hosts_at_phase(outlook.takers(), &self.back))
     }
 
     fn why_no_cold_target(&self, vm: VmId, open: &HostSet) -> Finding {
@@ -179,7 +189,7 @@ impl Simulation<'_> {
             let all = HostSet::all_of(self.scope.hosts.len());
             let asked = self.routes.all_at_phase(&(all - &self.closed), &self.back);
             let first = self.routes.source(vm, self.host_of(vm)).first;
-            self.routes.judge.recovers(vm, first).cause_among(&asked)
+            self.routes.judge.moves_cold(vm, first).cause_among(&asked)
         } else {
             Finding::new(
                 Topic::Capacity,
@@ -208,9 +218,7 @@ impl Simulation<'_> {
     }
 
     fn restart(&mut self, vm: VmId) -> Result<HostId, Finding> {
-        if let Some(unstoppable) = self.scope.vms[vm].0.unstoppable {
-            return Err(unstoppable.finding());
-        }
+        self.scope.vms[vm].0.refusal_to_stop().map_or(Ok(()), Err)?;
         let home = self.host_of(vm);
         let mut obstacles = self.obstacles_at_home(vm);
         if self.ledger.room.has_outgrown(vm, home) {
@@ -238,8 +246,7 @@ impl Simulation<'_> {
             return None;
         }
         let starts = self.routes.judge.starts(vm);
-        let hosts = HostSet::all_of(self.scope.hosts.len()) - &self.pending;
-        let takers = hosts.filter(|host| starts.takers().contains(self.as_now(host)));
+        let takers = self.routes.hosts_at_phase(starts.takers(), &self.back) - &self.pending;
         self.start_among(vm, &takers)
     }
 

@@ -88,6 +88,15 @@ impl<'s> Routes<'s> {
         numbers
     }
 
+    /// The inverse of [`all_at_phase`](Self::all_at_phase).
+    pub(crate) fn hosts_at_phase(&self, numbers: &HostSet, back: &HostSet) -> HostSet {
+        let mut hosts = &self.hosts & numbers;
+        for (&host, &returned) in self.returning.iter().filter(|(it, _)| back.contains(**it)) {
+            hosts.set(host, numbers.contains(returned));
+        }
+        hosts
+    }
+
     /// The scope's hosts that some of the judge's numbers stand for.
     pub(crate) fn hosts_of(&self, numbers: &HostSet) -> HostSet {
         let mut hosts = &self.hosts & numbers;

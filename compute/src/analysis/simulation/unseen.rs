@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::holds::{self, WAIT};
+use super::holds;
 use super::{DrainScope, Simulation};
 use crate::analysis::Cause;
 use crate::fleet::{Assumed, CollectedHost, Flaw, Fleet, Gap};
 use crate::judge::HostId;
 use crate::k8s::Pod;
-use crate::vm::{Finding, Kind, Topic};
+use crate::vm::{Finding, Kind, Remedy, Topic};
 
 /// A VM that keeps a drain from being a plain yes.
 pub(crate) struct Unseen<'a> {
@@ -47,7 +47,7 @@ pub(crate) fn on_any_host<'a>(
     found.extend(
         of_stray_pods(scope, other_pods)
             .into_iter()
-            .filter(|it| it.finding.remedy != WAIT.into()),
+            .filter(|it| it.finding.remedy != Remedy::AWAIT_MIGRATION),
     );
     found.extend(of_gaps(fleet, scope));
     found.extend(of_flaws(fleet, scope));
@@ -164,7 +164,7 @@ impl<'a> Unseen<'a> {
         }
     }
 
-    fn on(host: HostId, vm: &'a str, why: impl Into<String>, remedy: &'static str) -> Self {
+    fn on(host: HostId, vm: &'a str, why: impl Into<String>, remedy: impl Into<Remedy>) -> Self {
         Self {
             vm,
             host: Some(host),
@@ -296,11 +296,14 @@ fn of_stray_pods<'a>(scope: &DrainScope<'a>, other_pods: &[(&'a Pod, HostId)]) -
             continue;
         };
         let (why, remedy) = if running.contains(&*launcher.instance) {
-            ("it has a second pod, so it is migrating now", WAIT)
+            (
+                "it has a second pod, so it is migrating now",
+                Remedy::AWAIT_MIGRATION,
+            )
         } else {
             (
                 "its pod is on the host, but its instance was not given",
-                "add the output of `kubectl get vmi -A -o json`",
+                "add the output of `kubectl get vmi -A -o json`".into(),
             )
         };
         found.push(Unseen::on(*host, &launcher.instance, why, remedy));

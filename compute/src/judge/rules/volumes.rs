@@ -89,8 +89,8 @@ impl Passage<'_> {
         verdict: &mut Verdict,
     ) {
         let name = &volume.storage;
-        let mut refuse = |why: String, remedy: &'static str| {
-            verdict.block(Finding::new(Topic::Storage, why, remedy));
+        let mut refuse = |why: String, remedy: &str| {
+            verdict.block(Finding::new(Topic::Storage, why, remedy.to_owned()));
         };
         let Some(storage) = storage.filter(|it| it.enabled) else {
             let remedy =
@@ -108,14 +108,20 @@ impl Passage<'_> {
                 "see `pvesm status` on the node",
             );
         }
-        let allowed = storage.content.as_ref();
-        if let Some(content) = volume
-            .content
-            .filter(|it| allowed.is_some_and(|all| !all.contains(*it)))
+        if let (Some(content), Some(allowed)) = (volume.content, &storage.content)
+            && !allowed.contains(content)
         {
+            // The option replaces the list, so the command repeats the present types.
+            let present = allowed
+                .iter()
+                .map(String::as_str)
+                .filter(|it| *it != "none");
+            let all = Vec::from_iter(present.chain([content])).join(",");
+            let command =
+                shlex::try_join(["pvesm", "set", name, "--content", &all]).unwrap_or_default();
             refuse(
                 format!("storage {name} does not allow the content type {content}"),
-                "add that type with `pvesm set STORAGE --content`, or move the volume to another storage",
+                &format!("run `{command}`, or move the volume to another storage"),
             );
         }
     }

@@ -5,7 +5,8 @@ use super::settings::stem;
 use crate::host::MappingKind;
 use crate::platform::qemu_arguments::pci_address;
 use crate::vm::{
-    Attachment, Demands, Device, IfHostFails, IfLocal, Mtu, Nic, Occasion, Topic, Volume,
+    Attachment, Demands, Device, Finding, IfHostFails, IfLocal, Mtu, Nic, Occasion, Prevents,
+    Topic, Volume,
 };
 
 /// Reads a setting if it is a device or a snippet, and returns whether it is one.
@@ -31,7 +32,7 @@ pub(super) fn read(key: &str, value: &str, demands: &mut Demands) -> bool {
             match mapping {
                 // The mapping says whether the device migrates, and only the nodes show that.
                 Some(name) => demands.add_device(mapped(MappingKind::Pci, name)),
-                None => pin("a host device", key, demands),
+                None => pin("a host device", key, Prevents::ColdMove, demands),
             }
         }
         ("usb" | "serial", _)
@@ -40,18 +41,19 @@ pub(super) fn read(key: &str, value: &str, demands: &mut Demands) -> bool {
         ("usb" | "serial" | "parallel", mapping) => {
             let unseen = || Device::Unseen(format!("the device of {key}"));
             demands.add_device(mapping.map_or_else(unseen, |name| mapped(MappingKind::Usb, name)));
-            pin("a host device", key, demands);
+            let prevents = mapping.map_or(Prevents::ColdMove, |_| Prevents::LiveMove);
+            pin("a host device", key, prevents, demands);
         }
         ("virtiofs", _) => {
             let directory = property(value, "dirid", "dirid").unwrap_or_default();
             demands.add_device(mapped(MappingKind::Directory, directory));
-            pin("a local resource", key, demands);
+            pin("a local resource", key, Prevents::LiveMove, demands);
         }
         ("hookscript", _) => add_snippet(value, true, demands),
         ("cicustom", _) => {
             properties(value, "").for_each(|(_, it)| add_snippet(it, false, demands))
         }
-        ("ivshmem", _) => pin("a local resource", key, demands),
+        ("ivshmem", _) => pin("a local resource", key, Prevents::ColdMove, demands),
         _ => return false,
     }
     true
@@ -104,11 +106,9 @@ pub(super) fn add_snippet(volume: &str, is_run: bool, demands: &mut Demands) {
     }
 }
 
-fn pin(what: &str, key: &str, demands: &mut Demands) {
+/// Proxmox moves a stopped VM only with the devices that have a mapping.
+fn pin(what: &str, key: &str, prevents: Prevents, demands: &mut Demands) {
+    let why = format!("it has {what} ({key}), which ties it to its node");
     let remedy = format!("remove `{key}:`, or shut the VM down for the maintenance");
-    demands.block_migration(
-        Topic::Devices,
-        format!("it has {what} ({key}), which ties it to its node"),
-        remedy,
-    );
+    demands.prevent(prevents, Finding::new(Topic::Devices, why, remedy));
 }

@@ -10,7 +10,7 @@ use crate::platform::problem::Problem;
 use crate::text::sections::Section;
 use crate::text::some_of;
 use crate::vm::{
-    Attachment, Demands, Finding, HostLimit, Occasion, Preference, Supervision, Topic,
+    Attachment, Demands, Finding, HostLimit, Occasion, Preference, Prevents, Supervision, Topic,
 };
 
 /// Guests are known by their VMIDs, which VMs and containers share.
@@ -279,10 +279,12 @@ impl Ha {
         }
         match self.service(id).map(|service| &*service.state) {
             None | Some("started" | "stopped") => {}
-            Some("error") => demands.block_migration(
-                Topic::ClusterRule,
-                "HA has it in the state error, and takes no request for it",
-                "mend the cause, and set its HA state to disabled and then to started",
+            Some("error") => demands.prevent(
+                Prevents::Shutdown,
+                finding(
+                    "HA has it in the state error, and takes no request for it",
+                    "mend the cause, and set its HA state to disabled and then to started",
+                ),
             ),
             Some(state) => remarks.add_unknown(finding(
                 &format!("HA had it in the state {state}"),

@@ -12,7 +12,9 @@ use crate::cpu::{Arch, Release};
 use crate::platform::problem::{Problem, place};
 use crate::platform::qemu_arguments::{machine_type, number_span};
 use crate::text::fault::quoted;
-use crate::vm::{Attachment, BoundTo, Demands, Encryption, Finding, Mtu, Nic, Resource, Topic};
+use crate::vm::{
+    Attachment, BoundTo, Demands, Encryption, Finding, Mtu, Nic, Prevents, Resource, Topic,
+};
 
 pub(super) const MIB: u64 = 1 << 20;
 
@@ -342,11 +344,12 @@ impl Settings {
 
 pub(super) fn read_lock(lock: &str, demands: &mut Demands) {
     if lock != "suspended" {
-        demands.block_migration(
+        let finding = Finding::new(
             Topic::Definition,
-            format!("it is locked for a {lock}, and Proxmox moves no locked VM"),
+            format!("it is locked for a {lock}, and Proxmox neither moves nor stops a locked VM"),
             "wait for that task to end, or run `qm unlock` if it has failed",
         );
+        demands.prevent(Prevents::Shutdown, finding);
     }
 }
 

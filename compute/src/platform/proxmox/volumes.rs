@@ -7,8 +7,8 @@ use super::config::{Section, is_on, property};
 use super::settings::stem;
 use crate::k8s::Quantity;
 use crate::vm::{
-    Answer, Attachment, Demands, Device, FileRole, Finding, IfHostFails, IfLocal, Occasion, Topic,
-    Verdict, Volume,
+    Answer, Attachment, Demands, Device, FileRole, Finding, IfHostFails, IfLocal, Occasion,
+    Prevents, Topic, Verdict, Volume,
 };
 
 /// The settings whose value is a volume.
@@ -124,12 +124,12 @@ impl Drive {
     fn reference(&self, removal: String) -> (String, String) {
         match (&self.snapshot, self.place) {
             (Some(name), Place::Snapshot) => (
-                format!("{} of snapshot {name}", self.key),
-                format!("delete the snapshot {name}"),
+                format!("{} of the snapshot `{name}`", self.key),
+                format!("delete the snapshot `{name}` if you can spare it"),
             ),
             (Some(name), _) => (
                 self.key.clone(),
-                format!("delete the snapshot {name}, and {removal}"),
+                format!("delete the snapshot `{name}` if you can spare it, and {removal}"),
             ),
             (None, Place::Pending) => (
                 format!("the pending {}", self.key),
@@ -160,10 +160,10 @@ impl Drive {
             "a drive"
         };
         let remedy = format!("{remedy}, or shut the VM down for the maintenance");
-        demands.block_migration(
-            Topic::Devices,
-            format!("{setting} is {what} of its node, which cannot move with it"),
-            remedy,
+        let why = format!("{setting} is {what} of its node, which cannot move with it");
+        demands.prevent(
+            Prevents::ColdMove,
+            Finding::new(Topic::Devices, why, remedy),
         );
     }
 
@@ -273,7 +273,7 @@ impl Drive {
                 (true, _) if plugin.is_some() => {}
                 (false, Some(true)) if is_zfs && self.replicates => {}
                 (false, None) if is_zfs && self.replicates => {
-                    let remedy = "give /etc/pve/replication.cfg too, or delete the snapshots";
+                    let remedy = "give /etc/pve/replication.cfg too, or delete the snapshots if you can spare them";
                     return verdict(
                         Answer::Unknown,
                         format!("{why}, {replica}"),
@@ -281,14 +281,14 @@ impl Drive {
                     );
                 }
                 (false, Some(false)) if is_zfs && self.replicates => {
-                    let remedy = "delete the snapshots, or replicate the VM to the target";
+                    let remedy = "replicate the VM to the target, or delete the snapshots if you can spare them";
                     return verdict(Answer::No, format!("{why}, {replica}"), remedy.to_owned());
                 }
                 _ => {
                     return verdict(
                         Answer::No,
                         format!("{why}, which this move cannot take along"),
-                        "delete the snapshots".to_owned(),
+                        "delete the snapshots if you can spare them".to_owned(),
                     );
                 }
             }

@@ -69,6 +69,18 @@ fn a_shutdown_that_was_not_in_the_plan_is_not_made_although_the_flag_allowed_any
 }
 
 #[test]
+fn a_denied_cordon_stops_the_run_at_once() {
+    let mut world = World::of(true, &[2, 2], &[(0, 1, 2)]);
+    world.save_plan(|it| it.hosts = only(&["h0"]));
+    world.denies_cordons = true;
+    assert_eq!(run(&mut world), "forbidden");
+    assert_eq!(world.vms[0].host, 0);
+    world.denies_cordons = false;
+    assert_eq!(run(&mut world), "");
+    assert!(world.was_maintained("h0"));
+}
+
+#[test]
 fn a_lost_quorum_stops_the_run_before_the_wave() {
     let mut world = World::of(true, &[2, 2, 2], &[(0, 1, 2)]);
     world.hosts.iter_mut().for_each(|it| it.votes = true);

@@ -87,6 +87,7 @@ pub(super) struct World {
     pub(super) bad_targets: Vec<usize>,
     /// No move ever ends.
     pub(super) moves_hang: bool,
+    pub(super) denies_cordons: bool,
     /// A guest still runs when its shutdown is given up.
     pub(super) guests_are_slow: bool,
     /// A move that fails ends its VM.
@@ -132,6 +133,7 @@ impl World {
             bad_targets: Vec::new(),
             crashes: false,
             moves_hang: false,
+            denies_cordons: false,
             guests_are_slow: false,
             fuse: None,
             interrupts_at: None,
@@ -543,7 +545,10 @@ impl Site for World {
             .ok_or("no answer".into())
     }
 
-    fn act(&mut self, action: &Action) -> Result<(), String> {
+    fn act(&mut self, action: &Action) -> Result<(), Setback> {
+        if self.denies_cordons && matches!(action, Action::Cordon { is_on: true, .. }) {
+            return Err(Setback::Denied("forbidden".into()));
+        }
         let done = self.effect(|world| match action {
             Action::Cordon { node, is_on } => {
                 let cordon = &mut world.hosts[number(node)].cordon;
@@ -555,7 +560,9 @@ impl Site for World {
             }
             other => panic!("{other:?}"),
         });
-        (done == Some(true)).then_some(()).ok_or("refused".into())
+        (done == Some(true))
+            .then_some(())
+            .ok_or(Setback::Passing("refused".into()))
     }
 
     fn launch(&mut self, job: &Job, _: &Action) -> Result<(), String> {

@@ -3,9 +3,7 @@
 use super::super::unseen::Unseen;
 use super::{DrainScope, held};
 use crate::k8s::Pod;
-use crate::vm::{Finding, Topic, Vm};
-
-pub(crate) const WAIT: &str = "wait until the migration has ended, and ask again";
+use crate::vm::{Finding, Remedy, Topic, Vm};
 
 /// The sign that a VM's migration has not ended. `second_pod` is a launcher pod beside its own.
 pub(super) fn unfinished(vm: &Vm, second_pod: Option<&Pod>) -> Option<Finding> {
@@ -15,7 +13,7 @@ pub(super) fn unfinished(vm: &Vm, second_pod: Option<&Pod>) -> Option<Finding> {
         None if second_pod.is_some() => "it has a second pod, so it is migrating now".to_owned(),
         None => return None,
     };
-    Some(Finding::new(Topic::Evidence, why, WAIT))
+    Some(Finding::new(Topic::Evidence, why, Remedy::AWAIT_MIGRATION))
 }
 
 /// The VMs that are on their way to a drained host.

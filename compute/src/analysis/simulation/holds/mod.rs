@@ -9,7 +9,6 @@ use std::collections::BTreeSet;
 
 use foldhash::HashMap;
 
-pub(crate) use self::migrations::WAIT;
 use super::unseen::Unseen;
 use super::{DrainScope, Simulation, WavePlan};
 use crate::fleet::{Assumed, Fleet};

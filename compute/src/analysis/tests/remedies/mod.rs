@@ -184,6 +184,7 @@ impl Admin<'_> {
         let steps = match &remedy.0 {
             Action::Edit(edit) => return vec![self.edit(edit, sketch.clone())],
             Action::Instruction(text) => return Vec::from_iter(self.obey(text, sketch.clone())),
+            Action::AwaitMigration => return Vec::new(),
             Action::Either(options) => {
                 return options
                     .iter()
