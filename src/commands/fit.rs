@@ -203,6 +203,10 @@ impl Fit<'_> {
         let all = count(nodes.len(), "node");
         page.field("Room", format_args!("on {fitting} of {all}"));
         page.list("Remedy", &nodes[0].remedy);
+        page.list(
+            "Warning",
+            nodes.iter().find_map(|node| node.warning.as_ref()),
+        );
         page.gap();
         let rows = nodes.iter().take(NODES_SHOWN).map(|node| {
             [

@@ -485,7 +485,7 @@ impl<'j> Judge<'j> {
             let cpus = hosts.amounts(None);
             for short in cpus.below(vcpus.into()).into_iter().chain([&cpus.unknown]) {
                 ruling.add(short, |id, it| {
-                    capacity::check_vcpus(demands, hosts.host(id), vcpus, it)
+                    capacity::check_vcpus(guest, hosts.host(id), vcpus, it)
                 });
             }
         }

@@ -11,8 +11,6 @@ use crate::k8s::Shared;
 pub(crate) struct Demands {
     pub(crate) guest: Shared<GuestDemands>,
     pub(crate) vcpus: Option<u32>,
-    /// The VM does not exist yet, and the question is whether there is room for it.
-    pub(crate) is_new: bool,
     /// What it takes of its host.
     pub(crate) requests: Resources,
     pub(crate) equipment: Equipment,

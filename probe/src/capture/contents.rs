@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use hostcap_compute::class::VirtualMachineClass;
-use hostcap_compute::platform::{Definitions, ObjectKind, Role};
+use hostcap_compute::platform::Definitions;
 use hostcap_compute::text::{count, some_of};
 
 use super::Records;
-use super::pieces::A_VM;
 use crate::input::manifest::Manifest;
 
 /// The three things that an input can hold.
@@ -82,7 +81,7 @@ pub struct Contents {
     pub classes: Vec<Manifest<VirtualMachineClass>>,
     /// For [`VmForm::Documents`], in the order of the inputs.
     pub documents: Vec<Manifest<Document>>,
-    /// What was not wanted, although the user may have meant it to be read.
+    /// What was recognised, and not wanted.
     pub ignored: Ignored,
     /// The files and folders that were not read.
     pub skipped: BTreeSet<String>,
@@ -102,49 +101,33 @@ pub struct Document {
 /// The number of objects of each kind. It displays as a sentence for a note.
 #[derive(Debug, Default)]
 pub struct Ignored {
-    /// Each with its least file and line, since files are read in no fixed order.
-    kinds: BTreeMap<String, (usize, (String, usize))>,
+    counts: BTreeMap<String, usize>,
+    /// The least file and line, since files are read in no fixed order.
+    first: Option<(String, usize)>,
 }
 
 impl Ignored {
     /// Whether everything was wanted.
     pub fn is_empty(&self) -> bool {
-        self.kinds.is_empty()
+        self.counts.is_empty()
     }
 
     pub(super) fn add(&mut self, kind: String, file: &str, line: usize) {
-        let place = || (file.to_owned(), line);
-        let (number, first) = self.kinds.entry(kind).or_insert_with(|| (0, place()));
-        *number += 1;
-        if (file, line) < (&first.0, first.1) {
-            *first = place();
+        *self.counts.entry(kind).or_default() += 1;
+        if (self.first.as_ref()).is_none_or(|first| (file, line) < (&first.0, first.1)) {
+            self.first = Some((file.to_owned(), line));
         }
-    }
-
-    /// Forgets the known kinds for which no input is read. A whole folder has those as a rule.
-    pub(super) fn forget_unneeded(&mut self, wanted: impl Iterator<Item = Wanted> + Clone) {
-        let any = |has: fn(Wanted) -> bool| wanted.clone().any(has);
-        self.kinds.retain(|name, _| match ObjectKind::of("", name) {
-            Some(ObjectKind::Class) => any(|it| it.classes),
-            Some(kind) => match kind.role() {
-                Role::Host => true,
-                Role::Vm | Role::Holder => any(|it| it.vms.is_some()),
-                Role::Collected => any(|it| it.vms == Some(VmForm::Any)),
-                Role::Context | Role::Surroundings => false,
-            },
-            None => name != A_VM || any(|it| it.vms == Some(VmForm::Any)),
-        });
     }
 }
 
 impl fmt::Display for Ignored {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (file, line) = (self.kinds.values().map(|it| &it.1).min().cloned()).unwrap_or_default();
-        let kinds = (self.kinds.iter()).map(|(kind, (number, _))| format!("{kind} ({number})"));
+        let (file, line) = self.first.clone().unwrap_or_default();
+        let kinds = (self.counts.iter()).map(|(kind, number)| format!("{kind} ({number})"));
         write!(
             f,
             "ignored {} that this command does not need: {}; the first is in {file}, line {line}",
-            count(self.kinds.values().map(|it| it.0).sum(), "object"),
+            count(self.counts.values().sum(), "object"),
             some_of(kinds, 6)
         )
     }

@@ -135,7 +135,6 @@ impl<'a> Reader<'a> {
         let found: Found = runs.flat_map(|run| in_parallel(run, read)).collect();
         let mut sink = sink.into_inner().unwrap_or_else(PoisonError::into_inner);
         sink.contents.records = found.merged();
-        (sink.contents.ignored).forget_unneeded(inputs.iter().map(|it| it.1));
         sink.fault.map_or(Ok(sink.contents), Err)
     }
 

@@ -328,20 +328,18 @@ fn the_gauges_are_printed_with_the_usual_exit_status() {
 }
 
 #[test]
-fn more_vcpus_than_cpus_are_a_warning_for_a_vm_and_no_room_for_a_new_one() {
+fn more_vcpus_than_cpus_are_only_a_warning_in_kubevirt() {
     let with_cores = |cores: u32| {
         let mut vm = web();
         vm["spec"]["domain"]["cpu"]["cores"] = cores.into();
         vm["spec"]["domain"]["resources"] = json!({"requests": {"cpu": "1"}});
         pair(vm, &[])
     };
-    let more = capacity(&with_cores(1), "--cores 17 --memory 1Gi")["more"].take();
-    assert_eq!(more["now"], 0);
+    let result = capacity(&with_cores(1), "--cores 17 --memory 1Gi");
+    assert!(result["more"]["now"].as_u64() > Some(0));
     assert!(
-        more["cause"]
-            .to_string()
-            .contains("On a, for example, the host has fewer CPUs"),
-        "{more}"
+        result["largestVm"]["cpu"].to_string().contains("16"),
+        "{result}"
     );
     let checked = |cores| {
         run(&with_cores(cores), "check FILE -o json")

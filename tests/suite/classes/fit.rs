@@ -100,7 +100,7 @@ fn a_node_needs_room_for_the_overhead_and_an_unknown_one_is_no_yes() {
 }
 
 #[test]
-fn no_node_has_room_for_more_vcpus_than_its_cpus() {
+fn more_vcpus_than_a_node_has_cpus_fit_with_a_warning() {
     let mut node = node("milan-1");
     node["status"]["allocatable"]["cpu"] = json!("15550m");
     let node = File::of(node);
@@ -111,8 +111,8 @@ fn no_node_has_room_for_more_vcpus_than_its_cpus() {
         ))
     };
     assert!(on_node(16).exits(0).stdout.contains("milan-1  15.5 "));
-    let text = on_node(17).exits(1).stdout;
-    assert!(text.contains("fewer CPUs than the VM's 17 vCPUs"), "{text}");
+    let text = on_node(17).exits(0).stdout;
+    assert!(text.contains("fewer CPUs than its 17 vCPUs"), "{text}");
 }
 
 #[test]

@@ -103,11 +103,14 @@ fn each_command_takes_what_it_needs_from_a_folder_a_file_an_archive_or_standard_
 }
 
 #[test]
-fn what_is_left_is_counted_only_if_the_command_reads_its_kind() {
+fn what_is_left_is_counted() {
     let folder = cluster();
-    for command in ["baseline all", "explain all", "class all"] {
-        assert_eq!(folder.run(command).exits(0).stderr, "", "{command}");
-    }
+    let notes = folder.run("baseline all").exits(0).stderr;
+    let counts = "VirtualMachine (1), VirtualMachineClass (1), VirtualMachineInstance (1)";
+    assert!(
+        notes.contains("the first is in all/class.json") && notes.contains(counts),
+        "{notes}"
+    );
     let notes = folder
         .run("check one.json --nodes all/nodes.json")
         .exits(0)

@@ -36,6 +36,9 @@ pub struct NodeRoom {
     /// What to do about the obstacle.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub remedy: Option<String>,
+    /// Why a VM that fits would run badly there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
 }
 
 impl Fleet<'_> {
@@ -115,13 +118,8 @@ impl Fleet<'_> {
                 "resources": {"requests": {"cpu": request}},
             },
         }}}}))?;
-        let new_vm = |definition: &_| {
-            let mut vm = context.vm(definition);
-            vm.demands_mut().is_new = true;
-            vm
-        };
         let Some(class) = class else {
-            return Ok(new_vm(&own));
+            return Ok(context.vm(&own));
         };
         let spec = class.spec().map_err(|cause| Refusal(cause.to_string()))?;
         let mut additions = Additions::new(&own, class.name(), context);
@@ -135,7 +133,7 @@ impl Fleet<'_> {
             let remedy = "see its conditions with `hostcap class`";
             Finding::new(Topic::Definition, format!("the class is {phase}"), remedy)
         });
-        let mut vm = new_vm(&own.edited(|json| additions.applied.add_to(json))?);
+        let mut vm = context.vm(&own.edited(|json| additions.applied.add_to(json))?);
         for problem in unready.into_iter().chain(additions.conflicts) {
             vm.demands_mut().remarks.block(problem);
         }
@@ -154,7 +152,11 @@ impl NodeRoom {
         let blockers = verdict.blockers.iter();
         let blocker = blockers.min_by_key(|it| it.topic == Topic::Capacity);
         let obstacle = blocker.or(verdict.undecided.first());
+        let mut warnings = verdict.warnings.iter().filter(|_| verdict.is_yes());
         Self {
+            warning: warnings
+                .find(|it| it.topic == Topic::Capacity)
+                .map(Finding::to_string),
             name: host.name.clone(),
             fits: verdict.is_yes(),
             answer: verdict.answer,

@@ -101,7 +101,7 @@ impl Fleet<'_> {
         }
         let mut demands = Demands::on(sample.map(|it| it.platform).unwrap_or_default());
         demands.guest.follow_host();
-        (demands.vcpus, demands.is_new) = (Some(cores), true);
+        demands.vcpus = Some(cores);
         demands.requests.add(Resource::Memory, memory.bytes());
         Ok((Vm::new("", Kind::Described, demands), size))
     }
@@ -120,7 +120,7 @@ fn another(vm: &Vm) -> Vm {
         .iter_mut()
         .for_each(|it| it.growth = it.needed);
     let demands = other.demands_mut();
-    (demands.supervision, demands.is_new) = (None, true);
+    demands.supervision = None;
     demands.attachments.files.retain(|it| {
         !matches!(
             it.role,

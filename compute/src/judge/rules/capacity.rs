@@ -3,7 +3,7 @@
 use crate::host::{Host, Hugepages, Source};
 use crate::k8s::Quantity;
 use crate::k8s::node::keys;
-use crate::vm::{Change, Demands, Finding, GuestDemands, Remedy, Resource, Topic, Verdict};
+use crate::vm::{Change, Finding, GuestDemands, Remedy, Resource, Topic, Verdict};
 
 /// The kubelet's default for `maxPods`.
 const DEFAULT_MAX_PODS: u64 = 110;
@@ -172,23 +172,20 @@ pub(crate) fn cpus_for_vms(host: &Host) -> Option<u64> {
 }
 
 /// KVM runs more vCPUs than the host has CPUs, but they wait for each other. So hostcap warns of
-/// such a VM where its platform allows it, and finds no room for a new one.
+/// such a VM where its platform allows it.
 pub(in crate::judge) fn check_vcpus(
-    demands: &Demands,
+    guest: &GuestDemands,
     host: &Host,
     vcpus: u32,
     verdict: &mut Verdict,
 ) {
-    let (guest, platform) = (&demands.guest, demands.guest.platform);
+    let platform = guest.platform;
     let finding =
         |message: String| Finding::new(Topic::Capacity, message, guest.remedy(Change::SmallerSize));
     match cpus_for_vms(host).map(|cpus| cpus < vcpus.into()) {
         Some(true) if platform.limits_vcpus => verdict.block(finding(format!(
             "the VM has {vcpus} vCPUs, and {} allows no more than the host has CPUs",
             platform.name
-        ))),
-        Some(true) if demands.is_new => verdict.block(finding(format!(
-            "the host has fewer CPUs than the VM's {vcpus} vCPUs"
         ))),
         Some(true) => verdict.warn(finding(format!(
             "a host that takes the VM has fewer CPUs than its {vcpus} vCPUs, so it may run slowly there"

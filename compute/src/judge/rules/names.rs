@@ -181,12 +181,11 @@ impl Names<'_> {
         let hint = || spelling_hint(self.catalog, self.demands.platform, model, self.host);
         match supports.max() {
             // A misspelt name is one obstacle, however many programs lack it.
+            Some(Support::Missing(_)) if is_refused && !hint().is_empty() => {}
             Some(Support::Missing(_)) if !hint().is_empty() => {
-                if !is_refused {
-                    verdict.undecided.retain(|it| it.topic != Topic::Model);
-                    let what = format!("model {}{}", self.demands.model_title(model), hint());
-                    verdict.need(Topic::Model, Some(false), what, CORRECT_SPELLING);
-                }
+                verdict.undecided.retain(|it| it.topic != Topic::Model);
+                let what = format!("model {}{}", self.demands.model_title(model), hint());
+                verdict.need(Topic::Model, Some(false), what, CORRECT_SPELLING);
             }
             Some(Support::Missing(gap)) if !is_refused || gap.release.is_some() => {
                 let message = format!(
