@@ -128,6 +128,8 @@ fn a_comment_that_stands_for_a_part_of_a_manifest_is_refused() {
     let list = format!("apiVersion: v1\nkind: List\nitems:\n# ...\n- {item}\n");
     check("web.yaml", &list).fails_with(&says(4));
     check("web.yaml", &list.replace("# ...", "# ours")).exits(0);
+    let service = "apiVersion: v1\nkind: Service\nmetadata: {name: web}\n# ...\n---\n";
+    check("web.yaml", &format!("{service}{KUBEVIRT}")).exits(0);
     let script = "      volumes:\n      - name: init\n        cloudInitNoCloud:\n          \
         userData: |\n            # ...\n";
     check("web.yaml", &format!("{KUBEVIRT}{script}")).exits(0);
@@ -191,6 +193,11 @@ fn a_fault_in_a_domain_names_the_line_of_its_element() {
     };
     with("mode='costum'").fails_with("line 4: ");
     assert_says(with("check='full'"), 0, "(web.xml, line 4)");
+}
+
+#[test]
+fn a_key_with_markdowns_escapes_is_refused() {
+    check("nova.conf", &NOVA.replace('_', "\\_")).fails_with("line 2 has Markdown's");
 }
 
 #[test]

@@ -10,9 +10,7 @@ impl Judge<'_> {
     /// Where a VM that [nothing blocks](Self::cold_move_blocker) could restart, if the hosts had room.
     pub(crate) fn moves_cold(&self, vm: VmId, home: HostId) -> Outlook<'_> {
         let (hosts, demands, mut ruling) = (&self.hosts, self.vm(vm).live_demands(), self.ruling());
-        if !self.vm(vm).kind.is_of_proxmox() {
-            return self.recovers(vm, home);
-        }
+
         // Unlike a start, a move also looks at the unused volumes and at those of snapshots.
         for part in &demands.attachments.parts {
             if let Attachment::Volume(volume) = part
@@ -29,8 +27,15 @@ impl Judge<'_> {
                 });
             }
         }
-        let doubts = demands.migration_remarks.undecided.iter();
-        for doubt in doubts.filter(|it| it.topic == Topic::ClusterRule) {
+        // A warning that binds the VM says that its next start may fail.
+        let warnings = self
+            .vm(vm)
+            .demands
+            .remarks
+            .warnings
+            .iter()
+            .filter(|it| it.binds_vm);
+        for doubt in warnings.chain(self.vm(vm).doubts_of_supervisor()) {
             ruling.add(&hosts.targets, |_, it| it.add_unknown(doubt.clone()));
         }
         self.recovers(vm, home).with(ruling.into())

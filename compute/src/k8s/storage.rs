@@ -34,6 +34,8 @@ struct VolumeLimits {
 pub(crate) struct Claim {
     pub(crate) modes: AccessModes,
     pub(crate) uid: Option<String>,
+    /// Only the pods that use it keep it.
+    pub(crate) is_being_deleted: bool,
     /// `None` until it is bound.
     pub(crate) volume_name: Option<String>,
 }
@@ -187,6 +189,7 @@ impl Storage {
         }
         let claim = Claim {
             modes: spec.access_modes,
+            is_being_deleted: metadata.deletion_timestamp.is_some(),
             uid: metadata.uid,
             volume_name: spec.volume_name.filter(|name| !name.is_empty()),
         };

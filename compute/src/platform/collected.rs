@@ -215,6 +215,10 @@ fn note_control(vm: &mut Vm, collected: &CollectedVm) {
     if collected.definition.is_none() && vm.manager.is_none() {
         vm.unstoppable = Some(Unstoppable::TransientDomain);
     }
+    let disks = |xml: &Option<String>| Some(xml.as_ref()?.matches("<disk ").count());
+    if disks(&collected.definition).is_some_and(|it| Some(it) < disks(&collected.live_definition)) {
+        vm.unstoppable = Some(Unstoppable::UnsavedDisk);
+    }
     match collected.has_snapshots {
         Some(false) => {}
         Some(true) => vm.edit_all_demands(|demands| {

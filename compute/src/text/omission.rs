@@ -47,28 +47,38 @@ pub const SHORTENED_BY_COMMENT: &str = "the comment here says that the text was 
 
 /// The index of the line on which a comment stands for YAML that was left out, as in `# ...`.
 pub fn find_in_yaml(yaml: &str) -> Option<usize> {
-    let is_mark = |comment: &str| {
-        // A longer remark, such as `the name is truncated to 63 bytes`, is about the values.
-        is_omission(comment) && (comment.contains(['.', '…']) || comment.split(' ').count() <= 3)
-    };
     let lines = Vec::from_iter(
         yaml.contains('#')
             .then(|| yaml.lines())
             .into_iter()
             .flatten(),
     );
-    let is_comment = |at: usize| (lines.get(at)).is_some_and(|it| it.trim_start().starts_with('#'));
+    let follows_example = |at: usize| {
+        let above = at.checked_sub(1).map_or("", |it| lines[it].trim_start());
+        above.starts_with('#') && (above.contains(':') || above.contains(" - "))
+    };
     (0..lines.len()).find(|&at| {
         let Some((before, comment)) = lines[at].split_once('#') else {
             return false;
         };
         let stands_for_lines = match before.trim() {
-            // Among other comments, the dots belong to what those say.
-            "" => !is_comment(at + 1) && !at.checked_sub(1).is_some_and(is_comment),
+            // Below YAML that is commented out, the dots belong to that.
+            "" => !follows_example(at),
             key => before.ends_with(' ') && [":", "{}", "[]"].iter().any(|it| key.ends_with(it)),
         };
-        stands_for_lines && is_mark(comment.trim()) && !is_in_block_of_text(&lines[..=at])
+        stands_for_lines && stands_for_yaml(comment.trim()) && !is_in_block_of_text(&lines[..=at])
     })
+}
+
+/// People also explain in comments why a field is omitted, so that word alone is no mark.
+fn stands_for_yaml(comment: &str) -> bool {
+    let lower = comment.to_ascii_lowercase();
+    let starts_with = |starts: &[&str]| starts.iter().any(|it| lower.starts_with(it));
+    let trails_off = lower.ends_with("...") || lower.ends_with('…');
+    ["for brevity", "-8<-"].iter().any(|it| lower.contains(it))
+        || trails_off && starts_with(&["etc", "more ", "other ", "rest ", "the rest"])
+        || is_omission(comment)
+            && (starts_with(&[".", "…", "(", "[", "<", "-"]) || !lower.contains(' '))
 }
 
 /// Whether the last of these lines of YAML is below a `|` or a `>`, where a `#` is plain text.
@@ -165,6 +175,10 @@ mod tests {
             "#…",
             "  # ... other fields",
             "  # (devices omitted)",
+            "  # ...\n  # ours",
+            "  # more devices ...",
+            "# --8<-- snip --8<--",
+            "  # rest of the spec omitted for brevity",
             "  c: # ...",
             "  c: {} # ...",
         ] {
@@ -176,7 +190,7 @@ mod tests {
             "- >\n  # ...\n",
             "# spec:\n#   ...\na: 1\n",
             "a: 1 # ...\nb: 'c: #...'\n",
-            "# the name is truncated to 63 bytes\na: 1\n",
+            "# Name truncated.\n# Defaults to Halted if omitted.\na: {} # intentionally omitted\n",
         ] {
             assert_eq!(find_in_yaml(whole), None, "{whole}");
         }

@@ -27,6 +27,12 @@ pub(crate) enum Unstoppable {
     BareInstance,
     /// KubeVirt's `runStrategy: Once`.
     RunsOnce,
+    /// A running domain has a disk that its stored definition lacks.
+    UnsavedDisk,
+    /// A VirtualMachine that only its finalizers keep.
+    BeingDeleted,
+    /// KubeVirt's condition `ManualRecoveryRequired`.
+    NeedsRecovery,
     /// Deckhouse's `runPolicy: AlwaysOn`.
     AlwaysOn,
 }
@@ -59,6 +65,18 @@ impl Unstoppable {
                 "its runStrategy is Once, which a stop and a start would replace",
                 "let it finish, or set `runStrategy: Manual`",
             ),
+            Self::UnsavedDisk => (
+                "it has a disk that its stored definition lacks, so it would start without that disk",
+                "add the disk with `virsh attach-disk --config`, or detach it",
+            ),
+            Self::BeingDeleted => (
+                "its VirtualMachine is being deleted, so nothing could start it again",
+                "wait until it is gone, and ask again",
+            ),
+            Self::NeedsRecovery => (
+                "a migration of its volumes has failed, and KubeVirt refuses its next start",
+                "set the VM's volumes back to the original ones, which ends ManualRecoveryRequired",
+            ),
             Self::AlwaysOn => (
                 "Deckhouse refuses to stop it, as its runPolicy is AlwaysOn",
                 "set `runPolicy: AlwaysOnUnlessStoppedManually`",
@@ -78,11 +96,15 @@ impl Vm {
             .or_else(of_platform)
     }
 
-    /// A shutdown applies the pending changes, so both definitions count.
+    /// A shutdown applies the pending changes, so the next definition counts.
     pub(crate) fn blocker_of(&self, way: Prevents) -> Option<&Finding> {
-        let both = [self.live_demands(), &self.demands].into_iter();
-        both.flat_map(|it| &it.migration_blockers)
-            .find(|it| it.prevents >= way)
+        (self.demands.migration_blockers.iter()).find(|it| it.prevents >= way)
+    }
+
+    /// What may keep the manager that supervises it from following any request.
+    pub(crate) fn doubts_of_supervisor(&self) -> impl Iterator<Item = &Finding> {
+        let doubts = self.demands.migration_remarks.undecided.iter();
+        doubts.filter(|it| self.demands.supervision.is_some() && it.topic == Topic::ClusterRule)
     }
 
     /// Why nothing starts it again by itself after its host has failed. `has_taker` says whether

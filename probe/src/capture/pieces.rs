@@ -150,7 +150,7 @@ impl Visit<'_> {
         }
         if items.is_empty() {
             // What was joined to it without a `---` may be wanted.
-            piece.parse::<Head>()?;
+            piece.peek::<Head>()?;
             items.push(Other::Ignored(name.to_owned()).into());
         }
         Ok(items)

@@ -38,10 +38,13 @@ pub(crate) fn parse_pasted(text: &str, catalog: &Catalog) -> Result<Host, String
         kernel_flags::are_shortened(flags)
             || (is_64_bit && kernel_flags::end_early(flags, &host.cpu, catalog))
     };
-    match lists.into_iter().any(is_cut) {
-        true => Err(CUT_FLAGS.into()),
-        false => Ok(host),
+    if lists.iter().copied().any(is_cut) {
+        return Err(CUT_FLAGS.into());
     }
+    lists
+        .into_iter()
+        .try_for_each(kernel_flags::check_characters)?;
+    Ok(host)
 }
 
 pub(super) fn parse(text: &str, catalog: &Catalog) -> Result<Host, String> {

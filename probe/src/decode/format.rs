@@ -257,7 +257,7 @@ pub(crate) fn head_of(piece: &Piece) -> Result<Head, String> {
                 ..Head::default()
             })
         }
-        _ => piece.parse(),
+        _ => piece.peek(),
     }
 }
 

@@ -6,7 +6,7 @@
 use hostcap_compute::cpu::catalog::Catalog;
 use hostcap_compute::cpu::{Cpu, FeatureSet, Vendor};
 
-use super::unknown;
+use super::{CHANGED_BY_COPYING, unknown};
 
 /// Features that Linux has shown since 4.18 or earlier, so that no flag means no feature.
 /// The kernel's names are in its `arch/x86/include/asm/cpufeatures.h`. It hides `osxsave`, which
@@ -106,12 +106,6 @@ pub(super) fn end_early(flags: &str, cpu: &Cpu, catalog: &Catalog) -> bool {
         ("pln", false),
         ("pfthreshold", is_bare_amd && family >= 0x15 && has("svm")),
         ("succor", is_bare_amd && family >= 0x17),
-        // Microcode with `ssbd` has this one or the next, except on Xeon Phi and Atom.
-        (
-            "md_clear",
-            is_bare && is_intel && has("ssbd") && has("avx") && has("pcid"),
-        ),
-        ("flush_l1d", false),
         // The kernel finds `ibrs_enhanced` in the register that this flag announces.
         ("arch_capabilities", is_intel && has("ibrs_enhanced")),
     ];
@@ -127,6 +121,14 @@ pub(super) fn end_early(flags: &str, cpu: &Cpu, catalog: &Catalog) -> bool {
     flags.starts_with("fpu ")
         && (unreached.any(|(_, is_certain)| *is_certain)
             || catalog.feature(last).is_none() && absent.any(is_start_of))
+}
+
+/// Refuses flags that a web page or a chat has changed, as with `sse4\_2`, since none would be found.
+pub(super) fn check_characters(flags: &str) -> Result<(), String> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || c.is_whitespace() || "_-.".contains(c);
+    flags.chars().find(|c| !is_plain(*c)).map_or(Ok(()), |c| {
+        Err(format!("the CPU's flags hold {c:?}, {CHANGED_BY_COPYING}"))
+    })
 }
 
 /// Whether dots, or the sign with which a pager ends a long line, stand among the flags.

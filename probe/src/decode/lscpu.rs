@@ -9,7 +9,7 @@ use hostcap_compute::host::{Host, NumaNode, Source, Topology};
 use serde::Deserialize;
 
 use super::cpuinfo::{number_of, physical_bits, set_flags, single_spaced};
-use super::kernel_flags;
+use super::{arch_named, kernel_flags};
 use crate::input::stream::is_blank_or_comment;
 
 /// The kernel's own limit.
@@ -186,7 +186,7 @@ impl Fields {
         if self.is_translated() {
             return Err(TRANSLATED.into());
         }
-        let arch = self.get("Architecture").map(Arch::from);
+        let arch = self.get("Architecture").map(arch_named).transpose()?;
         let arch = arch.ok_or("lscpu names no architecture; run it with LC_ALL=C")?;
         let is_x86 = arch == Arch::X86_64;
         let x86_number = |name| self.number(name).filter(|_| is_x86);
@@ -216,6 +216,8 @@ impl Fields {
         if self.all("Flags").any(is_cut) {
             return Err(CUT_FLAGS.into());
         }
+        self.all("Flags")
+            .try_for_each(kernel_flags::check_characters)?;
         let mut host = Host {
             arch,
             sources: [Source::Lscpu].into(),

@@ -32,3 +32,19 @@ pub(crate) fn sort_notes(notes: &mut Vec<Note>) {
     notes.sort_unstable();
     notes.dedup();
 }
+
+const CHANGED_BY_COPYING: &str =
+    "as where copying has changed the text; redirect the command to a file";
+
+/// An unknown architecture gets no model, so a mangled name must not pass for one.
+fn arch_named(name: &str) -> Result<hostcap_compute::cpu::Arch, String> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-".contains(c);
+    name.chars().find(|c| !is_plain(*c)).map_or_else(
+        || Ok(name.into()),
+        |c| {
+            Err(format!(
+                "the architecture holds {c:?}, {CHANGED_BY_COPYING}"
+            ))
+        },
+    )
+}

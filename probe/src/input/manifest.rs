@@ -51,7 +51,7 @@ impl ObjectKey {
     /// `None` for an object without a name.
     pub(crate) fn of(piece: &Piece) -> Option<Self> {
         let is_named = |key: &Self| key.metadata.as_ref().is_some_and(|it| it.name.is_some());
-        piece.parse().ok().filter(is_named)
+        piece.peek().ok().filter(is_named)
     }
 }
 

@@ -71,7 +71,7 @@ fn a_disk_must_be_shown_to_outlive_its_node() {
         &pair(on_host, &[]),
         "--assume storage",
         "no",
-        "hostDisk lies on the failed node",
+        "hostDisk lies on its own node",
     );
 }
 

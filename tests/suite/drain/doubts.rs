@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::support::instances::{instance, launcher};
 use crate::support::{FLEET, Run, hostcap, list};
 
-fn run(objects: &[Value], line: &str) -> Run {
+pub(super) fn run(objects: &[Value], line: &str) -> Run {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, list(objects.iter().cloned()).to_string()).unwrap();
     let line = line.replace("FILE", file.path().to_str().unwrap());

@@ -6,6 +6,7 @@ mod procedure;
 mod quorum;
 mod saved;
 mod scheduler;
+mod stops;
 mod window;
 
 use crate::support::{FLEET, Run, hostcap};

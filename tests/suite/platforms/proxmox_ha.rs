@@ -114,6 +114,8 @@ fn the_managers_state_counts() {
         "unknown: disarmed",
         "a disarmed manager",
     );
+    let plan = nodes.drain("a --shut-down 100").exits(1).stdout;
+    assert!(plan.contains("if it were shut down"), "{plan}");
     let checked = nodes
         .shared("ha/manager_status", "")
         .shared("ha/rules.cfg", "nodes a")

@@ -643,6 +643,10 @@ fn a_vm_restarts_elsewhere_only_if_proxmox_moves_it_while_it_is_stopped() {
             "{settings}"
         );
     }
+    let freed = "serial0: /dev/ttyS0\n[PENDING]\ndelete: serial0";
+    assert_eq!(plan_for(freed, "--restart-stuck")["answer"], "yes");
+    let doubted = "[PENDING]\nscsi1: /dev/disk/by-id/a";
+    assert_ne!(plan_for(doubted, "--shut-down-stuck")["answer"], "yes");
     for flag in ["--restart 100", "--shut-down 100", "--shut-down-stuck"] {
         let plan = plan_for("lock: backup", flag);
         assert_eq!(plan["answer"], "no", "{flag}");

@@ -284,11 +284,27 @@ impl Simulation<'_> {
                 "uncordon it; hostcap cordons it when its wave begins",
             ));
         }
-        let is_changed = self.scope.vms[vm].0.restart_pending;
-        for doubt in after.undecided.into_iter().filter(lasts) {
-            if is_changed || !before.undecided.contains(&doubt) {
-                obstacles.add_unknown(doubt);
-            }
+        let (definition, judge) = (self.scope.vms[vm].0, &self.routes.judge);
+        // A pending change may add a device or a disk, of which the running VM shows nothing.
+        let as_it_runs =
+            (definition.live.as_ref()).map(|live| judge.starts_as(vm, live).verdict_on(host));
+        let is_answered = |doubt: &Finding| {
+            let is_of_part = matches!(
+                doubt.topic,
+                Topic::Devices | Topic::Hugepages | Topic::Network | Topic::Storage
+            );
+            let known = as_it_runs
+                .as_ref()
+                .filter(|_| is_of_part)
+                .unwrap_or(&before);
+            !definition.restart_pending && known.undecided.contains(doubt)
+        };
+        let doubts = after
+            .undecided
+            .iter()
+            .filter(|it| lasts(it) && !is_answered(it));
+        for doubt in doubts.chain(definition.doubts_of_supervisor()) {
+            obstacles.add_unknown(doubt.clone());
         }
         obstacles
     }

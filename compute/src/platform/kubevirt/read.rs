@@ -191,9 +191,7 @@ impl Launch<'_> {
         if running.is_some() || vm.has_running_status() {
             self.check_quotas(&mut demands, pods, pod.flatten(), of_claim);
         }
-        if running.is_none() {
-            self.check_claims_exist(vm, &mut demands);
-        }
+        self.check_claims_exist(vm, instance.map(|it| &it.spec), &mut demands);
         self.add_migration_blockers(&mut demands, |volume, claim| {
             let reported = running.and_then(|(instance, _)| instance.volume_can_move(volume));
             let is_made_later = self
@@ -365,7 +363,20 @@ fn unstoppable(instance: &Metadata, owner: Option<&VirtualMachine>) -> Option<Un
         let has_vm = kinds.any(|kind| kind.ends_with("VirtualMachine"));
         return (!has_vm).then_some(Unstoppable::BareInstance);
     };
-    (owner.spec.run_strategy.as_deref() == Some("Once")).then_some(Unstoppable::RunsOnce)
+    let causes = [
+        (
+            owner.metadata.deletion_timestamp.is_some(),
+            Unstoppable::BeingDeleted,
+        ),
+        (owner.needs_recovery(), Unstoppable::NeedsRecovery),
+        (
+            owner.spec.run_strategy.as_deref() == Some("Once"),
+            Unstoppable::RunsOnce,
+        ),
+    ];
+    causes
+        .into_iter()
+        .find_map(|(holds, cause)| holds.then_some(cause))
 }
 
 fn system_named_in(metadata: &Metadata) -> Option<GuestSystem> {

@@ -6,6 +6,7 @@ use super::VirtualMachine;
 use super::attachments::NetworkNeeds;
 use super::devices::{Binding, VolumeSource};
 use super::launch::Launch;
+use super::spec::InstanceSpec;
 use crate::fleet::Assumed;
 use crate::k8s::Pod;
 use crate::k8s::node::keys;
@@ -33,7 +34,7 @@ impl Launch<'_> {
                     continue;
                 }
                 VolumeSource::UnsharedHostDisk => {
-                    let why = "its hostDisk lies on the failed node";
+                    let why = "its hostDisk lies on its own node";
                     demands.attachments.add(Attachment::Limit(HostLimit {
                         hosts: BTreeSet::new(),
                         allows_only: true,
@@ -53,6 +54,14 @@ impl Launch<'_> {
                     None => context.how_to_show(ObjectKind::Claim, GIVE_VOLUMES),
                 };
                 unshown.add_storage("other nodes can mount its claims", name, &look);
+            }
+            if claim.is_some_and(|it| it.is_being_deleted) {
+                let finding = Finding::new(
+                    Topic::Storage,
+                    "its claim is being deleted, so no new pod can use it, and it goes when the VM stops",
+                    "copy its data to a new claim while the VM still runs, and give the VM that one",
+                );
+                demands.remarks.block(finding.about(name).binding());
             }
             let is_copied =
                 self.copies_local_disks && claim.is_none_or(|it| it.modes.is_shared != Some(true));
@@ -113,16 +122,14 @@ impl Launch<'_> {
     }
 
     /// A stored VM waits for ever for a claim that does not exist. A manifest may come with its claims.
-    pub(super) fn check_claims_exist(&self, vm: &VirtualMachine, demands: &mut Demands) {
+    /// The claims of a `running` instance do exist.
+    pub(super) fn check_claims_exist(
+        &self,
+        vm: &VirtualMachine,
+        running: Option<&InstanceSpec>,
+        demands: &mut Demands,
+    ) {
         let is_certain = self.is_stored && self.context.has_all(ObjectKind::Claim);
-        let claims = self
-            .spec
-            .volumes
-            .iter()
-            .filter_map(|volume| match &volume.source {
-                VolumeSource::Claim(name) | VolumeSource::EphemeralClaim(name) => Some(name),
-                _ => None,
-            });
         let is_missing = |name: &&String| {
             self.context
                 .storage()
@@ -130,8 +137,9 @@ impl Launch<'_> {
                 .get(self.namespace, name)
                 .is_none()
                 && !vm.makes_claim(name)
+                && !running.is_some_and(|spec| claims_of(spec).any(|it| it == *name))
         };
-        let mut missing = claims.filter(is_missing).peekable();
+        let mut missing = claims_of(&self.spec).filter(is_missing).peekable();
         if (is_certain || vm.reports_missing_claim()) && missing.peek().is_some() {
             let finding = Finding::new(
                 Topic::Storage,
@@ -140,6 +148,10 @@ impl Launch<'_> {
             );
             let named = missing.filter(|_| is_certain).fold(finding, Finding::about);
             demands.remarks.block(named);
+        } else if running.is_some() && missing.peek().is_some() {
+            let why = "its next start needs a claim that is not among those given";
+            let finding = Finding::new(Topic::Storage, why, GIVE_VOLUMES).binding();
+            demands.remarks.warn(missing.fold(finding, Finding::about));
         }
     }
 
@@ -224,6 +236,15 @@ impl Launch<'_> {
             Some((reference, needs, is_sriov))
         })
     }
+}
+
+fn claims_of(spec: &InstanceSpec) -> impl Iterator<Item = &String> {
+    spec.volumes
+        .iter()
+        .filter_map(|volume| match &volume.source {
+            VolumeSource::Claim(name) | VolumeSource::EphemeralClaim(name) => Some(name),
+            _ => None,
+        })
 }
 
 /// Records a network of which nothing shows that other nodes have it.

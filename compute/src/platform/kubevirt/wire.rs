@@ -120,6 +120,7 @@ pub(super) struct Conditions {
     /// The platform's own word, with its reason against a migration.
     pub(super) migratable: Option<Result<(), String>>,
     pub(super) needs_restart: bool,
+    needs_recovery: bool,
     /// Deckhouse says of its own VM that a migration copies the local disks.
     pub(super) copies_disks: bool,
     /// KubeVirt says of an instance that only its disks would need a copy.
@@ -270,6 +271,10 @@ impl VirtualMachine {
     /// Whether KubeVirt says that a change has not reached the running instance.
     pub(super) fn needs_restart(&self) -> bool {
         self.status.conditions.needs_restart
+    }
+
+    pub(super) fn needs_recovery(&self) -> bool {
+        self.status.conditions.needs_recovery
     }
 
     /// The namespace and the name of each DataSource that it clones a disk from.
@@ -427,6 +432,7 @@ impl From<Vec<Condition>> for Conditions {
                     read.copies_disks =
                         condition.reason.as_deref() == Some("VirtualMachineDisksShouldBeMigrating");
                 }
+                ("ManualRecoveryRequired", True) => read.needs_recovery = true,
                 ("StorageLiveMigratable", True) => read.could_copy_disks = true,
                 ("LiveMigratable" | "Migratable", False) => {
                     let reason = stated(&condition.reason).unwrap_or("NotMigratable");

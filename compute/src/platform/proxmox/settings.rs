@@ -344,10 +344,15 @@ impl Settings {
 
 pub(super) fn read_lock(lock: &str, demands: &mut Demands) {
     if lock != "suspended" {
+        let tool = if demands.guest.is_container {
+            "pct"
+        } else {
+            "qm"
+        };
         let finding = Finding::new(
             Topic::Definition,
             format!("it is locked for a {lock}, and Proxmox neither moves nor stops a locked VM"),
-            "wait for that task to end, or run `qm unlock` if it has failed",
+            format!("wait for that task to end, or run `{tool} unlock` if it has failed"),
         );
         demands.prevent(Prevents::Shutdown, finding);
     }

@@ -239,6 +239,24 @@ fn flags_that_end_before_one_that_their_cpu_always_has_are_refused() {
 }
 
 #[test]
+fn a_capture_that_copying_has_changed_is_refused() {
+    for name in [
+        "lscpu.txt",
+        "cpuinfo.txt",
+        "capabilities.xml",
+        "domcapabilities.xml",
+    ] {
+        for changed in ["\\_", "\u{200b}_"] {
+            assert!(read(sample(name).replace('_', changed)).is_err(), "{name}");
+        }
+    }
+    assert_refused(
+        sample("lscpu.txt").replace("sse4_2", "sse4\\_2"),
+        "copying has changed",
+    );
+}
+
+#[test]
 fn shortened_documents_are_refused_at_the_dots() {
     for name in ["capabilities.xml", "domcapabilities.xml"] {
         let text = sample(name);

@@ -132,7 +132,7 @@ impl<'a> Expander<'a> {
     pub(super) fn arch_of(&self, arch: Option<&str>, cpu: &Definition) -> Result<Arch, String> {
         let is_x86 = |model| self.catalog.model(model).is_some() || cpu.require.contains("sse2");
         match (arch, &cpu.model) {
-            (Some(arch), _) => Ok(arch.into()),
+            (Some(arch), _) => crate::decode::arch_named(arch),
             (None, Some(model)) if is_x86(model) => Ok(Arch::X86_64),
             (None, Some(_)) => Ok(Arch::Unknown),
             (None, None) => Err("the XML names no architecture and no CPU model".to_owned()),

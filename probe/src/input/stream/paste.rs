@@ -60,6 +60,15 @@ pub(super) fn commented_out(text: &str, first_line: usize) -> Result<String, Str
             return Err(format!(
                 "line {number}: head or tail has joined several files; give each by itself, or their folder"
             ));
+        } else if !is_noise(line)
+            && line
+                .split([':', '='])
+                .next()
+                .is_some_and(|key| key.contains("\\_"))
+        {
+            return Err(format!(
+                "line {number} has Markdown's \\_ for an underscore; give the raw text"
+            ));
         } else if is_omission(line) {
             return Err(format!("line {number}: {SHORTENED}"));
         }

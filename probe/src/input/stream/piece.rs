@@ -75,6 +75,7 @@ impl<'a> Piece<'a> {
 
     /// Parses JSON, or YAML as kubectl does, once for any number of types.
     pub(crate) fn document(&self) -> Result<Document<'a>, String> {
+        self.check_is_whole_yaml()?;
         let parsed = self.parse_text(self.text()?, YamlDialect::Kubectl);
         parsed.map_err(|(line, cause)| self.fault_on(line, cause))
     }
@@ -87,6 +88,12 @@ impl<'a> Piece<'a> {
     /// Parses JSON or YAML straight into a type, which is faster, and takes any YAML scalar for
     /// text. It compiles the type three times, so it is only for Nodes, reports and small heads.
     pub(crate) fn parse<T: DeserializeOwned>(&self) -> Result<T, String> {
+        self.check_is_whole_yaml()?;
+        self.peek()
+    }
+
+    /// As [`parse`](Self::parse), for the head of an object that may not be wanted, and so need not be whole.
+    pub(crate) fn peek<T: DeserializeOwned>(&self) -> Result<T, String> {
         let (text, dialect) = (self.text()?, YamlDialect::Standard);
         let parsed = self.parse_text(text, dialect).map_err(|(line, cause)| {
             // The libraries quote values and speak of Rust's types, so a document finds the words.
@@ -110,9 +117,6 @@ impl<'a> Piece<'a> {
         if self.syntax == Syntax::Json {
             return serde_json::from_str(text).map_err(|it| (it.line(), fault::of_json(&it, text)));
         }
-        if let Some(index) = omission::find_in_yaml(text) {
-            return Err((index + 1, omission::SHORTENED_BY_COMMENT.to_owned()));
-        }
         let options = serde_saphyr::options! {
             budget: serde_saphyr::budget! { max_depth: MAX_DEPTH },
             strict_booleans: dialect == YamlDialect::Standard,
@@ -135,6 +139,16 @@ impl<'a> Piece<'a> {
     /// The name of an XML piece's root element.
     pub(crate) fn root_name(&self) -> Result<&'a str, String> {
         as_text(root_name(self.bytes), self.line)
+    }
+
+    fn check_is_whole_yaml(&self) -> Result<(), String> {
+        let yaml = (self.syntax == Syntax::Yaml)
+            .then(|| self.text())
+            .transpose()?;
+        yaml.and_then(omission::find_in_yaml)
+            .map_or(Ok(()), |index| {
+                Err(self.fault_on(index + 1, omission::SHORTENED_BY_COMMENT))
+            })
     }
 
     /// Refuses XML from which elements were cut out.
