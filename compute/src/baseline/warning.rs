@@ -302,7 +302,12 @@ impl Review<'_> {
             is_amd == matches!(word, Some(Word::Cpuid(0x8000_0000.., ..)))
         };
         let flags = defences(&self.pool.undecided).filtered(is_vendors_own);
-        if !flags.is_empty() {
+        // A hypothetical host cannot be captured, and has a warning of its own.
+        let mut real = self.hosts.iter().filter(|host| !host.hypothetical);
+        if real.any(|host| {
+            host.offer()
+                .is_some_and(|it| !(it.unknown & &flags).is_empty())
+        }) {
             self.warn(
                 WarningKind::MitigationUndecided,
                 format!(

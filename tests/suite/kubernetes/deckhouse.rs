@@ -320,3 +320,26 @@ fn a_class_is_printed_in_a_version_that_the_release_serves() {
         );
     }
 }
+
+#[test]
+fn the_reports_rollout_counts_a_vm_under_its_class() {
+    let waiting = json!([{"type": "AwaitingRestartToApplyConfiguration", "status": "True"}]);
+    for (conditions, row) in [(json!([]), "1 of 1"), (waiting, "0 of 1")] {
+        let status = json!({"phase": "Running", "nodeName": "a", "conditions": conditions});
+        let world = deckhouse()
+            .with(class(
+                "generic",
+                json!({"cpu": {"type": "Model", "model": "Nehalem"}}),
+            ))
+            .with(own(
+                "VirtualMachine",
+                json!({"spec": sized(1), "status": status}),
+            ));
+        let page = tempfile::NamedTempFile::new().unwrap();
+        world
+            .run(&format!("report FILE --out {}", page.path().display()))
+            .exits(0);
+        let page = std::fs::read_to_string(page.path()).unwrap();
+        crate::report::assert_says(&page, "rollout", &[&format!("class generic {row}")]);
+    }
+}

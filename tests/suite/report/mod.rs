@@ -103,7 +103,7 @@ fn text_of(page: &str, section: &str) -> String {
 }
 
 #[track_caller]
-fn assert_says(page: &str, section: &str, parts: &[&str]) {
+pub(crate) fn assert_says(page: &str, section: &str, parts: &[&str]) {
     let text = text_of(page, section);
     for part in parts {
         assert!(text.contains(part), "no {part:?} in: {text}");
