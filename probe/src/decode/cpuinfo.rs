@@ -7,7 +7,7 @@ use hostcap_compute::cpu::catalog::Catalog;
 use hostcap_compute::cpu::{Arch, Cpu, Vendor};
 use hostcap_compute::host::{Host, Source, Topology};
 
-use super::kernel_flags;
+use super::{kernel_flags, vendor_named};
 use crate::input::stream::is_blank_or_comment;
 
 const CUT_FLAGS: &str = "the cpuinfo is truncated: its flags end early, as where a terminal cut their \
@@ -67,7 +67,8 @@ pub(super) fn parse(text: &str, catalog: &Catalog) -> Result<Host, String> {
     };
     let mut cpu = Cpu {
         vendor: get("vendor_id")
-            .map(Vendor::from)
+            .map(vendor_named)
+            .transpose()?
             .or_else(|| number("CPU implementer").map(arm_vendor)),
         brand: get("model name").or(get("cpu")).map(single_spaced),
         family: number("cpu family"),

@@ -6,7 +6,7 @@
 use hostcap_compute::cpu::catalog::Catalog;
 use hostcap_compute::cpu::{Cpu, FeatureSet, Vendor};
 
-use super::{CHANGED_BY_COPYING, unknown};
+use super::{plain, unknown};
 
 /// Features that Linux has shown since 4.18 or earlier, so that no flag means no feature.
 /// The kernel's names are in its `arch/x86/include/asm/cpufeatures.h`. It hides `osxsave`, which
@@ -123,12 +123,9 @@ pub(super) fn end_early(flags: &str, cpu: &Cpu, catalog: &Catalog) -> bool {
             || catalog.feature(last).is_none() && absent.any(is_start_of))
 }
 
-/// Refuses flags that a web page or a chat has changed, as with `sse4\_2`, since none would be found.
+/// Refuses flags that copying has changed, since none of them would be found.
 pub(super) fn check_characters(flags: &str) -> Result<(), String> {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || c.is_whitespace() || "_-.".contains(c);
-    flags.chars().find(|c| !is_plain(*c)).map_or(Ok(()), |c| {
-        Err(format!("the CPU's flags hold {c:?}, {CHANGED_BY_COPYING}"))
-    })
+    plain("the CPU's flags", flags, " \t_-.").map(drop)
 }
 
 /// Whether dots, or the sign with which a pager ends a long line, stand among the flags.

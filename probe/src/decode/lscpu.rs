@@ -9,7 +9,7 @@ use hostcap_compute::host::{Host, NumaNode, Source, Topology};
 use serde::Deserialize;
 
 use super::cpuinfo::{number_of, physical_bits, set_flags, single_spaced};
-use super::{arch_named, kernel_flags};
+use super::{arch_named, kernel_flags, vendor_named};
 use crate::input::stream::is_blank_or_comment;
 
 /// The kernel's own limit.
@@ -191,7 +191,11 @@ impl Fields {
         let is_x86 = arch == Arch::X86_64;
         let x86_number = |name| self.number(name).filter(|_| is_x86);
         let mut cpu = Cpu {
-            vendor: self.get("Vendor ID").map(Vendor::from),
+            // On other architectures, lscpu may give the firmware's free text.
+            vendor: match self.get("Vendor ID") {
+                Some(name) if is_x86 => Some(vendor_named(name)?),
+                name => name.map(Vendor::from),
+            },
             brand: self.get("Model name").map(single_spaced),
             family: x86_number("CPU family"),
             model: x86_number("Model"),

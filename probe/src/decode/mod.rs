@@ -17,6 +17,7 @@ pub(crate) mod stack;
 pub(crate) mod system;
 mod unknown;
 
+use hostcap_compute::cpu::{Arch, Vendor};
 use hostcap_compute::host::{Note, NoteKind};
 
 pub(crate) fn note(kind: NoteKind, message: impl Into<String>, fix: Option<&str>) -> Note {
@@ -33,18 +34,19 @@ pub(crate) fn sort_notes(notes: &mut Vec<Note>) {
     notes.dedup();
 }
 
-const CHANGED_BY_COPYING: &str =
-    "as where copying has changed the text; redirect the command to a file";
+/// Refuses a name that a web page or a chat has changed, as in `x86\_64`. It would pass for that of
+/// another architecture, vendor or flag. `signs` are those that it may have beside letters and digits.
+fn plain<'t>(what: &str, text: &'t str, signs: &str) -> Result<&'t str, String> {
+    let odd = (text.chars()).find(|c| !c.is_ascii_alphanumeric() && !signs.contains(*c));
+    odd.map_or(Ok(text), |c| {
+        Err(format!("there is {c:?} in {what}, as where copying has changed the text; redirect the command to a file"))
+    })
+}
 
-/// An unknown architecture gets no model, so a mangled name must not pass for one.
-fn arch_named(name: &str) -> Result<hostcap_compute::cpu::Arch, String> {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-".contains(c);
-    name.chars().find(|c| !is_plain(*c)).map_or_else(
-        || Ok(name.into()),
-        |c| {
-            Err(format!(
-                "the architecture holds {c:?}, {CHANGED_BY_COPYING}"
-            ))
-        },
-    )
+fn arch_named(name: &str) -> Result<Arch, String> {
+    plain("the architecture", name, "_-").map(Arch::from)
+}
+
+fn vendor_named(name: &str) -> Result<Vendor, String> {
+    plain("the CPU's vendor", name, " /_-").map(Vendor::from)
 }

@@ -157,7 +157,7 @@ fn a_window_with_ha_a_container_downtime_a_failed_move_and_a_kill_loses_no_guest
         .vm("a", 100, "memory: 4096")
         .vm("c", 103, "memory: 4096\nivshmem: size=32");
     site.nodes
-        .vm("b", 104, "memory: 4096\nivshmem: size=32")
+        .vm("b", 104, "memory: 4096\nvga: std,clipboard=vnc")
         .container("c", 200, "memory: 512");
     site.save_plan("--all --shut-down 103 --restart 104");
     for file in ["refuse-migrate", "hold"] {
@@ -284,7 +284,8 @@ fn a_command_that_failed_is_repeated_only_on_request_and_an_admins_own_mark_stay
 #[ignore = "needs sshd, ssh and Python"]
 fn a_vm_that_does_not_start_on_its_target_runs_at_home_again_and_is_not_stopped_twice() {
     let site = Site::new(&[], "");
-    site.nodes.vm("a", 104, "memory: 4096\nivshmem: size=32");
+    site.nodes
+        .vm("a", 104, "memory: 4096\nvga: std,clipboard=vnc");
     site.save_plan("a --restart-stuck");
     fs::write(site.path("refuse-start"), "").unwrap();
     let run = Run::of(&mut site.maintain(&["-y", "--run", MAINTAIN])).exits(1);

@@ -155,7 +155,9 @@ impl Unresolved {
             true => (Kind::ProxmoxContainer, setting("hostname")),
             false => (Kind::ProxmoxVm, setting("name")),
         };
-        let name = title.map_or_else(|| id.to_owned(), |name| format!("{id} ({name})"));
+        let name = title
+            .filter(|it| !it.is_empty())
+            .map_or_else(|| id.to_owned(), |name| format!("{id} ({name})"));
         let mut vm = Vm::new(name, kind, Demands::default());
         vm.id = id.parse::<u32>().is_ok().then(|| id.to_owned());
         // The cluster's file system keeps a guest under nodes/NODE/qemu-server/ or nodes/NODE/lxc/.

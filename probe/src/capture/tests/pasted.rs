@@ -249,6 +249,10 @@ fn a_capture_that_copying_has_changed_is_refused() {
         for changed in ["\\_", "\u{200b}_"] {
             assert!(read(sample(name).replace('_', changed)).is_err(), "{name}");
         }
+        assert_refused(
+            sample(name).replace("AMD", "AMD."),
+            "'.' in the CPU's vendor",
+        );
     }
     assert_refused(
         sample("lscpu.txt").replace("sse4_2", "sse4\\_2"),

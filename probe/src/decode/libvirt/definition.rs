@@ -36,16 +36,20 @@ pub(super) struct Expansion {
 
 impl Definition {
     pub(super) fn of(cpu: &xml::Cpu) -> Result<Self, String> {
-        Ok(Self::of_features(&cpu.feature)?.with_model_of(cpu))
+        Self::of_features(&cpu.feature)?.with_model_of(cpu)
     }
 
     /// This definition's features with the model and vendor of `cpu`.
-    pub(super) fn with_model_of(self, cpu: &xml::Cpu) -> Self {
-        Self {
+    pub(super) fn with_model_of(self, cpu: &xml::Cpu) -> Result<Self, String> {
+        Ok(Self {
             model: cpu.model.first().and_then(|model| model.name.parsed()),
-            vendor: cpu.vendor.text().map(Vendor::from),
+            vendor: cpu
+                .vendor
+                .text()
+                .map(crate::decode::vendor_named)
+                .transpose()?,
             ..self
-        }
+        })
     }
 
     fn of_features(features: &[xml::Feature]) -> Result<Self, String> {

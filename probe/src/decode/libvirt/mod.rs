@@ -81,7 +81,7 @@ fn host_with_shared_features(text: &str, expander: &Expander) -> Option<Host> {
         .filter(|_| cpu.feature.is_empty())?;
     capabilities::host_of_cpu(
         &cpu,
-        definition.with_model_of(&cpu),
+        definition.with_model_of(&cpu).ok()?,
         Source::LibvirtCpu,
         expander,
     )
