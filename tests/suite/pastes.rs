@@ -224,7 +224,13 @@ fn ordinary_qemu_arguments_are_understood() {
         "-monitor telnet::4444,server=on,wait=off",
         "-chardev socket,id=s,host=::,port=4555,server=on",
     ] {
-        assert_says(with(listener), 0, "TCP ports in `args:` are free");
+        assert_says(
+            with(listener),
+            1,
+            "nothing shows that its TCP ports are free",
+        );
+        let files = [("100.conf", &*format!("{PROXMOX}args: {listener}\n"))];
+        check_in(&files, "100.conf", &["--assume", "networks"]).exits(0);
     }
     for (arguments, need) in [
         ("-audiodev pa,id=a", "has the sound server"),

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use itertools::Itertools;
 
 use super::qemu_arguments::{QemuArguments, pci_address, properties};
-use crate::vm::{Device, Finding, Topic};
+use crate::vm::{Device, Topic};
 
 /// Devices that QEMU emulates whole and can migrate, by the start of their names.
 const EMULATED_DEVICES: &str = "AC97 ES1370 ICH9-LPC PIIX4_PM VGA bochs-display cirrus-vga e1000 hda- \
@@ -171,17 +171,9 @@ impl QemuArguments<'_> {
 
     /// Records a TCP port that QEMU listens on. Returns whether every host has its address.
     fn read_listener(&mut self, address: &str) -> bool {
-        let gap = Finding::new(
-            Topic::Network,
-            format!(
-                "whether the TCP ports in {} are free on other hosts",
-                self.setting
-            ),
-            "give each VM ports of its own, and see `ss -ltn` on the hosts",
-        );
-        if !self.demands.remarks.not_checked.contains(&gap) {
-            self.demands.remarks.add_not_checked(gap);
-        }
+        let doubt = "its TCP ports are free on other hosts";
+        let look = "give each VM ports of its own, and see `ss -ltn` on the hosts";
+        (self.demands.unshown).add_network(doubt, self.setting, look);
         is_on_any_host(address.trim_matches(['[', ']']))
     }
 
