@@ -23,23 +23,11 @@ impl Judge<'_> {
         own: &mut Ruling,
         rulings: &mut Vec<Arc<Ruling>>,
     ) {
-        let (hosts, attachments, platform) =
-            (&self.hosts, &demands.attachments, demands.guest.platform);
+        let (hosts, attachments) = (&self.hosts, &demands.attachments);
         let from = first.map(|id| hosts.host(id));
-        let passage = |id| Passage {
-            from,
-            to: hosts.host(id),
-            platform,
-            assumed: &self.assumed,
-        };
-        for part in &attachments.parts {
-            let classes = hosts.attachments();
-            let key = (part.clone(), platform, first.map(|id| classes.class_of(id)));
-            rulings.push(
-                self.parts
-                    .get(&key, || self.rule_on_part(part, first.is_some(), passage)),
-            );
-        }
+        let passage = |id| self.passage(demands, first, id);
+        let parts = attachments.parts.iter();
+        rulings.extend(parts.map(|part| self.ruling_on_part(part, demands, first)));
         for file in &attachments.files {
             let source = from.map(|from| Located::on(from, file));
             let reach = |id| reach(file, source.as_ref(), hosts.host(id));
@@ -80,6 +68,28 @@ impl Judge<'_> {
         ruling.add(&self.hosts.targets.filter(is_closed), |_, it| {
             it.block(limit.finding.clone())
         });
+    }
+
+    /// The ruling on one part of `demands`, which all VMs with that part share.
+    pub(super) fn ruling_on_part(
+        &self,
+        part: &Attachment,
+        demands: &Demands,
+        first: Option<HostId>,
+    ) -> Arc<Ruling> {
+        let source = first.map(|id| self.hosts.attachments().class_of(id));
+        let key = (part.clone(), demands.guest.platform, source);
+        let passage = |id| self.passage(demands, first, id);
+        (self.parts).get(&key, || self.rule_on_part(part, first.is_some(), passage))
+    }
+
+    fn passage(&self, demands: &Demands, first: Option<HostId>, to: HostId) -> Passage<'_> {
+        Passage {
+            from: first.map(|id| self.hosts.host(id)),
+            to: self.hosts.host(to),
+            platform: demands.guest.platform,
+            assumed: &self.assumed,
+        }
     }
 
     fn rule_on_part<'p>(

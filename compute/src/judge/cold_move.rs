@@ -1,7 +1,6 @@
 //! A planned restart on another host. It needs all that a start after a failure needs, and Proxmox
 //! must also agree to move the stopped VM.
 
-use super::rules::passage::Passage;
 use super::{HostId, Judge, Outlook, VmId};
 use crate::fleet::Assumed;
 use crate::vm::{Attachment, Device, Finding, Kind, Prevents, Topic};
@@ -10,23 +9,6 @@ impl Judge<'_> {
     /// Where a VM that [nothing blocks](Self::cold_move_blocker) could restart, if the hosts had room.
     pub(crate) fn moves_cold(&self, vm: VmId, home: HostId) -> Outlook<'_> {
         let (hosts, demands, mut ruling) = (&self.hosts, self.vm(vm).live_demands(), self.ruling());
-
-        // Unlike a start, a move also looks at the unused volumes and at those of snapshots.
-        for part in &demands.attachments.parts {
-            if let Attachment::Volume(volume) = part
-                && volume.needed_for.includes(true)
-            {
-                ruling.add_by(hosts.attachments(), &hosts.targets, |id, verdict| {
-                    let passage = Passage {
-                        from: Some(hosts.host(home)),
-                        to: hosts.host(id),
-                        platform: demands.guest.platform,
-                        assumed: &self.assumed,
-                    };
-                    passage.check_volume(volume, verdict);
-                });
-            }
-        }
         // A warning that binds the VM says that its next start may fail.
         let warnings = self
             .vm(vm)
@@ -38,7 +20,11 @@ impl Judge<'_> {
         for doubt in warnings.chain(self.vm(vm).doubts_of_supervisor()) {
             ruling.add(&hosts.targets, |_, it| it.add_unknown(doubt.clone()));
         }
-        self.recovers(vm, home).with(ruling.into())
+        // Unlike a start, a move also looks at the unused volumes and at those of snapshots.
+        let parts = demands.attachments.parts.iter();
+        let volumes = parts.filter(|it| matches!(it, Attachment::Volume(_)));
+        let of_volumes = volumes.map(|it| self.ruling_on_part(it, demands, Some(home)));
+        of_volumes.fold(self.recovers(vm, home).with(ruling.into()), Outlook::with)
     }
 
     /// Why a VM cannot be stopped and started on another host, whichever that is. The finding binds

@@ -34,16 +34,9 @@ pub(crate) fn parse_pasted(text: &str, catalog: &Catalog) -> Result<Host, String
     let lines = lines.filter(|(key, _)| ["flags", "features", "Features"].contains(&key.trim()));
     let mut lists = Vec::from_iter(lines.map(|(_, flags)| flags.trim()));
     lists.dedup();
-    let is_cut = |flags| {
-        kernel_flags::are_shortened(flags)
-            || (is_64_bit && kernel_flags::end_early(flags, &host.cpu, catalog))
-    };
-    if lists.iter().copied().any(is_cut) {
-        return Err(CUT_FLAGS.into());
+    for flags in lists {
+        kernel_flags::check_pasted(flags, is_64_bit.then_some(&*host.cpu), catalog, CUT_FLAGS)?;
     }
-    lists
-        .into_iter()
-        .try_for_each(kernel_flags::check_characters)?;
     Ok(host)
 }
 

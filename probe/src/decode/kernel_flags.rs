@@ -81,7 +81,7 @@ pub(super) fn decode<'a>(
 
 /// Whether the flags of a 64-bit CPU end before one that such a CPU always has. The kernel prints
 /// them in a fixed order, so a line that a terminal cut has the early ones and lacks the later.
-pub(super) fn end_early(flags: &str, cpu: &Cpu, catalog: &Catalog) -> bool {
+fn end_early(flags: &str, cpu: &Cpu, catalog: &Catalog) -> bool {
     let has = |name| {
         flags
             .split_whitespace()
@@ -123,13 +123,22 @@ pub(super) fn end_early(flags: &str, cpu: &Cpu, catalog: &Catalog) -> bool {
             || catalog.feature(last).is_none() && absent.any(is_start_of))
 }
 
-/// Refuses flags that copying has changed, since none of them would be found.
-pub(super) fn check_characters(flags: &str) -> Result<(), String> {
+/// Refuses a pasted list of flags that was cut, in the words of `cut`, or that copying has changed.
+/// `x86_64` is the CPU that was read, if it is such a one.
+pub(super) fn check_pasted(
+    flags: &str,
+    x86_64: Option<&Cpu>,
+    catalog: &Catalog,
+    cut: &str,
+) -> Result<(), String> {
+    if are_shortened(flags) || x86_64.is_some_and(|cpu| end_early(flags, cpu, catalog)) {
+        return Err(cut.to_owned());
+    }
     plain("the CPU's flags", flags, " \t_-.").map(drop)
 }
 
 /// Whether dots, or the sign with which a pager ends a long line, stand among the flags.
-pub(super) fn are_shortened(flags: &str) -> bool {
+fn are_shortened(flags: &str) -> bool {
     flags.contains(['…', '>', '$', '[', '('])
         || flags.contains("..")
         || flags.split(' ').any(|it| it.trim_end_matches('.') == "etc")

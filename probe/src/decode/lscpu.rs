@@ -213,15 +213,9 @@ impl Fields {
             }
             None => {}
         }
-        let is_cut = |flags| {
-            kernel_flags::are_shortened(flags)
-                || (is_x86 && kernel_flags::end_early(flags, &cpu, catalog))
-        };
-        if self.all("Flags").any(is_cut) {
-            return Err(CUT_FLAGS.into());
+        for flags in self.all("Flags") {
+            kernel_flags::check_pasted(flags, is_x86.then_some(&cpu), catalog, CUT_FLAGS)?;
         }
-        self.all("Flags")
-            .try_for_each(kernel_flags::check_characters)?;
         let mut host = Host {
             arch,
             sources: [Source::Lscpu].into(),

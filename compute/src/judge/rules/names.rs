@@ -1,5 +1,6 @@
 //! Whether a host's QEMU, libvirt and Proxmox know the names and settings that a VM uses.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
 use crate::cpu::catalog::{Catalog, Gap, Name, Support};
@@ -178,13 +179,14 @@ impl Names<'_> {
             .iter()
             .any(|finding| finding.topic == Topic::Model);
         let common_model = self.demands.common_model_remedy();
-        let hint = || spelling_hint(self.catalog, self.demands.platform, model, self.host);
+        let hint =
+            LazyCell::new(|| spelling_hint(self.catalog, self.demands.platform, model, self.host));
         match supports.max() {
             // A misspelt name is one obstacle, however many programs lack it.
-            Some(Support::Missing(_)) if is_refused && !hint().is_empty() => {}
-            Some(Support::Missing(_)) if !hint().is_empty() => {
+            Some(Support::Missing(_)) if is_refused && !hint.is_empty() => {}
+            Some(Support::Missing(_)) if !hint.is_empty() => {
                 verdict.undecided.retain(|it| it.topic != Topic::Model);
-                let what = format!("model {}{}", self.demands.model_title(model), hint());
+                let what = format!("model {}{}", self.demands.model_title(model), *hint);
                 verdict.need(Topic::Model, Some(false), what, CORRECT_SPELLING);
             }
             Some(Support::Missing(gap)) if !is_refused || gap.release.is_some() => {
