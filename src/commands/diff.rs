@@ -31,7 +31,7 @@ Examples:
   hostcap diff --cluster --lose hle,rtm               if every node loses TSX
   hostcap diff fleet/ --stack qemu-11.1 --vms vms/     if every host gets that release
 
-Exit status: 1 if a host, a pool, a class or a VM lost something, or if some VMs were not read.";
+Exit status: 1 if a host, a pool, a class or a VM lost something, or if some VMs could not be judged.";
 
 #[derive(clap::Args)]
 // The snapshots may follow --vms.
@@ -190,7 +190,7 @@ fn describe(page: &mut Page, diff: &FleetDiff, has_vms: bool, stack: Stack) {
         (_, true) => (Answer::Yes, "Nothing was lost"),
         (_, false) => (
             Answer::Unknown,
-            "No loss was seen, but not all VMs were read",
+            "No loss was seen, but not all VMs could be judged",
         ),
     };
     page.verdict(answer, format_args!("{lead}: {}.", totals.join(", ")));

@@ -329,11 +329,12 @@ impl Definitions {
         let mut workloads = self.read_kubevirt_vms();
         let present = self.context.policies.release;
         let upgrade = self.upgrade.filter(|it| !present.is_newer_than(*it));
-        let mut upgraded_vms = upgrade.map(|release| {
-            self.context.suppose(release);
-            self.read_kubevirt_vms()
-        });
-        let of_kubevirt = workloads.len();
+        let (of_kubevirt, mut upgraded_vms) = (workloads.len(), None);
+        match upgrade.map(|release| self.context.suppose(release)) {
+            Some(Ok(())) => upgraded_vms = Some(self.read_kubevirt_vms()),
+            Some(Err(gap)) if of_kubevirt > 0 => self.gaps.push(gap),
+            _ => {}
+        }
         let (mut census, mut finished) = (self.census, self.finished);
         census.has_container_files = self.proxmox.has_containers();
         let configs = self

@@ -168,6 +168,19 @@ fn diff_judges_the_vms_under_the_new_release() {
     );
 }
 
+#[test]
+fn an_upgrade_from_an_unknown_release_is_unknown() {
+    for world in [
+        World::new().without("KubeVirt"),
+        World::new().release("v0.0.0"),
+    ] {
+        let said = world.run("diff FILE --stack kubevirt-1.6").exits(1).stdout;
+        assert!(said.contains("nothing shows its present release"), "{said}");
+        assert!(said.contains("kubectl get kubevirt"), "{said}");
+        world.run("diff FILE --stack qemu-9.1").exits(0);
+    }
+}
+
 fn harvester() -> World {
     World::new().edit(
         "kubevirt",

@@ -13,6 +13,7 @@ use super::preference::{Preference, PreferenceSpec};
 use super::revision::{Revision, RevisionData};
 use crate::class::VirtualMachineClass;
 use crate::cpu::KubeVirtRelease;
+use crate::fleet::Gap;
 use crate::k8s::{
     ByName, CsiNode, DisruptionBudget, LimitRange, LonghornReplica, Namespace, PersistentVolume,
     Policies, PriorityClass, ResourceQuota, Storage, StorageClass, VolumeClaim,
@@ -207,12 +208,24 @@ impl ClusterContext {
         self.policies.release = self.observed.oldest(release);
     }
 
-    /// Judges VMs as they would be once the cluster has this release. A cluster of unknown release
-    /// counts as the newest already.
-    pub(crate) fn suppose(&mut self, release: KubeVirtRelease) {
-        if self.observed.is_known() {
-            self.policies.release = self.observed.replaced_by(release);
+    /// Judges VMs as they would be once the cluster has this release. An error says that
+    /// nothing shows the release from which it would get there.
+    pub(crate) fn suppose(&mut self, release: KubeVirtRelease) -> Result<(), Gap> {
+        if !self.observed.is_known() {
+            let given =
+                "also give the output of `kubectl get kubevirt -A -o yaml`, with its status";
+            return Err(Gap {
+                subject: "the cluster".to_owned(),
+                host: None,
+                cause: format!(
+                    "nothing shows its present release, so what {release} changes for its VMs is not known"
+                ),
+                remedy: self.how_to_show(ObjectKind::Config, given),
+                filled_by: None,
+            });
         }
+        self.policies.release = self.observed.replaced_by(release);
+        Ok(())
     }
 
     pub(super) fn storage(&self) -> &Storage {
