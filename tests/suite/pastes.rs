@@ -214,6 +214,7 @@ fn ordinary_qemu_arguments_are_understood() {
     for plain in [
         "-audiodev spice,id=a -device ich9-intel-hda -device hda-output,audiodev=a",
         "-object iothread,id=i -overcommit cpu-pm=on -vga qxl -display none -serial pty",
+        "-vnc none -netdev user,id=n",
         "-set device.scsi0.rotation_rate=1 -global ICH9-LPC.disable_s3=1",
         r#"-device '{"driver":"usb-tablet"}'"#,
     ] {
@@ -223,6 +224,9 @@ fn ordinary_qemu_arguments_are_understood() {
         "-serial tcp:127.0.0.1:4555,server,nowait",
         "-monitor telnet::4444,server=on,wait=off",
         "-chardev socket,id=s,host=::,port=4555,server=on",
+        "-vnc 0.0.0.0:77,password=on",
+        "-spice port=5930",
+        "-netdev user,id=n,hostfwd=tcp::2222-:22",
     ] {
         assert_says(
             with(listener),
@@ -241,6 +245,12 @@ fn ordinary_qemu_arguments_are_understood() {
         ("-serial /dev/ttyS0", "has the serial or parallel port"),
         ("-serial tcp:192.0.2.1:4555,server", "has -serial, which"),
         ("-serial tcp:localhost:4555", "has -serial, which"),
+        ("-vnc 192.0.2.1:77", "has -vnc, which"),
+        (
+            "-nic user,hostfwd=tcp:192.0.2.1:2222-:22",
+            "has -nic, which",
+        ),
+        ("-nic user,tftp=/srv/boot", "names: /srv/boot"),
         ("-device virtio-vga-gl", "has a GPU for OpenGL"),
         ("-acpitable file=/root/ssdt.dat", "names: /root/ssdt.dat"),
         (

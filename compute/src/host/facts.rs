@@ -87,6 +87,10 @@ pub struct Host {
     /// Its own IP addresses, without loopback and IPv6's link-local ones; `None` if they were not read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub addresses: Option<BTreeSet<IpAddr>>,
+    /// The MAC address at which it reaches each server of its mounts and Proxmox storages, for
+    /// those in its ARP table.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub server_macs: BTreeMap<IpAddr, String>,
     /// What its libvirt has for domains; `None` if it has no libvirt, or if that was not read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub libvirt: Option<Arc<LibvirtHost>>,

@@ -47,7 +47,7 @@ pub(crate) use ledger::{ClosedHosts, Dependency, Journey, Ledger, PodState, Posi
 pub(crate) use outlook::{Outlook, Refusals};
 pub(crate) use rules::capacity::cpus_for_vms;
 pub(crate) use rules::copies::{bytes_to_copy, disks_to_copy};
-pub(crate) use servers::Server;
+pub(crate) use servers::DiskServers;
 
 /// What no evidence of hosts can settle, and so no verdict covers.
 pub const NEVER_CHECKED: [&str; 4] = [

@@ -1,15 +1,42 @@
-//! The machines that serve a VM's disks, and which of the hosts they are.
+//! The machines that serve a VM's disks, and which of the hosts or their guests they are.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+
+use foldhash::HashMap;
 
 use super::rules::files::Located;
 use super::{HostId, HostSet, Judge, VmId};
+use crate::fleet::Assumed;
 use crate::host::{Host, Mount, ProxmoxStorage};
 use crate::vm::{Attachment, HostFile, Occasion};
 
+/// What the disks of the running VMs depend on. Each value lists those VMs.
+#[derive(Default)]
+pub(crate) struct DiskServers {
+    pub(crate) hosts: BTreeMap<HostId, Vec<VmId>>,
+    pub(crate) guests: BTreeMap<VmId, Vec<VmId>>,
+    /// By their names, the servers that may be hosts. Those that the user vouches for are left out.
+    pub(crate) maybe_hosts: BTreeMap<String, Vec<VmId>>,
+    /// The same for those that are no hosts, and may be guests.
+    pub(crate) maybe_guests: BTreeMap<String, Vec<VmId>>,
+    /// Some disks come from a SAN or from several machines, and the user has not vouched for them.
+    pub(crate) has_unseen: bool,
+}
+
+/// Which machine a server is.
+enum Identity {
+    Hosts(HostSet),
+    /// None for a machine outside the fleet.
+    Guests(Vec<VmId>),
+    MaybeHost,
+    MaybeGuest,
+    Unseen,
+}
+
 /// Where a disk comes from.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Server<'s> {
+enum Server<'s> {
     /// One machine, with the address at which it is reached if something shows that.
     One(&'s str, Option<IpAddr>),
     /// This host, which has mounted the disk from itself.
@@ -46,8 +73,68 @@ impl<'s> Server<'s> {
 }
 
 impl Judge<'_> {
+    /// Finds the hosts and the guests that serve the disks of the VMs that run on the targets.
+    pub(crate) fn disk_servers(&self) -> DiskServers {
+        let (mut found, mut known) = (DiskServers::default(), HashMap::default());
+        let running = self.running();
+        for (vm, home) in running.filter(|(_, home)| self.hosts.targets.contains(*home)) {
+            for server in self.servers_of(vm, home) {
+                let name = match server {
+                    Server::One(name, _) | Server::Unnamed(name) => name,
+                    Server::Host(_) | Server::Unseen => "",
+                };
+                match known.entry(server).or_insert_with(|| self.identify(server)) {
+                    Identity::Hosts(hosts) => {
+                        // An address that several hosts have leads each of them to itself.
+                        for host in hosts
+                            .iter()
+                            .filter(|it| *it == home || !hosts.contains(home))
+                        {
+                            found.hosts.entry(host).or_default().push(vm);
+                        }
+                    }
+                    Identity::Guests(guests) => {
+                        for guest in guests.iter().filter(|it| **it != vm) {
+                            found.guests.entry(*guest).or_default().push(vm);
+                        }
+                    }
+                    _ if self.assumed.contains(&Assumed::Storage) => {}
+                    Identity::MaybeHost => {
+                        found.maybe_hosts.entry(name.into()).or_default().push(vm)
+                    }
+                    Identity::MaybeGuest => {
+                        found.maybe_guests.entry(name.into()).or_default().push(vm)
+                    }
+                    Identity::Unseen => found.has_unseen = true,
+                }
+            }
+        }
+        found
+    }
+
+    fn identify(&self, server: Server) -> Identity {
+        match server {
+            Server::One(name, address) => match self.hosts_behind(name, address) {
+                Some(hosts) if hosts.is_empty() => (address.and_then(|it| self.guests_behind(it)))
+                    .map_or(Identity::MaybeGuest, Identity::Guests),
+                hosts => hosts.map_or(Identity::MaybeHost, Identity::Hosts),
+            },
+            Server::Host(host) => Identity::Hosts(HostSet::from_iter([host])),
+            Server::Unnamed(_) => Identity::MaybeHost,
+            Server::Unseen => Identity::Unseen,
+        }
+    }
+
+    /// The running guests that answer at this address, or `None` if no host has its MAC address.
+    fn guests_behind(&self, address: IpAddr) -> Option<Vec<VmId>> {
+        let mac_on = |id| self.hosts.host(id).server_macs.get(&address.to_canonical());
+        let macs = BTreeSet::from_iter(self.hosts.targets.iter().filter_map(mac_on));
+        let has_one = |vm: &VmId| self.vm(*vm).macs.iter().any(|it| macs.contains(it));
+        (!macs.is_empty()).then(|| self.running().map(|(vm, _)| vm).filter(has_one).collect())
+    }
+
     /// The servers of the disks that a VM needs for a start.
-    pub(crate) fn servers_of(&self, vm: VmId, home: HostId) -> Vec<Server<'_>> {
+    fn servers_of(&self, vm: VmId, home: HostId) -> Vec<Server<'_>> {
         let attachments = &self.vm(vm).demands.attachments;
         let of_files = (attachments.files.iter()).filter_map(|it| self.server_of_file(it, home));
         let of_parts = attachments.parts.iter().filter_map(|part| match part {
@@ -62,7 +149,7 @@ impl Judge<'_> {
     }
 
     /// The hosts that are this server, or `None` if that cannot be told.
-    pub(crate) fn hosts_behind(&self, name: &str, address: Option<IpAddr>) -> Option<HostSet> {
+    fn hosts_behind(&self, name: &str, address: Option<IpAddr>) -> Option<HostSet> {
         // Reports leave out the addresses that mean something on one host or link alone.
         let address = address.map(|it| it.to_canonical()).filter(|it| match it {
             IpAddr::V4(it) => !it.is_loopback(),

@@ -215,10 +215,6 @@ fn note_control(vm: &mut Vm, collected: &CollectedVm) {
     if collected.definition.is_none() && vm.manager.is_none() {
         vm.unstoppable = Some(Unstoppable::TransientDomain);
     }
-    let disks = |xml: &Option<String>| Some(xml.as_ref()?.matches("<disk ").count());
-    if disks(&collected.definition).is_some_and(|it| Some(it) < disks(&collected.live_definition)) {
-        vm.unstoppable = Some(Unstoppable::UnsavedDisk);
-    }
     match collected.has_snapshots {
         Some(false) => {}
         Some(true) => vm.edit_all_demands(|demands| {
@@ -257,7 +253,10 @@ fn read_domain(collected: &CollectedVm, host_runs_nova: bool) -> Result<Vm, Stri
             if vm.demands.guest.stack.nova.is_some() {
                 live.guest.stack.nova = vm.demands.guest.stack.nova.clone();
             }
-            vm.manager = running.manager.or(vm.manager);
+            if !running.disks.iter().all(|it| it.is_among(&vm.disks)) {
+                vm.unstoppable = Some(Unstoppable::UnsavedDisk);
+            }
+            (vm.manager, vm.macs) = (running.manager.or(vm.manager), running.macs);
             vm.run_with(live, None);
             Ok(vm)
         }

@@ -14,7 +14,7 @@ const PLAIN_SWITCHES: &str = "S enable-kvm full-screen no-acpi no-fd-bootchk no-
 
 /// Options whose value needs nothing of a host, unless it names a file.
 const PLAIN_OPTIONS: &str = "action append boot d fw_cfg k msg name overcommit rtc sandbox smbios \
-    uuid vga vnc watchdog-action";
+    uuid vga watchdog-action";
 
 /// Properties of `-cpu` that only change what the guest is told.
 const PLAIN_CPU_PROPERTIES: [&str; 19] = [

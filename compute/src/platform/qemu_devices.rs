@@ -56,6 +56,10 @@ fn property<'v>(value: &'v str, key: &str) -> Option<&'v str> {
     Some(properties(value).find(|(name, _)| *name == key)?.1)
 }
 
+fn address_before_port(endpoint: &str) -> &str {
+    endpoint.rsplit_once(':').map_or("", |(address, _)| address)
+}
+
 impl QemuArguments<'_> {
     pub(super) fn read_device(&mut self, value: &str) {
         let property = |key| property(value, key);
@@ -108,9 +112,19 @@ impl QemuArguments<'_> {
                 "null" | "pty" | "qemu-vdagent" | "ringbuf" | "spiceport" | "spicevmc" | "vc",
             )
             | ("display", "none")
-            | ("net" | "netdev" | "nic", "none" | "user")
+            | ("net" | "netdev" | "nic" | "vnc", "none")
             | ("object", "iothread" | "rng-builtin" | "throttle-group")
             | ("usbdevice", "keyboard" | "mouse" | "tablet") => {}
+            ("net" | "netdev" | "nic", "user") => return self.read_user_network(value),
+            ("vnc", "unix") => return self.read_file(target),
+            ("vnc", _) => return self.read_listener(address_before_port(name)),
+            ("spice", _)
+                if ["port", "tls-port"]
+                    .iter()
+                    .any(|it| property(value, it).is_some()) =>
+            {
+                return self.read_listener(property(value, "addr").unwrap_or_default());
+            }
             ("object", "rng-random") => {
                 return property(value, "filename").is_none_or(|it| it.ends_with("random"));
             }
@@ -127,7 +141,7 @@ impl QemuArguments<'_> {
                 return self.read_file(target);
             }
             (_, "tcp" | "telnet") if is_port && is_server => {
-                return (target.rsplit_once(':')).is_some_and(|(host, _)| self.read_listener(host));
+                return self.read_listener(address_before_port(target));
             }
             ("chardev", "socket") if is_server && property(value, "port").is_some() => {
                 return self.read_listener(property(value, "host").unwrap_or_default());
@@ -169,11 +183,19 @@ impl QemuArguments<'_> {
         path.starts_with('/')
     }
 
+    /// QEMU's own network stack can forward ports of the host, and serve its folders.
+    fn read_user_network(&mut self, value: &str) -> bool {
+        properties(value).all(|(key, setting)| match key {
+            // As in `tcp:127.0.0.1:2222-:22`.
+            "hostfwd" => self.read_listener(setting.split(':').nth(1).unwrap_or_default()),
+            "smb" | "tftp" => self.read_file(setting),
+            _ => key != "guestfwd",
+        })
+    }
+
     /// Records a TCP port that QEMU listens on. Returns whether every host has its address.
     fn read_listener(&mut self, address: &str) -> bool {
-        let doubt = "its TCP ports are free on other hosts";
-        let look = "give each VM ports of its own, and see `ss -ltn` on the hosts";
-        (self.demands.unshown).add_network(doubt, self.setting, look);
+        self.demands.unshown.add_port(self.setting);
         is_on_any_host(address.trim_matches(['[', ']']))
     }
 

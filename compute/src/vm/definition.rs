@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Demands, Eviction, Manager, Unstoppable};
+use super::{Demands, Disk, Eviction, Manager, Unstoppable};
 use crate::k8s::{Labels, PodProfile, Priority, QuotaDraw, Resource};
 use crate::text::nearest;
 
@@ -54,6 +54,10 @@ pub struct Vm {
     pub(crate) id: Option<String>,
     /// That of a libvirt domain, in lower case.
     pub(crate) uuid: Option<String>,
+    /// Those of a libvirt domain.
+    pub(crate) disks: Box<[Disk]>,
+    /// The MAC addresses of its NICs outside Kubernetes, in lower case.
+    pub(crate) macs: Box<[String]>,
     /// What the command that migrates it needs beyond the usual, such as `--with-local-disks`.
     pub(crate) migrate_flags: Vec<&'static str>,
     /// Its host's firewall tracks its connections.
@@ -161,6 +165,8 @@ impl Vm {
             awaits_migration: false,
             id: None,
             uuid: None,
+            disks: Box::default(),
+            macs: Box::default(),
             migrate_flags: Vec::new(),
             has_firewall: false,
             manager: None,

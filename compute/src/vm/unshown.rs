@@ -23,6 +23,12 @@ impl Unshown {
         self.add(Assumed::Networks, Topic::Network, doubt, name, look);
     }
 
+    /// Records a fixed TCP port that the VM listens on. `setting` is what gives it that port.
+    pub(crate) fn add_port(&mut self, setting: &str) {
+        let look = "give each VM ports of its own, and see `ss -ltn` on the hosts";
+        self.add_network("its TCP ports are free on other hosts", setting, look);
+    }
+
     fn add(&mut self, kind: Assumed, topic: Topic, doubt: &str, name: &str, look: &str) {
         let remedy = format!("{look}; or vouch for it with --assume {kind}");
         let finding = Finding::new(topic, format!("nothing shows that {doubt}"), remedy);

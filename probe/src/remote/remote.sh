@@ -165,7 +165,7 @@ addresses() {
     record file $net/fib_trie
     awk '$1 == "|--" { leaf = $0 } $3 == "LOCAL" { print leaf; print }' $net/fib_trie 2>/dev/null ||
         record failed $net/fib_trie
-    files $net/if_inet6
+    files $net/if_inet6 $net/arp
 }
 
 # The mount table comes last, since looking for a path can mount a file system.

@@ -81,14 +81,29 @@ fn a_domain_that_would_start_without_a_disk() {
             <features><hyperv mode='passthrough'/></features><devices>{devices}</devices></domain>"
         )
     };
-    let disk = "<disk type='network'><source protocol='rbd' name='a/b'/><target dev='vdb'/></disk>";
-    let with_stored = |devices| {
+    let disk = |source, target| format!("<disk><source {source}/><target dev='{target}'/></disk>");
+    let lacks_disk = |devices: &str, live: &str| {
         let vm = json!({"platform": "libvirt", "id": "db", "state": "running", "hasSnapshots": false,
-            "definition": xml(devices), "liveDefinition": xml(disk)});
+            "definition": xml(devices), "liveDefinition": xml(live)});
         refusal(&[
             json!({"apiVersion": "hostcap.io/v1", "kind": "VmInventory", "host": "milan-1", "vms": [vm]}),
         ])
+        .contains("stored definition lacks")
     };
-    assert!(!with_stored(disk).contains("stored definition lacks"));
-    assert!(with_stored("").contains("stored definition lacks"));
+    let (image, volume) = ("protocol='rbd' name='a/b'", "pool='p' volume='b'");
+    for (stored, live, is_lacking) in [
+        (disk(image, "vdb"), disk(image, "vdb"), false),
+        (disk(image, "sda"), disk(image, "vdb"), false),
+        (disk(volume, "vdb"), disk(image, "vdb"), false),
+        (String::new(), disk(image, "vdb"), true),
+        (disk(volume, "vdc"), disk(image, "vdb"), true),
+        (disk("file='/a'", "vdb"), disk("file='/b'", "vdb"), true),
+        (
+            disk(volume, "vdb"),
+            disk("pool='p' volume='c'", "vdb"),
+            true,
+        ),
+    ] {
+        assert_eq!(lacks_disk(&stored, &live), is_lacking, "{stored} {live}");
+    }
 }

@@ -143,14 +143,24 @@ fn memory_is_overcommitted_only_on_request() {
     );
 }
 
-const SERVES: &str = "the failed host serves its disks";
+const SERVES: &str = "the failed host or one of its guests serves its disks";
 const UNTOLD: &str = "may be the server of its disks";
 
-/// The nodes have 10.0.0.N and fd00::N, and a guest on `b` has a disk on the storage `ceph`.
+const ARP: &str = "IP address  HW type  Flags  HW address  Mask  Device
+10.0.0.8  0x1  0x0  00:00:00:00:00:00  *  vmbr0
+10.0.0.9  0x1  0x2  bc:24:11:00:00:09  *  vmbr0
+10.0.0.90  0x1  0x2  bc:24:11:00:00:90  *  vmbr0
+";
+
+/// The nodes have 10.0.0.N and fd00::N, and the neighbours 10.0.0.9 and 10.0.0.90. A guest on `b` has
+/// a disk on the storage `ceph`.
 fn with_storage(settings: &str, mount: &str) -> Nodes {
     let nodes = Nodes::new();
     nodes
-        .shared("storage.cfg", &format!("{settings}\n\tcontent images\n"))
+        .shared(
+            "storage.cfg",
+            &format!("{settings}\n\tcontent images,rootdir\n"),
+        )
         .vm("b", 100, "scsi0: ceph:100/vm-ID-disk-0.raw,size=8G");
     for (node, n) in [("a", 1), ("b", 2), ("c", 3)] {
         let routes = format!(
@@ -163,6 +173,7 @@ fn with_storage(settings: &str, mount: &str) -> Nodes {
                 &format!("/dev/sda1 / ext4 rw 0 0\n{mount}"),
             )
             .on(node, "proc/1/net/fib_trie", &routes)
+            .on(node, "proc/1/net/arp", ARP)
             .on(
                 node,
                 "proc/1/net/if_inet6",
@@ -224,20 +235,107 @@ fn a_node_that_is_a_storages_server_takes_all_its_guests_down() {
 fn a_server_is_another_machine_only_if_every_node_shows_its_addresses() {
     let settings = "cifs: ceph\n\tserver me:hunter2@10.0.0.9\n\tpassword hunter2";
     let nodes = with_storage(settings, "");
-    let result = capacity(&nodes, "");
-    assert_eq!(result["answer"], "yes");
-    assert!(
-        result["notChecked"]
-            .to_string()
-            .contains("run as VMs on them"),
-        "{result:#}"
-    );
-    let vouched = capacity(&nodes, "--assume storage");
-    assert!(!vouched["notChecked"].to_string().contains("serve"));
+    assert_eq!(capacity(&nodes, "")["answer"], "yes");
     let report = std::fs::read_to_string(nodes.0.path().join("fleet/b.json")).unwrap();
     assert!(report.contains("10.0.0.9") && !report.contains("hunter2"));
+    assert!(!report.contains("10.0.0.90"), "another neighbour is named");
     assert_answer(nodes.on("c", "proc/1/net/fib_trie", ""), "unknown", UNTOLD);
     assert_eq!(capacity(&nodes, "--assume storage")["answer"], "yes");
+}
+
+const FILERS_NIC: &str = "net0: virtio=BC:24:11:00:00:09,bridge=vmbr0";
+
+#[test]
+fn a_guest_that_serves_disks_is_found_by_its_mac_address() {
+    let nodes = with_storage(
+        "lvmthin: thin\n\tcontent images\n\nrbd: brick\n\tcontent images\n\nnfs: ceph\n\tserver 10.0.0.9",
+        "",
+    );
+    let on = |disk| format!("{FILERS_NIC}\n{disk}");
+    nodes.vm("a", 101, &on("scsi0: brick:vm-ID-disk-0,size=8G"));
+    assert_answer(&nodes, "unknown", "gone until that guest has restarted");
+    assert_eq!(capacity(&nodes, "--assume storage")["answer"], "yes");
+    nodes.drain("a").exits(0);
+
+    nodes.vm("a", 101, &on("scsi0: thin:vm-ID-disk-0,size=8G"));
+    let result = capacity(&nodes, "--assume storage");
+    assert_eq!(result["answer"], "no");
+    assert!(result.to_string().contains(SERVES), "{result:#}");
+}
+
+#[test]
+fn a_server_that_no_arp_table_has_may_be_a_guest() {
+    for server in ["10.0.0.8", "10.1.0.9", "fd00::9"] {
+        let nodes = with_storage(&format!("nfs: ceph\n\tserver {server}"), "");
+        assert_answer(&nodes, "unknown", "a guest of these hosts may be");
+        assert_eq!(capacity(&nodes, "--assume storage")["answer"], "yes");
+    }
+}
+
+#[test]
+fn a_node_that_serves_disks_is_not_drained() {
+    let nodes = with_storage("nfs: ceph\n\tserver 10.0.0.1", "");
+    for flags in ["a", "a --assume storage,cluster"] {
+        let said = nodes.drain(flags).exits(1).stdout;
+        assert!(said.contains("serves the disks of VMs that run"), "{said}");
+    }
+    nodes.drain("b").exits(0);
+    let run = |command| nodes.0.run(command);
+    run("check fleet --drain a").exits(1);
+    run("check fleet --drain b").exits(0);
+}
+
+#[test]
+fn a_plan_stops_no_guest_that_serves_disks() {
+    let nodes = with_storage("nfs: ceph\n\tserver 10.0.0.9", "");
+    let stuck = "vga: virtio-gl";
+    nodes
+        .vm("a", 101, stuck)
+        .drain("a --shut-down-stuck")
+        .exits(0);
+    nodes.vm("a", 101, &format!("{stuck}\n{FILERS_NIC}"));
+    for flag in ["--shut-down-stuck", "--restart 101"] {
+        let plan = nodes.drain(&format!("a {flag} -o json")).exits(1).json();
+        assert_eq!(plan["summary"]["shutDown"], 0);
+        assert!(plan["blocked"].to_string().contains("serves the disks"));
+    }
+    let nic = "net0: name=eth0,bridge=vmbr0,hwaddr=BC:24:11:00:00:09";
+    nodes.vm("a", 101, "").container("c", 102, nic);
+    let said = nodes.drain("c").exits(1).stdout;
+    assert!(
+        said.contains("its move is a restart, and it serves"),
+        "{said}"
+    );
+}
+
+#[test]
+fn a_drain_names_the_servers_that_it_cannot_identify() {
+    let gaps = |server, flags: &str| {
+        let nodes = with_storage(&format!("nfs: ceph\n\tserver {server}"), "");
+        let plan = nodes
+            .vm("a", 101, "vga: virtio-gl")
+            .drain(&format!("{flags} -o json"));
+        plan.exits(0).json()["notChecked"].to_string()
+    };
+    assert!(gaps("filer", "b").contains("among the hosts that go down"));
+    assert!(gaps("10.1.0.9", "a --shut-down 101").contains("among the guests that are stopped"));
+    for (server, flags) in [
+        ("filer", "b --assume storage"),
+        ("10.1.0.9", "b"),
+        ("10.0.0.9", "a --shut-down 101"),
+    ] {
+        assert!(!gaps(server, flags).contains("servers of these disks"));
+    }
+}
+
+#[test]
+fn a_fixed_tcp_port_leaves_a_start_on_another_node_unknown() {
+    let nodes = Nodes::new();
+    nodes.vm("a", 100, "args: -vnc 0.0.0.0:77");
+    assert_answer(&nodes, "unknown", "its TCP ports are free");
+    nodes.drain("a --restart 100").exits(1);
+    assert_eq!(capacity(&nodes, "--assume networks")["answer"], "yes");
+    nodes.drain("a --assume networks").exits(0);
 }
 
 #[test]

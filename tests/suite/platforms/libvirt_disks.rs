@@ -502,7 +502,8 @@ fn a_domain_outlives_its_host_only_with_the_very_same_disk() {
         (&unread, &ours, "unknown"),
         (&local, &local, "no"),
     ] {
-        let result = fleet(&disk("file='/vms/d'", ""), &[a], &[b])
+        let filer = json!({"serverMacs": {"10.0.0.9": "02:00:00:00:00:09"}});
+        let result = fleet(&disk("file='/vms/d'", ""), &[a, &filer], &[b])
             .run("capacity hosts -o json")
             .json();
         assert_eq!(result["answer"], answer, "{a} {b}: {result:#}");
@@ -511,6 +512,28 @@ fn a_domain_outlives_its_host_only_with_the_very_same_disk() {
                 .to_string()
                 .contains("plain libvirt domain")
         );
+    }
+}
+
+#[test]
+fn a_domain_that_serves_disks_is_found_by_its_mac_address() {
+    let mount = nfs("/vms", "10.0.0.9:/x");
+    let filer = json!({"serverMacs": {"10.0.0.9": "52:54:00:00:00:0a"}});
+    for (mac, answer) in [
+        ("52:54:00:00:00:0A", "unknown"),
+        ("52:54:00:00:00:0b", "yes"),
+    ] {
+        let folder = fleet(&disk("file='/vms/d'", ""), &[&mount, &filer], &[&mount]);
+        let xml = format!(
+            "<domain type='kvm'><name>filer</name><memory>1024</memory><cpu><model>EPYC</model></cpu>\
+            <devices><interface type='user'><mac address='{mac}'/></interface></devices></domain>"
+        );
+        let vm = json!({"platform": "libvirt", "id": "filer", "state": "running", "hasSnapshots": false, "definition": xml});
+        let inventory =
+            json!({"apiVersion": "hostcap.io/v1", "kind": "VmInventory", "host": "b", "vms": [vm]});
+        folder.write("hosts/vms/b.json", inventory.to_string());
+        let result = folder.run("capacity hosts -o json").json();
+        assert_eq!(result["answer"], answer, "{result:#}");
     }
 }
 
@@ -535,7 +558,7 @@ fn a_host_that_serves_a_disk_takes_its_domain_down() {
     for (protocol, servers, expected) in [
         ("iscsi", "10.0.0.2", ["no", "no"]),
         ("nbd", "B.example.com", ["no", "no"]),
-        ("nbd", "10.0.0.9", ["yes", "yes"]),
+        ("nbd", "10.0.0.9", ["unknown", "yes"]),
         ("nbd", "filer", ["unknown", "yes"]),
         ("rbd", "10.0.0.2", ["yes", "yes"]),
         ("gluster", "a b", ["yes", "yes"]),

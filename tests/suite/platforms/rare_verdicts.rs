@@ -55,6 +55,28 @@ fn a_console_on_one_address_makes_a_move_unknown() {
 }
 
 #[test]
+fn a_fixed_tcp_port_makes_a_move_unknown() {
+    let doubt = "unknown: its TCP ports are free";
+    for (device, moving) in [
+        ("<graphics type='vnc' port='5901'/>", doubt),
+        (
+            "<graphics type='spice' tlsPort='5901' autoport='no'/>",
+            doubt,
+        ),
+        (
+            "<serial type='tcp'><source mode='bind' service='4555'/></serial>",
+            doubt,
+        ),
+        ("<graphics type='vnc' port='5901' autoport='yes'/>", "yes"),
+        ("<graphics type='vnc' port='-1'/>", "yes"),
+    ] {
+        let (domain, hosts) = (with_devices(device), pair("milan-1", json!({})));
+        assert_rows(&[(&domain, "yes", moving)], &hosts, "");
+        assert_rows(&[(&domain, "yes", "yes")], &hosts, "--assume networks");
+    }
+}
+
+#[test]
 fn a_domain_moves_only_to_another_libvirt() {
     let libvirt =
         |id| json!({"stack": {"libvirt": "11.3"}, "libvirt": {"identity": id, "facilities": {}}});

@@ -1,6 +1,6 @@
 //! A fleet in which hosts can be made to fail, with the hosts that could start each VM again.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
@@ -13,7 +13,7 @@ use crate::analysis::simulation::DrainScope;
 use crate::analysis::simulation::packing::{Mover, Steps};
 use crate::fleet::{Assumed, Fleet, Quorums};
 use crate::judge::{
-    ByHost, ByVm, HostId, HostIndex, HostSet, Journey, Judge, Ledger, PodState, Role, Server, VmId,
+    ByHost, ByVm, HostId, HostIndex, HostSet, Journey, Judge, Ledger, PodState, Role, VmId,
 };
 use crate::k8s::Pod;
 use crate::vm::{Finding, Topic, Verdict, Vm};
@@ -35,9 +35,9 @@ pub(super) struct Failover<'s> {
     pub(super) pods: ByHost<Vec<&'s Pod>>,
     /// The hosts that are down in every failure.
     pub(super) lost: Vec<HostId>,
-    /// For each host that serves disks to VMs, those VMs.
-    pub(super) served: HashMap<HostId, Vec<VmId>>,
-    /// The VMs with a server that may be one of the hosts.
+    /// For each host that serves disks to VMs, itself or by a guest that cannot leave it, those VMs.
+    pub(super) served: BTreeMap<HostId, Vec<VmId>>,
+    /// The VMs with a server that may fail with one of the hosts.
     pub(super) served_by_unknown: Vec<(VmId, Finding)>,
     /// The votes of the quorums are not those that the cluster would have.
     pub(super) has_other_votes: bool,
@@ -129,7 +129,7 @@ impl<'s> Failover<'s> {
         let quorums = fleet.quorums();
         let mut failover = Self {
             lost: scope.hosts.keys().filter(is_lost).collect(),
-            served: HashMap::default(),
+            served: BTreeMap::new(),
             served_by_unknown: Vec::new(),
             has_other_votes: options.has_other_votes,
             retired: scope
@@ -158,62 +158,61 @@ impl<'s> Failover<'s> {
             on_host,
             pods,
         };
-        failover.find_servers(fleet.assumed().contains(&Assumed::Storage));
         failover.judge_all();
+        failover.find_servers(fleet.assumes(Assumed::Storage));
         failover
     }
 
+    /// Comes after [`judge_all`](Self::judge_all), which shows whether a guest that serves disks
+    /// can start again.
     fn find_servers(&mut self, is_vouched_for: bool) {
-        let (judge, mut known) = (&self.judge, HashMap::default());
-        let (running, mut elsewhere) = (judge.running(), BTreeSet::new());
-        for (vm, home) in running.filter(|(_, home)| judge.hosts.targets.contains(*home)) {
-            for server in judge.servers_of(vm, home) {
-                let (name, hosts) = match server {
-                    Server::One(name, address) => {
-                        let find = || judge.hosts_behind(name, address);
-                        (name, known.entry(server).or_insert_with(find).clone())
-                    }
-                    Server::Host(host) => ("", Some(HostSet::from_iter([host]))),
-                    Server::Unnamed(storage) => (storage, None),
-                    Server::Unseen if is_vouched_for || known.insert(server, None).is_some() => {
-                        continue;
-                    }
-                    Server::Unseen => {
-                        self.ledger.gaps.push(Finding::new(
-                            Topic::Storage,
-                            "whether shared block devices, and storage with several servers, depend on the hosts that fail",
-                            "see where they are served from, and vouch for them with --assume storage",
-                        ));
-                        continue;
-                    }
-                };
-                let Some(hosts) = hosts else {
-                    let doubt = Finding::new(
-                        Topic::Storage,
-                        "one of the hosts may be the server of its disks",
-                        "run `hostcap collect` on all hosts, with network disks and portals named by IP address; or vouch for it with --assume storage",
-                    );
-                    (self.served_by_unknown)
-                        .extend((!is_vouched_for).then(|| (vm, doubt.about(name))));
-                    continue;
-                };
-                if hosts.is_empty() && !is_vouched_for && elsewhere.insert(name) {
-                    let gap = Finding::new(
-                        Topic::Storage,
-                        "whether these servers of disks, which are none of the hosts, run as VMs on them",
-                        "see where they run, and vouch for them with --assume storage",
-                    );
-                    self.ledger.gaps.push(gap.about(name));
-                }
-                // An address that several hosts have leads each of them to itself.
-                for host in hosts
-                    .iter()
-                    .filter(|it| *it == home || !hosts.contains(home))
-                {
-                    self.served.entry(host).or_default().push(vm);
-                }
+        let servers = self.judge.disk_servers();
+        self.served = servers.hosts;
+        let mut doubt = |name: &str, vms: Vec<VmId>, why, look| {
+            let remedy = format!("{look}; or vouch for it with --assume storage");
+            let doubt = Finding::new(Topic::Storage, why, remedy).about(name);
+            (self.served_by_unknown).extend(vms.into_iter().map(|vm| (vm, doubt.clone())));
+        };
+        for (name, vms) in servers.maybe_hosts {
+            let look = "run `hostcap collect` on all hosts, with network disks and portals named by IP address";
+            doubt(
+                &name,
+                vms,
+                "one of the hosts may be the server of its disks",
+                look,
+            );
+        }
+        for (name, vms) in servers.maybe_guests {
+            let why = "a guest of these hosts may be the server of its disks, as no host's ARP table has that server";
+            doubt(
+                &name,
+                vms,
+                why,
+                "run `hostcap collect` again if the server is in the hosts' subnet",
+            );
+        }
+        for (guest, vms) in servers.guests {
+            let (server, Some(home)) = self.scope.vms[guest] else {
+                continue;
+            };
+            if self.reaches[guest].possible.iter().all(|it| it == home) {
+                self.served.entry(home).or_default().extend(vms);
+            } else if !is_vouched_for {
+                let why =
+                    "a guest serves its disks, so they are gone until that guest has restarted";
+                doubt(
+                    &server.name,
+                    vms,
+                    why,
+                    "serve them from a machine outside these hosts",
+                );
             }
         }
+        self.ledger.gaps.extend(servers.has_unseen.then(|| Finding::new(
+            Topic::Storage,
+            "whether shared block devices, and storage with several servers, depend on the hosts that fail",
+            "see where they are served from, and vouch for them with --assume storage",
+        )));
     }
 
     fn judge_all(&mut self) {

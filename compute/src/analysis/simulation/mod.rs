@@ -36,8 +36,8 @@ use typed_index_collections::ti_vec;
 use crate::fleet::{Fleet, QuorumEffect, QuorumFinding};
 use crate::host::Host;
 use crate::judge::{
-    ByHost, ByVm, ClosedHosts, HostId, HostIndex, HostSet, Journey, Judge, Ledger, PodState,
-    Position, Refusals, Role, VmId,
+    ByHost, ByVm, ClosedHosts, DiskServers, HostId, HostIndex, HostSet, Journey, Judge, Ledger,
+    PodState, Position, Refusals, Role, VmId,
 };
 use crate::k8s::{Pod, Priority};
 use crate::vm::{Answer, Finding, Topic, Verdict};
@@ -53,6 +53,7 @@ pub(crate) struct Simulation<'s> {
     pub(crate) policies: ByVm<MovePolicy>,
     pub(crate) shutdowns: ByVm<ShutdownPolicy>,
     downtimes: Downtimes,
+    pub(crate) disk_servers: DiskServers,
     /// The VMs that go wherever each of these goes.
     followers: HashMap<VmId, Vec<VmId>>,
     /// VMs on hosts that are not being emptied may move too, to make room.
@@ -128,6 +129,8 @@ impl<'s> Simulation<'s> {
             Judge::with_ledger(fleet, hosts, vms, memory_percent, Journey::Migration);
         ledger.gaps.extend(holds::not_checked(fleet, scope));
         ledger.gaps.extend(unseen::not_checked(fleet, scope));
+        let disk_servers = judge.disk_servers();
+        (ledger.gaps).extend(holds::servers::unchecked_hosts(&disk_servers));
         for &(host, ref after) in returning {
             ledger.room.expect_return(host, scope.hosts[host], after);
         }
@@ -162,6 +165,7 @@ impl<'s> Simulation<'s> {
             .unwrap_or_default();
         let mut simulation = Self {
             followers,
+            disk_servers,
             shutdowns: ti_vec![ShutdownPolicy::Forbidden; scope.vms.len()],
             downtimes: Downtimes::default(),
             routes: Routes::new(

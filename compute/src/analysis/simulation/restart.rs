@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Leftovers, MovePolicy, Simulation};
+use super::{Leftovers, MovePolicy, Simulation, holds};
 use crate::judge::{HostId, HostSet, PodState, VmId};
 use crate::vm::{Action, Answer, Finding, Topic, Verdict};
 
@@ -56,7 +56,7 @@ impl Simulation<'_> {
         for vm in self.scope.vms.keys() {
             let kinds = [&downtimes.shutdowns, &downtimes.restarts];
             let [stays_off, restarts] = kinds.map(|it| it.covers(vm));
-            let (definition, Some(home)) = self.scope.vms[vm] else {
+            let Some(home) = self.scope.vms[vm].1 else {
                 continue;
             };
             if !stays_off && !restarts {
@@ -69,7 +69,7 @@ impl Simulation<'_> {
                     .cold_move_blocker(vm)
                     .is_some_and(|it| it.binds_vm)
             };
-            if definition.refusal_to_stop().is_some() || !stays_off && cannot_restart() {
+            if self.refusal_to_stop(vm).is_some() || !stays_off && cannot_restart() {
                 self.shutdowns[vm] = ShutdownPolicy::Futile;
             } else if self.scope.drained.contains(home) {
                 let policy = if kinds.iter().any(|it| it.named.contains(&vm)) {
@@ -95,6 +95,11 @@ impl Simulation<'_> {
             }
         }
         self.downtimes = downtimes;
+    }
+
+    fn refusal_to_stop(&self, vm: VmId) -> Option<Finding> {
+        let own = self.scope.vms[vm].0.refusal_to_stop();
+        own.or_else(|| holds::servers::refusal_to_stop(self, vm))
     }
 
     /// Whether every plan has to keep a VM running. Proofs rest only on such VMs.
@@ -175,9 +180,8 @@ impl Simulation<'_> {
 
     /// The hosts that would start a VM now with the very disks that it has, if they had room.
     fn cold_targets(&self, vm: VmId) -> Result<HostSet, Finding> {
-        let (definition, judge) = (self.scope.vms[vm].0, &self.routes.judge);
-        let refusal = definition.refusal_to_stop();
-        refusal
+        let judge = &self.routes.judge;
+        self.refusal_to_stop(vm)
             .or_else(|| judge.cold_move_blocker(vm))
             .map_or(Ok(()), Err)?;
         let outlook = judge.moves_cold(vm, self.routes.source(vm, self.host_of(vm)).first);
@@ -218,7 +222,7 @@ impl Simulation<'_> {
     }
 
     fn restart(&mut self, vm: VmId) -> Result<HostId, Finding> {
-        self.scope.vms[vm].0.refusal_to_stop().map_or(Ok(()), Err)?;
+        self.refusal_to_stop(vm).map_or(Ok(()), Err)?;
         let home = self.host_of(vm);
         let mut obstacles = self.obstacles_at_home(vm);
         if self.ledger.room.has_outgrown(vm, home) {
@@ -286,8 +290,8 @@ impl Simulation<'_> {
         }
         let (definition, judge) = (self.scope.vms[vm].0, &self.routes.judge);
         // A pending change may add a device or a disk, of which the running VM shows nothing.
-        let as_it_runs =
-            (definition.live.as_ref()).map(|live| judge.starts_as(vm, live).verdict_on(host));
+        let live = (definition.live.as_ref()).filter(|_| !after.undecided.is_empty());
+        let as_it_runs = live.map(|live| judge.starts_as(vm, live).verdict_on(host));
         let is_answered = |doubt: &Finding| {
             let is_of_part = matches!(
                 doubt.topic,

@@ -179,6 +179,7 @@ fn vm_of(
         .uuid
         .as_ref()
         .map(|uuid| uuid.trim().to_ascii_lowercase());
+    (vm.disks, vm.macs) = (sources::disks(domain), sources::macs(domain));
     (vm.id, vm.manager) = (Some(name.to_owned()), manager);
     Ok(vm)
 }

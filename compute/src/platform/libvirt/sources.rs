@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::xml::{Device, Domain, Part};
 use crate::host::{Facility, folder_of};
-use crate::vm::{Attachment, Attachments, Demands, FileRole, HostFile, Mtu, Nic, Unshown};
+use crate::vm::{Attachment, Attachments, Demands, Disk, FileRole, HostFile, Mtu, Nic, Unshown};
 
 /// Every host has these.
 const STANDARD_FOLDERS: [&str; 7] = [
@@ -42,21 +42,55 @@ pub(super) fn read(domain: &Domain, is_of_nova: bool, demands: &mut Demands) {
     }
 }
 
+/// A domain's disks, without its CDs and floppies.
+pub(super) fn disks(domain: &Domain) -> Box<[Disk]> {
+    let read = |disk: &Device| {
+        let source = disk.source.first();
+        let name = |it: &Part| {
+            let names = [&it.volume, &it.file, &it.dev, &it.dir, &it.name];
+            names.into_iter().find_map(Option::clone)
+        };
+        Disk {
+            target: disk.target.iter().find_map(|it| it.dev.clone()),
+            pool: source.and_then(|it| it.pool.clone()),
+            source: source.and_then(name),
+        }
+    };
+    let disks = domain.devices.disk.iter().filter(|it| !is_medium(it));
+    disks.map(read).collect()
+}
+
+pub(super) fn macs(domain: &Domain) -> Box<[String]> {
+    let macs = domain.devices.interface.iter().flat_map(|it| &it.mac);
+    let macs = macs.filter_map(|it| stated(&it.address));
+    macs.map(str::to_ascii_lowercase).collect()
+}
+
+fn is_medium(disk: &Device) -> bool {
+    matches!(disk.device.as_deref(), Some("cdrom" | "floppy"))
+}
+
 fn stated(text: &Option<String>) -> Option<&str> {
     text.as_deref().map(str::trim).filter(|it| !it.is_empty())
+}
+
+/// A running domain also shows the ports that libvirt chose, which the target chooses anew.
+fn has_fixed_port(console: &Device) -> bool {
+    let is_fixed = |port| stated(port).is_some_and(|it| !["-1", "0"].contains(&it));
+    stated(&console.autoport) != Some("yes")
+        && (is_fixed(&console.port) || is_fixed(&console.tls_port))
 }
 
 impl Sources<'_> {
     fn add_disk(&mut self, disk: &Device) {
         let name = disk.target.iter().find_map(|target| target.dev.clone());
-        let is_medium = matches!(disk.device.as_deref(), Some("cdrom" | "floppy"));
         // The empty image that libvirt makes for a copy has neither a key nor a data file.
         let is_plain = |it: &Part| it.encryption.is_empty() && it.data_store.is_empty();
         let can_be_copied = disk.shareable.is_empty()
             && disk.encryption.is_empty()
             && disk.source.iter().all(is_plain);
         let mut role = match name {
-            _ if is_medium || !disk.readonly.is_empty() => FileRole::Image,
+            _ if is_medium(disk) || !disk.readonly.is_empty() => FileRole::Image,
             Some(name) if can_be_copied => FileRole::Disk(name),
             _ => FileRole::Same,
         };
@@ -255,7 +289,7 @@ impl Sources<'_> {
         }
     }
 
-    /// The files and sockets of consoles and the like, and the firmware's variables.
+    /// The files, sockets and ports of consoles and the like, and the firmware's variables.
     fn add_outputs(&mut self, Domain { os, devices, .. }: &Domain) {
         self.attachments.has_firmware_variables = os.nvram.is_some();
         let mut made = Vec::from_iter(os.nvram.iter().map(|it| &it.path));
@@ -274,6 +308,7 @@ impl Sources<'_> {
                     stated(&source.path),
                 ) {
                     (Some("file"), ..) | (Some("unix"), Some("bind"), _) => made.push(&source.path),
+                    (Some("tcp"), Some("bind"), _) => self.unshown.add_port("<source mode='bind'>"),
                     (Some("unix" | "pipe"), _, Some(path)) => self.unshown.add_storage(
                         "other hosts have the sockets and pipes that its ports connect to",
                         path,
@@ -282,6 +317,9 @@ impl Sources<'_> {
                     _ => {}
                 }
             }
+        }
+        if devices.graphics.iter().any(has_fixed_port) {
+            self.unshown.add_port("<graphics> without autoport='yes'");
         }
         // libvirt makes its own folders, and names some after a number that each host gives anew.
         let paths = made

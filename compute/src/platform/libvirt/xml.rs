@@ -63,12 +63,12 @@ elements! {
     }
     pub(super) Device {
         kind: "@type", name: "@name", mode: "@mode", managed: "@managed", role: "@role", model_name: "@model",
-        device: "@device", listen_address: "@listen";
+        device: "@device", listen_address: "@listen", autoport: "@autoport", port: "@port", tls_port: "@tlsPort";
         source: Vec<Part>, target: Vec<Part>, driver: Vec<Part>, backend: Vec<Part>, model: Vec<Part>,
         teaming: Vec<Part>, gl: Vec<Part>, transient: Vec<IgnoredAny>, auth: Vec<Part>,
         readonly: Vec<IgnoredAny>, shareable: Vec<IgnoredAny>, listen: Vec<Listen>, mtu: Vec<Part>, vlan: Vec<Part>,
         filterref: Vec<Part>, encryption: Vec<Part>, mirror: Vec<IgnoredAny>, script: Vec<Part>, log: Vec<Part>,
-        backing as "backingStore": Vec<Device>
+        mac: Vec<Mac>, backing as "backingStore": Vec<Device>
     }
     pub(super) Part {
         kind: "@type", dev: "@dev", bus: "@bus", model: "@model", enable: "@enable", accel3d: "@accel3d",
@@ -79,6 +79,7 @@ elements! {
         secret: Vec<Part>, tag: Vec<Part>, auth: Vec<Part>, encryption: Vec<Part>, host: Vec<Part>, config: Vec<Part>,
         address: Vec<PciAddress>, acceleration: Vec<Part>, data_store as "dataStore": Vec<Device>
     }
+    pub(super) Mac { address: "@address" }
     pub(super) Listen { address: "@address", network: "@network" }
     pub(super) PciAddress { domain: "@domain", bus: "@bus", slot: "@slot", function: "@function" }
     pub(super) LaunchSecurity { kind: "@type"; policy: Option<String> }

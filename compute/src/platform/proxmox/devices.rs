@@ -87,6 +87,13 @@ pub(super) fn nic_of(value: &str, has_mtu: bool) -> Option<Nic> {
     })
 }
 
+/// A MAC address follows `macaddr=`, a container's `hwaddr=`, or the name of any model.
+pub(super) fn mac_of(nic: &str) -> Option<String> {
+    let is_mac = |value: &&str| value.split(':').map(str::len).eq([2; 6]);
+    let mut values = properties(nic, "model").map(|(_, value)| value);
+    values.find(is_mac).map(str::to_ascii_lowercase)
+}
+
 /// A hook script is run for an incoming guest too. Cloud-init's files are read only at a cold start.
 pub(super) fn add_snippet(volume: &str, is_run: bool, demands: &mut Demands) {
     if let Some((storage, name)) = volume.split_once(':') {

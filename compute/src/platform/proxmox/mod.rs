@@ -175,9 +175,11 @@ impl Unresolved {
         let nics = config
             .current
             .iter()
-            .filter(|(key, _)| settings::stem(key) == "net");
+            .filter(|(key, _)| settings::stem(key) == "net")
+            .map(|(_, (_, nic))| *nic);
+        vm.macs = nics.clone().filter_map(devices::mac_of).collect();
         vm.has_firewall = nics
-            .filter_map(|(_, (_, nic))| config::property(nic, "", "firewall"))
+            .filter_map(|nic| config::property(nic, "", "firewall"))
             .any(is_on);
         let mut current = Settings::of(&config.current, volumes, given)?;
         if let Some(line) = config.commented_line {

@@ -144,7 +144,7 @@ impl Fill for Host {
         fill_fields!(self, other: hugepages, kernel, kvm, sev, tdx, secure_execution, ksm, node);
         fill_fields!(self, other: cpu_manager, available_memory_bytes, numa_free_memory);
         fill_fields!(self, other: nvidia_vgpu_types, proxmox, arm_kvm);
-        fill_fields!(self, other: zfs_cache_bytes, networks, storage, addresses);
+        fill_fields!(self, other: zfs_cache_bytes, networks, storage, addresses, server_macs);
         match (&mut self.libvirt, other.libvirt) {
             (Some(ours), Some(theirs)) => Arc::make_mut(ours).fill(Arc::unwrap_or_clone(theirs)),
             (ours, theirs) => ours.fill(theirs),

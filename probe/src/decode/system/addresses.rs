@@ -1,8 +1,10 @@
-//! A host's own IP addresses, from the kernel's tables.
+//! A host's own IP addresses and the MAC addresses of its storage servers, from the kernel's tables.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv6Addr};
+
+use hostcap_compute::host::Host;
 
 use super::files::Files;
 
@@ -34,4 +36,29 @@ pub(super) fn read(files: &dyn Files) -> Option<BTreeSet<IpAddr>> {
     }
     all.retain(|it| !it.is_loopback());
     Some(all)
+}
+
+/// The rest of the ARP table is left out, since a report should not list the host's neighbours.
+pub(super) fn macs_of_servers(files: &dyn Files, host: &Host) -> BTreeMap<IpAddr, String> {
+    let mounts = host.storage.iter().flat_map(|it| it.mounts.values());
+    let storages = host.proxmox.iter().flat_map(|it| &it.storages).flatten();
+    let places = (mounts.clone().filter_map(|it| it.source.as_deref()))
+        .chain(storages.filter_map(|it| it.server.as_deref()));
+    let written = places.flat_map(|it| it.split(['/', ':']));
+    let mut servers = BTreeSet::from_iter(mounts.filter_map(|it| it.address));
+    servers.extend(written.filter_map(|it| it.parse::<IpAddr>().ok()));
+    let table = (FOLDERS.iter()).find_map(|it| files.read(&format!("{it}/arp")).ok());
+    let entry = |line: &str| match Vec::from_iter(line.split_whitespace())[..] {
+        // An entry without flags has had no answer yet.
+        [address, _, flags, mac, ..] if flags != "0x0" => {
+            let address = address.parse().ok().filter(|it| servers.contains(it))?;
+            Some((address, mac.to_owned()))
+        }
+        _ => None,
+    };
+    table
+        .unwrap_or_default()
+        .lines()
+        .filter_map(entry)
+        .collect()
 }

@@ -83,6 +83,7 @@ pub(crate) fn read(
     host.storage = mounts::read(files).map(Arc::new);
     host.addresses = addresses::read(files);
     proxmox::read(files, &mut host);
+    host.server_macs = addresses::macs_of_servers(files, &host);
     host.notes.extend(tree.into_notes());
     Ok((host, layout))
 }

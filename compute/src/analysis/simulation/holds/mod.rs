@@ -1,9 +1,10 @@
-//! What a Kubernetes cluster holds against a drain, although the VMs have targets: migrations that
-//! have not ended, quotas and disruption budgets. Each makes the drain unknown.
+//! What a cluster holds against a drain, although the VMs have targets: migrations that have not
+//! ended, quotas, disruption budgets, and disks that a drained host serves. Each makes the drain unknown.
 
 mod budgets;
 mod migrations;
 mod quotas;
+pub(crate) mod servers;
 
 use std::collections::BTreeSet;
 
@@ -71,6 +72,7 @@ pub(crate) fn find<'a>(
         });
     found.extend(quotas::used_up(Vec::from_iter(movers).into_iter()));
     found.extend(migrations::arriving(scope));
+    found.extend(servers::going_down(scope, simulation));
     let wave_of = |host| simulation.closed.contains(host).then_some(1);
     found.extend(budgets::refusing(fleet, scope, wave_of));
     found
