@@ -269,10 +269,14 @@ impl OneMove<'_> {
         let has_yes = targets.iter().any(|it| it.verdict.is_yes());
         let caveats: &[_] = if has_yes { &[FREE_ROOM, FAULTS] } else { &[] };
         write_gaps(page, gaps(), caveats);
+        let mut blockers = targets.iter().flat_map(|it| &it.verdict.blockers);
+        let of_model = [Topic::Model, Topic::Features, Topic::MsrBits];
         page.next(match answer {
             Answer::Yes => "`hostcap drain HOST` plans the moves of all VMs of a host",
-            Answer::Unknown => "apply a remedy, and ask again",
-            Answer::No => "`hostcap baseline` finds the CPU model that runs on all these hosts",
+            Answer::No if blockers.any(|it| of_model.contains(&it.topic)) => {
+                "apply a remedy, or let `hostcap baseline` find a CPU model that runs on all these hosts"
+            }
+            Answer::No | Answer::Unknown => "apply a remedy, and ask again",
         });
     }
 }

@@ -36,7 +36,7 @@ use typed_index_collections::ti_vec;
 use crate::fleet::{Fleet, QuorumEffect, QuorumFinding};
 use crate::host::Host;
 use crate::judge::{
-    ByHost, ByVm, ClosedHosts, DiskServers, HostId, HostIndex, HostSet, Journey, Judge, Ledger,
+    ByHost, ByVm, Cache, ClosedHosts, DiskServers, HostId, HostIndex, HostSet, Journey, Judge, Ledger,
     PodState, Position, Refusals, Role, VmId,
 };
 use crate::k8s::{Pod, Priority};
@@ -53,6 +53,8 @@ pub(crate) struct Simulation<'s> {
     pub(crate) policies: ByVm<MovePolicy>,
     pub(crate) shutdowns: ByVm<ShutdownPolicy>,
     downtimes: Downtimes,
+    /// The judge's answer on each VM's restart. A wave asks again for each host that joins it.
+    cold_takers: Cache<VmId, Result<HostSet, Finding>>,
     pub(crate) disk_servers: DiskServers,
     /// The VMs that go wherever each of these goes.
     followers: HashMap<VmId, Vec<VmId>>,
@@ -168,6 +170,7 @@ impl<'s> Simulation<'s> {
             disk_servers,
             shutdowns: ti_vec![ShutdownPolicy::Forbidden; scope.vms.len()],
             downtimes: Downtimes::default(),
+            cold_takers: Cache::default(),
             routes: Routes::new(
                 judge,
                 scope.hosts.len(),

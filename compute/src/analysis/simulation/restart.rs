@@ -181,11 +181,15 @@ impl Simulation<'_> {
     /// The hosts that would start a VM now with the very disks that it has, if they had room.
     fn cold_targets(&self, vm: VmId) -> Result<HostSet, Finding> {
         let judge = &self.routes.judge;
-        self.refusal_to_stop(vm)
-            .or_else(|| judge.cold_move_blocker(vm))
-            .map_or(Ok(()), Err)?;
-        let outlook = judge.moves_cold(vm, self.routes.source(vm, self.host_of(vm)).first);
-        Ok(self.routes.hosts_at_phase(outlook.takers(), &self.back))
+        let takers = self.cold_takers.get(&vm, || {
+            self.refusal_to_stop(vm)
+                .or_else(|| judge.cold_move_blocker(vm))
+                .map_or(Ok(()), Err)?;
+            let first = self.routes.source(vm, self.host_of(vm)).first;
+            Ok(judge.moves_cold(vm, first).takers().clone())
+        });
+        let takers = takers.as_ref().as_ref().map_err(Finding::clone)?;
+        Ok(self.routes.hosts_at_phase(takers, &self.back))
     }
 
     fn why_no_cold_target(&self, vm: VmId, open: &HostSet) -> Finding {
