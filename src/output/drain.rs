@@ -308,6 +308,10 @@ fn write_wave(page: &mut Page, drain: &Drain, wave: &Wave, number: usize) {
         instruct(page, format!("{when} {}:", count(moves.len(), "VM")));
         write_moves(page, moves);
     }
+    if let Some(server) = blocked_in(drain, number).find(|it| it.serves_disks()) {
+        let text = format!("Do not take {} down: {}.", server.vm, server.cause);
+        return instruct(page, text);
+    }
     let blocked = some_of(blocked_in(drain, number).map(|it| it.vm), usize::MAX);
     if !blocked.is_empty() {
         let text = format!("Do not go on while these are still there: {blocked}.");

@@ -10,6 +10,7 @@ use super::ledger::{self, InterPod, Occupancy};
 use super::rules::address_space::AddressNeed;
 use super::rules::{capacity, peers, placement};
 use super::ruling::Ruling;
+use super::servers::DiskServers;
 use super::supervised::{self, Groups};
 use super::{ByVm, Cache, HostId, HostIndex, HostSet, Journey, Ledger, Outlook, VmId};
 use crate::cpu::catalog::Catalog;
@@ -41,6 +42,7 @@ pub(crate) struct Judge<'j> {
     cpu_indexes: [OnceLock<CpuIndex>; 2],
     guests: Cache<(Shared<GuestDemands>, AddressNeed), Guest>,
     pub(super) parts: PartRulings,
+    pub(super) disk_servers: OnceLock<DiskServers>,
     pub(super) groups: Groups<'j>,
     /// The hosts whose own manager is told of their maintenance before their VMs leave.
     pub(crate) in_maintenance: HostSet,
@@ -143,6 +145,7 @@ impl<'j> Judge<'j> {
             groups: supervised::groups(&vms),
             in_maintenance: HostSet::default(),
             parts: Cache::default(),
+            disk_servers: OnceLock::new(),
             hosts,
             vms,
             pods: fleet.pods(),
@@ -281,6 +284,11 @@ impl<'j> Judge<'j> {
             *verdict = placement::check_source(&guest.demands, hosts.host(source.now), restarts_on);
             verdict.merge(&demands.migration_remarks);
             verdict.merge(&demands.unshown.on_move(&self.assumed));
+            if demands.guest.is_container
+                && let Some(doubt) = self.risk_to_clients(vm, "its move is a restart, and")
+            {
+                verdict.add_unknown(doubt);
+            }
             for (_, flaw) in self
                 .flaws
                 .entries

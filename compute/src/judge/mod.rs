@@ -11,7 +11,8 @@
 //! | Devices; a node's state | Distinct value, and kind of host | `guest` |
 //! | Storages, networks and what libvirt has by name | Distinct part, and kind of host | `attached` |
 //! | Files and copied disks; what HA does | VM and host | `attached`, `supervised` |
-//! | What is lost with a failed host | VM | `failover`, `servers` |
+//! | What is lost with a failed host | VM | `failover` |
+//! | The hosts and guests that serve disks | Fleet | `servers` |
 //! | A planned restart on another host | VM | `cold_move` |
 //! | Selectors and affinity; size | VM, from indexes of labels and amounts | `entry`, `host_index` |
 //! | Rules between pods; free room | VM, from running counts | `ledger` |
@@ -47,7 +48,7 @@ pub(crate) use ledger::{ClosedHosts, Dependency, Journey, Ledger, PodState, Posi
 pub(crate) use outlook::{Outlook, Refusals};
 pub(crate) use rules::capacity::cpus_for_vms;
 pub(crate) use rules::copies::{bytes_to_copy, disks_to_copy};
-pub(crate) use servers::DiskServers;
+pub(crate) use servers::FIND_SERVER;
 
 /// What no evidence of hosts can settle, and so no verdict covers.
 pub const NEVER_CHECKED: [&str; 4] = [

@@ -9,9 +9,12 @@ use super::rules::files::Located;
 use super::{HostId, HostSet, Judge, VmId};
 use crate::fleet::Assumed;
 use crate::host::{Host, Mount, ProxmoxStorage};
-use crate::vm::{Attachment, HostFile, Occasion};
+use crate::vm::{Attachment, Attachments, Finding, HostFile, Occasion, Topic};
 
-/// What the disks of the running VMs depend on. Each value lists those VMs.
+/// The remedy for a server that may be a guest.
+pub(crate) const FIND_SERVER: &str = "run `hostcap collect` again if the server is in the hosts' subnet; or vouch for it with --assume storage";
+
+/// What the disks of the running VMs depend on. Each value lists those VMs, in order.
 #[derive(Default)]
 pub(crate) struct DiskServers {
     pub(crate) hosts: BTreeMap<HostId, Vec<VmId>>,
@@ -72,13 +75,54 @@ impl<'s> Server<'s> {
     }
 }
 
+/// A guest cannot have started with a disk that it serves itself.
+fn may_serve(guest: VmId, clients: &[VmId]) -> bool {
+    clients.binary_search(&guest).is_err()
+}
+
 impl Judge<'_> {
-    /// Finds the hosts and the guests that serve the disks of the VMs that run on the targets.
-    pub(crate) fn disk_servers(&self) -> DiskServers {
+    /// The hosts and the guests that serve the disks of the VMs that run on the targets.
+    pub(crate) fn disk_servers(&self) -> &DiskServers {
+        self.disk_servers.get_or_init(|| self.find_disk_servers())
+    }
+
+    /// Whether a guest's clients may give it other verdicts than like guests get.
+    pub(crate) fn may_serve_disks(&self, guest: VmId) -> bool {
+        self.risk_to_clients(guest, "").is_some()
+    }
+
+    /// What other VMs may lose if a guest is stopped. The message begins with `lead`.
+    pub(crate) fn risk_to_clients(&self, guest: VmId, lead: &str) -> Option<Finding> {
+        let servers = self.disk_servers();
+        if let Some(clients) = servers.guests.get(&guest) {
+            return Some(self.loss_of_disks(&format!("{lead} it serves"), clients));
+        }
+        let unknown = servers.maybe_guests.iter();
+        let mut unknown = unknown.filter(|(_, clients)| may_serve(guest, clients));
+        let (name, _) = unknown.next()?;
+        let why = format!(
+            "{lead} it may serve other VMs' disks, as no host's ARP table has their server"
+        );
+        Some(Finding::new(Topic::Storage, why, FIND_SERVER).about(name))
+    }
+
+    /// `who_serves` begins a sentence, as in "the host serves".
+    pub(crate) fn loss_of_disks(&self, who_serves: &str, clients: &[VmId]) -> Finding {
+        let why = format!("{who_serves} the disks of VMs that run");
+        let remedy = "move their disks to other storage and eject their CDs, or stop those VMs by hand; then collect again";
+        let names = clients.iter().map(|vm| &*self.vm(*vm).name);
+        names.fold(Finding::new(Topic::Storage, why, remedy), Finding::about)
+    }
+
+    fn find_disk_servers(&self) -> DiskServers {
         let (mut found, mut known) = (DiskServers::default(), HashMap::default());
         let running = self.running();
         for (vm, home) in running.filter(|(_, home)| self.hosts.targets.contains(*home)) {
-            for server in self.servers_of(vm, home) {
+            let all = [Some(&self.vm(vm).demands), self.vm(vm).live.as_ref()].into_iter();
+            for server in all
+                .flatten()
+                .flat_map(|it| self.servers_of(&it.attachments, home))
+            {
                 let name = match server {
                     Server::One(name, _) | Server::Unnamed(name) => name,
                     Server::Host(_) | Server::Unseen => "",
@@ -94,7 +138,7 @@ impl Judge<'_> {
                         }
                     }
                     Identity::Guests(guests) => {
-                        for guest in guests.iter().filter(|it| **it != vm) {
+                        for guest in guests {
                             found.guests.entry(*guest).or_default().push(vm);
                         }
                     }
@@ -109,6 +153,8 @@ impl Judge<'_> {
                 }
             }
         }
+        let is_in_doubt = |clients: &[VmId]| self.running().any(|(vm, _)| may_serve(vm, clients));
+        found.maybe_guests.retain(|_, clients| is_in_doubt(clients));
         found
     }
 
@@ -133,9 +179,8 @@ impl Judge<'_> {
         (!macs.is_empty()).then(|| self.running().map(|(vm, _)| vm).filter(has_one).collect())
     }
 
-    /// The servers of the disks that a VM needs for a start.
-    fn servers_of(&self, vm: VmId, home: HostId) -> Vec<Server<'_>> {
-        let attachments = &self.vm(vm).demands.attachments;
+    /// The servers of the disks that a VM has open, which its unused volumes are not.
+    fn servers_of<'s>(&'s self, attachments: &'s Attachments, home: HostId) -> Vec<Server<'s>> {
         let of_files = (attachments.files.iter()).filter_map(|it| self.server_of_file(it, home));
         let of_parts = attachments.parts.iter().filter_map(|part| match part {
             Attachment::Volume(it) if it.needed_for != Occasion::Move => {

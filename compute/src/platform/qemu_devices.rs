@@ -56,10 +56,6 @@ fn property<'v>(value: &'v str, key: &str) -> Option<&'v str> {
     Some(properties(value).find(|(name, _)| *name == key)?.1)
 }
 
-fn address_before_port(endpoint: &str) -> &str {
-    endpoint.rsplit_once(':').map_or("", |(address, _)| address)
-}
-
 impl QemuArguments<'_> {
     pub(super) fn read_device(&mut self, value: &str) {
         let property = |key| property(value, key);
@@ -117,7 +113,7 @@ impl QemuArguments<'_> {
             | ("usbdevice", "keyboard" | "mouse" | "tablet") => {}
             ("net" | "netdev" | "nic", "user") => return self.read_user_network(value),
             ("vnc", "unix") => return self.read_file(target),
-            ("vnc", _) => return self.read_listener(address_before_port(name)),
+            ("vnc", _) => return self.read_endpoint(name),
             ("spice", _)
                 if ["port", "tls-port"]
                     .iter()
@@ -141,7 +137,7 @@ impl QemuArguments<'_> {
                 return self.read_file(target);
             }
             (_, "tcp" | "telnet") if is_port && is_server => {
-                return self.read_listener(address_before_port(target));
+                return self.read_endpoint(target);
             }
             ("chardev", "socket") if is_server && property(value, "port").is_some() => {
                 return self.read_listener(property(value, "host").unwrap_or_default());
@@ -187,10 +183,15 @@ impl QemuArguments<'_> {
     fn read_user_network(&mut self, value: &str) -> bool {
         properties(value).all(|(key, setting)| match key {
             // As in `tcp:127.0.0.1:2222-:22`.
-            "hostfwd" => self.read_listener(setting.split(':').nth(1).unwrap_or_default()),
+            "hostfwd" => (setting.split(':').nth(1)).is_some_and(|it| self.read_listener(it)),
             "smb" | "tftp" => self.read_file(setting),
             _ => key != "guestfwd",
         })
+    }
+
+    /// As [`read_listener`](Self::read_listener), for `ADDRESS:PORT`.
+    fn read_endpoint(&mut self, endpoint: &str) -> bool {
+        (endpoint.rsplit_once(':')).is_some_and(|(address, _)| self.read_listener(address))
     }
 
     /// Records a TCP port that QEMU listens on. Returns whether every host has its address.

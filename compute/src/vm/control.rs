@@ -67,7 +67,7 @@ impl Unstoppable {
             ),
             Self::UnsavedDisk => (
                 "it has a disk that its stored definition lacks, so it would start without that disk",
-                "add the disk with `virsh attach-disk --config`, or detach it",
+                "use `virsh edit` to give the definition the disks that `virsh domblklist` shows",
             ),
             Self::BeingDeleted => (
                 "its VirtualMachine is being deleted, so nothing could start it again",

@@ -25,7 +25,7 @@ impl Unshown {
 
     /// Records a fixed TCP port that the VM listens on. `setting` is what gives it that port.
     pub(crate) fn add_port(&mut self, setting: &str) {
-        let look = "give each VM ports of its own, and see `ss -ltn` on the hosts";
+        let look = "take the fixed ports out, or have libvirt choose them, and restart the VM";
         self.add_network("its TCP ports are free on other hosts", setting, look);
     }
 

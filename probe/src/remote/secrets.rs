@@ -47,13 +47,14 @@ const KIND_OPTIONS: [&str; 9] = [
     "audiodev", "chardev", "device", "display", "fsdev", "netdev", "nic", "object", "vga",
 ];
 /// The properties of any other option whose values stay: they say which device is meant.
-const DEVICE_PROPERTIES: [&str; 14] = [
+const DEVICE_PROPERTIES: [&str; 15] = [
     "addr",
     "bus",
     "driver",
     "host",
     "hostaddr",
     "hostbus",
+    "hostfwd",
     "hostport",
     "id",
     "productid",
@@ -180,6 +181,8 @@ impl QemuArguments {
                     None if at == 0 && KIND_OPTIONS.contains(&&*option) && is_word(property) => {
                         property.to_owned()
                     }
+                    // The display's address says whether other hosts can listen there.
+                    None if at == 0 && option == "vnc" => property.to_owned(),
                     _ => REMOVED.to_owned(),
                 });
         Vec::from_iter(properties).join(",")

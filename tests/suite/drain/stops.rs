@@ -90,13 +90,15 @@ fn a_domain_that_would_start_without_a_disk() {
         ])
         .contains("stored definition lacks")
     };
+    let served_by = |it| format!("<disk><source name='x'><host name='{it}'/></source></disk>");
     let (image, volume) = ("protocol='rbd' name='a/b'", "pool='p' volume='b'");
     for (stored, live, is_lacking) in [
         (disk(image, "vdb"), disk(image, "vdb"), false),
         (disk(image, "sda"), disk(image, "vdb"), false),
         (disk(volume, "vdb"), disk(image, "vdb"), false),
         (String::new(), disk(image, "vdb"), true),
-        (disk(volume, "vdc"), disk(image, "vdb"), true),
+        (disk(volume, "vdb"), disk("file='/p/c'", "vdb"), true),
+        (served_by("a"), served_by("b"), true),
         (disk("file='/a'", "vdb"), disk("file='/b'", "vdb"), true),
         (
             disk(volume, "vdb"),

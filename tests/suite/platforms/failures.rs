@@ -143,7 +143,7 @@ fn memory_is_overcommitted_only_on_request() {
     );
 }
 
-const SERVES: &str = "the failed host or one of its guests serves its disks";
+const SERVES: &str = "the failed host, or a guest on that host, serves its disks";
 const UNTOLD: &str = "may be the server of its disks";
 
 const ARP: &str = "IP address  HW type  Flags  HW address  Mask  Device
@@ -254,7 +254,7 @@ fn a_guest_that_serves_disks_is_found_by_its_mac_address() {
     let on = |disk| format!("{FILERS_NIC}\n{disk}");
     nodes.vm("a", 101, &on("scsi0: brick:vm-ID-disk-0,size=8G"));
     assert_answer(&nodes, "unknown", "gone until that guest has restarted");
-    assert_eq!(capacity(&nodes, "--assume storage")["answer"], "yes");
+    assert_eq!(capacity(&nodes, "--assume storage")["answer"], "unknown");
     nodes.drain("a").exits(0);
 
     nodes.vm("a", 101, &on("scsi0: thin:vm-ID-disk-0,size=8G"));
@@ -267,7 +267,17 @@ fn a_guest_that_serves_disks_is_found_by_its_mac_address() {
 fn a_server_that_no_arp_table_has_may_be_a_guest() {
     for server in ["10.0.0.8", "10.1.0.9", "fd00::9"] {
         let nodes = with_storage(&format!("nfs: ceph\n\tserver {server}"), "");
+        assert_answer(&nodes, "yes", "");
+        nodes.vm("a", 101, "");
         assert_answer(&nodes, "unknown", "a guest of these hosts may be");
+        nodes.vm("a", 101, "vga: virtio-gl");
+        let said = nodes.drain("a --shut-down 101 -o proxmox").exits(1).stdout;
+        assert!(
+            said.contains("may serve other VMs") && !said.contains("qm shutdown"),
+            "{said}"
+        );
+        nodes.drain("a --shut-down 101 --assume storage").exits(0);
+        nodes.vm("a", 101, "");
         assert_eq!(capacity(&nodes, "--assume storage")["answer"], "yes");
     }
 }
@@ -279,7 +289,14 @@ fn a_node_that_serves_disks_is_not_drained() {
         let said = nodes.drain(flags).exits(1).stdout;
         assert!(said.contains("serves the disks of VMs that run"), "{said}");
     }
+    let script = nodes.drain("a -o proxmox").exits(1).stdout;
+    assert!(
+        script.contains("do not take a down") && !script.contains("Now maintain"),
+        "{script}"
+    );
     nodes.drain("b").exits(0);
+    let pending = "scsi0: ceph:100/vm-ID-disk-0.raw,size=8G\n[PENDING]\ndelete: scsi0";
+    nodes.vm("b", 100, pending).drain("a").exits(1);
     let run = |command| nodes.0.run(command);
     run("check fleet --drain a").exits(1);
     run("check fleet --drain b").exits(0);
@@ -301,31 +318,32 @@ fn a_plan_stops_no_guest_that_serves_disks() {
     }
     let nic = "net0: name=eth0,bridge=vmbr0,hwaddr=BC:24:11:00:00:09";
     nodes.vm("a", 101, "").container("c", 102, nic);
-    let said = nodes.drain("c").exits(1).stdout;
+    let said = nodes.drain("c -o proxmox").exits(1).stdout;
     assert!(
         said.contains("its move is a restart, and it serves"),
         "{said}"
     );
+    assert!(!said.contains("pct migrate"), "{said}");
+    nodes.container("c", 103, "");
+    let checked = nodes.check();
+    assert_eq!(
+        [102, 103].map(|it| checked(it).0["outcome"].clone()),
+        ["unknown", "ok"]
+    );
 }
 
 #[test]
-fn a_drain_names_the_servers_that_it_cannot_identify() {
-    let gaps = |server, flags: &str| {
-        let nodes = with_storage(&format!("nfs: ceph\n\tserver {server}"), "");
-        let plan = nodes
-            .vm("a", 101, "vga: virtio-gl")
-            .drain(&format!("{flags} -o json"));
-        plan.exits(0).json()["notChecked"].to_string()
-    };
-    assert!(gaps("filer", "b").contains("among the hosts that go down"));
-    assert!(gaps("10.1.0.9", "a --shut-down 101").contains("among the guests that are stopped"));
-    for (server, flags) in [
-        ("filer", "b --assume storage"),
-        ("10.1.0.9", "b"),
-        ("10.0.0.9", "a --shut-down 101"),
-    ] {
-        assert!(!gaps(server, flags).contains("servers of these disks"));
-    }
+fn a_drain_doubts_a_server_that_may_be_a_host() {
+    let nodes = with_storage("nfs: ceph\n\tserver filer", "");
+    let said = nodes.drain("b").exits(1).stdout;
+    assert!(said.contains("the host may be the server"), "{said}");
+    nodes.drain("b --assume storage").exits(0);
+    let plan = nodes.on("c", "proc/1/net/fib_trie", "").drain("b -o json");
+    let gaps = plan.exits(0).json()["notChecked"].to_string();
+    assert!(
+        gaps.contains("a host that goes down serves disks"),
+        "{gaps}"
+    );
 }
 
 #[test]
@@ -336,6 +354,14 @@ fn a_fixed_tcp_port_leaves_a_start_on_another_node_unknown() {
     nodes.drain("a --restart 100").exits(1);
     assert_eq!(capacity(&nodes, "--assume networks")["answer"], "yes");
     nodes.drain("a --assume networks").exits(0);
+    for arguments in [
+        "-vnc 10.0.0.1:77",
+        "-nic user,hostfwd=tcp:10.0.0.1:2222-:22",
+    ] {
+        nodes.vm("a", 100, &format!("args: {arguments}"));
+        nodes.drain("a --assume networks").exits(1);
+    }
+    nodes.vm("a", 100, "args: -vnc none").drain("a").exits(0);
 }
 
 #[test]

@@ -502,8 +502,7 @@ fn a_domain_outlives_its_host_only_with_the_very_same_disk() {
         (&unread, &ours, "unknown"),
         (&local, &local, "no"),
     ] {
-        let filer = json!({"serverMacs": {"10.0.0.9": "02:00:00:00:00:09"}});
-        let result = fleet(&disk("file='/vms/d'", ""), &[a, &filer], &[b])
+        let result = fleet(&disk("file='/vms/d'", ""), &[a], &[b])
             .run("capacity hosts -o json")
             .json();
         assert_eq!(result["answer"], answer, "{a} {b}: {result:#}");
@@ -558,7 +557,7 @@ fn a_host_that_serves_a_disk_takes_its_domain_down() {
     for (protocol, servers, expected) in [
         ("iscsi", "10.0.0.2", ["no", "no"]),
         ("nbd", "B.example.com", ["no", "no"]),
-        ("nbd", "10.0.0.9", ["unknown", "yes"]),
+        ("nbd", "10.0.0.9", ["yes", "yes"]),
         ("nbd", "filer", ["unknown", "yes"]),
         ("rbd", "10.0.0.2", ["yes", "yes"]),
         ("gluster", "a b", ["yes", "yes"]),

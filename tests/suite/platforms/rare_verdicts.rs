@@ -68,12 +68,27 @@ fn a_fixed_tcp_port_makes_a_move_unknown() {
             doubt,
         ),
         ("<graphics type='vnc' port='5901' autoport='yes'/>", "yes"),
+        (
+            "<graphics type='vnc' autoport='yes' websocket='5700'/>",
+            doubt,
+        ),
+        (
+            "<interface type='user'><portForward proto='tcp'/></interface>",
+            doubt,
+        ),
         ("<graphics type='vnc' port='-1'/>", "yes"),
     ] {
         let (domain, hosts) = (with_devices(device), pair("milan-1", json!({})));
         assert_rows(&[(&domain, "yes", moving)], &hosts, "");
         assert_rows(&[(&domain, "yes", "yes")], &hosts, "--assume networks");
     }
+    let bound = "<serial type='tcp'><source mode='bind' host='192.0.2.7' service='4555'/></serial>";
+    let row = (
+        with_devices(bound),
+        "yes",
+        "unknown: listens on one address",
+    );
+    assert_rows(&[row], &pair("milan-1", json!({})), "--assume networks");
 }
 
 #[test]

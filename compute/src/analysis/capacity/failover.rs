@@ -11,9 +11,10 @@ use super::CapacityOptions;
 use super::domains::Domain;
 use crate::analysis::simulation::DrainScope;
 use crate::analysis::simulation::packing::{Mover, Steps};
-use crate::fleet::{Assumed, Fleet, Quorums};
+use crate::fleet::{Fleet, Quorums};
 use crate::judge::{
-    ByHost, ByVm, HostId, HostIndex, HostSet, Journey, Judge, Ledger, PodState, Role, VmId,
+    ByHost, ByVm, FIND_SERVER, HostId, HostIndex, HostSet, Journey, Judge, Ledger, PodState, Role,
+    VmId,
 };
 use crate::k8s::Pod;
 use crate::vm::{Finding, Topic, Verdict, Vm};
@@ -159,45 +160,39 @@ impl<'s> Failover<'s> {
             pods,
         };
         failover.judge_all();
-        failover.find_servers(fleet.assumes(Assumed::Storage));
+        failover.find_servers();
         failover
     }
 
     /// Comes after [`judge_all`](Self::judge_all), which shows whether a guest that serves disks
     /// can start again.
-    fn find_servers(&mut self, is_vouched_for: bool) {
+    fn find_servers(&mut self) {
         let servers = self.judge.disk_servers();
-        self.served = servers.hosts;
-        let mut doubt = |name: &str, vms: Vec<VmId>, why, look| {
-            let remedy = format!("{look}; or vouch for it with --assume storage");
+        self.served.clone_from(&servers.hosts);
+        let mut doubt = |name: &str, vms: &[VmId], why, remedy| {
             let doubt = Finding::new(Topic::Storage, why, remedy).about(name);
-            (self.served_by_unknown).extend(vms.into_iter().map(|vm| (vm, doubt.clone())));
+            (self.served_by_unknown).extend(vms.iter().map(|vm| (*vm, doubt.clone())));
         };
-        for (name, vms) in servers.maybe_hosts {
-            let look = "run `hostcap collect` on all hosts, with network disks and portals named by IP address";
+        for (name, vms) in &servers.maybe_hosts {
+            let remedy = "run `hostcap collect` on all hosts, with network disks and portals named by IP address; or vouch for it with --assume storage";
             doubt(
-                &name,
+                name,
                 vms,
                 "one of the hosts may be the server of its disks",
-                look,
+                remedy,
             );
         }
-        for (name, vms) in servers.maybe_guests {
+        for (name, vms) in &servers.maybe_guests {
             let why = "a guest of these hosts may be the server of its disks, as no host's ARP table has that server";
-            doubt(
-                &name,
-                vms,
-                why,
-                "run `hostcap collect` again if the server is in the hosts' subnet",
-            );
+            doubt(name, vms, why, FIND_SERVER);
         }
-        for (guest, vms) in servers.guests {
+        for (&guest, vms) in &servers.guests {
             let (server, Some(home)) = self.scope.vms[guest] else {
                 continue;
             };
             if self.reaches[guest].possible.iter().all(|it| it == home) {
                 self.served.entry(home).or_default().extend(vms);
-            } else if !is_vouched_for {
+            } else {
                 let why =
                     "a guest serves its disks, so they are gone until that guest has restarted";
                 doubt(

@@ -45,7 +45,7 @@ impl<'s> Failover<'s> {
                 .flatten()
             {
                 let (why, remedy) = (
-                    "the failed host or one of its guests serves its disks",
+                    "the failed host, or a guest on that host, serves its disks",
                     "serve them from a machine that runs no VMs, or from several",
                 );
                 outcome.keep_down(*vm, Answer::No, Finding::new(Topic::Storage, why, remedy));

@@ -94,11 +94,6 @@ pub(super) fn report<'a>(
         (options.rebalance).then(|| reporter.rebalance(options.memory_percent, waves.len()));
     let estimate = Estimate::of(fleet, options.pace, &mut waves, rebalance.as_mut());
     let blocked = reporter.all_blocked(schedule);
-    let stops_guest = |it: &Wave| !it.shut_down.is_empty() || it.moves.iter().any(|it| it.restart);
-    if waves.iter().any(stops_guest) {
-        let gap = holds::servers::unchecked_guests(&reporter.simulation.disk_servers);
-        reporter.simulation.ledger.gaps.extend(gap);
-    }
     let mut not_checked = reporter.not_checked(&waves);
     let mut moves = waves.iter().flat_map(|wave| &wave.moves);
     let is_scheduled = !names_targets && moves.any(|it| it.definition.demands.guest.runs_in_pod());

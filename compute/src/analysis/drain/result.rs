@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::Estimate;
 use crate::analysis::Cause;
 use crate::fleet::{Assumed, QuorumFinding};
-use crate::vm::{Answer, Finding, Manager, Vm};
+use crate::vm::{Answer, Finding, Manager, Topic, Vm};
 
 /// The result of [`Fleet::drain`](crate::Fleet::drain).
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -206,6 +206,13 @@ pub struct Refusers<'a> {
     pub answer: Answer,
     /// Their reasons.
     pub findings: Vec<Finding>,
+}
+
+impl Blocked<'_> {
+    /// Whether it is a host that must stay up, however empty, because it may serve disks.
+    pub fn serves_disks(&self) -> bool {
+        self.unjudged && self.cause.topic == Topic::Storage
+    }
 }
 
 impl Wave<'_> {

@@ -36,8 +36,8 @@ use typed_index_collections::ti_vec;
 use crate::fleet::{Fleet, QuorumEffect, QuorumFinding};
 use crate::host::Host;
 use crate::judge::{
-    ByHost, ByVm, Cache, ClosedHosts, DiskServers, HostId, HostIndex, HostSet, Journey, Judge, Ledger,
-    PodState, Position, Refusals, Role, VmId,
+    ByHost, ByVm, Cache, ClosedHosts, HostId, HostIndex, HostSet, Journey, Judge, Ledger, PodState,
+    Position, Refusals, Role, VmId,
 };
 use crate::k8s::{Pod, Priority};
 use crate::vm::{Answer, Finding, Topic, Verdict};
@@ -55,7 +55,6 @@ pub(crate) struct Simulation<'s> {
     downtimes: Downtimes,
     /// The judge's answer on each VM's restart. A wave asks again for each host that joins it.
     cold_takers: Cache<VmId, Result<HostSet, Finding>>,
-    pub(crate) disk_servers: DiskServers,
     /// The VMs that go wherever each of these goes.
     followers: HashMap<VmId, Vec<VmId>>,
     /// VMs on hosts that are not being emptied may move too, to make room.
@@ -131,8 +130,7 @@ impl<'s> Simulation<'s> {
             Judge::with_ledger(fleet, hosts, vms, memory_percent, Journey::Migration);
         ledger.gaps.extend(holds::not_checked(fleet, scope));
         ledger.gaps.extend(unseen::not_checked(fleet, scope));
-        let disk_servers = judge.disk_servers();
-        (ledger.gaps).extend(holds::servers::unchecked_hosts(&disk_servers));
+        (ledger.gaps).extend(holds::servers::not_checked(scope, &judge));
         for &(host, ref after) in returning {
             ledger.room.expect_return(host, scope.hosts[host], after);
         }
@@ -167,7 +165,6 @@ impl<'s> Simulation<'s> {
             .unwrap_or_default();
         let mut simulation = Self {
             followers,
-            disk_servers,
             shutdowns: ti_vec![ShutdownPolicy::Forbidden; scope.vms.len()],
             downtimes: Downtimes::default(),
             cold_takers: Cache::default(),
@@ -499,7 +496,8 @@ impl<'s> Simulation<'s> {
             Arc::as_ptr(&self.scope.vms[vm].0.demands),
             [self.scope.vms[vm].1, Some(self.host_of(vm))],
             (self.ledger.room.size_of(vm), self.scope.vms[vm].0.priority),
-            self.ledger.inter_pod.has_rules(vm).then_some(vm),
+            (self.ledger.inter_pod.has_rules(vm) || self.routes.judge.may_serve_disks(vm))
+                .then_some(vm),
         )
     }
 }

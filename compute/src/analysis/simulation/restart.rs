@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Leftovers, MovePolicy, Simulation, holds};
+use super::{Leftovers, MovePolicy, Simulation};
 use crate::judge::{HostId, HostSet, PodState, VmId};
 use crate::vm::{Action, Answer, Finding, Topic, Verdict};
 
@@ -56,7 +56,7 @@ impl Simulation<'_> {
         for vm in self.scope.vms.keys() {
             let kinds = [&downtimes.shutdowns, &downtimes.restarts];
             let [stays_off, restarts] = kinds.map(|it| it.covers(vm));
-            let Some(home) = self.scope.vms[vm].1 else {
+            let (definition, Some(home)) = self.scope.vms[vm] else {
                 continue;
             };
             if !stays_off && !restarts {
@@ -69,9 +69,9 @@ impl Simulation<'_> {
                     .cold_move_blocker(vm)
                     .is_some_and(|it| it.binds_vm)
             };
-            if self.refusal_to_stop(vm).is_some() || !stays_off && cannot_restart() {
+            if definition.refusal_to_stop().is_some() || !stays_off && cannot_restart() {
                 self.shutdowns[vm] = ShutdownPolicy::Futile;
-            } else if self.scope.drained.contains(home) {
+            } else if self.scope.drained.contains(home) && !self.routes.judge.may_serve_disks(vm) {
                 let policy = if kinds.iter().any(|it| it.named.contains(&vm)) {
                     MovePolicy::GivesWay
                 } else {
@@ -99,7 +99,8 @@ impl Simulation<'_> {
 
     fn refusal_to_stop(&self, vm: VmId) -> Option<Finding> {
         let own = self.scope.vms[vm].0.refusal_to_stop();
-        own.or_else(|| holds::servers::refusal_to_stop(self, vm))
+        let lead = "it does not move, and cannot be shut down:";
+        own.or_else(|| self.routes.judge.risk_to_clients(vm, lead))
     }
 
     /// Whether every plan has to keep a VM running. Proofs rest only on such VMs.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::xml::{Device, Domain, Part};
 use crate::host::{Facility, folder_of};
+use crate::platform::qemu_devices::is_on_any_host;
 use crate::vm::{Attachment, Attachments, Demands, Disk, FileRole, HostFile, Mtu, Nic, Unshown};
 
 /// Every host has these.
@@ -44,20 +45,20 @@ pub(super) fn read(domain: &Domain, is_of_nova: bool, demands: &mut Demands) {
 
 /// A domain's disks, without its CDs and floppies.
 pub(super) fn disks(domain: &Domain) -> Box<[Disk]> {
-    let read = |disk: &Device| {
-        let source = disk.source.first();
-        let name = |it: &Part| {
-            let names = [&it.volume, &it.file, &it.dev, &it.dir, &it.name];
-            names.into_iter().find_map(Option::clone)
-        };
+    let read = |it: &Part| {
+        let names = [&it.volume, &it.file, &it.dev, &it.dir, &it.name];
+        let server = |it: &Part| it.name.clone().or_else(|| it.socket.clone());
         Disk {
-            target: disk.target.iter().find_map(|it| it.dev.clone()),
-            pool: source.and_then(|it| it.pool.clone()),
-            source: source.and_then(name),
+            pool: it.pool.clone(),
+            servers: it.host.iter().filter_map(server).collect(),
+            name: names
+                .into_iter()
+                .find_map(Option::clone)
+                .unwrap_or_default(),
         }
     };
     let disks = domain.devices.disk.iter().filter(|it| !is_medium(it));
-    disks.map(read).collect()
+    disks.flat_map(|it| &it.source).map(read).collect()
 }
 
 pub(super) fn macs(domain: &Domain) -> Box<[String]> {
@@ -77,8 +78,9 @@ fn stated(text: &Option<String>) -> Option<&str> {
 /// A running domain also shows the ports that libvirt chose, which the target chooses anew.
 fn has_fixed_port(console: &Device) -> bool {
     let is_fixed = |port| stated(port).is_some_and(|it| !["-1", "0"].contains(&it));
-    stated(&console.autoport) != Some("yes")
-        && (is_fixed(&console.port) || is_fixed(&console.tls_port))
+    let is_chosen = stated(&console.autoport) == Some("yes");
+    is_fixed(&console.websocket)
+        || !is_chosen && (is_fixed(&console.port) || is_fixed(&console.tls_port))
 }
 
 impl Sources<'_> {
@@ -214,6 +216,9 @@ impl Sources<'_> {
                 look,
             );
         }
+        if !interface.port_forward.is_empty() {
+            self.unshown.add_port("<portForward>");
+        }
         for source in &interface.source {
             // A running domain names its network, and also the bridge that this host gave it.
             if let Some(network) = stated(&source.network) {
@@ -308,7 +313,15 @@ impl Sources<'_> {
                     stated(&source.path),
                 ) {
                     (Some("file"), ..) | (Some("unix"), Some("bind"), _) => made.push(&source.path),
-                    (Some("tcp"), Some("bind"), _) => self.unshown.add_port("<source mode='bind'>"),
+                    (Some("tcp"), Some("bind"), _) => {
+                        self.unshown.add_port("<source mode='bind'>");
+                        if let Some(address) =
+                            stated(&source.bound_to).filter(|it| !is_on_any_host(it))
+                        {
+                            self.attachments
+                                .add(Attachment::Listener(address.to_owned()));
+                        }
+                    }
                     (Some("unix" | "pipe"), _, Some(path)) => self.unshown.add_storage(
                         "other hosts have the sockets and pipes that its ports connect to",
                         path,
@@ -319,7 +332,7 @@ impl Sources<'_> {
             }
         }
         if devices.graphics.iter().any(has_fixed_port) {
-            self.unshown.add_port("<graphics> without autoport='yes'");
+            self.unshown.add_port("<graphics>");
         }
         // libvirt makes its own folders, and names some after a number that each host gives anew.
         let paths = made

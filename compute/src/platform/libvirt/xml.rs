@@ -63,19 +63,21 @@ elements! {
     }
     pub(super) Device {
         kind: "@type", name: "@name", mode: "@mode", managed: "@managed", role: "@role", model_name: "@model",
-        device: "@device", listen_address: "@listen", autoport: "@autoport", port: "@port", tls_port: "@tlsPort";
+        device: "@device", listen_address: "@listen", autoport: "@autoport", port: "@port", tls_port: "@tlsPort",
+        websocket: "@websocket";
         source: Vec<Part>, target: Vec<Part>, driver: Vec<Part>, backend: Vec<Part>, model: Vec<Part>,
         teaming: Vec<Part>, gl: Vec<Part>, transient: Vec<IgnoredAny>, auth: Vec<Part>,
         readonly: Vec<IgnoredAny>, shareable: Vec<IgnoredAny>, listen: Vec<Listen>, mtu: Vec<Part>, vlan: Vec<Part>,
         filterref: Vec<Part>, encryption: Vec<Part>, mirror: Vec<IgnoredAny>, script: Vec<Part>, log: Vec<Part>,
-        mac: Vec<Mac>, backing as "backingStore": Vec<Device>
+        mac: Vec<Mac>, port_forward as "portForward": Vec<IgnoredAny>, backing as "backingStore": Vec<Device>
     }
     pub(super) Part {
         kind: "@type", dev: "@dev", bus: "@bus", model: "@model", enable: "@enable", accel3d: "@accel3d",
         eim: "@eim", file: "@file", dir: "@dir", pool: "@pool", volume: "@volume", name: "@name",
         bridge: "@bridge", network: "@network", path: "@path", socket: "@socket", managed: "@managed",
         uuid: "@uuid", usage: "@usage", secret_uuid: "@secret", size: "@size", id: "@id", filter: "@filter",
-        startup_policy: "@startupPolicy", mode: "@mode", portgroup: "@portgroup", protocol: "@protocol";
+        startup_policy: "@startupPolicy", mode: "@mode", portgroup: "@portgroup", protocol: "@protocol",
+        bound_to: "@host";
         secret: Vec<Part>, tag: Vec<Part>, auth: Vec<Part>, encryption: Vec<Part>, host: Vec<Part>, config: Vec<Part>,
         address: Vec<PciAddress>, acceleration: Vec<Part>, data_store as "dataStore": Vec<Device>
     }

@@ -11,7 +11,7 @@ use std::fmt::Display;
 
 pub use action::Action;
 
-use super::{Drain, PlannedMove, Shutdown, Wave};
+use super::{Blocked, Drain, PlannedMove, Shutdown, Wave};
 use crate::analysis::Cause;
 use crate::text::some_of;
 use crate::vm::Vm;
@@ -88,14 +88,11 @@ impl Drain<'_> {
         }
         let mut blocked = BTreeMap::<_, Vec<_>>::new();
         for vm in &self.blocked {
-            blocked
-                .entry(vm.wave)
-                .or_default()
-                .push(format!("BLOCKED: {}: {}", vm.vm, vm.cause));
+            blocked.entry(vm.wave).or_default().push(vm);
         }
         // What has no wave, such as VMs that could not be listed, may be on the hosts of any.
         let anywhere = blocked.remove(&None).unwrap_or_default();
-        anywhere.iter().for_each(|line| script.comment(line));
+        anywhere.iter().for_each(|it| script.name_blocked(it));
         let shown = if first_only { 1 } else { usize::MAX };
         for (wave, number) in self.waves.iter().zip(1..).take(shown) {
             script.comment("");
@@ -105,8 +102,8 @@ impl Drain<'_> {
                 wave.hosts.join(", ")
             ));
             let left = blocked.remove(&Some(number)).unwrap_or_default();
-            left.iter().for_each(|line| script.comment(line));
-            script.wave(wave, number, !(left.is_empty() && anywhere.is_empty()))?;
+            left.iter().for_each(|it| script.name_blocked(it));
+            script.wave(wave, number, &[&left[..], &anywhere].concat())?;
         }
         if let Some(rebalance) = self
             .rebalance
@@ -151,8 +148,12 @@ impl Script<'_> {
         self.text.push('\n');
     }
 
-    fn wave(&mut self, wave: &Wave, number: usize, is_blocked: bool) -> Result<(), WrongTool> {
-        let hosts = wave.hosts.join(", ");
+    fn name_blocked(&mut self, blocked: &Blocked) {
+        self.comment(format_args!("BLOCKED: {}: {}", blocked.vm, blocked.cause));
+    }
+
+    fn wave(&mut self, wave: &Wave, number: usize, blocked: &[&Blocked]) -> Result<(), WrongTool> {
+        let (hosts, is_blocked) = (wave.hosts.join(", "), !blocked.is_empty());
         if self.is_for_kubectl() {
             self.comment(format_args!("First cordon {hosts}."));
         }
@@ -165,7 +166,7 @@ impl Script<'_> {
                 quorum.message, quorum.remedy
             ));
         }
-        if wave.costs_quorum() {
+        if wave.costs_quorum() || blocked.iter().any(|it| it.serves_disks()) {
             self.comment(format_args!("Stop here, and do not take {hosts} down."));
             return Ok(());
         }

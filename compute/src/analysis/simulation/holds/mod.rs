@@ -72,7 +72,7 @@ pub(crate) fn find<'a>(
         });
     found.extend(quotas::used_up(Vec::from_iter(movers).into_iter()));
     found.extend(migrations::arriving(scope));
-    found.extend(servers::going_down(scope, simulation));
+    found.extend(servers::going_down(scope, &simulation.routes.judge));
     let wave_of = |host| simulation.closed.contains(host).then_some(1);
     found.extend(budgets::refusing(fleet, scope, wave_of));
     found

@@ -1,59 +1,42 @@
-//! Hosts and guests that serve the disks of running VMs, which would lose those disks with them.
+//! Drained hosts that serve the disks of running VMs, which would lose those disks with them.
 
-use std::collections::BTreeMap;
-
+use super::super::DrainScope;
 use super::super::unseen::Unseen;
-use super::{Simulation, held};
-use crate::analysis::simulation::DrainScope;
-use crate::judge::{DiskServers, VmId};
+use super::held;
+use crate::judge::Judge;
 use crate::vm::{Finding, Topic};
 
-/// The drained hosts that serve disks, and their containers that do, since a move restarts those.
-pub(super) fn going_down<'a>(scope: &DrainScope<'a>, simulation: &Simulation) -> Vec<Unseen<'a>> {
-    let servers = &simulation.disk_servers;
-    let of_hosts = scope.drained.iter().filter_map(|host| {
-        let why =
-            "the host serves the disks of VMs that run, and they would lose them while it is down";
-        let finding = loss(scope, why, servers.hosts.get(&host)?);
-        Some(held(scope.name(host), host, finding))
+const LOOK: &str = "see where those servers run, and vouch for them with --assume storage";
+
+pub(super) fn going_down<'a>(scope: &DrainScope<'a>, judge: &Judge) -> Vec<Unseen<'a>> {
+    let why =
+        "the host may be the server of running VMs' disks, as nothing shows that server's address";
+    let doubt = about_unknown_servers(judge, why).filter(|_| shows_addresses(scope));
+    let found = scope.drained.iter().filter_map(|host| {
+        let clients = judge.disk_servers().hosts.get(&host);
+        let loss = clients.map(|it| judge.loss_of_disks("the host serves", it));
+        Some(held(
+            scope.name(host),
+            host,
+            loss.or_else(|| doubt.clone())?,
+        ))
     });
-    let of_containers = servers.guests.iter().filter_map(|(guest, clients)| {
-        let (vm, host) = (scope.vms[*guest].0, scope.vms[*guest].1?);
-        let why = "its move is a restart, and it serves the disks of VMs that run";
-        (vm.demands.guest.is_container && scope.drained.contains(host))
-            .then(|| held(&vm.name, host, loss(scope, why, clients)))
-    });
-    of_hosts.chain(of_containers).collect()
+    found.collect()
 }
 
-/// Why a plan may not stop a guest, if it serves disks.
-pub(crate) fn refusal_to_stop(simulation: &Simulation, vm: VmId) -> Option<Finding> {
-    let why = "it does not move, and cannot be shut down: it serves the disks of VMs that run";
-    let clients = simulation.disk_servers.guests.get(&vm)?;
-    Some(loss(simulation.scope, why, clients))
+/// Among captures that were given by hand, an unknown server only goes unchecked.
+pub(crate) fn not_checked(scope: &DrainScope, judge: &Judge) -> Option<Finding> {
+    let what =
+        "whether a host that goes down serves disks, since not all hosts show their addresses";
+    about_unknown_servers(judge, what).filter(|_| !shows_addresses(scope))
 }
 
-/// Names the servers that may be hosts.
-pub(crate) fn unchecked_hosts(servers: &DiskServers) -> Option<Finding> {
-    unchecked("among the hosts that go down", &servers.maybe_hosts)
+fn shows_addresses(scope: &DrainScope) -> bool {
+    (scope.hosts.iter()).all(|it| it.hypothetical || it.addresses.is_some())
 }
 
-/// Names the servers that may be guests, for a plan that stops some.
-pub(crate) fn unchecked_guests(servers: &DiskServers) -> Option<Finding> {
-    unchecked("among the guests that are stopped", &servers.maybe_guests)
-}
-
-fn unchecked(place: &str, servers: &BTreeMap<String, Vec<VmId>>) -> Option<Finding> {
-    let gap = Finding::new(
-        Topic::Storage,
-        format!("whether the servers of these disks are {place}"),
-        "see where they run, and vouch for them with --assume storage",
-    );
-    (!servers.is_empty()).then(|| servers.keys().fold(gap, |gap, name| gap.about(name)))
-}
-
-fn loss(scope: &DrainScope, why: &str, clients: &[VmId]) -> Finding {
-    let remedy = "move their disks to other storage, or shut those VMs down first";
-    let names = clients.iter().map(|vm| &*scope.vms[*vm].0.name);
-    names.fold(Finding::new(Topic::Storage, why, remedy), Finding::about)
+fn about_unknown_servers(judge: &Judge, message: &str) -> Option<Finding> {
+    let names = judge.disk_servers().maybe_hosts.keys();
+    (names.len() > 0)
+        .then(|| names.fold(Finding::new(Topic::Storage, message, LOOK), Finding::about))
 }
