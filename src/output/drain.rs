@@ -173,8 +173,10 @@ pub(crate) fn headline(drain: &Drain) -> String {
         _ => count(summary.hosts, "host"),
     };
     let left = count(summary.blocked, "VM");
-    let loss = quorum_loss(&drain.quorums()).filter(|_| summary.blocked == 0);
-    if let Some(loss) = loss {
+    let serves_disks = drain.blocked.iter().any(Blocked::serves_disks);
+    let loss = quorum_loss(&drain.quorums())
+        .or_else(|| serves_disks.then(|| "may cost running VMs their disks".to_owned()));
+    if let Some(loss) = loss.filter(|_| summary.blocked == 0) {
         let answer = format!("Draining {hosts} {loss}. The VMs could leave in {size}.");
         return assuming(answer, &drain.assumed);
     }

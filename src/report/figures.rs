@@ -201,6 +201,9 @@ fn of_plan(drain: &Drain) -> Vec<Figure> {
         (_, 0) if drain.waves.iter().any(Wave::costs_quorum) => {
             "But a quorum is at risk, so do not carry the plan out as it is."
         }
+        (_, 0) if drain.blocked.iter().any(|it| it.serves_disks()) => {
+            "But running VMs may lose their disks, so do not carry the plan out as it is."
+        }
         (_, 0) => "But not all was checked, so the plan is not known to be safe.",
         _ => "No host can go down while the plan leaves a VM on it.",
     };

@@ -1,4 +1,4 @@
-//! What a failed node costs on Proxmox.
+//! What a node that fails or goes down costs on Proxmox.
 
 use serde_json::Value;
 
@@ -287,7 +287,11 @@ fn a_node_that_serves_disks_is_not_drained() {
     let nodes = with_storage("nfs: ceph\n\tserver 10.0.0.1", "");
     for flags in ["a", "a --assume storage,cluster"] {
         let said = nodes.drain(flags).exits(1).stdout;
-        assert!(said.contains("serves the disks of VMs that run"), "{said}");
+        assert!(
+            said.contains("Draining a may cost running VMs their disks"),
+            "{said}"
+        );
+        assert!(said.contains("Do not take a down"), "{said}");
     }
     let script = nodes.drain("a -o proxmox").exits(1).stdout;
     assert!(

@@ -318,3 +318,17 @@ fn a_host_is_back_only_after_its_reboot_if_the_operator_says_that_it_reboots() {
     let run = Run::of(&mut site.maintain(&["-y", "--run", "false", "--reboots"])).exits(0);
     assert!(run.stderr.contains("a is back, after a reboot"), "{run:?}");
 }
+
+#[test]
+#[ignore = "needs sshd, ssh and Python"]
+fn a_node_that_has_come_to_serve_disks_is_not_maintained() {
+    let site = Site::new(&[], "");
+    site.nodes.vm("b", 100, "scsi0: ceph:vm-ID-disk-0,size=8G");
+    site.save_plan("a");
+    site.nodes
+        .shared("storage.cfg", "nfs: ceph\n\tserver a\n\tcontent images\n");
+    let run = Run::of(&mut site.maintain(&["--yes", "--run", MAINTAIN])).exits(1);
+    let said = run.stdout + &run.stderr;
+    assert!(said.contains("a: the host serves the disks"), "{said}");
+    assert_eq!(site.calls("maintain"), [""; 0]);
+}

@@ -664,3 +664,18 @@ fn the_remedy_for_a_missing_content_type_keeps_the_storages_other_types() {
         "{checked}"
     );
 }
+
+#[test]
+fn another_cpu_model_is_not_suggested_where_a_device_is_in_the_way() {
+    let nodes = Nodes::new();
+    nodes.vm("a", 100, "vga: virtio-gl").collect("fleet");
+    let said = nodes
+        .0
+        .run("can-migrate a b --nodes fleet --vm fleet")
+        .exits(1)
+        .stdout;
+    assert!(
+        said.contains("Next: apply a remedy, and ask again"),
+        "{said}"
+    );
+}

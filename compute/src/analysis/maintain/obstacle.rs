@@ -163,6 +163,9 @@ impl<'s> Situation<'s> {
                 quorum.message, quorum.remedy
             )));
         }
+        if let Some(server) = blocked.iter().find(|it| it.serves_disks()) {
+            return Err(self.refusal(words(server)));
+        }
         let is_gap =
             |it: &&&Blocked| it.answer == Answer::Unknown && it.cause.topic == Topic::Evidence;
         if let Some(gap) = blocked.iter().find(is_gap) {
