@@ -328,3 +328,22 @@ fn no_setting_of_a_proxmox_vm_goes_unjudged_behind_a_mark_or_a_fence() {
         );
     }
 }
+
+#[test]
+fn the_name_of_a_rules_file_may_be_in_capitals() {
+    let files = [
+        ("100.conf", PROXMOX),
+        ("RESOURCES.CFG", "vm: 100\n\tgroup left\n"),
+    ];
+    assert_says(check_in(&files, ".", &[]), 1, "group left");
+}
+
+#[test]
+fn a_file_of_ha_rules_does_not_stand_for_that_of_the_groups() {
+    let files = [
+        ("100.conf", PROXMOX),
+        ("resources.cfg", "vm: 100\n\tgroup left\n"),
+        ("rules.cfg", ""),
+    ];
+    assert_says(check_in(&files, ".", &[]), 1, "HA group left was not given");
+}

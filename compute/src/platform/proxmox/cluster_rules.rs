@@ -60,7 +60,9 @@ pub fn is_proxmox_rules_file(path: impl AsRef<Path>) -> bool {
 
 fn file_of(path: &str) -> Option<&'static (&'static str, Reader)> {
     let name = path.rsplit(['/', '\\']).next()?;
-    FILES.iter().find(|(known, _)| *known == name)
+    FILES
+        .iter()
+        .find(|(known, _)| known.eq_ignore_ascii_case(name))
 }
 
 impl ClusterRules {

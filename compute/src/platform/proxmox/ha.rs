@@ -27,6 +27,7 @@ pub(super) struct Ha {
     strange: Vec<(String, BTreeSet<String>)>,
     status: Option<Status>,
     pub(super) has_rules_file: bool,
+    has_groups_file: bool,
     pub(super) rebalances: bool,
 }
 
@@ -92,7 +93,7 @@ impl Ha {
     }
 
     pub(super) fn read_groups(&mut self, text: &str) -> Result<(), Problem> {
-        self.has_rules_file = true;
+        (self.has_rules_file, self.has_groups_file) = (true, true);
         for (_, name, section) in named_sections(text)? {
             let mut group = NodeRule::of(format!("HA group {name}"), &section, "restricted")?;
             group.fails_back = Some(!section.is_on("nofailback"));
@@ -180,7 +181,7 @@ impl Ha {
         if node_rules.next().is_some() {
             doubt("several HA rules choose its nodes, which HA does not allow".to_owned());
         }
-        if let Some(name) = group.filter(|_| !self.has_rules_file) {
+        if let Some(name) = group.filter(|_| !self.has_groups_file) {
             doubt(format!("its HA group {name} was not given"));
         }
         for (title, _) in self.strange.iter().filter(|(_, guests)| applies(guests)) {
