@@ -14,7 +14,7 @@ use crate::vm::{Attachment, Attachments, Finding, HostFile, Occasion, Topic};
 /// The remedy for a server that may be a guest.
 pub(crate) const FIND_SERVER: &str = "run `hostcap collect` again if the server is in the hosts' subnet; or vouch for it with --assume storage";
 
-/// What the disks of the running VMs depend on. Each value lists those VMs, in order.
+/// What the disks of the running VMs depend on. Each value lists those VMs.
 #[derive(Default)]
 pub(crate) struct DiskServers {
     pub(crate) hosts: BTreeMap<HostId, Vec<VmId>>,
@@ -25,13 +25,15 @@ pub(crate) struct DiskServers {
     pub(crate) maybe_guests: BTreeMap<String, Vec<VmId>>,
     /// Some disks come from a SAN or from several machines, and the user has not vouched for them.
     pub(crate) has_unseen: bool,
+    /// Some host shows its addresses. Without any, nobody tried to find the servers.
+    pub(crate) were_sought: bool,
 }
 
 /// Which machine a server is.
 enum Identity {
     Hosts(HostSet),
-    /// None for a machine outside the fleet.
     Guests(Vec<VmId>),
+    Outside,
     MaybeHost,
     MaybeGuest,
     Unseen,
@@ -75,13 +77,8 @@ impl<'s> Server<'s> {
     }
 }
 
-/// A guest cannot have started with a disk that it serves itself.
-fn may_serve(guest: VmId, clients: &[VmId]) -> bool {
-    clients.binary_search(&guest).is_err()
-}
-
 impl Judge<'_> {
-    /// The hosts and the guests that serve the disks of the VMs that run on the targets.
+    /// The hosts and the guests that serve the disks of the VMs that run.
     pub(crate) fn disk_servers(&self) -> &DiskServers {
         self.disk_servers.get_or_init(|| self.find_disk_servers())
     }
@@ -97,9 +94,8 @@ impl Judge<'_> {
         if let Some(clients) = servers.guests.get(&guest) {
             return Some(self.loss_of_disks(&format!("{lead} it serves"), clients));
         }
-        let unknown = servers.maybe_guests.iter();
-        let mut unknown = unknown.filter(|(_, clients)| may_serve(guest, clients));
-        let (name, _) = unknown.next()?;
+        let unresolved = servers.maybe_hosts.keys().filter(|_| servers.were_sought);
+        let name = servers.maybe_guests.keys().chain(unresolved).next()?;
         let why = format!(
             "{lead} it may serve other VMs' disks, as no host's ARP table has their server"
         );
@@ -116,8 +112,8 @@ impl Judge<'_> {
 
     fn find_disk_servers(&self) -> DiskServers {
         let (mut found, mut known) = (DiskServers::default(), HashMap::default());
-        let running = self.running();
-        for (vm, home) in running.filter(|(_, home)| self.hosts.targets.contains(*home)) {
+        found.were_sought = self.hosts.hosts().any(|it| it.addresses.is_some());
+        for (vm, home) in self.running() {
             let all = [Some(&self.vm(vm).demands), self.vm(vm).live.as_ref()].into_iter();
             for server in all
                 .flatten()
@@ -142,6 +138,7 @@ impl Judge<'_> {
                             found.guests.entry(*guest).or_default().push(vm);
                         }
                     }
+                    Identity::Outside => {}
                     _ if self.assumed.contains(&Assumed::Storage) => {}
                     Identity::MaybeHost => {
                         found.maybe_hosts.entry(name.into()).or_default().push(vm)
@@ -153,18 +150,21 @@ impl Judge<'_> {
                 }
             }
         }
-        let is_in_doubt = |clients: &[VmId]| self.running().any(|(vm, _)| may_serve(vm, clients));
-        found.maybe_guests.retain(|_, clients| is_in_doubt(clients));
         found
     }
 
     fn identify(&self, server: Server) -> Identity {
         match server {
-            Server::One(name, address) => match self.hosts_behind(name, address) {
-                Some(hosts) if hosts.is_empty() => (address.and_then(|it| self.guests_behind(it)))
-                    .map_or(Identity::MaybeGuest, Identity::Guests),
-                hosts => hosts.map_or(Identity::MaybeHost, Identity::Hosts),
-            },
+            Server::One(name, address) => {
+                let guests = address.and_then(|it| self.guests_behind(it));
+                match (self.hosts_behind(name, address), guests) {
+                    (Some(hosts), _) if !hosts.is_empty() => Identity::Hosts(hosts),
+                    (_, Some(guests)) if !guests.is_empty() => Identity::Guests(guests),
+                    (None, _) => Identity::MaybeHost,
+                    (_, None) => Identity::MaybeGuest,
+                    (Some(_), Some(_)) => Identity::Outside,
+                }
+            }
             Server::Host(host) => Identity::Hosts(HostSet::from_iter([host])),
             Server::Unnamed(_) => Identity::MaybeHost,
             Server::Unseen => Identity::Unseen,

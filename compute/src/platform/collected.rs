@@ -253,9 +253,7 @@ fn read_domain(collected: &CollectedVm, host_runs_nova: bool) -> Result<Vm, Stri
             if vm.demands.guest.stack.nova.is_some() {
                 live.guest.stack.nova = vm.demands.guest.stack.nova.clone();
             }
-            if !running.disks.iter().all(|it| it.is_among(&vm.disks)) {
-                vm.unstoppable = Some(Unstoppable::UnsavedDisk);
-            }
+            vm.live_disks = running.disks;
             (vm.manager, vm.macs) = (running.manager.or(vm.manager), running.macs);
             vm.run_with(live, None);
             Ok(vm)

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::{Finding, Kind, Prevents, Topic, Vm};
+use crate::host::Host;
 
 /// A program above the VM's platform. It loses track of a VM that is moved behind its back.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -88,10 +89,12 @@ impl Unstoppable {
 }
 
 impl Vm {
-    /// Why a plan may not stop it and start it again.
-    pub(crate) fn refusal_to_stop(&self) -> Option<Finding> {
+    /// Why a plan may not stop it and start it again. `home` is where it runs.
+    pub(crate) fn refusal_to_stop(&self, home: &Host) -> Option<Finding> {
+        let is_saved = (self.live_disks.iter()).all(|it| it.is_among(&self.disks, home));
         let of_platform = || self.blocker_of(Prevents::Shutdown).cloned();
         self.unstoppable
+            .or((!is_saved).then_some(Unstoppable::UnsavedDisk))
             .map(Unstoppable::finding)
             .or_else(of_platform)
     }

@@ -56,6 +56,8 @@ pub struct Vm {
     pub(crate) uuid: Option<String>,
     /// Those of a libvirt domain.
     pub(crate) disks: Box<[Disk]>,
+    /// Those that it runs with, where a source shows them apart from its definition.
+    pub(crate) live_disks: Box<[Disk]>,
     /// The MAC addresses of its NICs outside Kubernetes, in lower case.
     pub(crate) macs: Box<[String]>,
     /// What the command that migrates it needs beyond the usual, such as `--with-local-disks`.
@@ -166,6 +168,7 @@ impl Vm {
             id: None,
             uuid: None,
             disks: Box::default(),
+            live_disks: Box::default(),
             macs: Box::default(),
             migrate_flags: Vec::new(),
             has_firewall: false,

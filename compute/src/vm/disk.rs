@@ -1,5 +1,7 @@
 //! The disks that a libvirt domain writes to.
 
+use crate::host::Host;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Disk {
     /// The pool of a volume.
@@ -11,11 +13,16 @@ pub(crate) struct Disk {
 }
 
 impl Disk {
-    /// Whether this disk of a running domain is one of its stored definition.
-    pub(crate) fn is_among(&self, stored: &[Self]) -> bool {
+    /// Whether this disk of a domain that runs on `host` is one of its stored definition.
+    pub(crate) fn is_among(&self, stored: &[Self], host: &Host) -> bool {
+        let folder_of_pool = |pool| host.libvirt.as_ref()?.pools.as_ref()?.get(pool);
         stored.iter().any(|it| match (&it.pool, &self.pool) {
             // A running domain may show the path of a volume in place of its name.
-            (Some(_), None) => self.name.rsplit('/').next() == Some(&it.name),
+            (Some(pool), None) => self.name.rsplit_once('/').is_some_and(|(folder, name)| {
+                let is_of_pool =
+                    |own: &String| own.is_empty() || own.trim_end_matches('/') == folder;
+                name == it.name && folder_of_pool(pool).is_none_or(is_of_pool)
+            }),
             _ => it == self,
         })
     }

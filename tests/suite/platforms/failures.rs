@@ -267,8 +267,6 @@ fn a_guest_that_serves_disks_is_found_by_its_mac_address() {
 fn a_server_that_no_arp_table_has_may_be_a_guest() {
     for server in ["10.0.0.8", "10.1.0.9", "fd00::9"] {
         let nodes = with_storage(&format!("nfs: ceph\n\tserver {server}"), "");
-        assert_answer(&nodes, "yes", "");
-        nodes.vm("a", 101, "");
         assert_answer(&nodes, "unknown", "a guest of these hosts may be");
         nodes.vm("a", 101, "vga: virtio-gl");
         let said = nodes.drain("a --shut-down 101 -o proxmox").exits(1).stdout;
@@ -304,6 +302,7 @@ fn a_node_that_serves_disks_is_not_drained() {
     let run = |command| nodes.0.run(command);
     run("check fleet --drain a").exits(1);
     run("check fleet --drain b").exits(0);
+    run("check fleet --drain a -l kubernetes.io/hostname!=b").exits(1);
 }
 
 #[test]
@@ -342,6 +341,12 @@ fn a_drain_doubts_a_server_that_may_be_a_host() {
     let said = nodes.drain("b").exits(1).stdout;
     assert!(said.contains("the host may be the server"), "{said}");
     nodes.drain("b --assume storage").exits(0);
+    assert_eq!(
+        nodes.container("a", 102, "").check()(102).0["outcome"],
+        "unknown"
+    );
+    nodes.on("a", "proc/1/net/fib_trie", "").drain("b").exits(1);
+    nodes.on("b", "proc/1/net/fib_trie", "");
     let plan = nodes.on("c", "proc/1/net/fib_trie", "").drain("b -o json");
     let gaps = plan.exits(0).json()["notChecked"].to_string();
     assert!(

@@ -502,7 +502,8 @@ fn a_domain_outlives_its_host_only_with_the_very_same_disk() {
         (&unread, &ours, "unknown"),
         (&local, &local, "no"),
     ] {
-        let result = fleet(&disk("file='/vms/d'", ""), &[a], &[b])
+        let filer = json!({"serverMacs": {"10.0.0.9": "02:00:00:00:00:09"}});
+        let result = fleet(&disk("file='/vms/d'", ""), &[a, &filer], &[b])
             .run("capacity hosts -o json")
             .json();
         assert_eq!(result["answer"], answer, "{a} {b}: {result:#}");
@@ -523,14 +524,8 @@ fn a_domain_that_serves_disks_is_found_by_its_mac_address() {
         ("52:54:00:00:00:0b", "yes"),
     ] {
         let folder = fleet(&disk("file='/vms/d'", ""), &[&mount, &filer], &[&mount]);
-        let xml = format!(
-            "<domain type='kvm'><name>filer</name><memory>1024</memory><cpu><model>EPYC</model></cpu>\
-            <devices><interface type='user'><mac address='{mac}'/></interface></devices></domain>"
-        );
-        let vm = json!({"platform": "libvirt", "id": "filer", "state": "running", "hasSnapshots": false, "definition": xml});
-        let inventory =
-            json!({"apiVersion": "hostcap.io/v1", "kind": "VmInventory", "host": "b", "vms": [vm]});
-        folder.write("hosts/vms/b.json", inventory.to_string());
+        let nic = format!("<interface type='user'><mac address='{mac}'/></interface>");
+        domain_on(&folder, "b", "filer", ["", &nic]);
         let result = folder.run("capacity hosts -o json").json();
         assert_eq!(result["answer"], answer, "{result:#}");
     }
@@ -557,7 +552,7 @@ fn a_host_that_serves_a_disk_takes_its_domain_down() {
     for (protocol, servers, expected) in [
         ("iscsi", "10.0.0.2", ["no", "no"]),
         ("nbd", "B.example.com", ["no", "no"]),
-        ("nbd", "10.0.0.9", ["yes", "yes"]),
+        ("nbd", "10.0.0.9", ["unknown", "yes"]),
         ("nbd", "filer", ["unknown", "yes"]),
         ("rbd", "10.0.0.2", ["yes", "yes"]),
         ("gluster", "a b", ["yes", "yes"]),
@@ -580,4 +575,53 @@ fn a_host_that_serves_a_disk_takes_its_domain_down() {
         answers(fleet(&disk("file='/vms/d'", ""), &server, &client)),
         ["no", "no"]
     );
+}
+
+/// Gives a host one running domain, with the devices of its stored and of its live XML.
+fn domain_on(folder: &Folder, host: &str, name: &str, [stored, live]: [&str; 2]) {
+    let xml = |devices| {
+        format!(
+            "<domain type='kvm'><name>{name}</name><memory>1024</memory><cpu><model>EPYC</model></cpu>\
+        <devices>{devices}</devices></domain>"
+        )
+    };
+    let vm = json!({"platform": "libvirt", "id": name, "state": "running", "hasSnapshots": false,
+        "definition": xml(stored), "liveDefinition": xml(live)});
+    let inventory =
+        json!({"apiVersion": "hostcap.io/v1", "kind": "VmInventory", "host": host, "vms": [vm]});
+    folder.write(&format!("hosts/vms/{host}.json"), inventory.to_string());
+}
+
+#[test]
+fn a_host_stays_up_for_a_hot_plugged_disk_even_if_a_domain_has_its_name() {
+    let folder = fleet("", &[], &[&json!({"addresses": ["10.0.0.2"]})]);
+    let plugged = "<disk><source protocol='nbd' name='x'><host name='10.0.0.2'/></source></disk>";
+    domain_on(&folder, "a", "b", ["", plugged]);
+    let script = folder
+        .run("drain b --nodes hosts -o libvirt")
+        .exits(1)
+        .stdout;
+    assert!(script.contains("do not take b down"), "{script}");
+}
+
+#[test]
+fn a_domain_that_runs_on_a_copy_of_its_volume_is_not_stopped() {
+    let pool = json!({"libvirt": {"pools": {"p": "/pool"}}});
+    for (path, is_copy) in [("/pool/d", false), ("/elsewhere/d", true)] {
+        let folder = fleet("", &[&pool], &[]);
+        let stuck = |source: &str| disk(source, "") + "<shmem name='m'/>";
+        domain_on(
+            &folder,
+            "a",
+            "vm",
+            [
+                &stuck("pool='p' volume='d'"),
+                &stuck(&format!("file='{path}'")),
+            ],
+        );
+        let said = folder
+            .run("drain a --nodes hosts --shut-down vm -o json")
+            .stdout;
+        assert_eq!(said.contains("stored definition lacks"), is_copy, "{said}");
+    }
 }

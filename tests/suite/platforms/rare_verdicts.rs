@@ -43,7 +43,7 @@ fn start_of(settings: Value, on: Value) -> Checked {
 #[test]
 fn a_console_on_one_address_makes_a_move_unknown() {
     let rows = [
-        ("192.0.2.7", "unknown: console listens on one address"),
+        ("192.0.2.7", "unknown: listens on one address"),
         ("127.0.0.1", "yes"),
         ("0.0.0.0", "yes"),
     ]
@@ -82,13 +82,12 @@ fn a_fixed_tcp_port_makes_a_move_unknown() {
         assert_rows(&[(&domain, "yes", moving)], &hosts, "");
         assert_rows(&[(&domain, "yes", "yes")], &hosts, "--assume networks");
     }
-    let bound = "<serial type='tcp'><source mode='bind' host='192.0.2.7' service='4555'/></serial>";
-    let row = (
-        with_devices(bound),
-        "yes",
-        "unknown: listens on one address",
-    );
-    assert_rows(&[row], &pair("milan-1", json!({})), "--assume networks");
+    let rows = [
+        "<serial type='tcp'><source mode='bind' host='192.0.2.7' service='4555'/></serial>",
+        "<interface type='user'><portForward proto='tcp' address='192.0.2.7'/></interface>",
+    ]
+    .map(|it| (with_devices(it), "yes", "unknown: listens on one address"));
+    assert_rows(&rows, &pair("milan-1", json!({})), "--assume networks");
 }
 
 #[test]

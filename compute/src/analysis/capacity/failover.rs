@@ -168,10 +168,22 @@ impl<'s> Failover<'s> {
     /// can start again.
     fn find_servers(&mut self) {
         let servers = self.judge.disk_servers();
-        self.served.clone_from(&servers.hosts);
+        // The VMs of hosts that a selector has left out are not asked about.
+        let is_asked = |vm: &VmId| self.scope.vms[*vm].1.is_some();
+        let mut serve = |host, vms: &[VmId]| {
+            for vm in vms.iter().copied().filter(is_asked) {
+                self.served.entry(host).or_default().push(vm);
+            }
+        };
+        (servers.hosts.iter()).for_each(|(host, vms)| serve(*host, vms));
         let mut doubt = |name: &str, vms: &[VmId], why, remedy| {
             let doubt = Finding::new(Topic::Storage, why, remedy).about(name);
-            (self.served_by_unknown).extend(vms.iter().map(|vm| (*vm, doubt.clone())));
+            (self.served_by_unknown).extend(
+                vms.iter()
+                    .copied()
+                    .filter(is_asked)
+                    .map(|vm| (vm, doubt.clone())),
+            );
         };
         for (name, vms) in &servers.maybe_hosts {
             let remedy = "run `hostcap collect` on all hosts, with network disks and portals named by IP address; or vouch for it with --assume storage";
@@ -191,7 +203,7 @@ impl<'s> Failover<'s> {
                 continue;
             };
             if self.reaches[guest].possible.iter().all(|it| it == home) {
-                self.served.entry(home).or_default().extend(vms);
+                serve(home, vms);
             } else {
                 let why =
                     "a guest serves its disks, so they are gone until that guest has restarted";

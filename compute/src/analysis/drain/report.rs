@@ -501,7 +501,8 @@ impl<'a> Reporter<'_, '_, 'a> {
                 .filter(|_| !scope.drained.is_empty())
                 .map(|unseen| Blocked {
                     vm: unseen.vm,
-                    unjudged: !given.contains(unseen.vm),
+                    // A host that serves disks may have the name of a VM.
+                    unjudged: !given.contains(unseen.vm) || unseen.finding.topic == Topic::Storage,
                     host: unseen.host.map(|host| scope.name(host)),
                     wave: unseen.host.and_then(|host| waves.get(&host).copied()),
                     answer: Answer::Unknown,
@@ -511,7 +512,8 @@ impl<'a> Reporter<'_, '_, 'a> {
         );
         all.sort_by_key(|blocked| (blocked.vm, blocked.host.is_none()));
         all.dedup_by(|later, first| {
-            later.vm == first.vm && (later.host.is_none() || later.host == first.host)
+            (later.vm, later.unjudged) == (first.vm, first.unjudged)
+                && (later.host.is_none() || later.host == first.host)
         });
         all
     }

@@ -130,7 +130,7 @@ impl<'s> Simulation<'s> {
             Judge::with_ledger(fleet, hosts, vms, memory_percent, Journey::Migration);
         ledger.gaps.extend(holds::not_checked(fleet, scope));
         ledger.gaps.extend(unseen::not_checked(fleet, scope));
-        (ledger.gaps).extend(holds::servers::not_checked(scope, &judge));
+        (ledger.gaps).extend(holds::servers::not_checked(&judge));
         for &(host, ref after) in returning {
             ledger.room.expect_return(host, scope.hosts[host], after);
         }

@@ -69,7 +69,9 @@ impl Simulation<'_> {
                     .cold_move_blocker(vm)
                     .is_some_and(|it| it.binds_vm)
             };
-            if definition.refusal_to_stop().is_some() || !stays_off && cannot_restart() {
+            if definition.refusal_to_stop(self.scope.hosts[home]).is_some()
+                || !stays_off && cannot_restart()
+            {
                 self.shutdowns[vm] = ShutdownPolicy::Futile;
             } else if self.scope.drained.contains(home) && !self.routes.judge.may_serve_disks(vm) {
                 let policy = if kinds.iter().any(|it| it.named.contains(&vm)) {
@@ -98,7 +100,8 @@ impl Simulation<'_> {
     }
 
     fn refusal_to_stop(&self, vm: VmId) -> Option<Finding> {
-        let own = self.scope.vms[vm].0.refusal_to_stop();
+        let (definition, home) = self.scope.vms[vm];
+        let own = definition.refusal_to_stop(self.scope.hosts[home?]);
         let lead = "it does not move, and cannot be shut down:";
         own.or_else(|| self.routes.judge.risk_to_clients(vm, lead))
     }

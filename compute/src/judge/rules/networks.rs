@@ -49,9 +49,10 @@ impl Passage<'_> {
 
 /// The address may float between hosts, or the target may bind addresses that it lacks.
 pub(in crate::judge) fn doubt_listener(address: &str) -> Finding {
-    let why = "its console listens on one address, which another host may not have";
+    let why =
+        "its console or a forwarded port listens on one address, which another host may not have";
     let remedy =
-        "let the console listen on 127.0.0.1 or on a libvirt network, and restart the domain";
+        "have it listen on 127.0.0.1, or a console on a libvirt network, and restart the domain";
     Finding::new(Topic::Network, why, remedy).about(address)
 }
 

@@ -216,8 +216,8 @@ impl Sources<'_> {
                 look,
             );
         }
-        if !interface.port_forward.is_empty() {
-            self.unshown.add_port("<portForward>");
+        for forward in &interface.port_forward {
+            self.add_port("<portForward>", &forward.address);
         }
         for source in &interface.source {
             // A running domain names its network, and also the bridge that this host gave it.
@@ -271,6 +271,15 @@ impl Sources<'_> {
         }
     }
 
+    /// Records a fixed port, and its address unless every host has that.
+    fn add_port(&mut self, element: &str, address: &Option<String>) {
+        self.unshown.add_port(element);
+        if let Some(address) = stated(address).filter(|it| !is_on_any_host(it)) {
+            self.attachments
+                .add(Attachment::Listener(address.to_owned()));
+        }
+    }
+
     fn add_host_files(&mut self, Domain { os, devices, .. }: &Domain) {
         let shares = devices.filesystem.iter().flat_map(|share| &share.source);
         let template = os.nvram.as_ref().map(|it| &it.template);
@@ -314,13 +323,7 @@ impl Sources<'_> {
                 ) {
                     (Some("file"), ..) | (Some("unix"), Some("bind"), _) => made.push(&source.path),
                     (Some("tcp"), Some("bind"), _) => {
-                        self.unshown.add_port("<source mode='bind'>");
-                        if let Some(address) =
-                            stated(&source.bound_to).filter(|it| !is_on_any_host(it))
-                        {
-                            self.attachments
-                                .add(Attachment::Listener(address.to_owned()));
-                        }
+                        self.add_port("<source mode='bind'>", &source.bound_to)
                     }
                     (Some("unix" | "pipe"), _, Some(path)) => self.unshown.add_storage(
                         "other hosts have the sockets and pipes that its ports connect to",

@@ -69,7 +69,7 @@ elements! {
         teaming: Vec<Part>, gl: Vec<Part>, transient: Vec<IgnoredAny>, auth: Vec<Part>,
         readonly: Vec<IgnoredAny>, shareable: Vec<IgnoredAny>, listen: Vec<Listen>, mtu: Vec<Part>, vlan: Vec<Part>,
         filterref: Vec<Part>, encryption: Vec<Part>, mirror: Vec<IgnoredAny>, script: Vec<Part>, log: Vec<Part>,
-        mac: Vec<Mac>, port_forward as "portForward": Vec<IgnoredAny>, backing as "backingStore": Vec<Device>
+        mac: Vec<Mac>, port_forward as "portForward": Vec<Listen>, backing as "backingStore": Vec<Device>
     }
     pub(super) Part {
         kind: "@type", dev: "@dev", bus: "@bus", model: "@model", enable: "@enable", accel3d: "@accel3d",
