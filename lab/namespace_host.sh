@@ -29,7 +29,7 @@ cp "$work/ssh_config" "$work/sshd_config" /etc/ssh
 mkdir /run/sshd /var/log/libvirt /srv/declared /srv/mounted
 mount --bind "$work/declared" /srv/declared
 # libvirt takes a FUSE mount of this type for a shared file system.
-bindfs -o subtype=glusterfs,fsname=filer:/vms,attr_timeout=0,entry_timeout=0 "$work/mounted" /srv/mounted
+bindfs -o subtype=glusterfs,fsname=192.0.2.9:/vms,attr_timeout=0,entry_timeout=0 "$work/mounted" /srv/mounted
 
 ip link set lo up
 /usr/sbin/sshd

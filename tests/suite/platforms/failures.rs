@@ -293,7 +293,7 @@ fn a_node_that_serves_disks_is_not_drained() {
     }
     let script = nodes.drain("a -o proxmox").exits(1).stdout;
     assert!(
-        script.contains("do not take a down") && !script.contains("Now maintain"),
+        script.contains("do not take a down.\nfalse\n") && !script.contains("Now maintain"),
         "{script}"
     );
     nodes.drain("b").exits(0);

@@ -168,6 +168,10 @@ impl Script<'_> {
         }
         if wave.costs_quorum() || blocked.iter().any(|it| it.serves_disks()) {
             self.comment(format_args!("Stop here, and do not take {hosts} down."));
+            // A caller may go on to the maintenance if the last line succeeds.
+            if !self.is_for_kubectl() {
+                self.line("false");
+            }
             return Ok(());
         }
         if is_blocked {
