@@ -40,10 +40,12 @@ fn start_of(settings: Value, on: Value) -> Checked {
     folder.check("vm.json --nodes a.json").remove(0)
 }
 
+const ON_ONE_ADDRESS: &str = "unknown: its console or a forwarded port listens on one address";
+
 #[test]
 fn a_console_on_one_address_makes_a_move_unknown() {
     let rows = [
-        ("192.0.2.7", "unknown: listens on one address"),
+        ("192.0.2.7", ON_ONE_ADDRESS),
         ("127.0.0.1", "yes"),
         ("0.0.0.0", "yes"),
     ]
@@ -86,7 +88,7 @@ fn a_fixed_tcp_port_makes_a_move_unknown() {
         "<serial type='tcp'><source mode='bind' host='192.0.2.7' service='4555'/></serial>",
         "<interface type='user'><portForward proto='tcp' address='192.0.2.7'/></interface>",
     ]
-    .map(|it| (with_devices(it), "yes", "unknown: listens on one address"));
+    .map(|it| (with_devices(it), "yes", ON_ONE_ADDRESS));
     assert_rows(&rows, &pair("milan-1", json!({})), "--assume networks");
 }
 
